@@ -1,0 +1,20 @@
+"""Unsupervised domain adaptation by ARG-DA, for data too large for dense methods or for RAM."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from argda_scale.estimator import ARGDA, load
+    from argda_scale.presets import preset
+
+__version__ = "0.1.0"
+__all__ = ["ARGDA", "load", "preset"]
+
+# Imported on first use, so that `argda --help` does not wait for numba and scikit-learn.
+_HOMES = {"ARGDA": "estimator", "load": "estimator", "preset": "presets"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
