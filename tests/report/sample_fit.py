@@ -1,0 +1,53 @@
+"""A finished fit of any size, made without running the engine."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+from argda_scale.blocks.sources import Source
+from argda_scale.report import write_report
+
+RUN = {"source": "source.npz", "target": "target.npz", "settings": {"n_neighbors": 8}}
+
+
+class Clusters(Source):
+    """Rows scattered around their class's centre, generated when read. It counts the rows read."""
+
+    def __init__(self, labels, width):
+        self.labels, self.shape, self.dtype = labels, (len(labels), width), np.dtype(np.float32)
+        self.rows_read = 0
+
+    def read(self, start, stop):
+        self.rows_read += stop - start
+        block = np.random.default_rng(start).random((stop - start, self.shape[1]), np.float32)
+        block[np.arange(stop - start), self.labels[start:stop] % self.shape[1]] += 2
+        return block
+
+
+def sample_fit(n_classes=3, n_rows=90, width=8, **changes):
+    """A fit in which nothing is doubtful: classes take turns, and the labels have settled."""
+    labels = np.arange(n_rows, dtype=np.int32)
+    labels %= n_classes
+    fields = {
+        "labels": labels,
+        "source_labels": labels,
+        "confidence": np.broadcast_to(np.float32(0.9), n_rows),
+        "history": [
+            {"round": 0, "changed": None, "mmd": 0.02, "conditional_mmd": None},
+            {"round": 1, "changed": 0.001, "mmd": 0.01, "conditional_mmd": 0.03},
+        ],
+        "attention": np.ones((2 * n_classes, 2 * n_classes), np.float32),
+        "stages": [{"stage": "search", "seconds": 2.5, "peak_bytes": 400 * 10**6}],
+        "plan": SimpleNamespace(budget=600 * 10**6, peak=500 * 10**6, scratch=0, threads=2, spilled=()),
+        "resumed_from": None,
+    }
+    for space in ("source_working", "target_working", "source_embedding", "target_embedding"):
+        fields[space] = Clusters(labels, width)
+    return SimpleNamespace(**fields | changes)
+
+
+def report(folder, fit, **given):
+    """Write the report of `fit` and return its path."""
+    defaults = {"classes": np.arange(len(fit.attention) // 2), "run": RUN, "warnings": []}
+    write_report(folder / "report.html", fit, **defaults | given)
+    return folder / "report.html"

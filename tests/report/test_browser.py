@@ -1,0 +1,82 @@
+"""The report as headless Chromium shows it, with the network off."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from tests.report.sample_fit import report, sample_fit
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+LABELS = ["<b>x</b>", "$x$", r"$\frac{$", "=1+1", "猫", "שלום", '"><img src=x>', "{{ 7 * 7 }}", "long " * 60]
+
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+        yield chromium
+        chromium.close()
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens the report of a fit, and checks that it is whole and asks for no other file."""
+    page = browser.new_page(offline=True)
+    requests, complaints = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: complaints.append(message.text))
+
+    def open_report(fit, **given):
+        address = report(tmp_path, fit, **given).as_uri()
+        page.goto(address)
+        assert [url for url in requests if not url.startswith("data:")] == [address]
+        assert complaints == []
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 7
+        for width in (400, 1280):
+            page.set_viewport_size({"width": width, "height": 900})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+        return page
+
+    yield open_report
+    page.close()
+
+
+def test_without_true_labels_there_is_no_accuracy(show):
+    fit = sample_fit()
+    fit.attention[0, 4], fit.attention[2, 5], fit.attention[1, 0] = 0.25, 2, 0.5
+    page = show(fit)
+    assert page.locator("#accuracy, #confusion").count() == 0
+    assert page.inner_text("#warnings h2") == "No warnings"
+    cells = page.locator("#attention td").all_inner_texts()
+    assert {at: text for at, text in enumerate(cells) if text != "1.00"} == {1: "0.25", 8: "2.00", 12: "0.50"}
+    assert page.locator("#resources tbody").inner_text().split() == ["search", "2.5", "s", "400MB"]
+
+
+def test_true_labels_add_accuracy_and_the_confusion_matrix(show):
+    fit = sample_fit(n_classes=2, n_rows=8)
+    page = show(fit, classes=np.array([-1, 1]), true_labels=np.array([-1, -1, -1, -1, -1, 1, -1, 1]))
+    assert page.inner_text("#accuracy") == "75.0%"
+    assert page.locator("#confusion td").all_inner_texts() == ["4", "2", "", "2"]
+
+
+def test_users_text_stays_text(show):
+    fit, classes = sample_fit(n_classes=len(LABELS)), np.array(LABELS)
+    run = {"source": "</title><b>s</b>", "target": "t\udcff.csv", "settings": {"<b>k</b>": "<b>v</b>"}}
+    page = show(fit, classes=classes, true_labels=classes[fit.labels], run=run, warnings=["<b>w</b>"])
+    assert page.locator("b").count() == 0
+    assert page.inner_text("h1") == r"</title><b>s</b> → t\udcff.csv"
+    assert page.locator("#warnings li").all_inner_texts() == ["<b>w</b>"]
+    for place in (".legend", "#classes", "#confusion thead", "#attention tbody >> nth=0"):
+        assert page.locator(place).locator("bdi").all_text_contents() == LABELS
+
+
+def test_two_thousand_classes_are_all_listed_and_the_matrices_stay_small(show):
+    fit = sample_fit(n_classes=2000, n_rows=6000)
+    page = show(fit, true_labels=fit.labels)
+    assert page.locator("#classes tbody tr").count() == 2000
+    assert page.locator("#confusion td").count() == 20 * 20
+    assert page.locator("#attention td").count() == 2 * 20 * 20

@@ -1,0 +1,117 @@
+"""The report's numbers, its warnings, and what it costs."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.metrics import confusion_matrix
+
+from argda_scale.report import REPORT_BYTES, tallies
+from argda_scale.report.doubts import doubts
+from argda_scale.report.projection import SAMPLE_ROWS, project, sample_rows
+from tests.report.sample_fit import Clusters, report, sample_fit
+
+
+def test_counts_are_exact_across_blocks():
+    rng = np.random.default_rng(0)
+    labels, confidence = rng.integers(4, size=150_001), np.r_[rng.random(150_000), 1]
+    tally = tallies.count(labels[:10], labels, confidence, 5)
+    assert tally.source_rows.tolist() == [np.sum(labels[:10] == c) for c in range(5)]
+    assert tally.target_rows.tolist() == [np.sum(labels == c) for c in range(5)]
+    assert tally.confidence_sums == pytest.approx([confidence[labels == c].sum() for c in range(5)])
+    assert tally.confidence_rows.tolist() == np.histogram(confidence, 20, (0, 1))[0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("classes", "dtype"),
+    [([3, 7, 42], int), ([3, 7, 42], float), ([False, True], bool), (["a", "é"], object), (["a", "b"], "T")],
+)
+def test_the_confusion_matrix_is_scikit_learns(classes, dtype):
+    labels, truth = np.random.default_rng(0).integers(len(classes), size=(2, 70_000))
+    score = tallies.score(labels, np.array(classes, dtype)[truth], np.array(classes))
+    assert score.confusion.tolist() == confusion_matrix(truth, labels).tolist()
+    assert (score.hits.sum(), score.rows) == (np.sum(labels == truth), 70_000)
+
+
+def test_a_missing_true_label_is_left_out_and_a_foreign_one_is_wrong():
+    score = tallies.score(np.array([0, 1, 1, 1]), np.array(["a", None, "z", "b"]), np.array(["a", "b"]))
+    assert (score.hits.sum(), score.foreign_rows, score.rows) == (2, 1, 3)
+
+
+def test_among_many_classes_those_with_most_errors_are_shown():
+    truth = np.arange(300) % 100
+    score = tallies.score(np.where(truth >= 80, 99, truth), truth, np.arange(100))
+    assert set(range(80, 99)) < set(score.shown)
+    assert len(score.shown) == tallies.SHOWN_CLASSES
+
+
+@pytest.mark.parametrize("n_rows", [1, SAMPLE_ROWS, SAMPLE_ROWS + 1, 163_840, 163_841, 2**31 - 1])
+def test_the_sample_spreads_over_all_rows(n_rows):
+    rows = sample_rows(n_rows, 256, np.random.default_rng(0))
+    assert len(rows) == min(n_rows, SAMPLE_ROWS)
+    assert (np.diff(rows) > 0).all()
+    assert rows[0] >= 0
+    assert set(rows * 10 // n_rows) == set(range(min(n_rows, 10)))
+
+
+def test_the_sample_reads_a_bounded_number_of_rows_and_keeps_their_labels():
+    fit = sample_fit()
+    fit.labels = np.arange(3_000_000, dtype=np.int32) % 3
+    fit.source_working = Clusters(fit.source_labels, 256)
+    fit.target_working, fit.target_embedding = Clusters(fit.labels, 256), Clusters(fit.labels, 8)
+    sample = project(fit)
+    assert fit.target_working.rows_read < 200_000
+    assert sample.is_target.sum() == SAMPLE_ROWS
+    centres = np.array([sample.after[sample.labels == c].mean(axis=0) for c in range(3)])
+    assert (np.linalg.norm(sample.after[:, None] - centres, axis=2).argmin(axis=1) == sample.labels).all()
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({}, []),
+        ({"history": [{"changed": 0.2}]}, ["20% of them changed"]),
+        ({"confidence": np.full(90, 0.4)}, ["Confidence is low: 0.40"]),
+        ({"labels": np.arange(90) % 2}, ["these classes: c."]),
+        ({"labels": np.repeat([0, 1, 2], [80, 5, 5])}, ["56% of its rows"]),
+        ({"labels": np.array([0]), "confidence": np.ones(1)}, []),
+        ({"stages": [{"peak_bytes": 7 * 10**8}]}, ["700MB, over the budget of 600MB"]),
+    ],
+)
+def test_each_doubt_is_raised_alone(changes, words):
+    fit = sample_fit(**changes)
+    found = list(doubts(fit, tallies.count(fit.source_labels, fit.labels, fit.confidence, 3), "abc"))
+    assert len(found) == len(words)
+    assert all(word in doubt for word, doubt in zip(words, found, strict=True))
+
+
+def test_one_row_one_dimension_and_one_round_make_a_report(tmp_path):
+    history = [{"round": 0, "changed": None, "mmd": 0.0, "conditional_mmd": None}]
+    fit = sample_fit(n_classes=2, n_rows=1, width=1, history=history)
+    page = report(tmp_path, fit, true_labels=np.array([np.nan])).read_text(encoding="utf-8")
+    assert page.count("<img") == 7
+    assert "Accuracy" not in page
+
+
+MEASURE = """
+import sys
+from pathlib import Path
+import numpy as np, pandas
+from argda_scale.blocks.machine import peak_bytes, resident_bytes
+from tests.report.sample_fit import report, sample_fit
+fit = sample_fit(n_classes=2000, n_rows=3_000_000, width=256)
+truth = np.random.default_rng(0).integers(2000, size=len(fit.labels))
+assert "matplotlib" not in sys.modules
+before = resident_bytes()
+report(Path(sys.argv[1]), fit, true_labels=truth)
+print(peak_bytes() - before)
+"""
+
+
+def test_the_most_classes_and_millions_of_rows_fit_the_declared_memory(tmp_path):
+    root = Path(__file__).parents[2]
+    grown = subprocess.check_output([sys.executable, "-c", MEASURE, tmp_path], cwd=root)
+    assert REPORT_BYTES / 4 < int(grown) < REPORT_BYTES
+    assert (tmp_path / "report.html").stat().st_size < 3_000_000
