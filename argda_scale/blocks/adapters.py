@@ -77,9 +77,9 @@ class DaskSource(Source):
 
     def __init__(self, array: Any) -> None:
         if np.isnan(array.shape).any():
-            sizes = array.map_blocks(
-                lambda block: np.array([block.shape]), chunks=(1, 2), dtype=np.int64
-            ).compute(scheduler="synchronous")
+            sizes = array.map_blocks(lambda block: np.array([block.shape]), chunks=(1, 2), dtype=np.int64).compute(
+                scheduler="synchronous"
+            )
             chunks = (tuple(sizes[:, 0].tolist()), tuple(sizes[0, 1::2].tolist()))
             array = type(array)(array.dask, array.name, chunks, meta=array._meta)
         self.array, self.shape, self.dtype = array, array.shape, array.dtype

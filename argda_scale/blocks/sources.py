@@ -52,9 +52,7 @@ class Source(ABC):
             return max(1, int(np.prod(self.shape[1:])))
         return self.nnz // max(len(self), 1) + 1
 
-    def blocks(
-        self, start: int = 0, stop: int | None = None, step: int | None = None
-    ) -> Iterator[tuple[int, Block]]:
+    def blocks(self, start: int = 0, stop: int | None = None, step: int | None = None) -> Iterator[tuple[int, Block]]:
         """Yield (first row, block) for blocks of `step` rows, decoding each stored chunk once."""
         stop = len(self) if stop is None else stop
         step = step or max(1, STEP_VALUES // self.row_values)

@@ -1,0 +1,42 @@
+"""Sums of rows by group."""
+
+from functools import partial
+
+import numpy as np
+
+from argda_scale.blocks.layout import Span
+from argda_scale.blocks.sources import Source
+from argda_scale.blocks.workspace import Workspace
+from argda_scale.jit import kernel
+
+
+@kernel
+def _add_rows(rows: np.ndarray, groups: np.ndarray, sums: np.ndarray) -> None:
+    width = rows.shape[1]
+    for row in range(len(rows)):
+        total, values = sums[groups[row]], rows[row]
+        for column in range(width):
+            total[column] += values[column]
+        total[width] += 1
+
+
+def block_sums(rows: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
+    """For each group, the sum of its rows and then their count."""
+    sums = np.zeros((n_groups, rows.shape[1] + 1))
+    _add_rows(rows, groups, sums)
+    return sums
+
+
+def group_means(work: Workspace, rows: Source, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and size of each of the 2C groups, in one pass. An empty group's mean is zero."""
+    n_groups = 2 * work.layout.n_classes
+    task = partial(_part_sums, rows, groups, n_groups, work.layout.tile)
+    sums = work.total(task, work.layout.parts(len(rows)), 8 * n_groups * (rows.shape[1] + 1))
+    return sums[:, :-1] / np.maximum(sums[:, -1:], 1), sums[:, -1]
+
+
+def _part_sums(rows: Source, groups: np.ndarray, n_groups: int, tile: int, span: Span) -> np.ndarray:
+    sums = np.zeros((n_groups, rows.shape[1] + 1))
+    for first, block in rows.blocks(*span, tile):
+        _add_rows(block, groups[first : first + len(block)], sums)
+    return sums
