@@ -1,0 +1,107 @@
+"""The `cells` back end: rows sorted into k-means cells, of which each query probes the nearest few.
+
+Each domain has its own cells, so that one arrangement serves the votes and the graph. A task holds a span of
+queries and streams the cells they probe past them, which works from disk as it does in RAM.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from argda_scale.blocks.layout import MAX_PROBES, SAMPLE_PER_CELL, Span, cut
+from argda_scale.blocks.reorder import invert, reorder
+from argda_scale.blocks.sources import RowRange, Source
+from argda_scale.blocks.tables import Table
+from argda_scale.blocks.workspace import Workspace
+from argda_scale.neighbors.centres import Lookup, fit_centres
+from argda_scale.neighbors.index import RECALL_GOAL, Request, Truth
+from argda_scale.neighbors.links import link_rows, link_values
+from argda_scale.neighbors.scan import MAX_CELL, bucket, scan_all, scan_probed
+
+_EFFORTS = (3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 80, 96, MAX_PROBES)
+_LOOKUP_LINKS = 2**18  # probes chosen at a time
+
+
+@dataclass(frozen=True)
+class _Prober:
+    """Chooses the cells that a query visits."""
+
+    lookup: Lookup
+    bounds: np.ndarray
+
+    def probes(self, queries: np.ndarray, effort: int) -> np.ndarray:
+        probes = np.empty((len(queries), effort), np.int32)
+        cells = np.append(self.lookup.order, np.int32(-1))
+        for start, stop in cut(0, len(queries), _LOOKUP_LINKS // effort):
+            np.take(cells, self.lookup.nearest(queries[start:stop], effort), out=probes[start:stop], mode="wrap")
+        return probes
+
+    def effort_for(self, truth: Truth) -> int:
+        """The fewest probes that visit enough of the sample's true neighbours."""
+        homes = np.searchsorted(self.bounds, link_rows(truth.links), side="right") - 1
+        copies = link_values(truth.links) <= truth.negligible  # any other copy is as good
+        for effort in _EFFORTS:
+            probes = self.probes(truth.queries, effort)
+            if np.mean(copies | (homes[:, :, None] == probes[:, None, :]).any(axis=2)) >= RECALL_GOAL:
+                break
+        return effort
+
+
+class CellIndex:
+    def __init__(self, work: Workspace, rows: Source, name: str) -> None:
+        self.work, layout = work, work.layout
+        domains = [span for span in ((0, layout.n_source), (layout.n_source, layout.n)) if span[0] < span[1]]
+        seed = int(work.rng("cells").integers(2**63))
+        lookups = work.map(partial(_fit_domain, rows, layout.cell_rows, seed), domains)
+        centres = np.concatenate([lookup.centres.matrix for lookup in lookups])
+        assign = partial(_assign, rows, domains, lookups, layout.tile)
+        cells = np.concatenate(work.map(assign, work.spans(layout.n, 8)))
+        self.order, bounds = bucket(cells, len(centres))
+        del cells
+        # Drop empty cells, and split those too large (copies of one row cannot be parted by k-means).
+        starts = [np.arange(bounds[cell], bounds[cell + 1], MAX_CELL) for cell in range(len(centres))]
+        self.centres = np.repeat(centres, [len(each) for each in starts], axis=0)
+        self.bounds = np.concatenate([*starts, [layout.n]])
+        self.rows: Source = reorder(work, name, rows, invert(self.order))
+
+    def search(self, request: Request, truth: Truth, name: str) -> tuple[Table, int]:
+        work, n_cells = self.work, int(np.searchsorted(self.bounds, request.among))
+        prober = _Prober(Lookup(self.centres[:n_cells], work.rng("probes")), self.bounds[: n_cells + 1])
+        effort = min(work.method.n_probes or prober.effort_for(truth), n_cells)
+        links = work.table(name, (len(request.own), request.k), np.int64)
+        spans = work.spans(len(links), 4 * self.rows.shape[1] + 8 * request.k + 8 * effort + 8)
+        work.map(partial(_search, self.rows, request, prober, effort, links), spans)
+        return links, effort
+
+
+def _fit_domain(rows: Source, cell_rows: int, seed: int, domain: Span) -> Lookup:
+    members, rng = RowRange(rows, *domain), np.random.default_rng([seed, domain[0]])
+    count = max(1, len(members) // cell_rows)
+    sample = rng.choice(len(members), min(len(members), SAMPLE_PER_CELL * count), replace=False, shuffle=False)
+    return fit_centres(members.take(np.sort(sample)), count, rng)
+
+
+def _assign(rows: Source, domains: list[Span], lookups: list[Lookup], tile: int, span: Span) -> np.ndarray:
+    cells, first_cell = [], 0
+    for (start, stop), lookup in zip(domains, lookups, strict=True):
+        for _, block in rows.blocks(max(start, span[0]), min(stop, span[1]), tile):
+            cells.append(lookup.nearest(block, 1) + first_cell)
+        first_cell += len(lookup.order)
+    return np.concatenate(cells)
+
+
+def _search(rows: Source, request: Request, prober: _Prober, effort: int, links: Table, span: Span) -> None:
+    queries, own = request.queries(rows, *span), request.own[slice(*span)]
+    best = scan_probed(queries, rows, prober.bounds, prober.probes(queries, effort), request.k, own)
+    # Queries whose cells held fewer than k rows probe more of them, and in the end all.
+    while len(short := np.flatnonzero(link_rows(best)[:, -1] < 0)) and effort:
+        effort = 4 * effort if effort < len(prober.lookup.order) else 0
+        for start, stop in cut(0, len(short), max(1, _LOOKUP_LINKS // max(effort, request.k))):
+            some = short[start:stop]
+            if effort:
+                probes = prober.probes(queries[some], effort)
+                best[some] = scan_probed(queries[some], rows, prober.bounds, probes, request.k, own[some])
+            else:
+                best[some] = scan_all(queries[some], rows, (0, request.among), request.k, own[some])
+    links.write(span[0], best)

@@ -1,0 +1,51 @@
+"""The interface of a search back end, and the measure that all of them are held to."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from argda_scale.blocks.sources import Source
+from argda_scale.blocks.tables import Table
+from argda_scale.neighbors.links import link_rows, link_values
+
+RECALL_GOAL = 0.95
+
+
+@dataclass(frozen=True)
+class Request:
+    """Find the `k` nearest of the first `among` rows for each of the rows `own`, other than itself."""
+
+    own: np.ndarray  # ascending, int32
+    among: int
+    k: int
+
+    def queries(self, rows: Source, start: int, stop: int) -> np.ndarray:
+        first, last = int(self.own[start]), int(self.own[stop - 1]) + 1
+        return rows.read(first, last) if last - first == stop - start else rows.take(self.own[start:stop])
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The exact neighbours of a sample of a request's queries."""
+
+    sample: np.ndarray
+    queries: np.ndarray
+    links: np.ndarray
+    negligible: float
+
+    def recall(self, found: Source) -> float:
+        """The share of slots filled with a row as near as the true k-th. Ties may go either way."""
+        links = found.take(self.sample)
+        reach = link_values(self.links)[:, -1:].astype(np.float64) * (1 + 1e-5) + self.negligible
+        return float(np.mean((link_rows(links) >= 0) & (link_values(links) <= reach)))
+
+
+class Index(Protocol):
+    """Rows arranged for search. Source rows stay first, and all row numbers refer to this arrangement."""
+
+    rows: Source
+    order: np.ndarray  # the input row at each place, int32
+
+    def search(self, request: Request, truth: Truth, name: str) -> tuple[Table, int | None]:
+        """The links, in a table called `name`, and the cells probed if the back end has cells."""

@@ -1,0 +1,23 @@
+"""Neighbour lists. A link is one int64: a float32 squared distance above an int32 row number.
+
+Links therefore sort by distance, with ties broken by row, whatever order they were found in.
+"""
+
+import numpy as np
+
+UNFILLED = 0x7F7FFFFF_FFFFFFFF  # the largest float32, and row -1
+NEGLIGIBLE = 1e-12  # a squared distance under this share of the mean squared row length counts as none
+
+
+def unfilled(rows: int, k: int) -> np.ndarray:
+    return np.full((rows, k), UNFILLED, np.int64)
+
+
+def link_rows(links: np.ndarray) -> np.ndarray:
+    """The row numbers, as a view. Unfilled slots hold -1."""
+    return links.view(np.int32)[..., 0::2]
+
+
+def link_values(links: np.ndarray) -> np.ndarray:
+    """The squared distances, as a view."""
+    return links.view(np.float32)[..., 1::2]
