@@ -1,0 +1,1 @@
+"""The attention-regularised graph: affinities, the attention table and the symmetric weights."""

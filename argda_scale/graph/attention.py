@@ -1,0 +1,26 @@
+"""The attention table (Eq. 6 to 10): a factor for the edges between each pair of groups."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+_FLOOR = 1e-3
+
+
+def attention_table(means: np.ndarray, sizes: np.ndarray, negligible: float) -> np.ndarray:
+    """The symmetric 2C × 2C factors, from the groups' means. Group c is source class c, C + c its target.
+
+    Same-class groups attract the more, the farther apart they are. Groups of different classes are parted the
+    more, the nearer they are.
+    """
+    classes = len(means) // 2
+    gaps = cdist(means[:classes], means, "sqeuclidean")
+    same, present = np.eye(classes, dtype=bool), np.outer(sizes[:classes] > 0, sizes > 0)
+    table = np.ones((2 * classes, 2 * classes), np.float32)
+    source, target = slice(0, classes), slice(classes, None)
+    for other, pairs, base in ((target, same, 1), (source, ~same, 0), (target, ~same, 0)):
+        pairs = pairs & present[:, other]
+        line = gaps[:, other][pairs]
+        if line.size and line.max() > negligible:
+            table[source, other][pairs] = np.maximum(base + line / line.max(), _FLOOR)
+    table[target, source] = table[source, target].T
+    return table

@@ -1,0 +1,1 @@
+"""From the user's rows to the working space: checks, scaling, the kernel and the principal axes."""

@@ -1,0 +1,100 @@
+"""The principal axes of the features, which span the working space.
+
+Narrow features get them from their covariance, summed in one pass. Wide ones never form that matrix: their
+axes come from eigsh on a bounded sample of rows, which is exact while the sample is all of them.
+"""
+
+from functools import partial
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from argda_scale.blocks.layout import Span, cut
+from argda_scale.blocks.sources import Block, stack
+from argda_scale.blocks.workspace import Workspace
+from argda_scale.errors import InputError
+from argda_scale.preparation.domains import SOURCE, Domains
+from argda_scale.preparation.features import Features, Projection
+from argda_scale.preparation.survey import Survey
+
+_SMALLEST_EIGENVALUE = 1e-8  # of the largest
+
+
+def fit_projection(work: Workspace, domains: Domains, features: Features, seen: Survey) -> Projection:
+    layout = work.layout
+    # Sums are taken around a row, so that a large offset cannot cancel the variance.
+    pivot = features(seen.samples[SOURCE][:1], SOURCE)
+    pivot = np.zeros(layout.width) if sparse.issparse(pivot) else pivot[0]
+    task = partial(_moments, domains, features, pivot, layout.wide)
+    result_bytes = 8 * layout.width * (2 if layout.wide else layout.width + 1)
+    sums = work.total(task, layout.parts(layout.n), result_bytes) / layout.n
+    offset, second = sums[0], sums[1:]
+    squares = float(second.sum() if layout.wide else np.trace(second))
+    mean, variance = pivot + offset, squares - float(offset @ offset)
+    if not variance > 1e-12 * squares + 1e-24 * float(mean @ mean):
+        raise InputError("Every row is the same, so there is nothing to learn from; check the features.")
+    spread = float(np.sqrt(variance))
+    if layout.wide:
+        basis = _sketched_axes(work, domains, features, mean, spread)
+    else:
+        second -= np.outer(offset, offset)
+        values, vectors = linalg.eigh(second, overwrite_a=True, driver="evd")
+        basis = np.ascontiguousarray(vectors[:, _leading(values, layout.rank)], np.float32)
+    return Projection(features, mean, spread, basis, (mean / spread).astype(np.float32) @ basis)
+
+
+def _leading(values: np.ndarray, rank: int) -> np.ndarray:
+    order = np.argsort(-values, kind="stable")[:rank]
+    return order[values[order] > _SMALLEST_EIGENVALUE * values.max()]
+
+
+def _moments(domains: Domains, features: Features, pivot: np.ndarray, wide: bool, span: Span) -> np.ndarray:
+    """The sum of the rows, above the sum of their squares if `wide`, or else of their outer products."""
+    sums = np.zeros((2 if wide else len(pivot) + 1, len(pivot)))
+    for domain, _, block in domains.blocks(span):
+        block = features(block, domain)
+        if not sparse.issparse(block):
+            block -= pivot
+        sums[0] += block.sum(axis=0)
+        sums[1:] += (block * block).sum(axis=0) if wide else block.T @ block
+    return sums
+
+
+def _sketched_axes(
+    work: Workspace, domains: Domains, features: Features, mean: np.ndarray, spread: float
+) -> np.ndarray:
+    """With S the centred sample, the axes are Sᵀ u / σ for the leading eigenpairs (σ², u) of S Sᵀ."""
+    layout = work.layout
+    rows = work.sample("sketch", layout.n, layout.sketch_rows)
+    sample: Block = stack(
+        [
+            features(block, domain) / spread
+            for start, stop in cut(0, len(rows), layout.step)
+            for domain, block in domains.take(rows[start:stop])
+        ]
+    )
+    centre = mean / spread
+    if not sparse.issparse(sample):
+        sample -= centre
+        centre = np.zeros_like(centre)
+
+    def to_features(u: np.ndarray) -> np.ndarray:
+        return sample.T @ u - np.multiply.outer(centre, u.sum(axis=0))
+
+    def product(u: np.ndarray) -> np.ndarray:
+        axis = to_features(u)
+        return sample @ axis - centre @ axis
+
+    count, batch = len(rows), max(1, 2**20 // layout.width)
+    if count <= 2 * layout.rank + 1:  # Lanczos would need as many vectors as there are rows
+        columns = [product(np.eye(count, high - low, -low)) for low, high in cut(0, count, batch)]
+        values, vectors = linalg.eigh(np.hstack(columns))
+    else:
+        operator = LinearOperator((count, count), product, dtype=np.float64)
+        values, vectors = eigsh(operator, layout.rank, which="LA", tol=1e-6, rng=work.rng("axes"))
+    kept = _leading(values, layout.rank)
+    basis = np.empty((layout.width, len(kept)), np.float32)
+    for low, high in cut(0, len(kept), batch):
+        basis[:, low:high] = to_features(vectors[:, kept[low:high]] / np.sqrt(values[kept[low:high]]))
+    return basis

@@ -1,0 +1,130 @@
+"""The map from input rows to the working space. It is part of the fitted model."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from argda_scale.blocks.sources import Block
+from argda_scale.errors import InputError
+
+_PRECISE_VALUES = 2**22  # the largest basis that is worth a float64 copy
+
+
+def as_float(block: Block, keep_sparse: bool) -> Block:
+    """A float64 copy: canonical CSR if `keep_sparse`, else a C-ordered array."""
+    if keep_sparse:
+        copy = sparse.csr_array(block if sparse.issparse(block) else block.astype(np.float64)).astype(np.float64)
+        copy.sum_duplicates()
+        return copy
+    return np.array(block.toarray() if sparse.issparse(block) else block, np.float64, order="C")
+
+
+def unit_rows(block: Block) -> Block:
+    """Scale rows to unit length, in place. A zero row stays zero."""
+    if sparse.issparse(block):
+        lengths = np.sqrt(block.power(2).sum(axis=1))
+        block.data /= np.repeat(np.where(lengths > 0, lengths, 1), np.diff(block.indptr))
+    else:
+        lengths = np.sqrt(np.einsum("ij,ij->i", block, block))
+        block *= (1 / np.where(lengths > 0, lengths, 1))[:, None]
+    return block
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Nyström features: the kernel against the landmarks, times the inverse root of theirs."""
+
+    name: str
+    params: dict[str, float]
+    landmarks: Block
+    normalization: np.ndarray
+
+    def __call__(self, block: Block) -> np.ndarray:
+        from sklearn.metrics.pairwise import pairwise_kernels
+
+        try:
+            values = pairwise_kernels(block, self.landmarks, metric=self.name, filter_params=True, **self.params)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"The {self.name} kernel cannot take these rows ({error}); choose another.") from None
+        return values @ self.normalization.T
+
+
+@dataclass(frozen=True)
+class Features:
+    """Standardise, scale to unit length, and apply the kernel; each only if set."""
+
+    keep_sparse: bool
+    shift: np.ndarray | None = None  # 2 × features: the source's, then the target's
+    scale: np.ndarray | None = None
+    unit: bool = False
+    kernel: Kernel | None = None
+
+    def __call__(self, block: Block, domain: int) -> Block:
+        block = as_float(block, self.keep_sparse)
+        if self.shift is not None:
+            block -= self.shift[domain]
+        if self.scale is not None and self.keep_sparse:
+            block.data /= self.scale[domain][block.indices]
+        elif self.scale is not None:
+            block /= self.scale[domain]
+        if self.unit:
+            block = unit_rows(block)
+        return self.kernel(block) if self.kernel else block
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Features, centred and projected on their principal axes, in units where the total variance τ is 1."""
+
+    features: Features
+    mean: np.ndarray
+    spread: float  # √τ
+    basis: np.ndarray  # features × rank, float32
+    origin: np.ndarray  # the projected mean, which centres sparse rows without making them dense
+
+    def __call__(self, block: Block, domain: int, precise: bool = False) -> np.ndarray:
+        """Working-space rows. With `precise` they are float64, so that a row's batch cannot show in them."""
+        block = self.features(block, domain)
+        dtype = np.float64 if precise else np.float32
+        if sparse.issparse(block):
+            return ((block / self.spread).astype(np.float32) @ self.basis - self.origin).astype(dtype)
+        block -= self.mean
+        block *= 1 / self.spread
+        if precise and self.basis.size <= _PRECISE_VALUES:
+            return block @ self.basis
+        return (block.astype(np.float32) @ self.basis).astype(dtype, copy=False)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Plain numeric arrays that `from_arrays` reads back. Saved models store these names."""
+        features, kernel = self.features, self.features.kernel
+        options = {"keep_sparse": features.keep_sparse, "unit": features.unit, "spread": self.spread}
+        arrays = {"mean": self.mean, "basis": self.basis, "origin": self.origin}
+        arrays |= {name: value for name in ("shift", "scale") if (value := getattr(features, name)) is not None}
+        described: dict[str, Any] = dict(options)
+        if kernel:
+            described |= {"kernel": kernel.name, "kernel_params": kernel.params}
+            arrays["normalization"] = kernel.normalization
+            if features.keep_sparse:
+                arrays |= {f"landmark_{part}": getattr(kernel.landmarks, part) for part in _CSR_PARTS}
+                described["landmark_shape"] = list(map(int, kernel.landmarks.shape))
+            else:
+                arrays["landmarks"] = kernel.landmarks
+        return arrays | {"options": np.frombuffer(json.dumps(described).encode(), np.uint8)}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Projection":
+        options, kernel = json.loads(arrays["options"].tobytes()), None
+        if "kernel" in options:
+            landmarks = arrays.get("landmarks")
+            if landmarks is None:
+                parts = tuple(arrays[f"landmark_{part}"] for part in _CSR_PARTS)
+                landmarks = sparse.csr_array(parts, shape=tuple(options["landmark_shape"]))
+            kernel = Kernel(options["kernel"], options["kernel_params"], landmarks, arrays["normalization"])
+        features = Features(options["keep_sparse"], arrays.get("shift"), arrays.get("scale"), options["unit"], kernel)
+        return cls(features, arrays["mean"], options["spread"], arrays["basis"], arrays["origin"])
+
+
+_CSR_PARTS = ("data", "indices", "indptr")

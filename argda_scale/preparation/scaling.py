@@ -1,0 +1,107 @@
+"""Decide how rows are scaled: the columns' means and deviations, and whether rows go to unit length."""
+
+import warnings
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from argda_scale.blocks.layout import Span
+from argda_scale.blocks.sources import Block, stack
+from argda_scale.blocks.workspace import Workspace
+from argda_scale.errors import AdaptationWarning
+from argda_scale.preparation.domains import SOURCE, Domains
+from argda_scale.preparation.features import Features, as_float, unit_rows
+from argda_scale.preparation.survey import Survey
+
+_MIXED_UNITS = 30  # ratio of the largest column's deviation to the median column's
+
+
+def fit_scaling(work: Workspace, domains: Domains, seen: Survey, source_labels: np.ndarray) -> Features:
+    method, features = work.method, Features(work.layout.stays_sparse)
+    if method.standardize:
+        features = _standardized(work, domains, seen)
+    unit = method.normalize
+    if unit == "auto":
+        samples = [features(sample, domain) for domain, sample in enumerate(seen.samples)]
+        unit = _unit_rows_keep_classes(samples, source_labels[seen.source_rows], work.rng("rank"))
+    return replace(features, unit=bool(unit))
+
+
+def warn_of_mixed_units(work: Workspace, domains: Domains, seen: Survey) -> None:
+    """Warn if one column, left unstandardised, would decide every distance."""
+    if work.method.standardize or work.layout.stays_sparse:
+        return
+    variances = as_float(seen.samples[SOURCE], False).var(axis=0)
+    varying, largest = np.sort(variances[variances > 0]), int(variances.argmax())
+    if len(varying) > 1 and varying[-1] > max(varying.sum() / 2, _MIXED_UNITS**2 * varying[len(varying) // 2 - 1]):
+        columns = domains.sources[SOURCE].columns
+        warnings.warn(
+            f"Column {repr(columns[largest]) if columns else largest} holds "
+            f"{varying[-1] / varying.sum():.0%} of the variance, so it decides nearly every distance. "
+            "If the columns are in different units, set standardize to 'joint' or 'domain'.",
+            AdaptationWarning,
+            stacklevel=2,
+        )
+
+
+def _standardized(work: Workspace, domains: Domains, seen: Survey) -> Features:
+    """Wide sparse input is scaled but not centred, which would make it dense."""
+    layout = work.layout
+    # Sums are taken around a row of each domain, so that a large offset cannot cancel the variance.
+    pivots = np.zeros((2, layout.n_features))
+    if not layout.stays_sparse:
+        pivots[:] = [as_float(seen.samples[domain][:1], False)[0] for domain in (0, -1)]
+    task = partial(_column_sums, domains, pivots, layout.stays_sparse)
+    sums = work.total(task, layout.parts(layout.n), 2 * pivots.nbytes)
+    rows = np.array([layout.n_source, layout.n_target])
+    offset, square = sums / np.maximum(rows, 1)[:, None]
+    means, variances = pivots + offset, np.maximum(square - offset**2, 0)
+    if work.method.standardize == "joint" or layout.n_target < 2:
+        mean = np.average(means, axis=0, weights=rows)
+        variances[:] = np.average(variances + (means - mean) ** 2, axis=0, weights=rows)
+        means[:] = mean
+    scale = np.sqrt(variances)
+    scale[scale <= (1e-7 if layout.stays_sparse else 1e-14) * np.abs(means)] = 1  # constant, but for rounding
+    return Features(layout.stays_sparse, None if layout.stays_sparse else means, scale)
+
+
+def _column_sums(domains: Domains, pivots: np.ndarray, keep_sparse: bool, span: Span) -> np.ndarray:
+    sums = np.zeros((2, *pivots.shape))
+    for domain, _, block in domains.blocks(span):
+        block = as_float(block, keep_sparse)
+        if not keep_sparse:
+            block -= pivots[domain]
+        sums[0, domain] += block.sum(axis=0)
+        sums[1, domain] += (block * block).sum(axis=0)
+    return sums
+
+
+def _unit_rows_keep_classes(samples: list[Block], labels: np.ndarray, rng: np.random.Generator) -> bool:
+    """False if the data has rank 3 or less, or unit rows cost its nearest neighbours 5 points of purity."""
+    both = stack(samples)
+    sketch = both @ rng.standard_normal((both.shape[1], 8))
+    spectrum = np.linalg.svd(sketch - sketch.mean(axis=0), compute_uv=False)
+    if np.count_nonzero(spectrum > 1e-6 * spectrum[0]) <= 3:
+        return False
+    source = samples[SOURCE]
+    before = _purity(_gram(source), labels)
+    unit = unit_rows(both.copy())
+    mean, source = unit.mean(axis=0), unit[: len(labels)]
+    along = source @ mean
+    centred = _gram(source) - along - along[:, None] + mean @ mean
+    lengths = np.sqrt(np.maximum(np.diag(centred), 1e-30))
+    return _purity(centred / lengths / lengths[:, None], labels) >= before - 0.05
+
+
+def _gram(sample: Block) -> np.ndarray:
+    gram = sample @ sample.T
+    return gram.toarray() if sparse.issparse(gram) else gram
+
+
+def _purity(gram: np.ndarray, labels: np.ndarray) -> float:
+    """The share of each sampled row's 5 nearest that have its label."""
+    distances, k = np.diag(gram) - 2 * gram, min(5, len(labels) - 1)
+    np.fill_diagonal(distances, np.inf)
+    return float(np.mean(labels[np.argpartition(distances, k - 1, axis=1)[:, :k]] == labels[:, None]))

@@ -1,0 +1,78 @@
+"""The first pass over the input: refuse bad values, fingerprint the rest, and draw a sample."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from argda_scale.blocks.layout import SAMPLE_VALUES, Span
+from argda_scale.blocks.sources import Block, Source, stack
+from argda_scale.blocks.workspace import Workspace
+from argda_scale.errors import InputError
+from argda_scale.preparation.domains import Domains
+from argda_scale.preparation.features import as_float
+
+_SAMPLE_ROWS = 1_000
+_LARGEST = 1e150  # squares of larger values overflow
+
+
+@dataclass(frozen=True)
+class Survey:
+    digest: bytes
+    source_rows: np.ndarray  # the source rows that are in the sample
+    samples: list[Block]  # for each domain that has rows
+
+
+def check_values(source: Source, first: int, block: Block) -> None:
+    """Refuse NaN and infinity, naming the first place that holds one."""
+    values = block.data if sparse.issparse(block) else block
+    if values.dtype.kind != "f" or not values.size:
+        return
+    if float(values.min()) > -_LARGEST and float(values.max()) < _LARGEST:
+        return
+    entries = sparse.coo_array(as_float(block, sparse.issparse(block)))
+    place = np.flatnonzero(~(np.abs(entries.data) < _LARGEST))[0]
+    row, column, value = first + entries.row[place], entries.col[place], entries.data[place]
+    found = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, which is too large,"
+    name = repr(source.columns[column]) if source.columns else column
+    raise InputError(
+        f"{source.name} holds {found} in row {row}, column {name} (counting from 0); "
+        "drop that row or fill in the value."
+    )
+
+
+def survey(work: Workspace, domains: Domains) -> Survey:
+    layout = work.layout
+    size = max(8, min(_SAMPLE_ROWS, SAMPLE_VALUES // 2 // layout.input_values))
+    wanted = [work.sample(f"survey {domain}", len(source), size) for domain, source in enumerate(domains.sources)]
+    task = partial(_survey_part, domains, wanted, work.scratch.resumable)
+    parts = work.map(task, layout.parts(layout.n))
+    for part in parts:  # in order, so that the first bad row is the one named, whichever task ends first
+        if isinstance(part, InputError):
+            raise part
+    found = [part for part in parts if not isinstance(part, InputError)]
+    samples = [[block for _, blocks in found for block in blocks[domain]] for domain in range(2)]
+    digest = hashlib.sha256(b"".join(digest for digest, _ in found)).digest()
+    return Survey(digest, wanted[0], [stack(blocks) for blocks in samples if blocks])
+
+
+def _survey_part(
+    domains: Domains, wanted: list[np.ndarray], fingerprint: bool, span: Span
+) -> tuple[bytes, list[list[Block]]] | InputError:
+    digest = hashlib.sha256()
+    samples: list[list[Block]] = [[], []]
+    for domain, first, block in domains.blocks(span):
+        try:
+            check_values(domains.sources[domain], first, block)
+        except InputError as error:
+            return error
+        low, high = np.searchsorted(wanted[domain], [first, first + block.shape[0]])
+        if low < high:
+            samples[domain].append(block[wanted[domain][low:high] - first])
+        if fingerprint:
+            for array in (block.data, block.indices, block.indptr) if sparse.issparse(block) else (block,):
+                digest.update(array.dtype.str.encode())
+                digest.update(np.ascontiguousarray(array).data)
+    return digest.digest(), samples

@@ -1,0 +1,63 @@
+"""From class scores to probabilities and labels, with the class shares drawn towards the expected ones."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from argda_scale.blocks.layout import SAMPLE_VALUES, Span
+from argda_scale.blocks.sources import Derived, Source
+from argda_scale.blocks.workspace import Workspace
+
+_FLOOR = 1e-12
+_STEPS = 10
+_SAMPLE_ROWS = 32_768
+
+
+@dataclass(frozen=True)
+class Decision:
+    proba: Source  # n_target × C, computed when read
+    labels: np.ndarray
+    moved: float  # the share of labels that balancing changed
+
+
+def decide(work: Workspace, scores: Source, source_labels: np.ndarray) -> Decision:
+    """Fit one factor a class on evenly spaced rows, which in cell order cover the target evenly, and apply it."""
+    method, (rows, classes) = work.method, scores.shape
+    expected = np.bincount(source_labels) if method.class_prior is None else np.array(method.class_prior)
+    count = min(rows, _SAMPLE_ROWS, SAMPLE_VALUES // classes)
+    sample = shares(scores.take(np.arange(count) * rows // count))
+    factors = class_factors(sample, expected / expected.sum(), method.balance).astype(np.float32)
+    moved = float(np.mean(sample.argmax(axis=1) != (sample * factors).argmax(axis=1)))
+    labels = work.map(partial(_label, scores, factors, work.layout.tile), work.spans(rows, 4, 1))
+    return Decision(Derived(scores, partial(_probabilities, factors), classes), np.concatenate(labels), moved)
+
+
+def shares(scores: np.ndarray) -> np.ndarray:
+    """Rows clipped at 0, scaled to sum to 1, and floored so that any class can still be raised."""
+    clipped = np.maximum(scores, 0)
+    clipped /= np.maximum(np.einsum("ij->i", clipped), np.finfo(np.float32).tiny)[:, None]
+    return np.maximum(clipped, _FLOOR, out=clipped)
+
+
+def class_factors(sample: np.ndarray, expected: np.ndarray, strength: float) -> np.ndarray:
+    """u, after repeating u = (u · expected / column means of G) ^ strength, with G = shares · u by unit rows."""
+    factors = np.ones(len(expected))
+    if strength:
+        sample = sample.astype(np.float64)
+        for _ in range(_STEPS):
+            # The column means of G are u times this, so u cancels, and an absent class gives no 0 / 0.
+            factors = (expected / ((1 / (sample @ factors)) @ sample / len(sample))) ** strength
+    return factors / factors.max()
+
+
+def _probabilities(factors: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    weighted = shares(scores)
+    weighted *= factors
+    weighted /= np.einsum("ij->i", weighted)[:, None]
+    return weighted
+
+
+def _label(scores: Source, factors: np.ndarray, tile: int, span: Span) -> np.ndarray:
+    blocks = scores.blocks(*span, tile)
+    return np.concatenate([_probabilities(factors, block).argmax(axis=1).astype(np.int32) for _, block in blocks])

@@ -1,0 +1,138 @@
+"""Label propagation (Eq. 22): solve (D - αW_AM) F = Y0 by conjugate gradients, a batch of classes a task.
+
+The preconditioner is symmetric over-relaxation in Eisenstat's form, which costs one pass over the edges a step,
+as the plain product does, and takes far fewer steps. With E = D / ω and L the lower triangle of αW, CG solves
+
+    E (E - L)⁻¹ (D - αW) (E - Lᵀ)⁻¹ E y = E (E - L)⁻¹ Y0,    F = (E - Lᵀ)⁻¹ E y.
+
+A task holds `CG_VECTORS` float32 vectors of n × batch in RAM. Only the edges stream.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
+
+from argda_scale.blocks.layout import Span, cut
+from argda_scale.blocks.tables import Columns, Table
+from argda_scale.blocks.workspace import Workspace
+from argda_scale.graph.weights import Graph
+from argda_scale.propagation import kernels
+
+RESIDUAL = 1e-3  # relative, in each class column
+MAX_STEPS = 500
+_ATTEMPTS = 3
+_OMEGA = 1.3
+
+
+@dataclass(frozen=True)
+class Diffusion:
+    scores: Columns  # the target rows of F
+    steps: int  # of the slowest batch
+    residual: float  # of the worst column
+
+
+def default_alpha(n_classes: int, n_target: int) -> float:
+    """A larger target needs a longer reach."""
+    return float(np.clip(1 - 20 * n_classes / n_target, 0.8, 0.995))
+
+
+def diffuse(work: Workspace, graph: Graph, source_labels: np.ndarray, seeds: Columns) -> Diffusion:
+    """Y0 is one-hot in `source_labels` for the source, and `seeds` for the target. All in the graph's order."""
+    layout = work.layout
+    alpha = work.method.alpha or default_alpha(layout.n_classes, layout.n_target)
+    scores = Columns([work.table("scores", table.shape) for table in seeds.tables])
+    task = partial(_solve_batch, graph, graph.degree() / np.float32(_OMEGA), alpha, source_labels)
+    batches = list(zip(layout.column_batches, seeds.tables, scores.tables, strict=True))
+    steps, residuals = zip(*work.map(task, batches, at_once=work.plan.solves_at_once), strict=True)
+    return Diffusion(scores, max(steps), max(residuals))
+
+
+class _System:
+    """The preconditioned system, on flattened vectors of n × columns."""
+
+    def __init__(self, graph: Graph, diagonal: np.ndarray, alpha: float, columns: int) -> None:
+        self.graph, self.diagonal, self.alpha, self.width = graph, diagonal, alpha, (0,) * columns
+        self.size, self.steps = len(diagonal) * columns, 0
+        # CG is done with the preconditioner's result before it asks for a product, so they share this.
+        self.result = np.empty(self.size, np.float32)
+
+    def _back(self, y: np.ndarray) -> np.ndarray:
+        self.result.fill(0)
+        for tile in self.graph.tiles(backwards=True):
+            kernels.sweep_back(*tile, self.diagonal, self.alpha, y, self.result, self.width)
+        return self.result
+
+    def _forward(self, y: np.ndarray, t: np.ndarray) -> np.ndarray:
+        u = np.empty_like(y)
+        for tile in self.graph.tiles():
+            kernels.sweep_forward(*tile, self.diagonal, self.alpha, 2 - _OMEGA, y, t, u, self.width)
+        return t
+
+    def _product(self, y: np.ndarray) -> np.ndarray:
+        self.steps += 1
+        return self._forward(y, self._back(y))
+
+    def _precondition(self, residual: np.ndarray) -> np.ndarray:
+        kernels.divide_rows(residual, self.diagonal, self.result, self.width)
+        return self.result
+
+    def solve(self, right: np.ndarray, tolerance: float) -> np.ndarray:
+        """F for this right-hand side, which is overwritten."""
+        scaled = self._precondition(right)
+        right.fill(0)
+        product, preconditioner = (
+            LinearOperator((self.size, self.size), matvec, dtype=np.float32)
+            for matvec in (self._product, self._precondition)
+        )
+        right = self._forward(scaled, right)
+        y, _ = cg(product, right, rtol=0, atol=tolerance, maxiter=MAX_STEPS, M=preconditioner)
+        return self._back(y)
+
+    def subtract_product(self, solution: np.ndarray, right: np.ndarray) -> None:
+        for tile in self.graph.tiles():
+            kernels.subtract_product(*tile, self.diagonal, _OMEGA, self.alpha, solution, right, self.width)
+
+
+def _column_norms(matrix: np.ndarray, tile: int) -> np.ndarray:
+    blocks = (matrix[start:stop] for start, stop in cut(0, len(matrix), tile))
+    return np.sqrt(np.sum([np.diag(block.T @ block) for block in blocks], axis=0, dtype=np.float64))
+
+
+def _solve_batch(
+    graph: Graph,
+    diagonal: np.ndarray,
+    alpha: float,
+    source_labels: np.ndarray,
+    batch: tuple[Span, Table, Table],
+) -> tuple[int, float]:
+    classes, seeds, scores = batch
+    n_source, columns = len(source_labels), seeds.shape[1]
+
+    def initial() -> np.ndarray:
+        right = np.empty((len(diagonal), columns), np.float32)
+        np.equal(source_labels[:, None], np.arange(*classes, dtype=np.int32), out=right[:n_source])
+        for first, block in seeds.blocks(step=graph.tile):
+            right[n_source + first : n_source + first + len(block)] = block
+        return right
+
+    # With unit columns, one bound on the whole residual serves a rare class as well as a common one.
+    right = initial()
+    norms = _column_norms(right, graph.tile).astype(np.float32)
+    right /= norms
+    system, solution = _System(graph, diagonal, alpha, columns), None
+    # CG watches the residual of the preconditioned system, so the true one is checked, and solved for again.
+    for attempt in range(_ATTEMPTS):
+        change = system.solve(right.ravel(), RESIDUAL * np.sqrt(columns) / 2**attempt)
+        solution = change.copy() if solution is None else np.add(solution, change, out=solution)
+        right = initial()
+        right /= norms
+        system.subtract_product(solution, right.ravel())
+        if (residual := float(_column_norms(right, graph.tile).max())) <= RESIDUAL:
+            break
+    assert solution is not None
+    target = solution.reshape(-1, columns)[n_source:]
+    target *= norms
+    scores.write(0, target)
+    return system.steps, residual

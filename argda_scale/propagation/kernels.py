@@ -1,0 +1,109 @@
+"""numba kernels for products and triangular solves with the Laplacian D - αW, a tile of rows at a time.
+
+L is the lower triangle of αW. Vectors have one row for each graph row and `len(width)` class columns, all of
+which one pass over the edges serves.
+"""
+
+import numpy as np
+
+from argda_scale.jit import kernel
+from argda_scale.lanes import (
+    add,
+    item,
+    load,
+    multiply,
+    multiply_add,
+    packed_row,
+    packed_value,
+    repeat,
+    store,
+    subtract,
+)
+
+Width = tuple[int, ...]
+
+
+@kernel
+def subtract_product(
+    counts: np.ndarray,
+    edges: np.ndarray,
+    first: int,
+    diagonal: np.ndarray,
+    omega: float,
+    alpha: float,
+    x: np.ndarray,
+    out: np.ndarray,
+    width: Width,
+) -> None:
+    """out -= (D - αW) x, where D is ω times the diagonal."""
+    columns, place = len(width), 0
+    for row in range(first, first + len(counts)):
+        own = load(x, row * columns, width)
+        total = multiply(own, repeat(-omega * item(diagonal, row), width))
+        for _ in range(item(counts, row - first)):
+            edge = item(edges, place)
+            other, weight = packed_row(edge) * columns, repeat(alpha * packed_value(edge), width)
+            total = multiply_add(weight, load(x, other, width), total)
+            store(out, other, multiply_add(weight, own, load(out, other, width)))
+            place += 1
+        store(out, row * columns, add(load(out, row * columns, width), total))
+
+
+@kernel
+def sweep_back(
+    counts: np.ndarray,
+    edges: np.ndarray,
+    first: int,
+    diagonal: np.ndarray,
+    alpha: float,
+    y: np.ndarray,
+    t: np.ndarray,
+    width: Width,
+) -> None:
+    """t = (E - Lᵀ)⁻¹ E y, for the diagonal E. `t` starts as zeros, and the tiles come last to first."""
+    columns, place = len(width), len(edges)
+    for row in range(first + len(counts) - 1, first - 1, -1):
+        scale = repeat(np.float32(alpha) / item(diagonal, row), width)
+        solved = multiply_add(load(t, row * columns, width), scale, load(y, row * columns, width))
+        store(t, row * columns, solved)
+        for _ in range(item(counts, row - first)):
+            place -= 1
+            edge = item(edges, place)
+            other = packed_row(edge) * columns
+            store(t, other, multiply_add(repeat(packed_value(edge), width), solved, load(t, other, width)))
+
+
+@kernel
+def sweep_forward(
+    counts: np.ndarray,
+    edges: np.ndarray,
+    first: int,
+    diagonal: np.ndarray,
+    alpha: float,
+    overlap: float,
+    y: np.ndarray,
+    t: np.ndarray,
+    u: np.ndarray,
+    width: Width,
+) -> None:
+    """u = (E - L)⁻¹ E (y - overlap · t), and then t = E (t + u)."""
+    columns, place = len(width), 0
+    for row in range(first, first + len(counts)):
+        total = repeat(0, width)
+        for _ in range(item(counts, row - first)):
+            edge = item(edges, place)
+            weight = repeat(packed_value(edge), width)
+            total = multiply_add(weight, load(u, packed_row(edge) * columns, width), total)
+            place += 1
+        pivot, swept = item(diagonal, row), load(t, row * columns, width)
+        right = subtract(load(y, row * columns, width), multiply(repeat(overlap, width), swept))
+        solved = multiply_add(total, repeat(np.float32(alpha) / pivot, width), right)
+        store(u, row * columns, solved)
+        store(t, row * columns, multiply(add(swept, solved), repeat(pivot, width)))
+
+
+@kernel
+def divide_rows(x: np.ndarray, diagonal: np.ndarray, out: np.ndarray, width: Width) -> None:
+    for row in range(len(diagonal)):
+        scale = repeat(np.float32(1) / item(diagonal, row), width)
+        store(out, row * len(width), multiply(load(x, row * len(width), width), scale))
