@@ -1,0 +1,61 @@
+"""Warnings about a fit's input and result, in plain words."""
+
+import warnings
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from argda_scale.blocks.sources import Source
+from argda_scale.errors import AdaptationWarning
+from argda_scale.loop import Record
+from argda_scale.neighbors.index import RECALL_GOAL
+from argda_scale.propagation import diffusion
+from argda_scale.settings import Method
+
+_MANY_MOVED = 0.25
+
+
+def warn_of_gaps(source: Source) -> None:
+    if gaps := source.gaps():
+        ranges = ", ".join(f"{start} to {stop - 1}" for start, stop in gaps[:3]) + (", ..." * (len(gaps) > 3))
+        warnings.warn(
+            f"{source.name} has no stored chunk for rows {ranges}, which therefore read as the fill value. "
+            "Unless they were all zeros, the store is incomplete: copy it again.",
+            AdaptationWarning,
+            stacklevel=2,
+        )
+
+
+def warn_of_result(history: list[Record], method: Method, classes: np.ndarray) -> None:
+    """Judged from the history, so that a resumed run warns as an unbroken one does."""
+    last = history[-1]
+    recall = min(record[key] for record in history for key in ("recall", "vote_recall") if record[key] is not None)
+    if recall < RECALL_GOAL and method.n_probes is None:
+        warnings.warn(
+            f"The neighbour search found only {recall:.0%} of the true neighbours at its highest effort; "
+            "raise n_probes, lower n_components, or set neighbors to 'exact'.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    residual = max(record["cg_residual"] or 0 for record in history)
+    if residual > diffusion.RESIDUAL:
+        warnings.warn(
+            f"Label propagation stopped short, at a residual of {residual:.1e}; lower alpha.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    counts = np.array(last["class_counts"])
+    if np.count_nonzero(counts) == 1 and counts.sum() > 1:
+        warnings.warn(
+            f"Every target row got one class (counts: {classes.tolist()[counts.argmax()]!r} {counts.sum()}, "
+            "all others 0). Unless that is expected, the domains may be too far apart: try standardize='domain'.",
+            AdaptationWarning,
+            stacklevel=2,
+        )
+    if last["balance_moved"] > _MANY_MOVED and method.class_prior is None:
+        warnings.warn(
+            f"Class balancing moved {last['balance_moved']:.0%} of the target labels. If the target's class "
+            "shares differ from the source's, give class_prior, or set balance to 0.",
+            AdaptationWarning,
+            stacklevel=2,
+        )

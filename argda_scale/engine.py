@@ -1,0 +1,128 @@
+"""Run one fit from validated input: plan it, open its scratch and workers, and hand over the result."""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import joblib
+import numpy as np
+
+from argda_scale import __version__
+from argda_scale.blocks import machine
+from argda_scale.blocks.executors import Cluster, Executor, Threads, one_blas_thread
+from argda_scale.blocks.footprint import Reading
+from argda_scale.blocks.layout import Layout
+from argda_scale.blocks.plan import Host, Plan, make_plan
+from argda_scale.blocks.scratch import Scratch
+from argda_scale.blocks.sources import Source
+from argda_scale.blocks.staging import reachable
+from argda_scale.blocks.workspace import Progress, Workspace
+from argda_scale.doubts import warn_of_gaps, warn_of_result
+from argda_scale.loop import Record, alternate
+from argda_scale.preparation.domains import Domains
+from argda_scale.preparation.scaling import warn_of_mixed_units
+from argda_scale.preparation.survey import survey
+from argda_scale.preparation.working import WorkingSpace, prepare
+from argda_scale.results import Fit, collect
+from argda_scale.settings import Method, Resources
+
+logger = logging.getLogger(__name__)
+_SHARE_OF_FREE = 0.8
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Source
+    source_labels: np.ndarray  # class numbers, int32
+    target: Source
+    classes: np.ndarray
+    method: Method
+    resources: Resources
+    output_bytes: int = 0  # memory that the caller needs while it has the result
+    output_disk: int = 0
+
+    @property
+    def layout(self) -> Layout:
+        domains = (self.source, self.target)
+        row_values = max(domain.row_values for domain in domains if len(domain))
+        sparse = any(domain.nnz is not None for domain in domains)
+        shape = (len(self.source), len(self.target), self.source.shape[1], len(self.classes))
+        return Layout(*shape, row_values, sparse, self.method)
+
+
+def memory_budget(memory: int | None) -> int:
+    """The budget given, or else what the process holds and most of what is free."""
+    return memory or machine.resident_bytes() + int(_SHARE_OF_FREE * machine.free_bytes())
+
+
+def plan_job(job: Job, worker_threads: int = 1) -> Plan:
+    """Measure the host and plan the job on it. Raises `BudgetError` if it cannot fit."""
+    layout, resources, domains = job.layout, job.resources, (job.source, job.target)
+    folder, cluster = Path(resources.work_dir or tempfile.gettempdir()), resources.scheduler is not None
+    row_bytes = [each.row_values * (each.dtype.itemsize + 8 * (each.nnz is not None)) for each in domains]
+    reads = [
+        each.decode_bytes + size * min(len(each), 2 * layout.step + each.chunk_rows)
+        for each, size in zip(domains, row_bytes, strict=True)
+    ]
+    copies = sum(size * len(each) for each, size in zip(domains, row_bytes, strict=True) if not each.portable)
+    machine.release_freed_memory()
+    host = Host(
+        budget=memory_budget(resources.memory),
+        resident=machine.resident_bytes(),
+        threads=worker_threads if cluster else resources.n_jobs,
+        free_disk=shutil.disk_usage(machine.existing_parent(folder)).free + _reusable_bytes(resources),
+        scratch_in_ram=machine.is_in_ram(folder),
+        cluster=cluster,
+        other_disk=job.output_disk + copies * cluster,
+    )
+    return make_plan(layout, Reading(max(reads), job.output_bytes), host)
+
+
+def _reusable_bytes(resources: Resources) -> int:
+    """The disk that a killed run's scratch holds, which this one reuses or frees."""
+    files = Scratch(resources.work_dir).root.rglob("c.*") if resources.work_dir else ()
+    return sum(path.stat().st_size for path in files if path.exists())
+
+
+@contextmanager
+def run_job(job: Job, progress: Progress | None, on_round: Callable[[Record, np.ndarray], None]) -> Iterator[Fit]:
+    """Fit. The checkpoints stay until the caller is done with the result, and after any failure."""
+    with open_workspace(job, progress) as work:
+        space = _working_space(work, job)
+        outcome = alternate(work, space, job.source_labels, on_round)
+        if outcome.history:
+            warn_of_result(outcome.history, job.method, job.classes)
+        fit = collect(work, space, job.source_labels, outcome)
+        del outcome
+        machine.release_freed_memory()
+        yield fit
+
+
+@contextmanager
+def open_workspace(job: Job, progress: Progress | None = None) -> Iterator[Workspace]:
+    plan = plan_job(job)  # a job that cannot fit is refused before anything is created
+    with Scratch(job.resources.work_dir) as scratch, one_blas_thread():
+        address = job.resources.scheduler
+        executor: Executor = Cluster(address, scratch) if address else Threads(plan.threads)
+        with closing(executor):
+            if isinstance(executor, Cluster):
+                plan = plan_job(job, executor.threads_per_worker)
+            spilled = ", ".join(plan.spilled) or "nothing"
+            logger.info("Predicted peak %s; on disk: %s.", machine.format_size(plan.peak), spilled)
+            yield Workspace(job.layout, plan, executor, scratch, progress)
+
+
+def _working_space(work: Workspace, job: Job) -> WorkingSpace:
+    with work.stage("survey"):
+        for source in (job.source, job.target):
+            warn_of_gaps(source)
+        domains = Domains((reachable(work, job.source), reachable(work, job.target)), work.layout.step)
+        seen = survey(work, domains)
+        warn_of_mixed_units(work, domains, seen)
+    if work.scratch.resumable:
+        work.scratch.adopt(joblib.hash((__version__, work.layout, job.source_labels, seen.digest), "sha1"))
+    return prepare(work, domains, seen, job.source_labels)

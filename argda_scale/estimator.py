@@ -1,0 +1,301 @@
+"""The scikit-learn estimator."""
+
+import logging
+import os
+import shutil
+import tempfile
+import warnings
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import zarr
+from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils.validation import check_is_fitted
+
+from argda_scale.blocks.executors import Threads, one_blas_thread
+from argda_scale.blocks.layout import BLOCK_VALUES, Span, cut
+from argda_scale.blocks.plan import Plan
+from argda_scale.blocks.sources import Source
+from argda_scale.blocks.tables import DiskTable, Table
+from argda_scale.blocks.workspace import Progress
+from argda_scale.engine import Job, plan_job, run_job
+from argda_scale.errors import AdaptationWarning, InputError
+from argda_scale.loop import Record
+from argda_scale.parameters import check_parameters, method_of, resources_of
+from argda_scale.preparation.survey import check_values
+from argda_scale.results import Fit
+from argda_scale.validation import check_domains, check_matrix, check_same_columns, target_mask
+
+logger = logging.getLogger(__name__)
+_PREDICT_ROWS = 2_048
+
+
+class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
+    """Label a target domain from a labelled source domain, and embed both in one space.
+
+    Parameters
+    ----------
+    n_components : columns of the embedding. None means max(40, 2 × classes).
+    max_rank : principal axes kept as the working space. `variance_kept_` reports what they hold.
+    n_neighbors : links from each row in the graph.
+    n_votes : source rows that vote on a target row's first guess.
+    regularization : the ridge of SP.1, as a share of the total variance.
+    compactness : weight of the within-class scatter in SP.1.
+    repulsion : how hard classes are pushed apart, from 0 to under 1.
+    alpha : reach of label propagation. None grows it with the target, from 0.8 to 0.995.
+    balance : how hard the target's class shares are drawn to the expected ones, from 0 to 1.
+    class_prior : the expected shares, in `classes_` order or by label. None means the source's.
+    attention, feel, propagate : the attention table, the graph term of SP.1, and label propagation.
+    base_estimator : a scikit-learn classifier that makes the first guess in place of the votes.
+    standardize : None, "joint" or "domain": scale columns to unit variance, together or in each domain.
+    normalize : scale rows to unit length. "auto" does unless that would lose the classes.
+    kernel, kernel_params, n_landmarks : kernel ARG-DA, on this many Nyström features.
+    max_iter, tol : rounds after round 0, and the share of changed labels under which they stop.
+    neighbors : "exact", "cells", "nndescent" or "auto".
+    n_probes : cells that each query visits. None takes the fewest that reach a recall of 0.95.
+    eigen_solver : "eigh", "eigsh" or "auto".
+    memory : the bound on the process's peak resident size, such as "1GB". None follows what is free.
+    n_jobs : threads. None or -1 means all cores.
+    work_dir : a folder for scratch and checkpoints. With it, a killed fit resumes when repeated.
+    scheduler : a dask.distributed address. Its workers must share `work_dir`.
+    verbose : log each round at level WARNING, which shows without any logging set-up, in place of INFO.
+    callback : called after each round with its record and its pseudo-labels.
+    random_state : the seed. The same one gives the same output for any budget, threads or cluster.
+
+    Attributes
+    ----------
+    classes_, n_features_in_, feature_names_in_, n_iter_ : as in scikit-learn.
+    target_labels_ : one label for each target row, in input order.
+    target_proba_ : n_target × classes. If too large for the budget, a Zarr array in a temporary folder.
+    history_ : a dict for each round.
+    variance_kept_ : the share of the variance that the working space holds.
+    """
+
+    _DOMAIN: ClassVar = {"sample_domain": True}
+    _DOMAIN_AFTER_FIT: ClassVar = {"sample_domain": True, "allow_source": True}
+    __metadata_request__fit: ClassVar = _DOMAIN
+    __metadata_request__transform: ClassVar = _DOMAIN_AFTER_FIT
+    __metadata_request__predict: ClassVar = _DOMAIN_AFTER_FIT
+    __metadata_request__predict_proba: ClassVar = _DOMAIN_AFTER_FIT
+    __metadata_request__score: ClassVar = _DOMAIN_AFTER_FIT | {"sample_weight": True}
+
+    def __init__(
+        self,
+        *,
+        n_components: int | None = None,
+        max_rank: int = 256,
+        n_neighbors: int = 8,
+        n_votes: int = 5,
+        regularization: float = 0.003,
+        compactness: float = 0.3,
+        repulsion: float = 0.25,
+        alpha: float | None = None,
+        balance: float = 0.8,
+        class_prior: Sequence[float] | Mapping[Any, float] | None = None,
+        attention: bool = True,
+        feel: bool = True,
+        propagate: bool = True,
+        base_estimator: Any = None,
+        standardize: str | None = None,
+        normalize: bool | str = "auto",
+        kernel: str | None = None,
+        kernel_params: Mapping[str, float] | None = None,
+        n_landmarks: int = 1024,
+        max_iter: int = 10,
+        tol: float = 0.002,
+        neighbors: str = "auto",
+        n_probes: int | None = None,
+        eigen_solver: str = "auto",
+        memory: str | int | None = None,
+        n_jobs: int | None = None,
+        work_dir: str | os.PathLike[str] | None = None,
+        scheduler: str | None = None,
+        verbose: bool = False,
+        callback: Callable[[Record, np.ndarray], None] | None = None,
+        random_state: int | None = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.max_rank = max_rank
+        self.n_neighbors = n_neighbors
+        self.n_votes = n_votes
+        self.regularization = regularization
+        self.compactness = compactness
+        self.repulsion = repulsion
+        self.alpha = alpha
+        self.balance = balance
+        self.class_prior = class_prior
+        self.attention = attention
+        self.feel = feel
+        self.propagate = propagate
+        self.base_estimator = base_estimator
+        self.standardize = standardize
+        self.normalize = normalize
+        self.kernel = kernel
+        self.kernel_params = kernel_params
+        self.n_landmarks = n_landmarks
+        self.max_iter = max_iter
+        self.tol = tol
+        self.neighbors = neighbors
+        self.n_probes = n_probes
+        self.eigen_solver = eigen_solver
+        self.memory = memory
+        self.n_jobs = n_jobs
+        self.work_dir = work_dir
+        self.scheduler = scheduler
+        self.verbose = verbose
+        self.callback = callback
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    def fit(self, X: Any, y: Any, X_target: Any = None, *, sample_domain: Any = None) -> Self:
+        """Adapt from the labelled rows `X` to `X_target`, or to the rows whose `sample_domain` is negative."""
+        self._run(X, y, X_target, sample_domain=sample_domain)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, X_target: Any = None, *, sample_domain: Any = None) -> Any:
+        """Fit, and embed `X`."""
+        self.fit(X, y, X_target, sample_domain=sample_domain)
+        return self.transform(X, sample_domain=1 if sample_domain is None else sample_domain)
+
+    def transform(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> Any:
+        """Embed rows. They are taken as target rows unless `sample_domain` says otherwise."""
+        return self._stream(X, sample_domain, lambda embedded: embedded)
+
+    def predict_proba(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:
+        """Class probabilities of unseen rows, from their nearest fitted rows."""
+        return self._stream(X, sample_domain, lambda embedded: self._model.proba(embedded))
+
+    def predict(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:
+        """Labels of unseen rows. For the fitted target, `target_labels_` is the better answer."""
+        codes = self._stream(X, sample_domain, lambda embedded: self._model.proba(embedded).argmax(axis=1))
+        return self.classes_[codes]
+
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        sample_domain: Any = None,
+        allow_source: bool = True,
+    ) -> float:
+        """The accuracy of `predict`."""
+        return float(accuracy_score(y, self.predict(X, sample_domain=sample_domain), sample_weight=sample_weight))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model as a Zarr group that `load` reads."""
+        raise NotImplementedError
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self._model.mapping.shape[1])
+
+    def _job(self, X: Any, y: Any, X_target: Any, sample_domain: Any, output_bytes: int, output_disk: int) -> Job:
+        params = self.get_params(deep=False)
+        check_parameters(params)
+        resources = resources_of(params)
+        source, classes, labels, target = check_domains(X, y, X_target, sample_domain)
+        output_bytes += len(target) * classes.itemsize  # `target_labels_`
+        return Job(source, labels, target, classes, method_of(params, classes), resources, output_bytes, output_disk)
+
+    def _plan(self, X: Any, y: Any, X_target: Any, output_bytes: int = 0, output_disk: int = 0) -> Plan:
+        return plan_job(self._job(X, y, X_target, None, output_bytes, output_disk))
+
+    def _run(
+        self,
+        X: Any,
+        y: Any,
+        X_target: Any,
+        *,
+        sample_domain: Any = None,
+        progress: Progress | None = None,
+        deliver: Callable[[Fit], None] | None = None,
+        output_bytes: int = 0,
+        output_disk: int = 0,
+    ) -> None:
+        """`fit`, for the command line too: `deliver` gets the whole result while the run can still resume."""
+        job = self._job(X, y, X_target, sample_domain, output_bytes, output_disk)
+        if not len(job.target):
+            message = "There are no target rows, so nothing is adapted; give X_target or sample_domain."
+            warnings.warn(message, AdaptationWarning, stacklevel=3)
+        with run_job(job, progress, partial(self._after_round, job.classes)) as fit:
+            self.classes_, self.n_features_in_ = job.classes, job.source.shape[1]
+            self.__dict__.pop("feature_names_in_", None)
+            if job.source.columns:
+                self.feature_names_in_ = np.array(job.source.columns, object)
+            self.target_labels_ = job.classes[fit.labels]
+            self.history_, self.n_iter_ = fit.history, max(1, len(fit.history))
+            self.variance_kept_, self._model = fit.variance_kept, fit.model
+            if deliver:
+                deliver(fit)
+            else:
+                self.target_proba_ = _outliving_scratch(fit.proba, job.resources.work_dir)
+
+    def _after_round(self, classes: np.ndarray, record: Record, labels: np.ndarray) -> None:
+        changed = "" if record["changed"] is None else f", {record['changed']:.2%} of labels changed"
+        level = logging.WARNING if self.verbose else logging.INFO
+        logger.log(level, "Round %d: %.1f s%s.", record["round"], sum(record["seconds"].values()), changed)
+        if self.callback:
+            self.callback(record, classes[labels])
+
+    def _stream(self, X: Any, sample_domain: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """`finish` of each block of embedded rows, joined."""
+        check_is_fitted(self)
+        source = check_matrix(X, "X")
+        names = getattr(self, "feature_names_in_", None)
+        check_same_columns(None if names is None else tuple(names), source, "the fitted data")
+        if source.shape[1] != self.n_features_in_:
+            raise InputError(
+                f"{source.name} has {source.shape[1]} features, but ARGDA is expecting {self.n_features_in_} "
+                "features as input; give the columns that it was fitted on."
+            )
+        in_target = target_mask(-1 if sample_domain is None else sample_domain, source)
+        features = self._model.projection.features
+        widest = max(source.row_values if features.keep_sparse else source.shape[1], len(self.classes_))
+        widest = max(widest, len(features.kernel.normalization) if features.kernel else 0)
+        step = max(1, min(_PREDICT_ROWS, BLOCK_VALUES // widest))
+        task = partial(self._finish_span, source, in_target, step, finish)
+        threads = Threads(resources_of(self.get_params(deep=False)).n_jobs)
+        with closing(threads), one_blas_thread():
+            spans = cut(0, len(source), max(step, source.chunk_rows))
+            return np.concatenate(threads.run(task, spans, lambda: None))
+
+    def _finish_span(
+        self, source: Source, in_target: np.ndarray, step: int, finish: Callable[..., np.ndarray], span: Span
+    ) -> np.ndarray:
+        results = []
+        for first, block in source.blocks(*span, step):
+            check_values(source, first, block)
+            domains = in_target[first : first + block.shape[0]]
+            embedded = np.empty((len(domains), self._n_features_out), np.float32)
+            for domain in np.unique(domains):
+                rows = np.flatnonzero(domains == domain)
+                embedded[rows] = self._model.embed(block[rows], int(domain))
+            results.append(finish(embedded))
+        return np.concatenate(results)
+
+
+def _outliving_scratch(proba: Table, work_dir: str | None) -> Any:
+    """The probabilities as an ndarray or, if they were spilled, as a Zarr array whose folder goes when it does."""
+    if not isinstance(proba, DiskTable):
+        return proba.read(0, len(proba))
+    folder = Path(tempfile.mkdtemp(prefix="argda-proba-", dir=work_dir))
+    array = zarr.open_array(proba.folder.rename(folder / "proba.zarr"), mode="r")
+    weakref.finalize(array, shutil.rmtree, folder, ignore_errors=True)
+    return array
+
+
+def load(path: str | os.PathLike[str]) -> ARGDA:
+    """Read a model that `ARGDA.save` wrote."""
+    raise NotImplementedError

@@ -1,0 +1,38 @@
+"""What a fit leaves behind to embed and label unseen rows. Its size is bounded however many rows were fitted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from argda_scale.blocks.sources import Block, MemorySource
+from argda_scale.embedding.embedder import embed_rows
+from argda_scale.graph.affinity import affinities
+from argda_scale.neighbors.links import link_rows
+from argda_scale.neighbors.scan import scan_all
+from argda_scale.preparation.features import Projection
+
+
+@dataclass(frozen=True)
+class Model:
+    projection: Projection
+    mapping: np.ndarray  # A: rank × components
+    kept_rows: np.ndarray  # embedded samples of the target and of every source class, float32
+    kept_proba: np.ndarray  # their class probabilities, float32
+    bandwidth: float
+    n_neighbors: int
+
+    def embed(self, block: Block, domain: int) -> np.ndarray:
+        """Embedded input rows. They are computed in float64, so that a row's batch does not show in float32."""
+        working = self.projection(block, domain, precise=True)
+        return embed_rows(self.mapping, self.projection.features.unit, working).astype(np.float32)
+
+    def proba(self, embedded: np.ndarray) -> np.ndarray:
+        """The weighted mean of the probabilities of each row's nearest kept rows, by exact search."""
+        kept = len(self.kept_rows)
+        links = scan_all(embedded, MemorySource(self.kept_rows), (0, kept), min(self.n_neighbors, kept))
+        # A row too far from everything for float32 has no links; the floor keeps its result finite.
+        weights = np.maximum(affinities(links, self.bandwidth), np.finfo(np.float32).tiny).astype(np.float64)
+        proba = np.zeros((len(embedded), self.kept_proba.shape[1]))
+        for rows, weight in zip(link_rows(links).T, weights.T, strict=True):
+            proba += weight[:, None] * self.kept_proba[rows]
+        return proba / proba.sum(axis=1, keepdims=True)

@@ -1,0 +1,137 @@
+"""Check an estimator's parameters, and split them into the method's and the resources'."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from dask.system import CPU_COUNT
+from sklearn.utils import check_random_state
+
+from argda_scale.blocks.machine import parse_size
+from argda_scale.errors import InputError
+from argda_scale.settings import MAX_LANDMARKS, MAX_NEIGHBORS, MAX_RANK, Method, Resources
+
+KERNELS = ("rbf", "laplacian", "poly", "polynomial", "sigmoid", "cosine", "linear", "chi2", "additive_chi2")
+Rule = tuple[Callable[[Any], bool], str]
+
+
+def _whole(low: int, high: int) -> Rule:
+    def test(value: Any) -> bool:
+        return isinstance(value, Integral) and not isinstance(value, bool) and low <= int(value) <= high
+
+    return test, f"a whole number from {low:,} to {high:,}"
+
+
+def _number(test: Callable[[float], bool], wanted: str) -> Rule:
+    return lambda value: isinstance(value, Real) and np.isfinite(float(value)) and test(float(value)), wanted
+
+
+def _one_of(*choices: Any) -> Rule:
+    def test(value: Any) -> bool:
+        return isinstance(value, str | bool | np.bool_ | None) and value in choices
+
+    return test, " or ".join(map(repr, choices))
+
+
+def _optional(rule: Rule) -> Rule:
+    return lambda value: value is None or rule[0](value), f"{rule[1]}, or None"
+
+
+def _is_kernel_params(value: Any) -> bool:
+    return isinstance(value, Mapping) and all(
+        key in ("gamma", "degree", "coef0") and isinstance(number, Real) for key, number in value.items()
+    )
+
+
+_RULES: dict[str, Rule] = {
+    "n_components": _optional(_whole(1, MAX_RANK)),
+    "max_rank": _whole(1, MAX_RANK),
+    "n_neighbors": _whole(1, MAX_NEIGHBORS),
+    "n_votes": _whole(1, MAX_NEIGHBORS),
+    "regularization": _number(lambda value: value >= 1e-10, "a positive number, 1e-10 or more"),
+    "compactness": _number(lambda value: value >= 0, "a number, 0 or more"),
+    "repulsion": _number(lambda value: 0 <= value < 1, "a number from 0 to under 1"),
+    "alpha": _optional(_number(lambda value: 0 < value < 1, "a number between 0 and 1")),
+    "balance": _number(lambda value: 0 <= value <= 1, "a number from 0 to 1"),
+    "attention": _one_of(True, False),
+    "feel": _one_of(True, False),
+    "propagate": _one_of(True, False),
+    "base_estimator": _optional((lambda value: hasattr(value, "fit"), "a scikit-learn classifier")),
+    "standardize": _one_of(None, False, "joint", "domain"),
+    "normalize": _one_of("auto", True, False),
+    "kernel": _one_of(None, *KERNELS),
+    "kernel_params": _optional((_is_kernel_params, "a dict of numbers for gamma, degree or coef0")),
+    "n_landmarks": _whole(1, MAX_LANDMARKS),
+    "max_iter": _whole(0, 10_000),
+    "tol": _number(lambda value: value >= 0, "a number, 0 or more"),
+    "neighbors": _one_of("auto", "exact", "cells", "nndescent"),
+    "n_probes": _optional(_whole(1, 1_024)),
+    "eigen_solver": _one_of("auto", "eigh", "eigsh"),
+    "n_jobs": _optional((lambda value: isinstance(value, Integral) and value != 0, "a whole number other than 0")),
+    "work_dir": _optional((lambda value: isinstance(value, str | os.PathLike), "a folder's path")),
+    "scheduler": _optional((lambda value: isinstance(value, str), "a dask scheduler's address")),
+    "callback": _optional((callable, "a function of a round's record and its labels")),
+}
+
+
+def check_parameters(params: Mapping[str, Any]) -> None:
+    for name, (test, wanted) in _RULES.items():
+        if not test(params[name]):
+            raise InputError(f"{name} is {params[name]!r}; give {wanted}.")
+
+
+def method_of(params: Mapping[str, Any], classes: np.ndarray) -> Method:
+    values = {field.name: params[field.name] for field in fields(Method)}
+    values = {name: value.item() if isinstance(value, np.generic) else value for name, value in values.items()}
+    values["class_prior"] = _class_prior(params["class_prior"], classes)
+    values["random_state"] = _seed(params["random_state"])
+    values["standardize"] = params["standardize"] or None
+    if params["kernel_params"] is not None:
+        values["kernel_params"] = {key: float(value) for key, value in params["kernel_params"].items()}
+    return Method(**values)
+
+
+def resources_of(params: Mapping[str, Any]) -> Resources:
+    memory, work_dir, n_jobs = params["memory"], params["work_dir"], int(params["n_jobs"] or -1)
+    if params["scheduler"] and work_dir is None:
+        raise InputError("scheduler is set without work_dir; give a folder that every worker shares.")
+    return Resources(
+        memory=None if memory is None else parse_size(memory),
+        n_jobs=n_jobs if n_jobs > 0 else max(1, CPU_COUNT + 1 + n_jobs),
+        work_dir=None if work_dir is None else os.path.abspath(os.path.expanduser(work_dir)),
+        scheduler=params["scheduler"] or None,
+    )
+
+
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, Integral) and int(random_state) >= 0:
+        return int(random_state)
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**31))
+    if isinstance(random_state, np.random.RandomState):
+        return int(check_random_state(random_state).randint(2**31 - 1))
+    raise InputError(f"random_state is {random_state!r}; give a whole number, 0 or more, or None.")
+
+
+def _class_prior(prior: Any, classes: np.ndarray) -> tuple[float, ...] | None:
+    if prior is None:
+        return None
+    names = classes.tolist()
+    if hasattr(prior, "keys"):
+        if unknown := [key for key in prior.keys() if key not in names]:  # noqa: SIM118  a Series iterates values
+            raise InputError(f"class_prior names {unknown[0]!r}, which is not a source class; use {names[:10]}.")
+        prior = [prior.get(name, 0) for name in names]
+    try:
+        shares = np.array(prior, np.float64)
+    except (TypeError, ValueError):
+        shares = np.empty(0)
+    if shares.shape != (len(names),) or not (np.isfinite(shares).all() and shares.min() >= 0 and shares.any()):
+        raise InputError(
+            f"class_prior is {prior!r}; give one share for each of the {len(names)} classes, "
+            "none negative and not all 0."
+        )
+    # Rounded, so that float32 thirds give the labels of float64 thirds.
+    return tuple(float(f"{share:.5g}") for share in shares / shares.sum())

@@ -1,0 +1,25 @@
+"""The paper's family of methods, as settings of the one engine."""
+
+from typing import Any
+
+from argda_scale.errors import InputError
+from argda_scale.estimator import ARGDA
+
+_PAPER: dict[str, Any] = {"compactness": 0.0, "balance": 0.0, "n_votes": 1, "n_components": 200, "alpha": 0.9}
+_BARE = _PAPER | {"propagate": False, "attention": False, "feel": False}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "jda": _BARE | {"repulsion": 0.0},
+    "cdda": _BARE,
+    "dga-da": _BARE | {"propagate": True},
+    "dga+f": _BARE | {"propagate": True, "feel": True},
+    "dga+a": _BARE | {"propagate": True, "attention": True},
+    "arg-da": _PAPER,
+}
+
+
+def preset(name: str, **overrides: Any) -> ARGDA:
+    """An `ARGDA` set up as one of the paper's methods, with our extensions off."""
+    if (settings := PRESETS.get(str(name).lower())) is None:
+        raise InputError(f"There is no preset {name!r}; choose from {', '.join(PRESETS)}.")
+    return ARGDA(**(settings | overrides))

@@ -1,0 +1,172 @@
+"""Check the user's arrays at the door. Their values are checked as they are first read."""
+
+import copy
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+
+from argda_scale.blocks.adapters import as_source, is_instance
+from argda_scale.blocks.sources import MemorySource, RowSubset, Source
+from argda_scale.errors import InputError
+from argda_scale.settings import MAX_CLASSES, MAX_FEATURES, MAX_ROWS
+
+
+def check_matrix(matrix: Any, name: str, allow_empty: bool = False) -> Source:
+    """A two-dimensional numeric source. `name` is used in messages unless the source has its own."""
+    if isinstance(matrix, Source):
+        name = matrix.name if matrix.name != "X" else name
+    elif not hasattr(matrix, "shape") or getattr(matrix, "dtype", None) == np.dtype(object):
+        matrix = _numeric(matrix, name)
+    if len(matrix.shape) != 2:
+        raise InputError(
+            f"{name} has shape {tuple(matrix.shape)}, and must have one row a sample and one column a feature. "
+            "Reshape your data to two dimensions."
+        )
+    if is_instance(matrix, "pandas", "DataFrame"):
+        for column, dtype in matrix.dtypes.items():
+            if dtype.kind not in "biuf":
+                raise InputError(f"Column {column!r} of {name} holds {dtype}, not numbers; drop or encode it.")
+    source = copy.copy(as_source(matrix))
+    source.name = name
+    if source.dtype.kind == "c":
+        raise InputError(f"Complex data not supported: give {name} as real and imaginary columns.")
+    if source.dtype.kind not in "biuf":
+        raise InputError(f"{name} holds {source.dtype}, not numbers; encode it as numbers.")
+    rows, width = source.shape
+    if not width or not (rows or allow_empty):
+        raise InputError(
+            f"{name} has 0 {'sample' if width else 'feature'}(s) (shape={(rows, width)}) while a minimum of 1 is "
+            "required."
+        )
+    if width > MAX_FEATURES:
+        raise InputError(f"{name} has {width:,} features, and the limit is {MAX_FEATURES:,}; hash or select them.")
+    return source
+
+
+def _numeric(matrix: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(matrix)
+        return array.astype(np.float64) if array.dtype == object else array
+    except ValueError as error:
+        raise InputError(f"{name} is not a table of numbers ({error}); encode it as numbers.") from None
+
+
+def check_same_columns(expected: tuple[str, ...] | None, source: Source, other: str) -> None:
+    """Named columns must be those of `other`, in its order."""
+    if expected is None or source.columns is None or tuple(source.columns) == tuple(expected):
+        return
+    missing, extra = sorted(set(expected) - set(source.columns)), sorted(set(source.columns) - set(expected))
+    moved = [name for name, wanted in zip(source.columns, expected, strict=False) if name != wanted]
+    found = f"lacks {missing[:5]} and has {extra[:5]} besides" if missing or extra else f"has {moved[:5]} out of order"
+    raise InputError(f"The feature names should match those of {other}, but {source.name} {found}; align them.")
+
+
+def check_vector(values: Any, name: str, rows: int, matrix: str) -> np.ndarray:
+    """One value for each row of `matrix`."""
+    if sparse.issparse(values):
+        values = values.toarray()
+    vector = np.asarray(values)
+    if vector.dtype.kind in "US" and isinstance(values, list | tuple):  # or a NaN would become the class "nan"
+        vector = vector if all(isinstance(value, str | bytes) for value in values) else np.array(values, object)
+    if vector.ndim == 2 and vector.shape[1] == 1:
+        message = f"A column-vector {name} was passed when a 1d array was expected; it is read as one."
+        warnings.warn(message, DataConversionWarning, stacklevel=4)
+        vector = vector[:, 0]
+    if vector.ndim != 1:
+        raise InputError(f"{name} should be a 1d array, and has shape {vector.shape}; give one value a row.")
+    if len(vector) != rows:
+        raise InputError(f"{name} has {len(vector):,} values, and {matrix} has {rows:,} rows; give one for each.")
+    return vector
+
+
+def _is_missing(label: Any) -> bool:
+    if isinstance(label, str | bytes):
+        return not label.strip()
+    return label is None or is_instance(label, "pandas.api.typing", "NAType") or label != label
+
+
+def encode_labels(labels: np.ndarray, name: str, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each label's class number. `rows` are the labels' row numbers, for messages."""
+
+    def refuse(place: Any) -> InputError:
+        row = int(place if rows is None else rows[place])
+        return InputError(
+            f"The label of row {row} of {name} (counting from 0) is missing or NaN; label or drop that row."
+        )
+
+    try:
+        classes = np.unique(labels)
+    except TypeError:
+        if (place := next((at for at, label in enumerate(labels) if _is_missing(label)), None)) is not None:
+            raise refuse(place) from None
+        raise InputError(f"The labels of {name} mix text and numbers; use one or the other.") from None
+    if any(_is_missing(label) for label in classes[[0, -1]]) or classes.dtype == object:
+        missing = (at for at, label in enumerate(labels) if _is_missing(label))
+        if any(map(_is_missing, classes)):
+            raise refuse(next(missing))
+    if classes.dtype == object and not isinstance(classes[0], str | bytes):
+        classes = np.array(classes.tolist())
+        labels = labels.astype(classes.dtype)
+    if classes.dtype.kind == "c" or (
+        classes.dtype.kind == "f" and not (np.isfinite(classes) & (classes == classes.round())).all()
+    ):
+        raise InputError(
+            f"Unknown label type: the labels of {name} are continuous or infinite; give classes, "
+            "as whole numbers or text."
+        )
+    if len(classes) < 2:
+        raise InputError(f"{name} has only one class, {classes.tolist()[0]!r}; give rows of two or more classes.")
+    if len(classes) > MAX_CLASSES:
+        raise InputError(
+            f"{name} has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}; "
+            "check that the labels are not ids, or merge rare classes."
+        )
+    codes = np.empty(len(labels), np.int32)
+    for start in range(0, len(labels), 2**20):
+        codes[start : start + 2**20] = np.searchsorted(classes, labels[start : start + 2**20])
+    return classes, codes
+
+
+def target_mask(sample_domain: Any, source: Source) -> np.ndarray:
+    """skada's convention: a negative id marks a target row. One id stands for all rows."""
+    if np.ndim(sample_domain) == 0:
+        sample_domain = np.full(len(source), sample_domain)
+    domains = check_vector(sample_domain, "sample_domain", len(source), source.name)
+    if domains.dtype.kind not in "iuf":
+        raise InputError(f"sample_domain holds {domains.dtype}; give whole numbers, negative for target rows.")
+    return domains < 0
+
+
+def check_domains(X: Any, y: Any, X_target: Any, sample_domain: Any) -> tuple[Source, np.ndarray, np.ndarray, Source]:
+    """The source, its classes, its class numbers and the target. Labels on target rows are dropped unread."""
+    source, rows = check_matrix(X, "X"), None
+    if y is None:
+        raise InputError("ARGDA requires y to be passed, but the target y is None; give the source's labels.")
+    labels = check_vector(y, "y", len(source), source.name)
+    target: Source = MemorySource(np.empty((0, source.shape[1]), np.float32))
+    if sample_domain is not None and (in_target := target_mask(sample_domain, source)).any():
+        if X_target is not None:
+            raise InputError("Both X_target and sample_domain give target rows; use one of them.")
+        if in_target.all():
+            raise InputError("sample_domain marks no source row; give the labelled rows ids of 0 or more.")
+        rows = np.flatnonzero(~in_target)
+        source, target, labels = (
+            RowSubset(source, rows),
+            RowSubset(source, np.flatnonzero(in_target)),
+            labels[rows],
+        )
+        source.name, target.name = "the source part of X", "the target part of X"
+    elif X_target is not None:
+        target = check_matrix(X_target, "X_target", allow_empty=True)
+        check_same_columns(source.columns, target, source.name)
+        if target.shape[1] != source.shape[1]:
+            raise InputError(
+                f"{source.name} has {source.shape[1]:,} features and {target.name} has {target.shape[1]:,}; "
+                "give both domains the same columns."
+            )
+    if len(source) + len(target) > MAX_ROWS:
+        raise InputError(f"There are {len(source) + len(target):,} rows, and the limit is {MAX_ROWS:,}; sample them.")
+    return source, *encode_labels(labels, source.name, rows), target
