@@ -27,9 +27,10 @@ from argda_scale.blocks.workspace import Progress
 from argda_scale.engine import Job, plan_job, run_job
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.loop import Record
-from argda_scale.parameters import check_parameters, method_of, resources_of
+from argda_scale.parameters import check_parameters, method_of, portable_settings, resources_of
 from argda_scale.preparation.survey import check_values
 from argda_scale.results import Fit
+from argda_scale.storage import Saved, read_model, write_model
 from argda_scale.validation import check_domains, check_matrix, check_same_columns, target_mask
 
 logger = logging.getLogger(__name__)
@@ -194,8 +195,30 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
         return float(accuracy_score(y, self.predict(X, sample_domain=sample_domain), sample_weight=sample_weight))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model as a Zarr group that `load` reads."""
-        raise NotImplementedError
+        """Write the fitted model as a Zarr group that `load` reads. The fitted target's results are not in it."""
+        check_is_fitted(self)
+        settings = portable_settings(self.get_params(deep=False), self.classes_)
+        fitted = (self._model, self.classes_, self.n_features_in_, self._columns)
+        write_model(path, Saved(*fitted, settings, self.history_, self.variance_kept_))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if isinstance(state.get("target_proba_"), zarr.Array):  # its folder would not outlive this model
+            state["target_proba_"] = state["target_proba_"][:]
+        return state
+
+    def _set_fitted(self, fitted: Saved) -> None:
+        for stale in ("feature_names_in_", "target_proba_"):
+            self.__dict__.pop(stale, None)
+        if fitted.feature_names:
+            self.feature_names_in_ = np.array(fitted.feature_names, object)
+        self._model, self.classes_, self.n_features_in_ = fitted.model, fitted.classes, fitted.n_features
+        self.history_, self.n_iter_ = fitted.history, max(1, len(fitted.history))
+        self.variance_kept_ = fitted.variance_kept
+
+    @property
+    def _columns(self) -> tuple[str, ...] | None:
+        return tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
 
     @property
     def _n_features_out(self) -> int:
@@ -230,13 +253,9 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
             message = "There are no target rows, so nothing is adapted; give X_target or sample_domain."
             warnings.warn(message, AdaptationWarning, stacklevel=3)
         with run_job(job, progress, partial(self._after_round, job.classes)) as fit:
-            self.classes_, self.n_features_in_ = job.classes, job.source.shape[1]
-            self.__dict__.pop("feature_names_in_", None)
-            if job.source.columns:
-                self.feature_names_in_ = np.array(job.source.columns, object)
+            fitted = (fit.model, job.classes, job.source.shape[1], job.source.columns or job.target.columns)
+            self._set_fitted(Saved(*fitted, {}, fit.history, fit.variance_kept))
             self.target_labels_ = job.classes[fit.labels]
-            self.history_, self.n_iter_ = fit.history, max(1, len(fit.history))
-            self.variance_kept_, self._model = fit.variance_kept, fit.model
             if deliver:
                 deliver(fit)
             else:
@@ -253,8 +272,7 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
         """`finish` of each block of embedded rows, joined."""
         check_is_fitted(self)
         source = check_matrix(X, "X")
-        names = getattr(self, "feature_names_in_", None)
-        check_same_columns(None if names is None else tuple(names), source, "the fitted data")
+        check_same_columns(self._columns, source, "the fitted data")
         if source.shape[1] != self.n_features_in_:
             raise InputError(
                 f"{source.name} has {source.shape[1]} features, but ARGDA is expecting {self.n_features_in_} "
@@ -292,10 +310,19 @@ def _outliving_scratch(proba: Table, work_dir: str | None) -> Any:
         return proba.read(0, len(proba))
     folder = Path(tempfile.mkdtemp(prefix="argda-proba-", dir=work_dir))
     array = zarr.open_array(proba.folder.rename(folder / "proba.zarr"), mode="r")
-    weakref.finalize(array, shutil.rmtree, folder, ignore_errors=True)
+    weakref.finalize(array, _remove, folder, os.getpid())
     return array
 
 
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child that drops its copy of the model must leave the parent's files
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def load(path: str | os.PathLike[str]) -> ARGDA:
-    """Read a model that `ARGDA.save` wrote."""
-    raise NotImplementedError
+    """Read a model that `ARGDA.save` wrote. It predicts and transforms as the fitted one did."""
+    saved, model = read_model(path), ARGDA()
+    # A later release may record settings that this one lacks. They decide nothing after the fit.
+    model.set_params(**{name: value for name, value in saved.settings.items() if name in model.get_params()})
+    model._set_fitted(saved)
+    return model

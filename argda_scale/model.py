@@ -24,7 +24,8 @@ class Model:
     def embed(self, block: Block, domain: int) -> np.ndarray:
         """Embedded input rows. They are computed in float64, so that a row's batch does not show in float32."""
         working = self.projection(block, domain, precise=True)
-        return embed_rows(self.mapping, self.projection.features.unit, working).astype(np.float32)
+        mapping = np.ascontiguousarray(self.mapping)  # as a loaded model has it: BLAS sums by memory order
+        return embed_rows(mapping, self.projection.features.unit, working).astype(np.float32)
 
     def proba(self, embedded: np.ndarray) -> np.ndarray:
         """The weighted mean of the probabilities of each row's nearest kept rows, by exact search."""

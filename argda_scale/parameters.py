@@ -94,6 +94,12 @@ def method_of(params: Mapping[str, Any], classes: np.ndarray) -> Method:
     return Method(**values)
 
 
+def portable_settings(params: Mapping[str, Any], classes: np.ndarray) -> dict[str, Any]:
+    """The method's parameters for a saved model. A prior by label becomes a list, since JSON's keys are text."""
+    settings = {field.name: params[field.name] for field in fields(Method)}
+    return settings | {"class_prior": _in_class_order(params["class_prior"], classes.tolist())}
+
+
 def resources_of(params: Mapping[str, Any]) -> Resources:
     memory, work_dir, n_jobs = params["memory"], params["work_dir"], int(params["n_jobs"] or -1)
     if params["scheduler"] and work_dir is None:
@@ -116,14 +122,20 @@ def _seed(random_state: Any) -> int:
     raise InputError(f"random_state is {random_state!r}; give a whole number, 0 or more, or None.")
 
 
+def _in_class_order(prior: Any, names: list[Any]) -> Any:
+    if not hasattr(prior, "keys"):
+        return prior
+    shares = dict(prior)
+    if unknown := [key for key in shares if key not in names]:
+        raise InputError(f"class_prior names {unknown[0]!r}, which is not a source class; use {names[:10]}.")
+    return [shares.get(name, 0) for name in names]
+
+
 def _class_prior(prior: Any, classes: np.ndarray) -> tuple[float, ...] | None:
     if prior is None:
         return None
     names = classes.tolist()
-    if hasattr(prior, "keys"):
-        if unknown := [key for key in prior.keys() if key not in names]:  # noqa: SIM118  a Series iterates values
-            raise InputError(f"class_prior names {unknown[0]!r}, which is not a source class; use {names[:10]}.")
-        prior = [prior.get(name, 0) for name in names]
+    prior = _in_class_order(prior, names)
     try:
         shares = np.array(prior, np.float64)
     except (TypeError, ValueError):
