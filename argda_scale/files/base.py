@@ -1,0 +1,112 @@
+"""What every format offers: named contents, and one pass that reads the chosen ones."""
+
+import errno
+import re
+import unicodedata
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from argda_scale.blocks.sources import Source
+from argda_scale.errors import AdaptationWarning, BudgetError, InputError
+
+Sink = Callable[[Any], None]  # takes the next block of a vector, as an ndarray
+VECTOR_STEP = 2**17  # labels or ids in one such block
+LABEL_NAMES = ("label", "labels", "class", "target")
+
+
+def fold(name: str) -> str:
+    """A name without what people vary in typing it: letter case, spaces, underscores, accent encoding."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def listing(items: Iterable[str], most: int = 12) -> str:
+    """Items joined for a message. A long list keeps its two ends, where labels and ids usually are."""
+    items = list(items)
+    if len(items) > most:
+        items = [*items[: most - 3], f"({len(items) - most:,} more)", *items[-3:]]
+    return ", ".join(items) or "nothing"
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, AdaptationWarning, stacklevel=2)
+
+
+@contextmanager
+def reading(path: str) -> Iterator[None]:
+    """Report whatever a format's library raises on a damaged file as an error that names the file."""
+    try:
+        yield
+    except (InputError, BudgetError, MemoryError):
+        raise
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not text in the expected encoding ({error}); "
+            "name its encoding, such as --encoding cp1252 or --encoding utf-16."
+        ) from error
+    except Exception as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES):
+            raise
+        raise InputError(
+            f"{path} cannot be read ({str(error).strip() or type(error).__name__}); "
+            "check that it is whole, and of the format that its name says."
+        ) from error
+
+
+class File(ABC):
+    """An open file of named arrays or named columns."""
+
+    noun: str  # "array" or "column"
+    path: str
+    names: list[str]
+    records_width = True  # if not, its rows are as wide as the other domain's
+
+    def find(self, name: str | None) -> str | None:
+        """This file's spelling of a name: the exact one, or the only one that folds to the same."""
+        if name is None or name in self.names:
+            return name
+        alike = [own for own in self.names if fold(own).lstrip("/") == fold(name).lstrip("/")]
+        return alike[0] if len(alike) == 1 else None
+
+    def split(self, names: str) -> list[str]:
+        """The names in a flag's value: one that this file has, or several with commas between."""
+        return [names] if self.find(names) else [name.strip() for name in names.split(",")]
+
+    def label_file_contents(self) -> list[str]:
+        """What could be the labels, if this file was given as a file of labels."""
+        return self.usual_labels("source", None) or self.names
+
+    def require(self, name: str, flag: str) -> str:
+        """`find`, for a name that a flag gave."""
+        if (found := self.find(name)) is None:
+            raise self.unclear(f"has no {self.noun} {name!r}", flag)
+        return found
+
+    def unclear(self, problem: str, flag: str) -> InputError:
+        """An error that lists what the file holds, and the flag that chooses among it."""
+        return InputError(f"{self.path} {problem}. It holds {self.describe()}; name one with {flag}.")
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The contents, for a message."""
+
+    @abstractmethod
+    def usual_labels(self, domain: str, features: str | None) -> list[str]:
+        """The contents whose names say that they are this domain's labels."""
+
+    @abstractmethod
+    def pick_features(self, domain: str, named: str | None, taken: Collection[str], flag: str) -> list[str]:
+        """The features: those `named` by `flag`, or else the evident ones among what is not `taken`."""
+
+    @abstractmethod
+    def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Source:
+        """Return the features, and pour each vector named in `sinks` into its sinks."""
+
+    @abstractmethod
+    def pour(self, name: str, sink: Sink) -> None:
+        """Read one vector alone."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release what the sources read from."""

@@ -1,0 +1,118 @@
+"""Files of named arrays, and how the features and labels are found among them."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping
+from posixpath import basename, dirname
+from typing import Any
+
+import numpy as np
+
+from argda_scale.blocks.sources import Source
+from argda_scale.errors import InputError
+from argda_scale.files.base import LABEL_NAMES, VECTOR_STEP, File, Sink, fold, listing
+from argda_scale.files.staging import Staging
+
+# As in Xs and Yt, X_src and Y_tar: how this field's files name the arrays of two domains.
+_SUFFIXES = {"source": ("s", "src", "source"), "target": ("t", "tar", "tgt", "target")}
+
+
+class Array(ABC):
+    """One array of a container, not yet read."""
+
+    shape: tuple[int, ...]
+    kind: str  # "numbers", "text", or what else it holds
+
+    @abstractmethod
+    def matrix(self, transposed: bool) -> Source:
+        """Its rows as samples, or with `transposed` its columns."""
+
+    @abstractmethod
+    def vector(self) -> Iterator[np.ndarray]:
+        """The values of a one-dimensional array, a column or a row, in blocks."""
+
+    @property
+    def is_vector(self) -> bool:
+        return len(self.shape) in (1, 2) and math.prod(self.shape) == max(self.shape)
+
+
+def kind_of(dtype: np.dtype) -> str:
+    return "numbers" if dtype.kind in "biuf" else "text" if dtype.kind in "OSTU" else f"{dtype} values"
+
+
+def sliced_vector(array: Any, where: str, staging: Staging) -> Iterator[np.ndarray]:
+    """`Array.vector` for whatever has `shape`, `dtype`, `chunks` and slicing. Each chunk is decoded once."""
+    axis = int(np.argmax(array.shape))
+    chunk = array.chunks[axis] if array.chunks else 1
+    step = VECTOR_STEP + -VECTOR_STEP % chunk
+    size = min(step, array.shape[axis]) * (64 if array.dtype.kind in "OT" else array.dtype.itemsize)
+    staging.require(3 * size, f"Reading a chunk of {where}", "store it in smaller chunks")
+    for start in range(0, array.shape[axis], step):
+        yield np.ravel(array[(slice(None),) * axis + (slice(start, start + step),)])
+
+
+class Container(File):
+    """Any format's arrays, by name. An array in a group is named by its path."""
+
+    noun = "array"
+
+    def __init__(self, path: str, arrays: dict[str, Array], close: Callable[[], None] | None = None) -> None:
+        self.path, self.arrays, self.names, self._close = path, arrays, list(arrays), close
+
+    def describe(self) -> str:
+        return listing(
+            f"{name} ({' x '.join(map(str, array.shape)) or 1} {array.kind})" for name, array in self.arrays.items()
+        )
+
+    def _called(self, names: Collection[str], among: Collection[str]) -> list[str]:
+        return [name for name in among if fold(basename(name)) in names]
+
+    def usual_labels(self, domain: str, features: str | None) -> list[str]:
+        beside = self.find(features)
+        among = [name for name in self.names if beside is None or dirname(name) == dirname(beside)]
+        for names in (["y" + suffix for suffix in _SUFFIXES[domain]], ["y"], LABEL_NAMES):
+            if found := self._called(names, among):
+                return found
+        return []
+
+    def pick_features(self, domain: str, named: str | None, taken: Collection[str], flag: str) -> list[str]:
+        if named is not None:
+            found = [self.require(named, flag)]
+        else:
+            free = [name for name in self.names if name not in taken]
+            found = (
+                self._called(["x" + suffix for suffix in _SUFFIXES[domain]], free)
+                or self._called(["x"], free)
+                or [name for name in free if len(self.arrays[name].shape) > 1 and not self.arrays[name].is_vector]
+                or free
+            )
+        if len(found) != 1:
+            raise self.unclear(f"has no single array that is clearly the {domain}'s features", flag)
+        array = self.arrays[found[0]]
+        if len(array.shape) != 2 or array.kind != "numbers":
+            raise InputError(
+                f"{self.path}: the features must be a matrix of numbers, a row for each sample, and "
+                f"{found[0]!r} is not. The file holds {self.describe()}; reshape it, or use {flag}."
+            )
+        return found
+
+    def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Source:
+        for name in sinks:
+            for sink in sinks[name]:
+                self.pour(name, sink)
+        return self.arrays[features[0]].matrix(transposed)
+
+    def pour(self, name: str, sink: Sink) -> None:
+        array = self.arrays[name]
+        if not array.is_vector or array.kind not in ("numbers", "text"):
+            raise InputError(
+                f"{self.path}: labels and ids must be one number or text for each row, and {name!r} is not. "
+                f"The file holds {self.describe()}; name another array, or save this one as a plain vector."
+            )
+        for block in array.vector():
+            for start in range(0, len(block), VECTOR_STEP):
+                sink(block[start : start + VECTOR_STEP])
+
+    def close(self) -> None:
+        if self._close:
+            self._close()

@@ -1,0 +1,98 @@
+"""Labels, gathered block by block into two bytes a row."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from argda_scale.errors import InputError
+from argda_scale.settings import MAX_CLASSES
+
+MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?"})
+_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")  # not 007, a code
+_MOST_SPELLINGS = 8 * MAX_CLASSES  # such as "5", "5.0" and " 5"; it also keeps the codes within int16
+
+
+def class_key(value: Any) -> Any:
+    """What makes two labels the same class, though one file has 5 and another the text "5.0"."""
+    if not isinstance(value, str):
+        return value
+    if _NUMBER.fullmatch(value):
+        return int(value) if value.lstrip("+-").isdigit() else float(value)
+    return {"true": True, "false": False}.get(value.lower(), value)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A label for each row, as an index into `classes`, or -1 where the row has none."""
+
+    classes: np.ndarray
+    codes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def values(self) -> np.ndarray:
+        """The user's values, in at most 8 bytes a row. Every row must have one."""
+        classes = self.classes
+        if classes.dtype.kind == "U":
+            classes = classes.astype(object)  # a pointer a row, however long the names
+        elif classes.dtype.kind == "i" and np.abs(classes).max() < 2**31:
+            classes = classes.astype(np.int32)
+        return classes[self.codes]
+
+    def positions_in(self, classes: np.ndarray) -> np.ndarray:
+        """For each own class, its index in another list of classes, or -1."""
+        exact = {value: index for index, value in enumerate(classes.tolist())}
+        alike = {class_key(value): index for value, index in exact.items()}
+        own = self.classes.tolist()
+        return np.array([exact.get(value, alike.get(class_key(value), -1)) for value in own], np.int16)
+
+
+class LabelSink:
+    """Takes blocks of labels of any type."""
+
+    def __init__(self) -> None:
+        self._spellings: dict[Any, int] = {}
+        self._blocks: list[np.ndarray] = []
+
+    def __call__(self, block: np.ndarray) -> None:
+        if len(self._spellings) > _MOST_SPELLINGS:
+            return
+        if block.dtype.kind in "STU":
+            block = block.astype(object)
+        codes, distinct = pd.factorize(block.astype(block.dtype.newbyteorder("="), copy=False))
+        known = [self._spellings.setdefault(value, len(self._spellings)) for value in distinct.tolist()]
+        self._blocks.append(np.array([*known, -1]).astype(np.int16)[codes])
+
+    def finish(self, where: str, flag: str) -> Labels:
+        """The labels, with text that is all numbers read as numbers."""
+        if len(self._spellings) > _MOST_SPELLINGS:
+            raise InputError(
+                f"{where} has over {_MOST_SPELLINGS:,} different values, and the limit is {MAX_CLASSES:,} "
+                f"classes; name the class labels with {flag}."
+            )
+        values = [_tidy(value) for value in self._spellings]
+        keys = [class_key(value) for value in values]
+        if any(isinstance(key, str) for key in keys):
+            values = [None if value is None else str(value) for value in values]
+        elif any(isinstance(value, str) for value in values):
+            values = [int(key) if isinstance(key, float) and key.is_integer() else key for key in keys]
+        classes = sorted({value for value in values if value is not None})
+        position = {value: index for index, value in enumerate(classes)}
+        renumber = np.array([*(position.get(value, -1) for value in values), -1], np.int16)
+        codes = np.concatenate([np.empty(0, np.int16), *(renumber[block] for block in self._blocks)])
+        return Labels(np.array(classes), codes)
+
+
+def _tidy(value: Any) -> Any:
+    """A label as a number or trimmed text, or None if it marks a missing one."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)  # MATLAB, svmlight and columns with gaps store whole numbers as floats
+    if isinstance(value, int | float):
+        return value
+    text = unicodedata.normalize("NFC", value.decode() if isinstance(value, bytes) else str(value)).strip()
+    return None if text in MISSING else text

@@ -1,0 +1,133 @@
+"""Raw copies of files that can only be read in sequence, made once so that any row range can be read."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from scipy import sparse
+
+from argda_scale.blocks.machine import format_size, free_bytes, is_in_ram, resident_bytes
+from argda_scale.blocks.sources import Block, MappedSource, MemorySource, Source
+from argda_scale.errors import BudgetError
+
+Progress = Callable[[str, int | None, int, int], None]
+# Any plan needs more than this, so a smaller load is left for the plan to refuse, with the right figure.
+_SMALL_LOAD = 32 * 10**6
+
+
+@dataclass(frozen=True)
+class RawVector:
+    """A one-dimensional array in a file, from a byte offset."""
+
+    path: str
+    dtype: np.dtype
+    offset: int = 0
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return np.fromfile(self.path, self.dtype, stop - start, offset=self.offset + start * self.dtype.itemsize)
+
+
+class RawCsr(Source):
+    """A CSR matrix whose three arrays stay on disk. Setting `shape` adds or drops the last columns."""
+
+    portable = True
+
+    def __init__(self, data: RawVector, indices: RawVector, indptr: RawVector, shape: tuple[int, ...]) -> None:
+        self.data, self.indices, self.indptr = data, indices, indptr
+        self.shape, self.dtype, self.stored_width = shape, data.dtype, shape[1]
+        self.nnz = int(indptr.read(shape[0], shape[0] + 1)[0])
+
+    def read(self, start: int, stop: int) -> Block:
+        indptr = self.indptr.read(start, stop + 1)
+        first, last = int(indptr[0]), int(indptr[-1])
+        index = np.int32 if max(last - first, self.stored_width) < 2**31 else np.int64
+        parts = self.data.read(first, last), self.indices.read(first, last).astype(index, copy=False)
+        block = sparse.csr_array((*parts, (indptr - first).astype(index)), (stop - start, self.stored_width))
+        block.check_format()  # SciPy's kernels trust the indices
+        block.resize((stop - start, self.shape[1]))
+        return block
+
+
+class Staging:
+    """A folder for the copies, and the budget that reading must keep to."""
+
+    def __init__(self, folder: Path, budget: int | None = None, progress: Progress | None = None) -> None:
+        self.folder, self.budget, self._progress = folder.resolve(), budget, progress
+        self.in_ram = is_in_ram(folder)
+        self.peak = 0  # the most that any whole-file load was predicted to need
+        self._numbers = itertools.count()
+
+    @property
+    def size(self) -> int:
+        """Bytes that the copies take."""
+        return sum(entry.stat().st_size for entry in os.scandir(self.folder))
+
+    def report(self, path: str, done: int, total: int) -> None:
+        if self._progress:
+            self._progress(f"reading {Path(path).name}", None, done, total)
+
+    def require(self, size: int, what: str, remedy: str) -> None:
+        """Refuse, before it is loaded, something that takes `size` bytes if the budget has no room."""
+        resident = resident_bytes()
+        budget, need = self.budget or resident + free_bytes(), resident + size
+        if size > _SMALL_LOAD and need > budget:
+            raise BudgetError(
+                f"{what} needs --memory {format_size(1.02 * need)} or more, and the budget is "
+                f"{format_size(budget)}; raise it, or {remedy}."
+            )
+        self.peak = max(self.peak, need)
+
+    def create(self) -> BinaryIO:
+        """A new file, open for writing."""
+        return open(self.folder / f"{next(self._numbers)}.raw", "wb")
+
+    def write(self, file: BinaryIO, content: Any) -> None:
+        file.write(np.ascontiguousarray(content).data if isinstance(content, np.ndarray) else content)
+        if self.in_ram:
+            self.require(self.size, f"Copying the input to {self.folder}, which is in RAM,", "use --work-dir")
+
+    def dense(self, blocks: Iterable[np.ndarray], transposed: bool = False) -> Source:
+        """Copy row blocks of one width and type. With `transposed`, their columns are the samples."""
+        rows, block = 0, np.empty((0, 0))
+        with self.create() as file:
+            for block in blocks:
+                self.write(file, block)
+                rows += len(block)
+        return mapped(file.name, block.dtype, (rows, block.shape[1]), transposed=transposed)
+
+    def csr(self, blocks: Iterable[Block]) -> RawCsr:
+        """Copy CSR row blocks of one type. The result is as wide as the widest."""
+        rows = width = stored = 0
+        dtype = np.dtype(np.float64)
+        with self.create() as data, self.create() as indices, self.create() as indptr:
+            self.write(indptr, np.zeros(1, np.int64))
+            for block in blocks:
+                self.write(data, block.data)
+                self.write(indices, block.indices.astype(np.int32, copy=False))
+                self.write(indptr, block.indptr[1:].astype(np.int64) + stored)
+                rows, width, stored = rows + block.shape[0], max(width, block.shape[1]), stored + block.nnz
+                dtype = block.dtype
+        return RawCsr(
+            RawVector(data.name, dtype),
+            RawVector(indices.name, np.dtype(np.int32)),
+            RawVector(indptr.name, np.dtype(np.int64)),
+            (rows, width),
+        )
+
+    def unload(self, matrix: Block) -> Source:
+        """Copy a matrix that had to be loaded whole, so that the fit need not hold it."""
+        is_sparse = sparse.issparse(matrix)
+        blocks = MemorySource(sparse.csr_array(matrix) if is_sparse else matrix).blocks()
+        return (self.csr if is_sparse else self.dense)(block for _, block in blocks)
+
+
+def mapped(path: str, dtype: np.dtype, shape: tuple[int, ...], offset: int = 0, transposed: bool = False) -> Source:
+    """The row-major matrix that a file holds from `offset`, or its transpose."""
+    if 0 in shape:  # which cannot be mapped
+        return MemorySource(np.empty(shape[::-1] if transposed else shape, dtype))
+    matrix: Any = np.memmap(path, dtype, "r", offset, shape)
+    return MappedSource(matrix.T if transposed else matrix)

@@ -1,0 +1,49 @@
+"""Reads files as the command line does, into plain values that a test can compare."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+from argda_scale.files.domains import read_domains
+from argda_scale.files.layout import Layout
+from argda_scale.files.staging import Staging
+
+# Square, so that a wrong orientation cannot show in the shape. Exact in float16 and in decimal.
+X = np.random.default_rng(0).integers(0, 40, (6, 6)) / 4
+Y = [3, 7, 42, 3, 7, 42]
+
+
+@dataclass
+class Read:
+    X: np.ndarray
+    y: list | None
+    ids: list | None
+    columns: tuple | None
+    is_sparse: bool
+
+
+def _plain(domain):
+    blocks = [block for _, block in domain.features.blocks(step=4)]
+    is_sparse = sparse.issparse(blocks[0])
+    labels = domain.labels
+    return Read(
+        np.concatenate([block.toarray() if is_sparse else block for block in blocks]),
+        labels and [[*labels.classes.tolist(), None][code] for code in labels.codes],
+        domain.ids and [name for block in domain.ids.blocks() for name in block.to_pylist()],
+        domain.features.columns,
+        is_sparse,
+    )
+
+
+def read(source, target=None, budget=None, **flags):
+    """(source, target). With one file, it is read against a dense target of its width."""
+    with tempfile.TemporaryDirectory() as folder:
+        if target is None:
+            target = Path(folder, "target.npy")
+            np.save(target, X)
+        staging = Staging(Path(folder), budget)
+        with read_domains(str(source), str(target), Layout(**flags), staging) as domains:
+            return tuple(map(_plain, domains))
