@@ -1,0 +1,132 @@
+"""The folders of a run: locked while it works, published in steps that survive a kill, and tidied after.
+
+A result is written to OUT/.argda/new. Renaming that to `ready` commits it. The old result then moves out,
+`ready` becomes `placing`, and its files move in. run.json leaves first and arrives last, so a folder that has
+one holds a whole result. Each step can be repeated, and whoever next takes the lock finishes them.
+"""
+
+import itertools
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from argda_scale.cli.record import read_run
+from argda_scale.errors import BudgetError, BusyError, InputError
+
+RUN = "run.json"
+
+
+def remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[Path]:
+    """Make and lock a folder of our own. Afterwards it goes if it is empty, with any made to hold it."""
+    made = list(itertools.takewhile(lambda parent: not parent.exists(), folder.parents))
+    lock = FileLock(folder / "lock", timeout=0)
+    try:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise BusyError(
+                f"Another run is using {folder.parent}; wait for it to end, or choose another folder."
+            ) from None
+        except (FileExistsError, NotADirectoryError, PermissionError) as error:
+            raise InputError(
+                f"{folder.parent} is not a folder that can be written ({error.strerror}); choose another."
+            ) from error
+        try:
+            yield folder
+        finally:
+            with suppress(OSError):
+                os.remove(lock.lock_file)
+            lock.release()
+    finally:
+        for empty in (folder, *made):
+            with suppress(OSError):
+                empty.rmdir()
+
+
+class RunFolders:
+    """OUT, with the hidden folder in it, and the work folder."""
+
+    def __init__(self, out: Path, hidden: Path, work: Path) -> None:
+        self.out, self.hidden = out, hidden
+        self.new, self._ready, self._placing, self._old = (hidden / name for name in ("new", "ready", "placing", "old"))
+        self.inputs, self.fit = work / "inputs", work / "fit"
+
+    def finished(self) -> dict[str, Any] | None:
+        """The record of the result in OUT, if there is one."""
+        try:
+            return read_run(self.out / RUN)
+        except InputError:
+            return None
+
+    def check_free(self, names: list[str], overwrite: bool) -> None:
+        """Refuse to replace a result unasked, and anything that argda did not write at all."""
+        run = self.finished()
+        if run and not overwrite:
+            raise BusyError(f"{self.out} holds a finished result; add --overwrite, or choose another folder.")
+        ours = run["written"] if run else []
+        if theirs := [name for name in names if name not in ours and os.path.lexists(self.out / name)]:
+            raise BusyError(
+                f"{self.out / theirs[0]} is not part of a result that this argda can replace; "
+                "move it, or choose another folder."
+            )
+
+    def publish(self) -> None:
+        self.new.rename(self._ready)
+        self.finish_publishing()
+
+    def finish_publishing(self) -> bool:
+        """Put a committed result in place. Return whether there was one."""
+        if self._ready.exists():
+            self._old.mkdir(exist_ok=True)
+            if self.finished():
+                (self.out / RUN).rename(self._old / RUN)
+            for name in read_run(self._old / RUN)["written"] if (self._old / RUN).exists() else []:
+                if name in os.listdir(self.out):
+                    (self.out / name).rename(self._old / name)
+            self._ready.rename(self._placing)
+        if not self._placing.exists():
+            return False
+        for path in sorted(self._placing.iterdir(), key=lambda path: path.name == RUN):
+            path.rename(self.out / path.name)
+        return True
+
+    def clear(self, keep_fit: bool) -> None:
+        """Remove what a later run has no use for."""
+        for folder in (self.new, self.inputs):
+            remove(folder)
+        if keep_fit:
+            with suppress(OSError):
+                self.fit.rmdir()
+            return
+        remove(self.fit)
+        if not self._ready.exists():
+            remove(self._old)
+            with suppress(OSError):
+                self._placing.rmdir()  # last: while it is there, the next run knows to finish this one
+
+
+@contextmanager
+def run_folders(out: Path, work_dir: str | None) -> Iterator[RunFolders]:
+    """Lock both folders. A run that stops keeps its checkpoints, and one that is refused leaves no trace."""
+    with ExitStack() as stack:
+        hidden = stack.enter_context(claimed(out / ".argda"))
+        work = stack.enter_context(claimed(Path(work_dir, "argda-work"))) if work_dir else hidden
+        folders = RunFolders(out, hidden, work)
+        resumable = folders.fit.exists()
+        try:
+            yield folders
+        except BaseException as error:
+            folders.clear(keep_fit=resumable or not isinstance(error, InputError | BudgetError))
+            raise
+        folders.clear(keep_fit=False)

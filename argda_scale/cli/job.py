@@ -1,0 +1,134 @@
+"""A request made ready to plan or run: its estimator, its rows, and what its files add to the plan."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from argda_scale.blocks.layout import Layout
+from argda_scale.blocks.machine import existing_parent, format_size, is_in_ram, parse_size
+from argda_scale.blocks.plan import Plan
+from argda_scale.cli.outputs import WRITING_BYTES
+from argda_scale.cli.request import Request
+from argda_scale.cli.terminal import Terminal
+from argda_scale.errors import BudgetError, InputError
+from argda_scale.estimator import ARGDA
+from argda_scale.files.base import listing
+from argda_scale.files.domains import Domain, read_domains
+from argda_scale.files.labels import Labels
+from argda_scale.files.staging import Staging
+from argda_scale.parameters import check_parameters, method_of
+from argda_scale.report import REPORT_BYTES
+
+
+@dataclass(frozen=True)
+class Job:
+    request: Request
+    model: ARGDA
+    source: Domain
+    target: Domain
+    staging: Staging
+    out: Path
+
+    @property
+    def labels(self) -> Labels:
+        assert self.source.labels is not None
+        return self.source.labels
+
+    def data(self) -> tuple[Any, np.ndarray, Any]:
+        """What a fit is given. The target's labels are not part of it."""
+        return self.source.features, self.labels.values(), self.target.features
+
+    def output_costs(self) -> dict[str, int]:
+        """The memory and the disk that writing the result takes. Files on tmpfs are memory too."""
+        outputs, classes = self.request.outputs, self.labels.classes
+        (n_source, width), n_target, n_classes = self.source.features.shape, len(self.target.features), len(classes)
+        name_bytes = max(len(str(name).encode()) for name in classes)
+        disk = n_target * (2 * name_bytes + 28) + (self.target.ids.size if self.target.ids else 0)
+        if "proba" in outputs:
+            disk += 4 * n_target * n_classes
+        if "embeddings" in outputs:
+            method = method_of(self.model.get_params(deep=False), classes)
+            layout = Layout(n_source, n_target, width, n_classes, width, False, method)
+            disk += 4 * layout.n * layout.components
+        memory = WRITING_BYTES
+        if "report" in outputs:
+            memory = max(memory, REPORT_BYTES + (8 * n_target if self.target.labels else 0))
+        memory += self.staging.size * self.staging.in_ram + disk * is_in_ram(self.out)
+        return {"output_bytes": memory, "output_disk": disk}
+
+    def extra_needs(self) -> dict[str, int]:
+        """`output_costs` for the plan, which knows only the work folder's disk. OUT's is checked here."""
+        costs, out = self.output_costs(), existing_parent(self.out)
+        if out.stat().st_dev == existing_parent(Path(self.model.work_dir or out)).stat().st_dev:
+            return costs
+        if costs["output_disk"] > (free := shutil.disk_usage(out).free):
+            raise BudgetError(
+                f"The result needs {format_size(costs['output_disk'])} of disk in {self.out}, and {format_size(free)} "
+                "is free; free some, or write less with --outputs."
+            )
+        return costs | {"output_disk": 0}
+
+    def describe(self) -> dict[str, Any]:
+        """The data's sizes, for a record."""
+        return {
+            "n_source": len(self.source.features),
+            "n_target": len(self.target.features),
+            "n_features": self.source.features.shape[1],
+            "classes": self.labels.classes.tolist(),
+            "labels_from": self.source.labels_from,
+        }
+
+    def describe_plan(self, plan: Plan) -> dict[str, Any]:
+        """The fit's plan, with what reading the files took."""
+        loading = self.staging.peak
+        return asdict(plan) | {
+            "peak": max(plan.peak, loading),
+            "smallest": max(plan.smallest, loading),
+            "input_copies": self.staging.size,
+            "output_disk": self.output_costs()["output_disk"],
+        }
+
+
+def budget_of(settings: dict[str, Any]) -> int | None:
+    return None if settings.get("memory") is None else parse_size(settings["memory"])
+
+
+def make_model(settings: dict[str, Any], model: ARGDA | None = None) -> ARGDA:
+    """An estimator with these settings, which are checked before any file is read."""
+    model = ARGDA() if model is None else model
+    if unknown := settings.keys() - model.get_params().keys():  # only a run.json can name one
+        raise InputError(f"This argda has no setting {listing(sorted(unknown))}; upgrade argda-scale.")
+    try:
+        check_parameters(model.set_params(**settings).get_params(deep=False))
+    except InputError as error:
+        name, _, rest = str(error).partition(" ")
+        raise InputError(f"--{name.replace('_', '-')} {rest}" if name in settings else str(error)) from None
+    return model
+
+
+def _shares_by_class(shares: dict[str, float], classes: np.ndarray) -> dict[Any, float]:
+    """--class-prior's names are text, and the classes may be numbers."""
+    positions = Labels(np.array(list(shares)), np.empty(0)).positions_in(classes)
+    if unknown := [name for name, position in zip(shares, positions, strict=True) if position < 0]:
+        raise InputError(
+            f"--class-prior names {listing(unknown)}, but the source's classes are "
+            f"{listing(map(str, classes))}; use those."
+        )
+    return dict(zip(classes[positions].tolist(), shares.values(), strict=True))
+
+
+@contextmanager
+def open_job(terminal: Terminal, request: Request, out: Path, staging: Staging, work: Path) -> Iterator[Job]:
+    """Read the files. The fit will keep its scratch and checkpoints under `work`."""
+    model = make_model(request.settings | {"work_dir": str(work)})
+    with read_domains(request.source, request.target, request.layout, staging) as (source, target):
+        job = Job(request, model, source, target, staging, out)
+        if isinstance(model.class_prior, dict):
+            model.set_params(class_prior=_shares_by_class(model.class_prior, job.labels.classes))
+        terminal.forecast.last_round = model.max_iter
+        yield job

@@ -1,0 +1,88 @@
+"""What was asked for: the flags, parsed and laid over an earlier run's if one is being repeated."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from argda_scale.cli.record import read_run
+from argda_scale.errors import InputError
+from argda_scale.files.layout import Layout, require_file
+
+OUTPUTS = ("labels", "proba", "embeddings", "model", "report")
+_PLACES = ("work_dir", "scheduler")  # these belong to one run, and are not repeated
+_WORDS = {"none": None, "true": True, "false": False}
+
+
+@dataclass(frozen=True)
+class Request:
+    command: str
+    source: str
+    target: str
+    layout: Layout
+    settings: dict[str, Any]  # for the estimator
+    outputs: tuple[str, ...]
+
+
+def make_request(
+    command: str,
+    source: str | None,
+    target: str | None,
+    files: dict[str, Any],
+    settings: dict[str, Any],
+    outputs: str | None,
+    earlier: Path | None,
+) -> Request:
+    settings = parse_settings(settings)
+    chosen = OUTPUTS if outputs is None else tuple(name.strip().lower() for name in outputs.split(","))
+    if earlier:
+        run = read_run(earlier / "run.json" if earlier.is_dir() else earlier)
+        if source and not target:
+            raise InputError("With --from, give both SOURCE and TARGET, or neither.")
+        source, target, files = source or run["source"], target or run["target"], run["files"] | files
+        settings = {name: value for name, value in run["settings"].items() if name not in _PLACES} | settings
+        chosen = tuple(run["outputs"]) if outputs is None else chosen
+    if not source or not target:
+        raise InputError(f"Name the labelled file and the file to label: argda {command} SOURCE TARGET ...")
+    if unknown := [name for name in chosen if name not in OUTPUTS]:
+        raise InputError(f"--outputs has {unknown[0]!r}; choose among {', '.join(OUTPUTS)}.")
+    require_file(source)
+    require_file(target)
+    wanted = tuple(name for name in OUTPUTS if name in ("labels", *chosen))
+    return Request(command, source, target, Layout(**files), settings, wanted)
+
+
+def parse_settings(flags: dict[str, Any]) -> dict[str, Any]:
+    """The estimator's settings for these flags. It checks their values."""
+    settings = dict(flags)
+    for name in ("standardize", "normalize", "base_estimator", "kernel", "neighbors", "eigen_solver"):
+        if name in settings:
+            word = settings[name].strip().lower()
+            settings[name] = _WORDS.get(word, word)
+    for name in ("class_prior", "kernel_params"):
+        if name in settings:
+            settings[name] = _parse_numbers(settings[name], "--" + name.replace("_", "-"))
+    if "work_dir" in settings:
+        settings["work_dir"] = os.path.abspath(settings["work_dir"])
+    if (name := settings.pop("preset", None)) is not None:
+        from argda_scale.presets import PRESETS
+
+        if name.lower() not in PRESETS:
+            raise InputError(f"--preset is {name!r}; choose among {', '.join(PRESETS)}.")
+        settings = {**PRESETS[name.lower()], **settings}
+    return settings
+
+
+def _parse_numbers(text: str, flag: str) -> Any:
+    """A dict from a=1,b=2, a list from 1,2, or one word."""
+    if (word := text.strip().lower()).isalpha():
+        return _WORDS.get(word, word)
+    pairs = [item.rpartition("=") for item in text.split(",")]
+    names = [name.strip() for name, sign, _ in pairs if sign]
+    try:
+        numbers = [float(number) for _, _, number in pairs]
+    except ValueError:
+        numbers = []
+    if not numbers or (names and len(set(names)) != len(numbers)):
+        raise InputError(f"{flag} is {text!r}; write numbers with commas between, each once, as in a=0.7,b=0.3.")
+    return dict(zip(names, numbers, strict=True)) if names else numbers
