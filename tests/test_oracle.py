@@ -1,0 +1,183 @@
+"""The engine, with exact search, against the dense oracle."""
+
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from scipy.linalg import subspace_angles
+
+from argda_scale import ARGDA, preset
+from argda_scale.blocks import layout
+from argda_scale.blocks.executors import one_blas_thread
+from argda_scale.embedding import embedder, pencil
+from argda_scale.neighbors.links import link_rows, link_values
+from argda_scale.presets import PRESETS
+from argda_scale.propagation import diffusion, labelling
+from tests import oracle
+from tests.small_task import small_task
+
+pytestmark = pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")
+
+# The classes overlap and differ in size, so that every term and every step moves the probabilities.
+X, Y, TARGET, _ = small_task(71, 58, n_features=12, n_classes=4, noise=2.5)
+KEPT = (Y > 0) | (np.arange(len(Y)) < 40)
+X, Y = X[KEPT], Y[KEPT]
+BASE = {"n_components": 6, "normalize": True, "max_iter": 2, "tol": 0}
+CLOSE = 2e-4  # between probabilities; float32 and the residual below set it
+
+
+@pytest.fixture(autouse=True)
+def solve_tightly(monkeypatch):
+    """The oracle solves directly. At the engine's usual residual, a near tie could change a pseudo-label."""
+    monkeypatch.setattr(diffusion, "RESIDUAL", 1e-5)
+    with one_blas_thread():  # the oracle's many small products crawl when BLAS threads share a busy machine
+        yield
+
+
+def engine(**settings):
+    return ARGDA(neighbors="exact", **settings).fit(X, Y, X_target=TARGET)
+
+
+def assert_agrees(model, rounds):
+    assert [record["class_counts"] for record in model.history_] == [
+        np.bincount(each.labels, minlength=len(model.classes_)).tolist() for each in rounds
+    ]
+    np.testing.assert_allclose(model.target_proba_, rounds[-1].proba, atol=CLOSE)
+
+
+def assert_close(found, expected):
+    np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
+
+
+def dense(graph):
+    lower = np.zeros((len(graph.counts),) * 2)
+    for counts, edges, first in graph.tiles():
+        np.add.at(lower, (first + np.repeat(np.arange(len(counts)), counts), link_rows(edges)), link_values(edges))
+    return lower + lower.T
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    """What the engine's stages take and give in each round, as dense arrays."""
+    records = defaultdict(list)
+
+    def watch(module, name, view):
+        stage = getattr(module, name)
+
+        def watched(*arguments):
+            result = stage(*arguments)
+            records[name].append(view(result, *arguments))
+            return result
+
+        monkeypatch.setattr(module, name, watched)
+
+    watch(embedder, "solve_pencil", lambda A, method, B, Q, *_: (B, Q.matrix(), A))
+    watch(labelling, "build_graph", lambda graph, *_: dense(graph))
+    watch(labelling, "diffuse", lambda result, *_: result.scores.read(0, len(TARGET)))
+    return records
+
+
+@pytest.mark.parametrize("spilled", [False, True], ids=["in RAM", "spilled"])
+@pytest.mark.parametrize("tile", [4, 32, 128, 512])
+def test_every_stage_agrees_for_any_block_size(tile, spilled, seen, monkeypatch, spill_everything):
+    monkeypatch.setattr(layout.Layout, "tile", tile)
+    if spilled:
+        spill_everything()
+    settings = BASE | {"alpha": 0.9, "max_rank": 10}
+    model, rounds = engine(**settings), oracle.adapt(X, Y, TARGET, **settings)
+    assert_agrees(model, rounds)
+
+    # The engine's working space has τ = 1, and its axes may have either sign.
+    settings = oracle.Settings(**settings)
+    working, tau, _ = oracle.prepare(X, Y, TARGET, settings)
+    signs = np.sign(np.diag(model._model.projection(X, 0).T @ working[: len(X)]))
+    stages = zip(rounds, seen["solve_pencil"], seen["build_graph"], seen["diffuse"], strict=True)
+    for expected, (B, Q, A), W, F in stages:
+        assert_close(tau * B * np.outer(signs, signs), expected.B)
+        assert_close(tau * Q * np.outer(signs, signs), expected.Q)
+        assert subspace_angles(signs[:, None] * A, expected.A).max() < 1e-4
+        assert_close(A.T @ Q @ A, np.eye(6))
+        Y0 = oracle.votes(expected.Z, Y, settings.n_votes)
+        expected_W = oracle.graph(expected.Z, np.r_[Y, 4 + Y0[len(Y) :].argmax(axis=1)], 4, settings)
+        np.testing.assert_array_equal(W > 0, expected_W > 0)
+        assert_close(W, expected_W)
+        assert_close(F, oracle.propagate(expected_W, Y0, 0.9)[len(Y) :])
+    embedded = np.vstack([model.transform(X), model.transform(TARGET)])
+    assert_close(embedded @ embedded.T, rounds[-1].Z @ rounds[-1].Z.T)
+
+
+def test_the_defaults_agree_at_the_usual_residual(monkeypatch):
+    monkeypatch.undo()
+    np.testing.assert_allclose(engine().target_proba_, oracle.adapt(X, Y, TARGET)[-1].proba, atol=5e-3)
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_every_preset_agrees(name):
+    model = preset(name, neighbors="exact").fit(X, Y, X_target=TARGET)
+    assert_agrees(model, oracle.adapt(X, Y, TARGET, **oracle.PRESETS[name]))
+
+
+SWITCHES = [
+    {"n_components": 3},
+    {"max_rank": 8},
+    {"n_neighbors": 4},
+    {"n_votes": 1},
+    {"regularization": 0.1},
+    {"compactness": 0},
+    {"repulsion": 0},
+    {"alpha": 0.95},
+    {"balance": 0},
+    {"class_prior": (0.5, 0.3, 0.2, 0)},
+    {"attention": False},
+    {"feel": False},
+    {"propagate": False},
+    {"standardize": "joint"},
+    {"standardize": "domain"},
+    {"normalize": False},
+    {"kernel": "rbf", "kernel_params": {"gamma": 0.7}},
+    {"kernel": "laplacian", "kernel_params": {"gamma": 0.3}},
+    {"kernel": "poly", "kernel_params": {"gamma": 1, "degree": 2, "coef0": 1}},
+    {"max_iter": 0},
+]
+
+
+@pytest.mark.parametrize("switch", SWITCHES, ids=str)
+def test_each_switch_alone_changes_the_probabilities_and_agrees(switch, spill_everything):
+    """In the kernel forms, every row is a landmark."""
+    in_ram = engine(**BASE | switch)
+    assert_agrees(in_ram, oracle.adapt(X, Y, TARGET, **BASE | switch))
+    assert np.abs(in_ram.target_proba_ - engine(**BASE).target_proba_).max() > 50 * CLOSE
+    spill_everything()
+    np.testing.assert_array_equal(engine(**BASE | switch).target_proba_, in_ram.target_proba_)
+
+
+@pytest.mark.parametrize("n_features", [2, 6])
+def test_auto_normalization_agrees_on_classes_along_one_line(n_features):
+    rng, y = np.random.default_rng(0), np.arange(90) % 3
+    source, target = 5 + 3 * y[:, None] + rng.standard_normal((2, 90, n_features))
+    assert not oracle.scaling_keeps_classes(np.vstack([source, target]), y)
+    assert_agrees(ARGDA(neighbors="exact").fit(source, y, X_target=target), oracle.adapt(source, y, target))
+
+
+def test_eigsh_equals_eigh(seen, monkeypatch):
+    calls, eigsh = [], pencil.eigsh
+    monkeypatch.setattr(pencil, "eigsh", lambda *given, **options: calls.append(1) or eigsh(*given, **options))
+    direct = engine(eigen_solver="eigh", **BASE)
+    assert not calls
+    iterative = engine(eigen_solver="eigsh", **BASE)
+    assert calls
+    mappings = [A for _, _, A in seen["solve_pencil"]]
+    np.testing.assert_allclose(mappings[3:], mappings[:3], atol=1e-6)
+    np.testing.assert_allclose(iterative.target_proba_, direct.target_proba_, atol=CLOSE)
+
+
+def test_the_kernel_form_solves_nested_spheres_and_the_linear_form_does_not():
+    """Only a row's length tells its class, and in 20 dimensions its nearest rows are all on the inner sphere."""
+    rng, y = np.random.default_rng(0), np.arange(300) % 3
+    source, target = (oracle.unit_rows(rng.standard_normal((300, 20))) * (1 + y[:, None]) for _ in range(2))
+
+    def accuracy(**settings):
+        return np.mean(ARGDA(normalize=False, **settings).fit(source, y, X_target=target + 0.1).target_labels_ == y)
+
+    assert max(accuracy(n_components=count) for count in (2, 5, 20)) < 0.8
+    assert accuracy(n_components=2, kernel="rbf") > 0.95
