@@ -47,6 +47,8 @@ def reading(path: str) -> Iterator[None]:
             "name its encoding, such as --encoding cp1252 or --encoding utf-16."
         ) from error
     except Exception as error:
+        if type(error) is LookupError:
+            raise InputError(f"--encoding: {error}; give one such as cp1252 or utf-16.") from error
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES):
             raise
         raise InputError(

@@ -11,7 +11,7 @@ import numpy as np
 from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.blocks.sources import Source
 from argda_scale.errors import InputError
-from argda_scale.files.base import Sink, listing, reading, warn
+from argda_scale.files.base import Sink, fold, listing, reading, warn
 from argda_scale.files.choice import Choice, choose_new, choose_source, choose_target
 from argda_scale.files.containers import Container
 from argda_scale.files.formats import open_file
@@ -164,6 +164,6 @@ def _check_source_labels(domain: Domain, path: str) -> None:
     spellings = defaultdict(list)
     for name in domain.labels.classes.tolist():
         if isinstance(name, str) and len(name) > 1:
-            spellings[name.casefold()].append(name)
+            spellings[fold(name).rstrip(".")].append(name)
     if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
-        warn(f"{path}: these labels differ only in letter case, and count as different classes: {listing(alike)}.")
+        warn(f"{path}: these labels differ only in case or spacing, and count as different classes: {listing(alike)}.")

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from argda_scale.errors import InputError
+from argda_scale.files.base import fold
 from argda_scale.settings import MAX_CLASSES
 
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?"})
@@ -47,9 +48,14 @@ class Labels:
     def positions_in(self, classes: np.ndarray) -> np.ndarray:
         """For each own class, its index in another list of classes, or -1."""
         exact = {value: index for index, value in enumerate(classes.tolist())}
-        alike = {class_key(value): index for value, index in exact.items()}
-        own = self.classes.tolist()
-        return np.array([exact.get(value, alike.get(class_key(value), -1)) for value in own], np.int16)
+
+        def loosely(value: Any) -> Any:
+            return fold(key) if isinstance(key := class_key(value), str) else key
+
+        alike = {loosely(value): index for value, index in exact.items()}
+        if len(alike) < len(exact):  # the classes themselves differ only so
+            alike = {}
+        return np.array([exact.get(own, alike.get(loosely(own), -1)) for own in self.classes.tolist()], np.int16)
 
 
 class LabelSink:

@@ -12,7 +12,11 @@ from argda_scale.files.layout import Layout
 from argda_scale.files.tables import Kind
 
 # Wider than what can be read: 1,234 and $5 make a column numeric, and are then refused by line.
-_NUMBER_LIKE = re.compile(r"[-+−(]?[$€£]?\s?([.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s?[%$€£)]?|inf(inity)?|true|false)", re.I)
+_NUMBER_LIKE = re.compile(
+    r"(?!\d\d?\.\d\d?\.\d)"  # a date
+    r"[-+−(]?[$€£]?\s?([.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s?[-%$€£)]?|inf(inity)?|true|false)",
+    re.I,
+)
 _DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+(e[-+]?\d+)?", re.I)  # but not 1,234
 _DECIMAL_POINT = re.compile(r"[-+]?\d*\.\d+(e[-+]?\d+)?", re.I)
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # ties go to the first: commas also occur inside numbers
@@ -26,6 +30,7 @@ class Head:
     first_line: int  # lines before the first row of data
     header: list[str] | None
     kinds: list[Kind]
+    stored_width: int  # the columns, and any empty ones after them
 
 
 @dataclass(frozen=True)
@@ -92,7 +97,7 @@ def _find_table(rows: list[_Row], known: Collection[str], layout: Layout) -> tup
         best = filled.index(max(filled))
         if any(row.cells == rows[best].cells for row in rows[data:]):  # a text label among numeric ones
             data = best
-        elif len(rows[best].cells) >= width - 1 and (filled[best] > 1 or width <= 2 or best == data - 1 == 0):
+        elif len(rows[best].cells) >= width - 1 and (filled[best] > 1 or width <= 2):
             return best, True
     if header is not None or data == len(rows):
         return min(data, len(rows) - 1), bool(header)
@@ -141,9 +146,11 @@ def read_head(lines: list[str], layout: Layout, known: Collection[str]) -> Head 
         nameless = not header or not header[at] or re.fullmatch(r"Unnamed: \d+|#", header[at])
         if nameless and (not any(cells) or (header and at == 0)):
             kinds[at] = "index"
+    stored_width = len(kinds)
+    while len(kinds) > 1 and kinds[-1] == "index":  # separators at the end of each line
+        del kinds[-1], columns[-1]
     numbers = [cell for kind, cells in zip(kinds, columns, strict=True) if kind == "numbers" for cell in cells]
     comma = any(map(_DECIMAL_COMMA.fullmatch, numbers)) and not any(map(_DECIMAL_POINT.fullmatch, numbers))
     first_line = rows[top].stop if has_header else rows[top].start
-    return Head(
-        separator, layout.decimal or ("," if comma else "."), top and rows[top].start, first_line, header, kinds
-    )
+    decimal, header = layout.decimal or ("," if comma else "."), header and header[: len(kinds)]
+    return Head(separator, decimal, top and rows[top].start, first_line, header, kinds, stored_width)

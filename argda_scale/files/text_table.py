@@ -27,6 +27,8 @@ class TextTable(Table):
     """Its numbers are copied as float64."""
 
     def __init__(self, path: str, layout: Layout, staging: Staging, known: Collection[str]) -> None:
+        if layout.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal is {layout.decimal!r}; give a point or a comma.")
         self.path, self.staging, self.encoding = path, staging, layout.encoding or "utf-8-sig"
         with self._open() as (text, _):
             lines = text.readlines(_HEAD_CHARACTERS)[:_HEAD_LINES]
@@ -53,7 +55,7 @@ class TextTable(Table):
 
     def _frames(self, features: Collection[int]) -> Iterator[pd.DataFrame]:
         """Blocks of cells, indexed by line number. A spare last column catches rows that are too long."""
-        columns = range(len(self.names) + 1)
+        columns = range(self.head.stored_width + 1)
         with self._open() as (text, report):
             for _ in range(self.head.first_line):
                 text.readline()
@@ -97,6 +99,7 @@ class TextTable(Table):
         numbers = cells
         if unparsed := [at for at, dtype in cells.dtypes.items() if dtype.kind not in "biuf"]:
             text = pd.Series(cells[unparsed].to_numpy(object).ravel()).map(str).str.strip().str.lower()
+            text = text.str.replace("−", "-")
             if self.head.decimal == ",":
                 text = text.str.translate(str.maketrans(",.", ".,"))
             parsed = pd.to_numeric(text.replace({"true": "1", "false": "0"}), errors="coerce")
@@ -127,7 +130,7 @@ class TextTable(Table):
                 frame = self._without_blank_rows(frame)
             if frame.empty:
                 continue
-            if len(spare := frame[len(self.names)].dropna()):
+            if len(spare := frame.iloc[:, len(self.names) :].dropna(how="all")):
                 raise self._too_long(spare.index[0])
             yield (block := self._numbers(frame[features]))
             for at in sinks:

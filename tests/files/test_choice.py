@@ -148,6 +148,7 @@ def test_unusable_target_labels_that_nobody_asked_for_only_cost_the_accuracy():
         ("digit\n3\n7\n\n42\n3\n7\n42\n\n", Y),
         (",0\n0,3\n1,7\n2,42\n3,3\n4,7\n5,42\n", Y),
         ("id,label\na,3\nb,7.0\nc, 42\nd,3\ne,7\nf,42\n", Y),
+        ("animal,\n" + "cat,\ndog,\n" * 3, ["cat", "dog"] * 3),
         ("big cat\nsmall dog\n" * 3, ["big cat", "small dog"] * 3),
         ("animal\n" + "cat\ndog\n" * 3, ["cat", "dog"] * 3),
         ("cat\n1\n2\n" * 2, ["cat", "1", "2"] * 2),

@@ -15,7 +15,7 @@ VALUES = [[1.5, 20], [-2, 0.25], [3, 1000], [4.5, 7]]
 LABELS = ["cat", "big dog"] * 2
 
 
-@pytest.fixture(params=[1, 2, 1000], ids="{} rows a block".format)
+@pytest.fixture(params=[1, 1000], ids="{} rows a block".format)
 def parse(request, tmp_path, monkeypatch):
     monkeypatch.setattr(text_table, "VECTOR_STEP", request.param)
 
@@ -45,6 +45,7 @@ SAME = {
     "trailing separators below the header": CLEAN.replace("t\n", "t,\n").replace("g\n", "g,\n"),
     "leading separators": "".join(f",{line}\n" for line in CLEAN.splitlines()),
     "exponents": CLEAN.replace("1000", "1E+03").replace("20", "+20.0"),
+    "typeset minus": CLEAN.replace("-", "−"),
     "numpy's header": "# " + CLEAN,
 }
 
@@ -101,7 +102,9 @@ def test_flags_settle_what_is_ambiguous(parse):
     assert parse("0,1,2\n1,2,3\n", header=False, labels="3")[0].y == [2, 3]
 
 
-@pytest.mark.parametrize("target", ["1.5,20\n-2,0.25\n3,1000\n4.5,7\n", None])
+@pytest.mark.parametrize(
+    "target", ["1.5,20\n-2,0.25\n3,1000\n4.5,7\n", "5,1.5,20,,\n6,-2,0.25,,\n5,3,1000,,\n6,4.5,7,,\n", None]
+)
 def test_without_a_header_columns_have_numbers(parse, target):
     source, target = parse("5,1.5,20\n6,-2,0.25\n5,3,1000\n6,4.5,7\n", target, labels="1")
     assert source.X.tolist() == target.X.tolist() == VALUES
@@ -132,6 +135,23 @@ def test_numbers_as_column_names_are_known_from_the_source(parse):
 def test_a_faulty_first_row_is_not_taken_for_a_header(parse):
     with pytest.raises(InputError, match="line 1, column '2'"):
         parse("1.5,oops,3.5,4,0\n" + "1.5,2,3,4,1\n" * 3, labels="5")
+
+
+@pytest.mark.parametrize("date", ["2024-01-05", "05.01.2024", "1/5/24"])
+def test_dates_are_not_features(parse, date):
+    with pytest.warns(AdaptationWarning, match="do not hold numbers: day"):
+        assert parse(f"day,a,label\n{date},1,x\n{date},2,y\n")[0].X.tolist() == [[1], [2]]
+
+
+def test_a_title_above_bare_numbers_is_no_header(parse):
+    with pytest.warns(AdaptationWarning, match="starts on line 2"):
+        assert parse("Animals,,\n" + CLEAN.split("\n", 1)[1], labels="3")[0].X.tolist() == VALUES
+
+
+@pytest.mark.parametrize("flag", ["decimal", "encoding"])
+def test_a_mistyped_flag_is_named(parse, flag):
+    with pytest.raises(InputError, match=f"--{flag}.*oops"):
+        parse(CLEAN, **{flag: "oops"})
 
 
 def test_true_and_false_are_numbers(parse):

@@ -1,0 +1,62 @@
+"""`argda predict`."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import dump_svmlight_file
+
+from argda_scale.cli import predict
+from tests.small_task import fit
+
+
+@pytest.fixture
+def frame(task):
+    return pd.DataFrame(task.target, columns=list("abcdef"))
+
+
+@pytest.fixture
+def model(task, frame):
+    model = fit(pd.DataFrame(task.X, columns=frame.columns), np.array(["x", "y", "z"])[task.y], frame)
+    model.save("model.zarr")
+    return model
+
+
+@pytest.mark.parametrize("step", [7, 59, 60, 61])
+def test_columns_are_matched_by_name_and_blocks_do_not_show(argda, model, frame, monkeypatch, step):
+    monkeypatch.setattr(predict, "_STEP_ROWS", step)
+    labels, ids = model.predict(frame), [f"r{row}" for row in range(60)]
+    frame.assign(key=ids, truth=labels).iloc[:, ::-1].to_csv("new.csv", index=False)
+    record = argda("predict model.zarr new.csv -o labels.csv --id key --labels truth --json").record
+    table = pd.read_csv("labels.csv")
+    assert (table.key.tolist(), table.label.tolist(), record["accuracy"]) == (ids, labels.tolist(), 1)
+    np.testing.assert_allclose(table.confidence, model.predict_proba(frame).max(axis=1), atol=1e-4)
+    assert not [name for name in os.listdir() if name.startswith(".")]
+
+
+def test_svmlight_indices_that_the_model_never_saw_are_dropped(argda, model, task, frame):
+    dump_svmlight_file(np.hstack([task.target, np.ones((60, 1))]), task.truth, "new.svm")
+    assert "indices past 5" in argda("predict model.zarr new.svm -o labels.csv").err
+    assert pd.read_csv("labels.csv").label.tolist() == model.predict(frame).tolist()
+
+
+def test_refusals_change_nothing(argda, model, task, frame, tree, monkeypatch):
+    monkeypatch.setattr(predict, "_STEP_ROWS", 7)
+    frame.drop(columns="c").to_csv("narrow.csv", index=False)
+    np.save("narrow.npy", task.target[:, :5])
+    task.target[50, 1] = np.nan
+    np.save("nan.npy", task.target)
+    Path("old.csv").write_text("mine")
+    before = tree()
+    argda("predict model.zarr narrow.csv -o new/a.csv").refused(2, "lacks the feature columns c")
+    argda("predict model.zarr narrow.npy -o a.csv").refused(2, "5 features", "the model has 6")
+    argda("predict model.zarr nan.npy -o old.csv --overwrite").refused(2, "nan.npy", "row 50")
+    argda("predict model.zarr t.npz -o old.csv").refused(4, "--overwrite")
+    argda("predict model.zarr t.npz -o t.npz --overwrite").refused(2, "is an input")
+    argda("predict model.zarr t.npz -o .").refused(2, "is a folder")
+    argda("predict model.zarr t.npz -o a.csv --memory 50MB").refused(3, "at least")
+    argda("predict s.npz t.npz -o a.csv").refused(2, "not a saved model")
+    argda("predict modle.zarr t.npz -o a.csv").refused(2, "does not exist")
+    assert tree() == before

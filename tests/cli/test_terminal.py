@@ -1,0 +1,32 @@
+"""Progress and messages."""
+
+import io
+import sys
+
+from argda_scale.cli.terminal import Forecast, Terminal, one_line
+
+
+def test_time_left_follows_the_stage_and_then_the_rounds():
+    forecast = Forecast()
+    forecast.last_round = 5
+    assert forecast.describe("reading", None, 0, 100, now=0) == ("reading", "")
+    assert forecast.describe("reading", None, 25, 100, now=10)[1] == "30 s left in this step"
+    forecast.describe("solve", 0, 0, 1, now=40)
+    forecast.describe("solve", 1, 0, 1, now=60)
+    assert forecast.describe("search", 1, 1, 2, now=65) == ("round 1 of at most 5: search", "up to 95 s left")
+
+
+def test_text_from_a_file_cannot_steer_the_terminal():
+    assert one_line("a\n\x1b[2Jé") == r"a \x1b[2Jé"
+
+
+def test_a_terminal_gets_a_bar_and_its_cursor_back(monkeypatch):
+    screen, terminal = io.StringIO(), Terminal()
+    screen.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.setenv("TERM", "xterm")
+    terminal.progress("reading [b].csv", None, 1, 2)
+    terminal.fail("stopped")
+    drawn, _, after = screen.getvalue().rpartition("\x1b[?25h")
+    assert "reading [b].csv" in drawn
+    assert after.endswith("error: stopped\n")
