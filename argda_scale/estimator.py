@@ -24,6 +24,7 @@ from argda_scale.blocks.plan import Plan
 from argda_scale.blocks.sources import Source
 from argda_scale.blocks.tables import DiskTable, Table
 from argda_scale.blocks.workspace import Progress
+from argda_scale.doubts import warn_of_gaps
 from argda_scale.engine import Job, plan_job, run_job
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.loop import Record
@@ -51,9 +52,12 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
     repulsion : how hard classes are pushed apart, from 0 to under 1.
     alpha : reach of label propagation. None grows it with the target, from 0.8 to 0.995.
     balance : how hard the target's class shares are drawn to the expected ones, from 0 to 1.
-    class_prior : the expected shares, in `classes_` order or by label. None means the source's.
+    class_prior : the expected shares, in `classes_` order or by label. None means the source's, and then
+        balancing is switched off, with a warning, if the target's shares seem to be far from them.
     attention, feel, propagate : the attention table, the graph term of SP.1, and label propagation.
-    base_estimator : a scikit-learn classifier that makes the first guess in place of the votes.
+    soft : weigh votes by distance, and share a doubtful target row among its likely classes in SP.1.
+    base_estimator : what makes the first guess. None is the votes, "linear" is logistic regression, and "auto"
+        tries both on the source. Or any scikit-learn classifier; a copy is trained on a sample in each round.
     standardize : None, "joint" or "domain": scale columns to unit variance, together or in each domain.
     normalize : scale rows to unit length. "auto" does unless that would lose the classes.
     kernel, kernel_params, n_landmarks : kernel ARG-DA, on this many Nyström features.
@@ -94,7 +98,7 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
         n_neighbors: int = 8,
         n_votes: int = 5,
         regularization: float = 0.003,
-        compactness: float = 0.3,
+        compactness: float = 0.5,
         repulsion: float = 0.25,
         alpha: float | None = None,
         balance: float = 0.8,
@@ -102,7 +106,8 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
         attention: bool = True,
         feel: bool = True,
         propagate: bool = True,
-        base_estimator: Any = None,
+        soft: bool = True,
+        base_estimator: Any = "auto",
         standardize: str | None = None,
         normalize: bool | str = "auto",
         kernel: str | None = None,
@@ -134,6 +139,7 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
         self.attention = attention
         self.feel = feel
         self.propagate = propagate
+        self.soft = soft
         self.base_estimator = base_estimator
         self.standardize = standardize
         self.normalize = normalize
@@ -278,6 +284,7 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
                 f"{source.name} has {source.shape[1]} features, but ARGDA is expecting {self.n_features_in_} "
                 "features as input; give the columns that it was fitted on."
             )
+        warn_of_gaps(source)
         in_target = target_mask(-1 if sample_domain is None else sample_domain, source)
         features = self._model.projection.features
         widest = max(source.row_values if features.keep_sparse else source.shape[1], len(self.classes_))

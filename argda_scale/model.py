@@ -11,6 +11,8 @@ from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import scan_all
 from argda_scale.preparation.features import Projection
 
+_FARTHEST = 1e15  # coordinates are capped here, so that squared distances stay finite in float32
+
 
 @dataclass(frozen=True)
 class Model:
@@ -25,14 +27,14 @@ class Model:
         """Embedded input rows. They are computed in float64, so that a row's batch does not show in float32."""
         working = self.projection(block, domain, precise=True)
         mapping = np.ascontiguousarray(self.mapping)  # as a loaded model has it: BLAS sums by memory order
-        return embed_rows(mapping, self.projection.features.unit, working).astype(np.float32)
+        embedded = embed_rows(mapping, self.projection.features.unit, working)
+        return embedded.clip(-_FARTHEST, _FARTHEST).astype(np.float32)
 
     def proba(self, embedded: np.ndarray) -> np.ndarray:
         """The weighted mean of the probabilities of each row's nearest kept rows, by exact search."""
         kept = len(self.kept_rows)
         links = scan_all(embedded, MemorySource(self.kept_rows), (0, kept), min(self.n_neighbors, kept))
-        # A row too far from everything for float32 has no links; the floor keeps its result finite.
-        weights = np.maximum(affinities(links, self.bandwidth), np.finfo(np.float32).tiny).astype(np.float64)
+        weights = affinities(links, self.bandwidth).astype(np.float64)
         proba = np.zeros((len(embedded), self.kept_proba.shape[1]))
         for rows, weight in zip(link_rows(links).T, weights.T, strict=True):
             proba += weight[:, None] * self.kept_proba[rows]

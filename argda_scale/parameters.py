@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from dask.system import CPU_COUNT
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import check_random_state
 
 from argda_scale.blocks.machine import parse_size
@@ -40,10 +41,24 @@ def _optional(rule: Rule) -> Rule:
     return lambda value: value is None or rule[0](value), f"{rule[1]}, or None"
 
 
+_KERNEL_PARAMS = {
+    "gamma": _number(lambda value: value > 0, "gamma over 0"),
+    "degree": _number(lambda value: value >= 1, "degree of 1 or more"),
+    "coef0": _number(lambda value: True, "coef0"),
+}
+_KERNEL_WANTED = ", ".join(wanted for _, wanted in _KERNEL_PARAMS.values())
+
+
 def _is_kernel_params(value: Any) -> bool:
     return isinstance(value, Mapping) and all(
-        key in ("gamma", "degree", "coef0") and isinstance(number, Real) for key, number in value.items()
+        key in _KERNEL_PARAMS and _KERNEL_PARAMS[key][0](number) for key, number in value.items()
     )
+
+
+def _is_base(value: Any) -> bool:
+    if isinstance(value, str):
+        return value in ("auto", "linear")
+    return isinstance(value, BaseEstimator) and is_classifier(value)
 
 
 _RULES: dict[str, Rule] = {
@@ -59,11 +74,12 @@ _RULES: dict[str, Rule] = {
     "attention": _one_of(True, False),
     "feel": _one_of(True, False),
     "propagate": _one_of(True, False),
-    "base_estimator": _optional((lambda value: hasattr(value, "fit"), "a scikit-learn classifier")),
+    "soft": _one_of(True, False),
+    "base_estimator": _optional((_is_base, "'auto', 'linear' or a scikit-learn classifier")),
     "standardize": _one_of(None, False, "joint", "domain"),
     "normalize": _one_of("auto", True, False),
     "kernel": _one_of(None, *KERNELS),
-    "kernel_params": _optional((_is_kernel_params, "a dict of numbers for gamma, degree or coef0")),
+    "kernel_params": _optional((_is_kernel_params, f"a dict with any of: {_KERNEL_WANTED}")),
     "n_landmarks": _whole(1, MAX_LANDMARKS),
     "max_iter": _whole(0, 10_000),
     "tol": _number(lambda value: value >= 0, "a number, 0 or more"),

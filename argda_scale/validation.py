@@ -1,7 +1,9 @@
 """Check the user's arrays at the door. Their values are checked as they are first read."""
 
 import copy
+import os
 import warnings
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -9,16 +11,23 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from argda_scale.blocks.adapters import as_source, is_instance
+from argda_scale.blocks.layout import cut
 from argda_scale.blocks.sources import MemorySource, RowSubset, Source
 from argda_scale.errors import InputError
 from argda_scale.settings import MAX_CLASSES, MAX_FEATURES, MAX_ROWS
+
+_LABEL_ROWS = 2**16
 
 
 def check_matrix(matrix: Any, name: str, allow_empty: bool = False) -> Source:
     """A two-dimensional numeric source. `name` is used in messages unless the source has its own."""
     if isinstance(matrix, Source):
         name = matrix.name if matrix.name != "X" else name
-    elif not hasattr(matrix, "shape") or getattr(matrix, "dtype", None) == np.dtype(object):
+    elif isinstance(matrix, str | os.PathLike):
+        raise InputError(f"{name} is the path {matrix}, not an array; open the file first, or use the argda command.")
+    elif np.ma.isMaskedArray(matrix) and np.ma.is_masked(matrix):  # or the hidden values would be read
+        matrix = _numeric(np.where(matrix.mask, np.nan, matrix.data), name)
+    elif not hasattr(matrix, "shape") or (isinstance(matrix, np.ndarray) and matrix.dtype == object):
         matrix = _numeric(matrix, name)
     if len(matrix.shape) != 2:
         raise InputError(
@@ -68,6 +77,10 @@ def check_vector(values: Any, name: str, rows: int, matrix: str) -> np.ndarray:
     """One value for each row of `matrix`."""
     if sparse.issparse(values):
         values = values.toarray()
+    elif is_instance(values, "dask.array", "Array"):  # not on whichever Client the user has open
+        values = values.compute(scheduler="synchronous")
+    elif np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+        values = np.where(values.mask, np.array(None), values.data)
     vector = np.asarray(values)
     if vector.dtype.kind in "US" and isinstance(values, list | tuple):  # or a NaN would become the class "nan"
         vector = vector if all(isinstance(value, str | bytes) for value in values) else np.array(values, object)
@@ -88,31 +101,35 @@ def _is_missing(label: Any) -> bool:
     return label is None or is_instance(label, "pandas.api.typing", "NAType") or label != label
 
 
+def _distinct(labels: np.ndarray, name: str, rows: np.ndarray | None) -> set[Any]:
+    """The different labels, found a block at a time. The search ends once there are too many."""
+    found: set[Any] = set()
+    for start, stop in cut(0, len(labels), _LABEL_ROWS):
+        block = labels[start:stop]
+        found.update(block if block.dtype.kind in "OT" else np.unique(block))
+        if any(map(_is_missing, found)):
+            row = start + next(place for place, label in enumerate(block) if _is_missing(label))
+            raise InputError(
+                f"The label of row {row if rows is None else rows[row]} of {name} (counting from 0) is missing or "
+                "NaN; label or drop that row."
+            )
+        if len(found) > MAX_CLASSES:
+            break
+    return found
+
+
 def encode_labels(labels: np.ndarray, name: str, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and each label's class number. `rows` are the labels' row numbers, for messages."""
-
-    def refuse(place: Any) -> InputError:
-        row = int(place if rows is None else rows[place])
-        return InputError(
-            f"The label of row {row} of {name} (counting from 0) is missing or NaN; label or drop that row."
-        )
-
     try:
-        classes = np.unique(labels)
+        found = sorted(_distinct(labels, name, rows))
     except TypeError:
-        if (place := next((at for at, label in enumerate(labels) if _is_missing(label)), None)) is not None:
-            raise refuse(place) from None
-        raise InputError(f"The labels of {name} mix text and numbers; use one or the other.") from None
-    if any(_is_missing(label) for label in classes[[0, -1]]) or classes.dtype == object:
-        missing = (at for at, label in enumerate(labels) if _is_missing(label))
-        if any(map(_is_missing, classes)):
-            raise refuse(next(missing))
-    if classes.dtype == object and not isinstance(classes[0], str | bytes):
-        classes = np.array(classes.tolist())
-        labels = labels.astype(classes.dtype)
-    if classes.dtype.kind == "c" or (
-        classes.dtype.kind == "f" and not (np.isfinite(classes) & (classes == classes.round())).all()
-    ):
+        raise InputError(
+            f"The labels of {name} mix text and numbers, or hold lists; give each row one label, all of one type."
+        ) from None
+    boxed_numbers = labels.dtype == object and isinstance(found[0], Number | np.bool_)
+    classes = np.array(found) if boxed_numbers else np.fromiter(found, object).astype(labels.dtype)
+    kind = classes.dtype.kind
+    if kind == "c" or (kind == "f" and not (np.isfinite(classes) & (classes == classes.round())).all()):
         raise InputError(
             f"Unknown label type: the labels of {name} are continuous or infinite; give classes, "
             "as whole numbers or text."
@@ -121,12 +138,12 @@ def encode_labels(labels: np.ndarray, name: str, rows: np.ndarray | None = None)
         raise InputError(f"{name} has only one class, {classes.tolist()[0]!r}; give rows of two or more classes.")
     if len(classes) > MAX_CLASSES:
         raise InputError(
-            f"{name} has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}; "
+            f"{name} has at least {len(classes):,} classes, and the limit is {MAX_CLASSES:,}; "
             "check that the labels are not ids, or merge rare classes."
         )
     codes = np.empty(len(labels), np.int32)
-    for start in range(0, len(labels), 2**20):
-        codes[start : start + 2**20] = np.searchsorted(classes, labels[start : start + 2**20])
+    for start, stop in cut(0, len(labels), _LABEL_ROWS):
+        codes[start:stop] = np.searchsorted(classes, labels[start:stop].astype(classes.dtype, copy=False))
     return classes, codes
 
 
@@ -137,7 +154,14 @@ def target_mask(sample_domain: Any, source: Source) -> np.ndarray:
     domains = check_vector(sample_domain, "sample_domain", len(source), source.name)
     if domains.dtype.kind not in "iuf":
         raise InputError(f"sample_domain holds {domains.dtype}; give whole numbers, negative for target rows.")
+    if np.isnan(domains.min()):
+        raise InputError(f"sample_domain is NaN in row {np.isnan(domains).argmax()}; give every row a domain.")
     return domains < 0
+
+
+def _check_row_count(rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(f"There are {rows:,} rows, and the limit is {MAX_ROWS:,}; sample them.")
 
 
 def check_domains(X: Any, y: Any, X_target: Any, sample_domain: Any) -> tuple[Source, np.ndarray, np.ndarray, Source]:
@@ -145,6 +169,7 @@ def check_domains(X: Any, y: Any, X_target: Any, sample_domain: Any) -> tuple[So
     source, rows = check_matrix(X, "X"), None
     if y is None:
         raise InputError("ARGDA requires y to be passed, but the target y is None; give the source's labels.")
+    _check_row_count(len(source))  # before its labels are loaded
     labels = check_vector(y, "y", len(source), source.name)
     target: Source = MemorySource(np.empty((0, source.shape[1]), np.float32))
     if sample_domain is not None and (in_target := target_mask(sample_domain, source)).any():
@@ -167,6 +192,5 @@ def check_domains(X: Any, y: Any, X_target: Any, sample_domain: Any) -> tuple[So
                 f"{source.name} has {source.shape[1]:,} features and {target.name} has {target.shape[1]:,}; "
                 "give both domains the same columns."
             )
-    if len(source) + len(target) > MAX_ROWS:
-        raise InputError(f"There are {len(source) + len(target):,} rows, and the limit is {MAX_ROWS:,}; sample them.")
+    _check_row_count(len(source) + len(target))
     return source, *encode_labels(labels, source.name, rows), target
