@@ -8,6 +8,7 @@ import numba
 # Kernels are serial and free the GIL: dask supplies the threads. They allocate nothing, so they need no
 # reference counts, which threads would contend for and which double the time to compile.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_INLINED: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -20,4 +21,4 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """A helper of kernels in the same file. numba's cache does not notice edits in another."""
-    return numba.njit(forceinline=True, **(_OPTIONS | {"no_cpython_wrapper": True}))(function)
+    return numba.njit(**_OPTIONS, **_INLINED)(function)

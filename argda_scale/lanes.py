@@ -69,6 +69,20 @@ def item(_: Any, array: Any, offset: Any) -> Any:
     return array.dtype(array, types.int64), build
 
 
+def _half(index: int, kind: Any, pointee: Any) -> Callable[..., Any]:
+    @intrinsic
+    def read(_: Any, array: Any, offset: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.load(builder.gep(_address(context, builder, signature, values, pointee), [_INT32(index)]))
+
+        return kind(array, types.int64), build
+
+    return read
+
+
+row_at, value_at = _half(0, types.int32, _INT32), _half(1, types.float32, _FLOAT)  # of an element made by `pack`
+
+
 @intrinsic
 def repeat(_: Any, scalar: Any, width: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -110,8 +124,28 @@ def at_most(_: Any, lanes: Any, limit: Any) -> Any:
 
 
 @intrinsic
-def lane(_: Any, lanes: Any, index: Any) -> Any:
-    return types.float32(lanes, types.int64), lambda context, builder, _, v: builder.extract_element(*v)
+def minimum(_: Any, left: Any, right: Any) -> Any:
+    return left(left, right), lambda context, builder, _, v: builder.select(builder.fcmp_ordered("<", *v), *v)
+
+
+@intrinsic
+def lane_sum(_: Any, lanes: Any) -> Any:
+    """The sum of a power-of-two number of lanes, added by halves."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector, half = values[0], lanes.width // 2
+        while half:
+            picks = (ir.Constant(ir.VectorType(_INT32, half), list(range(at, at + half))) for at in (0, half))
+            vector = builder.fadd(*(builder.shuffle_vector(vector, vector, pick) for pick in picks))
+            half //= 2
+        return builder.extract_element(vector, _INT32(0))
+
+    return types.float32(lanes), build
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, _, v: builder.ctpop(v[0])
 
 
 @intrinsic

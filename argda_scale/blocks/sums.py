@@ -20,11 +20,12 @@ def _add_rows(rows: np.ndarray, groups: np.ndarray, sums: np.ndarray) -> None:
         total[width] += 1
 
 
-def block_sums(rows: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
-    """For each group, the sum of its rows and then their count."""
+def block_means(rows: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
+    """The float32 mean of each group that has rows."""
     sums = np.zeros((n_groups, rows.shape[1] + 1))
     _add_rows(rows, groups, sums)
-    return sums
+    sums = sums[sums[:, -1] > 0]
+    return (sums[:, :-1] / sums[:, -1:]).astype(np.float32)
 
 
 def group_means(work: Workspace, rows: Source, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

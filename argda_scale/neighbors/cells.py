@@ -12,6 +12,7 @@ import numpy as np
 from argda_scale.blocks.layout import MAX_PROBES, SAMPLE_PER_CELL, Span, cut
 from argda_scale.blocks.reorder import invert, reorder
 from argda_scale.blocks.sources import RowRange, Source
+from argda_scale.blocks.sums import block_means
 from argda_scale.blocks.tables import Table
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.neighbors.centres import Lookup, fit_centres
@@ -19,8 +20,9 @@ from argda_scale.neighbors.index import RECALL_GOAL, Request, Truth
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.neighbors.scan import MAX_CELL, bucket, scan_all, scan_probed
 
-_EFFORTS = (3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 80, 96, MAX_PROBES)
+_EFFORTS = (3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 80, 96, MAX_PROBES)
 _LOOKUP_LINKS = 2**18  # probes chosen at a time
+_MEAN_VALUES = 2**11  # values of cell means found at a time
 
 
 @dataclass(frozen=True)
@@ -54,16 +56,18 @@ class CellIndex:
         domains = [span for span in ((0, layout.n_source), (layout.n_source, layout.n)) if span[0] < span[1]]
         seed = int(work.rng("cells").integers(2**63))
         lookups = work.map(partial(_fit_domain, rows, layout.cell_rows, seed), domains)
-        centres = np.concatenate([lookup.centres.matrix for lookup in lookups])
+        n_cells = sum(len(lookup.order) for lookup in lookups)
         assign = partial(_assign, rows, domains, lookups, layout.tile)
         cells = np.concatenate(work.map(assign, work.spans(layout.n, 8)))
-        self.order, bounds = bucket(cells, len(centres))
+        self.order, bounds = bucket(cells, n_cells)
         del cells
         # Drop empty cells, and split those too large (copies of one row cannot be parted by k-means).
-        starts = [np.arange(bounds[cell], bounds[cell + 1], MAX_CELL) for cell in range(len(centres))]
-        self.centres = np.repeat(centres, [len(each) for each in starts], axis=0)
-        self.bounds = np.concatenate([*starts, [layout.n]])
+        splits = [np.arange(*bounds[cell : cell + 2], MAX_CELL) for cell in np.flatnonzero(np.diff(bounds) > MAX_CELL)]
+        self.bounds = np.unique(np.concatenate([bounds, *splits]))
         self.rows: Source = reorder(work, name, rows, invert(self.order))
+        # The means of whole cells guide queries better than the centres, which saw only a sample.
+        runs = cut(0, len(self.bounds) - 1, -(-len(self.bounds) // work.slots))
+        self.centres = np.concatenate(work.map(partial(_cell_means, self.rows, self.bounds), runs))
 
     def search(self, request: Request, truth: Truth, name: str) -> tuple[Table, int]:
         work, n_cells = self.work, int(np.searchsorted(self.bounds, request.among))
@@ -89,6 +93,14 @@ def _assign(rows: Source, domains: list[Span], lookups: list[Lookup], tile: int,
             cells.append(lookup.nearest(block, 1) + first_cell)
         first_cell += len(lookup.order)
     return np.concatenate(cells)
+
+
+def _cell_means(rows: Source, bounds: np.ndarray, cells: Span) -> np.ndarray:
+    means = []
+    for low, high in cut(*cells, max(1, _MEAN_VALUES // rows.shape[1])):
+        members = np.repeat(np.arange(high - low, dtype=np.int32), np.diff(bounds[low : high + 1]))
+        means.append(block_means(rows.read(int(bounds[low]), int(bounds[high])), members, high - low))
+    return np.concatenate(means)
 
 
 def _search(rows: Source, request: Request, prober: _Prober, effort: int, links: Table, span: Span) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from argda_scale.blocks.sources import MemorySource
-from argda_scale.blocks.sums import block_sums
+from argda_scale.blocks.sums import block_means
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import bucket, scan_all, scan_probed
 
@@ -40,7 +40,5 @@ def fit_centres(sample: np.ndarray, count: int, rng: np.random.Generator) -> Loo
     """At most `count` centres of the sample, from a few steps of Lloyd's algorithm."""
     centres = sample[rng.choice(len(sample), count, replace=False)]
     for _ in range(_LLOYD_STEPS):
-        sums = block_sums(sample, Lookup(centres, rng).nearest(sample, 1).ravel(), len(centres))
-        sums = sums[sums[:, -1] > 0]
-        centres = (sums[:, :-1] / sums[:, -1:]).astype(np.float32)
+        centres = block_means(sample, Lookup(centres, rng).nearest(sample, 1).ravel(), len(centres))
     return Lookup(centres, rng)

@@ -1,50 +1,126 @@
-"""numba kernels of the neighbour search."""
+"""numba kernels of the neighbour search.
+
+Dot products are twice as fast as differences, but cancel for near rows. So they give a lower bound that rules
+most rows out, and the few that remain are measured from differences. The result is that of measuring every row,
+and its bits do not depend on which queries or cells share a call.
+"""
 
 import numpy as np
 
 from argda_scale.jit import inlined, kernel
 from argda_scale.lanes import (
-    Lanes,
     at_most,
+    count_bits,
     item,
-    lane,
+    lane_sum,
     load,
     lowest_bit,
+    minimum,
     multiply_add,
     pack,
     packed_value,
     repeat,
+    store,
     subtract,
 )
 
-PANEL = 16  # rows whose distances to a query are computed at once
-_WIDTH = (0,) * PANEL
-_FAR = np.float32(1e30)  # pads a panel; its square is infinite
-_STRIDE = 48  # coordinates between two looks at whether a panel is already out of reach
+PANEL = 16  # rows whose products with a query are computed at once
+GROUP = 4  # queries that share each load of a panel: together they fill the registers of AVX2
+SWEEP = 64  # rows whose bounds are tested into one word
+_PANEL, _EIGHT = (0,) * PANEL, (0,) * 8
+_INFINITY = np.float32(np.inf)
+_ROUNDING = 1.2e-7
 
 
 @inlined
-def _offer(best: np.ndarray, query: int, own: int, distances: Lanes, first_row: int, reach: float) -> float:
-    """Merge a panel's rows within `reach` into the query's sorted list. Returns the new reach."""
-    hits = at_most(distances, reach)
-    if hits == 0:
-        return reach
-    links, last = best[np.uint64(query)], best.shape[1] - 1
-    while hits:
-        index = lowest_bit(hits)
-        hits &= hits - 1
-        link = pack(lane(distances, index), first_row + index)
-        if first_row + index != own:
-            for slot in range(last + 1):
-                held = item(links, slot)
-                links[np.uint64(slot)] = min(held, link)
-                link = max(held, link)
-    return packed_value(item(links, last))
+def _distance(queries: np.ndarray, query: int, rows: np.ndarray, row: int) -> float:
+    dims = queries.shape[1]
+    sums, whole = repeat(0, _EIGHT), dims - dims % 8
+    for dim in range(0, whole, 8):
+        gaps = subtract(load(queries, query * dims + dim, _EIGHT), load(rows, row * dims + dim, _EIGHT))
+        sums = multiply_add(gaps, gaps, sums)
+    total = lane_sum(sums)
+    for dim in range(whole, dims):
+        gap = item(queries, query * dims + dim) - item(rows, row * dims + dim)
+        total += gap * gap
+    return total
+
+
+@inlined
+def _insert(links: np.ndarray, link: int) -> None:
+    """Put a link in its place in a sorted list, whose last drops out. Without a branch, which would mispredict."""
+    for slot in range(len(links)):
+        held = item(links, slot)
+        links[np.uint64(slot)] = min(held, link)
+        link = max(held, link)
+
+
+@inlined
+def _pack_cell(rows: np.ndarray, first: int, size: int, shrink: float, panels: np.ndarray) -> float:
+    """Lay out each panel as -2 × its rows by coordinate, then their shrunk squared lengths. Returns the largest."""
+    dims, largest = rows.shape[1], np.float32(0)
+    for panel in range((size + PANEL - 1) // PANEL):
+        at = panel * (dims + 1) * PANEL
+        for slot in range(PANEL):
+            row = (first + min(panel * PANEL + slot, size - 1)) * dims
+            for dim in range(dims):
+                panels[np.uint64(at + dim * PANEL + slot)] = np.float32(-2) * item(rows, row + dim)
+        lengths = repeat(0, _PANEL)
+        for dim in range(dims):
+            values = load(panels, at + dim * PANEL, _PANEL)
+            lengths = multiply_add(values, values, lengths)
+        at += dims * PANEL
+        store(panels, at, lengths)
+        for slot in range(PANEL):
+            length = np.float32(0.25) * shrink * item(panels, at + slot)
+            largest = max(largest, length)
+            panels[np.uint64(at + slot)] = length if panel * PANEL + slot < size else _INFINITY
+    return largest
+
+
+@inlined
+def _bound_cell(
+    queries: np.ndarray, group: tuple[int, ...], panels: np.ndarray, n_panels: int, floors: np.ndarray
+) -> None:
+    """floors[i] = the least in each lane, then |r|² - 2 q·r for each row r of the cell, for query `group[i]`."""
+    dims, stride = queries.shape[1], floors.shape[1]
+    a, b, c, d = group[0] * dims, group[1] * dims, group[2] * dims, group[3] * dims
+    for slot in range(GROUP):
+        store(floors, slot * stride, repeat(_INFINITY, _PANEL))
+    for panel in range(n_panels):
+        at = panel * (dims + 1) * PANEL
+        sum_a = sum_b = sum_c = sum_d = load(panels, at + dims * PANEL, _PANEL)
+        for dim in range(dims):
+            values = load(panels, at + dim * PANEL, _PANEL)
+            sum_a = multiply_add(values, repeat(item(queries, a + dim), _PANEL), sum_a)
+            sum_b = multiply_add(values, repeat(item(queries, b + dim), _PANEL), sum_b)
+            sum_c = multiply_add(values, repeat(item(queries, c + dim), _PANEL), sum_c)
+            sum_d = multiply_add(values, repeat(item(queries, d + dim), _PANEL), sum_d)
+        at = (panel + 1) * PANEL
+        store(floors, at, sum_a)
+        store(floors, stride + at, sum_b)
+        store(floors, 2 * stride + at, sum_c)
+        store(floors, 3 * stride + at, sum_d)
+        store(floors, 0, minimum(load(floors, 0, _PANEL), sum_a))
+        store(floors, stride, minimum(load(floors, stride, _PANEL), sum_b))
+        store(floors, 2 * stride, minimum(load(floors, 2 * stride, _PANEL), sum_c))
+        store(floors, 3 * stride, minimum(load(floors, 3 * stride, _PANEL), sum_d))
+
+
+@inlined
+def _nth_least(floors: np.ndarray, at: int, count: int) -> float:
+    """The least of the lanes at `at` that `count` of them do not exceed."""
+    lanes, least = load(floors, at, _PANEL), _INFINITY
+    for slot in range(PANEL):
+        value = item(floors, at + slot)
+        least = min(least, value if count_bits(at_most(lanes, value)) >= count else _INFINITY)
+    return least
 
 
 @kernel
 def scan_cells(
     queries: np.ndarray,
+    lengths: np.ndarray,
     own: np.ndarray,
     members: np.ndarray,
     first: np.ndarray,
@@ -52,57 +128,54 @@ def scan_cells(
     rows: np.ndarray,
     bounds: np.ndarray,
     panels: np.ndarray,
+    floors: np.ndarray,
     best: np.ndarray,
 ) -> None:
     """Offer every row of each cell to the queries that probe it, keeping each query's nearest in `best`.
 
     Cell c is rows `bounds[c]` to `bounds[c + 1]`, of which `rows` starts at `bounds[0]`. Its queries are
-    `members[first[c]:last[c]]`, and query q skips row `own[q]`. A distance is summed from differences in
-    coordinate order, so its bits do not depend on what else is in the call, and near rows do not cancel.
+    `members[first[c]:last[c]]`. Query q has the squared length `lengths[q]`, and skips row `own[q]`.
     """
-    dims, kth = queries.shape[1], best.shape[1] - 1
+    k, base = best.shape[1], item(bounds, 0)
+    slack = np.float32(_ROUNDING * (queries.shape[1] + 8))  # covers the rounding of a dot product
+    shrink = np.float32(1) - slack
     for cell in range(len(first)):
-        stop = last[cell]
-        if first[cell] == stop:
+        begin, stop = item(first, cell), item(last, cell)
+        if begin == stop:
             continue
-        size = bounds[cell + 1] - bounds[cell]
-        n_panels = (size + PANEL - 1) // PANEL
-        for slot in range(n_panels * PANEL):
-            to, row = (slot // PANEL) * PANEL * dims + slot % PANEL, (bounds[cell] - bounds[0] + slot) * dims
-            for dim in range(dims):
-                panels[np.uint64(to + dim * PANEL)] = item(rows, row + dim) if slot < size else _FAR
-
-        # Four queries against sixteen rows fill the registers of AVX2. A spare query reaches nothing.
-        for member in range(first[cell], stop, 4):
-            a, b = item(members, member), item(members, min(member + 1, stop - 1))
-            c, d = item(members, min(member + 2, stop - 1)), item(members, min(member + 3, stop - 1))
-            reach_a = packed_value(best[a, kth])
-            reach_b = packed_value(best[b, kth]) if member + 1 < stop else -_FAR
-            reach_c = packed_value(best[c, kth]) if member + 2 < stop else -_FAR
-            reach_d = packed_value(best[d, kth]) if member + 3 < stop else -_FAR
-            for panel in range(n_panels):
-                sum_a = sum_b = sum_c = sum_d = repeat(0, _WIDTH)
-                done, within = 0, True
-                while within and done < dims:
-                    for dim in range(done, min(done + _STRIDE, dims)):
-                        values = load(panels, (panel * dims + dim) * PANEL, _WIDTH)
-                        gap = subtract(values, repeat(item(queries, a * dims + dim), _WIDTH))
-                        sum_a = multiply_add(gap, gap, sum_a)
-                        gap = subtract(values, repeat(item(queries, b * dims + dim), _WIDTH))
-                        sum_b = multiply_add(gap, gap, sum_b)
-                        gap = subtract(values, repeat(item(queries, c * dims + dim), _WIDTH))
-                        sum_c = multiply_add(gap, gap, sum_c)
-                        gap = subtract(values, repeat(item(queries, d * dims + dim), _WIDTH))
-                        sum_d = multiply_add(gap, gap, sum_d)
-                    done += _STRIDE
-                    hits = at_most(sum_a, reach_a) | at_most(sum_b, reach_b)
-                    within = (hits | at_most(sum_c, reach_c) | at_most(sum_d, reach_d)) != 0
-                if within:
-                    row = bounds[cell] + panel * PANEL
-                    reach_a = _offer(best, a, item(own, a), sum_a, row, reach_a)
-                    reach_b = _offer(best, b, item(own, b), sum_b, row, reach_b)
-                    reach_c = _offer(best, c, item(own, c), sum_c, row, reach_c)
-                    reach_d = _offer(best, d, item(own, d), sum_d, row, reach_d)
+        low = item(bounds, cell)
+        size = item(bounds, cell + 1) - low
+        largest = _pack_cell(rows, low - base, size, shrink, panels)
+        for member in range(begin, stop, GROUP):
+            group = (
+                item(members, member),
+                item(members, min(member + 1, stop - 1)),
+                item(members, min(member + 2, stop - 1)),
+                item(members, min(member + 3, stop - 1)),
+            )
+            _bound_cell(queries, group, panels, (size + PANEL - 1) // PANEL, floors)
+            for slot in range(min(GROUP, stop - member)):
+                query, at = item(members, member + slot), slot * floors.shape[1]
+                length = item(lengths, query)
+                limit = packed_value(item(best, query * k + k - 1)) - shrink * length
+                lanes_within = count_bits(at_most(load(floors, at, _PANEL), limit))
+                if lanes_within == 0:
+                    continue
+                skipped = item(own, query) - low
+                enough = k + (0 <= skipped < size)
+                if lanes_within >= enough:  # that many distinct rows cap the k-th distance before any is measured
+                    limit = min(limit, _nth_least(floors, at, enough) + np.float32(3) * slack * (length + largest))
+                for start in range(0, size, SWEEP):
+                    hits = 0
+                    for part in range(0, SWEEP, PANEL):
+                        hits |= at_most(load(floors, at + PANEL + start + part, _PANEL), limit) << part
+                    hits &= ~(-2 << min(size - start - 1, SWEEP - 1))
+                    while hits:
+                        row = start + lowest_bit(hits)
+                        hits &= hits - 1
+                        if row != skipped:
+                            distance = _distance(queries, query, rows, low - base + row)
+                            _insert(best[np.uint64(query)], pack(distance, low + row))
 
 
 @kernel

@@ -7,18 +7,30 @@ from argda_scale.neighbors import kernels
 from argda_scale.neighbors.links import unfilled
 
 MAX_CELL = 1_024
-_EXACT_CELL = 256  # rows compared with every query while they are in cache
+_EXACT_CELL = 320  # rows compared with every query while they are in cache
 _RUN_VALUES = 2**19  # values read at a time
 
 
-def _panels(rows: int, dims: int) -> np.ndarray:
-    """Room for one cell, aligned to a cache line."""
-    room = np.empty((rows + kernels.PANEL) * dims + 16, np.float32)
-    return room[-room.ctypes.data % 64 // 4 :]
+def _aligned(size: int) -> np.ndarray:
+    """float32 values that start on a cache line."""
+    room = np.zeros(size + 16, np.float32)
+    return room[-room.ctypes.data % 64 // 4 :][:size]
 
 
-def _no_rows(count: int) -> np.ndarray:
-    return np.full(count, -1, np.int32)
+class _Scanner:
+    """A block of queries with their best links so far, and the kernel's room for a cell of `size` rows."""
+
+    def __init__(self, queries: np.ndarray, k: int, own: np.ndarray | None, size: int) -> None:
+        own = np.full(len(queries), -1, np.int32) if own is None else own
+        self.queries, self.best = (queries, np.einsum("ij,ij->i", queries, queries), own), unfilled(len(queries), k)
+        size += -size % kernels.SWEEP
+        floors = _aligned(kernels.GROUP * (size + kernels.PANEL)).reshape(kernels.GROUP, -1)
+        self.room = _aligned(size * (queries.shape[1] + 1)), floors
+
+    def scan(
+        self, members: np.ndarray, first: np.ndarray, last: np.ndarray, rows: np.ndarray, bounds: np.ndarray
+    ) -> None:
+        kernels.scan_cells(*self.queries, members, first, last, rows, bounds, *self.room, self.best)
 
 
 def bucket(cells: np.ndarray, n_cells: int, begin: int = 0, end: int = 1) -> tuple[np.ndarray, np.ndarray]:
@@ -32,15 +44,13 @@ def scan_all(
     queries: np.ndarray, rows: Source, span: tuple[int, int], k: int, own: np.ndarray | None = None
 ) -> np.ndarray:
     """Each query's links to its `k` nearest rows in `span`, leaving out row `own[query]`."""
-    best, everyone = unfilled(len(queries), k), np.arange(len(queries), dtype=np.int32)
-    own = _no_rows(len(queries)) if own is None else own
-    panels = _panels(_EXACT_CELL, queries.shape[1])
+    scanner, everyone = _Scanner(queries, k, own, _EXACT_CELL), np.arange(len(queries), dtype=np.int32)
     for start, block in rows.blocks(*span, max(_EXACT_CELL, _RUN_VALUES // queries.shape[1])):
         stop = start + len(block)
         bounds = np.minimum(np.arange(start, stop + _EXACT_CELL, _EXACT_CELL), stop)
         first, last = np.zeros(len(bounds) - 1, np.int64), np.full(len(bounds) - 1, len(queries))
-        kernels.scan_cells(queries, own, everyone, first, last, block, bounds, panels, best)
-    return best
+        scanner.scan(everyone, first, last, block, bounds)
+    return scanner.best
 
 
 def scan_probed(
@@ -52,9 +62,7 @@ def scan_probed(
     own: np.ndarray | None = None,
 ) -> np.ndarray:
     """The same among the cells `probes[query]`, where cell c is rows `bounds[c]` to `bounds[c + 1]`."""
-    best = unfilled(len(queries), k)
-    own = _no_rows(len(queries)) if own is None else own
-    panels = _panels(int(np.diff(bounds).max()), queries.shape[1])
+    scanner = _Scanner(queries, k, own, int(np.diff(bounds).max()))
     run_rows = max(MAX_CELL, _RUN_VALUES // queries.shape[1])
     # The nearest cell goes first, so that few rows of the others come within reach.
     for begin, end in ((0, 1), (1, probes.shape[1]))[: probes.shape[1]]:
@@ -64,6 +72,5 @@ def scan_probed(
             if len(run):
                 low, high = run[0], run[-1] + 1
                 block = rows.read(int(bounds[low]), int(bounds[high]))
-                first, last, edges = offsets[low:high], offsets[low + 1 : high + 1], bounds[low : high + 1]
-                kernels.scan_cells(queries, own, members, first, last, block, edges, panels, best)
-    return best
+                scanner.scan(members, offsets[low:high], offsets[low + 1 : high + 1], block, bounds[low : high + 1])
+    return scanner.best
