@@ -32,11 +32,11 @@ class Graph:
 
     def degree(self) -> np.ndarray:
         """D, the row sums. A row that a back end left without any edge gets 1, and so keeps its votes."""
-        degree = np.zeros(len(self.counts), np.float32)
+        degree = np.zeros(len(self.counts))
         for tile in self.tiles():
             kernels.add_degrees(*tile, degree)
         degree[degree == 0] = 1
-        return degree
+        return degree.astype(np.float32)
 
 
 def build_graph(work: Workspace, links: Source, bandwidth: float, groups: np.ndarray, attention: np.ndarray) -> Graph:

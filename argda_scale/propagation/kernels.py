@@ -13,11 +13,11 @@ from argda_scale.lanes import (
     load,
     multiply,
     multiply_add,
-    packed_row,
-    packed_value,
     repeat,
+    row_at,
     store,
     subtract,
+    value_at,
 )
 
 Width = tuple[int, ...]
@@ -35,16 +35,19 @@ def subtract_product(
     out: np.ndarray,
     width: Width,
 ) -> None:
-    """out -= (D - αW) x, where D is ω times the diagonal."""
+    """out -= (D - αW) x, where D is ω times the diagonal.
+
+    It is summed as (1 - α) D x plus the flow along each edge, since D x - αW x cancels at a row with many edges.
+    """
     columns, place = len(width), 0
     for row in range(first, first + len(counts)):
         own = load(x, row * columns, width)
-        total = multiply(own, repeat(-omega * item(diagonal, row), width))
+        total = multiply(own, repeat((alpha - 1) * omega * item(diagonal, row), width))
         for _ in range(item(counts, row - first)):
-            edge = item(edges, place)
-            other, weight = packed_row(edge) * columns, repeat(alpha * packed_value(edge), width)
-            total = multiply_add(weight, load(x, other, width), total)
-            store(out, other, multiply_add(weight, own, load(out, other, width)))
+            other = row_at(edges, place) * columns
+            flow = multiply(repeat(alpha * value_at(edges, place), width), subtract(load(x, other, width), own))
+            total = add(total, flow)
+            store(out, other, subtract(load(out, other, width), flow))
             place += 1
         store(out, row * columns, add(load(out, row * columns, width), total))
 
@@ -66,11 +69,11 @@ def sweep_back(
         scale = repeat(np.float32(alpha) / item(diagonal, row), width)
         solved = multiply_add(load(t, row * columns, width), scale, load(y, row * columns, width))
         store(t, row * columns, solved)
-        for _ in range(item(counts, row - first)):
+        end = place - item(counts, row - first)
+        while place > end:
             place -= 1
-            edge = item(edges, place)
-            other = packed_row(edge) * columns
-            store(t, other, multiply_add(repeat(packed_value(edge), width), solved, load(t, other, width)))
+            other = row_at(edges, place) * columns
+            store(t, other, multiply_add(repeat(value_at(edges, place), width), solved, load(t, other, width)))
 
 
 @kernel
@@ -89,11 +92,10 @@ def sweep_forward(
     """u = (E - L)⁻¹ E (y - overlap · t), and then t = E (t + u)."""
     columns, place = len(width), 0
     for row in range(first, first + len(counts)):
-        total = repeat(0, width)
-        for _ in range(item(counts, row - first)):
-            edge = item(edges, place)
-            weight = repeat(packed_value(edge), width)
-            total = multiply_add(weight, load(u, packed_row(edge) * columns, width), total)
+        total, end = repeat(0, width), place + item(counts, row - first)
+        while place < end:
+            weight = repeat(value_at(edges, place), width)
+            total = multiply_add(weight, load(u, row_at(edges, place) * columns, width), total)
             place += 1
         pivot, swept = item(diagonal, row), load(t, row * columns, width)
         right = subtract(load(y, row * columns, width), multiply(repeat(overlap, width), swept))
