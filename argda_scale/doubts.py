@@ -13,6 +13,7 @@ from argda_scale.propagation import diffusion
 from argda_scale.settings import Method
 
 _MANY_MOVED = 0.25
+_ROWS_A_CLASS = 10  # with fewer, uneven shares are no news
 
 
 def warn_of_gaps(source: Source) -> None:
@@ -29,7 +30,8 @@ def warn_of_gaps(source: Source) -> None:
 def warn_of_result(history: list[Record], method: Method, classes: np.ndarray) -> None:
     """Judged from the history, so that a resumed run warns as an unbroken one does."""
     last = history[-1]
-    recall = min(record[key] for record in history for key in ("recall", "vote_recall") if record[key] is not None)
+    recalls = [record[key] for record in history for key in ("recall", "vote_recall")]
+    recall = min((recall for recall in recalls if recall is not None), default=1)
     if recall < RECALL_GOAL and method.n_probes is None:
         warnings.warn(
             f"The neighbour search found only {recall:.0%} of the true neighbours at its highest effort; "
@@ -49,6 +51,13 @@ def warn_of_result(history: list[Record], method: Method, classes: np.ndarray) -
         warnings.warn(
             f"Every target row got one class (counts: {classes.tolist()[counts.argmax()]!r} {counts.sum()}, "
             "all others 0). Unless that is expected, the domains may be too far apart: try standardize='domain'.",
+            AdaptationWarning,
+            stacklevel=2,
+        )
+    if method.balance and not last["balance"] and counts.sum() >= _ROWS_A_CLASS * len(counts):
+        warnings.warn(
+            "The target's class shares seem far from the source's, so class balancing was switched off. "
+            "If you know them, even roughly, give class_prior.",
             AdaptationWarning,
             stacklevel=2,
         )

@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.embedding.embedder import Embedder
+from argda_scale.embedding.memberships import softening
 from argda_scale.neighbors.index import Index
 from argda_scale.neighbors.search import build_index
 from argda_scale.preparation.working import WorkingSpace
+from argda_scale.propagation.classifier import settle_base
 from argda_scale.propagation.labelling import Labelling, label_target
+from argda_scale.propagation.sample import SAMPLE_ROWS
 
 Record = dict[str, Any]
 
@@ -31,17 +34,21 @@ def alternate(
     source_labels: np.ndarray,
     on_round: Callable[[Record, np.ndarray], None],
 ) -> Outcome:
-    """A round depends on the last one only through its labels, so they are all that a checkpoint holds."""
+    """A round depends on the last one only through its labels and their softening, which a checkpoint holds."""
     method, embedder = work.method, Embedder(work, space, source_labels)
     if not work.layout.n_target:
         return Outcome(embedder.solve(None), None, [], 0)
-    saved = work.scratch.load("round")
-    labels, history = (saved.pop("labels"), json.loads(str(saved["history"]))) if saved else (None, [])
+    with work.stage("votes"):
+        work.method = settle_base(work, space.rows, source_labels, space.unit)
+    saved = work.scratch.load("round") or {"history": np.array("[]")}
+    labels, soft, history = saved.pop("labels", None), saved.get("soft"), json.loads(str(saved["history"]))
     first_round = len(history)
     while True:
         work.start_round(len(history))
-        mapping = embedder.solve(labels)
-        result = label_target(work, _index(work, embedder, mapping), source_labels, embedder.negligible_in(mapping))
+        if history:  # round 0 may have switched balancing off
+            work.method = replace(work.method, balance=history[0]["balance"])
+        mapping = embedder.solve(labels, soft)
+        result = _label(work, embedder, mapping)
         changed = None if labels is None else float(np.mean(labels != result.labels))
         labels = result.labels
         counts = np.bincount(labels, minlength=work.layout.n_classes).tolist()
@@ -56,12 +63,32 @@ def alternate(
         )
         finished = len(history) > method.max_iter or (changed is not None and changed < method.tol)
         if not finished:  # the last round is redone after a kill, since the outputs need its scores
-            work.scratch.save("round", {"labels": labels, "history": json.dumps(history)})
+            soft = softening(work, space.rows, result)
+            work.scratch.save("round", {"labels": labels, "soft": soft, "history": json.dumps(history)})
         on_round(history[-1], labels)
         if finished:
             work.start_round(None)
             return Outcome(mapping, result, history, first_round)
         del result
+
+
+def _label(work: Workspace, embedder: Embedder, mapping: np.ndarray) -> Labelling:
+    """SP.2. Round 0 also checks that the source's class shares suit the target."""
+
+    def label(check: bool) -> Labelling:
+        negligible = embedder.negligible_in(mapping)
+        return label_target(work, _index(work, embedder, mapping), embedder.source_labels, negligible, check)
+
+    method = work.method
+    check = work.round == 0 and method.propagate and method.balance > 0 and method.class_prior is None
+    result = label(check)
+    # The check leaves out the reverse votes. They matter to a small target, which is cheap to label again.
+    if check and result.record["balance"] and method.base_estimator is None and work.layout.n_target <= SAMPLE_ROWS:
+        strain = result.record["strain"]
+        del result
+        result = label(False)
+        result.record["strain"] = strain
+    return result
 
 
 def _index(work: Workspace, embedder: Embedder, mapping: np.ndarray) -> Index:

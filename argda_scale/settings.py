@@ -29,6 +29,7 @@ class Method:
     attention: bool
     feel: bool
     propagate: bool
+    soft: bool
     base_estimator: Any
     standardize: str | None
     normalize: bool | str

@@ -5,12 +5,13 @@ the package. Rows are samples, source rows first. Labels are 0 to C - 1, and a r
 the source and C + its pseudo-label in the target.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import block_diag, eigh
 from scipy.spatial.distance import cdist
+from sklearn.linear_model import LogisticRegression
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Settings:
     n_neighbors: int = 8
     n_votes: int = 5
     regularization: float = 0.003
-    compactness: float = 0.3
+    compactness: float = 0.5
     repulsion: float = 0.25
     alpha: float | None = None
     balance: float = 0.8
@@ -28,6 +29,8 @@ class Settings:
     attention: bool = True
     feel: bool = True
     propagate: bool = True
+    soft: bool = True
+    base_estimator: object = "auto"
     standardize: str | None = None
     normalize: bool | str = "auto"
     kernel: str | None = None
@@ -37,6 +40,7 @@ class Settings:
 
 
 _PAPER = {"compactness": 0, "balance": 0, "n_votes": 1, "n_components": 200, "alpha": 0.9}
+_PAPER |= {"soft": False, "base_estimator": None}
 PRESETS = {
     name: _PAPER | {"repulsion": repulsion, "propagate": propagate, "attention": attention, "feel": feel}
     for name, repulsion, propagate, attention, feel in [
@@ -56,6 +60,7 @@ class Round:
     Q: np.ndarray
     A: np.ndarray
     Z: np.ndarray
+    Y0: np.ndarray
     proba: np.ndarray  # of the target rows
 
     @property
@@ -164,60 +169,70 @@ def mmd_matrix(first, second):
     return np.outer(e, e)
 
 
-def attention_table(X, groups, C):
+def one_hot(groups, count):
+    return np.eye(count)[groups]
+
+
+def attention_table(X, groups, C, members):
+    """`members` is n x 2C: how far each row belongs to each group."""
     table = np.ones((2 * C, 2 * C))
-    for pairs, base in zip(group_pairs(groups, C), (1, 0, 0), strict=True):
-        gaps = [np.trace(X.T @ mmd_matrix(groups == g, groups == h) @ X) for g, h in pairs]
+    for pairs, base, weight in zip(group_pairs(groups, C), (1, 0, 0), (0.3, 1, 0.3), strict=True):
+        gaps = [np.trace(X.T @ mmd_matrix(members[:, g], members[:, h]) @ X) for g, h in pairs]
         if pairs and max(gaps) > negligible(X):
             for (g, h), gap in zip(pairs, gaps, strict=True):
-                table[g, h] = table[h, g] = max(base + gap / max(gaps), 1e-3)
+                table[g, h] = table[h, g] = max(weight * (base + gap / max(gaps)), 1e-3)
     return table
 
 
-def attended_links(X, groups, C, settings):
+def attended_links(X, groups, C, members, settings):
     """The directed W, times the n x n attention map."""
-    table = attention_table(X, groups, C) if settings.attention else np.ones((2 * C, 2 * C))
+    table = attention_table(X, groups, C, members) if settings.attention else np.ones((2 * C, 2 * C))
     return affinities(X, settings.n_neighbors) * table[np.ix_(groups, groups)]
 
 
 def graph(X, groups, C, settings):
     """W_AM. The attention map is symmetric, so it does not matter that it is applied before the maximum."""
-    links = attended_links(X, groups, C, settings)
+    links = attended_links(X, groups, C, one_hot(groups, 2 * C), settings)
     return np.maximum(links, links.T)
 
 
 # SP.1, the embedding
 
 
-def mean_mmd(groups, pairs):
-    total = sum((mmd_matrix(groups == g, groups == h) for g, h in pairs), np.zeros((len(groups),) * 2))
+def mean_mmd(members, pairs):
+    total = sum((mmd_matrix(members[:, g], members[:, h]) for g, h in pairs), np.zeros((len(members),) * 2))
     return total / max(len(pairs), 1)
 
 
-def scatter(X, groups):
-    deviations = X - np.array([X[groups == g].mean(axis=0) for g in groups])
-    return deviations.T @ deviations / len(X)
+def scatter(X, members):
+    return sum(np.cov(X.T, aweights=weights, bias=True) * weights.mean() for weights in members.T if weights.any())
 
 
-def pencil(X, tau, y, pseudo_labels, settings):
-    """B and Q. In round 0, `pseudo_labels` is None."""
+def memberships(proba, settings):
+    hard = one_hot(proba.argmax(axis=1), proba.shape[1])
+    return shares(proba**2 * hard.any(axis=0)) if settings.soft else hard
+
+
+def pencil(X, tau, y, proba, settings):
+    """B and Q, from the last round's probabilities. In round 0, `proba` is None."""
     n_source, C = len(y), y.max() + 1
     in_source = np.arange(len(X)) < n_source
     B = X.T @ X / len(X)
     P = X.T @ mmd_matrix(in_source, ~in_source) @ X + settings.regularization * tau * np.eye(X.shape[1])
-    if pseudo_labels is None:
-        return B, P + settings.compactness * scatter(X[:n_source], y)
+    if proba is None:
+        return B, P + settings.compactness * scatter(X[:n_source], one_hot(y, C))
 
-    groups = np.r_[y, C + pseudo_labels]
+    groups = np.r_[y, C + proba.argmax(axis=1)]
+    members = block_diag(one_hot(y, C), memberships(proba, settings))
     same_class, within_source, across = group_pairs(groups, C)
-    P += X.T @ mean_mmd(groups, same_class) @ X
-    P += settings.compactness * (scatter(X[:n_source], y) + scatter(X[n_source:], pseudo_labels)) / 2
+    P += X.T @ mean_mmd(members, same_class) @ X
+    P += settings.compactness * sum(scatter(X[rows], members[rows]) for rows in (in_source, ~in_source)) / 2
     if settings.feel:
-        links = attended_links(X, groups, C, settings)
+        links = attended_links(X, groups, C, members, settings)
         W = links + links.T
         D = np.diag(W.sum(axis=1))
         P += X.T @ (D - W) @ X / np.trace(D)
-    R = X.T @ mean_mmd(groups, within_source + across) @ X
+    R = X.T @ mean_mmd(members, within_source + across) @ X
     gamma = eigh(R, P, eigvals_only=True)[-1]
     return B, P - settings.repulsion * R / gamma if gamma > 1e-12 else P
 
@@ -230,11 +245,47 @@ def subspace(B, Q, n_components):
 # SP.2, the labels
 
 
-def votes(Z, y, n_votes):
+def leave_one_out(X, y, normalize):
+    """Whether ridge regression, and whether five neighbours, label each source row right without it."""
+    design = np.column_stack([X, np.ones(len(X))])
+    penalty = np.diag([0.003 * len(X) * X.var(axis=0).sum()] * X.shape[1] + [0])
+    linear = []
+    for row in range(len(X)):
+        rest, targets = np.delete(design, row, axis=0), np.delete(one_hot(y, y.max() + 1), row, axis=0)
+        linear.append(np.argmax(design[row] @ np.linalg.solve(rest.T @ rest + penalty, rest.T @ targets)))
+    rows = unit_rows(X) if normalize else X
+    neighbors = [max(voters, key=voters.count) for voters in y[nearest(rows, rows, 5, skip_self=True)[0]].tolist()]
+    return linear == y, neighbors == y
+
+
+def favours_linear(X, y, normalize):
+    """The rule of `base_estimator="auto"`."""
+    linear, neighbors = leave_one_out(X, y, normalize)
+    clear = linear.mean() - neighbors.mean() >= max(0.03, 2 * np.sqrt(np.sum(linear != neighbors)) / len(y))
+    return clear and 1 - linear.mean() > 0.15 * (1 - np.bincount(y).max() / len(y))
+
+
+def expected_shares(y, settings):
+    return np.bincount(y) / len(y) if settings.class_prior is None else np.array(settings.class_prior)
+
+
+def first_guess(Z, y, settings, reverse):
     """Y0."""
-    one_hot = np.eye(y.max() + 1)[y]
-    found, _ = nearest(Z[len(y) :], Z[: len(y)], min(n_votes, np.bincount(y).min()))
-    return np.vstack([one_hot, one_hot[found].mean(axis=1)])
+    source, target, Y = Z[: len(y)], Z[len(y) :], one_hot(y, y.max() + 1)
+    if (classifier := settings.base_estimator) is not None:
+        if classifier == "linear":
+            classifier = LogisticRegression(C=3 / np.mean(np.sum(source**2, axis=1)), tol=1e-8)
+        return np.vstack([Y, classifier.fit(source, y).predict_proba(target)])
+    found, squared = nearest(target, source, min(settings.n_votes, np.bincount(y).min()))
+    weights = np.exp(-np.minimum(2 * squared / squared.mean(), 8)) if settings.soft else np.ones(found.shape)
+    votes = np.zeros((len(target), len(source)))
+    np.put_along_axis(votes, found, weights / weights.sum(axis=1).mean(), axis=1)
+    if reverse:
+        back = np.zeros_like(votes)
+        np.put_along_axis(back.T, nearest(source, target, settings.n_votes)[0], 1, axis=1)
+        back *= (expected_shares(y, settings) / np.bincount(y))[y]
+        votes += settings.balance / 2 * (back / back.sum(axis=1).mean() - votes)
+    return np.vstack([Y, votes @ Y])
 
 
 def propagate(W, Y0, alpha):
@@ -254,31 +305,45 @@ def balanced(F, prior, strength):
     return shares(F * u)
 
 
-def target_probabilities(Z, y, settings):
-    n_source, C = len(y), y.max() + 1
-    F = Y0 = votes(Z, y, settings.n_votes)
+def target_scores(Z, Y0, y, settings):
+    """The target rows of F, as shares."""
+    n_source, C, F = len(y), y.max() + 1, Y0
     if settings.propagate:
         groups = np.r_[y, C + Y0[n_source:].argmax(axis=1)]
         alpha = settings.alpha
         if alpha is None:
-            alpha = np.clip(1 - 20 * C / (len(Z) - n_source), 0.8, 0.995)
+            alpha = (
+                0.8 if settings.base_estimator == "linear" else np.clip(1 - 20 * C / (len(Z) - n_source), 0.8, 0.995)
+            )
         F = propagate(graph(Z, groups, C, settings), Y0, alpha)
-    F = np.maximum(shares(F[n_source:].clip(0)), 1e-12)
-    prior = np.bincount(y) / n_source if settings.class_prior is None else np.array(settings.class_prior)
-    return balanced(F, prior, settings.balance)
+    return np.maximum(shares(F[n_source:].clip(0)), 1e-12)
+
+
+def strain(Z, y, settings):
+    """How badly the source's class shares suit the target."""
+    F, prior = target_scores(Z, first_guess(Z, y, settings, reverse=False), y, settings), np.bincount(y) / len(y)
+    before, after = F.argmax(axis=1), balanced(F, prior, 0.8).argmax(axis=1)
+    links = affinities(Z, settings.n_neighbors)[len(y) :, len(y) :] > 0
+    cut_before, cut_after = (np.mean((labels[:, None] != labels)[links]) for labels in (before, after))
+    return np.abs(one_hot(after, len(prior)).mean(axis=0) - prior).sum() / 2 + 2 * (cut_after - cut_before)
 
 
 def adapt(source, y, target, **given):
     """Every round of a fit."""
     settings = Settings(**given)
     X, tau, normalize = prepare(source, y, target, settings)
+    if settings.base_estimator == "auto":
+        settings = replace(settings, base_estimator="linear" if favours_linear(X[: len(y)], y, normalize) else None)
     rounds = []
     while len(rounds) <= settings.max_iter:
-        previous = rounds[-1].labels if rounds else None
-        B, Q = pencil(X, tau, y, previous, settings)
+        B, Q = pencil(X, tau, y, rounds[-1].proba if rounds else None, settings)
         A = subspace(B, Q, settings.n_components or max(40, 2 * (y.max() + 1)))
         Z = unit_rows(X @ A) if normalize else X @ A
-        rounds.append(Round(B, Q, A, Z, target_probabilities(Z, y, settings)))
-        if previous is not None and np.mean(rounds[-1].labels != previous) < settings.tol:
+        if not rounds and settings.propagate and settings.class_prior is None and strain(Z, y, settings) > 0.27:
+            settings = replace(settings, balance=0)
+        Y0 = first_guess(Z, y, settings, reverse=True)
+        proba = balanced(target_scores(Z, Y0, y, settings), expected_shares(y, settings), settings.balance)
+        rounds.append(Round(B, Q, A, Z, Y0, proba))
+        if len(rounds) > 1 and np.mean(rounds[-1].labels != rounds[-2].labels) < settings.tol:
             break
     return rounds

@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 from scipy.linalg import subspace_angles
+from sklearn.naive_bayes import GaussianNB
 
 from argda_scale import ARGDA, preset
 from argda_scale.blocks import layout
@@ -88,16 +89,18 @@ def test_every_stage_agrees_for_any_block_size(tile, spilled, seen, monkeypatch,
     assert_agrees(model, rounds)
 
     # The engine's working space has τ = 1, and its axes may have either sign.
-    settings = oracle.Settings(**settings)
+    settings = oracle.Settings(**settings, base_estimator=None)
     working, tau, _ = oracle.prepare(X, Y, TARGET, settings)
     signs = np.sign(np.diag(model._model.projection(X, 0).T @ working[: len(X)]))
-    stages = zip(rounds, seen["solve_pencil"], seen["build_graph"], seen["diffuse"], strict=True)
+    assert model.history_[0]["strain"] == pytest.approx(oracle.strain(rounds[0].Z, Y, settings))
+    # The first graph and solve are those of the check on class shares.
+    stages = zip(rounds, seen["solve_pencil"], seen["build_graph"][1:], seen["diffuse"][1:], strict=True)
     for expected, (B, Q, A), W, F in stages:
         assert_close(tau * B * np.outer(signs, signs), expected.B)
         assert_close(tau * Q * np.outer(signs, signs), expected.Q)
         assert subspace_angles(signs[:, None] * A, expected.A).max() < 1e-4
         assert_close(A.T @ Q @ A, np.eye(6))
-        Y0 = oracle.votes(expected.Z, Y, settings.n_votes)
+        Y0 = expected.Y0
         expected_W = oracle.graph(expected.Z, np.r_[Y, 4 + Y0[len(Y) :].argmax(axis=1)], 4, settings)
         np.testing.assert_array_equal(W > 0, expected_W > 0)
         assert_close(W, expected_W)
@@ -131,6 +134,9 @@ SWITCHES = [
     {"attention": False},
     {"feel": False},
     {"propagate": False},
+    {"soft": False},
+    {"base_estimator": "linear"},
+    {"base_estimator": GaussianNB()},
     {"standardize": "joint"},
     {"standardize": "domain"},
     {"normalize": False},

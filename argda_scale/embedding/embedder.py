@@ -10,6 +10,7 @@ from argda_scale.blocks.sums import group_means
 from argda_scale.blocks.tables import Table
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.embedding.graph_term import GraphTerm
+from argda_scale.embedding.memberships import soften
 from argda_scale.embedding.pencil import cost_matrix, solve_pencil
 from argda_scale.graph.attention import attention_table
 from argda_scale.neighbors.links import NEGLIGIBLE
@@ -46,11 +47,13 @@ class Embedder:
             return attention_table(means, sizes, self.negligible)
         return np.ones((len(means), len(means)), np.float32)
 
-    def solve(self, target_labels: np.ndarray | None) -> np.ndarray:
+    def solve(self, target_labels: np.ndarray | None, softening: np.ndarray | None = None) -> np.ndarray:
         """A, of shape rank × components. Round 0 has no `target_labels`."""
         work, labelled = self.work, target_labels is not None
         with work.stage("solve"):
             groups, means, sizes = self._groups(target_labels)
+            if softening is not None:
+                means, sizes = soften(means, sizes, softening)
             graph = None
             if labelled and self.graph_term:
                 graph = self.graph_term.matrix(groups, self._attention(means, sizes))

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 _FLOOR = 1e-3
+_ACROSS = 0.3  # a link across the shift says less than one within a domain, and its votes are already in Y0
 
 
 def attention_table(means: np.ndarray, sizes: np.ndarray, negligible: float) -> np.ndarray:
@@ -17,10 +18,10 @@ def attention_table(means: np.ndarray, sizes: np.ndarray, negligible: float) -> 
     same, present = np.eye(classes, dtype=bool), np.outer(sizes[:classes] > 0, sizes > 0)
     table = np.ones((2 * classes, 2 * classes), np.float32)
     source, target = slice(0, classes), slice(classes, None)
-    for other, pairs, base in ((target, same, 1), (source, ~same, 0), (target, ~same, 0)):
+    for other, pairs, base, weight in ((target, same, 1, _ACROSS), (source, ~same, 0, 1), (target, ~same, 0, _ACROSS)):
         pairs = pairs & present[:, other]
         line = gaps[:, other][pairs]
         if line.size and line.max() > negligible:
-            table[source, other][pairs] = np.maximum(base + line / line.max(), _FLOOR)
+            table[source, other][pairs] = np.maximum(weight * (base + line / line.max()), _FLOOR)
     table[target, source] = table[source, target].T
     return table

@@ -5,9 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks.layout import SAMPLE_VALUES, Span
+from argda_scale.blocks.layout import Span
 from argda_scale.blocks.sources import Derived, Source
 from argda_scale.blocks.workspace import Workspace
+from argda_scale.propagation.sample import spaced_rows
+from argda_scale.settings import Method
 
 _FLOOR = 1e-12
 _STEPS = 10
@@ -21,13 +23,16 @@ class Decision:
     moved: float  # the share of labels that balancing changed
 
 
-def decide(work: Workspace, scores: Source, source_labels: np.ndarray) -> Decision:
-    """Fit one factor a class on evenly spaced rows, which in cell order cover the target evenly, and apply it."""
-    method, (rows, classes) = work.method, scores.shape
+def expected_shares(method: Method, source_labels: np.ndarray) -> np.ndarray:
     expected = np.bincount(source_labels) if method.class_prior is None else np.array(method.class_prior)
-    count = min(rows, _SAMPLE_ROWS, SAMPLE_VALUES // classes)
-    sample = shares(scores.take(np.arange(count) * rows // count))
-    factors = class_factors(sample, expected / expected.sum(), method.balance).astype(np.float32)
+    return expected / expected.sum()
+
+
+def decide(work: Workspace, scores: Source, expected: np.ndarray, strength: float) -> Decision:
+    """Fit one factor a class on a sample of the rows, and apply it to all."""
+    rows, classes = scores.shape
+    sample = shares(scores.take(spaced_rows(rows, classes, _SAMPLE_ROWS)))
+    factors = class_factors(sample, expected, strength).astype(np.float32)
     moved = float(np.mean(sample.argmax(axis=1) != (sample * factors).argmax(axis=1)))
     labels = work.map(partial(_label, scores, factors, work.layout.tile), work.spans(rows, 4, 1))
     return Decision(Derived(scores, partial(_probabilities, factors), classes), np.concatenate(labels), moved)

@@ -1,0 +1,36 @@
+"""Soft target groups: a doubtful row counts towards each of its likely classes in the group means of SP.1.
+
+With few rows, the embedding would otherwise learn the wrong pseudo-labels by heart. Only a bounded sample of the
+rows is soft, which on a large target, where that cannot happen, is a small share.
+"""
+
+import numpy as np
+
+from argda_scale.blocks.sources import Source
+from argda_scale.blocks.workspace import Workspace
+from argda_scale.propagation.labelling import Labelling
+from argda_scale.propagation.sample import spaced_rows
+
+
+def softening(work: Workspace, rows: Source, labelling: Labelling) -> np.ndarray:
+    """What soft membership adds to each target class's sum of `rows`, and then to its size: C × (rank + 1).
+
+    A row's memberships are its squared probabilities, among the classes that some row has, scaled to sum to 1.
+    """
+    layout = work.layout
+    if not work.method.soft:
+        return np.zeros((layout.n_classes, rows.shape[1] + 1))
+    places = spaced_rows(layout.n_target, max(rows.shape[1], layout.n_classes))
+    by_row = np.argsort(labelling.order[places])
+    members, present = labelling.order[places][by_row], np.bincount(labelling.labels, minlength=layout.n_classes) > 0
+    weights = np.square(labelling.proba.take(places)[by_row], dtype=np.float64) * present
+    weights /= weights.sum(axis=1, keepdims=True)
+    weights[np.arange(len(members)), labelling.labels[members]] -= 1
+    return np.column_stack([weights.T @ rows.take(layout.n_source + members), weights.sum(axis=0)])
+
+
+def soften(means: np.ndarray, sizes: np.ndarray, change: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The 2C groups' means and sizes after that change."""
+    sums = np.column_stack([means * sizes[:, None], sizes])
+    sums[len(change) :] += change
+    return sums[:, :-1] / np.where(sizes > 0, sums[:, -1], 1)[:, None], sums[:, -1]
