@@ -1,5 +1,6 @@
 """CSV and TSV files, parsed by pandas a block at a time."""
 
+import csv
 import io
 import itertools
 import re
@@ -30,6 +31,7 @@ class TextTable(Table):
         if layout.decimal not in (None, ".", ","):
             raise InputError(f"--decimal is {layout.decimal!r}; give a point or a comma.")
         self.path, self.staging, self.encoding = path, staging, layout.encoding or "utf-8-sig"
+        csv.field_size_limit(_BLOCK_CHARACTERS)  # an ignored column may hold whole documents
         with self._open() as (text, _):
             lines = text.readlines(_HEAD_CHARACTERS)[:_HEAD_LINES]
             if len(lines) < 10:
@@ -53,7 +55,7 @@ class TextTable(Table):
         with open_bytes(self.path, self.staging) as (stream, report), io.TextIOWrapper(stream, self.encoding) as text:
             yield text, report
 
-    def _frames(self, features: Collection[int]) -> Iterator[pd.DataFrame]:
+    def _frames(self, texts: Collection[int]) -> Iterator[pd.DataFrame]:
         """Blocks of cells, indexed by line number. A spare last column catches rows that are too long."""
         columns = range(self.head.stored_width + 1)
         with self._open() as (text, report):
@@ -66,7 +68,7 @@ class TextTable(Table):
                 header=None,
                 names=columns,
                 index_col=False,
-                dtype={at: object for at in columns if at not in features},
+                converters=dict.fromkeys(texts, lambda cell: cell or None),  # dtypes would cost a Series a column
                 keep_default_na=False,
                 na_values=[""],
                 skipinitialspace=True,
@@ -76,7 +78,9 @@ class TextTable(Table):
             )
             with reader:
                 while (frame := self._next(reader)) is not None:
-                    yield frame.set_axis(frame.index + self.head.first_line + 1)
+                    frame = frame.copy()  # which joins the columns of each type, so that wide tables are quick
+                    frame.index += self.head.first_line + 1
+                    yield frame
                     report()
 
     def _next(self, reader: Iterator[pd.DataFrame]) -> pd.DataFrame | None:
@@ -86,6 +90,9 @@ class TextTable(Table):
         except pd.errors.ParserError as error:
             if found := re.search(r"fields in line (\d+)", str(error)):
                 raise self._too_long(int(found[1]) + self.head.first_line) from error
+            if found := re.search(r"inside string starting at row (\d+)", str(error)):
+                line = int(found[1]) + self.head.first_line + 1
+                raise InputError(f"{self.path}, line {line} opens a quote that is never closed; close it.") from error
             raise
 
     def _too_long(self, line: int) -> InputError:
@@ -125,7 +132,7 @@ class TextTable(Table):
 
     def blocks(self, features: list[int], sinks: Mapping[int, list[Sink]]) -> Iterator[np.ndarray]:
         last, sums = None, np.zeros(len(features))
-        for frame in self._frames(set(features)):
+        for frame in self._frames(sinks):
             if features or len(self.names) > 1:  # in a lone column of labels, a blank line is a missing one
                 frame = self._without_blank_rows(frame)
             if frame.empty:

@@ -81,6 +81,7 @@ def test_a_title_is_skipped_and_mentioned(parse, title):
         (CLEAN.replace("1.5,20", ","), "line 2, column 'mass'"),
         (CLEAN.replace("3,1000,cat", "3"), "line 4, column 'top speed'"),
         (CLEAN.replace("label\n", "label\nkg,km/h,\n"), "line 2, column 'mass': the cell is 'kg'"),
+        (CLEAN.replace("1000,cat", '1000,"cat'), "line 4 opens a quote"),
         (CLEAN + "7,1027.25,Total\n", "line 6 is a row of totals"),
         (CLEAN.replace("top speed", "mass"), "several columns named mass"),
         ("price,label\n$1,a\n$2,b\n", r"'\$1'"),
