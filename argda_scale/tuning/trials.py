@@ -1,0 +1,77 @@
+"""Fit candidates on one bounded sample of both domains."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from argda_scale.blocks.layout import SAMPLE_VALUES
+from argda_scale.blocks.sources import Block, Source
+from argda_scale.engine import Job
+from argda_scale.errors import AdaptationWarning
+from argda_scale.estimator import ARGDA
+from argda_scale.loop import Record
+from argda_scale.preparation.survey import check_values
+from argda_scale.results import Fit
+
+_ROWS, _FEWEST_ROWS = 3_500, 500  # of each domain
+_VALUES = 2 * SAMPLE_VALUES
+_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Trial:
+    labels: np.ndarray  # class numbers of the sample's target rows
+    last_round: Record
+    working: tuple[np.ndarray, np.ndarray]  # the sample in the working space
+
+
+class Sample:
+    """Seeded rows of both domains, in RAM, with every source class among them."""
+
+    def __init__(self, model: ARGDA, job: Job) -> None:
+        rng = np.random.default_rng(job.method.random_state)
+        source_rows, self.target_rows = (_draw(rng, domain, job) for domain in (job.source, job.target))
+        source_rows = np.union1d(source_rows, np.unique(job.source_labels, return_index=True)[1])
+        self.source, self.target = _read(job.source, source_rows), _read(job.target, self.target_rows)
+        self.source_labels = job.source_labels[source_rows]
+        self.model = clone(model).set_params(
+            class_prior=job.method.class_prior,
+            random_state=job.method.random_state,
+            max_iter=min(job.method.max_iter, _ROUNDS),
+            # A trial is small and local, and must not displace the checkpoints of the whole fit.
+            work_dir=None,
+            scheduler=None,
+            callback=None,
+            verbose=False,
+        )
+
+    def fit(self, settings: dict[str, Any]) -> Trial:
+        trials = []
+
+        def keep(fit: Fit) -> None:
+            source, target = (np.array(rows.read(0, len(rows))) for rows in (fit.source_working, fit.target_working))
+            trials.append(Trial(fit.labels, fit.history[-1], (source, target)))
+
+        with warnings.catch_warnings():  # what concerns the chosen settings comes again from the whole fit
+            warnings.simplefilter("ignore", AdaptationWarning)
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            clone(self.model).set_params(**settings)._run(self.source, self.source_labels, self.target, deliver=keep)
+        return trials[0]
+
+
+def _draw(rng: np.random.Generator, domain: Source, job: Job) -> np.ndarray:
+    row_values = max(domain.row_values, job.layout.rank, job.layout.n_classes)
+    size = min(len(domain), _ROWS, max(_FEWEST_ROWS, _VALUES // row_values))
+    return np.sort(rng.choice(len(domain), size, replace=False, shuffle=False))
+
+
+def _read(domain: Source, rows: np.ndarray) -> Block:
+    block = domain.take(rows)
+    if not np.isfinite(block if isinstance(block, np.ndarray) else block.data).all():
+        for first, whole in domain.blocks():  # so that the error names the row of the input, not of the sample
+            check_values(domain, first, whole)
+    return block
