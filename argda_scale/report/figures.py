@@ -39,9 +39,7 @@ def class_colors(n_classes: int) -> list[str]:
 
 
 @contextmanager
-def _axes(
-    box: tuple[float, float, float, float] = (0.21, 0.18, 0.76, 0.78), height: float = 2.5
-) -> Iterator[Axes]:
+def _axes(box: tuple[float, float, float, float] = (0.21, 0.18, 0.76, 0.78), height: float = 2.5) -> Iterator[Axes]:
     with style.context(_STYLE, after_reset=True):
         yield Figure(figsize=(3.4, height), dpi=160).add_axes(box)
 

@@ -1,6 +1,7 @@
 """Fills the report's template. Jinja escapes every value, so users' text stays text."""
 
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -22,6 +23,12 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds >= 120 else f"{seconds:.1f} s"
 
 
+def _short_names(*paths: str) -> list[str]:
+    """The files' names, with their folders' if that is what tells them apart."""
+    depth = 2 if len({PurePath(path).name for path in paths}) < len(set(paths)) else 1
+    return [str(PurePath(*PurePath(path).parts[-depth:])) for path in paths]
+
+
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -30,9 +37,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        size=format_size, duration=_duration, number="{:,}".format, percent="{:.1%}".format
-    )
+    environment.filters.update(size=format_size, duration=_duration, number="{:,}".format, percent="{:.1%}".format)
     return environment.get_template("report.html.jinja")
 
 
@@ -82,6 +87,7 @@ def render(
         version=__version__,
         fit=fit,
         run=run,
+        files=_short_names(run["source"], run["target"]),
         names=names,
         tally=tally,
         score=score if score and score.rows else None,

@@ -115,3 +115,9 @@ def test_the_most_classes_and_millions_of_rows_fit_the_declared_memory(tmp_path)
     grown = subprocess.check_output([sys.executable, "-c", MEASURE, tmp_path], cwd=root)
     assert REPORT_BYTES / 4 < int(grown) < REPORT_BYTES
     assert (tmp_path / "report.html").stat().st_size < 3_000_000
+
+
+def test_files_of_one_name_are_told_apart_by_their_folders(tmp_path):
+    run = {"source": "/data/may/x.csv", "target": "/data/june/x.csv", "settings": {}}
+    page = report(tmp_path, sample_fit(), run=run).read_text(encoding="utf-8")
+    assert f"<title>ARG-DA: {Path('may/x.csv')} → {Path('june/x.csv')}</title>" in page
