@@ -66,7 +66,7 @@ _RULES: dict[str, Rule] = {
     "max_rank": _whole(1, MAX_RANK),
     "n_neighbors": _whole(1, MAX_NEIGHBORS),
     "n_votes": _whole(1, MAX_NEIGHBORS),
-    "regularization": _number(lambda value: value >= 1e-10, "a positive number, 1e-10 or more"),
+    "regularization": _number(lambda value: value >= 1e-6, "a number, 1e-6 or more"),  # over float32 rounding
     "compactness": _number(lambda value: value >= 0, "a number, 0 or more"),
     "repulsion": _number(lambda value: 0 <= value < 1, "a number from 0 to under 1"),
     "alpha": _optional(_number(lambda value: 0 < value < 1, "a number between 0 and 1")),

@@ -167,7 +167,7 @@ def test_a_refit_forgets_the_column_names():
         ("max_rank", settings.MAX_RANK + 1),
         ("n_components", settings.MAX_RANK + 1),
         ("n_landmarks", settings.MAX_LANDMARKS + 1),
-        ("regularization", 0),
+        ("regularization", 1e-10),
         ("compactness", np.nan),
         ("repulsion", 1),
         ("alpha", 1),
