@@ -2,7 +2,7 @@
 
 Every class then gets a foothold in the target, even one that the shift has moved away from its source rows.
 That assumes the expected class shares, so the votes' weight follows `balance`. They are cast between bounded
-samples of the two domains, and so fade on a large target, where propagation reaches far enough without them.
+samples of the two domains, and so fade as the target grows and propagation reaches far enough without them.
 """
 
 from functools import partial
@@ -15,8 +15,9 @@ from argda_scale.blocks.workspace import Workspace
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import scan_all
 from argda_scale.propagation.balance import expected_shares
-from argda_scale.propagation.sample import spaced_rows, with_every_class
+from argda_scale.propagation.sample import SAMPLE_ROWS, spaced_rows, with_every_class
 
+_LARGEST_TARGET = 4 * SAMPLE_ROWS  # past this they reach too few rows to repay their search
 _VOTERS, _VOTERS_A_TASK = 4_096, 512
 
 
@@ -37,6 +38,8 @@ class _Blend(Source):
 def reverse_votes(work: Workspace, rows: Source, source_labels: np.ndarray, votes: Source) -> Source:
     """The target's `votes`, blended with reverse votes that average 1 a row and follow the expected shares."""
     layout, method = work.layout, work.method
+    if layout.n_target > _LARGEST_TARGET:
+        return votes
     voters = with_every_class(work, "reverse votes", source_labels, min(_VOTERS, SAMPLE_VALUES // rows.shape[1]))
     targets = spaced_rows(layout.n_target, max(rows.shape[1], layout.n_classes))
     k, queries = min(method.n_votes, len(targets)), rows.take(voters)
