@@ -23,6 +23,7 @@ from argda_scale.blocks.staging import reachable
 from argda_scale.blocks.workspace import Progress, Workspace
 from argda_scale.doubts import warn_of_gaps, warn_of_result
 from argda_scale.loop import Record, alternate
+from argda_scale.neighbors.kernels import scan_cells
 from argda_scale.preparation.domains import Domains
 from argda_scale.preparation.scaling import warn_of_mixed_units
 from argda_scale.preparation.survey import survey
@@ -75,6 +76,7 @@ def plan_job(job: Job, worker_threads: int = 1) -> Plan:
         resident=machine.resident_bytes(),
         threads=worker_threads if cluster else resources.n_jobs,
         free_disk=shutil.disk_usage(machine.existing_parent(folder)).free + _reusable_bytes(resources),
+        compiler_loaded=bool(getattr(scan_cells, "signatures", ())) and not cluster,
         scratch_in_ram=machine.is_in_ram(folder),
         cluster=cluster,
         other_disk=job.output_disk + copies * cluster,

@@ -27,7 +27,7 @@ class Generator:
         self._waves = normal(_LATENT, _CURVES, scale=0.45)
         self._class_shifts = normal(n_classes, _SIGNAL, scale=0.25)
         self._distortion = np.eye(_SIGNAL, dtype=np.float32) + normal(_SIGNAL, _SIGNAL, scale=0.07)
-        self._offset = normal(_SIGNAL, scale=0.9)
+        self._offset = normal(_SIGNAL, scale=1.15)
         self._nuisance = normal(_NUISANCE, _SIGNAL, scale=0.15)
         self._lift = normal(_SIGNAL, n_features, scale=n_features**-0.5)
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from argda_scale.blocks.layout import CG_VECTORS, MAX_PROBES, SAMPLE_PER_CELL, SAMPLE_VALUES, Layout
 
 MB = 10**6
-COMPILE_BYTES = 95 * MB  # LLVM, and the kernels that a first run compiles
+COMPILE_BYTES = 35 * MB  # the kernels that a first run compiles
+COMPILER_BYTES = 60 * MB  # numba's compiler, which loads with the first kernel
 HEAP_BYTES = 40 * MB  # freed but not yet handed back, and small objects
 THREAD_BYTES = 12 * MB  # BLAS buffers, a run of cells being scanned, and its lookups
 DESCENT_BYTES = 520 * MB  # importing and compiling pynndescent, and its update buffer
 FOLD_BYTES = 8 * MB  # partial sums that wait to be added
 SMALL_TABLE_BYTES = 16 * MB
-ROW_BYTES, SOLVING_ROW_BYTES = 36, 20  # labels, groups, orders and degrees, with their temporaries
+ROW_BYTES, SOLVING_ROW_BYTES = 36, 14  # labels, groups, orders and degrees, with their temporaries
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,10 @@ class _Working:
         fold = min(FOLD_BYTES, len(layout.parts(layout.n)) * sum_bytes) + sum_bytes
         return self.place.threads * (self.reading.read_bytes + blocks + 2 * sum_bytes) + fold
 
+    def _sampled(self, columns: int, value_bytes: int) -> int:
+        """A bounded sample of rows, on which a few parameters are fitted."""
+        return value_bytes * min(SAMPLE_VALUES, min(self.layout.n, 8_192) * columns)
+
     def _groups(self) -> int:
         return 24 * (2 * self.layout.n_classes) ** 2
 
@@ -164,7 +169,7 @@ class _Working:
     def solve(self) -> int:
         rank = self.layout.rank
         summing = self._tiles(rank, 2) + self.place.threads * 24 * rank**2 + FOLD_BYTES
-        return summing + 2 * self._groups() + 96 * rank**2
+        return max(summing + 96 * rank**2, self._sampled(max(rank, self.layout.n_classes), 24)) + 2 * self._groups()
 
     def index(self) -> int:
         layout = self.layout
@@ -174,7 +179,8 @@ class _Working:
     def search(self) -> int:
         layout = self.layout
         searching = self._searching(layout.components, layout.n)
-        return max(searching, self._tiles(layout.n_classes, 2)) + self._groups()
+        guessing = self._tiles(layout.n_classes, 4) + self._sampled(max(layout.components, layout.n_classes), 44)
+        return max(searching, guessing) + self._groups() + 10 * MB  # with scikit-learn's linear models
 
     def graph(self) -> int:
         k = self.layout.n_neighbors
@@ -186,7 +192,8 @@ class _Working:
         vectors = 4 * CG_VECTORS * layout.n * columns * layout.method.propagate
         solving = self.place.solves_at_once * vectors + self._tiles(layout.n_neighbors, 6)
         balancing = 20 * min(SAMPLE_VALUES, layout.n_target * layout.n_classes) + self._tiles(layout.n_classes, 3)
-        return max(solving, balancing) + self._groups()
+        softening = self._sampled(max(layout.rank, layout.n_classes), 24)
+        return max(solving, balancing, softening) + self._groups()
 
     def output(self) -> int:
         layout = self.layout

@@ -23,8 +23,8 @@ KEPT_TARGET_ROWS, KEPT_SOURCE_ROWS, KEPT_VALUES = 50_000, 5_000, 2**23
 EXACT_ROWS = 6_000  # `auto` searches exactly up to here
 MAX_PROBES = 128
 SAMPLE_PER_CELL = 12  # rows that k-means sees for each centre
-CG_VECTORS = 7
-CG_COLUMNS, CG_VALUES = 8, 20_000_000  # class columns, and values, in one batch of conjugate gradients
+CG_VECTORS = 6
+CG_COLUMNS, CG_VALUES = 8, 50_000_000  # class columns, and values, in one batch of conjugate gradients
 
 
 def _power_of_two(limit: float) -> int:
@@ -99,7 +99,7 @@ class Layout:
     @property
     def cell_rows(self) -> int:
         """The mean size of a search cell."""
-        return 128 if self.n <= 2**21 else 256
+        return 128 if self.n <= 2**24 else 256
 
     @property
     def tile(self) -> int:

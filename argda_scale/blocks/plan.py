@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from argda_scale.blocks.footprint import MB, Placement, Reading, live_tables, stage_bytes, table_bytes
+from argda_scale.blocks.footprint import COMPILER_BYTES, MB, Placement, Reading, live_tables, stage_bytes, table_bytes
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.machine import format_size
 from argda_scale.errors import BudgetError
@@ -22,6 +22,7 @@ class Host:
     resident: int  # what the process holds already
     threads: int
     free_disk: int
+    compiler_loaded: bool = False
     scratch_in_ram: bool = False
     cluster: bool = False  # then `threads` are a worker's, and everything large is in scratch
     other_disk: int = 0  # for outputs, and for input that is copied to reach the workers
@@ -50,7 +51,8 @@ def make_plan(layout: Layout, reading: Reading, host: Host) -> Plan:
     sizes = table_bytes(layout)
 
     def peaks(place: Placement) -> dict[str, int]:
-        extra = host.resident + (_scratch_bytes(layout, place) if host.scratch_in_ram else 0)
+        extra = host.resident + (0 if host.compiler_loaded else COMPILER_BYTES)
+        extra += _scratch_bytes(layout, place) if host.scratch_in_ram else 0
         return {stage: size + extra for stage, size in stage_bytes(layout, reading, place).items()}
 
     def peak(place: Placement) -> int:

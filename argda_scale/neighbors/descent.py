@@ -1,5 +1,6 @@
 """The `nndescent` back end: pynndescent, which holds all rows in this process's RAM."""
 
+import os
 import tempfile
 import threading
 import warnings
@@ -11,6 +12,7 @@ import numpy as np
 
 from argda_scale.blocks.sources import MemorySource
 from argda_scale.blocks.tables import Table
+from argda_scale.errors import InputError
 from argda_scale.neighbors.exact import ExactIndex
 from argda_scale.neighbors.index import RECALL_GOAL, Request, Truth
 from argda_scale.neighbors.links import UNFILLED, link_rows, link_values
@@ -32,6 +34,15 @@ def _descent_class() -> Any:
     return NNDescent
 
 
+_first_process = cache(os.getpid)
+
+
+def _refuse_after_fork() -> None:
+    """OpenMP kills a forked child that enters a parallel kernel which its parent has run."""
+    if _first_process() != os.getpid() and numba.threading_layer() == "omp":
+        raise InputError("nndescent cannot run in a forked child; use the spawn start method, or neighbors='cells'.")
+
+
 class DescentIndex(ExactIndex):
     def search(self, request: Request, truth: Truth, name: str) -> tuple[Table, None]:
         if request.among <= max(_FEWEST_ROWS, 2 * request.k):
@@ -46,6 +57,7 @@ class DescentIndex(ExactIndex):
         return links, None
 
     def _descend(self, rows: np.ndarray, request: Request, degree: int, slack: float) -> np.ndarray:
+        _refuse_after_fork()
         with _one_at_a_time, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # short lists count against recall, which has its own warning
             index = _descent_class()(

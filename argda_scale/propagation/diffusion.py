@@ -79,15 +79,16 @@ class _System:
         return self.result
 
     def solve(self, right: np.ndarray, tolerance: float) -> np.ndarray:
-        """F for this right-hand side, which is overwritten."""
+        """F for this right-hand side, whose memory is taken over."""
         scaled = self._precondition(right)
         right.fill(0)
         product, preconditioner = (
             LinearOperator((self.size, self.size), matvec, dtype=np.float32)
             for matvec in (self._product, self._precondition)
         )
-        right = self._forward(scaled, right)
-        y, _ = cg(product, right, rtol=0, atol=tolerance, maxiter=MAX_STEPS, M=preconditioner)
+        self.result = self._forward(scaled, right)  # CG copies it into its residual first, and never looks again
+        del scaled
+        y, _ = cg(product, self.result, rtol=0, atol=tolerance, maxiter=MAX_STEPS, M=preconditioner)
         return self._back(y)
 
     def subtract_product(self, solution: np.ndarray, right: np.ndarray) -> None:

@@ -1,0 +1,70 @@
+"""The benchmarks' data: real pairs from a folder of .npz files, and generated pairs of any size."""
+
+from pathlib import Path
+
+import numpy as np
+import zarr
+from sklearn.preprocessing import normalize
+
+from argda_scale.synthetic import Generator
+
+REAL = {"headline": ("usps_9298", "mnist_70000"), "dsads": ("dsads_1to4", "dsads_5to8")}
+DOMAINS = ("source", "target")
+_CHUNK_BYTES = 8_000_000
+
+
+def real(data: Path, name: str) -> list[tuple[np.ndarray, np.ndarray]]:
+    """(X, y) of the source, then of the target."""
+    pairs = []
+    for file in REAL[name]:
+        with np.load(data / f"{file}.npz") as arrays:
+            pairs.append((arrays["X"], arrays["y"]))
+    return pairs
+
+
+def _write(path: Path, rows: int, read) -> Path:
+    first, _ = read(0, 1)
+    step = _CHUNK_BYTES // first.nbytes
+    group, width = zarr.create_group(path), first.shape[1]
+    X = group.create_array("X", shape=(rows, width), chunks=(step, width), dtype=first.dtype, compressors=None)
+    labels = np.empty(rows, np.int32)
+    for start in range(0, rows, step):
+        X[start : start + step], labels[start : start + step] = read(start, min(start + step, rows))
+    group.create_array("y", data=labels)
+    return path
+
+
+def real_as_zarr(folder: Path, data: Path, name: str) -> list[Path]:
+    return [
+        _write(folder / f"{domain}.zarr", len(X), lambda start, stop, X=X, y=y: (X[start:stop], y[start:stop]))
+        for domain, (X, y) in zip(DOMAINS, real(data, name), strict=True)
+    ]
+
+
+def generated_as_zarr(folder: Path, rows: int, features: int, classes: int) -> list[Path]:
+    """Half of the rows in each domain, written block by block."""
+    generator = Generator(features, classes)
+    return [
+        _write(folder / f"{domain}.zarr", rows // 2, lambda *span, domain=domain: generator.rows(domain, *span))
+        for domain in DOMAINS
+    ]
+
+
+def unadapted_accuracy(source: Path, target: Path) -> float:
+    """1-NN against the whole source for 1,000 evenly spaced target rows, by distance or by angle if that is better."""
+    return max(_nearest_accuracy(source, target, unit) for unit in (False, True))
+
+
+def _nearest_accuracy(source: Path, target: Path, unit: bool, queries: int = 1_000) -> float:
+    source, target = (zarr.open_group(path, mode="r") for path in (source, target))
+    rows = np.linspace(0, target["X"].shape[0] - 1, queries).astype(int)
+    sample, truth = target["X"].oindex[rows].astype(np.float32), target["y"][:][rows]
+    best, nearest = np.full(queries, -np.inf), np.zeros(queries, int)
+    for start in range(0, source["X"].shape[0], 50_000):
+        block = source["X"][start : start + 50_000].astype(np.float32)
+        block = normalize(block) if unit else block
+        closeness = sample @ block.T
+        closeness -= np.einsum("ij,ij->i", block, block) / 2
+        nearer = closeness.max(axis=1) > best
+        best[nearer], nearest[nearer] = closeness[nearer].max(axis=1), start + closeness[nearer].argmax(axis=1)
+    return float(np.mean(source["y"][:][nearest] == truth))

@@ -1,0 +1,110 @@
+"""One suite for every back end, against brute force in float64."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+from sklearn.exceptions import ConvergenceWarning
+
+from argda_scale import ARGDA
+from argda_scale.blocks.sources import MemorySource
+from argda_scale.engine import open_workspace
+from argda_scale.neighbors import cells
+from argda_scale.neighbors.centres import Lookup
+from argda_scale.neighbors.index import Request
+from argda_scale.neighbors.links import link_rows, link_values
+from argda_scale.neighbors.scan import MAX_CELL, scan_all
+from argda_scale.neighbors.search import build_index, find_neighbors
+from argda_scale.synthetic import Generator
+
+OURS = ["exact", "cells"]
+BACKENDS = [*OURS, "nndescent"]
+
+
+def search(rows, n_source, own, among, k, **options):
+    """The arranged rows, their links, and the search's own account."""
+    job = ARGDA(**options)._job(rows[:n_source], np.arange(n_source) % 2, rows[n_source:], None, 0, 0)
+    with open_workspace(job) as work:
+        index = build_index(work, MemorySource(rows), "sorted embedding")
+        found = find_neighbors(work, index, Request(np.asarray(own, np.int32), among, k), 1e-12, "links")
+        arranged = index.rows.read(0, len(rows))
+        np.testing.assert_array_equal(arranged, rows[index.order])
+        assert (index.order[:n_source] < n_source).all()
+        return arranged, found.links.read(0, len(own)), found, index
+
+
+@pytest.fixture(scope="module")
+def rows():
+    generator = Generator(24)
+    return np.vstack([generator.rows("source", 0, 1500)[0], generator.rows("target", 0, 2600)[0]])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    ("own", "among"),
+    [(range(4100), 4100), (range(1500, 4100), 1500), (range(3, 4100, 7), 4100)],
+    ids=["graph", "votes", "sample"],
+)
+def test_links_are_sorted_true_distances_and_the_recall_is_honest(rows, backend, own, among):
+    arranged, links, found, _ = search(rows, 1500, own, among, 6, neighbors=backend)
+    distances = cdist(arranged[own], arranged[:among], "sqeuclidean")
+    distances[np.array(own)[:, None] == np.arange(among)] = np.inf
+    chosen = np.take_along_axis(distances, link_rows(links), axis=1)
+    np.testing.assert_allclose(link_values(links), chosen, rtol=1e-4)
+    assert (np.diff(links, axis=1) > 0).all()
+    recall = np.mean(chosen <= np.sort(distances, axis=1)[:, 5:6] * (1 + 1e-6))
+    assert recall == 1 if backend == "exact" else recall > 0.93
+    assert found.recall >= 0.95
+    assert found.recall == pytest.approx(recall, abs=0.03)
+
+
+def test_a_low_fixed_effort_shows_in_the_recall(rows):
+    few, many = (search(rows, 1500, range(4100), 4100, 8, neighbors="cells", n_probes=n)[2] for n in (1, 32))
+    assert (few.n_probes, many.recall) == (1, 1)
+    assert few.recall < 0.9
+
+
+def test_reaching_the_cap_on_effort_warns(monkeypatch):
+    monkeypatch.setattr(cells, "_EFFORTS", (1,))
+    X = np.random.default_rng(0).standard_normal((3000, 20))
+    with pytest.warns(ConvergenceWarning, match="n_probes"):
+        ARGDA(neighbors="cells", max_iter=0, balance=0, base_estimator=None).fit(X[:1500], X[:1500, 0] > 0, X[1500:])
+
+
+@pytest.mark.parametrize("backend", OURS)
+def test_threads_and_spilling_change_no_bit(rows, backend, spill_everything):
+    expected = search(rows, 1500, range(4100), 4100, 8, neighbors=backend, n_jobs=1)[1]
+    spill_everything()
+    np.testing.assert_array_equal(search(rows, 1500, range(4100), 4100, 8, neighbors=backend, n_jobs=3)[1], expected)
+
+
+def test_copies_are_split_into_bounded_cells():
+    _, links, found, index = search(np.ones((6000, 5), np.float32), 3000, range(6000), 6000, 8, neighbors="cells")
+    assert np.diff(index.bounds).max() <= MAX_CELL
+    assert (link_rows(links) >= 0).all()
+    assert found.recall == 1
+
+
+def test_queries_whose_cells_hold_too_few_rows_probe_more(rows):
+    links = search(rows, 1500, range(4100), 4100, 250, neighbors="cells", n_probes=1)[1]
+    assert (link_rows(links) >= 0).all()
+
+
+def test_a_lookup_of_three_levels_finds_the_nearest_centre():
+    rng = np.random.default_rng(0)
+    centres, queries = rng.random((15_000, 3), np.float32), rng.random((300, 3), np.float32)
+    lookup = Lookup(centres, rng)
+    assert lookup.families.families is not None
+    assert np.mean(lookup.order[lookup.nearest(queries, 4)[:, 0]] == cdist(queries, centres).argmin(axis=1)) > 0.95
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.integers(2, 700), st.integers(1, 20), st.integers(1, 20), st.sampled_from([0, 50, 3000]), st.integers(0, 99))
+def test_the_scan_is_exact_far_from_the_origin_and_breaks_ties_by_row(count, dims, k, offset, seed):
+    points = np.random.default_rng(seed).integers(0, 4, (count, dims)).astype(np.float32) + offset
+    k, own = min(k, count - 1), np.arange(count, dtype=np.int32)
+    distances = cdist(points, points, "sqeuclidean")
+    np.fill_diagonal(distances, np.inf)
+    links = scan_all(points, MemorySource(points), (0, count), k, own)
+    np.testing.assert_array_equal(link_rows(links), np.argsort(distances, axis=1, kind="stable")[:, :k])
