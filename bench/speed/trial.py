@@ -1,0 +1,84 @@
+"""One contender on one data set, in this process: `python -m bench.speed.trial TRIAL_AS_JSON`. Prints JSON."""
+
+import json
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_info
+
+from argda_scale import ARGDA
+from argda_scale.blocks.machine import peak_bytes
+from argda_scale.synthetic import Generator
+from bench import tasks
+from bench.speed import contenders, graphs, rates
+
+
+def load(folder, name, rows=None, features=64, classes=10):
+    """(X, y, target, truth). Real data is thinned to `rows`, by a seeded sample of each domain."""
+    if name == "generated":
+        generator = Generator(features, classes)
+        return (*generator.rows("source", 0, rows // 2), *generator.rows("target", 0, rows // 2))
+    if name == "blobs":  # no manifold: the hard case for any neighbour search
+        rng = np.random.default_rng(0)
+        labels = rng.integers(classes, size=rows)
+        X = rng.standard_normal((classes, features), np.float32)[labels] + rng.standard_normal(
+            (rows, features), np.float32
+        )
+        return X[: rows // 2], labels[: rows // 2], X[rows // 2 :] + np.float32(0.5), labels[rows // 2 :]
+    domains = tasks.real(Path(folder), name)
+    share = min(1, (rows or np.inf) / sum(len(y) for _, y in domains))
+    kept = [np.sort(np.random.default_rng(0).permutation(len(y))[: round(share * len(y))]) for _, y in domains]
+    return tuple(array[some] for domain, some in zip(domains, kept, strict=True) for array in domain)
+
+
+def timed(function, repeats):
+    """The run of median time: its result, and every run's seconds."""
+    runs = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        result = function()
+        runs.append((time.perf_counter() - started, result))
+    seconds, result = sorted(runs, key=lambda run: run[0])[len(runs) // 2]
+    return result, {"seconds": seconds, "runs": [run[0] for run in runs]}
+
+
+def run_method(trial):
+    X, y, target, truth = load(trial["folder"], **trial["data"])
+    contender, settings = contenders.CONTENDERS[trial["contender"]], trial["settings"]
+    if warm_rows := {"argda": 8_000, "stock parts": 24_000}.get(trial["contender"]):  # loads or compiles kernels
+        some = [np.linspace(0, len(each) - 1, min(len(each), warm_rows // 2)).astype(int) for each in (X, target)]
+        contender(X[some[0]], y[some[0]], target[some[1]], **settings | {"max_iter": 1})
+    (labels, extra), times = timed(lambda: contender(X, y, target, **settings), trial["repeats"])
+    contenders.stop_clusters()
+    accuracy = None if labels is None else float(np.mean(labels == truth))
+    return {**times, **extra, "accuracy": accuracy, "rows": len(X) + len(target)}
+
+
+def run_graph(trial):
+    """The embedding is made once, by the first trial that needs it, and kept for the others."""
+    kept = Path(trial["scratch"]) / f"{trial['data']['name']}.npz"
+    if not kept.exists():
+        X, y, target, _ = load(trial["folder"], **trial["data"])
+        model = ARGDA(max_iter=1).fit(X, y, target)
+        np.savez(kept, rows=np.vstack([model.transform(X, sample_domain=1), model.transform(target)]), n_source=len(X))
+    with np.load(kept) as arrays:
+        rows, n_source = arrays["rows"], int(arrays["n_source"])
+    judge, builder = graphs.Judge(rows), graphs.BUILDERS[trial["contender"]]
+    settings = graphs.best_settings(trial["contender"], rows, n_source, judge)
+    found, times = timed(lambda: builder(rows, n_source, **settings)[judge.sample], trial["repeats"])
+    return {**times, "settings": settings, "recall": judge.recall(found), "rows": len(rows)}
+
+
+def main():
+    trial = json.loads(sys.argv[1])
+    warnings.simplefilter("ignore")
+    result = {"graph": run_graph, "machine": rates.measure}.get(trial["suite"], run_method)(trial)
+    kernels = sorted({each["architecture"] for each in threadpool_info() if each.get("architecture")})
+    print(json.dumps({**result, "peak_bytes": peak_bytes(), "blas": kernels}))
+
+
+if __name__ == "__main__":
+    main()
