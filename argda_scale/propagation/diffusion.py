@@ -127,6 +127,7 @@ def _solve_batch(
     for attempt in range(_ATTEMPTS):
         change = system.solve(right.ravel(), RESIDUAL * np.sqrt(columns) / 2**attempt)
         solution = change.copy() if solution is None else np.add(solution, change, out=solution)
+        del change
         right = initial()
         right /= norms
         system.subtract_product(solution, right.ravel())

@@ -1,0 +1,23 @@
+"""Imports point one way, as docs/architecture.md lists the layers."""
+
+import ast
+from pathlib import Path
+
+import argda_scale
+
+LAYERS = """
+errors settings jit lanes synthetic blocks neighbors graph preparation propagation embedding loop model doubts results
+engine validation parameters storage estimator presets tuning files report cli __main__
+""".split()  # noqa: SIM905
+PACKAGE = Path(argda_scale.__file__).parent
+
+
+def test_no_module_imports_from_a_layer_above_it():
+    upward = []
+    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
+        layer = LAYERS.index(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "argda_scale":
+                names = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+                upward += [(path.name, name) for name in names if name in LAYERS[layer + 1 :]]
+    assert upward == []
