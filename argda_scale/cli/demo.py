@@ -47,7 +47,7 @@ def run_demo(terminal: Terminal, settings: dict[str, Any], out: Path | None, ove
         run = adapt(terminal, request, out or Path(folder, "out"), overwrite)
     lines = [
         *describe_data(run),
-        ("accuracy before", f"{before:.1%} (nearest source row, no adaptation; on a sample of {sample:,} rows)"),
+        ("accuracy before", f"{before:.1%} (1-NN, no adaptation, on a sample of {sample:,} rows)"),
         ("accuracy after", f"{run['accuracy']:.1%}"),
         *describe_cost(run),
         *(describe_written(run, out) if out else [("next", "argda demo -o out keeps the result and its report")]),

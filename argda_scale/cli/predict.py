@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from argda_scale.blocks.footprint import COMPILE_BYTES, HEAP_BYTES, MB, THREAD_BYTES
+from argda_scale.blocks.footprint import COMPILE_BYTES, MB, THREAD_BYTES
 from argda_scale.blocks.layout import BLOCK_VALUES
 from argda_scale.blocks.machine import format_size, peak_bytes, resident_bytes
 from argda_scale.blocks.sources import MemorySource, Source
@@ -27,8 +27,6 @@ from argda_scale.parameters import resources_of
 from argda_scale.preparation.survey import check_values
 
 _STEP_ROWS, _STEP_VALUES = 2**14, 2**21
-# A thread holds a few float64 copies of a block, and one of the basis.
-_THREAD_BYTES = THREAD_BYTES + 4 * 8 * BLOCK_VALUES
 
 
 def run_predict(
@@ -76,14 +74,17 @@ def _threads_within(budget: int, model: ARGDA, rows: Source, step: int, other_by
     """The most threads that the budget has room for."""
     row_bytes = rows.row_values * (rows.dtype.itemsize + 8 * (rows.nnz is not None))
     block = rows.decode_bytes + row_bytes * min(len(rows), 2 * step + rows.chunk_rows) + 16 * step * len(model.classes_)
-    fixed = resident_bytes() + COMPILE_BYTES + HEAP_BYTES + WRITING_BYTES + block + other_bytes
-    if fixed + _THREAD_BYTES > budget:
-        smallest = format_size(math.ceil((fixed + _THREAD_BYTES) / (10 * MB) + 1) * 10 * MB)
+    fixed = resident_bytes() + COMPILE_BYTES + WRITING_BYTES + block + other_bytes
+    # A thread holds a few float64 copies of its rows, and one of the basis.
+    basis = model._model.projection.basis
+    thread = THREAD_BYTES + 24 * min(BLOCK_VALUES, step * max(rows.shape[1], len(basis))) + 8 * min(basis.size, 2**22)
+    if fixed + thread > budget:
+        smallest = format_size(math.ceil((fixed + thread) / (10 * MB) + 1) * 10 * MB)
         raise BudgetError(
             f"The memory budget is {format_size(budget)}, and labelling {rows.name} needs at least {smallest}; "
             f"raise the budget to {smallest}."
         )
-    return min(resources_of(model.get_params(deep=False)).n_jobs, (budget - fixed) // _THREAD_BYTES)
+    return min(resources_of(model.get_params(deep=False)).n_jobs, (budget - fixed) // thread)
 
 
 def _label(terminal: Terminal, model: ARGDA, new: Domain, staging: Staging, path: Path) -> dict[str, Any]:

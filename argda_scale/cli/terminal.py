@@ -12,6 +12,13 @@ from typing import Any
 from argda_scale.cli.record import as_json
 
 _LINE_SECONDS = 10  # between plain lines within one round
+_STAGES = {
+    "survey": "checking the rows",
+    "axes": "finding the main axes",
+    "project": "projecting the rows",
+    "graph term": "linking the rows",
+    "collect": "gathering the result",
+}
 
 
 def format_duration(seconds: float) -> str:
@@ -40,6 +47,7 @@ class Forecast:
             self._stage, self._stage_start = (stage, round), (now, done)
         if round is not None:
             self._round_starts.setdefault(round, now)
+        stage = _STAGES.get(stage, stage)
         where = stage if round is None else f"round {round} of at most {self.last_round}: {stage}"
         if round is not None and round - 1 in self._round_starts:
             pace = self._round_starts[round] - self._round_starts[round - 1]

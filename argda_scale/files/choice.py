@@ -90,6 +90,8 @@ def choose_target(file: File, layout: Layout, source: Choice) -> Choice:
             file.names, file.has_header = source.file.names, source.file.has_header
         else:
             inherited = None  # a column's number means something else in a table of another width
+    if features is None and layout.features and same_file and not isinstance(file, Table):
+        raise file.unclear("is both domains, and --features names only the source's array", "--target-features")
     if features is None and layout.features and all(map(file.find, file.split(layout.features))):
         features = layout.features
     turned = source.transposed if layout.target_samples_in_columns is None else layout.target_samples_in_columns
@@ -99,7 +101,7 @@ def choose_target(file: File, layout: Layout, source: Choice) -> Choice:
         file, layout, features, layout.target_labels, turned, source.columns, source.file.path, inherited, apart
     )
     if same_file and choice.features == source.features:
-        warn(f"The target is the source itself ({listing(choice.features)} in {file.path}); see --target-features.")
+        warn(f"The target is the source itself ({listing(choice.features)} in {file.path}).")
     return choice
 
 

@@ -81,7 +81,7 @@ class Table(File):
                 f"{self.describe()}; add or rename them, or fit without them by --ignore."
             )
         if extra := self._of_kind("numbers", {*taken, *found}):
-            warn(f"{self.path}: not used as features, as {owner} has no such features: {listing(extra)}.")
+            warn(f"{self.path}: not used, as they are not features of {owner}: {listing(extra)}. --ignore confirms it.")
         return found
 
     def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Source:

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -152,6 +153,17 @@ def test_bad_input_gets_one_line_and_changes_nothing(argda, task, tree, spoil, m
     assert tree() == before
 
 
+def test_a_store_that_lacks_a_chunk_is_a_warning_and_one_huge_chunk_is_refused(argda, task):
+    zarr.create_array("t.zarr", data=task.target, chunks=(20, 6))
+    Path("t.zarr/c/1/0").unlink()
+    assert any(
+        "t.zarr" in text and "20" in text
+        for text in argda("adapt s.npz t.zarr -o out --outputs labels --json").record["warnings"]
+    )
+    zarr.create_array("huge.zarr", shape=(10**8, 6), chunks=(10**8, 6), dtype="f8")
+    argda("adapt s.npz huge.zarr -o new --memory 8GB").refused(3, "at least")
+
+
 def test_a_fault_of_ours_is_one_line_unless_verbose(argda, monkeypatch):
     monkeypatch.setattr(job, "read_domains", lambda *_: 1 / 0)
     argda(ADAPT).refused(1, "ZeroDivisionError", "--verbose")
@@ -200,6 +212,13 @@ def test_the_demo_beats_no_adaptation_and_leaves_nothing(argda, tree, monkeypatc
     run = argda("demo --max-iter 2 --json").record
     assert run["accuracy"] > run["accuracy_before"] + 0.05
     assert tree() == before
+
+
+def test_the_manual_names_only_flags_that_exist(argda):
+    helps = " ".join(argda(f"{command} --help").out for command in ("", "adapt", "predict"))
+    for page in ("files.md", "command-line.md"):
+        text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
+        assert set(re.findall(r"--[a-z][a-z-]+", text)) <= set(re.findall(r"--[a-z][a-z-]+", helps))
 
 
 def test_version_and_help(argda):

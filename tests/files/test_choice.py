@@ -102,8 +102,10 @@ def test_one_file_of_both_domains():
         source, target = read("both.npz", "both.npz", **flags)
         assert (source.y, target.y) == (Y, Y[::-1])
         np.testing.assert_array_equal(target.X - source.X, 1)
-    with pytest.warns(AdaptationWarning, match="the source itself"):
+    with pytest.raises(InputError, match=r"Xt.*--target-features"):
         read("both.npz", "both.npz", features="Xs")
+    with pytest.warns(AdaptationWarning, match="the source itself"):
+        read("both.npz", "both.npz", target_features="Xs")
 
 
 def test_the_sources_labels_are_not_taken_for_the_targets():
