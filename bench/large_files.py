@@ -4,9 +4,6 @@ Each runs the command line in a new process that compiles its kernels anew, and 
 """
 
 import argparse
-import json
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -18,16 +15,11 @@ import pyarrow.parquet
 
 from argda_scale.blocks.machine import format_size, parse_size
 from argda_scale.synthetic import Generator
+from bench.process import Run, argda
 
 CASES = {"csv": ".csv", "parquet-columns": ".parquet", "parquet-vectors": ".parquet"}
 FEATURES, SOURCE_ROWS = 512, 10_000
 BLOCK_ROWS = {".csv": 10_000, ".parquet": 125_000}  # a Parquet row group is then 256 MB
-CHILD = """
-import sys
-from argda_scale.cli import main
-main()
-print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0], file=sys.stderr)
-"""
 
 
 def block(case: str, domain: str, start: int, stop: int) -> pa.Table:
@@ -49,17 +41,12 @@ def write(case: str, domain: str, path: Path, step: int, size: int) -> None:
             rows += step
 
 
-def measure(case: str, folder: Path, size: int, flags: list[str]) -> tuple[dict, int, int]:
-    """The run's record, its peak resident size, and the size of the target file."""
+def measure(case: str, folder: Path, size: int, flags: list[str]) -> tuple[Run, int]:
+    """The run, and the size of its target file."""
     source, target = (folder / f"{domain}{CASES[case]}" for domain in ("source", "target"))
     write(case, "source", source, SOURCE_ROWS, 0)
     write(case, "target", target, BLOCK_ROWS[CASES[case]], size)
-    command = [sys.executable, "-c", CHILD, "adapt", source, target, "-o", folder / "out", "--json", "--quiet", *flags]
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "cache")}
-    done = subprocess.run(command, capture_output=True, text=True, env=environment)
-    if done.returncode:
-        sys.exit(f"{case}: {done.stderr}")
-    return json.loads(done.stdout), 1024 * int(done.stderr.split()[-1]), target.stat().st_size
+    return argda("adapt", source, target, "-o", folder / "out", *flags, first_run=True), target.stat().st_size
 
 
 def main() -> int:
@@ -71,14 +58,16 @@ def main() -> int:
     parser.add_argument("--folder", help="where the files go, if the temporary folder is small or in RAM")
     options, flags = parser.parse_known_args()
     flags += ["--memory", options.memory, "--max-iter", options.max_iter]
-    print("| target file | size | rows | measured peak | predicted | time | accuracy |\n" + "|---" * 7 + "|")
+    print("| target file | size | rows | measured peak | predicted | time |\n" + "|---" * 6 + "|")
     within = True
     for case in options.case or CASES:
         with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-            run, peak, size = measure(case, Path(folder), parse_size(options.size), flags)
-        within &= peak <= run["plan"]["peak"] <= parse_size(options.memory)
-        sizes = f"{format_size(size)} | {run['n_target']:,} | {format_size(peak)} | {format_size(run['plan']['peak'])}"
-        print(f"| {case} | {sizes} | {run['seconds']:.0f} s | {run['accuracy']:.1%} |", flush=True)
+            run, size = measure(case, Path(folder), parse_size(options.size), flags)
+        within &= run.kept_its_promise(parse_size(options.memory))
+        peaks = f"{format_size(run.peak)} | {format_size(run.record['plan']['peak'])}"
+        print(
+            f"| {case} | {format_size(size)} | {run.record['n_target']:,} | {peaks} | {run.seconds:.0f} s |", flush=True
+        )
     return 0 if within else 1
 
 

@@ -13,6 +13,7 @@ from argda_scale.cli.record import as_json
 
 _LINE_SECONDS = 10  # between plain lines within one round
 _STAGES = {
+    "tune": "trying settings",
     "survey": "checking the rows",
     "axes": "finding the main axes",
     "project": "projecting the rows",

@@ -21,8 +21,11 @@ _COMPRESSED = 15  # the tag of a zlib-compressed variable
 class Variable(Array):
     """A variable of a file before version 7.3, which can only be loaded whole."""
 
-    def __init__(self, path: str, staging: Staging, header: tuple[str, tuple[int, ...], str], size: int) -> None:
-        self.path, self.staging, self.size = path, staging, size
+    def __init__(
+        self, path: str, staging: Staging, header: tuple[str, tuple[int, ...], str], stored: tuple[int, bool]
+    ) -> None:
+        self.path, self.staging = path, staging
+        self.size, self.compressed = stored
         self.name, self.shape, self.matlab_class = header
         self.kind = _KINDS.get(self.matlab_class, "numbers")
 
@@ -30,7 +33,7 @@ class Variable(Array):
         # Sparse matrices are converted by rows, and each cell becomes an array of its own.
         copies = {"sparse": 3, "cell": 4, "char": 8, "logical": 3}.get(self.matlab_class, 1)
         # SciPy inflates 128 kB at a time, which can grow a thousandfold.
-        size = copies * self.size + min(2 * self.size, 2**28)
+        size = copies * self.size + (min(2 * self.size, 2**28) if self.compressed else 2**24)
         what = f"Loading {self.name} from {self.path} whole"
         self.staging.require(size, what, "save the file with -v7.3, which streams")
         return io.loadmat(self.path, variable_names=[self.name], spmatrix=False)[self.name]
@@ -46,8 +49,8 @@ class Variable(Array):
         yield values
 
 
-def _variable_sizes(path: str) -> Iterator[int]:
-    """The uncompressed bytes of each variable of a version 5 to 7 file. `whosmat` does not give them."""
+def _variable_sizes(path: str) -> Iterator[tuple[int, bool]]:
+    """Each variable's bytes, which `whosmat` does not give, and whether it is stored compressed."""
     with open(path, "rb") as file:
         tag = struct.Struct("<II" if file.read(128).endswith(b"IM") else ">II")
         while head := file.read(tag.size):
@@ -55,7 +58,7 @@ def _variable_sizes(path: str) -> Iterator[int]:
             end = file.tell() + size
             if kind == _COMPRESSED:
                 _, size = tag.unpack(zlib.decompressobj().decompress(file.read(1024), tag.size))
-            yield size
+            yield size, kind == _COMPRESSED
             file.seek(end)
 
 
@@ -66,6 +69,6 @@ def open_file(path: str, layout: Layout, staging: Staging) -> Container:
 
         return open_v73(path, staging)
     headers = io.whosmat(path)
-    sizes = _variable_sizes(path) if major == 1 else [os.path.getsize(path)] * len(headers)
+    sizes = _variable_sizes(path) if major == 1 else [(os.path.getsize(path), False)] * len(headers)
     variables = [Variable(path, staging, *pair) for pair in zip(headers, sizes, strict=True)]
     return Container(path, {each.name: each for each in variables if not each.name.startswith("__")})
