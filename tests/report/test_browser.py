@@ -66,10 +66,12 @@ def test_true_labels_add_accuracy_and_the_confusion_matrix(show):
 def test_users_text_stays_text(show):
     fit, classes = sample_fit(n_classes=len(LABELS)), np.array(LABELS)
     run = {"source": "data/<b>s", "target": "t\udcff.csv", "settings": {"<b>k</b>": "<b>v</b>"}}
+    run["tuning"] = {"reason": "<b>r</b>"}
     page = show(fit, classes=classes, true_labels=classes[fit.labels], run=run, warnings=["<b>w</b>"])
     assert page.locator("b").count() == 0
     assert page.inner_text("h1") == r"<b>s → t\udcff.csv"
     assert page.locator("#warnings li").all_inner_texts() == ["<b>w</b>"]
+    assert page.text_content("#settings p") == "<b>r</b>"
     for place in (".legend", "#classes", "#confusion thead", "#attention tbody >> nth=0"):
         assert page.locator(place).locator("bdi").all_text_contents() == LABELS
 
