@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks.layout import SAMPLE_VALUES, cut
+from argda_scale.blocks.layout import SAMPLE_VALUES, Span, cut
 from argda_scale.blocks.sources import MemorySource, Source
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.neighbors.links import link_rows
@@ -42,10 +42,14 @@ def reverse_votes(work: Workspace, rows: Source, source_labels: np.ndarray, vote
         return votes
     voters = with_every_class(work, "reverse votes", source_labels, min(_VOTERS, SAMPLE_VALUES // rows.shape[1]))
     targets = spaced_rows(layout.n_target, max(rows.shape[1], layout.n_classes))
-    k, queries = min(method.n_votes, len(targets)), rows.take(voters)
-    search = partial(scan_all, rows=MemorySource(rows.take(layout.n_source + targets)), span=(0, len(targets)), k=k)
-    links = np.concatenate(work.map(search, [queries[slice(*span)] for span in cut(0, len(voters), _VOTERS_A_TASK)]))
+    k = min(method.n_votes, len(targets))
+    search = partial(_nearest, rows.take(voters), MemorySource(rows.take(layout.n_source + targets)), k)
+    links = np.concatenate(work.map(search, cut(0, len(voters), _VOTERS_A_TASK)))
     labels, added = source_labels[voters], np.zeros((len(targets), layout.n_classes), np.float32)
     np.add.at(added, (link_rows(links), labels[:, None]), 1)
     added *= expected_shares(method, source_labels) * len(targets) / (k * np.bincount(labels))
     return _Blend(votes, targets, added, method.balance / 2)
+
+
+def _nearest(voters: np.ndarray, targets: Source, k: int, span: Span) -> np.ndarray:
+    return scan_all(voters[slice(*span)], targets, (0, len(targets)), k)
