@@ -27,6 +27,17 @@ def small_task(n_source=60, n_target=60, n_features=6, n_classes=3, noise=0.6, s
     return Task(X, y, target * stretch + shift, truth)
 
 
+def topical_task(rows=500, n_features=40):
+    """Two classes that overlap along one weak direction, in topics that cluster the rows and say nothing of class."""
+    rng = np.random.default_rng(0)
+    topics, truth = 2 * rng.standard_normal((12, n_features)), np.arange(rows) % 2
+    X, target = (
+        topics[rng.integers(12, size=rows)] + rng.standard_normal((rows, n_features)) + 0.3 * truth[:, None] + shift
+        for shift in (0, 0.1)
+    )
+    return Task(X, truth, target, truth)
+
+
 def fit(X, y, target, **settings):
     """A fit that must raise no warning."""
     return ARGDA(**settings).fit(X, y, X_target=target)
