@@ -171,9 +171,10 @@ def test_blank_lines_among_the_targets_labels_are_missing_ones(tmp_path):
     assert read("s.npz", target_labels="y.csv")[1].y == [3, None, 42, None, 7, None]
 
 
-def test_labels_that_differ_in_case_are_pointed_out():
-    np.savez("s.npz", X=X, y=["cat", "Cat", "dog"] * 2)
-    with pytest.warns(AdaptationWarning, match="Cat and cat"):
+@pytest.mark.parametrize("other", ["Big Cat", "big\u00a0cat", "big cat.", "ｂｉｇ cat"])
+def test_labels_that_nearly_match_are_pointed_out(other):
+    np.savez("s.npz", X=X, y=["big cat", other, "dog"] * 2)
+    with pytest.warns(AdaptationWarning, match=f"count as different classes: .*{other}"):
         read("s.npz")
 
 
