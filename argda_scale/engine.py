@@ -13,7 +13,7 @@ import numpy as np
 
 from argda_scale import __version__
 from argda_scale.blocks import machine
-from argda_scale.blocks.executors import Cluster, Executor, Threads, one_blas_thread
+from argda_scale.blocks.executors import Cluster, Executor, Threads, task_settings
 from argda_scale.blocks.footprint import Reading
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.plan import Host, Plan, make_plan
@@ -107,7 +107,7 @@ def run_job(job: Job, progress: Progress | None, on_round: Callable[[Record, np.
 @contextmanager
 def open_workspace(job: Job, progress: Progress | None = None) -> Iterator[Workspace]:
     plan = plan_job(job)  # a job that cannot fit is refused before anything is created
-    with Scratch(job.resources.work_dir) as scratch, one_blas_thread():
+    with Scratch(job.resources.work_dir) as scratch, task_settings():
         address = job.resources.scheduler
         executor: Executor = Cluster(address, scratch) if address else Threads(plan.threads)
         with closing(executor):

@@ -18,7 +18,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeatures
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
-from argda_scale.blocks.executors import Threads, one_blas_thread
+from argda_scale.blocks.executors import Threads, task_settings
 from argda_scale.blocks.layout import BLOCK_VALUES, Span, cut
 from argda_scale.blocks.plan import Plan
 from argda_scale.blocks.sources import Source
@@ -292,7 +292,7 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
         step = max(1, min(_PREDICT_ROWS, BLOCK_VALUES // widest))
         task = partial(self._finish_span, source, in_target, step, finish)
         threads = Threads(resources_of(self.get_params(deep=False)).n_jobs)
-        with closing(threads), one_blas_thread():
+        with closing(threads), task_settings():
             spans = cut(0, len(source), max(step, source.chunk_rows))
             return np.concatenate(threads.run(task, spans, lambda: None))
 

@@ -13,32 +13,33 @@ import dask.threaded
 import scipy.linalg  # noqa: F401  threadpoolctl reaches only the libraries that are already loaded
 from threadpoolctl import ThreadpoolController
 
-from argda_scale.blocks.machine import release_freed_memory
+from argda_scale.blocks.machine import lean_heap, release_freed_memory
 from argda_scale.blocks.scratch import Scratch
 from argda_scale.errors import InputError
 
 _CONNECT_SECONDS = 30
-_blas_lock = threading.Lock()
-_blas_limit = ExitStack()
-_blas_users = 0
+_settings_lock = threading.Lock()
+_settings = ExitStack()
+_settings_users = 0
 _controller = cache(ThreadpoolController)
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Hold BLAS at one thread, so that sums keep their order. The limit is process-wide, hence counted."""
-    global _blas_users
-    with _blas_lock:
-        if not _blas_users:
-            _blas_limit.enter_context(_controller().limit(limits=1, user_api="blas"))
-        _blas_users += 1
+def task_settings() -> Iterator[None]:
+    """Hold BLAS at one thread, so that sums keep their order, and the heap lean. Both are process-wide: counted."""
+    global _settings_users
+    with _settings_lock:
+        if not _settings_users:
+            _settings.enter_context(_controller().limit(limits=1, user_api="blas"))
+            _settings.enter_context(lean_heap())
+        _settings_users += 1
     try:
         yield
     finally:
-        with _blas_lock:
-            _blas_users -= 1
-            if not _blas_users:
-                _blas_limit.close()
+        with _settings_lock:
+            _settings_users -= 1
+            if not _settings_users:
+                _settings.close()
 
 
 class Executor(Protocol):
@@ -80,7 +81,7 @@ def _run_on_worker(item: Any, path: str) -> Any:
             f"A worker cannot see {path}; work_dir must be the same shared folder on every machine."
         ) from None
     try:
-        with one_blas_thread():
+        with task_settings():
             return function(item)
     finally:
         release_freed_memory()

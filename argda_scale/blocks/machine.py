@@ -1,8 +1,11 @@
 """What this process and its machine have: memory in use and free, and sizes as people write them."""
 
 import ctypes
+import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -11,6 +14,7 @@ from argda_scale.errors import InputError
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CGROUP_FILES = {  # version -> (mount, limit, usage, reclaimable part of the usage)
     2: ("", "memory.max", "memory.current", "inactive_file"),
     1: ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
@@ -79,7 +83,31 @@ def is_in_ram(folder: Path) -> bool:
     return bool(mounts) and max(mounts[::-1], key=lambda m: len(m.mountpoint)).fstype in ("tmpfs", "ramfs")
 
 
+def _glibc(name: str, *arguments: int) -> None:
+    if sys.platform == "linux" and (function := getattr(ctypes.CDLL(None), name, None)):
+        function(*arguments)
+
+
 def release_freed_memory() -> None:
     """Hand freed heap pages back to the system. glibc keeps them resident otherwise."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    _glibc("malloc_trim", 0)
+
+
+@contextmanager
+def lean_heap() -> Iterator[None]:
+    """Stop glibc from keeping up to 64 MB of freed memory for each thread, which `malloc_trim` cannot reach.
+
+    Afterwards its thresholds are those that it adapts to by itself once large arrays have been freed. Thresholds
+    from the environment are left alone.
+    """
+
+    def set_thresholds(mapped_from: int, trimmed_from: int) -> None:
+        if not {"MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"} & os.environ.keys():
+            _glibc("mallopt", _M_MMAP_THRESHOLD, mapped_from)
+            _glibc("mallopt", _M_TRIM_THRESHOLD, trimmed_from)
+
+    set_thresholds(6 * 2**20, 12 * 2**20)
+    try:
+        yield
+    finally:
+        set_thresholds(32 * 2**20, 64 * 2**20)

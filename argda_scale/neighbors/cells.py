@@ -62,7 +62,8 @@ class CellIndex:
         self.order, bounds = bucket(cells, n_cells)
         del cells
         # Drop empty cells, and split those too large (copies of one row cannot be parted by k-means).
-        splits = [np.arange(*bounds[cell : cell + 2], MAX_CELL) for cell in np.flatnonzero(np.diff(bounds) > MAX_CELL)]
+        crowded = np.flatnonzero(np.diff(bounds) > MAX_CELL)
+        splits = [np.arange(bounds[cell], bounds[cell + 1], MAX_CELL) for cell in crowded]
         self.bounds = np.unique(np.concatenate([bounds, *splits]))
         self.rows: Source = reorder(work, name, rows, invert(self.order))
         # The means of whole cells guide queries better than the centres, which saw only a sample.

@@ -56,7 +56,7 @@ def _insert(links: np.ndarray, link: int) -> None:
 
 
 @inlined
-def _pack_cell(rows: np.ndarray, first: int, size: int, shrink: float, panels: np.ndarray) -> float:
+def _pack_cell(rows: np.ndarray, first: int, size: int, shrink: np.float32, panels: np.ndarray) -> np.float32:
     """Lay out each panel as -2 × its rows by coordinate, then their shrunk squared lengths. Returns the largest."""
     dims, largest = rows.shape[1], np.float32(0)
     for panel in range((size + PANEL - 1) // PANEL):
@@ -108,7 +108,7 @@ def _bound_cell(
 
 
 @inlined
-def _nth_least(floors: np.ndarray, at: int, count: int) -> float:
+def _nth_least(floors: np.ndarray, at: int, count: int) -> np.float32:
     """The least of the lanes at `at` that `count` of them do not exceed."""
     lanes, least = load(floors, at, _PANEL), _INFINITY
     for slot in range(PANEL):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.blocks.executors import one_blas_thread
+from argda_scale.blocks.executors import task_settings
 from argda_scale.blocks.workspace import Progress
 from argda_scale.errors import InputError
 from argda_scale.estimator import ARGDA
@@ -68,7 +68,7 @@ def hold_contest(model: ARGDA, sample: Sample, progress: Progress | None = None)
         labellings.append(trial.labels)
         spaces.setdefault(candidate.settings.get("standardize", model.standardize or None), trial.working)
         del trial
-    with one_blas_thread():
+    with task_settings():
         views = [judge(source, sample.source_labels, target, labellings) for source, target in spaces.values()]
     scores = [Scores(*row) for row in np.mean(views, axis=0).tolist()]
     return Contest(field, labellings, scores, noisy, skewed=model.balance > 0 and not balanced)
