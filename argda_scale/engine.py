@@ -77,6 +77,7 @@ def plan_job(job: Job, worker_threads: int = 1) -> Plan:
         threads=worker_threads if cluster else resources.n_jobs,
         free_disk=shutil.disk_usage(machine.existing_parent(folder)).free + _reusable_bytes(resources),
         compiler_loaded=bool(getattr(scan_cells, "signatures", ())) and not cluster,
+        resumable=resources.work_dir is not None,
         scratch_in_ram=machine.is_in_ram(folder),
         cluster=cluster,
         other_disk=job.output_disk + copies * cluster,

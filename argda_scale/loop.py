@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from argda_scale.blocks.workspace import Workspace
 from argda_scale.embedding.embedder import Embedder
 from argda_scale.embedding.memberships import softening
 from argda_scale.neighbors.index import Index
+from argda_scale.neighbors.reuse import Reuse
 from argda_scale.neighbors.search import build_index
 from argda_scale.preparation.working import WorkingSpace
 from argda_scale.propagation.classifier import settle_base
@@ -34,13 +36,15 @@ def alternate(
     source_labels: np.ndarray,
     on_round: Callable[[Record, np.ndarray], None],
 ) -> Outcome:
-    """A round depends on the last one only through its labels and their softening, which a checkpoint holds."""
+    """A round depends on earlier ones only through the labels, their softening and `Reuse`: the checkpoint."""
     method, embedder = work.method, Embedder(work, space, source_labels)
     if not work.layout.n_target:
         return Outcome(embedder.solve(None), None, [], 0)
     with work.stage("votes"):
         work.method = settle_base(work, space.rows, source_labels, space.unit)
-    saved = work.scratch.load("round") or {"history": np.array("[]")}
+    reuse, saved = Reuse(work), work.scratch.load("round")
+    if saved is None or not reuse.restore(saved):
+        saved = {"history": np.array("[]")}
     labels, soft, history = saved.pop("labels", None), saved.get("soft"), json.loads(str(saved["history"]))
     first_round = len(history)
     while True:
@@ -48,7 +52,7 @@ def alternate(
         if history:  # round 0 may have switched balancing off
             work.method = replace(work.method, balance=history[0]["balance"])
         mapping = embedder.solve(labels, soft)
-        result = _label(work, embedder, mapping)
+        result = _label(work, embedder, mapping, reuse)
         changed = None if labels is None else float(np.mean(labels != result.labels))
         labels = result.labels
         counts = np.bincount(labels, minlength=work.layout.n_classes).tolist()
@@ -64,7 +68,9 @@ def alternate(
         finished = len(history) > method.max_iter or (changed is not None and changed < method.tol)
         if not finished:  # the last round is redone after a kill, since the outputs need its scores
             soft = softening(work, space.rows, result)
-            work.scratch.save("round", {"labels": labels, "soft": soft, "history": json.dumps(history)})
+            state = {"labels": labels, "soft": soft, "history": json.dumps(history), **reuse.checkpoint()}
+            work.scratch.save("round", state)
+            reuse.discard_old()
         on_round(history[-1], labels)
         if finished:
             work.start_round(None)
@@ -72,12 +78,12 @@ def alternate(
         del result
 
 
-def _label(work: Workspace, embedder: Embedder, mapping: np.ndarray) -> Labelling:
+def _label(work: Workspace, embedder: Embedder, mapping: np.ndarray, reuse: Reuse) -> Labelling:
     """SP.2. Round 0 also checks that the source's class shares suit the target."""
 
     def label(check: bool) -> Labelling:
         negligible = embedder.negligible_in(mapping)
-        return label_target(work, _index(work, embedder, mapping), embedder.source_labels, negligible, check)
+        return label_target(work, _index(work, embedder, mapping, reuse), embedder.source_labels, negligible, check)
 
     method = work.method
     check = work.round == 0 and method.propagate and method.balance > 0 and method.class_prior is None
@@ -91,6 +97,7 @@ def _label(work: Workspace, embedder: Embedder, mapping: np.ndarray) -> Labellin
     return result
 
 
-def _index(work: Workspace, embedder: Embedder, mapping: np.ndarray) -> Index:
+def _index(work: Workspace, embedder: Embedder, mapping: np.ndarray, reuse: Reuse) -> Index:
     with work.stage("index"):
-        return build_index(work, embedder.embed(mapping), "sorted embedding")
+        build = reuse.index if work.round and work.layout.shortlist else partial(build_index, work)
+        return build(embedder.embed(mapping), "sorted embedding")

@@ -22,6 +22,7 @@ class Task:
     budget: str
     shape: tuple[int, int, int] | None = None  # rows, features and classes, if generated
     compare: bool = False  # with a run that has no budget
+    flags: tuple[str, ...] = ()
 
 
 TASKS = {
@@ -30,13 +31,16 @@ TASKS = {
     "2m-512": Task("1GB", (2_000_000, 512, 10), compare=True),
     "200-classes": Task("1GB", (500_000, 768, 200)),
     "10m-64": Task("2GB", (10_000_000, 64, 10)),
+    "kernel": Task("700MB", (100_000, 64, 10), flags=("--kernel", "rbf")),
+    "wide": Task("800MB", (10_000, 8_192, 10)),
+    "1000-classes": Task("1GB", (20_000, 64, 1_000)),
 }
 
 
 def measure(name: str, data: Path, folder: Path) -> dict:
     task = TASKS[name]
     files = tasks.generated_as_zarr(folder, *task.shape) if task.shape else tasks.real_as_zarr(folder, data, name)
-    flags = ("--max-iter", 2) if task.shape else ()
+    flags = ("--max-iter", 2, *task.flags) if task.shape else ()
     run = argda("adapt", *files, "-o", folder / "tight", "--memory", task.budget, *flags, first_run=True)
     plan = run.record["plan"]
     result = {

@@ -35,6 +35,7 @@ def test_with_every_array_spilled_the_result_is_the_same_and_reading_is_bounded(
         "embedding": (4 * 32, rounds * (tiles + 2)),
         "sorted embedding": (4 * 32, rounds * (3 * tiles + 8)),
         "links": (8 * 8, rounds * (tiles / 2 + 7)),
+        "shortlists": (4 * 15, 2 * rounds),
         "graph": (8 * 8, sweeps),
         "seeds": (4 * 5, 4 * rounds),
         "scores": (4 * 5, 4 * rounds + tiles),

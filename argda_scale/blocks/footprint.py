@@ -42,6 +42,7 @@ def table_bytes(layout: Layout) -> dict[str, int]:
         "graph": n * (8 * layout.n_neighbors + 4) * method.propagate,
         "sorted embedding": 4 * n * layout.components * reordered,
         "links": 8 * n * max(layout.n_neighbors, method.n_votes),
+        "shortlists": 4 * n * layout.shortlist,
         "embedding": 4 * n * layout.components,
         "seeds": scores,
         "scores": scores * method.propagate,
@@ -58,11 +59,11 @@ def live_tables(layout: Layout) -> dict[str, tuple[str, ...]]:
     return {
         "project": (),
         "graph term": ("sorted working space",),
-        "solve": (),
-        "index": ("embedding", "sorted embedding"),
-        "search": (searched, "links", "seeds"),
-        "graph": ("links", "graph", "seeds"),
-        "propagate": ("graph", "seeds", "scores"),
+        "solve": ("shortlists",),
+        "index": ("shortlists", "embedding", "sorted embedding"),
+        "search": ("shortlists", searched, "links", "seeds"),
+        "graph": ("shortlists", "links", "graph", "seeds"),
+        "propagate": ("shortlists", "graph", "seeds", "scores"),
         "output": (final, "probabilities"),
     }
 
@@ -123,11 +124,14 @@ class _Working:
 
     def _searching(self, dims: int, rows: int) -> int:
         layout = self.layout
-        k = max(layout.n_neighbors, layout.method.n_votes)
+        k = max(layout.n_neighbors, layout.method.n_votes, layout.shortlist)
         if layout.backend == "nndescent":
             return layout.n * (8 * dims + 90 * max(30, k + 1))
         probes = (layout.method.n_probes or MAX_PROBES) if layout.backend == "cells" else 0
-        return self._tasks(4 * dims + 8 * k + 8 * probes + 8, 4, rows) + 12 * dims * layout.n // layout.cell_rows
+        return (
+            self._tasks(4 * dims + 8 * k + max(8 * probes, 12 * layout.shortlist) + 8, 4, rows)
+            + 12 * dims * layout.n // layout.cell_rows
+        )
 
     def projection(self) -> int:
         layout = self.layout

@@ -102,6 +102,13 @@ class Layout:
         return 128 if self.n <= 2**24 else 256
 
     @property
+    def shortlist(self) -> int:
+        """Near rows that each row keeps for later rounds. With a fixed effort or few rounds, none."""
+        method = self.method
+        reuse = self.backend == "cells" and method.propagate and method.n_probes is None and method.max_iter > 2
+        return min(2 * self.n_neighbors - 1, self.n - 1) * reuse
+
+    @property
     def tile(self) -> int:
         """Rows in a scratch chunk. Small data still gets several tiles, for the threads to share."""
         widest = max(self.rank, self.n_classes, 8 * self.n_neighbors, 64)

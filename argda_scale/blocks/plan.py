@@ -23,6 +23,7 @@ class Host:
     threads: int
     free_disk: int
     compiler_loaded: bool = False
+    resumable: bool = False  # then the shortlists are part of the checkpoint, on disk
     scratch_in_ram: bool = False
     cluster: bool = False  # then `threads` are a worker's, and everything large is in scratch
     other_disk: int = 0  # for outputs, and for input that is copied to reach the workers
@@ -99,7 +100,7 @@ def _improvements(layout: Layout, host: Host) -> Iterator[str | dict[str, Any]]:
         yield from ({"solves_at_once": count} for count in range(2, len(layout.column_batches) + 1))
     yield from ({"task_bytes": size} for size in _TASK_BYTES[:3])
     if not host.cluster:
-        yield from table_bytes(layout)
+        yield from (name for name in table_bytes(layout) if not (name == "shortlists" and host.resumable))
     if layout.n > 2**22:  # fewer, longer tasks reread less
         yield from ({"task_bytes": size} for size in _TASK_BYTES[3:])
 
@@ -112,7 +113,9 @@ def _scratch_bytes(layout: Layout, place: Placement) -> int:
     )
     # Few of the graph term's links cross the domains as a rule, but all of them may.
     crossing = 4 * layout.graph_term_rows * layout.n_neighbors * layout.rank * layout.method.feel
-    return spilled + crossing + 4 * (layout.n_target + layout.width * layout.rank)
+    # A checkpoint has the labels and the order, and its shortlists stay until their successors are whole.
+    checkpoint = 16 * layout.n + 4 * layout.width * layout.rank + sizes["shortlists"]
+    return spilled + crossing + checkpoint
 
 
 def _too_little_memory(host: Host, smallest: int) -> str:
@@ -127,7 +130,7 @@ def _too_little_memory(host: Host, smallest: int) -> str:
 
 def _rough_seconds(layout: Layout, threads: int) -> float:
     """From rates measured on one core of a server with AVX2. Most fits stop before `max_iter`."""
-    compared = layout.n if layout.backend == "exact" else 20 * layout.cell_rows
-    a_round = 2.5e-11 * compared * layout.components + 2.5e-7 * layout.n_classes + 1e-6
-    once = 6e-11 * layout.feature_values * (min(layout.width, 2_048) + layout.rank)
+    compared = 0.7 * layout.n if layout.backend == "exact" else 20 * layout.cell_rows
+    a_round = 5e-11 * compared * layout.components + 7e-7 * layout.n_classes + 3e-6
+    once = 1e-10 * layout.feature_values * (min(layout.width, 2_048) + layout.rank)
     return layout.n * (once + a_round * (layout.method.max_iter + 1)) / threads

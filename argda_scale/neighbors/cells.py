@@ -4,6 +4,7 @@ Each domain has its own cells, so that one arrangement serves the votes and the 
 queries and streams the cells they probe past them, which works from disk as it does in RAM.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,9 +18,10 @@ from argda_scale.blocks.tables import Table
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.neighbors.centres import Lookup, fit_centres
 from argda_scale.neighbors.index import RECALL_GOAL, Request, Truth
-from argda_scale.neighbors.links import link_rows, link_values
+from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import MAX_CELL, bucket, scan_all, scan_probed
 
+Store = Callable[[int, np.ndarray], None]  # takes the first query of a span, and the span's links
 _EFFORTS = (3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 80, 96, MAX_PROBES)
 _LOOKUP_LINKS = 2**18  # probes chosen at a time
 _MEAN_VALUES = 2**11  # values of cell means found at a time
@@ -39,45 +41,55 @@ class _Prober:
             np.take(cells, self.lookup.nearest(queries[start:stop], effort), out=probes[start:stop], mode="wrap")
         return probes
 
-    def effort_for(self, truth: Truth) -> int:
+    def effort_for(self, truth: Truth, goal: float) -> int:
         """The fewest probes that visit enough of the sample's true neighbours."""
         homes = np.searchsorted(self.bounds, link_rows(truth.links), side="right") - 1
-        copies = link_values(truth.links) <= truth.negligible  # any other copy is as good
         for effort in _EFFORTS:
-            probes = self.probes(truth.queries, effort)
-            if np.mean(copies | (homes[:, :, None] == probes[:, None, :]).any(axis=2)) >= RECALL_GOAL:
+            if truth.covered(homes, self.probes(truth.queries, effort)) >= goal:
                 break
         return effort
 
 
+@dataclass(frozen=True)
+class Arrangement:
+    order: np.ndarray  # the input row at each place
+    bounds: np.ndarray  # cell c is places `bounds[c]` to `bounds[c + 1]`
+
+
+def arrange(work: Workspace, rows: Source) -> Arrangement:
+    layout = work.layout
+    domains = [span for span in ((0, layout.n_source), (layout.n_source, layout.n)) if span[0] < span[1]]
+    seed = int(work.rng("cells").integers(2**63))
+    lookups = work.map(partial(_fit_domain, rows, layout.cell_rows, seed), domains)
+    cells = np.concatenate(work.map(partial(_assign, rows, domains, lookups, layout.tile), work.spans(layout.n, 8)))
+    order, bounds = bucket(cells, sum(len(lookup.order) for lookup in lookups))
+    # Drop empty cells, and split those too large (copies of one row cannot be parted by k-means).
+    crowded = np.flatnonzero(np.diff(bounds) > MAX_CELL)
+    splits = [np.arange(bounds[cell], bounds[cell + 1], MAX_CELL) for cell in crowded]
+    return Arrangement(order, np.unique(np.concatenate([bounds, *splits])))
+
+
 class CellIndex:
-    def __init__(self, work: Workspace, rows: Source, name: str) -> None:
-        self.work, layout = work, work.layout
-        domains = [span for span in ((0, layout.n_source), (layout.n_source, layout.n)) if span[0] < span[1]]
-        seed = int(work.rng("cells").integers(2**63))
-        lookups = work.map(partial(_fit_domain, rows, layout.cell_rows, seed), domains)
-        n_cells = sum(len(lookup.order) for lookup in lookups)
-        assign = partial(_assign, rows, domains, lookups, layout.tile)
-        cells = np.concatenate(work.map(assign, work.spans(layout.n, 8)))
-        self.order, bounds = bucket(cells, n_cells)
-        del cells
-        # Drop empty cells, and split those too large (copies of one row cannot be parted by k-means).
-        crowded = np.flatnonzero(np.diff(bounds) > MAX_CELL)
-        splits = [np.arange(bounds[cell], bounds[cell + 1], MAX_CELL) for cell in crowded]
-        self.bounds = np.unique(np.concatenate([bounds, *splits]))
+    def __init__(self, work: Workspace, rows: Source, name: str, arrangement: Arrangement | None = None) -> None:
+        arrangement = arrangement or arrange(work, rows)
+        self.work, self.order, self.bounds = work, arrangement.order, arrangement.bounds
         self.rows: Source = reorder(work, name, rows, invert(self.order))
         # The means of whole cells guide queries better than the centres, which saw only a sample.
         runs = cut(0, len(self.bounds) - 1, -(-len(self.bounds) // work.slots))
         self.centres = np.concatenate(work.map(partial(_cell_means, self.rows, self.bounds), runs))
 
     def search(self, request: Request, truth: Truth, name: str) -> tuple[Table, int]:
+        links = self.work.table(name, (len(request.own), request.k), np.int64)
+        return links, self.probe(request, truth, RECALL_GOAL, links.write)
+
+    def probe(self, request: Request, truth: Truth, goal: float, store: Store) -> int:
+        """Search with enough probes for a recall of `goal`, and return how many that is."""
         work, n_cells = self.work, int(np.searchsorted(self.bounds, request.among))
         prober = _Prober(Lookup(self.centres[:n_cells], work.rng("probes")), self.bounds[: n_cells + 1])
-        effort = min(work.method.n_probes or prober.effort_for(truth), n_cells)
-        links = work.table(name, (len(request.own), request.k), np.int64)
-        spans = work.spans(len(links), 4 * self.rows.shape[1] + 8 * request.k + 8 * effort + 8)
-        work.map(partial(_search, self.rows, request, prober, effort, links), spans)
-        return links, effort
+        effort = min(work.method.n_probes or prober.effort_for(truth, goal), n_cells)
+        spans = work.spans(len(request.own), 4 * self.rows.shape[1] + 8 * request.k + 8 * effort + 8)
+        work.map(partial(_search, self.rows, request, prober, effort, store), spans)
+        return effort
 
 
 def _fit_domain(rows: Source, cell_rows: int, seed: int, domain: Span) -> Lookup:
@@ -104,7 +116,7 @@ def _cell_means(rows: Source, bounds: np.ndarray, cells: Span) -> np.ndarray:
     return np.concatenate(means)
 
 
-def _search(rows: Source, request: Request, prober: _Prober, effort: int, links: Table, span: Span) -> None:
+def _search(rows: Source, request: Request, prober: _Prober, effort: int, store: Store, span: Span) -> None:
     queries, own = request.queries(rows, *span), request.own[slice(*span)]
     best = scan_probed(queries, rows, prober.bounds, prober.probes(queries, effort), request.k, own)
     # Queries whose cells held fewer than k rows probe more of them, and in the end all.
@@ -117,4 +129,4 @@ def _search(rows: Source, request: Request, prober: _Prober, effort: int, links:
                 best[some] = scan_probed(queries[some], rows, prober.bounds, probes, request.k, own[some])
             else:
                 best[some] = scan_all(queries[some], rows, (0, request.among), request.k, own[some])
-    links.write(span[0], best)
+    store(span[0], best)

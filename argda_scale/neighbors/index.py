@@ -34,6 +34,11 @@ class Truth:
     links: np.ndarray
     negligible: float
 
+    def covered(self, homes: np.ndarray, visited: np.ndarray) -> float:
+        """The share of true neighbours whose entry in `homes` is among those that their query has `visited`."""
+        copies = link_values(self.links) <= self.negligible  # any other copy is as good
+        return float(np.mean(copies | (homes[:, :, None] == visited[:, None, :]).any(axis=2)))
+
     def recall(self, found: Source) -> float:
         """The share of slots filled with a row as near as the true k-th. Ties may go either way."""
         links = found.take(self.sample)

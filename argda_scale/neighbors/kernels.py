@@ -179,6 +179,16 @@ def scan_cells(
 
 
 @kernel
+def scan_pairs(
+    queries: np.ndarray, listed: np.ndarray, pairs: np.ndarray, rows: np.ndarray, base: int, best: np.ndarray
+) -> None:
+    """Offer query q row `listed[q, slot]`, for each flat index in `pairs`. `rows` starts at row `base`."""
+    for pair in pairs:
+        query, row = np.uint32(pair) // np.uint32(listed.shape[1]), item(listed, pair)
+        _insert(best[query], pack(_distance(queries, np.int64(query), rows, row - base), row))
+
+
+@kernel
 def bucket(cells: np.ndarray, begin: int, end: int, offsets: np.ndarray, members: np.ndarray) -> None:
     """Counting sort of the rows of `cells` by each entry in columns `begin` to `end`. Skips -1.
 

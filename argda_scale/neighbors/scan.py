@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from argda_scale.blocks.layout import cut
 from argda_scale.blocks.sources import Source
 from argda_scale.neighbors import kernels
 from argda_scale.neighbors.links import unfilled
@@ -74,3 +75,15 @@ def scan_probed(
                 block = rows.read(int(bounds[low]), int(bounds[high]))
                 scanner.scan(members, offsets[low:high], offsets[low + 1 : high + 1], block, bounds[low : high + 1])
     return scanner.best
+
+
+def scan_listed(queries: np.ndarray, rows: Source, listed: np.ndarray, k: int) -> np.ndarray:
+    """The same among the rows `listed[query]`, in which -1 stands for none."""
+    best, run_rows = unfilled(len(queries), k), max(MAX_CELL, _RUN_VALUES // queries.shape[1])
+    runs = cut(0, len(rows), run_rows)
+    pairs, offsets = bucket(listed.reshape(-1, 1) // np.int32(run_rows), len(runs))
+    for run in np.flatnonzero(np.diff(offsets)):
+        kernels.scan_pairs(
+            queries, listed, pairs[offsets[run] : offsets[run + 1]], rows.read(*runs[run]), runs[run][0], best
+        )
+    return best
