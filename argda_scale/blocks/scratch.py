@@ -11,10 +11,9 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-import filelock
 import numpy as np
 
-from argda_scale.errors import BusyError, InputError
+from argda_scale.blocks.claims import claimed
 
 logger = logging.getLogger(__name__)
 
@@ -29,47 +28,25 @@ class Scratch:
     def __init__(self, work_dir: str | None) -> None:
         self.resumable = work_dir is not None
         self._root = None if work_dir is None else Path(work_dir).resolve() / "argda-scratch"
-        self._made: list[Path] = []
-        self._lock: filelock.BaseFileLock | None = None
+        self._held = contextlib.ExitStack()
         self._fingerprint = ""
 
     def __enter__(self) -> Self:
         if self._root is not None:
-            self._made = [self._root, *(path for path in self._root.parents if not path.exists())]
-            try:
-                self._root.mkdir(parents=True, exist_ok=True)
-                self._lock = filelock.FileLock(self._root / "lock")
-                self._lock.acquire(timeout=0)
-            except filelock.Timeout:
-                raise BusyError(
-                    f"Another run is using {self._root.parent}; wait for it, or choose another work_dir."
-                ) from None
-            except (PermissionError, NotADirectoryError, FileExistsError) as error:
-                raise InputError(
-                    f"work_dir {self._root.parent} cannot be written ({error.strerror}); choose another."
-                ) from None
+            self._held.enter_context(claimed(self._root))
             shutil.rmtree(self._root / "tiles", ignore_errors=True)
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        if self._root is None:
-            return
-        shutil.rmtree(self._root / "tiles", ignore_errors=True)
-        if error is None or not self.resumable:
-            shutil.rmtree(self._root / "state", ignore_errors=True)
-        if self._lock is not None:
-            with contextlib.suppress(OSError):
-                os.unlink(self._lock.lock_file)
-            self._lock.release()
-        for folder in self._made:
-            with contextlib.suppress(OSError):  # it stays if anything is in it
-                folder.rmdir()
+        with self._held:
+            if self._root is not None:
+                for name in ("tiles",) if error else ("tiles", "state"):
+                    shutil.rmtree(self._root / name, ignore_errors=True)
 
     @property
     def root(self) -> Path:
         if self._root is None:
-            self._root = Path(tempfile.mkdtemp(prefix="argda-"))
-            self._made = [self._root]
+            self._root = Path(self._held.enter_context(tempfile.TemporaryDirectory(prefix="argda-")))
         return self._root
 
     def new_folder(self, label: str) -> Path:

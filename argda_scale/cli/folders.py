@@ -5,7 +5,6 @@ A result is written to OUT/.argda/new. Renaming that to `ready` commits it. The 
 one holds a whole result. Each step can be repeated, and whoever next takes the lock finishes them.
 """
 
-import itertools
 import os
 import shutil
 from collections.abc import Iterator
@@ -13,8 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
+from argda_scale.blocks.claims import claimed
 from argda_scale.cli.record import read_run
 from argda_scale.errors import BudgetError, BusyError, InputError
 
@@ -23,35 +21,6 @@ RUN = "run.json"
 
 def remove(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
-
-
-@contextmanager
-def claimed(folder: Path) -> Iterator[Path]:
-    """Make and lock a folder of our own. Afterwards it goes if it is empty, with any made to hold it."""
-    made = list(itertools.takewhile(lambda parent: not parent.exists(), folder.parents))
-    lock = FileLock(folder / "lock", timeout=0)
-    try:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout:
-            raise BusyError(
-                f"Another run is using {folder.parent}; wait for it to end, or choose another folder."
-            ) from None
-        except (FileExistsError, NotADirectoryError, PermissionError) as error:
-            raise InputError(
-                f"{folder.parent} is not a folder that can be written ({error.strerror}); choose another."
-            ) from error
-        try:
-            yield folder
-        finally:
-            with suppress(OSError):
-                os.remove(lock.lock_file)
-            lock.release()
-    finally:
-        for empty in (folder, *made):
-            with suppress(OSError):
-                empty.rmdir()
 
 
 class RunFolders:
