@@ -28,7 +28,7 @@ LOUD_X, LOUD_TARGET = (
 def test_good_settings_are_left_alone():
     model = tune(X, Y, TARGET)
     assert model.choice_.settings == {}
-    assert "a change needs a lead" in model.choice_.reason
+    assert "clearly beat the given settings" in model.choice_.reason
     np.testing.assert_array_equal(model.target_proba_, ARGDA().fit(X, Y, TARGET).target_proba_)
 
 
@@ -46,6 +46,14 @@ def test_noisy_features_get_a_linear_classifier():
     votes = fit_despite_doubts(rows, labels, target, base_estimator=None)
     assert model.history_[-1]["base"] == "linear"
     assert np.mean(model.target_labels_ == truth) > np.mean(votes.target_labels_ == truth) + 0.03
+
+
+def test_absent_classes_that_the_fit_misses_are_caught_by_the_trials(monkeypatch):
+    monkeypatch.setattr("argda_scale.propagation.labelling.STRAIN_LIMIT", np.inf)
+    rows, labels, target, truth = small_task(240, 240, n_features=10, n_classes=6, noise=1.5)
+    choice = choose(ARGDA(), rows, labels, target[truth < 3])
+    assert choice.settings == {"balance": 0}
+    assert "class shares seem far" in choice.reason
 
 
 def test_the_unadapted_candidate_is_the_plain_nearest_neighbour():
@@ -108,6 +116,6 @@ def test_the_command_says_what_it_chose_and_writes_what_adapt_does_with_it(tmp_p
     assert main(["tune", "source.npz", "target.npz", "-o", "tuned", "--outputs", "labels"]) == 0
     printed = capsys.readouterr().out
     assert "--standardize" in printed
-    assert "scored best" in " ".join(printed.split())
+    assert "won by reverse validation" in " ".join(printed.split())
     assert main(["adapt", "--from", "tuned/run.json", "-o", "again"]) == 0
     assert (tmp_path / "tuned/labels.csv").read_bytes() == (tmp_path / "again/labels.csv").read_bytes()

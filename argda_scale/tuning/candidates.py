@@ -20,6 +20,9 @@ class Candidate:
     adapts: bool = True
 
 
+UNBALANCED = Candidate("ARG-DA without class balance", {"balance": 0.0})
+
+
 def candidates(model: ARGDA, linear: bool, balanced: bool, source_labels: np.ndarray) -> list[Candidate]:
     """The rivals of `model`, whose own fit made a `linear` first guess or not, and was `balanced` or not.
 
@@ -38,7 +41,7 @@ def candidates(model: ARGDA, linear: bool, balanced: bool, source_labels: np.nda
     if linear:
         found.append(Candidate("ARG-DA with the neighbours' votes", {"base_estimator": None}))
     if balanced:
-        found.append(Candidate("ARG-DA without class balance", {"balance": 0.0}))
+        found.append(UNBALANCED)
     elif model.balance:
         shares = [float(f"{share:.3g}") for share in np.bincount(source_labels) / len(source_labels)]
         found.append(Candidate("ARG-DA balanced to the source's class shares", {"class_prior": shares}))

@@ -1,25 +1,16 @@
-"""Decide among the candidates, and say why."""
+"""The tuned fit, and the account of what was chosen for it."""
 
 import logging
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
-
-from argda_scale.blocks.executors import task_settings
 from argda_scale.blocks.workspace import Progress
 from argda_scale.errors import InputError
 from argda_scale.estimator import ARGDA
-from argda_scale.tuning.candidates import Candidate, candidates
-from argda_scale.tuning.scores import Scores, judge
+from argda_scale.tuning.contest import Contest, hold_contest
 from argda_scale.tuning.trials import Sample
 
 logger = logging.getLogger(__name__)
-
-# The scores are rough, so a rival must beat the given settings by a margin. It is widest where balancing was
-# found not to suit the target, since reverse validation rewards a labelling for using every class.
-_MARGIN, _NOISY_MARGIN, _SKEWED_MARGIN = 0.05, 0.02, 0.1
-_UNADAPTED_HANDICAP = 0.05  # reverse validation only undoes what an unadapted classifier did
 
 
 @dataclass(frozen=True)
@@ -27,51 +18,6 @@ class Choice:
     settings: dict[str, Any]  # the changes to the model, for `set_params`
     reason: str
     candidates: list[dict[str, Any]]  # the name, settings and scores of each, the given settings first
-
-
-@dataclass(frozen=True)
-class Contest:
-    """Every candidate's result on the sample, the given settings first."""
-
-    candidates: list[Candidate]
-    labellings: list[np.ndarray]
-    scores: list[Scores]
-    noisy: bool  # whether the source favours a linear classifier
-    skewed: bool  # whether balancing was switched off
-
-    @property
-    def margin(self) -> float:
-        return _SKEWED_MARGIN if self.skewed else _NOISY_MARGIN if self.noisy else _MARGIN
-
-    @property
-    def totals(self) -> list[float]:
-        pairs = zip(self.candidates, self.scores, strict=True)
-        return [scores.overall(self.noisy) - _UNADAPTED_HANDICAP * (not each.adapts) for each, scores in pairs]
-
-    @property
-    def winner(self) -> int:
-        best = int(np.argmax(self.totals))
-        return best if self.totals[best] > self.totals[0] + self.margin else 0
-
-
-def hold_contest(model: ARGDA, sample: Sample, progress: Progress | None = None) -> Contest:
-    """Fit each candidate, and score it in the working space of every standardisation, so that none is at home."""
-    report = progress or (lambda *_: None)
-    report("tune", None, 0, 1)
-    first = sample.fit({})
-    noisy, balanced = first.last_round["base"] == "linear", first.last_round["balance"] > 0
-    field = [Candidate("the given settings", {}), *candidates(model, noisy, balanced, sample.source_labels)]
-    labellings, spaces = [first.labels], {model.standardize or None: first.working}
-    for done, candidate in enumerate(field[1:], 1):
-        report("tune", None, done, len(field))
-        trial = sample.fit(candidate.settings)
-        labellings.append(trial.labels)
-        spaces.setdefault(candidate.settings.get("standardize", model.standardize or None), trial.working)
-        del trial
-    with task_settings():
-        views = [judge(source, sample.source_labels, target, labellings) for source, target in spaces.values()]
-    scores = [Scores(*row) for row in np.mean(views, axis=0).tolist()]
-    return Contest(field, labellings, scores, noisy, skewed=model.balance > 0 and not balanced)
 
 
 def choose(model: ARGDA, X: Any, y: Any, X_target: Any, progress: Progress | None = None) -> Choice:
@@ -88,17 +34,20 @@ def choose(model: ARGDA, X: Any, y: Any, X_target: Any, progress: Progress | Non
 
 
 def _reason(contest: Contest) -> str:
-    totals, count = contest.totals, len(contest.candidates)
+    totals, winner, favourite = contest.totals, contest.winner, contest.favourite
+    if len(totals) == 1:
+        return "The given settings leave nothing to choose."
     measure = "reverse validation" if contest.noisy else "reverse validation and agreement among neighbours"
     basis = f"by {measure} on {len(contest.labellings[0]):,} target rows"
-    if winner := contest.winner:
-        name = contest.candidates[winner].name
-        return f"Of {count} candidates, {name} scored best {basis}: {totals[winner]:.3f} against {totals[0]:.3f}."
-    if count == 1:
-        return "The given settings leave nothing to choose."
+    skew = "The target's class shares seem far from the source's. " * contest.skewed
+    name = contest.candidates[winner].name
+    if winner != favourite:
+        scores = f"{totals[winner]:.3f} against {totals[favourite]:.3f}"
+        return f"{skew}Of {len(totals)} candidates, {name} won {basis}: {scores}."
+    rival = max(total for place, total in enumerate(totals) if place != winner)
     return (
-        f"The given settings scored {totals[0]:.3f} {basis}. The best of {count - 1} others scored "
-        f"{max(totals[1:]):.3f}, and a change needs a lead of {contest.margin}."
+        f"{skew}None of {len(totals) - 1} other candidates clearly beat {name} {basis}: "
+        f"at best {rival:.3f} against {totals[winner]:.3f}."
     )
 
 
