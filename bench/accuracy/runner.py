@@ -1,0 +1,99 @@
+"""Run one contender on one task, and keep each result, so that no fit is repeated and a run can resume."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import normalize
+
+from argda_scale import ARGDA
+from argda_scale.tuning.contest import hold_contest
+from argda_scale.tuning.trials import Sample
+from bench.accuracy.tasks import Domain, Task
+
+BASELINES = {
+    "1-NN": KNeighborsClassifier(1, algorithm="brute"),
+    "logistic regression": LogisticRegression(max_iter=1_000),
+}
+_BASELINE_ROWS = 20_000  # of the target, evenly spaced: exact search of more would take hours
+
+
+def _percent(labels: np.ndarray, truth: np.ndarray) -> float:
+    return 100 * float(np.mean(labels == truth))
+
+
+class Runner:
+    """Target labels are used only to score a finished fit."""
+
+    def __init__(self, data: Path, log: Path, n_jobs: int | None) -> None:
+        self.data, self.log, self.n_jobs = data, log, n_jobs
+        lines = log.read_text(encoding="utf-8").splitlines() if log.exists() else []
+        self.results = {key: result for key, result in map(json.loads, lines)}
+
+    def domains(self, task: Task) -> tuple[Domain, Domain]:
+        return task.source(self.data), task.target(self.data)
+
+    def _once(self, task: Task, contender: Any, run: Callable[[Domain, Domain], Any]) -> Any:
+        key = f"{task.name}: {json.dumps(contender, sort_keys=True)}"
+        if key not in self.results:
+            print(key, file=sys.stderr)
+            self.results[key] = run(*self.domains(task))
+            with self.log.open("a", encoding="utf-8") as file:
+                print(json.dumps([key, self.results[key]]), file=file)
+        return self.results[key]
+
+    def baseline(self, task: Task, name: str) -> float:
+        """A classifier without adaptation, on rows of unit length."""
+
+        def run(source: Domain, target: Domain) -> float:
+            step = -(-len(target.y) // _BASELINE_ROWS)
+            train, test = (normalize(rows.astype(np.float32)) for rows in (source.X, target.X[::step]))
+            if sparse.issparse(train):
+                train, test = sparse.csr_matrix(train), sparse.csr_matrix(test)
+            return _percent(BASELINES[name].fit(train, source.y).predict(test), target.y[::step])
+
+        return self._once(task, name, run)
+
+    def rounds(self, task: Task, settings: dict[str, Any]) -> dict[str, Any]:
+        """The `accuracy` after each round of a fit, and whether it was `balanced`."""
+
+        def run(source: Domain, target: Domain) -> dict[str, Any]:
+            guesses: list[np.ndarray] = []
+            model = ARGDA(**settings, n_jobs=self.n_jobs, callback=lambda _, labels: guesses.append(labels))
+            last = model.fit(source.X, source.y, target.X).history_[-1]
+            return {"accuracy": [_percent(labels, target.y) for labels in guesses], "balanced": last["balance"] > 0}
+
+        return self._once(task, settings, run)
+
+    def accuracy(self, task: Task, settings: dict[str, Any]) -> float:
+        return self.rounds(task, settings)["accuracy"][-1]
+
+    def contest(self, task: Task) -> dict[str, Any]:
+        """What `tune` saw and chose, with each candidate's true accuracy on its sample."""
+
+        def run(source: Domain, target: Domain) -> dict[str, Any]:
+            model = ARGDA(n_jobs=self.n_jobs)
+            job = model._job(source.X, source.y, target.X, None, 0, 0)
+            contest = hold_contest(model, sample := Sample(model, job))
+            truth = target.y[sample.target_rows]
+            return {
+                "candidates": [vars(candidate) for candidate in contest.candidates],
+                "scores": [vars(scores) for scores in contest.scores],
+                "accuracy": [_percent(job.classes[labels], truth) for labels in contest.labellings],
+                "noisy": contest.noisy,
+                "skewed": contest.skewed,
+                "winner": contest.winner,
+            }
+
+        return self._once(task, "contest", run)
+
+    def tuned(self, task: Task) -> float:
+        """The accuracy of `tune`: a whole fit with the settings that it chose."""
+        contest = self.contest(task)
+        return self.accuracy(task, contest["candidates"][contest["winner"]]["settings"])

@@ -1,0 +1,122 @@
+"""The benchmarks: which files make each task, and the conventional preprocessing that every contender gets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import permutations
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import io, sparse
+from sklearn.datasets import load_digits
+from sklearn.preprocessing import scale
+
+
+class Domain(NamedTuple):
+    X: Any
+    y: np.ndarray
+
+
+Reader = Callable[[Path], Domain]
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    source: Reader
+    target: Reader
+
+
+def _npz(stem: str, folder: Path) -> Domain:
+    with np.load(folder / f"{stem}.npz") as file:
+        return Domain(file["X"], file["y"].ravel())
+
+
+def _surf(site: str, folder: Path) -> Domain:
+    counts, labels = _npz(f"surf_{site}", folder)
+    return Domain(scale(counts / counts.sum(axis=1, keepdims=True, dtype=np.float64)), labels)
+
+
+def _news(side: str, folder: Path) -> Domain:
+    return Domain(sparse.load_npz(folder / f"news_{side}_X.npz").tocsr(), np.load(folder / f"news_{side}_y.npy"))
+
+
+def _reuters(side: str, folder: Path) -> Domain:
+    file = io.loadmat(folder / "formats" / "reuters_org_vs_people.mat", spmatrix=False)
+    return Domain(file[f"X{side[0]}"].T.tocsr(), file[f"Y{side[0]}"].toarray().ravel().astype(int))
+
+
+def _wine(colour: str, folder: Path) -> Domain:
+    table = pd.read_csv(folder / "formats" / f"winequality-{colour}.csv", sep=None, engine="python")
+    return Domain(table.drop(columns="quality").to_numpy(), table["quality"].to_numpy())
+
+
+def _sensors(stem: str, folder: Path) -> Domain:
+    """Every 200th row, since consecutive rows are near copies."""
+    rows, labels = _npz(stem, folder)
+    return Domain(rows[::200], labels[::200])
+
+
+def _small_digits(name: str, folder: Path) -> Domain:
+    """scikit-learn's 8 × 8 digits, or every fifth USPS digit at that size."""
+    if name == "optdigits":
+        pixels, labels = load_digits(return_X_y=True)
+        return Domain(pixels / 16, labels)
+    pixels, labels = _npz("usps_9298", folder)
+    return Domain(pixels[::5].reshape(-1, 8, 2, 8, 2).mean(axis=(2, 4)).reshape(-1, 64) / 255, labels[::5])
+
+
+def _pairs(read: Callable[[str, Path], Domain], *names: str) -> list[Task]:
+    return [Task(f"{a} → {b}", partial(read, a), partial(read, b)) for a, b in permutations(names, 2)]
+
+
+_SITES = ("amazon", "caltech", "dslr", "webcam")
+PAPER = {
+    "digits": _pairs(_npz, "usps_1800", "mnist_2000"),
+    "COIL20": _pairs(_npz, "coil_1", "coil_2"),
+    "PIE": _pairs(_npz, "pie_05", "pie_07", "pie_09", "pie_27", "pie_29"),
+    "SURF": _pairs(_surf, *_SITES),
+    "DeCAF": _pairs(_npz, "decaf6_dslr", "decaf6_webcam"),
+}
+OTHER = {
+    "news": [replace(_pairs(_news, "source", "target")[0], name="news")],
+    "Reuters": [replace(_pairs(_reuters, "source", "target")[0], name="Reuters")],
+    "wine": _pairs(_wine, "red", "white"),
+    "8 × 8 digits": _pairs(_small_digits, "optdigits", "usps"),
+    "sensors": _pairs(_sensors, "dsads_1to4", "dsads_5to8")[:1],
+    "SURF counts": _pairs(_npz, "surf_amazon", "surf_caltech") + _pairs(_npz, "surf_dslr", "surf_webcam"),
+}
+LARGE = {
+    task.name: [task]
+    for task in (
+        *_pairs(_npz, "usps_9298", "mnist_70000"),
+        _pairs(_npz, "lenet_mnist", "lenet_mnistm")[0],
+    )
+}
+# For experiments with many rows: the PIE pairs are the three small poses in a ring.
+_RING = ("pie_07 → pie_09", "pie_09 → pie_29", "pie_29 → pie_07")
+BRIEF = {
+    "digits": PAPER["digits"],
+    "COIL20": PAPER["COIL20"],
+    "PIE, 3 pairs": [task for task in PAPER["PIE"] if task.name in _RING],
+}
+
+
+def half_the_classes(task: Task, seed: int) -> Task:
+    """The task with a random half of the target's classes removed."""
+    return Task(f"{task.name}, half {seed}", task.source, partial(_thinned, task.target, lambda at: at < 0.5, seed))
+
+
+def skewed(task: Task, ratio: float, seed: int) -> Task:
+    """The task with the target's classes thinned, in a random order, by factors from 1 to `ratio`."""
+    thinned = partial(_thinned, task.target, lambda at: ratio**-at, seed)
+    return Task(f"{task.name}, {ratio}:1 {seed}", task.source, thinned)
+
+
+def _thinned(read: Reader, share_kept: Callable[[np.ndarray], np.ndarray], seed: int, folder: Path) -> Domain:
+    (rows, labels), rng = read(folder), np.random.default_rng(seed)
+    places = rng.permutation(np.linspace(0, 1, labels.max() + 1))
+    kept = rng.random(len(labels)) < share_kept(places)[labels]
+    return Domain(rows[kept], labels[kept])
