@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pytest
 
+from argda_scale.blocks.machine import is_in_ram
 from bench import tasks
 from bench.process import argda, command, labels_in
 
@@ -22,7 +23,9 @@ engine.collect = lambda *arguments: (numpy.ones(300_000_000, numpy.uint8), colle
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    return tasks.generated_as_zarr(tmp_path_factory.mktemp("data"), 100_000, 256, 10)
+    if is_in_ram(folder := tmp_path_factory.mktemp("data")):
+        pytest.skip("the temporary folder is in RAM, so nothing can spill")
+    return tasks.generated_as_zarr(folder, 100_000, 256, 10)
 
 
 @pytest.fixture(scope="module")

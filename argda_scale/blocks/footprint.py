@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from argda_scale.blocks.layout import CG_VECTORS, MAX_PROBES, SAMPLE_PER_CELL, SAMPLE_VALUES, Layout
+from argda_scale.blocks.layout import CG_VECTORS, MAX_PROBES, SAMPLE_VALUES, Layout
 
 MB = 10**6
 COMPILE_BYTES = 35 * MB  # the kernels that a first run compiles
@@ -118,8 +118,8 @@ class _Working:
         layout = self.layout
         if layout.backend != "cells":
             return 0
-        cells = layout.n // layout.cell_rows
-        sample = cells * (SAMPLE_PER_CELL * (8 * dims + 60) + 32 * dims)
+        cell_rows, seen = layout.cells(dims)
+        sample = layout.n // cell_rows * (seen * (8 * dims + 60) + 32 * dims)
         return max(sample, 0 if name in self.place.resident else self._tasks(4 * dims, 1)) + self._tiles(dims, 2)
 
     def _searching(self, dims: int, rows: int) -> int:
@@ -130,7 +130,7 @@ class _Working:
         probes = (layout.method.n_probes or MAX_PROBES) if layout.backend == "cells" else 0
         return (
             self._tasks(4 * dims + 8 * k + max(8 * probes, 12 * layout.shortlist) + 8, 4, rows)
-            + 12 * dims * layout.n // layout.cell_rows
+            + 12 * dims * layout.n // layout.cells(dims)[0]
         )
 
     def projection(self) -> int:

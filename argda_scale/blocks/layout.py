@@ -22,7 +22,7 @@ SAMPLE_VALUES = 2**21  # bound on each sample of rows or class scores that is he
 KEPT_TARGET_ROWS, KEPT_SOURCE_ROWS, KEPT_VALUES = 50_000, 5_000, 2**23
 EXACT_ROWS = 6_000  # `auto` searches exactly up to here
 MAX_PROBES = 128
-SAMPLE_PER_CELL = 12  # rows that k-means sees for each centre
+CELL_ROWS, CELL_SAMPLE, CELL_VALUES = (128, 256, 512), 12, 2**26
 CG_VECTORS = 6
 CG_COLUMNS, CG_VALUES = 8, 50_000_000  # class columns, and values, in one batch of conjugate gradients
 
@@ -96,10 +96,10 @@ class Layout:
             return self.method.neighbors
         return "exact" if self.n <= EXACT_ROWS else "cells"
 
-    @property
-    def cell_rows(self) -> int:
-        """The mean size of a search cell."""
-        return 128 if self.n <= 2**24 else 256
+    def cells(self, dims: int) -> tuple[int, int]:
+        """The mean rows of a search cell, and how many of them k-means sees. Both give way as that sample grows."""
+        rows = next((rows for rows in CELL_ROWS if self.n // rows * CELL_SAMPLE * dims <= CELL_VALUES), CELL_ROWS[-1])
+        return rows, max(CELL_SAMPLE // 3, min(CELL_SAMPLE, CELL_VALUES * rows // (self.n * dims)))
 
     @property
     def shortlist(self) -> int:

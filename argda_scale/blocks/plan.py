@@ -10,7 +10,7 @@ from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.machine import format_size
 from argda_scale.errors import BudgetError
 
-_TASK_BYTES = (16 * MB, 32 * MB, 64 * MB, 128 * MB, 256 * MB)
+_TASK_BYTES = tuple(16 * MB << doublings for doublings in range(12))
 _START_VARIES = 8 * MB  # between two starts of a process; added to the budget that a refusal names
 
 
@@ -101,8 +101,8 @@ def _improvements(layout: Layout, host: Host) -> Iterator[str | dict[str, Any]]:
     yield from ({"task_bytes": size} for size in _TASK_BYTES[:3])
     if not host.cluster:
         yield from (name for name in table_bytes(layout) if not (name == "shortlists" and host.resumable))
-    if layout.n > 2**22:  # fewer, longer tasks reread less
-        yield from ({"task_bytes": size} for size in _TASK_BYTES[3:])
+    # Longer tasks reread less, so they grow with the rows.
+    yield from ({"task_bytes": size} for size in _TASK_BYTES[3:] if size <= 48 * layout.n)
 
 
 def _scratch_bytes(layout: Layout, place: Placement) -> int:
@@ -130,7 +130,7 @@ def _too_little_memory(host: Host, smallest: int) -> str:
 
 def _rough_seconds(layout: Layout, threads: int) -> float:
     """From rates measured on one core of a server with AVX2. Most fits stop before `max_iter`."""
-    compared = 0.7 * layout.n if layout.backend == "exact" else 20 * layout.cell_rows
+    compared = 0.7 * layout.n if layout.backend == "exact" else 20 * layout.cells(layout.components)[0]
     a_round = 5e-11 * compared * layout.components + 7e-7 * layout.n_classes + 3e-6
     once = 1e-10 * layout.feature_values * (min(layout.width, 2_048) + layout.rank)
     return layout.n * (once + a_round * (layout.method.max_iter + 1)) / threads

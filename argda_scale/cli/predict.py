@@ -6,11 +6,12 @@ import time
 from pathlib import Path
 from typing import Any
 
+from argda_scale.blocks.claims import claimed
 from argda_scale.blocks.footprint import COMPILE_BYTES, MB, THREAD_BYTES
 from argda_scale.blocks.layout import BLOCK_VALUES
 from argda_scale.blocks.machine import format_size, peak_bytes, resident_bytes
 from argda_scale.blocks.sources import MemorySource, Source
-from argda_scale.cli.folders import claimed, remove
+from argda_scale.cli.folders import remove
 from argda_scale.cli.job import budget_of, make_model
 from argda_scale.cli.outputs import WRITING_BYTES, LabelWriter
 from argda_scale.cli.scoring import Scorer

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks.layout import MAX_PROBES, SAMPLE_PER_CELL, Span, cut
+from argda_scale.blocks.layout import MAX_PROBES, Span, cut
 from argda_scale.blocks.reorder import invert, reorder
 from argda_scale.blocks.sources import RowRange, Source
 from argda_scale.blocks.sums import block_means
@@ -60,7 +60,7 @@ def arrange(work: Workspace, rows: Source) -> Arrangement:
     layout = work.layout
     domains = [span for span in ((0, layout.n_source), (layout.n_source, layout.n)) if span[0] < span[1]]
     seed = int(work.rng("cells").integers(2**63))
-    lookups = work.map(partial(_fit_domain, rows, layout.cell_rows, seed), domains)
+    lookups = work.map(partial(_fit_domain, rows, *layout.cells(rows.shape[1]), seed), domains)
     cells = np.concatenate(work.map(partial(_assign, rows, domains, lookups, layout.tile), work.spans(layout.n, 8)))
     order, bounds = bucket(cells, sum(len(lookup.order) for lookup in lookups))
     # Drop empty cells, and split those too large (copies of one row cannot be parted by k-means).
@@ -92,10 +92,10 @@ class CellIndex:
         return effort
 
 
-def _fit_domain(rows: Source, cell_rows: int, seed: int, domain: Span) -> Lookup:
+def _fit_domain(rows: Source, cell_rows: int, seen: int, seed: int, domain: Span) -> Lookup:
     members, rng = RowRange(rows, *domain), np.random.default_rng([seed, domain[0]])
     count = max(1, len(members) // cell_rows)
-    sample = rng.choice(len(members), min(len(members), SAMPLE_PER_CELL * count), replace=False, shuffle=False)
+    sample = rng.choice(len(members), min(len(members), seen * count), replace=False, shuffle=False)
     return fit_centres(members.take(np.sort(sample)), count, rng)
 
 

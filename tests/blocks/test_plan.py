@@ -42,6 +42,11 @@ def test_what_does_not_fit_spills_and_the_tiles_stay():
     assert tight.tile_rows == free.tile_rows
 
 
+@pytest.mark.parametrize("features", [16, 256, 4096])
+def test_a_hundred_million_rows_need_tens_of_bytes_each(features):
+    assert plan(10**8, features).smallest < 80 * 10**8
+
+
 def test_a_store_that_is_one_huge_chunk_is_refused():
     with pytest.raises(BudgetError, match=r"at least 4\."):
         plan(10**6, reading=Reading(read_bytes=4 * 10**9), budget=10**9)

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 import zarr
 
+from argda_scale.blocks.claims import claimed
 from argda_scale.cli import outputs
-from argda_scale.cli.folders import claimed
 from argda_scale.cli.terminal import Terminal
 
 ADAPT = "adapt s.npz t.npz -o out --outputs proba --tol 0 --max-iter 3"
