@@ -27,13 +27,23 @@ def ours(X, y, target, workers=0, **settings):
     fits = []
     with TemporaryDirectory() as folder:
         cluster = {"scheduler": _addresses[workers], "work_dir": folder} if workers else {}
-        ARGDA(**settings, **cluster)._run(X, y, target, deliver=fits.append)
+        model = ARGDA(**settings, **cluster)
+        model._run(X, y, target, deliver=fits.append)
     history = fits[0].history
     rounds = [sum(record["seconds"].values()) for record in history]
     return fits[0].labels, {
         "stages": {stage["stage"]: stage["seconds"] for stage in fits[0].stages},
         "round_seconds": float(np.mean(rounds[1:] or rounds)),
-        "rounds": len(history),
+        "probes_by_round": [record["n_probes"] for record in history],
+        "steps_by_round": [record["cg_steps"] for record in history],
+        "shape": {
+            "n": len(X) + len(target),
+            "targets": len(target),
+            "features": X.shape[1],
+            "classes": len(history[0]["class_counts"]),
+            "batches": len(model._job(X, y, target, None, 0, 0).layout.column_batches),
+            **dict(zip(("rank", "dims"), fits[0].model.mapping.shape, strict=True)),
+        },
         "spilled": fits[0].plan.spilled,
         **{key: float(np.mean([record[key] or 0 for record in history])) for key in ("recall", "n_probes", "cg_steps")},
     }

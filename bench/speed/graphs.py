@@ -107,9 +107,11 @@ def _tune_faiss(rows, judge, description, **build):
 def best_settings(name, rows, n_source, judge):
     root = int(len(rows) ** 0.5)
     if name == "argda":
-        tried = [_first_to_reach(ours, rows, n_source, judge, [{"n_probes": n} for n in range(4, 33)])]
+        tried = [
+            _first_to_reach(ours, rows, n_source, judge, [{"n_probes": n} for n in (4, 5, 6, 7, 8, 9, 10, 12, 16, 32)])
+        ]
     elif name == "pynndescent":
-        ladders = [[{"n_neighbors": k, "n_trees": trees} for k in (9, 10, 11, 12, 14, 18)] for trees in (2, 4)]
+        ladders = [[{"n_neighbors": k, "n_trees": trees} for k in (10, 12, 15, 20)] for trees in (2, 4)]
         descent(rows[:30_000], 0, 10, 2)  # compiles
         tried = [_first_to_reach(descent, rows, n_source, judge, ladder) for ladder in ladders]
     elif name == "faiss IVF":

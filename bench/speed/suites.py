@@ -37,11 +37,10 @@ def suites(quick):
         "dense rows": [_trial("dense", real("headline", rows), 1, max_iter=1) for rows in (2_500, 5_000, 10_000, None)],
         "peers": [_trial(name, headline, 1, **settings) for name, grid in _PEERS.items() for settings in grid],
         "graph": [_trial(name, real(data)) for data in ("headline", "dsads") for name in BUILDERS],
-        "rows": [
-            _trial("argda", generated(rows), 1 if rows == 10**7 else 3, **_SHORT, **effort)
-            for effort in (FIXED_EFFORT, {})
-            for rows in sizes
-        ],
+        **{
+            suite: [_trial("argda", generated(rows), 1 if rows == 10**7 else 3, **_SHORT, **effort) for rows in sizes]
+            for suite, effort in (("rows", FIXED_EFFORT), ("rows at recall", {}))
+        },
         "real rows": [_trial("argda", real("dsads", rows), 1, **_SHORT) for rows in (11_400, 114_000, 1_140_000)],
         "blobs": [_trial("argda", generated(rows, "blobs", features=40), 1, **_SHORT) for rows in (20_000, 200_000)],
         "features": [_trial("argda", generated(50_000, features=width), 1, **_SHORT) for width in (32, 128, 512, 2048)],

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from argda_scale.blocks.machine import parse_size
+from bench.speed.floors import stage_lines
 from bench.speed.graphs import GOAL
 
 _SHOWN = ("seconds", "round_seconds", "accuracy", "recall", "n_probes", "cg_steps")
@@ -25,14 +26,18 @@ def _finished(results, suite, keep=lambda trial: True):
 
 def _row_sweeps(results):
     return {
-        "generated, 8 probes": _finished(results, "rows", lambda trial: "n_probes" in trial["settings"]),
-        "generated, recall 0.95": _finished(results, "rows", lambda trial: "n_probes" not in trial["settings"]),
+        "generated, 8 probes": _finished(results, "rows"),
+        "generated, recall 0.95": _finished(results, "rows at recall"),
         "DSADS, recall 0.95": _finished(results, "real rows"),
         "Gaussian blobs": _finished(results, "blobs"),
     }
 
 
 def ratios(results):
+    for machine in results.get("machine", []):
+        yield f"multiply-adds {machine['multiply_adds_per_second']} and bytes {machine['bytes_per_second']} a second"
+        for trial in _finished(results, "headline", lambda trial: trial.get("n_probes")):
+            yield from stage_lines(trial, machine)
     for suite in ("headline", "dense"):
         times = {trial["contender"]: trial["seconds"] for trial in _finished(results, suite)}
         if ours := times.pop("argda", None):
