@@ -34,4 +34,5 @@ def stage_lines(trial, machine):
     for (limit, rate), work in zip(limits, work_of(trial), strict=True):
         for stage, amount in work.items():
             seconds = trial["stages"][stage]
-            yield f"{stage}: {seconds:.2f} s, {seconds / total:.0%} of the fit, {amount / rate / seconds:.0%} of the rate of {limit}"
+            reached = amount / rate / seconds
+            yield f"{stage}: {seconds:.2f} s, {seconds / total:.0%} of the fit, {reached:.0%} of the rate of {limit}"
