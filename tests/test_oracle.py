@@ -9,7 +9,7 @@ from sklearn.naive_bayes import GaussianNB
 
 from argda_scale import ARGDA, preset
 from argda_scale.blocks import layout
-from argda_scale.blocks.executors import one_blas_thread
+from argda_scale.blocks.executors import task_settings
 from argda_scale.embedding import embedder, pencil
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.presets import PRESETS
@@ -31,7 +31,7 @@ CLOSE = 2e-4  # between probabilities; float32 and the residual below set it
 def solve_tightly(monkeypatch):
     """The oracle solves directly. At the engine's usual residual, a near tie could change a pseudo-label."""
     monkeypatch.setattr(diffusion, "RESIDUAL", 1e-5)
-    with one_blas_thread():  # the oracle's many small products crawl when BLAS threads share a busy machine
+    with task_settings():  # the oracle's many small products crawl when BLAS threads share a busy machine
         yield
 
 
