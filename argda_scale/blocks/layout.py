@@ -22,7 +22,7 @@ SAMPLE_VALUES = 2**21  # bound on each sample of rows or class scores that is he
 KEPT_TARGET_ROWS, KEPT_SOURCE_ROWS, KEPT_VALUES = 50_000, 5_000, 2**23
 EXACT_ROWS = 6_000  # `auto` searches exactly up to here
 MAX_PROBES = 128
-CELL_ROWS, CELL_SAMPLE, CELL_VALUES = (128, 256, 512), 12, 2**26
+CELL_ROWS, CELL_SAMPLE = (128, 256, 512), 12
 CG_VECTORS = 6
 CG_COLUMNS, CG_VALUES = 8, 50_000_000  # class columns, and values, in one batch of conjugate gradients
 
@@ -98,8 +98,9 @@ class Layout:
 
     def cells(self, dims: int) -> tuple[int, int]:
         """The mean rows of a search cell, and how many of them k-means sees. Both give way as that sample grows."""
-        rows = next((rows for rows in CELL_ROWS if self.n // rows * CELL_SAMPLE * dims <= CELL_VALUES), CELL_ROWS[-1])
-        return rows, max(CELL_SAMPLE // 3, min(CELL_SAMPLE, CELL_VALUES * rows // (self.n * dims)))
+        room = min(max(4 * self.n, 2**24), 2**26)  # values in the sample
+        rows = next((rows for rows in CELL_ROWS if self.n // rows * CELL_SAMPLE * dims <= room), CELL_ROWS[-1])
+        return rows, max(CELL_SAMPLE // 3, min(CELL_SAMPLE, room * rows // (self.n * dims)))
 
     @property
     def shortlist(self) -> int:

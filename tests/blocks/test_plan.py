@@ -47,6 +47,20 @@ def test_a_hundred_million_rows_need_tens_of_bytes_each(features):
     assert plan(10**8, features).smallest < 80 * 10**8
 
 
+@pytest.mark.parametrize(
+    ("shape", "budget"),
+    [
+        ((80_000, 256, 10), 0.6),
+        ((1_140_000, 45, 19), 1),
+        ((2 * 10**6, 512, 10), 1),
+        ((500_000, 768, 200), 1),
+        ((10**7, 64, 10), 2),
+    ],
+)
+def test_the_benchmarks_fit_their_budgets_on_two_threads(shape, budget):
+    assert plan(*shape, reading=Reading(40_000_000, 60_000_000), budget=int(budget * 10**9)).threads == 2
+
+
 def test_a_store_that_is_one_huge_chunk_is_refused():
     with pytest.raises(BudgetError, match=r"at least 4\."):
         plan(10**6, reading=Reading(read_bytes=4 * 10**9), budget=10**9)
