@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from argda_scale.presets import PRESETS
+from bench.accuracy.forms import FORMS
 from bench.accuracy.runner import BASELINES, Runner
 from bench.accuracy.tasks import BRIEF, LARGE, OTHER, PAPER, Task, half_the_classes, skewed
 
@@ -109,6 +110,17 @@ def ablation(runner: Runner) -> str:
     return _markdown(benchmarks, _rows(_fits(runner, [{}, *ABLATIONS]), benchmarks))
 
 
+def attention(runner: Runner) -> str:
+    """The `arg-da` preset, with other forms of attention and other bandwidths."""
+    benchmarks, settings = BRIEF | {"SURF": PAPER["SURF"]}, PRESETS["arg-da"]
+    measures: dict[str, Measure] = {
+        "as it is": partial(runner.accuracy, settings=settings),
+        "no attention": partial(runner.accuracy, settings=PRESETS["dga+f"]),
+        **{form: partial(runner.in_form, settings=settings, form=form) for form in FORMS},
+    }
+    return _markdown(benchmarks, _rows(measures, benchmarks))
+
+
 def shares(runner: Runner) -> str:
     """Targets whose class shares differ from the source's."""
 
@@ -166,4 +178,7 @@ def each_task(runner: Runner) -> str:
     return _markdown(measures, [[task.name, *(f"{each(task):.1f}" for each in measures.values())] for task in tasks])
 
 
-TABLES = {table.__name__: table for table in (paper, tuning, oracle, shares, selection, presets, each_task, ablation)}
+TABLES = {
+    table.__name__: table
+    for table in (paper, tuning, oracle, shares, selection, presets, each_task, ablation, attention)
+}

@@ -9,7 +9,7 @@ _PEERS = {
     "CORAL": [{"n_neighbors": 5}, {"n_neighbors": 5, "reg": 0.1}, {"n_neighbors": 5, "reg": 0.9}],
     "subspace alignment": [{"n_neighbors": 5, "n_components": count} for count in (20, 40, 100)],
     "TCA": [{"n_components": 40}],
-    "LabelSpreading": [{"n_neighbors": 8, "alpha": alpha} for alpha in (0.9, 0.99)],
+    "LabelSpreading": [{"n_neighbors": 8, "alpha": 0.99}, {"n_neighbors": 50, "alpha": 0.8}],
 }
 
 
