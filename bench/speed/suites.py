@@ -48,6 +48,18 @@ def suites(quick):
         "budget": [
             _trial("argda", real("dsads", 400_000), 1, memory=size, **_SHORT) for size in ("700MB", "900MB", "20GB")
         ],
+        "switches": [
+            *(
+                _trial("argda", real("headline", rows), 1, neighbors=backend)
+                for rows in (3_000, 6_000, 12_000)
+                for backend in ("exact", "cells")
+            ),
+            *(
+                _trial("argda", generated(3_000, features=rank), 1, max_rank=rank, eigen_solver=solver, **_SHORT)
+                for rank in (256, 2_048)
+                for solver in ("eigh", "eigsh")
+            ),
+        ],
         "workers": [_trial("argda", generated(200_000), 1, workers=count, **_SHORT) for count in (1, 2)],
     }
     return {
