@@ -100,7 +100,7 @@ class Workspace:
     def spans(self, rows: int, row_bytes: int, per_slot: int = 4) -> list[Span]:
         """Spans of as many tiles as a task may hold. Only for work whose result does not depend on the cut."""
         tile = self.layout.tile
-        shared_out = math.ceil(rows / tile / (per_slot * self.slots))
+        shared_out = round(rows / tile / (per_slot * self.slots))
         return cut(0, rows, tile * max(1, min(self.plan.task_bytes // (tile * row_bytes), shared_out)))
 
     def map(self, function: Callable[[Any], Result], items: Sequence[Any], at_once: int | None = None) -> list[Result]:

@@ -8,7 +8,7 @@ import numpy as np
 from argda_scale.blocks.layout import Span
 from argda_scale.blocks.sources import Block, Source
 
-SOURCE, TARGET = 0, 1
+SOURCE = 0  # and the target is 1
 
 
 @dataclass(frozen=True)
