@@ -2,14 +2,9 @@
 
 import logging
 import os
-import shutil
-import tempfile
 import warnings
-import weakref
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,24 +13,19 @@ from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeatures
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
-from argda_scale.blocks.executors import Threads, task_settings
-from argda_scale.blocks.layout import BLOCK_VALUES, Span, cut
 from argda_scale.blocks.plan import Plan
-from argda_scale.blocks.sources import Source
-from argda_scale.blocks.tables import DiskTable, Table
 from argda_scale.blocks.workspace import Progress
 from argda_scale.doubts import warn_of_gaps
 from argda_scale.engine import Job, plan_job, run_job
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.loop import Record
 from argda_scale.parameters import check_parameters, method_of, portable_settings, resources_of
-from argda_scale.preparation.survey import check_values
-from argda_scale.results import Fit
+from argda_scale.prediction import Finish, map_embedded
+from argda_scale.results import Fit, outliving_scratch
 from argda_scale.storage import Saved, read_model, write_model
 from argda_scale.validation import check_domains, check_matrix, check_same_columns, target_mask
 
 logger = logging.getLogger(__name__)
-_PREDICT_ROWS = 2_048
 
 
 class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -265,7 +255,7 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
             if deliver:
                 deliver(fit)
             else:
-                self.target_proba_ = _outliving_scratch(fit.proba, job.resources.work_dir)
+                self.target_proba_ = outliving_scratch(fit.proba, job.resources.work_dir)
 
     def _after_round(self, classes: np.ndarray, record: Record, labels: np.ndarray) -> None:
         changed = "" if record["changed"] is None else f", {record['changed']:.2%} of labels changed"
@@ -274,8 +264,8 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
         if self.callback:
             self.callback(record, classes[labels])
 
-    def _stream(self, X: Any, sample_domain: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """`finish` of each block of embedded rows, joined."""
+    def _stream(self, X: Any, sample_domain: Any, finish: Finish) -> np.ndarray:
+        """Check unseen rows against the fitted ones, and give `finish` of their embedding."""
         check_is_fitted(self)
         source = check_matrix(X, "X")
         check_same_columns(self._columns, source, "the fitted data")
@@ -286,44 +276,8 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
             )
         warn_of_gaps(source)
         in_target = target_mask(-1 if sample_domain is None else sample_domain, source)
-        features = self._model.projection.features
-        widest = max(source.row_values if features.keep_sparse else source.shape[1], len(self.classes_))
-        widest = max(widest, len(features.kernel.normalization) if features.kernel else 0)
-        step = max(1, min(_PREDICT_ROWS, BLOCK_VALUES // widest))
-        task = partial(self._finish_span, source, in_target, step, finish)
-        threads = Threads(resources_of(self.get_params(deep=False)).n_jobs)
-        with closing(threads), task_settings():
-            spans = cut(0, len(source), max(step, source.chunk_rows))
-            return np.concatenate(threads.run(task, spans, lambda: None))
-
-    def _finish_span(
-        self, source: Source, in_target: np.ndarray, step: int, finish: Callable[..., np.ndarray], span: Span
-    ) -> np.ndarray:
-        results = []
-        for first, block in source.blocks(*span, step):
-            check_values(source, first, block)
-            domains = in_target[first : first + block.shape[0]]
-            embedded = np.empty((len(domains), self._n_features_out), np.float32)
-            for domain in np.unique(domains):
-                rows = np.flatnonzero(domains == domain)
-                embedded[rows] = self._model.embed(block[rows], int(domain))
-            results.append(finish(embedded))
-        return np.concatenate(results)
-
-
-def _outliving_scratch(proba: Table, work_dir: str | None) -> Any:
-    """The probabilities as an ndarray or, if they were spilled, as a Zarr array whose folder goes when it does."""
-    if not isinstance(proba, DiskTable):
-        return proba.read(0, len(proba))
-    folder = Path(tempfile.mkdtemp(prefix="argda-proba-", dir=work_dir))
-    array = zarr.open_array(proba.folder.rename(folder / "proba.zarr"), mode="r")
-    weakref.finalize(array, _remove, folder, os.getpid())
-    return array
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # a forked child that drops its copy of the model must leave the parent's files
-        shutil.rmtree(folder, ignore_errors=True)
+        threads = resources_of(self.get_params(deep=False)).n_jobs
+        return map_embedded(self._model, source, in_target, finish, threads)
 
 
 def load(path: str | os.PathLike[str]) -> ARGDA:

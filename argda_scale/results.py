@@ -1,16 +1,22 @@
 """Turn the last round into what the caller gets: outputs in input order, and the model for unseen rows."""
 
+import os
+import shutil
+import tempfile
+import weakref
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import zarr
 
 from argda_scale.blocks.layout import KEPT_SOURCE_ROWS, cut
 from argda_scale.blocks.plan import Plan
 from argda_scale.blocks.reorder import reorder
 from argda_scale.blocks.sources import Derived, MemorySource, RowRange, Source
-from argda_scale.blocks.tables import RamTable, Table
+from argda_scale.blocks.tables import DiskTable, RamTable, Table
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.embedding.embedder import embed_rows
 from argda_scale.graph.affinity import bandwidth
@@ -105,3 +111,18 @@ def _bandwidth_of(work: Workspace, rows: np.ndarray) -> float:
     own = work.sample("bandwidth", len(rows), _BANDWIDTH_ROWS).astype(np.int32)
     links = scan_all(rows[own], MemorySource(rows), (0, len(rows)), work.layout.n_neighbors, own)
     return bandwidth(work, MemorySource(links), NEGLIGIBLE * float(np.square(rows[own]).sum(axis=1).mean()))
+
+
+def outliving_scratch(proba: Table, work_dir: str | None) -> Any:
+    """The probabilities as an ndarray or, if they were spilled, as a Zarr array whose folder goes when it does."""
+    if not isinstance(proba, DiskTable):
+        return proba.read(0, len(proba))
+    folder = Path(tempfile.mkdtemp(prefix="argda-proba-", dir=work_dir))
+    array = zarr.open_array(proba.folder.rename(folder / "proba.zarr"), mode="r")
+    weakref.finalize(array, _remove, folder, os.getpid())
+    return array
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child that drops its copy of the model must leave the parent's files
+        shutil.rmtree(folder, ignore_errors=True)

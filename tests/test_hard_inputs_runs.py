@@ -18,7 +18,7 @@ import pytest
 import zarr
 from scipy import sparse
 
-from argda_scale import ARGDA, estimator, load
+from argda_scale import ARGDA, load, prediction
 from argda_scale.blocks import layout
 from argda_scale.errors import InputError
 from tests.small_task import assert_probabilities, fit, fit_despite_doubts, small_task
@@ -84,9 +84,9 @@ def test_row_counts_around_the_switch_of_auto(offset, tmp_path):
 
 @pytest.mark.parametrize("offset", [-1, 0, 1])
 def test_row_counts_around_a_block_of_predict_and_the_bounded_samples(offset, tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "KEPT_TARGET_ROWS", estimator._PREDICT_ROWS)
-    monkeypatch.setattr(layout, "GRAPH_TERM_ROWS", estimator._PREDICT_ROWS + 60)
-    assert_fits_predicts_and_reloads(60, estimator._PREDICT_ROWS + offset, tmp_path)
+    monkeypatch.setattr(layout, "KEPT_TARGET_ROWS", prediction._BLOCK_ROWS)
+    monkeypatch.setattr(layout, "GRAPH_TERM_ROWS", prediction._BLOCK_ROWS + 60)
+    assert_fits_predicts_and_reloads(60, prediction._BLOCK_ROWS + offset, tmp_path)
 
 
 @pytest.mark.parametrize("offset", [0, 1])
@@ -172,7 +172,7 @@ def test_the_users_own_dask_scheduler_gets_no_tasks(model):
 def test_an_install_and_a_home_that_cannot_be_written(tmp_path):
     """Files stand where the cache folders would go, since permissions do not bind the superuser."""
     package = tmp_path / "argda_scale"
-    shutil.copytree(Path(estimator.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(Path(prediction.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
     for blocker in [tmp_path / "home", *(path.with_name("__pycache__") for path in package.rglob("__init__.py"))]:
         blocker.touch()
     shutil.copy(Path(__file__).with_name("small_task.py"), tmp_path)

@@ -158,8 +158,7 @@ def _check_source_labels(domain: Domain, path: str) -> None:
         raise InputError(
             f"{path}: row {empty[0]} (the first is 0) has no label in {domain.labels_from!r}"
             f"{f', nor have {len(empty) - 1:,} more' if len(empty) > 1 else ''}. Empty cells, NA, None, "
-            "null and ? "
-            "count as none; label or delete those source rows."
+            "null and ? count as none; label or delete those source rows."
         )
     spellings = defaultdict(list)
     for name in domain.labels.classes.tolist():

@@ -35,8 +35,7 @@ def _module(path: Path, staging: Staging) -> str:
     if module is None or (compressed and module not in ("text_table", "svmlight")):
         raise InputError(
             f"{path} is of a kind that argda does not read; save it as Zarr, .npy, .npz, .csv, .tsv, "
-            ".parquet, "
-            ".h5, .mat or .svm, under a name that ends so."
+            ".parquet, .h5, .mat or .svm, under a name that ends so."
         )
     return module
 

@@ -96,6 +96,5 @@ class Table(File):
     def bad_cell(self, place: str, column: int, content: str, hint: str = "correct it") -> InputError:
         return InputError(
             f"{self.path}, {place}, column {self.names[column]!r}: {content}, where a finite number is "
-            "needed; "
-            f"{hint}, delete the row, or leave the column out with --ignore."
+            f"needed; {hint}, delete the row, or leave the column out with --ignore."
         )
