@@ -34,6 +34,11 @@ def _address(context: Any, builder: Any, signature: Any, values: Any, pointee: A
     return builder.bitcast(builder.gep(data, [values[1]]), pointee.as_pointer())
 
 
+def _call(builder: Any, name: str, values: Any, result: Any, **options: Any) -> Any:
+    kind = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values, **options)
+
+
 def _repeat(builder: Any, scalar: Any, width: int) -> Any:
     empty = ir.Constant(ir.VectorType(_FLOAT, width), ir.Undefined)
     zeros = ir.Constant(ir.VectorType(_INT32, width), None)
@@ -67,6 +72,18 @@ def item(_: Any, array: Any, offset: Any) -> Any:
         return builder.load(_address(context, builder, signature, values, context.get_data_type(array.dtype)))
 
     return array.dtype(array, types.int64), build
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start to bring an element into the cache. An offset outside the array does no harm."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, signature, values, ir.IntType(8))
+        to_read, every_level, as_data = _INT32(0), _INT32(3), _INT32(1)
+        _call(builder, "llvm.prefetch.p0", [address, to_read, every_level, as_data], ir.VoidType())
+
+    return types.void(array, types.int64), build
 
 
 def _half(index: int, kind: Any, pointee: Any) -> Callable[..., Any]:
@@ -105,9 +122,7 @@ add, subtract, multiply = _binary("fadd"), _binary("fsub"), _binary("fmul")
 @intrinsic
 def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.FunctionType(values[0].type, [values[0].type] * 3)
-        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{left.width}f32")
-        return builder.call(function, values)
+        return _call(builder, f"llvm.fmuladd.v{left.width}f32", values, values[0].type)
 
     return left(left, right, addend), build
 
@@ -125,7 +140,12 @@ def at_most(_: Any, lanes: Any, limit: Any) -> Any:
 
 @intrinsic
 def minimum(_: Any, left: Any, right: Any) -> Any:
-    return left(left, right), lambda context, builder, _, v: builder.select(builder.fcmp_ordered("<", *v), *v)
+    """Of values that are not NaN. A comparison in its place can become a masked store, which is slow on AMD."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _call(builder, f"llvm.minnum.v{left.width}f32", values, values[0].type, fastmath=("nnan", "nsz"))
+
+    return left(left, right), build
 
 
 @intrinsic

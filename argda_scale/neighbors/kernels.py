@@ -19,6 +19,7 @@ from argda_scale.lanes import (
     multiply_add,
     pack,
     packed_value,
+    prefetch,
     repeat,
     store,
     subtract,
@@ -108,6 +109,18 @@ def _bound_cell(
 
 
 @inlined
+def _request(queries: np.ndarray, lengths: np.ndarray, own: np.ndarray, best: np.ndarray, query: int) -> None:
+    """Prefetch what belongs to a query: a cell's queries lie far apart."""
+    dims, k = queries.shape[1], best.shape[1]
+    for dim in range(0, dims + PANEL - 1, PANEL):
+        prefetch(queries, query * dims + dim)
+    prefetch(lengths, query)
+    prefetch(own, query)
+    prefetch(best, query * k)
+    prefetch(best, query * k + k - 1)
+
+
+@inlined
 def _nth_least(floors: np.ndarray, at: int, count: int) -> np.float32:
     """The least of the lanes at `at` that `count` of them do not exceed."""
     lanes, least = load(floors, at, _PANEL), _INFINITY
@@ -153,6 +166,8 @@ def scan_cells(
                 item(members, min(member + 2, stop - 1)),
                 item(members, min(member + 3, stop - 1)),
             )
+            for ahead in range(member + GROUP, min(member + 2 * GROUP, stop)):
+                _request(queries, lengths, own, best, item(members, ahead))
             _bound_cell(queries, group, panels, (size + PANEL - 1) // PANEL, floors)
             for slot in range(min(GROUP, stop - member)):
                 query, at = item(members, member + slot), slot * floors.shape[1]

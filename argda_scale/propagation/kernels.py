@@ -13,6 +13,7 @@ from argda_scale.lanes import (
     load,
     multiply,
     multiply_add,
+    prefetch,
     repeat,
     row_at,
     store,
@@ -21,6 +22,7 @@ from argda_scale.lanes import (
 )
 
 Width = tuple[int, ...]
+_AHEAD = 32  # edges between the request for a row and its use: past the cache, waiting for rows is most of a sweep
 
 
 @kernel
@@ -72,6 +74,7 @@ def sweep_back(
         end = place - item(counts, row - first)
         while place > end:
             place -= 1
+            prefetch(t, row_at(edges, max(place - _AHEAD, 0)) * columns)
             other = row_at(edges, place) * columns
             store(t, other, multiply_add(repeat(value_at(edges, place), width), solved, load(t, other, width)))
 
@@ -94,6 +97,7 @@ def sweep_forward(
     for row in range(first, first + len(counts)):
         total, end = repeat(0, width), place + item(counts, row - first)
         while place < end:
+            prefetch(u, row_at(edges, min(place + _AHEAD, len(edges) - 1)) * columns)
             weight = repeat(value_at(edges, place), width)
             total = multiply_add(weight, load(u, row_at(edges, place) * columns, width), total)
             place += 1
