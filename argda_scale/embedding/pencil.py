@@ -4,14 +4,15 @@ import warnings
 
 import numpy as np
 from scipy import linalg
-from scipy.sparse.linalg import ArpackError, LinearOperator, aslinearoperator, eigsh
+from scipy.linalg import blas
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 from sklearn.exceptions import ConvergenceWarning
 
 from argda_scale.embedding import terms
 from argda_scale.embedding.terms import Quadratic
 from argda_scale.settings import Method
 
-_EIGSH_RANK = 1_024  # `auto` uses eigsh past this rank, for a tenth of its eigenvectors or fewer
+_EIGSH_RANK, _EIGSH_SHARE = 256, 20  # `auto` uses eigsh past this rank, for a twentieth of its eigenvectors or fewer
 
 
 def cost_matrix(
@@ -36,38 +37,49 @@ def cost_matrix(
     core += terms.conditional(sizes)
     cost = Quadratic(dense if graph_term is None else dense + graph_term, means, core)
     if method.repulsion:
-        repulsion = Quadratic(np.zeros_like(dense), means, terms.repulsion(sizes))
+        repulsion = terms.repulsion(sizes)
         # At this weight Q stays positive definite for any `repulsion` under 1.
-        if (gamma := _largest(repulsion, cost, 1, method)[0][0]) > 1e-12:
-            core -= method.repulsion / gamma * repulsion.core
+        if (gamma := _largest_ratio(means, repulsion, cost.matrix())) > 1e-12:
+            core -= method.repulsion / gamma * repulsion
     return cost
+
+
+def _largest_ratio(means: np.ndarray, core: np.ndarray, cost: np.ndarray) -> float:
+    """The largest eigenvalue of `means`ᵀ `core` `means` against `cost`, from a problem no larger than the core."""
+    whitened = linalg.solve_triangular(linalg.cholesky(cost, lower=True), means.T, lower=True)
+    triangle = np.linalg.qr(whitened, mode="r")
+    return float(linalg.eigvalsh(triangle @ core @ triangle.T)[-1])
 
 
 def solve_pencil(method: Method, variance: np.ndarray, cost: Quadratic, count: int) -> np.ndarray:
     """A: the `count` leading eigenvectors of `variance` against `cost`, each scaled to aᵀ Q a = 1."""
-    vectors = _largest(variance, cost, min(count, len(variance)), method)[1]
-    return vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(vectors.shape[1])])
-
-
-def _largest(
-    gain: Quadratic | np.ndarray, cost: Quadratic, count: int, method: Method
-) -> tuple[np.ndarray, np.ndarray]:
-    matrix = cost.matrix()
-    rank = len(matrix)
-    worthwhile = method.eigen_solver == "auto" and rank > _EIGSH_RANK and 10 * count <= rank
+    rank, matrix, vectors = len(variance), cost.matrix(), None
+    count = min(count, rank)
+    worthwhile = method.eigen_solver == "auto" and rank > _EIGSH_RANK and _EIGSH_SHARE * count <= rank
     if (method.eigen_solver == "eigsh" or worthwhile) and count < rank - 1:
-        factor = linalg.cho_factor(matrix)
-        inverse = LinearOperator(matrix.shape, lambda x: linalg.cho_solve(factor, x, check_finite=False), dtype=float)
-        operator = gain.operator() if isinstance(gain, Quadratic) else aslinearoperator(gain)
         try:
-            values, vectors = eigsh(operator, count, cost.operator(), Minv=inverse, which="LA", rng=0)
-            return values[::-1], vectors[:, ::-1]
+            vectors = _by_lanczos(variance, matrix, count)
         except ArpackError as error:
             warnings.warn(f"eigsh stopped short ({error}); eigh was used.", ConvergenceWarning, stacklevel=2)
-    dense = gain.matrix() if isinstance(gain, Quadratic) else gain
-    if 8 * count < rank:
-        values, vectors = linalg.eigh(dense, matrix, subset_by_index=(rank - count, rank - 1))
-        if len(values) == count:  # LAPACK's bisection can return fewer when eigenvalues are tied
-            return values[::-1], vectors[:, ::-1]
-    values, vectors = linalg.eigh(dense, matrix)
-    return values[::-1][:count], vectors[:, ::-1][:, :count]
+    vectors = (_directly(variance, matrix, count) if vectors is None else vectors)[:, ::-1]
+    return vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(count)])
+
+
+def _by_lanczos(variance: np.ndarray, cost: np.ndarray, count: int) -> np.ndarray:
+    """eigsh on L⁻¹ B L⁻ᵀ, for Q = L Lᵀ. A step then reads three triangles, under half of ARPACK's pencil mode."""
+    factor = linalg.cholesky(cost, lower=True)
+
+    def product(x: np.ndarray) -> np.ndarray:
+        spread = blas.dsymv(1, variance.T, blas.dtrsv(factor, x, lower=True, trans=True))
+        return blas.dtrsv(factor, spread, lower=True)
+
+    vectors = eigsh(LinearOperator(cost.shape, product, dtype=np.float64), count, which="LA", rng=0)[1]
+    return linalg.solve_triangular(factor, vectors, lower=True, trans="T")
+
+
+def _directly(variance: np.ndarray, cost: np.ndarray, count: int) -> np.ndarray:
+    if 8 * count < len(cost):
+        vectors = linalg.eigh(variance, cost, subset_by_index=(len(cost) - count, len(cost) - 1))[1]
+        if vectors.shape[1] == count:  # LAPACK's bisection can return fewer when eigenvalues are tied
+            return vectors
+    return linalg.eigh(variance, cost)[1][:, -count:]

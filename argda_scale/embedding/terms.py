@@ -6,7 +6,6 @@ Each is Mᵀ K M for the 2C × r group means M and a 2C × 2C core K, so nothing
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator
 
 
 @dataclass(frozen=True)
@@ -19,14 +18,6 @@ class Quadratic:
 
     def matrix(self) -> np.ndarray:
         return self.dense + self.means.T @ self.core @ self.means
-
-    def operator(self) -> LinearOperator:
-        """The same, with the second term applied in its low-rank form."""
-        return LinearOperator(
-            self.dense.shape,
-            lambda x: self.dense @ x + self.means.T @ (self.core @ (self.means @ x)),
-            dtype=np.float64,
-        )
 
 
 def _shares(sizes: np.ndarray) -> np.ndarray:
