@@ -67,7 +67,8 @@ def alternate(
         )
         finished = len(history) > method.max_iter or (changed is not None and changed < method.tol)
         if not finished:  # the last round is redone after a kill, since the outputs need its scores
-            soft = softening(work, space.rows, result)
+            with work.stage("balance"):
+                soft = softening(work, space.rows, result)
             state = {"labels": labels, "soft": soft, "history": json.dumps(history), **reuse.checkpoint()}
             work.scratch.save("round", state)
             reuse.discard_old()

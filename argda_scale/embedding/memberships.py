@@ -4,12 +4,17 @@ With few rows, the embedding would otherwise learn the wrong pseudo-labels by he
 rows is soft, which on a large target, where that cannot happen, is a small share.
 """
 
+from functools import partial
+
 import numpy as np
 
+from argda_scale.blocks.layout import Span, cut
 from argda_scale.blocks.sources import Source
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.propagation.labelling import Labelling
 from argda_scale.propagation.sample import spaced_rows
+
+_ROWS_A_TASK = 1_024
 
 
 def softening(work: Workspace, rows: Source, labelling: Labelling) -> np.ndarray:
@@ -26,7 +31,13 @@ def softening(work: Workspace, rows: Source, labelling: Labelling) -> np.ndarray
     weights = np.square(labelling.proba.take(places)[by_row], dtype=np.float64) * present
     weights /= weights.sum(axis=1, keepdims=True)
     weights[np.arange(len(members)), labelling.labels[members]] -= 1
-    return np.column_stack([weights.T @ rows.take(layout.n_source + members), weights.sum(axis=0)])
+    task = partial(_weighted_sums, rows, layout.n_source + members, weights)
+    sums = work.total(task, cut(0, len(members), _ROWS_A_TASK), 8 * layout.n_classes * rows.shape[1])
+    return np.column_stack([sums, weights.sum(axis=0)])
+
+
+def _weighted_sums(rows: Source, members: np.ndarray, weights: np.ndarray, span: Span) -> np.ndarray:
+    return weights[slice(*span)].T @ rows.take(members[slice(*span)]).astype(np.float64)
 
 
 def soften(means: np.ndarray, sizes: np.ndarray, change: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

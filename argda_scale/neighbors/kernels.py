@@ -28,6 +28,7 @@ from argda_scale.lanes import (
 PANEL = 16  # rows whose products with a query are computed at once
 GROUP = 4  # queries that share each load of a panel: together they fill the registers of AVX2
 SWEEP = 64  # rows whose bounds are tested into one word
+_LINE, _AHEAD = 16, 8  # values in a cache line; pairs between the request for a row and its use
 _PANEL, _EIGHT = (0,) * PANEL, (0,) * 8
 _INFINITY = np.float32(np.inf)
 _ROUNDING = 1.2e-7
@@ -109,11 +110,17 @@ def _bound_cell(
 
 
 @inlined
-def _request(queries: np.ndarray, lengths: np.ndarray, own: np.ndarray, best: np.ndarray, query: int) -> None:
+def _request_row(rows: np.ndarray, row: int) -> None:
+    dims = rows.shape[1]
+    for dim in range(0, dims + _LINE - 1, _LINE):
+        prefetch(rows, row * dims + dim)
+
+
+@inlined
+def _request_query(queries: np.ndarray, lengths: np.ndarray, own: np.ndarray, best: np.ndarray, query: int) -> None:
     """Prefetch what belongs to a query: a cell's queries lie far apart."""
-    dims, k = queries.shape[1], best.shape[1]
-    for dim in range(0, dims + PANEL - 1, PANEL):
-        prefetch(queries, query * dims + dim)
+    k = best.shape[1]
+    _request_row(queries, query)
     prefetch(lengths, query)
     prefetch(own, query)
     prefetch(best, query * k)
@@ -167,7 +174,7 @@ def scan_cells(
                 item(members, min(member + 3, stop - 1)),
             )
             for ahead in range(member + GROUP, min(member + 2 * GROUP, stop)):
-                _request(queries, lengths, own, best, item(members, ahead))
+                _request_query(queries, lengths, own, best, item(members, ahead))
             _bound_cell(queries, group, panels, (size + PANEL - 1) // PANEL, floors)
             for slot in range(min(GROUP, stop - member)):
                 query, at = item(members, member + slot), slot * floors.shape[1]
@@ -198,7 +205,8 @@ def scan_pairs(
     queries: np.ndarray, listed: np.ndarray, pairs: np.ndarray, rows: np.ndarray, base: int, best: np.ndarray
 ) -> None:
     """Offer query q row `listed[q, slot]`, for each flat index in `pairs`. `rows` starts at row `base`."""
-    for pair in pairs:
+    for place, pair in enumerate(pairs):
+        _request_row(rows, item(listed, item(pairs, min(place + _AHEAD, len(pairs) - 1))) - base)
         query, row = np.uint32(pair) // np.uint32(listed.shape[1]), item(listed, pair)
         _insert(best[query], pack(_distance(queries, np.int64(query), rows, row - base), row))
 
