@@ -97,17 +97,19 @@ def release_freed_memory() -> None:
 def lean_heap() -> Iterator[None]:
     """Stop glibc from keeping up to 64 MB of freed memory for each thread, which `malloc_trim` cannot reach.
 
-    Afterwards its thresholds are those that it adapts to by itself once large arrays have been freed. Thresholds
-    from the environment are left alone.
+    It also lifts the very low thresholds that dask gives its workers, under which every block is paged in anew.
+    Afterwards they are the environment's, or else those that glibc adapts to once large arrays have been freed.
     """
-
-    def set_thresholds(mapped_from: int, trimmed_from: int) -> None:
-        if not {"MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"} & os.environ.keys():
-            _glibc("mallopt", _M_MMAP_THRESHOLD, mapped_from)
-            _glibc("mallopt", _M_TRIM_THRESHOLD, trimmed_from)
-
-    set_thresholds(6 * 2**20, 12 * 2**20)
+    _set_thresholds(6 * 2**20, 12 * 2**20)
     try:
         yield
     finally:
-        set_thresholds(32 * 2**20, 64 * 2**20)
+        given = [os.environ.get(f"MALLOC_{kind}_THRESHOLD_", "") for kind in ("MMAP", "TRIM")]
+        # Setting either one stops glibc from adapting the other.
+        after = [int(text) if text.isdigit() else 2**17 for text in given] if any(given) else [32 * 2**20, 64 * 2**20]
+        _set_thresholds(*after)
+
+
+def _set_thresholds(mapped_from: int, trimmed_from: int) -> None:
+    _glibc("mallopt", _M_MMAP_THRESHOLD, mapped_from)
+    _glibc("mallopt", _M_TRIM_THRESHOLD, trimmed_from)

@@ -1,3 +1,7 @@
+import os
+import platform
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -54,3 +58,27 @@ def test_the_limit_of_a_control_group_above_ours_counts(tmp_path, membership, fo
 def test_tmpfs_is_recognised():
     assert is_in_ram(Path("/dev/shm/not/made/yet"))
     assert not is_in_ram(Path("/proc"))
+
+
+_PAGE_FAULTS = """
+import resource
+from argda_scale.blocks.machine import lean_heap
+
+def count():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(100):
+        b"x" * 2**20
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+
+with lean_heap():
+    count()
+count()
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the thresholds are glibc's")
+def test_tasks_reuse_freed_blocks_under_the_heap_settings_of_a_dask_worker_which_then_return():
+    environment = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
+    output = subprocess.check_output([sys.executable, "-c", _PAGE_FAULTS], env=environment, text=True)
+    during, after = map(int, output.split())
+    assert 10 * during < after
