@@ -17,7 +17,7 @@ import psutil
 
 from argda_scale.blocks.machine import parse_size
 from bench.process import benchmark_environment
-from bench.speed import summary
+from bench.speed import summary, sweeps
 from bench.speed.suites import suites
 
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
@@ -47,9 +47,9 @@ def main() -> int:
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(suites(True))}; all if none")
     parser.add_argument("--quick", action="store_true", help="small data, once each")
     parser.add_argument("--out", type=Path, default=Path("out/speed"), help="for results.json and the plots")
-    parser.add_argument("--seconds", type=float, default=900, help="cap on a trial, with its warm-up and repeats")
+    parser.add_argument("--seconds", type=float, default=1_200, help="cap on a trial, with its warm-up and repeats")
     parser.add_argument("--exact-seconds", type=float, default=90, help="cap on exact search in the graph suite")
-    parser.add_argument("--memory", default="20GB", help="cap on a trial")
+    parser.add_argument("--memory", default="14GB", help="cap on a trial")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     path, planned = options.out / "results.json", suites(options.quick)
@@ -64,7 +64,7 @@ def main() -> int:
                 print(summary.line(results[suite][-1]), flush=True)
                 path.write_text(json.dumps(results, indent=1))
     print("\n".join(summary.ratios(results)))
-    summary.plot(results, options.out / "scaling.png")
+    sweeps.plot(results, options.out / "scaling.png")
     return int(any("failed" in trial for trials in results.values() for trial in trials))
 
 

@@ -1,5 +1,6 @@
 """Whole methods. Each takes (X, y, target) and its settings, and returns target labels and what else it measured."""
 
+import time
 from contextlib import ExitStack
 from functools import partial
 from tempfile import TemporaryDirectory
@@ -7,9 +8,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from sklearn.neighbors import KNeighborsClassifier, kneighbors_graph
 from sklearn.preprocessing import normalize
+from sklearn.semi_supervised import LabelSpreading
 
 from argda_scale import ARGDA
-from bench.speed import reference
+from bench.speed import floors, reference
 
 _clusters = ExitStack()
 _addresses = {}
@@ -25,23 +27,23 @@ def ours(X, y, target, workers=0, **settings):
 
         _addresses[workers] = _clusters.enter_context(loopback_cluster(workers)).scheduler_address
     fits = []
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, floors.counting() as (progress, compared):
         cluster = {"scheduler": _addresses[workers], "work_dir": folder} if workers else {}
         model = ARGDA(**settings, **cluster)
-        model._run(X, y, target, deliver=fits.append)
+        model._run(X, y, target, progress=progress, deliver=fits.append)
     history = fits[0].history
     rounds = [sum(record["seconds"].values()) for record in history]
     return fits[0].labels, {
         "stages": {stage["stage"]: stage["seconds"] for stage in fits[0].stages},
         "round_seconds": float(np.mean(rounds[1:] or rounds)),
-        "probes_by_round": [record["n_probes"] for record in history],
+        "compared": compared,
         "steps_by_round": [record["cg_steps"] for record in history],
         "shape": {
             "n": len(X) + len(target),
             "targets": len(target),
             "features": X.shape[1],
             "classes": len(history[0]["class_counts"]),
-            "batches": len(model._job(X, y, target, None, 0, 0).layout.column_batches),
+            "input_bytes": X.nbytes + target.nbytes,
             **dict(zip(("rank", "dims"), fits[0].model.mapping.shape, strict=True)),
         },
         "spilled": fits[0].plan.spilled,
@@ -54,7 +56,9 @@ def stop_clusters():
 
 
 def _reference(form, X, y, target, **settings):
-    return reference.adapt(form, X, y, target, **settings), {}
+    started = time.perf_counter()
+    rounds = [(time.perf_counter() - started, labels) for labels in reference.adapt(form, X, y, target, **settings)]
+    return rounds[-1][1], {"rounds": rounds, "round_seconds": (rounds[-1][0] - rounds[0][0]) / (len(rounds) - 1)}
 
 
 def exact_graph(X, y, target):
@@ -63,18 +67,31 @@ def exact_graph(X, y, target):
     return None, {}
 
 
-def _skada(adapter, X, y, target, n_neighbors=1, **settings):
+def _skada(adapter, X, y, target, n_neighbors=5, fit_rows=None, **settings):
+    """With `fit_rows`, the adapter is fitted on that many rows of each domain, and applied to all."""
     import skada
 
-    domains = np.repeat([1, -1], [len(X), len(target)])
-    embedded = getattr(skada, adapter)(**settings).fit_transform(_unit(X, target), sample_domain=domains)
+    rows, domains = _unit(X, target), np.repeat([1, -1], [len(X), len(target)])
+    model = getattr(skada, adapter)(**settings)
+    if fit_rows:
+        rng = np.random.default_rng(0)
+        some = np.concatenate([rng.permutation(np.flatnonzero(domains == each))[:fit_rows] for each in (1, -1)])
+        model.fit(rows[some], sample_domain=domains[some])
+        embedded = model.transform(rows, sample_domain=domains, allow_source=True)
+    else:
+        embedded = model.fit_transform(rows, sample_domain=domains)
     return KNeighborsClassifier(n_neighbors).fit(embedded[: len(X)], y).predict(embedded[len(X) :]), {}
 
 
-def label_spreading(X, y, target, **settings):
-    from sklearn.semi_supervised import LabelSpreading
+def label_spreading(X, y, target, n_neighbors, alpha, symmetric):
+    """Its own k-NN kernel is directed, so that few target rows hear from the source unless k is large."""
 
-    model = LabelSpreading(kernel="knn", n_jobs=-1, max_iter=1000, **settings)
+    def both_ways(rows, _):
+        graph = kneighbors_graph(rows, n_neighbors, include_self=True, n_jobs=-1)
+        return graph.maximum(graph.T)
+
+    kernel = both_ways if symmetric else "knn"
+    model = LabelSpreading(kernel, n_neighbors=n_neighbors, alpha=alpha, max_iter=1000, n_jobs=-1)
     return model.fit(_unit(X, target), np.concatenate([y, np.full(len(target), -1)])).transduction_[len(X) :], {}
 
 

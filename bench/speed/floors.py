@@ -1,28 +1,69 @@
 """How far each stage is from this machine's limits: its time against that of its main arithmetic or traffic alone."""
 
-_CELL, _K, _EDGES, _TERM_ROWS, _CG_PASSES = 150, 8, 6, 32_768, 20
+from collections import defaultdict
+from contextlib import contextmanager
+from threading import Lock
+from unittest.mock import patch
+
+import numpy as np
+
+from argda_scale import ARGDA
+from argda_scale.blocks.layout import Layout
+from argda_scale.neighbors import kernels
+from argda_scale.parameters import method_of
+
+_EDGES = 6  # in the lower triangle, for each row of a graph of 8 neighbours
+_CG_PASSES = 31  # over a vector in a step: 9 in the sweeps, and 22 in scipy's `cg` and its preconditioner
+
+
+@contextmanager
+def counting():
+    """Give a `progress` function for a fit, and the multiply-adds of its distances by stage, counted as it runs."""
+    stage, counts, lock = [""], defaultdict(int), Lock()
+    scan_cells, scan_pairs = kernels.scan_cells, kernels.scan_pairs
+
+    def count(pairs, queries):
+        with lock:
+            counts[stage[0]] += int(pairs) * queries.shape[1]
+
+    def cells(queries, lengths, own, members, first, last, rows, bounds, *rest):
+        count((last - first) @ np.diff(bounds), queries)
+        scan_cells(queries, lengths, own, members, first, last, rows, bounds, *rest)
+
+    def listed(queries, lists, pairs, *rest):
+        count(len(pairs), queries)
+        scan_pairs(queries, lists, pairs, *rest)
+
+    def progress(name, *_):
+        stage[0] = name
+
+    with patch.multiple(kernels, scan_cells=cells, scan_pairs=listed):
+        yield progress, counts
 
 
 def work_of(trial):
-    """For each stage, the multiply-adds (a float64 one counts twice) or the bytes moved that it cannot avoid."""
-    shape, probes, steps = trial["shape"], trial["probes_by_round"], trial["steps_by_round"]
-    n, targets, rank, dims, classes = (shape[key] for key in ("n", "targets", "rank", "dims", "classes"))
-    rounds, term_rows, batches = len(probes), min(n, _TERM_ROWS), shape["batches"]
-    compared = [count * _CELL or 2 * _K for count in probes]
+    """For each stage, its multiply-adds (a float64 one counts twice), or else the bytes that it moves."""
+    shape, steps = trial["shape"], trial["steps_by_round"]
+    n, targets, width, rank, classes = (shape[key] for key in ("n", "targets", "features", "rank", "classes"))
+    layout = Layout(
+        n - targets, targets, width, classes, width, False, method_of(ARGDA().get_params(), np.arange(classes))
+    )
+    rounds, k, compared = len(steps), layout.n_neighbors, trial["compared"]
     products = {
-        "axes": n * shape["features"] ** 2,
-        "project": n * rank * (shape["features"] + rank),
-        # Its probes and the votes' are not recorded, and are taken to be those of round 0's graph.
-        "graph term": term_rows * rank * (compared[0] + _K * rank / 2),
-        "index": rounds * n * rank * dims,
-        "votes": rounds * targets * compared[0] * dims,
-        "search": n * dims * sum(rows + 256 for rows in compared),
+        "axes": n * width**2,
+        "project": n * rank * (width + rank),
+        "graph term": compared["graph term"] + layout.graph_term_rows * k * rank**2 / 2,
+        "index": compared["index"] + rounds * n * rank * shape["dims"],
+        "votes": compared["votes"],
+        "search": compared["search"],
     }
     traffic = {
+        "survey": shape["input_bytes"],
         "solve": rounds * n * rank * 4,
-        "graph": rounds * n * 8 * (2 * _K + 2 * _EDGES),
-        "propagate": sum(steps) * n * (batches * 2 * 8 * _EDGES + 4 * classes * _CG_PASSES),
+        "graph": rounds * n * 8 * (2 * k + 2 * _EDGES),
+        "propagate": sum(steps) * n * (len(layout.column_batches) * 2 * 8 * _EDGES + 4 * classes * _CG_PASSES),
         "balance": rounds * targets * classes * 8,
+        "collect": targets * classes * 12,
     }
     return products, traffic
 

@@ -3,6 +3,8 @@
 Both use the engine's default settings and its attention table, and share everything but the graph and its solver.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import cg
@@ -10,6 +12,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import euclidean_distances
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from argda_scale import ARGDA
 from argda_scale.graph.attention import attention_table
@@ -43,7 +46,7 @@ class Dense:
 
 
 class Stock:
-    """pynndescent, scipy.sparse in float32, and a preconditioned CG for each class."""
+    """pynndescent, scipy.sparse in float32, and a preconditioned CG for each class, on all threads."""
 
     dtype = np.float32
 
@@ -51,7 +54,8 @@ class Stock:
         from pynndescent import NNDescent
 
         k = DEFAULTS.n_neighbors
-        found, distances = (part[:, 1 : k + 1] for part in NNDescent(rows, n_neighbors=k + 4).neighbor_graph)
+        index = NNDescent(rows, n_neighbors=k + 2, n_trees=4, random_state=0)  # its fastest in the graph suite
+        found, distances = (part[:, 1 : k + 1] for part in index.neighbor_graph)
         values = np.exp(-np.minimum(distances**2 / np.mean(distances**2), 30))
         weights = sparse.csr_array((values.ravel(), found.ravel(), np.arange(len(rows) + 1) * k), (len(rows),) * 2)
         return weights.maximum(weights.T).tocoo()
@@ -63,7 +67,8 @@ class Stock:
     def solve(self, weights, alpha, seeds):
         degree = weights.sum(axis=1)
         system, jacobi = (sparse.diags_array(degree) - np.float32(alpha) * weights), sparse.diags_array(1 / degree)
-        return np.column_stack([cg(system, column, rtol=1e-3, M=jacobi)[0] for column in seeds.T])
+        with ThreadPoolExecutor(threadpool_info()[0]["num_threads"]) as pool, threadpool_limits(1):
+            return np.column_stack(list(pool.map(lambda column: cg(system, column, rtol=1e-3, M=jacobi)[0], seeds.T)))
 
 
 def _means(rows, groups, count):
@@ -116,6 +121,7 @@ def _labels(form, embedded, y, classes):
 
 
 def adapt(form, X, y, target, max_iter=DEFAULTS.max_iter):
+    """Yield the target's labels after each round."""
     rows = normalize(np.vstack([X, target]).astype(form.dtype))
     rows = PCA(min(DEFAULTS.max_rank, rows.shape[1]), svd_solver="covariance_eigh").fit_transform(rows)
     classes, labels, affinity = int(y.max()) + 1, np.zeros(len(target), int), None
@@ -124,6 +130,6 @@ def adapt(form, X, y, target, max_iter=DEFAULTS.max_iter):
             affinity = form.affinity(rows)
         mapping = _mapping(form, rows, len(y), np.concatenate([y, classes + labels]), classes, affinity)
         labels, before = _labels(form, normalize(rows @ mapping), y, classes), labels
+        yield labels
         if number and np.mean(labels != before) < DEFAULTS.tol:
-            break
-    return labels
+            return

@@ -2,14 +2,22 @@
 
 from bench.speed.graphs import BUILDERS
 
-FIXED_EFFORT = {"n_probes": 8}
-_SHORT = {"max_iter": 2, "tol": 0}
 # The peers' grids are scored on target labels, and the best of each is reported.
 _PEERS = {
-    "CORAL": [{"n_neighbors": 5}, {"n_neighbors": 5, "reg": 0.1}, {"n_neighbors": 5, "reg": 0.9}],
-    "subspace alignment": [{"n_neighbors": 5, "n_components": count} for count in (20, 40, 100)],
-    "TCA": [{"n_components": 40}],
-    "LabelSpreading": [{"n_neighbors": 8, "alpha": 0.99}, {"n_neighbors": 50, "alpha": 0.8}],
+    "CORAL": [{"reg": reg} for reg in ("auto", 0.5, 0.9, 0.99)],
+    "subspace alignment": [{"n_components": count} for count in (10, 20, 40, 100)],
+    "TCA": [
+        {"n_components": 40},
+        *(
+            {"fit_rows": 1_500, "kernel": kernel, "n_components": count}
+            for kernel in ("rbf", "linear")
+            for count in (20, 100)
+        ),
+    ],
+    "LabelSpreading": [
+        {"n_neighbors": k, "alpha": alpha, "symmetric": symmetric}
+        for k, alpha, symmetric in ((100, 0.2, False), (30, 0.9, True), (100, 0.8, True))
+    ],
 }
 
 
@@ -22,45 +30,54 @@ def _trial(contender, data, repeats=3, threads=2, **settings):
 def suites(quick):
     """Quick mode runs every kind of trial once, on a few thousand rows."""
 
-    def real(name, rows=None):
-        return {"name": name, "rows": min(rows or 7_000, 7_000) if quick else rows}
+    def real(name, rows=None, **shape):
+        return {"name": name, "rows": min((rows or 70_000) // 10, 7_000) if quick else rows, **shape}
 
     def generated(rows, name="generated", **shape):
         return {"name": name, "rows": max(2_000, rows // 100) if quick else rows, **shape}
+
+    def short(data, repeats=3, **settings):
+        return _trial("argda", data, repeats, max_iter=2, tol=0, **settings)
 
     headline, sizes = real("headline"), (10**4, 10**5, 10**6) + (() if quick else (10**7,))
     plan = {
         "machine": [_trial("rates", {})],
         "headline": [_trial(name, headline) for name in ("argda", "exact graph", "stock parts")],
         "threads": [_trial("argda", headline, threads=threads) for threads in (1, 2)],
-        "dense": [_trial(name, real("headline", 2_000 if quick else 10_000)) for name in ("argda", "dense")],
-        "dense rows": [_trial("dense", real("headline", rows), 1, max_iter=1) for rows in (2_500, 5_000, 10_000, None)],
+        "rows": [short(generated(rows), 1 if rows == 10**7 else 3, n_probes=8) for rows in sizes],
+        "rows at recall": [short(generated(rows), 1 if rows == 10**7 else 3) for rows in sizes],
+        "real rows": [short(real("dsads", rows)) for rows in (11_400, 114_000, 1_140_000)],
+        "blobs": [short(generated(rows, "blobs")) for rows in (20_000, 200_000)],
+        "graph": [
+            _trial(name, real(data), 1 if name == "scikit-learn exact" else 3)
+            for data in ("headline", "dsads")
+            for name in BUILDERS
+        ],
+        "dense": [_trial(name, real("headline", 10_000)) for name in ("argda", "dense")],
+        "dense rows": [
+            _trial("dense", real("headline", rows), 1, max_iter=1) for rows in (2_500, 5_000, 10_000, 20_000, 40_000)
+        ],
         "peers": [_trial(name, headline, 1, **settings) for name, grid in _PEERS.items() for settings in grid],
-        "graph": [_trial(name, real(data)) for data in ("headline", "dsads") for name in BUILDERS],
-        **{
-            suite: [_trial("argda", generated(rows), 1 if rows == 10**7 else 3, **_SHORT, **effort) for rows in sizes]
-            for suite, effort in (("rows", FIXED_EFFORT), ("rows at recall", {}))
-        },
-        "real rows": [_trial("argda", real("dsads", rows), 1, **_SHORT) for rows in (11_400, 114_000, 1_140_000)],
-        "blobs": [_trial("argda", generated(rows, "blobs", features=40), 1, **_SHORT) for rows in (20_000, 200_000)],
-        "features": [_trial("argda", generated(50_000, features=width), 1, **_SHORT) for width in (32, 128, 512, 2048)],
-        "classes": [_trial("argda", generated(50_000, classes=count), 1, **_SHORT) for count in (3, 10, 30, 100)],
-        "budget": [
-            _trial("argda", real("dsads", 400_000), 1, memory=size, **_SHORT) for size in ("700MB", "900MB", "20GB")
+        "features": [
+            *(short(real("headline", 50_000, features=width)) for width in (32, 64, 128, 256)),
+            *(short(generated(50_000, features=width)) for width in (32, 128, 512, 2048)),
         ],
-        "switches": [
-            *(
-                _trial("argda", real("headline", rows), 1, neighbors=backend)
-                for rows in (3_000, 6_000, 12_000)
-                for backend in ("exact", "cells")
-            ),
-            *(
-                _trial("argda", generated(3_000, features=rank), 1, max_rank=rank, eigen_solver=solver, **_SHORT)
-                for rank in (256, 2_048)
-                for solver in ("eigh", "eigsh")
-            ),
+        "classes": [
+            *(short(real("dsads", 100_000, classes=count)) for count in (2, 5, 10, 19)),
+            *(short(generated(50_000, classes=count)) for count in (3, 10, 30, 100)),
         ],
-        "workers": [_trial("argda", generated(200_000), 1, workers=count, **_SHORT) for count in (1, 2)],
+        "budget": [short(real("dsads"), 1, memory=size) for size in ("700MB", "800MB", "1GB", "2GB")],
+        "workers": [short(real("dsads", 570_000), 1, workers=count) for count in (1, 2)],
+        "back ends": [
+            _trial("argda", real("headline", rows), tol=0, neighbors=backend)
+            for rows in (3_000, 6_000, 12_000)
+            for backend in ("exact", "cells")
+        ],
+        "eigensolvers": [
+            short(generated(3_000, features=rank), max_rank=rank, feel=False, eigen_solver=solver)
+            for rank in (256, 512, 1_024, 2_048)[: 2 if quick else 4]
+            for solver in ("eigh", "eigsh")
+        ],
     }
     return {
         suite: [trial | {"suite": suite} | ({"repeats": 1} if quick else {}) for trial in trials]

@@ -11,27 +11,8 @@ from threadpoolctl import threadpool_info
 
 from argda_scale import ARGDA
 from argda_scale.blocks.machine import peak_bytes
-from argda_scale.synthetic import Generator
-from bench import tasks
 from bench.speed import contenders, graphs, rates
-
-
-def load(folder, name, rows=None, features=64, classes=10):
-    """(X, y, target, truth). Real data is thinned to `rows`, by a seeded sample of each domain."""
-    if name == "generated":
-        generator = Generator(features, classes)
-        return (*generator.rows("source", 0, rows // 2), *generator.rows("target", 0, rows // 2))
-    if name == "blobs":  # no manifold: the hard case for any neighbour search
-        rng = np.random.default_rng(0)
-        labels = rng.integers(classes, size=rows)
-        X = rng.standard_normal((classes, features), np.float32)[labels] + rng.standard_normal(
-            (rows, features), np.float32
-        )
-        return X[: rows // 2], labels[: rows // 2], X[rows // 2 :] + np.float32(0.5), labels[rows // 2 :]
-    domains = tasks.real(Path(folder), name)
-    share = min(1, (rows or np.inf) / sum(len(y) for _, y in domains))
-    kept = [np.sort(np.random.default_rng(0).permutation(len(y))[: round(share * len(y))]) for _, y in domains]
-    return tuple(array[some] for domain, some in zip(domains, kept, strict=True) for array in domain)
+from bench.speed.data import load
 
 
 def timed(function, repeats):
@@ -53,6 +34,8 @@ def run_method(trial):
         contender(X[some[0]], y[some[0]], target[some[1]], **settings | {"max_iter": 1})
     (labels, extra), times = timed(lambda: contender(X, y, target, **settings), trial["repeats"])
     contenders.stop_clusters()
+    if "rounds" in extra:  # as (seconds so far, accuracy)
+        extra["rounds"] = [(seconds, float(np.mean(each == truth))) for seconds, each in extra["rounds"]]
     accuracy = None if labels is None else float(np.mean(labels == truth))
     return {**times, **extra, "accuracy": accuracy, "rows": len(X) + len(target)}
 
