@@ -160,8 +160,7 @@ class ParquetTable(Table):
             lengths = pc.list_value_length(batch.column(0)).fill_null(0).to_numpy()
             if len(odd := np.flatnonzero((lengths != self.width) | (lengths == 0))):
                 raise InputError(
-                    f"{self.path}, row {first + odd[0]}, column {name!r}: the vector has {lengths[odd[0]]} "
-                    "values, "
+                    f"{self.path}, row {first + odd[0]}, column {name!r}: the vector has {lengths[odd[0]]} values, "
                     f"and the first has {self.width}; give every row a vector of the same length."
                 )
             yield _floats(batch.column(0).flatten(), dtype).reshape(len(batch), self.width)

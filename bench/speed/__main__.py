@@ -37,7 +37,8 @@ def run_trial(trial: dict, seconds: float, memory: int) -> dict:
                     each.kill()
                 return {"capped": f"over {seconds:.0f} s" if over_time else f"over {memory / 1e9:.0f} GB"}
     if process.returncode:
-        return {"capped": "out of memory"} if "MemoryError" in errors else {"failed": errors[-2000:]}
+        failure = f"exit code {process.returncode}\n{errors[-2000:]}"
+        return {"capped": "out of memory"} if "MemoryError" in errors else {"failed": failure}
     return json.loads(output.splitlines()[-1])
 
 

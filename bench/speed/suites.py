@@ -28,25 +28,28 @@ def _trial(contender, data, repeats=3, threads=2, **settings):
 
 
 def suites(quick):
-    """Quick mode runs every kind of trial once, on a few thousand rows."""
+    """Quick mode runs the first two points of each sweep once, on a tenth of the rows or fewer."""
 
     def real(name, rows=None, **shape):
         return {"name": name, "rows": min((rows or 70_000) // 10, 7_000) if quick else rows, **shape}
 
     def generated(rows, name="generated", **shape):
-        return {"name": name, "rows": max(2_000, rows // 100) if quick else rows, **shape}
+        return {"name": name, "rows": rows // 10 if quick else rows, **shape}
 
     def short(data, repeats=3, **settings):
         return _trial("argda", data, repeats, max_iter=2, tol=0, **settings)
 
-    headline, sizes = real("headline"), (10**4, 10**5, 10**6) + (() if quick else (10**7,))
+    def sweep(*values):
+        return values[:2] if quick else values
+
+    headline, sizes = real("headline"), sweep(10**4, 10**5, 10**6, 10**7)
     plan = {
         "machine": [_trial("rates", {})],
         "headline": [_trial(name, headline) for name in ("argda", "exact graph", "stock parts")],
         "threads": [_trial("argda", headline, threads=threads) for threads in (1, 2)],
         "rows": [short(generated(rows), 1 if rows == 10**7 else 3, n_probes=8) for rows in sizes],
         "rows at recall": [short(generated(rows), 1 if rows == 10**7 else 3) for rows in sizes],
-        "real rows": [short(real("dsads", rows)) for rows in (11_400, 114_000, 1_140_000)],
+        "real rows": [short(real("dsads", rows)) for rows in sweep(11_400, 114_000, 1_140_000)],
         "blobs": [short(generated(rows, "blobs")) for rows in (20_000, 200_000)],
         "graph": [
             _trial(name, real(data), 1 if name == "scikit-learn exact" else 3)
@@ -55,27 +58,31 @@ def suites(quick):
         ],
         "dense": [_trial(name, real("headline", 10_000)) for name in ("argda", "dense")],
         "dense rows": [
-            _trial("dense", real("headline", rows), 1, max_iter=1) for rows in (2_500, 5_000, 10_000, 20_000, 40_000)
+            _trial("dense", real("headline", rows), 1, max_iter=1) for rows in sweep(2_500, 5_000, 10_000, 20_000)
         ],
-        "peers": [_trial(name, headline, 1, **settings) for name, grid in _PEERS.items() for settings in grid],
+        "peers": [
+            _trial(name, headline, 1, **settings)
+            for name, grid in _PEERS.items()
+            for settings in (grid[-1:] if quick else grid)
+        ],
         "features": [
-            *(short(real("headline", 50_000, features=width)) for width in (32, 64, 128, 256)),
-            *(short(generated(50_000, features=width)) for width in (32, 128, 512, 2048)),
+            *(short(real("headline", 50_000, features=width)) for width in sweep(32, 64, 128, 256)),
+            *(short(generated(50_000, features=width)) for width in sweep(32, 128, 512, 2048)),
         ],
         "classes": [
-            *(short(real("dsads", 100_000, classes=count)) for count in (2, 5, 10, 19)),
-            *(short(generated(50_000, classes=count)) for count in (3, 10, 30, 100)),
+            *(short(real("dsads", 100_000, classes=count)) for count in sweep(2, 5, 10, 19)),
+            *(short(generated(50_000, classes=count)) for count in sweep(3, 10, 30, 100)),
         ],
-        "budget": [short(real("dsads"), 1, memory=size) for size in ("700MB", "800MB", "1GB", "2GB")],
+        "budget": [short(real("dsads"), 1, memory=size) for size in sweep("700MB", "800MB", "1GB", "2GB")],
         "workers": [short(real("dsads", 570_000), 1, workers=count) for count in (1, 2)],
         "back ends": [
             _trial("argda", real("headline", rows), tol=0, neighbors=backend)
-            for rows in (3_000, 6_000, 12_000)
+            for rows in sweep(3_000, 6_000, 12_000)
             for backend in ("exact", "cells")
         ],
         "eigensolvers": [
             short(generated(3_000, features=rank), max_rank=rank, feel=False, eigen_solver=solver)
-            for rank in (256, 512, 1_024, 2_048)[: 2 if quick else 4]
+            for rank in sweep(256, 512, 1_024, 2_048)
             for solver in ("eigh", "eigsh")
         ],
     }
