@@ -132,5 +132,6 @@ def _rough_seconds(layout: Layout, threads: int) -> float:
     """From rates measured on one core of a server with AVX2. Most fits stop before `max_iter`."""
     compared = 0.7 * layout.n if layout.backend == "exact" else 20 * layout.cells(layout.components)[0]
     a_round = 5e-11 * compared * layout.components + 7e-7 * layout.n_classes + 3e-6
+    a_round *= max(1, layout.n / 1e5) ** 0.17  # more rows need more probes, and miss the cache more often
     once = 1e-10 * layout.feature_values * (min(layout.width, 2_048) + layout.rank)
     return layout.n * (once + a_round * (layout.method.max_iter + 1)) / threads
