@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from argda_scale.blocks.machine import parse_size
 
@@ -66,13 +66,14 @@ def plot(results, path):
             axes.loglog(*np.transpose(points), "o-", label=f"{name}: exponent {exponent(points):.2f}")
         if not curves:
             continue
+        values, seconds = zip(*(point for points in curves.values() for point in points), strict=True)
+        axes.set_ylim(min(seconds) / 2, max(seconds) * (50 if variable == "rows" else 2))  # room for the legend
         axes.legend(fontsize="small")
         axes.grid(alpha=0.3, which="both")
         if variable != "rows":  # these span too little for powers of ten
-            values, seconds = zip(*(point for points in curves.values() for point in points), strict=True)
             axes.set_xticks(sorted(set(values)), [f"{value:g}" for value in sorted(set(values))], minor=False)
             axes.xaxis.set_minor_formatter(NullFormatter())
-            axes.set_ylim(min(seconds) / 2, max(seconds) * 2)
+            axes.yaxis.set_minor_locator(LogLocator(subs=(2, 3, 5, 7)))
             axes.yaxis.set_major_formatter("{x:g}")
             axes.yaxis.set_minor_formatter("{x:g}")
     figure.savefig(path, dpi=80)
