@@ -47,7 +47,7 @@ def cost_matrix(
 def _largest_ratio(means: np.ndarray, core: np.ndarray, cost: np.ndarray) -> float:
     """The largest eigenvalue of `means`ᵀ `core` `means` against `cost`, from a problem no larger than the core."""
     whitened = linalg.solve_triangular(linalg.cholesky(cost, lower=True), means.T, lower=True)
-    triangle = np.linalg.qr(whitened, mode="r")
+    triangle = np.asarray(np.linalg.qr(whitened, mode="r"))
     return float(linalg.eigvalsh(triangle @ core @ triangle.T)[-1])
 
 
