@@ -123,7 +123,7 @@ def _labels(form, embedded, y, classes):
 def adapt(form, X, y, target, max_iter=DEFAULTS.max_iter):
     """Yield the target's labels after each round."""
     rows = normalize(np.vstack([X, target]).astype(form.dtype))
-    rows = PCA(min(DEFAULTS.max_rank, rows.shape[1]), svd_solver="covariance_eigh").fit_transform(rows)
+    rows = PCA(min(DEFAULTS.max_rank, *rows.shape), svd_solver="covariance_eigh").fit_transform(rows)
     classes, labels, affinity = int(y.max()) + 1, np.zeros(len(target), int), None
     for number in range(max_iter + 1):
         if number == 1:
