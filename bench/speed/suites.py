@@ -28,10 +28,10 @@ def _trial(contender, data, repeats=3, threads=2, **settings):
 
 
 def suites(quick):
-    """Quick mode runs the first two points of each sweep once, on a tenth of the rows or fewer."""
+    """Quick mode runs the first two points of each sweep once, on far fewer rows."""
 
     def real(name, rows=None, **shape):
-        return {"name": name, "rows": min((rows or 70_000) // 10, 7_000) if quick else rows, **shape}
+        return {"name": name, "rows": 1_000 + min((rows or 70_000) // 10, 6_000) if quick else rows, **shape}
 
     def generated(rows, name="generated", **shape):
         return {"name": name, "rows": rows // 10 if quick else rows, **shape}
