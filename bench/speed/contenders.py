@@ -67,7 +67,7 @@ def exact_graph(X, y, target):
     return None, {}
 
 
-def _skada(adapter, X, y, target, n_neighbors=5, fit_rows=None, **settings):
+def _skada(adapter, X, y, target, fit_rows=None, **settings):
     """With `fit_rows`, the adapter is fitted on that many rows of each domain, and applied to all."""
     import skada
 
@@ -80,7 +80,7 @@ def _skada(adapter, X, y, target, n_neighbors=5, fit_rows=None, **settings):
         embedded = model.transform(rows, sample_domain=domains, allow_source=True)
     else:
         embedded = model.fit_transform(rows, sample_domain=domains)
-    return KNeighborsClassifier(n_neighbors).fit(embedded[: len(X)], y).predict(embedded[len(X) :]), {}
+    return KNeighborsClassifier(n_neighbors=5).fit(embedded[: len(X)], y).predict(embedded[len(X) :]), {}
 
 
 def label_spreading(X, y, target, n_neighbors, alpha, symmetric):
