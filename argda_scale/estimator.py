@@ -1,10 +1,8 @@
 """The scikit-learn estimator."""
 
-import logging
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,19 +11,16 @@ from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeatures
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
-from argda_scale.blocks.plan import Plan
-from argda_scale.blocks.workspace import Progress
-from argda_scale.doubts import warn_of_gaps
-from argda_scale.engine import Job, plan_job, run_job
+from argda_scale.checks.jobs import make_job
+from argda_scale.checks.parameters import portable_settings, resources_of
+from argda_scale.checks.validation import check_matrix, check_same_columns, target_mask
+from argda_scale.engine.doubts import warn_of_gaps
+from argda_scale.engine.fitting import run_job
+from argda_scale.engine.loop import Record
+from argda_scale.engine.results import outliving_scratch
 from argda_scale.errors import AdaptationWarning, InputError
-from argda_scale.loop import Record
-from argda_scale.parameters import check_parameters, method_of, portable_settings, resources_of
-from argda_scale.prediction import Finish, map_embedded
-from argda_scale.results import Fit, outliving_scratch
-from argda_scale.storage import Saved, read_model, write_model
-from argda_scale.validation import check_domains, check_matrix, check_same_columns, target_mask
-
-logger = logging.getLogger(__name__)
+from argda_scale.model.prediction import Finish, map_embedded
+from argda_scale.model.storage import Saved, read_model, write_model
 
 
 class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -157,7 +152,14 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
 
     def fit(self, X: Any, y: Any, X_target: Any = None, *, sample_domain: Any = None) -> Self:
         """Adapt from the labelled rows `X` to `X_target`, or to the rows whose `sample_domain` is negative."""
-        self._run(X, y, X_target, sample_domain=sample_domain)
+        job = make_job(self.get_params(deep=False), X, y, X_target, sample_domain=sample_domain)
+        if not len(job.target):
+            message = "There are no target rows, so nothing is adapted; give X_target or sample_domain."
+            warnings.warn(message, AdaptationWarning, stacklevel=2)
+        with run_job(job) as fit:
+            self._set_fitted(fit.saved)
+            self.target_labels_ = job.classes[fit.labels]
+            self.target_proba_ = outliving_scratch(fit.proba, job.resources.work_dir)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, X_target: Any = None, *, sample_domain: Any = None) -> Any:
@@ -219,50 +221,6 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
     @property
     def _n_features_out(self) -> int:
         return int(self._model.mapping.shape[1])
-
-    def _job(self, X: Any, y: Any, X_target: Any, sample_domain: Any, output_bytes: int, output_disk: int) -> Job:
-        params = self.get_params(deep=False)
-        check_parameters(params)
-        resources = resources_of(params)
-        source, classes, labels, target = check_domains(X, y, X_target, sample_domain)
-        output_bytes += len(target) * classes.itemsize  # `target_labels_`
-        return Job(source, labels, target, classes, method_of(params, classes), resources, output_bytes, output_disk)
-
-    def _plan(self, X: Any, y: Any, X_target: Any, output_bytes: int = 0, output_disk: int = 0) -> Plan:
-        return plan_job(self._job(X, y, X_target, None, output_bytes, output_disk))
-
-    def _run(
-        self,
-        X: Any,
-        y: Any,
-        X_target: Any,
-        *,
-        sample_domain: Any = None,
-        progress: Progress | None = None,
-        deliver: Callable[[Fit], None] | None = None,
-        output_bytes: int = 0,
-        output_disk: int = 0,
-    ) -> None:
-        """`fit`, for the command line too: `deliver` gets the whole result while the run can still resume."""
-        job = self._job(X, y, X_target, sample_domain, output_bytes, output_disk)
-        if not len(job.target):
-            message = "There are no target rows, so nothing is adapted; give X_target or sample_domain."
-            warnings.warn(message, AdaptationWarning, stacklevel=3)
-        with run_job(job, progress, partial(self._after_round, job.classes)) as fit:
-            fitted = (fit.model, job.classes, job.source.shape[1], job.source.columns or job.target.columns)
-            self._set_fitted(Saved(*fitted, {}, fit.history, fit.variance_kept))
-            self.target_labels_ = job.classes[fit.labels]
-            if deliver:
-                deliver(fit)
-            else:
-                self.target_proba_ = outliving_scratch(fit.proba, job.resources.work_dir)
-
-    def _after_round(self, classes: np.ndarray, record: Record, labels: np.ndarray) -> None:
-        changed = "" if record["changed"] is None else f", {record['changed']:.2%} of labels changed"
-        level = logging.WARNING if self.verbose else logging.INFO
-        logger.log(level, "Round %d: %.1f s%s.", record["round"], sum(record["seconds"].values()), changed)
-        if self.callback:
-            self.callback(record, classes[labels])
 
     def _stream(self, X: Any, sample_domain: Any, finish: Finish) -> np.ndarray:
         """Check unseen rows against the fitted ones, and give `finish` of their embedding."""

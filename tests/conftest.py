@@ -24,7 +24,7 @@ def spill_everything(monkeypatch):
         return replace(plan, resident=(), spilled=plan.resident + plan.spilled, task_bytes=0)
 
     def switch_on():
-        monkeypatch.setattr("argda_scale.engine.make_plan", spilled)
+        monkeypatch.setattr("argda_scale.engine.fitting.make_plan", spilled)
         monkeypatch.setattr("argda_scale.blocks.workspace.SMALL_TABLE_BYTES", -1)
 
     return switch_on

@@ -6,8 +6,9 @@ import pytest
 import zarr
 from scipy import sparse
 
-from argda_scale import ARGDA, preset, settings
-from argda_scale.blocks.sources import Source
+from argda_scale import ARGDA, preset
+from argda_scale.basics import settings
+from argda_scale.blocks.readers import Reader
 from argda_scale.errors import BudgetError, InputError
 from tests.small_task import fit, small_task
 
@@ -15,7 +16,7 @@ X, Y, TARGET, _ = small_task()
 NAMES = list("abcdef")
 
 
-class Unreadable(Source):
+class Unreadable(Reader):
     """Rows of any number, to show that a refusal comes before any work."""
 
     def __init__(self, rows, width):

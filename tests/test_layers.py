@@ -6,8 +6,8 @@ from pathlib import Path
 import argda_scale
 
 LAYERS = """
-errors settings jit lanes synthetic blocks neighbors graph preparation propagation embedding loop model prediction
-doubts results engine validation parameters storage estimator presets tuning files report cli __main__
+errors basics synthetic blocks neighbors graph preparation propagation embedding model engine checks
+files report estimator presets tuning run cli __main__
 """.split()  # noqa: SIM905
 PACKAGE = Path(argda_scale.__file__).parent
 

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="VmHWM is Linux'
 BUDGET = 560_000_000
 FLAGS = ("--memory", BUDGET, "--max-iter", 1, "--tol", 0, "--outputs", "labels")
 LEAK = """
-import numpy, argda_scale.engine as engine
+import numpy, argda_scale.engine.fitting as engine
 collect = engine.collect
 engine.collect = lambda *arguments: (numpy.ones(300_000_000, numpy.uint8), collect(*arguments))[1]
 """

@@ -17,9 +17,10 @@ from scipy import sparse
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 
-from argda_scale import ARGDA, load, storage
+from argda_scale import ARGDA, load
 from argda_scale.blocks import layout
 from argda_scale.errors import InputError
+from argda_scale.model import storage
 from tests.small_task import fit, fit_despite_doubts, small_task
 
 X, Y, TARGET, _ = small_task()

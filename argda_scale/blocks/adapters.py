@@ -1,4 +1,4 @@
-"""Sources over other libraries' arrays: Zarr, HDF5, Dask and pandas."""
+"""Readers over other libraries' arrays: Zarr, HDF5, Dask and pandas."""
 
 import math
 import os
@@ -10,12 +10,12 @@ import zarr
 from scipy import sparse
 from zarr.storage import LocalStore
 
-from argda_scale.blocks.sources import STEP_VALUES, Block, MappedSource, MemorySource, Source
+from argda_scale.blocks.readers import STEP_VALUES, Block, MappedReader, MemoryReader, Reader
 
 _ZARR_CHUNKS_IN_FLIGHT = 10
 
 
-class ZarrSource(Source):
+class ZarrReader(Reader):
     """A two-dimensional Zarr array. With `transposed`, its columns are the samples."""
 
     def __init__(self, array: zarr.Array, transposed: bool = False) -> None:
@@ -47,8 +47,8 @@ class ZarrSource(Source):
         return [(index * files[axis], min((index + 1) * files[axis], len(self))) for index in sorted(lacking)]
 
 
-class Hdf5Source(Source):
-    """A two-dimensional h5py dataset, which another process opens by path. See `ZarrSource`."""
+class Hdf5Reader(Reader):
+    """A two-dimensional h5py dataset, which another process opens by path. See `ZarrReader`."""
 
     def __init__(self, dataset: Any, transposed: bool = False) -> None:
         self.dataset, self.transposed = dataset, transposed
@@ -72,7 +72,7 @@ class Hdf5Source(Source):
         return self.dataset[:, start:stop].T if self.transposed else self.dataset[start:stop]
 
 
-class DaskSource(Source):
+class DaskReader(Reader):
     """A Dask array, computed in the reading thread so that no other scheduler gets its tasks."""
 
     def __init__(self, array: Any) -> None:
@@ -90,7 +90,7 @@ class DaskSource(Source):
         return np.asarray(self.array[start:stop].compute(scheduler="synchronous"))
 
 
-class FrameSource(Source):
+class FrameReader(Reader):
     """A pandas DataFrame of numeric columns, converted a block at a time."""
 
     def __init__(self, frame: Any) -> None:
@@ -107,21 +107,21 @@ def is_instance(value: Any, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
-def as_source(matrix: Any) -> Source:
+def as_reader(matrix: Any) -> Reader:
     """Wrap a two-dimensional container without copying it (sparse formats other than CSR aside)."""
-    if isinstance(matrix, Source):
+    if isinstance(matrix, Reader):
         return matrix
     if isinstance(matrix, zarr.Array):
-        return ZarrSource(matrix)
+        return ZarrReader(matrix)
     if is_instance(matrix, "h5py", "Dataset"):
-        return Hdf5Source(matrix)
+        return Hdf5Reader(matrix)
     if is_instance(matrix, "dask.array", "Array"):
-        return DaskSource(matrix)
+        return DaskReader(matrix)
     if is_instance(matrix, "pandas", "DataFrame"):
-        return FrameSource(matrix)
+        return FrameReader(matrix)
     if sparse.issparse(matrix):
-        return MemorySource(sparse.csr_array(matrix))
+        return MemoryReader(sparse.csr_array(matrix))
     # A copy-on-write map may differ from its file, and an unlinked file cannot be opened again.
     if isinstance(matrix, np.memmap) and matrix.mode != "c" and os.path.isfile(matrix.filename or ""):
-        return MappedSource(matrix)
-    return MemorySource(np.asarray(matrix))
+        return MappedReader(matrix)
+    return MemoryReader(np.asarray(matrix))

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 from itertools import pairwise
 
-from argda_scale.settings import Method
+from argda_scale.basics.settings import Method
 
 Span = tuple[int, int]
 

@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 
 from argda_scale.blocks.layout import Span
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.tables import Table
 from argda_scale.blocks.workspace import Workspace
 
 
-def reorder(work: Workspace, name: str, rows: Source, position: np.ndarray) -> Table:
+def reorder(work: Workspace, name: str, rows: Reader, position: np.ndarray) -> Table:
     """A table whose row `position[i]` is row `i`. Each task fills a span, and scans `rows` once for it."""
     table = work.table(name, rows.shape, rows.dtype)
     spans = work.spans(len(rows), rows.row_values * rows.dtype.itemsize, per_slot=1)
@@ -24,7 +24,7 @@ def invert(permutation: np.ndarray) -> np.ndarray:
     return inverse
 
 
-def _fill(rows: Source, position: np.ndarray, table: Table, tile: int, span: Span) -> None:
+def _fill(rows: Reader, position: np.ndarray, table: Table, tile: int, span: Span) -> None:
     start, stop = span
     with table.filling(start, stop) as filled:
         for first in range(0, len(rows), tile):

@@ -4,10 +4,10 @@ from functools import partial
 
 import numpy as np
 
+from argda_scale.basics.jit import kernel
 from argda_scale.blocks.layout import Span
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.workspace import Workspace
-from argda_scale.jit import kernel
 
 
 @kernel
@@ -28,7 +28,7 @@ def block_means(rows: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarr
     return (sums[:, :-1] / sums[:, -1:]).astype(np.float32)
 
 
-def group_means(work: Workspace, rows: Source, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def group_means(work: Workspace, rows: Reader, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and size of each of the 2C groups, in one pass. An empty group's mean is zero."""
     n_groups = 2 * work.layout.n_classes
     task = partial(_part_sums, rows, groups, n_groups, work.layout.tile)
@@ -36,7 +36,7 @@ def group_means(work: Workspace, rows: Source, groups: np.ndarray) -> tuple[np.n
     return sums[:, :-1] / np.maximum(sums[:, -1:], 1), sums[:, -1]
 
 
-def _part_sums(rows: Source, groups: np.ndarray, n_groups: int, tile: int, span: Span) -> np.ndarray:
+def _part_sums(rows: Reader, groups: np.ndarray, n_groups: int, tile: int, span: Span) -> np.ndarray:
     sums = np.zeros((n_groups, rows.shape[1] + 1))
     for first, block in rows.blocks(*span, tile):
         _add_rows(block, groups[first : first + len(block)], sums)

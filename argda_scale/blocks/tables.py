@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import zarr
 
-from argda_scale.blocks.sources import MemorySource, Source
+from argda_scale.blocks.readers import MemoryReader, Reader
 from argda_scale.errors import ScratchError
 
 
-class Table(Source):
-    """A source that tasks fill. Each task writes whole tiles, so it can be repeated."""
+class Table(Reader):
+    """A reader that tasks fill. Each task writes whole tiles, so it can be repeated."""
 
     @abstractmethod
     def filling(self, start: int, stop: int) -> AbstractContextManager[np.ndarray]:
@@ -28,7 +28,7 @@ class Table(Source):
             rows[...] = block
 
 
-class RamTable(MemorySource, Table):
+class RamTable(MemoryReader, Table):
     """A resident table. Reads are views."""
 
     @contextmanager
@@ -119,7 +119,7 @@ class Shelf:
         return table
 
 
-class Columns(Source):
+class Columns(Reader):
     """Tables of the same rows, side by side."""
 
     def __init__(self, tables: list[Table]) -> None:

@@ -17,7 +17,7 @@ from argda_scale.cli.terminal import Terminal
 
 if TYPE_CHECKING:
     from argda_scale.cli.job import Job
-    from argda_scale.results import Fit
+    from argda_scale.engine.results import Fit
 
 _FILES = {"labels": ["result.zarr", "labels.csv"], "model": ["model.zarr"], "report": ["report.html"]}
 
@@ -26,20 +26,20 @@ def _written(request: Request) -> list[str]:
     return [*(name for output in request.outputs for name in _FILES.get(output, [])), RUN]
 
 
-def _absolute_layout(request: Request) -> dict[str, Any]:
+def _absolute_hints(request: Request) -> dict[str, Any]:
     """The file flags that were given, with files of labels named so that any folder can repeat the run."""
-    layout = {name: value for name, value in asdict(request.layout).items() if value is not None}
-    for name in {"labels", "target_labels"} & layout.keys():
-        if Path(layout[name]).suffix and os.path.exists(layout[name]):
-            layout[name] = os.path.abspath(layout[name])
-    return layout
+    hints = {name: value for name, value in asdict(request.hints).items() if value is not None}
+    for name in {"labels", "target_labels"} & hints.keys():
+        if Path(hints[name]).suffix and os.path.exists(hints[name]):
+            hints[name] = os.path.abspath(hints[name])
+    return hints
 
 
 def _signature(request: Request) -> str:
     """The same for the same command on files that have not changed."""
-    layout = _absolute_layout(request)
+    hints = _absolute_hints(request)
     digest = hashlib.sha256(as_json(asdict(request)).encode())
-    for name in (request.source, request.target, layout.get("labels", ""), layout.get("target_labels", "")):
+    for name in (request.source, request.target, hints.get("labels", ""), hints.get("target_labels", "")):
         if name and os.path.exists(name):
             files = sorted(Path(name).rglob("*")) if os.path.isdir(name) else [Path(name)]
             stats = (file.stat() for file in files if file.is_file())
@@ -68,6 +68,7 @@ def adapt(terminal: Terminal, request: Request, out: Path, overwrite: bool) -> d
 def _fit_and_publish(terminal: Terminal, request: Request, folders: RunFolders, signature: str, started: float) -> None:
     # Imported only now, so that a busy or finished folder is refused at once.
     from argda_scale.cli.job import budget_of, open_job
+    from argda_scale.engine.fitting import run_job
     from argda_scale.files.staging import Staging
 
     folders.clear(keep_fit=True)
@@ -82,7 +83,7 @@ def _fit_and_publish(terminal: Terminal, request: Request, folders: RunFolders, 
             "signature": signature,
             "source": os.path.abspath(request.source),
             "target": os.path.abspath(request.target),
-            "files": _absolute_layout(request),
+            "files": _absolute_hints(request),
             "outputs": request.outputs,
             "written": _written(request),
             **job.describe(),
@@ -90,7 +91,7 @@ def _fit_and_publish(terminal: Terminal, request: Request, folders: RunFolders, 
         if request.command == "tune":
             run["tuning"] = _tune(terminal, job, folders.fit / f"choice-{signature}.json")
 
-        def deliver(fit: "Fit") -> None:
+        with run_job(job.for_engine(), terminal.progress) as fit:
             folders.new.mkdir()
             record = _write_outputs(terminal, job, fit, folders.new, run)
             record |= {"warnings": terminal.warnings, "seconds": time.monotonic() - started, "peak_bytes": peak_bytes()}
@@ -98,15 +99,14 @@ def _fit_and_publish(terminal: Terminal, request: Request, folders: RunFolders, 
             folders.check_free(_written(request), overwrite=True)  # the user may have saved a file meanwhile
             folders.publish()
 
-        job.model._run(*job.data(), progress=terminal.progress, deliver=deliver, **job.extra_needs())
-
 
 def _tune(terminal: Terminal, job: "Job", saved: Path) -> dict[str, Any]:
     """Choose the settings and set them. The choice is kept, so that a resumed run need not make it again."""
+    from argda_scale.engine.fitting import plan_job
     from argda_scale.tuning import choose
 
     if not saved.exists():
-        job.model._plan(*job.data(), **job.extra_needs())  # refuse a job that is too large before any work
+        plan_job(job.for_engine())  # refuse a job that is too large before any work
         choice = asdict(choose(job.model, *job.data(), progress=terminal.progress))
         saved.parent.mkdir(exist_ok=True)
         saved.with_suffix(".new").write_text(as_json(choice), encoding="utf-8")
@@ -120,6 +120,7 @@ def _write_outputs(terminal: Terminal, job: "Job", fit: "Fit", folder: Path, run
     """Write all but run.json, and return its content so far."""
     from argda_scale.cli.outputs import LabelWriter, write_result
     from argda_scale.cli.scoring import Scorer
+    from argda_scale.model.storage import write_model
 
     model, outputs = job.model, job.request.outputs
     settings = {name: value for name, value in model.get_params().items() if name not in ("callback", "verbose")}
@@ -133,7 +134,7 @@ def _write_outputs(terminal: Terminal, job: "Job", fit: "Fit", folder: Path, run
         scorer.add(0, fit.labels)
         run |= scorer.describe()
     if "model" in outputs:
-        model.save(folder / "model.zarr")
+        write_model(folder / "model.zarr", fit.saved)
     if "report" in outputs:
         from argda_scale.report import write_report
 
@@ -149,7 +150,7 @@ def _write_outputs(terminal: Terminal, job: "Job", fit: "Fit", folder: Path, run
             true_labels=truth,
         )
     return run | {
-        "variance_kept": model.variance_kept_,
+        "variance_kept": fit.saved.variance_kept,
         "history": fit.history,
         "stages": fit.stages,
         "resumed_from": fit.resumed_from,

@@ -9,7 +9,7 @@ from argda_scale import __version__
 from argda_scale.cli.flags import BUDGET, FILE, FILES, METHOD, RESOURCES, GroupedHelp, with_flags
 from argda_scale.cli.request import OUTPUTS, make_request
 from argda_scale.cli.terminal import Terminal
-from argda_scale.files.layout import Layout, require_file
+from argda_scale.files.hints import Hints, require_file
 
 app = typer.Typer(
     help="Label a target data set from a labelled source that looks different. Start with: argda demo",
@@ -128,4 +128,4 @@ def predict(
     require_file(new)
     from argda_scale.cli.predict import run_predict
 
-    run_predict(terminal, model, new, out, Layout(**files), budget, overwrite)
+    run_predict(terminal, model, new, out, Hints(**files), budget, overwrite)

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +12,18 @@ import numpy as np
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.machine import existing_parent, format_size, is_in_ram, parse_size
 from argda_scale.blocks.plan import Plan
+from argda_scale.checks.jobs import make_job
+from argda_scale.checks.parameters import check_parameters, method_of
 from argda_scale.cli.outputs import WRITING_BYTES
 from argda_scale.cli.request import Request
 from argda_scale.cli.terminal import Terminal
+from argda_scale.engine import fitting
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.estimator import ARGDA
 from argda_scale.files.base import listing
-from argda_scale.files.domains import Domain, read_domains
 from argda_scale.files.labels import Labels
+from argda_scale.files.loading import Loaded, read_domains
 from argda_scale.files.staging import Staging
-from argda_scale.parameters import check_parameters, method_of
 from argda_scale.report import REPORT_BYTES
 
 
@@ -29,8 +31,8 @@ from argda_scale.report import REPORT_BYTES
 class Job:
     request: Request
     model: ARGDA
-    source: Domain
-    target: Domain
+    source: Loaded
+    target: Loaded
     staging: Staging
     out: Path
 
@@ -42,6 +44,10 @@ class Job:
     def data(self) -> tuple[Any, np.ndarray, Any]:
         """What a fit is given. The target's labels are not part of it."""
         return self.source.features, self.labels.values(), self.target.features
+
+    def for_engine(self) -> fitting.Job:
+        job = make_job(self.model.get_params(deep=False), *self.data())
+        return replace(job, **self.extra_needs())  # type: ignore[arg-type]
 
     def output_costs(self) -> dict[str, int]:
         """The memory and the disk that writing the result takes. Files on tmpfs are memory too."""
@@ -126,7 +132,7 @@ def _shares_by_class(shares: dict[str, float], classes: np.ndarray) -> dict[Any,
 def open_job(terminal: Terminal, request: Request, out: Path, staging: Staging, work: Path) -> Iterator[Job]:
     """Read the files. The fit will keep its scratch and checkpoints under `work`."""
     model = make_model(request.settings | {"work_dir": str(work)})
-    with read_domains(request.source, request.target, request.layout, staging) as (source, target):
+    with read_domains(request.source, request.target, request.hints, staging) as (source, target):
         job = Job(request, model, source, target, staging, out)
         if isinstance(model.class_prior, dict):
             model.set_params(class_prior=_shares_by_class(model.class_prior, job.labels.classes))

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import zarr
 
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.files.ids import Ids
 from argda_scale.files.staging import Progress
 
 if TYPE_CHECKING:
-    from argda_scale.results import Fit
+    from argda_scale.engine.results import Fit
 
 RESULT_FORMAT, RESULT_VERSION = "argda-result", 1
 WRITING_BYTES = 30_000_000  # what either writer adds to the resident size
@@ -34,7 +34,7 @@ def write_result(path: Path, fit: "Fit", classes: np.ndarray, outputs: tuple[str
     values = classes.astype(labels.dtype)
     for start in range(0, rows, step):
         labels[start : start + step] = values[fit.labels[start : start + step]]
-    matrices: dict[str, Source] = {"proba": fit.proba} if "proba" in outputs else {}
+    matrices: dict[str, Reader] = {"proba": fit.proba} if "proba" in outputs else {}
     if "embeddings" in outputs:
         matrices |= {"source_embedding": fit.source_embedding, "target_embedding": fit.target_embedding}
     for name, matrix in matrices.items():

@@ -10,6 +10,7 @@ from argda_scale.cli.record import plain
 from argda_scale.cli.request import Request
 from argda_scale.cli.summary import describe_data
 from argda_scale.cli.terminal import Terminal, format_duration
+from argda_scale.engine.fitting import plan_job
 from argda_scale.files.staging import Staging
 
 
@@ -21,7 +22,7 @@ def print_plan(terminal: Terminal, request: Request, out: Path) -> None:
         staging = Staging(Path(copies), budget_of(request.settings), terminal.progress)
         staging.in_ram = is_in_ram(work)  # where the run would put them
         with open_job(terminal, request, out, staging, work) as job:
-            plan = job.describe_plan(job.model._plan(*job.data(), **job.extra_needs()))
+            plan = job.describe_plan(plan_job(job.for_engine()))
             settings = plain(job.model.get_params() | {"work_dir": work_dir})
             record = job.describe() | {"settings": settings, "plan": plan}
     disk = f"{format_size(plan['scratch'])} of scratch, {format_size(plan['input_copies'])} of input copies, "

@@ -10,32 +10,32 @@ from argda_scale.blocks.claims import claimed
 from argda_scale.blocks.footprint import COMPILE_BYTES, MB, THREAD_BYTES
 from argda_scale.blocks.layout import BLOCK_VALUES
 from argda_scale.blocks.machine import format_size, peak_bytes, resident_bytes
-from argda_scale.blocks.sources import MemorySource, Source
+from argda_scale.blocks.readers import MemoryReader, Reader
+from argda_scale.checks.parameters import resources_of
 from argda_scale.cli.folders import remove
 from argda_scale.cli.job import budget_of, make_model
 from argda_scale.cli.outputs import WRITING_BYTES, LabelWriter
 from argda_scale.cli.scoring import Scorer
 from argda_scale.cli.summary import describe_accuracy
 from argda_scale.cli.terminal import Terminal, format_duration
-from argda_scale.doubts import warn_of_gaps
-from argda_scale.engine import memory_budget
+from argda_scale.engine.doubts import warn_of_gaps
+from argda_scale.engine.fitting import memory_budget
 from argda_scale.errors import BudgetError, BusyError, InputError
 from argda_scale.estimator import ARGDA, load
-from argda_scale.files.domains import Domain, read_new
-from argda_scale.files.layout import Layout
+from argda_scale.files.hints import Hints
+from argda_scale.files.loading import Loaded, read_new
 from argda_scale.files.staging import Staging
-from argda_scale.parameters import resources_of
 from argda_scale.preparation.survey import check_values
 
 _STEP_ROWS, _STEP_VALUES = 2**14, 2**21
 
 
 def run_predict(
-    terminal: Terminal, saved: str, new: str, out: Path, layout: Layout, resources: dict[str, Any], overwrite: bool
+    terminal: Terminal, saved: str, new: str, out: Path, hints: Hints, resources: dict[str, Any], overwrite: bool
 ) -> None:
     """The labels are written beside `out`, and take its name once they are complete."""
     started = time.monotonic()
-    _check_out(out, [new, layout.labels], overwrite)
+    _check_out(out, [new, hints.labels], overwrite)
     with claimed(out.parent / f".{out.name}.argda") as hidden:
         remove(work := hidden / "work")
         work.mkdir()
@@ -44,7 +44,7 @@ def run_predict(
             size = sum(file.stat().st_size for file in Path(saved).glob("*/c.*"))
             staging.require(size, f"Loading {saved}", "fit with a smaller --max-rank")
             model = make_model(resources, load(saved))
-            with read_new(new, layout, staging, model.n_features_in_, model._columns) as rows:
+            with read_new(new, hints, staging, model.n_features_in_, model._columns) as rows:
                 record = _label(terminal, model, rows, staging, work / "labels.csv")
             (work / "labels.csv").replace(out)
         finally:
@@ -71,7 +71,7 @@ def _check_out(out: Path, inputs: list[str | None], overwrite: bool) -> None:
         raise BusyError(f"{out} exists; add --overwrite, or choose another name.")
 
 
-def _threads_within(budget: int, model: ARGDA, rows: Source, step: int, other_bytes: int) -> int:
+def _threads_within(budget: int, model: ARGDA, rows: Reader, step: int, other_bytes: int) -> int:
     """The most threads that the budget has room for."""
     row_bytes = rows.row_values * (rows.dtype.itemsize + 8 * (rows.nnz is not None))
     block = rows.decode_bytes + row_bytes * min(len(rows), 2 * step + rows.chunk_rows) + 16 * step * len(model.classes_)
@@ -88,7 +88,7 @@ def _threads_within(budget: int, model: ARGDA, rows: Source, step: int, other_by
     return min(resources_of(model.get_params(deep=False)).n_jobs, (budget - fixed) // thread)
 
 
-def _label(terminal: Terminal, model: ARGDA, new: Domain, staging: Staging, path: Path) -> dict[str, Any]:
+def _label(terminal: Terminal, model: ARGDA, new: Loaded, staging: Staging, path: Path) -> dict[str, Any]:
     rows, budget = new.features, memory_budget(staging.budget)
     step = max(1, min(_STEP_ROWS, _STEP_VALUES // max(rows.row_values, len(model.classes_))))
     model.set_params(n_jobs=_threads_within(budget, model, rows, step, staging.size * staging.in_ram))
@@ -99,7 +99,7 @@ def _label(terminal: Terminal, model: ARGDA, new: Domain, staging: Staging, path
         for first, block in rows.blocks(step=step):
             terminal.progress("labelling", None, first, len(rows))
             check_values(rows, first, block)  # here the row's number in the file is known
-            (part := MemorySource(block)).columns = rows.columns
+            (part := MemoryReader(block)).columns = rows.columns
             proba = model.predict_proba(part)
             writer.write(labels := proba.argmax(axis=1), proba.max(axis=1))
             if scorer:

@@ -7,7 +7,7 @@ from typing import Any
 
 from argda_scale.cli.record import read_run
 from argda_scale.errors import InputError
-from argda_scale.files.layout import Layout, require_file
+from argda_scale.files.hints import Hints, require_file
 
 OUTPUTS = ("labels", "proba", "embeddings", "model", "report")
 _PLACES = ("work_dir", "scheduler")  # these belong to one run, and are not repeated
@@ -19,7 +19,7 @@ class Request:
     command: str
     source: str
     target: str
-    layout: Layout
+    hints: Hints
     settings: dict[str, Any]  # for the estimator
     outputs: tuple[str, ...]
 
@@ -49,7 +49,7 @@ def make_request(
     require_file(source)
     require_file(target)
     wanted = tuple(name for name in OUTPUTS if name in ("labels", *chosen))
-    return Request(command, source, target, Layout(**files), settings, wanted)
+    return Request(command, source, target, Hints(**files), settings, wanted)
 
 
 def parse_settings(flags: dict[str, Any]) -> dict[str, Any]:

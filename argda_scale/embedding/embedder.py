@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from argda_scale.blocks.layout import Span
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.sums import group_means
 from argda_scale.blocks.tables import Table
 from argda_scale.blocks.workspace import Workspace
@@ -73,6 +73,6 @@ class Embedder:
         return NEGLIGIBLE * (1.0 if self.space.unit else float(np.sum(mapping * (self.space.variance @ mapping))))
 
 
-def _embed_span(rows: Source, mapping: np.ndarray, unit: bool, table: Table, tile: int, span: Span) -> None:
+def _embed_span(rows: Reader, mapping: np.ndarray, unit: bool, table: Table, tile: int, span: Span) -> None:
     for first, block in rows.blocks(*span, tile):
         table.write(first, embed_rows(mapping, unit, block))

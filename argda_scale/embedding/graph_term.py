@@ -9,22 +9,22 @@ from functools import partial
 import numpy as np
 
 from argda_scale.blocks.layout import Span, cut
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.tables import Table
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.graph.affinity import affinities, bandwidth
-from argda_scale.neighbors.index import Request
+from argda_scale.neighbors.index import Search
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.search import build_index, find_neighbors
 
 
-def _find_links(work: Workspace, rows: Source, negligible: float) -> dict[str, np.ndarray]:
+def _find_links(work: Workspace, rows: Reader, negligible: float) -> dict[str, np.ndarray]:
     """The sample's rows, and each link's place in the sample, far end and weight. Sorted by far end."""
     layout = work.layout
     sample = work.sample("graph term", layout.n, layout.graph_term_rows)
     index = build_index(work, rows, "sorted working space")
     own = np.flatnonzero(np.isin(index.order, sample, kind="table")).astype(np.int32)
-    found = find_neighbors(work, index, Request(own, layout.n, layout.n_neighbors), negligible, "term links")
+    found = find_neighbors(work, index, Search(own, layout.n, layout.n_neighbors), negligible, "term links")
     links = found.links.read(0, len(own))
     weights = affinities(links, bandwidth(work, found.links, negligible))
     near, slot = np.nonzero(weights)
@@ -40,7 +40,7 @@ def _find_links(work: Workspace, rows: Source, negligible: float) -> dict[str, n
 
 class GraphTerm:
     def __init__(
-        self, work: Workspace, rows: Source, negligible: float, groups: np.ndarray, attention: np.ndarray
+        self, work: Workspace, rows: Reader, negligible: float, groups: np.ndarray, attention: np.ndarray
     ) -> None:
         """`groups` and `attention` may be any round's: only their source-source part is used here."""
         self.work = work
@@ -66,20 +66,20 @@ class GraphTerm:
         return (self.within_sum + total) / (2 * (self.within_weight + weight) or 1)
 
     @staticmethod
-    def _step(differences: Source) -> int:
+    def _step(differences: Reader) -> int:
         return max(256, 2**19 // differences.shape[1])
 
-    def _sum(self, differences: Source, weights: np.ndarray) -> tuple[np.ndarray, float]:
+    def _sum(self, differences: Reader, weights: np.ndarray) -> tuple[np.ndarray, float]:
         rank, step = differences.shape[1], self._step(differences)
         spans = cut(0, len(weights), step * max(1, len(weights) // step // 16)) or [(0, 0)]
         total = self.work.total(partial(_weighted_gram, differences, weights, step), spans, 8 * rank * rank)
         return total, float(weights.sum(dtype=np.float64))
 
 
-class _Differences(Source):
+class _Differences(Reader):
     """x_i - x_j for each link. The far ends ascend, so reading the links in order reads `rows` in order."""
 
-    def __init__(self, sample_rows: np.ndarray, rows: Source, near: np.ndarray, far: np.ndarray) -> None:
+    def __init__(self, sample_rows: np.ndarray, rows: Reader, near: np.ndarray, far: np.ndarray) -> None:
         self.sample_rows, self.rows, self.near, self.far = sample_rows, rows, near, far
         self.shape, self.dtype = (len(near), rows.shape[1]), rows.dtype
 
@@ -89,11 +89,11 @@ class _Differences(Source):
         return differences
 
 
-def _keep(differences: Source, table: Table, span: Span) -> None:
+def _keep(differences: Reader, table: Table, span: Span) -> None:
     table.write(span[0], differences.read(*span))
 
 
-def _weighted_gram(differences: Source, weights: np.ndarray, step: int, span: Span) -> np.ndarray:
+def _weighted_gram(differences: Reader, weights: np.ndarray, step: int, span: Span) -> np.ndarray:
     total = np.zeros((differences.shape[1],) * 2)
     for first, block in differences.blocks(*span, step):
         scaled = block * np.sqrt(weights[first : first + len(block), None])

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from argda_scale.blocks.layout import Span, cut
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.propagation.labelling import Labelling
 from argda_scale.propagation.sample import spaced_rows
@@ -17,7 +17,7 @@ from argda_scale.propagation.sample import spaced_rows
 _ROWS_A_TASK = 1_024
 
 
-def softening(work: Workspace, rows: Source, labelling: Labelling) -> np.ndarray:
+def softening(work: Workspace, rows: Reader, labelling: Labelling) -> np.ndarray:
     """What soft membership adds to each target class's sum of `rows`, and then to its size: C × (rank + 1).
 
     A row's memberships are its squared probabilities, among the classes that some row has, scaled to sum to 1.
@@ -36,7 +36,7 @@ def softening(work: Workspace, rows: Source, labelling: Labelling) -> np.ndarray
     return np.column_stack([sums, weights.sum(axis=0)])
 
 
-def _weighted_sums(rows: Source, members: np.ndarray, weights: np.ndarray, span: Span) -> np.ndarray:
+def _weighted_sums(rows: Reader, members: np.ndarray, weights: np.ndarray, span: Span) -> np.ndarray:
     return weights[slice(*span)].T @ rows.take(members[slice(*span)]).astype(np.float64)
 
 

@@ -8,9 +8,9 @@ from scipy.linalg import blas
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 from sklearn.exceptions import ConvergenceWarning
 
+from argda_scale.basics.settings import Method
 from argda_scale.embedding import terms
 from argda_scale.embedding.terms import Quadratic
-from argda_scale.settings import Method
 
 _EIGSH_RANK, _EIGSH_SHARE = 256, 20  # `auto` uses eigsh past this rank, for a twentieth of its eigenvectors or fewer
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.errors import AdaptationWarning, BudgetError, InputError
 
 Sink = Callable[[Any], None]  # takes the next block of a vector, as an ndarray
@@ -103,7 +103,7 @@ class File(ABC):
         """The features: those `named` by `flag`, or else the evident ones among what is not `taken`."""
 
     @abstractmethod
-    def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Source:
+    def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Reader:
         """Return the features, and pour each vector named in `sinks` into its sinks."""
 
     @abstractmethod
@@ -111,4 +111,4 @@ class File(ABC):
         """Read one vector alone."""
 
     def close(self) -> None:  # noqa: B027
-        """Release what the sources read from."""
+        """Release what the readers read from."""

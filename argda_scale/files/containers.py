@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
 from argda_scale.files.base import LABEL_NAMES, VECTOR_STEP, File, Sink, fold, listing
 from argda_scale.files.staging import Staging
@@ -24,7 +24,7 @@ class Array(ABC):
     kind: str  # "numbers", "text", or what else it holds
 
     @abstractmethod
-    def matrix(self, transposed: bool) -> Source:
+    def matrix(self, transposed: bool) -> Reader:
         """Its rows as samples, or with `transposed` its columns."""
 
     @abstractmethod
@@ -96,7 +96,7 @@ class Container(File):
             )
         return found
 
-    def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Source:
+    def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Reader:
         for name in sinks:
             for sink in sinks[name]:
                 self.pour(name, sink)

@@ -8,7 +8,7 @@ from pathlib import Path
 from argda_scale.errors import InputError
 from argda_scale.files.base import File, reading
 from argda_scale.files.compression import OPENERS, open_bytes
-from argda_scale.files.layout import Layout, require_file
+from argda_scale.files.hints import Hints, require_file
 from argda_scale.files.staging import Staging
 
 _SUFFIXES = {
@@ -46,10 +46,10 @@ def _has_pairs(path: Path, staging: Staging) -> bool:
         return bool(re.search(rb"^[-+.\de]+[ \t]+(qid|\d+):[-+.\de]+(\s+\d+:|\s*$)", stream.read(2**16), re.M))
 
 
-def open_file(path: str, layout: Layout, staging: Staging, known: Collection[str] = ()) -> File:
+def open_file(path: str, hints: Hints, staging: Staging, known: Collection[str] = ()) -> File:
     """Open a file and read its table of contents. `known` are the column names that it should have."""
     require_file(path)
     with reading(path):
         module = _module(Path(path), staging)
         extra = (known,) if module == "text_table" else ()
-        return import_module(f"argda_scale.files.{module}").open_file(path, layout, staging, *extra)
+        return import_module(f"argda_scale.files.{module}").open_file(path, hints, staging, *extra)

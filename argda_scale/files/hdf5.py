@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator
 import h5py
 import numpy as np
 
-from argda_scale.blocks.adapters import Hdf5Source
-from argda_scale.blocks.sources import Block, Source
+from argda_scale.blocks.adapters import Hdf5Reader
+from argda_scale.blocks.readers import Block, Reader
 from argda_scale.files.base import reading
 from argda_scale.files.containers import Array, Container, kind_of, sliced_vector
-from argda_scale.files.layout import Layout
+from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
 
 
-class _Rows(Hdf5Source):
+class _Rows(Hdf5Reader):
     def read(self, start: int, stop: int) -> Block:
         with reading(self.name):  # a damaged chunk shows only now, during the fit
             return super().read(start, stop)
@@ -29,7 +29,7 @@ class Hdf5Array(Array):
         is_text = h5py.check_string_dtype(dataset.dtype)
         self.kind = "objects" if dataset.dtype.hasobject and not is_text else kind_of(dataset.dtype)
 
-    def matrix(self, transposed: bool) -> Source:
+    def matrix(self, transposed: bool) -> Reader:
         return _Rows(self.dataset, transposed != self.column_major)
 
     def vector(self) -> Iterator[np.ndarray]:
@@ -45,5 +45,5 @@ def open_hdf5(path: str, wrap: Callable[[h5py.HLObject], Array | None]) -> Conta
     return Container(path, {name: array for name, array in arrays.items() if array}, file.close)
 
 
-def open_file(path: str, layout: Layout, staging: Staging) -> Container:
+def open_file(path: str, hints: Hints, staging: Staging) -> Container:
     return open_hdf5(path, lambda node: Hdf5Array(node, staging) if isinstance(node, h5py.Dataset) else None)

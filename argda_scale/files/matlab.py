@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import io
 
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.files.containers import Array, Container
-from argda_scale.files.layout import Layout
+from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
 
 _KINDS = {"char": "text", "cell": "text", "struct": "struct", "object": "object", "opaque": "object"}
@@ -38,7 +38,7 @@ class Variable(Array):
         self.staging.require(size, what, "save the file with -v7.3, which streams")
         return io.loadmat(self.path, variable_names=[self.name], spmatrix=False)[self.name]
 
-    def matrix(self, transposed: bool) -> Source:
+    def matrix(self, transposed: bool) -> Reader:
         return self.staging.unload(self._load().T if transposed else self._load())
 
     def vector(self) -> Iterator[np.ndarray]:
@@ -62,7 +62,7 @@ def _variable_sizes(path: str) -> Iterator[tuple[int, bool]]:
             file.seek(end)
 
 
-def open_file(path: str, layout: Layout, staging: Staging) -> Container:
+def open_file(path: str, hints: Hints, staging: Staging) -> Container:
     major, _ = io.matlab.matfile_version(path)
     if major == 2:
         from argda_scale.files.matlab_hdf5 import open_v73

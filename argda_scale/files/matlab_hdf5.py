@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 from scipy import sparse
 
-from argda_scale.blocks.sources import STEP_VALUES, Source
+from argda_scale.blocks.readers import STEP_VALUES, Reader
 from argda_scale.files.containers import Array, Container
 from argda_scale.files.hdf5 import Hdf5Array, open_hdf5
 from argda_scale.files.staging import Staging
@@ -65,7 +65,7 @@ class Sparse(Array):
         columns.check_format()
         return columns.T
 
-    def matrix(self, transposed: bool) -> Source:
+    def matrix(self, transposed: bool) -> Reader:
         if not transposed:
             return self.staging.unload(self._load())
         samples = self.shape[1]

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.lib import format as npy_format
 from scipy import sparse
 
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.files.base import VECTOR_STEP
 from argda_scale.files.containers import Array, Container, kind_of
-from argda_scale.files.layout import Layout
+from argda_scale.files.hints import Hints
 from argda_scale.files.staging import RawCsr, RawVector, Staging, mapped
 
 _COPY_BYTES = 2**22
@@ -51,7 +51,7 @@ class NpyArray(Array):
             raise EOFError("it is cut short")
         return RawVector(os.path.abspath(path), self.dtype, offset)
 
-    def matrix(self, transposed: bool) -> Source:
+    def matrix(self, transposed: bool) -> Reader:
         raw, stored = self.raw(), self.shape[::-1] if self.column_major else self.shape
         return mapped(raw.path, self.dtype, stored, raw.offset, transposed != self.column_major)
 
@@ -79,7 +79,7 @@ class SparseNpz(Array):
         self.staging.require(size, f"Loading {self.path} ({self.format.upper()}) whole", "save it as CSR")
         return sparse.load_npz(self.path)
 
-    def matrix(self, transposed: bool) -> Source:
+    def matrix(self, transposed: bool) -> Reader:
         if self.format == ("csc" if transposed else "csr"):
             data, indices, indptr = (self.parts[name].raw() for name in ("data", "indices", "indptr"))
             return RawCsr(data, indices, indptr, self.shape[::-1] if transposed else self.shape)
@@ -89,7 +89,7 @@ class SparseNpz(Array):
         yield self._load().toarray().ravel()
 
 
-def open_file(path: str, layout: Layout, staging: Staging) -> Container:
+def open_file(path: str, hints: Hints, staging: Staging) -> Container:
     with open(path, "rb") as stream:
         if stream.read(len(npy_format.MAGIC_PREFIX)) == npy_format.MAGIC_PREFIX:
             stream.seek(0)

@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 
 from argda_scale.errors import InputError
 from argda_scale.files.base import VECTOR_STEP, Sink
-from argda_scale.files.layout import Layout
+from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
-from argda_scale.files.tables import BLOCK_VALUES, Kind, Table
+from argda_scale.files.table_file import BLOCK_VALUES, Kind, TableFile
 
 # Each column being read holds a page as stored, the page decoded and a dictionary, usually 1 MB each.
 _COLUMN_BYTES, _OPEN_BYTES = 3 * 2**20, 32 * 2**20
@@ -55,7 +55,7 @@ def _open(part: Path) -> pq.ParquetFile:
     return pq.ParquetFile(part, buffer_size=2**16, pre_buffer=False)
 
 
-class ParquetTable(Table):
+class ParquetTable(TableFile):
     """A folder named key=value adds a column, as partitioned data sets have it."""
 
     def __init__(self, path: str, staging: Staging) -> None:
@@ -177,5 +177,5 @@ def _scalars(file: pq.ParquetFile, group: int, names: list[str], dtype: type) ->
         yield np.column_stack([_floats(batch.column(name), dtype) for name in names])
 
 
-def open_file(path: str, layout: Layout, staging: Staging) -> Table:
+def open_file(path: str, hints: Hints, staging: Staging) -> TableFile:
     return ParquetTable(path, staging)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from argda_scale.blocks.machine import format_size, free_bytes, is_in_ram, resident_bytes
-from argda_scale.blocks.sources import Block, MappedSource, MemorySource, Source
+from argda_scale.blocks.readers import Block, MappedReader, MemoryReader, Reader
 from argda_scale.errors import BudgetError
 
 Progress = Callable[[str, int | None, int, int], None]
@@ -31,7 +31,7 @@ class RawVector:
         return np.fromfile(self.path, self.dtype, stop - start, offset=self.offset + start * self.dtype.itemsize)
 
 
-class RawCsr(Source):
+class RawCsr(Reader):
     """A CSR matrix whose three arrays stay on disk. Setting `shape` adds or drops the last columns."""
 
     portable = True
@@ -90,7 +90,7 @@ class Staging:
         if self.in_ram:
             self.require(self.size, f"Copying the input to {self.folder}, which is in RAM,", "use --work-dir")
 
-    def dense(self, blocks: Iterable[np.ndarray], transposed: bool = False) -> Source:
+    def dense(self, blocks: Iterable[np.ndarray], transposed: bool = False) -> Reader:
         """Copy row blocks of one width and type. With `transposed`, their columns are the samples."""
         rows, block = 0, np.empty((0, 0))
         with self.create() as file:
@@ -118,16 +118,16 @@ class Staging:
             (rows, width),
         )
 
-    def unload(self, matrix: Block) -> Source:
+    def unload(self, matrix: Block) -> Reader:
         """Copy a matrix that had to be loaded whole, so that the fit need not hold it."""
         is_sparse = sparse.issparse(matrix)
-        blocks = MemorySource(sparse.csr_array(matrix) if is_sparse else matrix).blocks()
+        blocks = MemoryReader(sparse.csr_array(matrix) if is_sparse else matrix).blocks()
         return (self.csr if is_sparse else self.dense)(block for _, block in blocks)
 
 
-def mapped(path: str, dtype: np.dtype, shape: tuple[int, ...], offset: int = 0, transposed: bool = False) -> Source:
+def mapped(path: str, dtype: np.dtype, shape: tuple[int, ...], offset: int = 0, transposed: bool = False) -> Reader:
     """The row-major matrix that a file holds from `offset`, or its transpose."""
     if 0 in shape:  # which cannot be mapped
-        return MemorySource(np.empty(shape[::-1] if transposed else shape, dtype))
+        return MemoryReader(np.empty(shape[::-1] if transposed else shape, dtype))
     matrix: Any = np.memmap(path, dtype, "r", offset, shape)
-    return MappedSource(matrix.T if transposed else matrix)
+    return MappedReader(matrix.T if transposed else matrix)

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from sklearn.datasets import load_svmlight_file
 
-from argda_scale.blocks.sources import Block, Source
+from argda_scale.blocks.readers import Block, Reader
 from argda_scale.errors import InputError
 from argda_scale.files.base import File, Sink
 from argda_scale.files.compression import open_bytes
-from argda_scale.files.layout import Layout
+from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
 
 _BLOCK_BYTES = 2**22
@@ -59,7 +59,7 @@ class Svmlight(File):
             self._parse(lines[half:], first + half)
             raise
 
-    def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Source:
+    def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Reader:
         if transposed:
             raise InputError(f"{self.path} has a sample on each line; leave out --samples-in-columns.")
         return self.staging.csr(self._blocks(sinks.get("y", [])))
@@ -69,5 +69,5 @@ class Svmlight(File):
             pass
 
 
-def open_file(path: str, layout: Layout, staging: Staging) -> File:
+def open_file(path: str, hints: Hints, staging: Staging) -> File:
     return Svmlight(path, staging)

@@ -7,9 +7,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from argda_scale.files.base import LABEL_NAMES, fold
+from argda_scale.files.hints import Hints
 from argda_scale.files.labels import MISSING
-from argda_scale.files.layout import Layout
-from argda_scale.files.tables import Kind
+from argda_scale.files.table_file import Kind
 
 # Wider than what can be read: 1,234 and $5 make a column numeric, and are then refused by line.
 _NUMBER_LIKE = re.compile(
@@ -86,9 +86,9 @@ def _counts_up(cells: list[str]) -> bool:
     return len(numbers) > 2 and numbers == [str(index) for index in range(len(numbers))]
 
 
-def _find_table(rows: list[_Row], known: Collection[str], layout: Layout) -> tuple[int, bool]:
+def _find_table(rows: list[_Row], known: Collection[str], hints: Hints) -> tuple[int, bool]:
     """The first row of the table, and whether it is a header."""
-    width, header = _usual_width(rows), layout.header
+    width, header = _usual_width(rows), hints.header
     usual = max(row.numbers for row in rows[len(rows) // 2 :])
     data = next((at for at, row in enumerate(rows) if 2 * row.numbers > usual), len(rows) if usual else 0)
     # Of the rows above the numbers, the header names the most columns. A title or group names fill few.
@@ -101,13 +101,13 @@ def _find_table(rows: list[_Row], known: Collection[str], layout: Layout) -> tup
             return best, True
     if header is not None or data == len(rows):
         return min(data, len(rows) - 1), bool(header)
-    return data, _names_columns(rows[data].cells, rows[data + 1 :], known, layout)
+    return data, _names_columns(rows[data].cells, rows[data + 1 :], known, hints)
 
 
-def _names_columns(cells: list[str], below: list[_Row], known: Collection[str], layout: Layout) -> bool:
+def _names_columns(cells: list[str], below: list[_Row], known: Collection[str], hints: Hints) -> bool:
     """Whether a first row that is mostly numbers is a header all the same, as a spectrum's wavelengths are."""
     words = [at for at, cell in enumerate(cells) if cell not in MISSING and not _NUMBER_LIKE.fullmatch(cell)]
-    flagged = [layout.labels, layout.target_labels, layout.id, *",".join(layout.ignore or ()).split(",")]
+    flagged = [hints.labels, hints.target_labels, hints.id, *",".join(hints.ignore or ()).split(",")]
     names = {*LABEL_NAMES, "y", "id", *(fold(name) for name in flagged if name)}
     if any(fold(cells[at]) in names and cells[at] not in _column(below, at) for at in words):
         return True
@@ -128,12 +128,12 @@ def _kind(cells: list[str]) -> Kind:
     return "numbers" if numbers and 2 * numbers >= len(filled) else "text"
 
 
-def read_head(lines: list[str], layout: Layout, known: Collection[str]) -> Head | None:
+def read_head(lines: list[str], hints: Hints, known: Collection[str]) -> Head | None:
     """None if there is nothing in the lines. `known` are the column names that the file should have."""
     separator = _separator(lines)
     if not (rows := _split(lines, separator)):
         return None
-    top, has_header = _find_table(rows, known, layout)
+    top, has_header = _find_table(rows, known, hints)
     body = rows[top + has_header :]
     header = rows[top].cells if has_header else None
     if header and header[0].startswith("#") and header[0] != "#":  # as numpy.savetxt writes it
@@ -152,5 +152,5 @@ def read_head(lines: list[str], layout: Layout, known: Collection[str]) -> Head 
     numbers = [cell for kind, cells in zip(kinds, columns, strict=True) if kind == "numbers" for cell in cells]
     comma = any(map(_DECIMAL_COMMA.fullmatch, numbers)) and not any(map(_DECIMAL_POINT.fullmatch, numbers))
     first_line = rows[top].stop if has_header else rows[top].start
-    decimal, header = layout.decimal or ("," if comma else "."), header and header[: len(kinds)]
+    decimal, header = hints.decimal or ("," if comma else "."), header and header[: len(kinds)]
     return Head(separator, decimal, top and rows[top].start, first_line, header, kinds, stored_width)

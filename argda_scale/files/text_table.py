@@ -15,22 +15,22 @@ import pandas as pd
 from argda_scale.errors import InputError
 from argda_scale.files.base import VECTOR_STEP, Sink, warn
 from argda_scale.files.compression import open_bytes
-from argda_scale.files.layout import Layout
+from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
-from argda_scale.files.tables import BLOCK_VALUES, Table
+from argda_scale.files.table_file import BLOCK_VALUES, TableFile
 from argda_scale.files.text_head import read_head
 
 _HEAD_LINES, _HEAD_CHARACTERS, _BLOCK_CHARACTERS = 200, 2**19, 2**23
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sum:?", re.I)
 
 
-class TextTable(Table):
+class TextTable(TableFile):
     """Its numbers are copied as float64."""
 
-    def __init__(self, path: str, layout: Layout, staging: Staging, known: Collection[str]) -> None:
-        if layout.decimal not in (None, ".", ","):
-            raise InputError(f"--decimal is {layout.decimal!r}; give a point or a comma.")
-        self.path, self.staging, self.encoding = path, staging, layout.encoding or "utf-8-sig"
+    def __init__(self, path: str, hints: Hints, staging: Staging, known: Collection[str]) -> None:
+        if hints.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal is {hints.decimal!r}; give a point or a comma.")
+        self.path, self.staging, self.encoding = path, staging, hints.encoding or "utf-8-sig"
         csv.field_size_limit(_BLOCK_CHARACTERS)  # an ignored column may hold whole documents
         with self._open() as (text, _):
             lines = text.readlines(_HEAD_CHARACTERS)[:_HEAD_LINES]
@@ -38,7 +38,7 @@ class TextTable(Table):
                 lines += itertools.islice(text, 10)
         if lines and "\0" in lines[0][:4]:
             raise UnicodeError("it has NUL characters")
-        if (head := read_head(lines, layout, known)) is None:
+        if (head := read_head(lines, hints, known)) is None:
             raise InputError(f"{path} is empty; export it again.")
         if not any(line.strip() for line in lines[head.first_line :]):
             raise InputError(f"{path} has a header and no rows; export it again.")
@@ -150,5 +150,5 @@ class TextTable(Table):
             raise InputError(f"{self.path}, line {last.name} is a row of totals, not a sample; delete it.")
 
 
-def open_file(path: str, layout: Layout, staging: Staging, known: Collection[str] = ()) -> Table:
-    return TextTable(path, layout, staging, known)
+def open_file(path: str, hints: Hints, staging: Staging, known: Collection[str] = ()) -> TableFile:
+    return TextTable(path, hints, staging, known)

@@ -7,15 +7,15 @@ import numpy as np
 import zarr
 from zarr.storage import LocalStore, ZipStore
 
-from argda_scale.blocks.adapters import ZarrSource
-from argda_scale.blocks.sources import Block, Source
+from argda_scale.blocks.adapters import ZarrReader
+from argda_scale.blocks.readers import Block, Reader
 from argda_scale.files.base import reading, warn
 from argda_scale.files.containers import Array, Container, kind_of, sliced_vector
-from argda_scale.files.layout import Layout
+from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
 
 
-class _Rows(ZarrSource):
+class _Rows(ZarrReader):
     def read(self, start: int, stop: int) -> Block:
         with reading(self.name):  # a damaged chunk shows only now, during the fit
             return super().read(start, stop)
@@ -26,7 +26,7 @@ class ZarrArray(Array):
         self.array, self.where, self.staging = array, where, staging
         self.shape, self.kind = array.shape, kind_of(np.dtype(array.dtype))
 
-    def matrix(self, transposed: bool) -> Source:
+    def matrix(self, transposed: bool) -> Reader:
         return _Rows(self.array, transposed)
 
     def vector(self) -> Iterator[np.ndarray]:
@@ -38,7 +38,7 @@ class ZarrArray(Array):
         return sliced_vector(self.array, self.where, self.staging)
 
 
-def open_file(path: str, layout: Layout, staging: Staging) -> Container:
+def open_file(path: str, hints: Hints, staging: Staging) -> Container:
     place = Path(path).resolve()
     store = LocalStore(place, read_only=True) if place.is_dir() else ZipStore(place, mode="r")
     root = zarr.open(store, mode="r")

@@ -5,24 +5,24 @@ from functools import partial
 import numpy as np
 
 from argda_scale.blocks.layout import Span
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.workspace import Workspace
-from argda_scale.graph import kernels
+from argda_scale.graph import edge_kernels
 
 
-def bandwidth(work: Workspace, links: Source, negligible: float) -> float:
+def bandwidth(work: Workspace, links: Reader, negligible: float) -> float:
     """The mean squared length of the links that are longer than `negligible`, or 1 if none is."""
     task = partial(_length_sum, links, negligible, work.layout.tile)
     total, count = work.total(task, work.layout.parts(len(links)), 16)
     return float(total / count) if count else 1.0
 
 
-def _length_sum(links: Source, negligible: float, tile: int, span: Span) -> np.ndarray:
-    return np.sum([kernels.length_sum(block, negligible) for _, block in links.blocks(*span, tile)], axis=0)
+def _length_sum(links: Reader, negligible: float, tile: int, span: Span) -> np.ndarray:
+    return np.sum([edge_kernels.length_sum(block, negligible) for _, block in links.blocks(*span, tile)], axis=0)
 
 
 def affinities(links: np.ndarray, bandwidth: float) -> np.ndarray:
     """exp(-d² / bandwidth) for each link, and 0 for an unfilled slot."""
     weights = np.empty(links.shape, np.float32)
-    kernels.fill_affinities(links, bandwidth, weights)
+    edge_kernels.fill_affinities(links, bandwidth, weights)
     return weights

@@ -10,10 +10,10 @@ from functools import partial
 import numpy as np
 
 from argda_scale.blocks.layout import Span, cut
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.tables import Shelf, Table
 from argda_scale.blocks.workspace import Workspace
-from argda_scale.graph import kernels
+from argda_scale.graph import edge_kernels
 from argda_scale.neighbors.scan import bucket
 
 
@@ -34,12 +34,12 @@ class Graph:
         """D, the row sums. A row that a back end left without any edge gets 1, and so keeps its votes."""
         degree = np.zeros(len(self.counts))
         for tile in self.tiles():
-            kernels.add_degrees(*tile, degree)
+            edge_kernels.add_degrees(*tile, degree)
         degree[degree == 0] = 1
         return degree.astype(np.float32)
 
 
-def build_graph(work: Workspace, links: Source, bandwidth: float, groups: np.ndarray, attention: np.ndarray) -> Graph:
+def build_graph(work: Workspace, links: Reader, bandwidth: float, groups: np.ndarray, attention: np.ndarray) -> Graph:
     """Symmetrise by maximum: both directions of a link have one length, so that is the union of the links.
 
     A task holds the lists of a span of rows, and scans the lists before them for links that land in it.
@@ -51,7 +51,7 @@ def build_graph(work: Workspace, links: Source, bandwidth: float, groups: np.nda
 
 
 def _merge_span(
-    links: Source,
+    links: Reader,
     bandwidth: float,
     groups: np.ndarray,
     attention: np.ndarray,
@@ -69,19 +69,19 @@ def _merge_span(
         edges = np.empty(held[low:high].size + offsets[high] - offsets[low] + 1, np.int64)
         with counts.filling(start + low, start + high) as row_counts:
             arrivals = (turned, order, offsets[low : high + 1])
-            used = kernels.lower_edges(
+            used = edge_kernels.lower_edges(
                 held[low:high], start + low, *arrivals, bandwidth, groups, attention, row_counts, edges
             )
         pieces.append(shelf.put(edges[:used].copy()))
     return pieces
 
 
-def _reversed_links(links: Source, held: np.ndarray, start: int, tile: int) -> tuple[np.ndarray, np.ndarray]:
+def _reversed_links(links: Reader, held: np.ndarray, start: int, tile: int) -> tuple[np.ndarray, np.ndarray]:
     room = tile * links.shape[1] + 1
     rows, turned = np.empty(room, np.int32), np.empty(room, np.int64)
     all_rows, all_turned = [], []
     for first, block in links.blocks(0, start + len(held), tile):
-        count = kernels.reverse_links(block, first, held, start, rows, turned)
+        count = edge_kernels.reverse_links(block, first, held, start, rows, turned)
         all_rows.append(rows[:count].copy())
         all_turned.append(turned[:count].copy())
     return np.concatenate(all_rows), np.concatenate(all_turned)

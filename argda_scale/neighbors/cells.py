@@ -11,13 +11,13 @@ from functools import partial
 import numpy as np
 
 from argda_scale.blocks.layout import MAX_PROBES, Span, cut
+from argda_scale.blocks.readers import Reader, RowRange
 from argda_scale.blocks.reorder import invert, reorder
-from argda_scale.blocks.sources import RowRange, Source
 from argda_scale.blocks.sums import block_means
 from argda_scale.blocks.tables import Table
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.neighbors.centres import Lookup, fit_centres
-from argda_scale.neighbors.index import RECALL_GOAL, Request, Truth
+from argda_scale.neighbors.index import RECALL_GOAL, Search, Truth
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import MAX_CELL, bucket, scan_all, scan_probed
 
@@ -56,7 +56,7 @@ class Arrangement:
     bounds: np.ndarray  # cell c is places `bounds[c]` to `bounds[c + 1]`
 
 
-def arrange(work: Workspace, rows: Source) -> Arrangement:
+def arrange(work: Workspace, rows: Reader) -> Arrangement:
     layout = work.layout
     domains = [span for span in ((0, layout.n_source), (layout.n_source, layout.n)) if span[0] < span[1]]
     seed = int(work.rng("cells").integers(2**63))
@@ -70,19 +70,19 @@ def arrange(work: Workspace, rows: Source) -> Arrangement:
 
 
 class CellIndex:
-    def __init__(self, work: Workspace, rows: Source, name: str, arrangement: Arrangement | None = None) -> None:
+    def __init__(self, work: Workspace, rows: Reader, name: str, arrangement: Arrangement | None = None) -> None:
         arrangement = arrangement or arrange(work, rows)
         self.work, self.order, self.bounds = work, arrangement.order, arrangement.bounds
-        self.rows: Source = reorder(work, name, rows, invert(self.order))
+        self.rows: Reader = reorder(work, name, rows, invert(self.order))
         # The means of whole cells guide queries better than the centres, which saw only a sample.
         runs = cut(0, len(self.bounds) - 1, -(-len(self.bounds) // work.slots))
         self.centres = np.concatenate(work.map(partial(_cell_means, self.rows, self.bounds), runs))
 
-    def search(self, request: Request, truth: Truth, name: str) -> tuple[Table, int]:
+    def search(self, request: Search, truth: Truth, name: str) -> tuple[Table, int]:
         links = self.work.table(name, (len(request.own), request.k), np.int64)
         return links, self.probe(request, truth, RECALL_GOAL, links.write)
 
-    def probe(self, request: Request, truth: Truth, goal: float, store: Store) -> int:
+    def probe(self, request: Search, truth: Truth, goal: float, store: Store) -> int:
         """Search with enough probes for a recall of `goal`, and return how many that is."""
         work, n_cells = self.work, int(np.searchsorted(self.bounds, request.among))
         prober = _Prober(Lookup(self.centres[:n_cells], work.rng("probes")), self.bounds[: n_cells + 1])
@@ -92,14 +92,14 @@ class CellIndex:
         return effort
 
 
-def _fit_domain(rows: Source, cell_rows: int, seen: int, seed: int, domain: Span) -> Lookup:
+def _fit_domain(rows: Reader, cell_rows: int, seen: int, seed: int, domain: Span) -> Lookup:
     members, rng = RowRange(rows, *domain), np.random.default_rng([seed, domain[0]])
     count = max(1, len(members) // cell_rows)
     sample = rng.choice(len(members), min(len(members), seen * count), replace=False, shuffle=False)
     return fit_centres(members.take(np.sort(sample)), count, rng)
 
 
-def _assign(rows: Source, domains: list[Span], lookups: list[Lookup], tile: int, span: Span) -> np.ndarray:
+def _assign(rows: Reader, domains: list[Span], lookups: list[Lookup], tile: int, span: Span) -> np.ndarray:
     cells, first_cell = [], 0
     for (start, stop), lookup in zip(domains, lookups, strict=True):
         for _, block in rows.blocks(max(start, span[0]), min(stop, span[1]), tile):
@@ -108,7 +108,7 @@ def _assign(rows: Source, domains: list[Span], lookups: list[Lookup], tile: int,
     return np.concatenate(cells)
 
 
-def _cell_means(rows: Source, bounds: np.ndarray, cells: Span) -> np.ndarray:
+def _cell_means(rows: Reader, bounds: np.ndarray, cells: Span) -> np.ndarray:
     means = []
     for low, high in cut(*cells, max(1, _MEAN_VALUES // rows.shape[1])):
         members = np.repeat(np.arange(high - low, dtype=np.int32), np.diff(bounds[low : high + 1]))
@@ -116,7 +116,7 @@ def _cell_means(rows: Source, bounds: np.ndarray, cells: Span) -> np.ndarray:
     return np.concatenate(means)
 
 
-def _search(rows: Source, request: Request, prober: _Prober, effort: int, store: Store, span: Span) -> None:
+def _search(rows: Reader, request: Search, prober: _Prober, effort: int, store: Store, span: Span) -> None:
     queries, own = request.queries(rows, *span), request.own[slice(*span)]
     best = scan_probed(queries, rows, prober.bounds, prober.probes(queries, effort), request.k, own)
     # Queries whose cells held fewer than k rows probe more of them, and in the end all.

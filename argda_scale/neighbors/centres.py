@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from argda_scale.blocks.sources import MemorySource
+from argda_scale.blocks.readers import MemoryReader
 from argda_scale.blocks.sums import block_means
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import bucket, scan_all, scan_probed
@@ -22,7 +22,7 @@ class Lookup:
             self.families = fit_centres(centres, len(centres) // _FAMILY, rng)
             family = self.families.nearest(centres, 1)
             self.order, self.bounds = bucket(family, len(self.families.order))
-        self.centres = MemorySource(centres[self.order])
+        self.centres = MemoryReader(centres[self.order])
 
     def nearest(self, queries: np.ndarray, k: int) -> np.ndarray:
         """For each query, `k` near centres as places in `order`, nearest first. -1 pads a short list."""

@@ -10,11 +10,11 @@ from typing import Any
 import numba
 import numpy as np
 
-from argda_scale.blocks.sources import MemorySource
+from argda_scale.blocks.readers import MemoryReader
 from argda_scale.blocks.tables import Table
 from argda_scale.errors import InputError
 from argda_scale.neighbors.exact import ExactIndex
-from argda_scale.neighbors.index import RECALL_GOAL, Request, Truth
+from argda_scale.neighbors.index import RECALL_GOAL, Search, Truth
 from argda_scale.neighbors.links import UNFILLED, link_rows, link_values
 
 _EFFORTS = ((15, 0.1), (30, 0.25))  # the graph's degree, and the slack of a query
@@ -44,19 +44,19 @@ def _refuse_after_fork() -> None:
 
 
 class DescentIndex(ExactIndex):
-    def search(self, request: Request, truth: Truth, name: str) -> tuple[Table, None]:
+    def search(self, request: Search, truth: Truth, name: str) -> tuple[Table, None]:
         if request.among <= max(_FEWEST_ROWS, 2 * request.k):
             return super().search(request, truth, name)
         rows = self.rows.read(0, len(self.rows))
         for degree, slack in _EFFORTS:
             found = self._descend(rows, request, max(degree, request.k + 1), slack)
-            if truth.recall(MemorySource(found)) >= RECALL_GOAL:
+            if truth.recall(MemoryReader(found)) >= RECALL_GOAL:
                 break
         links = self.work.table(name, found.shape, np.int64)
         links.write(0, found)
         return links, None
 
-    def _descend(self, rows: np.ndarray, request: Request, degree: int, slack: float) -> np.ndarray:
+    def _descend(self, rows: np.ndarray, request: Search, degree: int, slack: float) -> np.ndarray:
         _refuse_after_fork()
         with _one_at_a_time, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # short lists count against recall, which has its own warning

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.tables import Table
 from argda_scale.neighbors.links import link_rows, link_values
 
@@ -13,14 +13,14 @@ RECALL_GOAL = 0.95
 
 
 @dataclass(frozen=True)
-class Request:
+class Search:
     """Find the `k` nearest of the first `among` rows for each of the rows `own`, other than itself."""
 
     own: np.ndarray  # ascending, int32
     among: int
     k: int
 
-    def queries(self, rows: Source, start: int, stop: int) -> np.ndarray:
+    def queries(self, rows: Reader, start: int, stop: int) -> np.ndarray:
         first, last = int(self.own[start]), int(self.own[stop - 1]) + 1
         return rows.read(first, last) if last - first == stop - start else rows.take(self.own[start:stop])
 
@@ -39,7 +39,7 @@ class Truth:
         copies = link_values(self.links) <= self.negligible  # any other copy is as good
         return float(np.mean(copies | (homes[:, :, None] == visited[:, None, :]).any(axis=2)))
 
-    def recall(self, found: Source) -> float:
+    def recall(self, found: Reader) -> float:
         """The share of slots filled with a row as near as the true k-th. Ties may go either way."""
         links = found.take(self.sample)
         reach = link_values(self.links)[:, -1:].astype(np.float64) * (1 + 1e-5) + self.negligible
@@ -49,8 +49,8 @@ class Truth:
 class Index(Protocol):
     """Rows arranged for search. Source rows stay first, and all row numbers refer to this arrangement."""
 
-    rows: Source
+    rows: Reader
     order: np.ndarray  # the input row at each place, int32
 
-    def search(self, request: Request, truth: Truth, name: str) -> tuple[Table, int | None]:
+    def search(self, request: Search, truth: Truth, name: str) -> tuple[Table, int | None]:
         """The links, in a table called `name`, and the cells probed if the back end has cells."""

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from argda_scale.blocks.layout import Span
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.tables import DiskTable, Table
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.neighbors.cells import Arrangement, CellIndex, arrange
-from argda_scale.neighbors.index import RECALL_GOAL, Index, Request, Truth
+from argda_scale.neighbors.index import RECALL_GOAL, Index, Search, Truth
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import scan_listed
 
@@ -34,7 +34,7 @@ class Reuse:
         self.shortlists: Table | None = None
         self.made_in = 0  # the round of the shortlists
 
-    def index(self, rows: Source, name: str) -> Index:
+    def index(self, rows: Reader, name: str) -> Index:
         self.arrangement = self.arrangement or arrange(self.work, rows)
         return _ReusingIndex(self, rows, name)
 
@@ -70,11 +70,11 @@ class Reuse:
 
 
 class _ReusingIndex(CellIndex):
-    def __init__(self, reuse: Reuse, rows: Source, name: str) -> None:
+    def __init__(self, reuse: Reuse, rows: Reader, name: str) -> None:
         super().__init__(reuse.work, rows, name, reuse.arrangement)
         self.reuse = reuse
 
-    def search(self, request: Request, truth: Truth, name: str) -> tuple[Table, int]:
+    def search(self, request: Search, truth: Truth, name: str) -> tuple[Table, int]:
         work, reuse = self.work, self.reuse
         if request.among < work.layout.n:
             return super().search(request, truth, name)
@@ -95,5 +95,5 @@ def _store_both(links: Table, shortlists: Table, start: int, best: np.ndarray) -
     shortlists.write(start, link_rows(best))
 
 
-def _rank(rows: Source, shortlists: Source, links: Table, span: Span) -> None:
+def _rank(rows: Reader, shortlists: Reader, links: Table, span: Span) -> None:
     links.write(span[0], scan_listed(rows.read(*span), rows, shortlists.read(*span), links.shape[1]))

@@ -3,8 +3,8 @@
 import numpy as np
 
 from argda_scale.blocks.layout import cut
-from argda_scale.blocks.sources import Source
-from argda_scale.neighbors import kernels
+from argda_scale.blocks.readers import Reader
+from argda_scale.neighbors import scan_kernels
 from argda_scale.neighbors.links import unfilled
 
 MAX_CELL = 1_024
@@ -24,25 +24,25 @@ class _Scanner:
     def __init__(self, queries: np.ndarray, k: int, own: np.ndarray | None, size: int) -> None:
         own = np.full(len(queries), -1, np.int32) if own is None else own
         self.queries, self.best = (queries, np.einsum("ij,ij->i", queries, queries), own), unfilled(len(queries), k)
-        size += -size % kernels.SWEEP
-        floors = _aligned(kernels.GROUP * (size + kernels.PANEL)).reshape(kernels.GROUP, -1)
+        size += -size % scan_kernels.SWEEP
+        floors = _aligned(scan_kernels.GROUP * (size + scan_kernels.PANEL)).reshape(scan_kernels.GROUP, -1)
         self.room = _aligned(size * (queries.shape[1] + 1)), floors
 
     def scan(
         self, members: np.ndarray, first: np.ndarray, last: np.ndarray, rows: np.ndarray, bounds: np.ndarray
     ) -> None:
-        kernels.scan_cells(*self.queries, members, first, last, rows, bounds, *self.room, self.best)
+        scan_kernels.scan_cells(*self.queries, members, first, last, rows, bounds, *self.room, self.best)
 
 
 def bucket(cells: np.ndarray, n_cells: int, begin: int = 0, end: int = 1) -> tuple[np.ndarray, np.ndarray]:
     """Rows of `cells` sorted by the cells in columns `begin` to `end`, and where each cell's rows start."""
     offsets, members = np.zeros(n_cells + 2, np.int64), np.empty(len(cells) * (end - begin), np.int32)
-    kernels.bucket(cells, begin, end, offsets, members)
+    scan_kernels.bucket(cells, begin, end, offsets, members)
     return members, offsets[:-1]
 
 
 def scan_all(
-    queries: np.ndarray, rows: Source, span: tuple[int, int], k: int, own: np.ndarray | None = None
+    queries: np.ndarray, rows: Reader, span: tuple[int, int], k: int, own: np.ndarray | None = None
 ) -> np.ndarray:
     """Each query's links to its `k` nearest rows in `span`, leaving out row `own[query]`."""
     scanner, everyone = _Scanner(queries, k, own, _EXACT_CELL), np.arange(len(queries), dtype=np.int32)
@@ -56,7 +56,7 @@ def scan_all(
 
 def scan_probed(
     queries: np.ndarray,
-    rows: Source,
+    rows: Reader,
     bounds: np.ndarray,
     probes: np.ndarray,
     k: int,
@@ -77,13 +77,13 @@ def scan_probed(
     return scanner.best
 
 
-def scan_listed(queries: np.ndarray, rows: Source, listed: np.ndarray, k: int) -> np.ndarray:
+def scan_listed(queries: np.ndarray, rows: Reader, listed: np.ndarray, k: int) -> np.ndarray:
     """The same among the rows `listed[query]`, in which -1 stands for none."""
     best, run_rows = unfilled(len(queries), k), max(MAX_CELL, _RUN_VALUES // queries.shape[1])
     runs = cut(0, len(rows), run_rows)
     pairs, offsets = bucket(listed.reshape(-1, 1) // np.int32(run_rows), len(runs))
     for run in np.flatnonzero(np.diff(offsets)):
-        kernels.scan_pairs(
+        scan_kernels.scan_pairs(
             queries, listed, pairs[offsets[run] : offsets[run + 1]], rows.read(*runs[run]), runs[run][0], best
         )
     return best

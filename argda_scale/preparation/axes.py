@@ -11,17 +11,17 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from argda_scale.blocks.layout import Span, cut
-from argda_scale.blocks.sources import Block, stack
+from argda_scale.blocks.readers import Block, stack
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.errors import InputError
-from argda_scale.preparation.domains import SOURCE, Domains
 from argda_scale.preparation.features import Features, Projection
+from argda_scale.preparation.inputs import SOURCE, Inputs
 from argda_scale.preparation.survey import Survey
 
 _SMALLEST_EIGENVALUE = 1e-8  # of the largest
 
 
-def fit_projection(work: Workspace, domains: Domains, features: Features, seen: Survey) -> Projection:
+def fit_projection(work: Workspace, domains: Inputs, features: Features, seen: Survey) -> Projection:
     layout = work.layout
     # Sums are taken around a row, so that a large offset cannot cancel the variance.
     pivot = features(seen.samples[SOURCE][:1], SOURCE)
@@ -49,7 +49,7 @@ def _leading(values: np.ndarray, rank: int) -> np.ndarray:
     return order[values[order] > _SMALLEST_EIGENVALUE * values.max()]
 
 
-def _moments(domains: Domains, features: Features, pivot: np.ndarray, wide: bool, span: Span) -> np.ndarray:
+def _moments(domains: Inputs, features: Features, pivot: np.ndarray, wide: bool, span: Span) -> np.ndarray:
     """The sum of the rows, above the sum of their squares if `wide`, or else of their outer products."""
     sums = np.zeros((2 if wide else len(pivot) + 1, len(pivot)))
     for domain, _, block in domains.blocks(span):
@@ -61,9 +61,7 @@ def _moments(domains: Domains, features: Features, pivot: np.ndarray, wide: bool
     return sums
 
 
-def _sketched_axes(
-    work: Workspace, domains: Domains, features: Features, mean: np.ndarray, spread: float
-) -> np.ndarray:
+def _sketched_axes(work: Workspace, domains: Inputs, features: Features, mean: np.ndarray, spread: float) -> np.ndarray:
     """With S the centred sample, the axes are Sᵀ u / σ for the leading eigenpairs (σ², u) of S Sᵀ."""
     layout = work.layout
     rows = work.sample("sketch", layout.n, layout.sketch_rows)

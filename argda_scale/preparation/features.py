@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from argda_scale.blocks.sources import Block
+from argda_scale.blocks.readers import Block
 from argda_scale.errors import InputError
 
 _PRECISE_VALUES = 2**22  # the largest basis that is worth a float64 copy

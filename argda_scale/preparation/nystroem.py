@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
-from argda_scale.blocks.sources import stack
+from argda_scale.blocks.readers import stack
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.errors import InputError
-from argda_scale.preparation.domains import Domains
 from argda_scale.preparation.features import Features, Kernel
+from argda_scale.preparation.inputs import Inputs
 
 _GAMMA_ROWS = 500
 _DISTANCES = {"rbf": ("euclidean", 2), "laplacian": ("manhattan", 1)}
 
 
-def add_kernel(work: Workspace, domains: Domains, features: Features) -> Features:
+def add_kernel(work: Workspace, domains: Inputs, features: Features) -> Features:
     """Draw the landmarks from both domains. Unless given, gamma is 1 over their mean distance in the kernel."""
     from sklearn.kernel_approximation import Nystroem
     from sklearn.metrics import pairwise_distances

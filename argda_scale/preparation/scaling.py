@@ -8,17 +8,17 @@ import numpy as np
 from scipy import sparse
 
 from argda_scale.blocks.layout import Span
-from argda_scale.blocks.sources import Block, stack
+from argda_scale.blocks.readers import Block, stack
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.errors import AdaptationWarning
-from argda_scale.preparation.domains import SOURCE, Domains
 from argda_scale.preparation.features import Features, as_float, unit_rows
+from argda_scale.preparation.inputs import SOURCE, Inputs
 from argda_scale.preparation.survey import Survey
 
 _MIXED_UNITS = 30  # ratio of the largest column's deviation to the median column's
 
 
-def fit_scaling(work: Workspace, domains: Domains, seen: Survey, source_labels: np.ndarray) -> Features:
+def fit_scaling(work: Workspace, domains: Inputs, seen: Survey, source_labels: np.ndarray) -> Features:
     method, features = work.method, Features(work.layout.stays_sparse)
     if method.standardize:
         features = _standardized(work, domains, seen)
@@ -29,7 +29,7 @@ def fit_scaling(work: Workspace, domains: Domains, seen: Survey, source_labels: 
     return replace(features, unit=bool(unit))
 
 
-def warn_of_mixed_units(work: Workspace, domains: Domains, seen: Survey) -> None:
+def warn_of_mixed_units(work: Workspace, domains: Inputs, seen: Survey) -> None:
     """Warn if one column, left unstandardised, would decide every distance."""
     if work.method.standardize or work.layout.stays_sparse:
         return
@@ -46,7 +46,7 @@ def warn_of_mixed_units(work: Workspace, domains: Domains, seen: Survey) -> None
         )
 
 
-def _standardized(work: Workspace, domains: Domains, seen: Survey) -> Features:
+def _standardized(work: Workspace, domains: Inputs, seen: Survey) -> Features:
     """Wide sparse input is scaled but not centred, which would make it dense."""
     layout = work.layout
     # Sums are taken around a row of each domain, so that a large offset cannot cancel the variance.
@@ -67,7 +67,7 @@ def _standardized(work: Workspace, domains: Domains, seen: Survey) -> Features:
     return Features(layout.stays_sparse, None if layout.stays_sparse else means, scale)
 
 
-def _column_sums(domains: Domains, pivots: np.ndarray, keep_sparse: bool, span: Span) -> np.ndarray:
+def _column_sums(domains: Inputs, pivots: np.ndarray, keep_sparse: bool, span: Span) -> np.ndarray:
     sums = np.zeros((2, *pivots.shape))
     for domain, _, block in domains.blocks(span):
         block = as_float(block, keep_sparse)

@@ -8,11 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from argda_scale.blocks.layout import SAMPLE_VALUES, Span
-from argda_scale.blocks.sources import Block, Source, stack
+from argda_scale.blocks.readers import Block, Reader, stack
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.errors import InputError
-from argda_scale.preparation.domains import Domains
 from argda_scale.preparation.features import as_float
+from argda_scale.preparation.inputs import Inputs
 
 _SAMPLE_ROWS = 1_000
 _LARGEST = 1e150  # squares of larger values overflow
@@ -25,7 +25,7 @@ class Survey:
     samples: list[Block]  # for each domain that has rows
 
 
-def check_values(source: Source, first: int, block: Block) -> None:
+def check_values(source: Reader, first: int, block: Block) -> None:
     """Refuse NaN and infinity, naming the first place that holds one."""
     values = block.data if sparse.issparse(block) else block
     if values.dtype.kind != "f" or not values.size:
@@ -43,7 +43,7 @@ def check_values(source: Source, first: int, block: Block) -> None:
     )
 
 
-def survey(work: Workspace, domains: Domains) -> Survey:
+def survey(work: Workspace, domains: Inputs) -> Survey:
     layout = work.layout
     size = max(8, min(_SAMPLE_ROWS, SAMPLE_VALUES // 2 // layout.input_values))
     wanted = [work.sample(f"survey {domain}", len(source), size) for domain, source in enumerate(domains.sources)]
@@ -59,7 +59,7 @@ def survey(work: Workspace, domains: Domains) -> Survey:
 
 
 def _survey_part(
-    domains: Domains, wanted: list[np.ndarray], fingerprint: bool, span: Span
+    domains: Inputs, wanted: list[np.ndarray], fingerprint: bool, span: Span
 ) -> tuple[bytes, list[list[Block]]] | InputError:
     digest = hashlib.sha256()
     samples: list[list[Block]] = [[], []]

@@ -9,8 +9,8 @@ from argda_scale.blocks.layout import Span
 from argda_scale.blocks.tables import DiskTable, Table
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.preparation.axes import fit_projection
-from argda_scale.preparation.domains import Domains
 from argda_scale.preparation.features import Projection
+from argda_scale.preparation.inputs import Inputs
 from argda_scale.preparation.nystroem import add_kernel
 from argda_scale.preparation.scaling import fit_scaling
 from argda_scale.preparation.survey import Survey
@@ -32,7 +32,7 @@ class WorkingSpace:
         return self.projection.features.unit
 
 
-def prepare(work: Workspace, domains: Domains, seen: Survey, source_labels: np.ndarray) -> WorkingSpace:
+def prepare(work: Workspace, domains: Inputs, seen: Survey, source_labels: np.ndarray) -> WorkingSpace:
     if saved := work.scratch.load("projection"):
         projection = Projection.from_arrays(saved)
     else:
@@ -48,7 +48,7 @@ def prepare(work: Workspace, domains: Domains, seen: Survey, source_labels: np.n
     return WorkingSpace(projection, rows, moments, variance, resumed=bool(saved))
 
 
-def _project(work: Workspace, domains: Domains, projection: Projection) -> tuple[Table, np.ndarray]:
+def _project(work: Workspace, domains: Inputs, projection: Projection) -> tuple[Table, np.ndarray]:
     layout, scratch = work.layout, work.scratch
     shape = (layout.n, projection.basis.shape[1])
     rows: Table
@@ -67,7 +67,7 @@ def _project(work: Workspace, domains: Domains, projection: Projection) -> tuple
     return rows, moments
 
 
-def _project_part(domains: Domains, projection: Projection, rows: Table, tile: int, span: Span) -> np.ndarray:
+def _project_part(domains: Inputs, projection: Projection, rows: Table, tile: int, span: Span) -> np.ndarray:
     rank = rows.shape[1]
     moments, start = np.zeros((2, rank, rank)), span[0]
     pending, held = np.empty((tile + domains.step, rank), np.float32), 0

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from argda_scale.basics.settings import Method
 from argda_scale.blocks.layout import Span
-from argda_scale.blocks.sources import Derived, Source
+from argda_scale.blocks.readers import Derived, Reader
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.propagation.sample import spaced_rows
-from argda_scale.settings import Method
 
 _FLOOR = 1e-12
 _STEPS = 10
@@ -18,7 +18,7 @@ _SAMPLE_ROWS = 32_768
 
 @dataclass(frozen=True)
 class Decision:
-    proba: Source  # n_target × C, computed when read
+    proba: Reader  # n_target × C, computed when read
     labels: np.ndarray
     moved: float  # the share of labels that balancing changed
 
@@ -28,7 +28,7 @@ def expected_shares(method: Method, source_labels: np.ndarray) -> np.ndarray:
     return expected / expected.sum()
 
 
-def decide(work: Workspace, scores: Source, expected: np.ndarray, strength: float) -> Decision:
+def decide(work: Workspace, scores: Reader, expected: np.ndarray, strength: float) -> Decision:
     """Fit one factor a class on a sample of the rows, and apply it to all."""
     rows, classes = scores.shape
     sample = shares(scores.take(spaced_rows(rows, classes, _SAMPLE_ROWS)))
@@ -63,6 +63,6 @@ def _probabilities(factors: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return weighted
 
 
-def _label(scores: Source, factors: np.ndarray, tile: int, span: Span) -> np.ndarray:
+def _label(scores: Reader, factors: np.ndarray, tile: int, span: Span) -> np.ndarray:
     blocks = scores.blocks(*span, tile)
     return np.concatenate([_probabilities(factors, block).argmax(axis=1).astype(np.int32) for _, block in blocks])

@@ -7,15 +7,15 @@ import numpy as np
 from scipy import linalg
 from sklearn.base import clone
 
+from argda_scale.basics.settings import Method
 from argda_scale.blocks.layout import SAMPLE_VALUES
-from argda_scale.blocks.sources import MemorySource, Source
+from argda_scale.blocks.readers import MemoryReader, Reader
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.errors import InputError
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import scan_all
 from argda_scale.preparation.features import unit_rows
 from argda_scale.propagation.sample import SAMPLE_ROWS, with_every_class
-from argda_scale.settings import Method
 
 LINEAR_ALPHA = 0.8  # where neighbours often differ in class, a long reach only blurs the guess
 _TRIAL_ROWS, _TRIAL_NEIGHBORS, _TRIAL_RIDGE = 2_000, 5, 0.003
@@ -23,7 +23,7 @@ _CLEAR_LEAD, _NOISY = 0.03, 0.15
 
 
 @dataclass(frozen=True)
-class Trial:
+class Comparison:
     """Leave-one-out accuracies on the source."""
 
     linear: float
@@ -53,7 +53,7 @@ def nearest_rows(queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The numbers of each query's few nearest rows. A row is not its own neighbour."""
     own = np.arange(len(rows), dtype=np.int32) if queries is rows else None
     k = max(1, min(_TRIAL_NEIGHBORS, len(rows) - 1))
-    return link_rows(scan_all(queries, MemorySource(rows), (0, len(rows)), k, own))
+    return link_rows(scan_all(queries, MemoryReader(rows), (0, len(rows)), k, own))
 
 
 def majority(neighbor_labels: np.ndarray) -> np.ndarray:
@@ -62,7 +62,7 @@ def majority(neighbor_labels: np.ndarray) -> np.ndarray:
     return neighbor_labels[np.arange(len(support)), support.argmax(axis=1)]
 
 
-def try_both(rows: np.ndarray, labels: np.ndarray, unit: bool) -> Trial:
+def try_both(rows: np.ndarray, labels: np.ndarray, unit: bool) -> Comparison:
     """Ridge regression against a vote of the nearest rows, both in closed form."""
     centred, one_hot = rows - rows.mean(axis=0), np.eye(labels.max() + 1, dtype=np.float32)[labels]
     smoother = ridge_smoother(centred)
@@ -72,10 +72,10 @@ def try_both(rows: np.ndarray, labels: np.ndarray, unit: bool) -> Trial:
     searched = unit_rows(rows.copy()) if unit else rows
     neighbors = majority(labels[nearest_rows(searched, searched)]) == labels
     standard_error = np.sqrt(np.sum(linear != neighbors)) / len(rows)
-    return Trial(*map(float, (linear.mean(), neighbors.mean(), standard_error, one_hot.mean(axis=0).max())))
+    return Comparison(*map(float, (linear.mean(), neighbors.mean(), standard_error, one_hot.mean(axis=0).max())))
 
 
-def settle_base(work: Workspace, rows: Source, source_labels: np.ndarray, unit: bool) -> Method:
+def settle_base(work: Workspace, rows: Reader, source_labels: np.ndarray, unit: bool) -> Method:
     """The method with "auto" decided, on the source's `rows` in the working space."""
     method, layout = work.method, work.layout
     if method.base_estimator == "auto":
@@ -88,7 +88,7 @@ def settle_base(work: Workspace, rows: Source, source_labels: np.ndarray, unit: 
     return method
 
 
-def train(work: Workspace, rows: Source, source_labels: np.ndarray) -> Any:
+def train(work: Workspace, rows: Reader, source_labels: np.ndarray) -> Any:
     """A copy of `base_estimator`, fitted on embedded source rows of every class."""
     base, size = work.method.base_estimator, SAMPLE_VALUES // max(rows.shape[1], work.layout.n_classes)
     sample = with_every_class(work, "classifier", source_labels, min(SAMPLE_ROWS, size))

@@ -18,7 +18,7 @@ from argda_scale.blocks.layout import Span, cut
 from argda_scale.blocks.tables import Columns, Table
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.graph.weights import Graph
-from argda_scale.propagation import kernels
+from argda_scale.propagation import sweep_kernels
 
 RESIDUAL = 1e-3  # relative, in each class column
 MAX_STEPS = 500
@@ -61,13 +61,13 @@ class _System:
     def _back(self, y: np.ndarray) -> np.ndarray:
         self.result.fill(0)
         for tile in self.graph.tiles(backwards=True):
-            kernels.sweep_back(*tile, self.diagonal, self.alpha, y, self.result, self.width)
+            sweep_kernels.sweep_back(*tile, self.diagonal, self.alpha, y, self.result, self.width)
         return self.result
 
     def _forward(self, y: np.ndarray, t: np.ndarray) -> np.ndarray:
         u = np.empty_like(y)
         for tile in self.graph.tiles():
-            kernels.sweep_forward(*tile, self.diagonal, self.alpha, 2 - _OMEGA, y, t, u, self.width)
+            sweep_kernels.sweep_forward(*tile, self.diagonal, self.alpha, 2 - _OMEGA, y, t, u, self.width)
         return t
 
     def _product(self, y: np.ndarray) -> np.ndarray:
@@ -75,7 +75,7 @@ class _System:
         return self._forward(y, self._back(y))
 
     def _precondition(self, residual: np.ndarray) -> np.ndarray:
-        kernels.divide_rows(residual, self.diagonal, self.result, self.width)
+        sweep_kernels.divide_rows(residual, self.diagonal, self.result, self.width)
         return self.result
 
     def solve(self, right: np.ndarray, tolerance: float) -> np.ndarray:
@@ -93,7 +93,7 @@ class _System:
 
     def subtract_product(self, solution: np.ndarray, right: np.ndarray) -> None:
         for tile in self.graph.tiles():
-            kernels.subtract_product(*tile, self.diagonal, _OMEGA, self.alpha, solution, right, self.width)
+            sweep_kernels.subtract_product(*tile, self.diagonal, _OMEGA, self.alpha, solution, right, self.width)
 
 
 def _column_norms(matrix: np.ndarray, tile: int) -> np.ndarray:

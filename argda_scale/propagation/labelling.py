@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.sums import group_means
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.graph.affinity import bandwidth
 from argda_scale.graph.attention import attention_table
 from argda_scale.graph.weights import build_graph
-from argda_scale.neighbors.index import Index, Request
+from argda_scale.neighbors.index import Index, Search
 from argda_scale.neighbors.search import find_neighbors
 from argda_scale.propagation.balance import decide, expected_shares
 from argda_scale.propagation.diffusion import diffuse
@@ -22,7 +22,7 @@ from argda_scale.propagation.strain import STRAIN_LIMIT, strain, target_pairs
 @dataclass(frozen=True)
 class Labelling:
     labels: np.ndarray  # of the target, in input order
-    proba: Source  # in the index's order
+    proba: Reader  # in the index's order
     order: np.ndarray  # the target row at each place of `proba`
     attention: np.ndarray
     bandwidth: float | None  # None without propagation
@@ -49,7 +49,7 @@ def label_target(
     del seeds
     if method.propagate:
         with work.stage("search"):
-            request = Request(np.arange(layout.n, dtype=np.int32), layout.n, layout.n_neighbors)
+            request = Search(np.arange(layout.n, dtype=np.int32), layout.n, layout.n_neighbors)
             neighbors = find_neighbors(work, index, request, negligible, "links")
             record.update(recall=neighbors.recall, n_probes=neighbors.n_probes)
             if check_shares:

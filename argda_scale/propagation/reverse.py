@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from argda_scale.blocks.layout import SAMPLE_VALUES, Span, cut
-from argda_scale.blocks.sources import MemorySource, Source
+from argda_scale.blocks.readers import MemoryReader, Reader
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import scan_all
@@ -21,10 +21,10 @@ _LARGEST_TARGET = 4 * SAMPLE_ROWS  # past this they reach too few rows to repay 
 _VOTERS, _VOTERS_A_TASK = 4_096, 512
 
 
-class _Blend(Source):
+class _Blend(Reader):
     """`votes`, in which each of the ascending `rows` gives up the share `weight` for its row of `added`."""
 
-    def __init__(self, votes: Source, rows: np.ndarray, added: np.ndarray, weight: float) -> None:
+    def __init__(self, votes: Reader, rows: np.ndarray, added: np.ndarray, weight: float) -> None:
         self.votes, self.rows, self.added, self.weight = votes, rows, added, weight
         self.shape, self.dtype = votes.shape, votes.dtype
 
@@ -35,7 +35,7 @@ class _Blend(Source):
         return block
 
 
-def reverse_votes(work: Workspace, rows: Source, source_labels: np.ndarray, votes: Source) -> Source:
+def reverse_votes(work: Workspace, rows: Reader, source_labels: np.ndarray, votes: Reader) -> Reader:
     """The target's `votes`, blended with reverse votes that average 1 a row and follow the expected shares."""
     layout, method = work.layout, work.method
     if layout.n_target > _LARGEST_TARGET:
@@ -43,7 +43,7 @@ def reverse_votes(work: Workspace, rows: Source, source_labels: np.ndarray, vote
     voters = with_every_class(work, "reverse votes", source_labels, min(_VOTERS, SAMPLE_VALUES // rows.shape[1]))
     targets = spaced_rows(layout.n_target, max(rows.shape[1], layout.n_classes))
     k = min(method.n_votes, len(targets))
-    search = partial(_nearest, rows.take(voters), MemorySource(rows.take(layout.n_source + targets)), k)
+    search = partial(_nearest, rows.take(voters), MemoryReader(rows.take(layout.n_source + targets)), k)
     links = np.concatenate(work.map(search, cut(0, len(voters), _VOTERS_A_TASK)))
     labels, added = source_labels[voters], np.zeros((len(targets), layout.n_classes), np.float32)
     np.add.at(added, (link_rows(links), labels[:, None]), 1)
@@ -51,5 +51,5 @@ def reverse_votes(work: Workspace, rows: Source, source_labels: np.ndarray, vote
     return _Blend(votes, targets, added, method.balance / 2)
 
 
-def _nearest(voters: np.ndarray, targets: Source, k: int, span: Span) -> np.ndarray:
+def _nearest(voters: np.ndarray, targets: Reader, k: int, span: Span) -> np.ndarray:
     return scan_all(voters[slice(*span)], targets, (0, len(targets)), k)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from argda_scale.blocks.layout import Span
-from argda_scale.blocks.sources import Derived, RowRange, Source
+from argda_scale.blocks.readers import Derived, Reader, RowRange
 from argda_scale.blocks.tables import Columns
 from argda_scale.blocks.workspace import Workspace
-from argda_scale.neighbors.index import Index, Request
+from argda_scale.neighbors.index import Index, Search
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.neighbors.search import find_neighbors
 from argda_scale.propagation.classifier import class_probabilities, train
@@ -36,7 +36,7 @@ def first_guess(work: Workspace, index: Index, source_labels: np.ndarray, neglig
         target = RowRange(index.rows, layout.n_source, layout.n)
         return _store(work, Derived(target, partial(class_probabilities, classifier), layout.n_classes), None)
     k = min(method.n_votes, int(np.bincount(source_labels).min()))
-    request = Request(np.arange(layout.n_source, layout.n, dtype=np.int32), layout.n_source, k)
+    request = Search(np.arange(layout.n_source, layout.n, dtype=np.int32), layout.n_source, k)
     voters = find_neighbors(work, index, request, negligible, "links")
     weigh = _by_distance(voters.links.take(spaced_rows(layout.n_target, k)), negligible) if method.soft else _evenly
     votes = Derived(voters.links, partial(_count_votes, weigh, source_labels, layout.n_classes), layout.n_classes)
@@ -69,14 +69,14 @@ def _count_votes(weigh: Any, source_labels: np.ndarray, classes: int, links: np.
     return votes
 
 
-def _store(work: Workspace, guesses: Source, recall: float | None) -> Seeds:
+def _store(work: Workspace, guesses: Reader, recall: float | None) -> Seeds:
     layout = work.layout
     shares = Columns([work.table("seeds", (layout.n_target, high - low)) for low, high in layout.column_batches])
     labels = work.map(partial(_store_span, guesses, shares, layout.tile), work.spans(layout.n_target, 4, 1))
     return Seeds(shares, np.concatenate(labels), recall)
 
 
-def _store_span(guesses: Source, shares: Columns, tile: int, span: Span) -> np.ndarray:
+def _store_span(guesses: Reader, shares: Columns, tile: int, span: Span) -> np.ndarray:
     labels = []
     for first, block in guesses.blocks(*span, tile):
         shares.write(first, block)

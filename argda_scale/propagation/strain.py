@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.neighbors.links import link_rows
 from argda_scale.propagation.balance import decide
@@ -30,7 +30,7 @@ class Pairs:
         return float(np.sum(labels[self.near] != labels[self.far]) / max(len(self.near), 1))
 
 
-def target_pairs(links: Source, n_source: int) -> Pairs:
+def target_pairs(links: Reader, n_source: int) -> Pairs:
     """Those of a bounded sample of the target's rows, from the neighbour lists of both domains."""
     rows = spaced_rows(len(links) - n_source, 4 * links.shape[1])
     far = link_rows(links.take(n_source + rows))
@@ -38,7 +38,7 @@ def target_pairs(links: Source, n_source: int) -> Pairs:
     return Pairs(rows[near], far[near, slot] - n_source)
 
 
-def strain(work: Workspace, scores: Source, expected: np.ndarray, pairs: Pairs) -> float:
+def strain(work: Workspace, scores: Reader, expected: np.ndarray, pairs: Pairs) -> float:
     """The share of the rows that balancing leaves out of place, plus twice the rise in the share of links cut."""
     cut_before = pairs.cut(decide(work, scores, expected, 0).labels)
     labels = decide(work, scores, expected, _STRENGTH).labels

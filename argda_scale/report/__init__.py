@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import numpy as np
 
-    from argda_scale.engine import Fit
+    from argda_scale.engine.results import Fit
 
 # What `write_report` adds to the resident size, matplotlib included. A test holds the measured peak under it.
 REPORT_BYTES = 60_000_000

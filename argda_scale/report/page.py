@@ -10,11 +10,11 @@ import numpy as np
 from argda_scale import __version__
 from argda_scale.blocks.machine import format_size, release_freed_memory
 from argda_scale.report import tallies
-from argda_scale.report.doubts import doubts
-from argda_scale.report.projection import Projection, project
+from argda_scale.report.signs import doubts
+from argda_scale.report.views import Views, project
 
 if TYPE_CHECKING:
-    from argda_scale.engine import Fit
+    from argda_scale.engine.results import Fit
 
 
 def _duration(seconds: float) -> str:
@@ -51,7 +51,7 @@ def _attention(table: np.ndarray, n_classes: int) -> dict[str, Any]:
     }
 
 
-def _pictures(fit: "Fit", sample: Projection, tally: tallies.Tally) -> dict[str, Any]:
+def _pictures(fit: "Fit", sample: Views, tally: tallies.Tally) -> dict[str, Any]:
     from argda_scale.report import figures
 
     colors = figures.class_colors(len(tally.source_rows))

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from argda_scale.blocks.workspace import Progress
+from argda_scale.checks.jobs import make_job
+from argda_scale.engine.fitting import plan_job
 from argda_scale.errors import InputError
 from argda_scale.estimator import ARGDA
 from argda_scale.tuning.contest import Contest, hold_contest
@@ -22,7 +24,7 @@ class Choice:
 
 def choose(model: ARGDA, X: Any, y: Any, X_target: Any, progress: Progress | None = None) -> Choice:
     """The changes to `model`'s settings that score best on a sample. `model` is left as it is."""
-    job = model._job(X, y, X_target, None, 0, 0)
+    job = make_job(model.get_params(deep=False), X, y, X_target)
     if not len(job.target):
         raise InputError("There are no target rows to choose settings for; give X_target.")
     contest = hold_contest(model, Sample(model, job), progress)
@@ -58,7 +60,7 @@ def tune(X: Any, y: Any, X_target: Any, **settings: Any) -> ARGDA:
     chosen `settings`, the `reason`, and the scores of all the `candidates`.
     """
     model = ARGDA(**settings)
-    model._plan(X, y, X_target)  # a job that cannot fit is refused before any trial
+    plan_job(make_job(model.get_params(deep=False), X, y, X_target))  # refuses a job too large before any trial
     choice = choose(model, X, y, X_target)
     logger.log(logging.WARNING if model.verbose else logging.INFO, "Chose %s. %s", choice.settings, choice.reason)
     model.set_params(**choice.settings).fit(X, y, X_target)

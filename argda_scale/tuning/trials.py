@@ -9,13 +9,13 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from argda_scale.blocks.layout import SAMPLE_VALUES
-from argda_scale.blocks.sources import Block, Source
-from argda_scale.engine import Job
+from argda_scale.blocks.readers import Block, Reader
+from argda_scale.checks.jobs import make_job
+from argda_scale.engine.fitting import Job, run_job
+from argda_scale.engine.loop import Record
 from argda_scale.errors import AdaptationWarning
 from argda_scale.estimator import ARGDA
-from argda_scale.loop import Record
 from argda_scale.preparation.survey import check_values
-from argda_scale.results import Fit
 
 _ROWS, _FEWEST_ROWS = 3_500, 500  # of each domain
 _VALUES = 2 * SAMPLE_VALUES
@@ -50,26 +50,24 @@ class Sample:
         )
 
     def fit(self, settings: dict[str, Any]) -> Trial:
-        trials = []
-
-        def keep(fit: Fit) -> None:
-            source, target = (np.array(rows.read(0, len(rows))) for rows in (fit.source_working, fit.target_working))
-            trials.append(Trial(fit.labels, fit.history[-1], (source, target)))
-
+        params = self.model.get_params(deep=False) | settings
         with warnings.catch_warnings():  # what concerns the chosen settings comes again from the whole fit
             warnings.simplefilter("ignore", AdaptationWarning)
             warnings.simplefilter("ignore", ConvergenceWarning)
-            clone(self.model).set_params(**settings)._run(self.source, self.source_labels, self.target, deliver=keep)
-        return trials[0]
+            with run_job(make_job(params, self.source, self.source_labels, self.target)) as fit:
+                source, target = (
+                    np.array(rows.read(0, len(rows))) for rows in (fit.source_working, fit.target_working)
+                )
+                return Trial(fit.labels, fit.history[-1], (source, target))
 
 
-def _draw(rng: np.random.Generator, domain: Source, job: Job) -> np.ndarray:
+def _draw(rng: np.random.Generator, domain: Reader, job: Job) -> np.ndarray:
     row_values = max(domain.row_values, job.layout.rank, job.layout.n_classes)
     size = min(len(domain), _ROWS, max(_FEWEST_ROWS, _VALUES // row_values))
     return np.sort(rng.choice(len(domain), size, replace=False, shuffle=False))
 
 
-def _read(domain: Source, rows: np.ndarray) -> Block:
+def _read(domain: Reader, rows: np.ndarray) -> Block:
     block = domain.take(rows)
     if not np.isfinite(block if isinstance(block, np.ndarray) else block.data).all():
         for first, whole in domain.blocks():  # so that the error names the row of the input, not of the sample

@@ -9,8 +9,8 @@ import numpy as np
 
 from argda_scale import ARGDA
 from argda_scale.blocks.layout import Layout
-from argda_scale.neighbors import kernels
-from argda_scale.parameters import method_of
+from argda_scale.checks.parameters import method_of
+from argda_scale.neighbors import scan_kernels
 
 _EDGES = 6  # in the lower triangle, for each row of a graph of 8 neighbours
 _CG_PASSES = 31  # over a vector in a step: 9 in the sweeps, and 22 in scipy's `cg` and its preconditioner
@@ -20,7 +20,7 @@ _CG_PASSES = 31  # over a vector in a step: 9 in the sweeps, and 22 in scipy's `
 def counting():
     """Give a `progress` function for a fit, and the multiply-adds of its distances by stage, counted as it runs."""
     stage, counts, lock = [""], defaultdict(int), Lock()
-    scan_cells, scan_pairs = kernels.scan_cells, kernels.scan_pairs
+    scan_cells, scan_pairs = scan_kernels.scan_cells, scan_kernels.scan_pairs
 
     def count(pairs, queries):
         with lock:
@@ -37,7 +37,7 @@ def counting():
     def progress(name, *_):
         stage[0] = name
 
-    with patch.multiple(kernels, scan_cells=cells, scan_pairs=listed):
+    with patch.multiple(scan_kernels, scan_cells=cells, scan_pairs=listed):
         yield progress, counts
 
 

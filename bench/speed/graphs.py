@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from argda_scale import ARGDA
+from argda_scale.blocks.readers import MemoryReader
 from argda_scale.blocks.reorder import invert
-from argda_scale.blocks.sources import MemorySource
-from argda_scale.engine import open_workspace
-from argda_scale.neighbors.index import Request
+from argda_scale.engine.fitting import open_workspace
+from argda_scale.neighbors.index import Search
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.search import build_index, find_neighbors
 
@@ -39,8 +39,8 @@ class Judge:
 def ours(rows, n_source, n_probes):
     model = ARGDA(neighbors="cells", n_probes=n_probes)
     with open_workspace(model._job(rows[:n_source], np.arange(n_source) % 2, rows[n_source:], None, 0, 0)) as work:
-        index = build_index(work, MemorySource(rows), "sorted embedding")
-        request = Request(np.arange(len(rows), dtype=np.int32), len(rows), K)
+        index = build_index(work, MemoryReader(rows), "sorted embedding")
+        request = Search(np.arange(len(rows), dtype=np.int32), len(rows), K)
         links = find_neighbors(work, index, request, 1e-12, "links").links
         return index.order[link_rows(links.read(0, len(rows)))][invert(index.order)]
 

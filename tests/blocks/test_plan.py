@@ -10,8 +10,8 @@ from argda_scale.blocks.footprint import Reading
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.machine import format_size, parse_size
 from argda_scale.blocks.plan import Host, make_plan
+from argda_scale.checks.parameters import method_of
 from argda_scale.errors import BudgetError
-from argda_scale.parameters import method_of
 from tests.small_task import small_task
 
 METHOD = method_of(ARGDA().get_params(), np.arange(10))

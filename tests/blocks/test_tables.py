@@ -4,8 +4,8 @@ import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from argda_scale.blocks.adapters import as_source
-from argda_scale.blocks.sources import MappedSource, MemorySource
+from argda_scale.blocks.adapters import as_reader
+from argda_scale.blocks.readers import MappedReader, MemoryReader
 from argda_scale.blocks.tables import DiskTable
 from argda_scale.errors import ScratchError
 
@@ -35,7 +35,7 @@ def test_a_lost_or_short_chunk_is_an_error_and_not_zeros(table, damage):
         table.read(0, 230)
 
 
-class Counting(MemorySource):
+class Counting(MemoryReader):
     def read(self, start, stop):
         self.reads.append((start, stop))
         return super().read(start, stop)
@@ -58,6 +58,6 @@ def test_blocks_do_not_depend_on_the_chunks_and_decode_each_once(start, stop, st
 def test_views_of_a_memmap_are_read_by_path(tmp_path, view):
     values = np.arange(40 * 50.0).reshape(40, 50)
     np.save(tmp_path / "x.npy", values)
-    source = as_source(view(np.load(tmp_path / "x.npy", mmap_mode="r")))
-    assert isinstance(source, MappedSource)
+    source = as_reader(view(np.load(tmp_path / "x.npy", mmap_mode="r")))
+    assert isinstance(source, MappedReader)
     np.testing.assert_array_equal(source.read(2, 9), view(values)[2:9])

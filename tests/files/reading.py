@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from argda_scale.files.domains import read_domains
-from argda_scale.files.layout import Layout
+from argda_scale.files.hints import Hints
+from argda_scale.files.loading import read_domains
 from argda_scale.files.staging import Staging
 
 # Square, so that a wrong orientation cannot show in the shape. Exact in float16 and in decimal.
@@ -45,5 +45,5 @@ def read(source, target=None, budget=None, **flags):
             target = Path(folder, "target.npy")
             np.save(target, X)
         staging = Staging(Path(folder), budget)
-        with read_domains(str(source), str(target), Layout(**flags), staging) as domains:
+        with read_domains(str(source), str(target), Hints(**flags), staging) as domains:
             return tuple(map(_plain, domains))

@@ -15,8 +15,8 @@ from sklearn.datasets import dump_svmlight_file
 from argda_scale.blocks.machine import resident_bytes
 from argda_scale.errors import AdaptationWarning, BudgetError, InputError
 from argda_scale.files import staging, svmlight
-from argda_scale.files.domains import read_domains
-from argda_scale.files.layout import Layout
+from argda_scale.files.hints import Hints
+from argda_scale.files.loading import read_domains
 from tests.files.reading import X, Y, read
 
 
@@ -118,7 +118,7 @@ def test_a_worker_can_read_the_rows_by_path(tmp_path, name):
     SAVERS[name](tmp_path / name)
     np.save(tmp_path / "t.npy", X)
     paths = str(tmp_path / name), str(tmp_path / "t.npy")
-    with read_domains(*paths, Layout(), staging.Staging(tmp_path)) as (source, _):
+    with read_domains(*paths, Hints(), staging.Staging(tmp_path)) as (source, _):
         assert source.features.portable
         block = pickle.loads(pickle.dumps(source.features)).read(1, 4)
         np.testing.assert_array_equal(sparse.csr_array(block.astype(float)).toarray(), X[1:4])
@@ -136,9 +136,9 @@ def test_a_file_cut_short_is_named(tmp_path, name):
 @pytest.mark.parametrize("turned", [False, True])
 @pytest.mark.parametrize("compressed", [False, True])
 @pytest.mark.parametrize("layout", ["csr", "csc", "coo"])
-def test_scipy_sparse_files_with_a_file_of_labels(tmp_path, layout, compressed, turned):
+def test_scipy_sparse_files_with_a_file_of_labels(tmp_path, hints, compressed, turned):
     matrix = sparse.csr_array(np.vstack([X, np.zeros(6)]))
-    sparse.save_npz(tmp_path / "X.npz", (matrix.T if turned else matrix).asformat(layout), compressed)
+    sparse.save_npz(tmp_path / "X.npz", (matrix.T if turned else matrix).asformat(hints), compressed)
     np.save(tmp_path / "y.npy", [*Y, 3])
     source, _ = read(tmp_path / "X.npz", labels=str(tmp_path / "y.npy"), samples_in_columns=turned)
     np.testing.assert_array_equal(source.X, matrix.toarray())

@@ -8,11 +8,11 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
 from argda_scale import ARGDA
-from argda_scale.blocks.sources import MemorySource
-from argda_scale.engine import open_workspace
+from argda_scale.blocks.readers import MemoryReader
+from argda_scale.engine.fitting import open_workspace
 from argda_scale.neighbors import cells
 from argda_scale.neighbors.centres import Lookup
-from argda_scale.neighbors.index import Request
+from argda_scale.neighbors.index import Search
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.neighbors.scan import MAX_CELL, scan_all
 from argda_scale.neighbors.search import build_index, find_neighbors
@@ -26,8 +26,8 @@ def search(rows, n_source, own, among, k, **options):
     """The arranged rows, their links, and the search's own account."""
     job = ARGDA(**options)._job(rows[:n_source], np.arange(n_source) % 2, rows[n_source:], None, 0, 0)
     with open_workspace(job) as work:
-        index = build_index(work, MemorySource(rows), "sorted embedding")
-        found = find_neighbors(work, index, Request(np.asarray(own, np.int32), among, k), 1e-12, "links")
+        index = build_index(work, MemoryReader(rows), "sorted embedding")
+        found = find_neighbors(work, index, Search(np.asarray(own, np.int32), among, k), 1e-12, "links")
         arranged = index.rows.read(0, len(rows))
         np.testing.assert_array_equal(arranged, rows[index.order])
         assert (index.order[:n_source] < n_source).all()
@@ -106,5 +106,5 @@ def test_the_scan_is_exact_far_from_the_origin_and_breaks_ties_by_row(count, dim
     k, own = min(k, count - 1), np.arange(count, dtype=np.int32)
     distances = cdist(points, points, "sqeuclidean")
     np.fill_diagonal(distances, np.inf)
-    links = scan_all(points, MemorySource(points), (0, count), k, own)
+    links = scan_all(points, MemoryReader(points), (0, count), k, own)
     np.testing.assert_array_equal(link_rows(links), np.argsort(distances, axis=1, kind="stable")[:, :k])

@@ -4,13 +4,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.report import write_report
 
 RUN = {"source": "source.npz", "target": "target.npz", "settings": {"n_neighbors": 8}}
 
 
-class Clusters(Source):
+class Clusters(Reader):
     """Rows scattered around their class's centre, generated when read. It counts the rows read."""
 
     def __init__(self, labels, width):

@@ -9,8 +9,8 @@ import pytest
 from sklearn.metrics import confusion_matrix
 
 from argda_scale.report import REPORT_BYTES, tallies
-from argda_scale.report.doubts import doubts
-from argda_scale.report.projection import SAMPLE_ROWS, project, sample_rows
+from argda_scale.report.signs import doubts
+from argda_scale.report.views import SAMPLE_ROWS, project, sample_rows
 from tests.report.sample_fit import Clusters, report, sample_fit
 
 

@@ -11,9 +11,9 @@ from dask.system import CPU_COUNT
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import check_random_state
 
+from argda_scale.basics.settings import MAX_LANDMARKS, MAX_NEIGHBORS, MAX_RANK, Method, Resources
 from argda_scale.blocks.machine import parse_size
 from argda_scale.errors import InputError
-from argda_scale.settings import MAX_LANDMARKS, MAX_NEIGHBORS, MAX_RANK, Method, Resources
 
 KERNELS = ("rbf", "laplacian", "poly", "polynomial", "sigmoid", "cosine", "linear", "chi2", "additive_chi2")
 Rule = tuple[Callable[[Any], bool], str]
@@ -125,6 +125,8 @@ def resources_of(params: Mapping[str, Any]) -> Resources:
         n_jobs=n_jobs if n_jobs > 0 else max(1, CPU_COUNT + 1 + n_jobs),
         work_dir=None if work_dir is None else os.path.abspath(os.path.expanduser(work_dir)),
         scheduler=params["scheduler"] or None,
+        verbose=bool(params["verbose"]),
+        callback=params["callback"],
     )
 
 

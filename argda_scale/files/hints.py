@@ -7,7 +7,7 @@ from argda_scale.errors import InputError
 
 
 @dataclass(frozen=True)
-class Layout:
+class Hints:
     """Where the features, labels and ids are. None leaves a choice to the file, or to the source's."""
 
     features: str | None = None

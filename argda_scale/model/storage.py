@@ -22,7 +22,7 @@ from zarr.storage import LocalStore
 from argda_scale import __version__
 from argda_scale.blocks.layout import cut
 from argda_scale.errors import InputError
-from argda_scale.model import Model
+from argda_scale.model.fitted import Model
 from argda_scale.preparation.features import Projection
 
 FORMAT, VERSION = "argda-model", 1

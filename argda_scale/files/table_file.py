@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
 from argda_scale.files.base import LABEL_NAMES, File, Sink, fold, listing, warn
 from argda_scale.files.staging import Staging
@@ -17,7 +17,7 @@ Kind = Literal["numbers", "lists", "text", "index"]
 BLOCK_VALUES = 2**19
 
 
-class Table(File):
+class TableFile(File):
     """Columns, copied once to a raw matrix."""
 
     noun = "column"
@@ -84,7 +84,7 @@ class Table(File):
             warn(f"{self.path}: not used, as they are not features of {owner}: {listing(extra)}. --ignore confirms it.")
         return found
 
-    def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Source:
+    def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Reader:
         position = {name: index for index, name in enumerate(self.names)}
         blocks = self.blocks([position[name] for name in features], {position[name]: sinks[name] for name in sinks})
         return self.staging.dense(blocks, transposed)

@@ -14,14 +14,15 @@ import zarr
 
 from argda_scale.blocks.layout import KEPT_SOURCE_ROWS, cut
 from argda_scale.blocks.plan import Plan
+from argda_scale.blocks.readers import Derived, MemoryReader, Reader, RowRange
 from argda_scale.blocks.reorder import reorder
-from argda_scale.blocks.sources import Derived, MemorySource, RowRange, Source
 from argda_scale.blocks.tables import DiskTable, RamTable, Table
 from argda_scale.blocks.workspace import Workspace
 from argda_scale.embedding.embedder import embed_rows
+from argda_scale.engine.loop import Outcome, Record
 from argda_scale.graph.affinity import bandwidth
-from argda_scale.loop import Outcome, Record
-from argda_scale.model import Model
+from argda_scale.model.fitted import Model
+from argda_scale.model.storage import Saved
 from argda_scale.neighbors.links import NEGLIGIBLE
 from argda_scale.neighbors.scan import bucket, scan_all
 from argda_scale.preparation.working import WorkingSpace
@@ -37,20 +38,22 @@ class Fit:
     source_labels: np.ndarray
     confidence: np.ndarray  # each target row's largest probability
     proba: Table
-    source_embedding: Source
-    target_embedding: Source
-    source_working: Source
-    target_working: Source
+    source_embedding: Reader
+    target_embedding: Reader
+    source_working: Reader
+    target_working: Reader
     attention: np.ndarray
-    model: Model
-    variance_kept: float
-    history: list[Record]
+    saved: Saved  # the model, with all else that outlives the fit
     stages: list[dict[str, Any]]
     plan: Plan
     resumed_from: str | None
 
+    @property
+    def history(self) -> list[Record]:
+        return self.saved.history
 
-def collect(work: Workspace, space: WorkingSpace, source_labels: np.ndarray, outcome: Outcome) -> Fit:
+
+def collect(work: Workspace, space: WorkingSpace, source_labels: np.ndarray, outcome: Outcome, described: Any) -> Fit:
     layout, last = work.layout, outcome.labelling
     working = RowRange(space.rows, 0, layout.n_source), RowRange(space.rows, layout.n_source, layout.n)
     embed = partial(embed_rows, outcome.mapping, space.unit)
@@ -75,9 +78,15 @@ def collect(work: Workspace, space: WorkingSpace, source_labels: np.ndarray, out
         source_working=working[0],
         target_working=working[1],
         attention=last.attention if last else np.ones((2 * layout.n_classes,) * 2, np.float32),
-        model=Model(space.projection, outcome.mapping, rows, kept_proba, scale, work.method.n_neighbors),
-        variance_kept=min(1.0, float(np.trace(space.variance))),
-        history=outcome.history,
+        saved=Saved(
+            Model(space.projection, outcome.mapping, rows, kept_proba, scale, work.method.n_neighbors),
+            described[0],
+            described[1],
+            described[2],
+            described[3],
+            outcome.history,
+            min(1.0, float(np.trace(space.variance))),
+        ),
         stages=list(work.stages.values()),
         plan=work.plan,
         resumed_from=resumed,
@@ -85,7 +94,7 @@ def collect(work: Workspace, space: WorkingSpace, source_labels: np.ndarray, out
 
 
 def _kept(
-    work: Workspace, source: Source, source_labels: np.ndarray, target: Source, proba: Source
+    work: Workspace, source: Reader, source_labels: np.ndarray, target: Reader, proba: Reader
 ) -> tuple[np.ndarray, np.ndarray]:
     """A sample of every source class with one-hot probabilities, and a larger one of the target."""
     layout = work.layout
@@ -109,8 +118,8 @@ def _kept(
 def _bandwidth_of(work: Workspace, rows: np.ndarray) -> float:
     """The graph's bandwidth as the kept rows give it, for a fit that built no graph."""
     own = work.sample("bandwidth", len(rows), _BANDWIDTH_ROWS).astype(np.int32)
-    links = scan_all(rows[own], MemorySource(rows), (0, len(rows)), work.layout.n_neighbors, own)
-    return bandwidth(work, MemorySource(links), NEGLIGIBLE * float(np.square(rows[own]).sum(axis=1).mean()))
+    links = scan_all(rows[own], MemoryReader(rows), (0, len(rows)), work.layout.n_neighbors, own)
+    return bandwidth(work, MemoryReader(links), NEGLIGIBLE * float(np.square(rows[own]).sum(axis=1).mean()))
 
 
 def outliving_scratch(proba: Table, work_dir: str | None) -> Any:

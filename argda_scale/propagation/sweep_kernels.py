@@ -6,8 +6,8 @@ which one pass over the edges serves.
 
 import numpy as np
 
-from argda_scale.jit import kernel
-from argda_scale.lanes import (
+from argda_scale.basics.jit import kernel
+from argda_scale.basics.lanes import (
     add,
     item,
     load,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-Block = Any  # an ndarray, or a CSR array from a sparse source
+Block = Any  # an ndarray, or a CSR array from a sparse reader
 STEP_VALUES = 2**20  # dense values in a block that is read only to be filtered or copied
 
 
@@ -22,7 +22,7 @@ def stack(blocks: Sequence[Block]) -> Block:
     return np.concatenate(blocks)
 
 
-class Source(ABC):
+class Reader(ABC):
     """A matrix whose rows are samples, read by row range from any thread. Blocks are never written to."""
 
     shape: tuple[int, ...]
@@ -82,7 +82,7 @@ class Source(ABC):
         return stack(parts) if parts else self.read(0, 0)
 
 
-class MemorySource(Source):
+class MemoryReader(Reader):
     """A NumPy array or CSR matrix in RAM."""
 
     def __init__(self, matrix: Block) -> None:
@@ -97,7 +97,7 @@ class MemorySource(Source):
         return self.matrix[rows]
 
 
-class MappedSource(Source):
+class MappedReader(Reader):
     """A memmap, mapped afresh for each read: the touched pages of a lasting map count as resident."""
 
     portable = True
@@ -125,10 +125,10 @@ class MappedSource(Source):
         return block
 
 
-class RowSubset(Source):
-    """Some rows of another source, given by ascending row number."""
+class RowSubset(Reader):
+    """Some rows of another reader, given by ascending row number."""
 
-    def __init__(self, base: Source, rows: np.ndarray) -> None:
+    def __init__(self, base: Reader, rows: np.ndarray) -> None:
         self.base, self.rows = base, rows
         self.shape, self.dtype, self.columns = (len(rows), base.shape[1]), base.dtype, base.columns
         self.nnz = None if base.nnz is None else base.nnz * len(rows) // max(len(base), 1)
@@ -141,10 +141,10 @@ class RowSubset(Source):
         return self.base.gaps()
 
 
-class Derived(Source):
-    """A function of another source's blocks, computed when read."""
+class Derived(Reader):
+    """A function of another reader's blocks, computed when read."""
 
-    def __init__(self, base: Source, function: Callable[[Block], np.ndarray], width: int) -> None:
+    def __init__(self, base: Reader, function: Callable[[Block], np.ndarray], width: int) -> None:
         self.base, self.function = base, function
         self.shape, self.dtype = (len(base), width), np.dtype(np.float32)
 
@@ -155,10 +155,10 @@ class Derived(Source):
         return self.function(self.base.take(rows, step))
 
 
-class RowRange(Source):
-    """Consecutive rows of another source."""
+class RowRange(Reader):
+    """Consecutive rows of another reader."""
 
-    def __init__(self, base: Source, start: int, stop: int) -> None:
+    def __init__(self, base: Reader, start: int, stop: int) -> None:
         self.base, self.start = base, start
         self.shape, self.dtype, self.portable = (stop - start, *base.shape[1:]), base.dtype, base.portable
 

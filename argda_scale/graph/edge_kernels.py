@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from argda_scale.jit import inlined, kernel
-from argda_scale.lanes import pack, packed_row, packed_value
+from argda_scale.basics.jit import inlined, kernel
+from argda_scale.basics.lanes import pack, packed_row, packed_value
 
 _CAP = 30.0  # on d² / bandwidth, so that an outlier keeps a degree above zero
 

@@ -9,40 +9,40 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from argda_scale.blocks.machine import release_freed_memory
-from argda_scale.blocks.sources import Source
+from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
 from argda_scale.files.base import Sink, fold, listing, reading, warn
-from argda_scale.files.choice import Choice, choose_new, choose_source, choose_target
 from argda_scale.files.containers import Container
 from argda_scale.files.formats import open_file
+from argda_scale.files.hints import Hints
 from argda_scale.files.ids import Ids
 from argda_scale.files.labels import Labels, LabelSink, class_key
-from argda_scale.files.layout import Layout
+from argda_scale.files.selection import Selection, choose_new, choose_source, choose_target
 from argda_scale.files.staging import Staging
-from argda_scale.files.tables import Table
+from argda_scale.files.table_file import TableFile
 
 
 @dataclass(frozen=True)
-class Domain:
+class Loaded:
     """The rows of one file."""
 
-    features: Source
+    features: Reader
     labels: Labels | None
     ids: Ids | None
     labels_from: str | None  # the array, column or file
 
 
 @contextmanager
-def read_domains(source: str, target: str, layout: Layout, staging: Staging) -> Iterator[tuple[Domain, Domain]]:
+def read_domains(source: str, target: str, hints: Hints, staging: Staging) -> Iterator[tuple[Loaded, Loaded]]:
     """Both domains, with the target's columns in the source's order. Every source row has a label."""
     with ExitStack() as stack:
-        source_file = stack.enter_context(closing(open_file(source, layout, staging)))
-        first = choose_source(source_file, layout)
-        target_file = stack.enter_context(closing(open_file(target, layout, staging, first.columns or ())))
-        second = choose_target(target_file, layout, first)
-        labelled = _read(first, layout, staging)
+        source_file = stack.enter_context(closing(open_file(source, hints, staging)))
+        first = choose_source(source_file, hints)
+        target_file = stack.enter_context(closing(open_file(target, hints, staging, first.columns or ())))
+        second = choose_target(target_file, hints, first)
+        labelled = _read(first, hints, staging)
         _check_source_labels(labelled, source)
-        unlabelled = _read(second, layout, staging)
+        unlabelled = _read(second, hints, staging)
         files, matrices = (source_file, target_file), (labelled.features, unlabelled.features)
         widest = max(rows.shape[1] for rows in matrices)
         for file, rows in zip(files, matrices, strict=True):
@@ -58,12 +58,10 @@ def read_domains(source: str, target: str, layout: Layout, staging: Staging) -> 
 
 
 @contextmanager
-def read_new(
-    path: str, layout: Layout, staging: Staging, width: int, columns: Sequence[str] | None
-) -> Iterator[Domain]:
+def read_new(path: str, hints: Hints, staging: Staging, width: int, columns: Sequence[str] | None) -> Iterator[Loaded]:
     """New rows for a model that has `width` features, named `columns` if it knows their names."""
-    with closing(open_file(path, layout, staging, columns or ())) as file:
-        rows = _read(choose_new(file, layout, list(columns) if columns else None), layout, staging)
+    with closing(open_file(path, hints, staging, columns or ())) as file:
+        rows = _read(choose_new(file, hints, list(columns) if columns else None), hints, staging)
         if not file.records_width:
             if rows.features.shape[1] > width:
                 warn(
@@ -75,7 +73,7 @@ def read_new(
         yield rows
 
 
-def _check_width(rows: Source, width: int, owner: str) -> None:
+def _check_width(rows: Reader, width: int, owner: str) -> None:
     if rows.shape[1] != width:
         remedy = (
             "its samples may be in columns (--samples-in-columns)"
@@ -85,7 +83,7 @@ def _check_width(rows: Source, width: int, owner: str) -> None:
         raise InputError(f"{rows.name} has {rows.shape[1]:,} features and {owner} has {width:,}; {remedy}.")
 
 
-def _read(choice: Choice, layout: Layout, staging: Staging) -> Domain:
+def _read(choice: Selection, hints: Hints, staging: Staging) -> Loaded:
     file, label_sink = choice.file, LabelSink()
     sinks: dict[str, list[Sink]] = defaultdict(list)
     # An array is read by itself, so that unusable labels in a target do not stop the run.
@@ -106,7 +104,7 @@ def _read(choice: Choice, layout: Layout, staging: Staging) -> Domain:
     labels, where = None, choice.label_file or choice.labels
     try:
         if choice.label_file:
-            labels = _read_label_file(choice.label_file, choice.label_flag, len(rows), layout, staging)
+            labels = _read_label_file(choice.label_file, choice.label_flag, len(rows), hints, staging)
         elif choice.labels:
             with reading(file.path):
                 if isinstance(file, Container):
@@ -120,26 +118,26 @@ def _read(choice: Choice, layout: Layout, staging: Staging) -> Domain:
         warn(f"No accuracy is given: {error}")
         labels = None
     release_freed_memory()
-    return Domain(rows, labels, ids, where)
+    return Loaded(rows, labels, ids, where)
 
 
-def _check_count(count: int, what: str, rows: Source) -> None:
+def _check_count(count: int, what: str, rows: Reader) -> None:
     if count != len(rows):
         turned = count == rows.shape[1]
         remedy = "if the samples are in columns, add --samples-in-columns" if turned else "give one for each row"
         raise InputError(f"{rows.name} has {len(rows):,} rows, but there are {count:,} {what}; {remedy}.")
 
 
-def _read_label_file(path: str, flag: str, rows: int, layout: Layout, staging: Staging) -> Labels:
+def _read_label_file(path: str, flag: str, rows: int, hints: Hints, staging: Staging) -> Labels:
     sink = LabelSink()
-    with closing(open_file(path, replace(layout, header=None), staging)) as file, reading(path):
+    with closing(open_file(path, replace(hints, header=None), staging)) as file, reading(path):
         if len(names := file.label_file_contents()) != 1:
             raise InputError(
                 f"{path}, given by {flag}, holds {file.describe()}; keep only the labels in it, or name them 'label'."
             )
         file.pour(names[0], sink)
         labels = sink.finish(path, flag)
-    if not (isinstance(file, Table) and len(file.names) == 1):
+    if not (isinstance(file, TableFile) and len(file.names) == 1):
         return labels
     # In a lone column, only the count tells a blank line from a missing label, and a heading from a class.
     codes, filled = labels.codes, labels.codes >= 0
@@ -152,7 +150,7 @@ def _read_label_file(path: str, flag: str, rows: int, layout: Layout, staging: S
     return Labels(labels.classes, codes)
 
 
-def _check_source_labels(domain: Domain, path: str) -> None:
+def _check_source_labels(domain: Loaded, path: str) -> None:
     assert domain.labels is not None
     if len(empty := np.flatnonzero(domain.labels.codes < 0)):
         raise InputError(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from argda_scale.blocks.sources import Block, MemorySource
+from argda_scale.blocks.readers import Block, MemoryReader
 from argda_scale.embedding.embedder import embed_rows
 from argda_scale.graph.affinity import affinities
 from argda_scale.neighbors.links import link_rows
@@ -33,7 +33,7 @@ class Model:
     def proba(self, embedded: np.ndarray) -> np.ndarray:
         """The weighted mean of the probabilities of each row's nearest kept rows, by exact search."""
         kept = len(self.kept_rows)
-        links = scan_all(embedded, MemorySource(self.kept_rows), (0, kept), min(self.n_neighbors, kept))
+        links = scan_all(embedded, MemoryReader(self.kept_rows), (0, kept), min(self.n_neighbors, kept))
         weights = affinities(links, self.bandwidth).astype(np.float64)
         proba = np.zeros((len(embedded), self.kept_proba.shape[1]))
         for rows, weight in zip(link_rows(links).T, weights.T, strict=True):

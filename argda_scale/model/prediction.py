@@ -8,34 +8,34 @@ import numpy as np
 
 from argda_scale.blocks.executors import Threads, task_settings
 from argda_scale.blocks.layout import BLOCK_VALUES, Span, cut
-from argda_scale.blocks.sources import Source
-from argda_scale.model import Model
+from argda_scale.blocks.readers import Reader
+from argda_scale.model.fitted import Model
 from argda_scale.preparation.survey import check_values
 
 Finish = Callable[[np.ndarray], np.ndarray]
 _BLOCK_ROWS = 2_048
 
 
-def map_embedded(model: Model, source: Source, in_target: np.ndarray, finish: Finish, threads: int) -> np.ndarray:
+def map_embedded(model: Model, reader: Reader, in_target: np.ndarray, finish: Finish, threads: int) -> np.ndarray:
     """`finish` of each block of embedded rows, joined. `in_target` gives each row's domain."""
     features = model.projection.features
     widest = max(
-        source.row_values if features.keep_sparse else source.shape[1],
+        reader.row_values if features.keep_sparse else reader.shape[1],
         len(features.kernel.normalization) if features.kernel else 0,
         model.kept_proba.shape[1],
     )
     step = max(1, min(_BLOCK_ROWS, BLOCK_VALUES // widest))
-    task = partial(_finish_span, model, source, in_target, step, finish)
+    task = partial(_finish_span, model, reader, in_target, step, finish)
     with closing(Threads(threads)) as executor, task_settings():
-        return np.concatenate(executor.run(task, cut(0, len(source), max(step, source.chunk_rows)), lambda: None))
+        return np.concatenate(executor.run(task, cut(0, len(reader), max(step, reader.chunk_rows)), lambda: None))
 
 
 def _finish_span(
-    model: Model, source: Source, in_target: np.ndarray, step: int, finish: Finish, span: Span
+    model: Model, reader: Reader, in_target: np.ndarray, step: int, finish: Finish, span: Span
 ) -> np.ndarray:
     results = []
-    for first, block in source.blocks(*span, step):
-        check_values(source, first, block)
+    for first, block in reader.blocks(*span, step):
+        check_values(reader, first, block)
         domains = in_target[first : first + block.shape[0]]
         embedded = np.empty((len(domains), model.mapping.shape[1]), np.float32)
         for domain in np.unique(domains):

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from argda_scale.blocks.sources import STEP_VALUES, Source
+from argda_scale.blocks.readers import STEP_VALUES, Reader
 
 if TYPE_CHECKING:
-    from argda_scale.engine import Fit
+    from argda_scale.engine.results import Fit
 
 SAMPLE_ROWS = 2_000  # of each domain
 _STRETCHES = 40
@@ -16,7 +16,7 @@ _COLUMNS = 64  # columns come in order of importance, so the leading ones decide
 
 
 @dataclass(frozen=True)
-class Projection:
+class Views:
     """Sampled rows in a shuffled order, so that no domain or class is drawn over the others."""
 
     before: np.ndarray
@@ -33,7 +33,7 @@ def sample_rows(n_rows: int, width: int, rng: np.random.Generator) -> np.ndarray
     return picks + (n_rows - pool) * (picks // stretch) // (_STRETCHES - 1)
 
 
-def _leading_columns(source: Source, rows: np.ndarray) -> np.ndarray:
+def _leading_columns(source: Reader, rows: np.ndarray) -> np.ndarray:
     batches = np.array_split(rows, min(_STRETCHES, len(rows)))
     return np.concatenate([np.array(source.take(batch)[:, :_COLUMNS], np.float64) for batch in batches])
 
@@ -44,7 +44,7 @@ def _main_axes(points: np.ndarray) -> np.ndarray:
     return centred @ np.linalg.eigh(centred.T @ centred).eigenvectors[:, :-3:-1]
 
 
-def project(fit: "Fit") -> Projection:
+def project(fit: "Fit") -> Views:
     """The same sampled rows in the working space and in the embedding."""
     rng = np.random.default_rng(0)
     width = fit.source_working.shape[1]
@@ -52,11 +52,11 @@ def project(fit: "Fit") -> Projection:
     target_rows = sample_rows(len(fit.labels), width, rng)
     order = rng.permutation(len(source_rows) + len(target_rows))
 
-    def flatten(source: Source, target: Source) -> np.ndarray:
+    def flatten(source: Reader, target: Reader) -> np.ndarray:
         points = np.vstack([_leading_columns(source, source_rows), _leading_columns(target, target_rows)])
         return _main_axes(points)[order]
 
-    return Projection(
+    return Views(
         before=flatten(fit.source_working, fit.target_working),
         after=flatten(fit.source_embedding, fit.target_embedding),
         is_target=order >= len(source_rows),

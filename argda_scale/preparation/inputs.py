@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from argda_scale.blocks.layout import Span
-from argda_scale.blocks.sources import Block, Source
+from argda_scale.blocks.readers import Block, Reader
 
 SOURCE = 0  # and the target is 1
 
 
 @dataclass(frozen=True)
-class Domains:
-    sources: tuple[Source, Source]
+class Inputs:
+    sources: tuple[Reader, Reader]
     step: int
 
     def blocks(self, span: Span) -> Iterator[tuple[int, int, Block]]:

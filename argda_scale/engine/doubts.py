@@ -5,18 +5,18 @@ import warnings
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from argda_scale.blocks.sources import Source
+from argda_scale.basics.settings import Method
+from argda_scale.blocks.readers import Reader
+from argda_scale.engine.loop import Record
 from argda_scale.errors import AdaptationWarning
-from argda_scale.loop import Record
 from argda_scale.neighbors.index import RECALL_GOAL
 from argda_scale.propagation import diffusion
-from argda_scale.settings import Method
 
 _MANY_MOVED = 0.25
 _ROWS_A_CLASS = 10  # with fewer, uneven shares are no news
 
 
-def warn_of_gaps(source: Source) -> None:
+def warn_of_gaps(source: Reader) -> None:
     if gaps := source.gaps():
         ranges = ", ".join(f"{start} to {stop - 1}" for start, stop in gaps[:3]) + (", ..." * (len(gaps) > 3))
         warnings.warn(

@@ -9,7 +9,7 @@ from argda_scale.blocks.machine import format_size
 from argda_scale.report.tallies import Tally
 
 if TYPE_CHECKING:
-    from argda_scale.engine import Fit
+    from argda_scale.engine.results import Fit
 
 _UNSETTLED = 0.05  # share of labels that still changed in the last round
 _NEAR_GUESS = 0.2  # how far mean confidence is along the way from a blind guess to certainty

@@ -1,8 +1,10 @@
 """The settings of a fit: the method's, which decide the result, and the resources, which do not."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 MAX_CLASSES = 2_000
 MAX_FEATURES = 5_000_000
@@ -46,9 +48,11 @@ class Method:
 
 @dataclass(frozen=True)
 class Resources:
-    """Validated settings that decide where the work runs and what stays in RAM."""
+    """Validated settings that decide where the work runs, what stays in RAM, and who hears of each round."""
 
     memory: int | None
     n_jobs: int
     work_dir: str | None
     scheduler: str | None
+    verbose: bool
+    callback: Callable[[dict[str, Any], np.ndarray], None] | None

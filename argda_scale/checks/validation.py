@@ -10,18 +10,18 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
-from argda_scale.blocks.adapters import as_source, is_instance
+from argda_scale.basics.settings import MAX_CLASSES, MAX_FEATURES, MAX_ROWS
+from argda_scale.blocks.adapters import as_reader, is_instance
 from argda_scale.blocks.layout import cut
-from argda_scale.blocks.sources import MemorySource, RowSubset, Source
+from argda_scale.blocks.readers import MemoryReader, Reader, RowSubset
 from argda_scale.errors import InputError
-from argda_scale.settings import MAX_CLASSES, MAX_FEATURES, MAX_ROWS
 
 _LABEL_ROWS = 2**16
 
 
-def check_matrix(matrix: Any, name: str, allow_empty: bool = False) -> Source:
+def check_matrix(matrix: Any, name: str, allow_empty: bool = False) -> Reader:
     """A two-dimensional numeric source. `name` is used in messages unless the source has its own."""
-    if isinstance(matrix, Source):
+    if isinstance(matrix, Reader):
         name = matrix.name if matrix.name != "X" else name
     elif isinstance(matrix, str | os.PathLike):
         raise InputError(f"{name} is the path {matrix}, not an array; open the file first, or use the argda command.")
@@ -38,7 +38,7 @@ def check_matrix(matrix: Any, name: str, allow_empty: bool = False) -> Source:
         for column, dtype in matrix.dtypes.items():
             if dtype.kind not in "biuf":
                 raise InputError(f"Column {column!r} of {name} holds {dtype}, not numbers; drop or encode it.")
-    source = copy.copy(as_source(matrix))
+    source = copy.copy(as_reader(matrix))
     source.name = name
     if source.dtype.kind == "c":
         raise InputError(f"Complex data not supported: give {name} as real and imaginary columns.")
@@ -63,7 +63,7 @@ def _numeric(matrix: Any, name: str) -> np.ndarray:
         raise InputError(f"{name} is not a table of numbers ({error}); encode it as numbers.") from None
 
 
-def check_same_columns(expected: tuple[str, ...] | None, source: Source, other: str) -> None:
+def check_same_columns(expected: tuple[str, ...] | None, source: Reader, other: str) -> None:
     """Named columns must be those of `other`, in its order."""
     if expected is None or source.columns is None or tuple(source.columns) == tuple(expected):
         return
@@ -147,7 +147,7 @@ def encode_labels(labels: np.ndarray, name: str, rows: np.ndarray | None = None)
     return classes, codes
 
 
-def target_mask(sample_domain: Any, source: Source) -> np.ndarray:
+def target_mask(sample_domain: Any, source: Reader) -> np.ndarray:
     """skada's convention: a negative id marks a target row. One id stands for all rows."""
     if np.ndim(sample_domain) == 0:
         sample_domain = np.full(len(source), sample_domain)
@@ -164,14 +164,14 @@ def _check_row_count(rows: int) -> None:
         raise InputError(f"There are {rows:,} rows, and the limit is {MAX_ROWS:,}; sample them.")
 
 
-def check_domains(X: Any, y: Any, X_target: Any, sample_domain: Any) -> tuple[Source, np.ndarray, np.ndarray, Source]:
+def check_domains(X: Any, y: Any, X_target: Any, sample_domain: Any) -> tuple[Reader, np.ndarray, np.ndarray, Reader]:
     """The source, its classes, its class numbers and the target. Labels on target rows are dropped unread."""
     source, rows = check_matrix(X, "X"), None
     if y is None:
         raise InputError("ARGDA requires y to be passed, but the target y is None; give the source's labels.")
     _check_row_count(len(source))  # before its labels are loaded
     labels = check_vector(y, "y", len(source), source.name)
-    target: Source = MemorySource(np.empty((0, source.shape[1]), np.float32))
+    target: Reader = MemoryReader(np.empty((0, source.shape[1]), np.float32))
     if sample_domain is not None and (in_target := target_mask(sample_domain, source)).any():
         if X_target is not None:
             raise InputError("Both X_target and sample_domain give target rows; use one of them.")

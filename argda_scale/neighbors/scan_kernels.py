@@ -7,8 +7,8 @@ and its bits do not depend on which queries or cells share a call.
 
 import numpy as np
 
-from argda_scale.jit import inlined, kernel
-from argda_scale.lanes import (
+from argda_scale.basics.jit import inlined, kernel
+from argda_scale.basics.lanes import (
     at_most,
     count_bits,
     item,

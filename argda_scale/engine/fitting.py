@@ -3,33 +3,35 @@
 import logging
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import joblib
 import numpy as np
 
 from argda_scale import __version__
+from argda_scale.basics.settings import Method, Resources
 from argda_scale.blocks import machine
 from argda_scale.blocks.executors import Cluster, Executor, Threads, task_settings
 from argda_scale.blocks.footprint import Reading
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.plan import Host, Plan, make_plan
+from argda_scale.blocks.reach import reachable
+from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.scratch import Scratch
-from argda_scale.blocks.sources import Source
-from argda_scale.blocks.staging import reachable
 from argda_scale.blocks.workspace import Progress, Workspace
-from argda_scale.doubts import warn_of_gaps, warn_of_result
-from argda_scale.loop import Record, alternate
-from argda_scale.neighbors.kernels import scan_cells
-from argda_scale.preparation.domains import Domains
+from argda_scale.engine.doubts import warn_of_gaps, warn_of_result
+from argda_scale.engine.loop import Record, alternate
+from argda_scale.engine.results import Fit, collect
+from argda_scale.neighbors.scan_kernels import scan_cells
+from argda_scale.preparation.inputs import Inputs
 from argda_scale.preparation.scaling import warn_of_mixed_units
 from argda_scale.preparation.survey import survey
 from argda_scale.preparation.working import WorkingSpace, prepare
-from argda_scale.results import Fit, collect
-from argda_scale.settings import Method, Resources
 
 logger = logging.getLogger(__name__)
 _SHARE_OF_FREE = 0.8
@@ -37,12 +39,13 @@ _SHARE_OF_FREE = 0.8
 
 @dataclass(frozen=True)
 class Job:
-    source: Source
+    source: Reader
     source_labels: np.ndarray  # class numbers, int32
-    target: Source
+    target: Reader
     classes: np.ndarray
     method: Method
     resources: Resources
+    settings: dict[str, Any]  # as a saved model records them
     output_bytes: int = 0  # memory that the caller needs while it has the result
     output_disk: int = 0
 
@@ -82,7 +85,7 @@ def plan_job(job: Job, worker_threads: int = 1) -> Plan:
         cluster=cluster,
         other_disk=job.output_disk + copies * cluster,
     )
-    return make_plan(layout, Reading(max(reads), job.output_bytes), host)
+    return make_plan(layout, Reading(max(reads), job.output_bytes + len(job.target) * job.classes.itemsize), host)
 
 
 def _reusable_bytes(resources: Resources) -> int:
@@ -92,17 +95,26 @@ def _reusable_bytes(resources: Resources) -> int:
 
 
 @contextmanager
-def run_job(job: Job, progress: Progress | None, on_round: Callable[[Record, np.ndarray], None]) -> Iterator[Fit]:
+def run_job(job: Job, progress: Progress | None = None) -> Iterator[Fit]:
     """Fit. The checkpoints stay until the caller is done with the result, and after any failure."""
     with open_workspace(job, progress) as work:
         space = _working_space(work, job)
-        outcome = alternate(work, space, job.source_labels, on_round)
+        outcome = alternate(work, space, job.source_labels, partial(_announce, job))
         if outcome.history:
             warn_of_result(outcome.history, job.method, job.classes)
-        fit = collect(work, space, job.source_labels, outcome)
+        described = (job.classes, job.source.shape[1], job.source.columns or job.target.columns, job.settings)
+        fit = collect(work, space, job.source_labels, outcome, described)
         del outcome
         machine.release_freed_memory()
         yield fit
+
+
+def _announce(job: Job, record: Record, labels: np.ndarray) -> None:
+    changed = "" if record["changed"] is None else f", {record['changed']:.2%} of labels changed"
+    level = logging.WARNING if job.resources.verbose else logging.INFO
+    logger.log(level, "Round %d: %.1f s%s.", record["round"], sum(record["seconds"].values()), changed)
+    if job.resources.callback:
+        job.resources.callback(record, job.classes[labels])
 
 
 @contextmanager
@@ -123,7 +135,7 @@ def _working_space(work: Workspace, job: Job) -> WorkingSpace:
     with work.stage("survey"):
         for source in (job.source, job.target):
             warn_of_gaps(source)
-        domains = Domains((reachable(work, job.source), reachable(work, job.target)), work.layout.step)
+        domains = Inputs((reachable(work, job.source), reachable(work, job.target)), work.layout.step)
         seen = survey(work, domains)
         warn_of_mixed_units(work, domains, seen)
     if work.scratch.resumable:

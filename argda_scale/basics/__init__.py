@@ -1,0 +1,1 @@
+"""What every layer uses: the settings, numba's options and SIMD vectors."""

@@ -1,0 +1,1 @@
+"""The door: parameters and data are checked here, once."""

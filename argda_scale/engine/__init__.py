@@ -1,0 +1,1 @@
+"""One fit from start to end: its plan, its rounds, its result and its warnings."""
