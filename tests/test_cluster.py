@@ -11,6 +11,8 @@ from scipy import sparse
 
 from argda_scale import ARGDA
 from argda_scale.blocks.workspace import Workspace
+from argda_scale.checks.jobs import make_job
+from argda_scale.engine.fitting import run_job
 from argda_scale.errors import InputError
 from bench.failures import loopback_cluster, worker_processes
 from tests.large_task import SETTINGS, TARGET, X, Y, assert_identical, fit, unbroken
@@ -70,7 +72,8 @@ def test_a_worker_killed_during_the_fit_changes_nothing(cluster, remote):
         if (stage, number) == ("search", 1) and total > 4 and done == 1:
             victim.kill()
 
-    ARGDA(**SETTINGS, **remote)._run(X, Y, TARGET, progress=progress, deliver=fits.append)
+    with run_job(make_job(ARGDA(**SETTINGS, **remote).get_params(), X, Y, TARGET), progress) as found:
+        fits.append(found)
     assert not victim.is_running()
     np.testing.assert_array_equal(fits[0].labels, unbroken().target_labels_)
 

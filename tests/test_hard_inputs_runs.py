@@ -18,9 +18,10 @@ import pytest
 import zarr
 from scipy import sparse
 
-from argda_scale import ARGDA, load, prediction
+from argda_scale import ARGDA, load
 from argda_scale.blocks import layout
 from argda_scale.errors import InputError
+from argda_scale.model import prediction
 from tests.small_task import assert_probabilities, fit, fit_despite_doubts, small_task
 
 X, Y, TARGET, TRUTH = small_task()

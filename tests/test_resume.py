@@ -5,6 +5,8 @@ import pytest
 
 from argda_scale import ARGDA
 from argda_scale.blocks.tables import DiskTable
+from argda_scale.checks.jobs import make_job
+from argda_scale.engine.fitting import run_job
 from argda_scale.errors import BusyError, ScratchError
 from tests.large_task import SETTINGS, TARGET, X, Y, assert_identical, fit, unbroken
 
@@ -14,8 +16,9 @@ def interrupt(folder, stage, number):
         if (now, round_now) == (stage, number):
             raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt):
-        ARGDA(**SETTINGS, work_dir=folder)._run(X, Y, TARGET, progress=progress)
+    job = make_job(ARGDA(**SETTINGS, work_dir=folder).get_params(), X, Y, TARGET)
+    with pytest.raises(KeyboardInterrupt), run_job(job, progress):
+        pass
 
 
 def resume(folder, **changes):

@@ -14,7 +14,7 @@ from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
 
 
-class _Rows(Hdf5Reader):
+class _DatasetRows(Hdf5Reader):
     def read(self, start: int, stop: int) -> Block:
         with reading(self.name):  # a damaged chunk shows only now, during the fit
             return super().read(start, stop)
@@ -30,7 +30,7 @@ class Hdf5Array(Array):
         self.kind = "objects" if dataset.dtype.hasobject and not is_text else kind_of(dataset.dtype)
 
     def matrix(self, transposed: bool) -> Reader:
-        return _Rows(self.dataset, transposed != self.column_major)
+        return _DatasetRows(self.dataset, transposed != self.column_major)
 
     def vector(self) -> Iterator[np.ndarray]:
         return sliced_vector(self.dataset, f"{self.dataset.file.filename}:{self.dataset.name}", self.staging)

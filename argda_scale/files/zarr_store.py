@@ -15,7 +15,7 @@ from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
 
 
-class _Rows(ZarrReader):
+class _StoreRows(ZarrReader):
     def read(self, start: int, stop: int) -> Block:
         with reading(self.name):  # a damaged chunk shows only now, during the fit
             return super().read(start, stop)
@@ -27,7 +27,7 @@ class ZarrArray(Array):
         self.shape, self.kind = array.shape, kind_of(np.dtype(array.dtype))
 
     def matrix(self, transposed: bool) -> Reader:
-        return _Rows(self.array, transposed)
+        return _StoreRows(self.array, transposed)
 
     def vector(self) -> Iterator[np.ndarray]:
         if (lacking := self.array.nchunks - self.array.nchunks_initialized) > 0:

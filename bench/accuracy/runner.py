@@ -13,6 +13,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import normalize
 
 from argda_scale import ARGDA
+from argda_scale.checks.jobs import make_job
 from argda_scale.tuning.contest import hold_contest
 from argda_scale.tuning.trials import Sample
 from bench.accuracy.forms import using
@@ -90,7 +91,7 @@ class Runner:
 
         def run(source: Domain, target: Domain) -> dict[str, Any]:
             model = ARGDA(n_jobs=self.n_jobs)
-            job = model._job(source.X, source.y, target.X, None, 0, 0)
+            job = make_job(model.get_params(), source.X, source.y, target.X)
             contest = hold_contest(model, sample := Sample(model, job))
             truth = target.y[sample.target_rows]
             return {

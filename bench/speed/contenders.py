@@ -11,6 +11,8 @@ from sklearn.preprocessing import normalize
 from sklearn.semi_supervised import LabelSpreading
 
 from argda_scale import ARGDA
+from argda_scale.checks.jobs import make_job
+from argda_scale.engine.fitting import run_job
 from bench.speed import floors, reference
 
 _clusters = ExitStack()
@@ -30,7 +32,8 @@ def ours(X, y, target, workers=0, **settings):
     with TemporaryDirectory() as folder, floors.counting() as (progress, compared):
         cluster = {"scheduler": _addresses[workers], "work_dir": folder} if workers else {}
         model = ARGDA(**settings, **cluster)
-        model._run(X, y, target, progress=progress, deliver=fits.append)
+        with run_job(make_job(model.get_params(), X, y, target), progress) as fit:
+            fits.append(fit)
     history = fits[0].history
     rounds = [sum(record["seconds"].values()) for record in history]
     return fits[0].labels, {

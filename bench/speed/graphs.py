@@ -11,6 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 from argda_scale import ARGDA
 from argda_scale.blocks.readers import MemoryReader
 from argda_scale.blocks.reorder import invert
+from argda_scale.checks.jobs import make_job
 from argda_scale.engine.fitting import open_workspace
 from argda_scale.neighbors.index import Search
 from argda_scale.neighbors.links import link_rows
@@ -38,7 +39,9 @@ class Judge:
 
 def ours(rows, n_source, n_probes):
     model = ARGDA(neighbors="cells", n_probes=n_probes)
-    with open_workspace(model._job(rows[:n_source], np.arange(n_source) % 2, rows[n_source:], None, 0, 0)) as work:
+    with open_workspace(
+        make_job(model.get_params(), rows[:n_source], np.arange(n_source) % 2, rows[n_source:])
+    ) as work:
         index = build_index(work, MemoryReader(rows), "sorted embedding")
         request = Search(np.arange(len(rows), dtype=np.int32), len(rows), K)
         links = find_neighbors(work, index, request, 1e-12, "links").links

@@ -16,6 +16,7 @@ import zarr
 from argda_scale import ARGDA, __version__, load, preset
 from argda_scale.cli import demo, flags, job, outputs
 from argda_scale.cli.request import parse_settings
+from argda_scale.engine.fitting import plan_job
 from tests.small_task import fit
 
 ADAPT = "adapt s.npz t.npz -o out --outputs labels"
@@ -195,8 +196,8 @@ def test_plan_writes_nothing_and_names_a_budget_that_works(argda, tree):
 
 
 def test_files_on_tmpfs_count_as_memory(argda, monkeypatch):
-    asked, planning = [], ARGDA._plan
-    monkeypatch.setattr(ARGDA, "_plan", lambda *data, **needs: asked.append(needs) or planning(*data, **needs))
+    asked = []
+    monkeypatch.setattr("argda_scale.cli.plan.plan_job", lambda job: asked.append(vars(job)) or plan_job(job))
     for in_ram in (False, True):
         for module in ("job", "plan"):
             monkeypatch.setattr(f"argda_scale.cli.{module}.is_in_ram", lambda folder, in_ram=in_ram: in_ram)

@@ -136,9 +136,9 @@ def test_a_file_cut_short_is_named(tmp_path, name):
 @pytest.mark.parametrize("turned", [False, True])
 @pytest.mark.parametrize("compressed", [False, True])
 @pytest.mark.parametrize("layout", ["csr", "csc", "coo"])
-def test_scipy_sparse_files_with_a_file_of_labels(tmp_path, hints, compressed, turned):
+def test_scipy_sparse_files_with_a_file_of_labels(tmp_path, layout, compressed, turned):
     matrix = sparse.csr_array(np.vstack([X, np.zeros(6)]))
-    sparse.save_npz(tmp_path / "X.npz", (matrix.T if turned else matrix).asformat(hints), compressed)
+    sparse.save_npz(tmp_path / "X.npz", (matrix.T if turned else matrix).asformat(layout), compressed)
     np.save(tmp_path / "y.npy", [*Y, 3])
     source, _ = read(tmp_path / "X.npz", labels=str(tmp_path / "y.npy"), samples_in_columns=turned)
     np.testing.assert_array_equal(source.X, matrix.toarray())

@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from argda_scale import ARGDA
 from argda_scale.blocks.readers import MemoryReader
+from argda_scale.checks.jobs import make_job
 from argda_scale.engine.fitting import open_workspace
 from argda_scale.neighbors import cells
 from argda_scale.neighbors.centres import Lookup
@@ -24,7 +25,7 @@ BACKENDS = [*OURS, "nndescent"]
 
 def search(rows, n_source, own, among, k, **options):
     """The arranged rows, their links, and the search's own account."""
-    job = ARGDA(**options)._job(rows[:n_source], np.arange(n_source) % 2, rows[n_source:], None, 0, 0)
+    job = make_job(ARGDA(**options).get_params(), rows[:n_source], np.arange(n_source) % 2, rows[n_source:])
     with open_workspace(job) as work:
         index = build_index(work, MemoryReader(rows), "sorted embedding")
         found = find_neighbors(work, index, Search(np.asarray(own, np.int32), among, k), 1e-12, "links")
