@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,12 +14,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from argda_scale.checks.jobs import make_job
 from argda_scale.checks.parameters import portable_settings, resources_of
-from argda_scale.checks.validation import check_matrix, check_same_columns, target_mask
+from argda_scale.checks.validation import check_new_rows, target_mask
 from argda_scale.engine.doubts import warn_of_gaps
 from argda_scale.engine.fitting import run_job
 from argda_scale.engine.loop import Record
 from argda_scale.engine.results import outliving_scratch
-from argda_scale.errors import AdaptationWarning, InputError
+from argda_scale.errors import AdaptationWarning
 from argda_scale.model.prediction import Finish, map_embedded
 from argda_scale.model.storage import Saved, read_model, write_model
 
@@ -196,8 +197,7 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
         """Write the fitted model as a Zarr group that `load` reads. The fitted target's results are not in it."""
         check_is_fitted(self)
         settings = portable_settings(self.get_params(deep=False), self.classes_)
-        fitted = (self._model, self.classes_, self.n_features_in_, self._columns)
-        write_model(path, Saved(*fitted, settings, self.history_, self.variance_kept_))
+        write_model(path, replace(self._saved, settings=settings))
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
@@ -210,6 +210,7 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
             self.__dict__.pop(stale, None)
         if fitted.feature_names:
             self.feature_names_in_ = np.array(fitted.feature_names, object)
+        self._saved = fitted
         self._model, self.classes_, self.n_features_in_ = fitted.model, fitted.classes, fitted.n_features
         self.history_, self.n_iter_ = fitted.history, max(1, len(fitted.history))
         self.variance_kept_ = fitted.variance_kept
@@ -225,13 +226,7 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
     def _stream(self, X: Any, sample_domain: Any, finish: Finish) -> np.ndarray:
         """Check unseen rows against the fitted ones, and give `finish` of their embedding."""
         check_is_fitted(self)
-        source = check_matrix(X, "X")
-        check_same_columns(self._columns, source, "the fitted data")
-        if source.shape[1] != self.n_features_in_:
-            raise InputError(
-                f"{source.name} has {source.shape[1]} features, but ARGDA is expecting {self.n_features_in_} "
-                "features as input; give the columns that it was fitted on."
-            )
+        source = check_new_rows(X, self._saved)
         warn_of_gaps(source)
         in_target = target_mask(-1 if sample_domain is None else sample_domain, source)
         threads = resources_of(self.get_params(deep=False)).n_jobs

@@ -29,6 +29,7 @@ class Reader(ABC):
     dtype: np.dtype
     name: str = "X"  # what error messages call it
     columns: tuple[str, ...] | None = None
+    encoding: dict[str, Any] | None = None  # how a table's columns became these, for the model to repeat
     nnz: int | None = None  # stored values, if blocks are sparse
     chunk_rows: int = 1  # rows that are decoded together
     decode_bytes: int = 0  # memory that one read needs besides its result
@@ -131,6 +132,7 @@ class RowSubset(Reader):
     def __init__(self, base: Reader, rows: np.ndarray) -> None:
         self.base, self.rows = base, rows
         self.shape, self.dtype, self.columns = (len(rows), base.shape[1]), base.dtype, base.columns
+        self.encoding = base.encoding
         self.nnz = None if base.nnz is None else base.nnz * len(rows) // max(len(base), 1)
         self.decode_bytes = base.decode_bytes + 8 * max(STEP_VALUES, base.chunk_rows * base.row_values)
 

@@ -15,6 +15,7 @@ from argda_scale.blocks.adapters import as_reader, is_instance
 from argda_scale.blocks.layout import cut
 from argda_scale.blocks.readers import MemoryReader, Reader, RowSubset
 from argda_scale.errors import InputError
+from argda_scale.model.storage import Saved
 
 _LABEL_ROWS = 2**16
 
@@ -71,6 +72,18 @@ def check_same_columns(expected: tuple[str, ...] | None, source: Reader, other: 
     moved = [name for name, wanted in zip(source.columns, expected, strict=False) if name != wanted]
     found = f"lacks {missing[:5]} and has {extra[:5]} besides" if missing or extra else f"has {moved[:5]} out of order"
     raise InputError(f"The feature names should match those of {other}, but {source.name} {found}; align them.")
+
+
+def check_new_rows(X: Any, saved: Saved) -> Reader:
+    """Unseen rows, with the columns that the model was fitted on."""
+    rows = check_matrix(X, "X")
+    check_same_columns(tuple(saved.feature_names) if saved.feature_names else None, rows, "the fitted data")
+    if rows.shape[1] != saved.n_features:
+        raise InputError(
+            f"{rows.name} has {rows.shape[1]} features, but ARGDA is expecting {saved.n_features} "
+            "features as input; give the columns that it was fitted on."
+        )
+    return rows
 
 
 def check_vector(values: Any, name: str, rows: int, matrix: str) -> np.ndarray:

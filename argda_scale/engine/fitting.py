@@ -102,7 +102,13 @@ def run_job(job: Job, progress: Progress | None = None) -> Iterator[Fit]:
         outcome = alternate(work, space, job.source_labels, partial(_announce, job))
         if outcome.history:
             warn_of_result(outcome.history, job.method, job.classes)
-        described = (job.classes, job.source.shape[1], job.source.columns or job.target.columns, job.settings)
+        described = (
+            job.classes,
+            job.source.shape[1],
+            job.source.columns or job.target.columns,
+            job.settings,
+            job.source.encoding,
+        )
         fit = collect(work, space, job.source_labels, outcome, described)
         del outcome
         machine.release_freed_memory()

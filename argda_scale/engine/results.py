@@ -86,6 +86,7 @@ def collect(work: Workspace, space: WorkingSpace, source_labels: np.ndarray, out
             described[3],
             outcome.history,
             min(1.0, float(np.trace(space.variance))),
+            described[4],
         ),
         stages=list(work.stages.values()),
         plan=work.plan,

@@ -41,9 +41,10 @@ class Saved:
     settings: dict[str, Any]
     history: list[dict[str, Any]]
     variance_kept: float
+    encoding: dict[str, Any] | None = None  # of a table's columns
 
 
-_ATTRIBUTES = ("n_features", "feature_names", "settings", "history", "variance_kept")
+_ATTRIBUTES = ("n_features", "feature_names", "settings", "history", "variance_kept", "encoding")
 _MODEL_PARTS = [field.name for field in fields(Model) if field.name != "projection"]
 
 
@@ -91,7 +92,7 @@ def read_model(path: str | os.PathLike[str]) -> Saved:
         return Saved(
             Model(projection, **parts),
             _decode_classes(attributes),
-            **{name: attributes[name] for name in _ATTRIBUTES},
+            **{name: attributes[name] for name in _ATTRIBUTES if name in attributes},
         )
     except (KeyError, TypeError, ValueError, FileNotFoundError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
