@@ -1,8 +1,13 @@
-"""Which module reads which file. Each is imported on use, since its library counts against the budget."""
+"""Which module reads which file. Each is imported on use, since its library counts against the budget.
+
+A format is a module of this package with `open_file(path, hints, staging) -> File`, and a line in `_FORMATS`.
+"""
 
 import re
 from collections.abc import Collection
+from dataclasses import dataclass
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 from argda_scale.errors import InputError
@@ -11,39 +16,61 @@ from argda_scale.files.compression import OPENERS, open_bytes
 from argda_scale.files.hints import Hints, require_file
 from argda_scale.files.staging import Staging
 
-_SUFFIXES = {
-    "npy": (".npy", ".npz"),
-    "zarr_store": (".zarr", ".zip"),
-    "text_table": (".csv", ".tsv", ".tab", ".txt", ".dat", ".data"),
-    "parquet": (".parquet", ".pq"),
-    "hdf5": (".h5", ".hdf5", ".hdf"),
-    "matlab": (".mat",),
-    "svmlight": (".svm", ".svmlight", ".libsvm"),
+
+@dataclass(frozen=True)
+class _Format:
+    suffixes: tuple[str, ...]  # the usual one first
+    is_text: bool = False  # and so may be compressed
+    finds_header: bool = False  # its `open_file` also takes the column names that the file should have
+    signature: bytes | None = None  # first bytes that tell it whatever its name
+
+
+_FORMATS = {
+    "text_table": _Format((".csv", ".tsv", ".tab", ".txt", ".dat", ".data"), is_text=True, finds_header=True),
+    "workbook": _Format((".xlsx", ".xlsm", ".xls", ".ods"), finds_header=True),
+    "parquet": _Format((".parquet", ".pq", ".parq")),
+    "npy": _Format((".npy", ".npz")),
+    "zarr_store": _Format((".zarr", ".zip")),
+    "hdf5": _Format((".h5", ".hdf5", ".hdf", ".h5ad"), signature=b"\x89HDF\r\n\x1a\n"),
+    "matlab": _Format((".mat",)),
+    "svmlight": _Format((".svm", ".svmlight", ".libsvm"), is_text=True),
 }
-_MODULES = {suffix: module for module, suffixes in _SUFFIXES.items() for suffix in suffixes}
+_MODULES = {suffix: module for module, each in _FORMATS.items() for suffix in each.suffixes}
+_NUMBER = rb"[-+]?(?:[.\d]+(?:e[-+]?\d+)?|nan|inf)"
+# `label index:value`, and then another pair, a comment or the end of the line.
+_PAIRS = re.compile(
+    rb"^(?:\xef\xbb\xbf)?[ \t]*%b[ \t]+(?:qid|\d+):%b(?:[ \t]+\d+:|[ \t]*(?:#|\r?$))" % (_NUMBER, _NUMBER), re.M | re.I
+)
 
 
 def _module(path: Path, staging: Staging) -> str:
     if path.is_dir():
         is_zarr = any((path / name).exists() for name in ("zarr.json", ".zarray", ".zgroup"))
         return "zarr_store" if is_zarr else "parquet"
+    with open(path, "rb") as file:
+        head = file.read(16)
+    for name, each in _FORMATS.items():
+        if each.signature and head.startswith(each.signature):
+            return name
     compressed = path.suffix.lower() in OPENERS
     suffix = (path.with_suffix("") if compressed else path).suffix.lower()
     module = _MODULES.get(suffix)
     if suffix in ("", ".txt", ".dat", ".data", ".t") and _has_pairs(path, staging):
         return "svmlight"
-    if module is None or (compressed and module not in ("text_table", "svmlight")):
+    if module and compressed and not _FORMATS[module].is_text:
+        raise InputError(f"{path} is compressed, and only text is read so; unpack it first.")
+    if module is None or not find_spec(f"argda_scale.files.{module}"):
         raise InputError(
-            f"{path} is of a kind that argda does not read; save it as Zarr, .npy, .npz, .csv, .tsv, "
-            ".parquet, .h5, .mat or .svm, under a name that ends so."
+            f"{path} is of a kind that argda does not read; save it as one of "
+            f"{', '.join(each.suffixes[0] for each in _FORMATS.values())}, under a name that ends so."
         )
     return module
 
 
 def _has_pairs(path: Path, staging: Staging) -> bool:
-    """Whether a line starts as `label index:value`. svmlight files have no suffix of their own."""
+    """svmlight files have no suffix of their own."""
     with open_bytes(str(path), staging) as (stream, _):
-        return bool(re.search(rb"^[-+.\de]+[ \t]+(qid|\d+):[-+.\de]+(\s+\d+:|\s*$)", stream.read(2**16), re.M))
+        return bool(_PAIRS.search(stream.read(2**16)))
 
 
 def open_file(path: str, hints: Hints, staging: Staging, known: Collection[str] = ()) -> File:
@@ -51,5 +78,5 @@ def open_file(path: str, hints: Hints, staging: Staging, known: Collection[str] 
     require_file(path)
     with reading(path):
         module = _module(Path(path), staging)
-        extra = (known,) if module == "text_table" else ()
+        extra = (known,) if _FORMATS[module].finds_header else ()
         return import_module(f"argda_scale.files.{module}").open_file(path, hints, staging, *extra)
