@@ -127,7 +127,7 @@ def model_genes(rows: Reader, wanted: Sequence[str] | None) -> tuple[Reader, Ove
         _warn_of_position("the model", rows.name)
         return rows, None
     positions = _positions(wanted, rows.genes)
-    lacking = [wanted[position] for position in np.flatnonzero(positions < 0)]
+    lacking = [wanted[position] for position in np.flatnonzero(positions < 0).tolist()]
     shared = len(wanted) - len(lacking)
     if shared < _LEAST_FOUND * len(wanted):
         raise _too_few("the model", wanted, rows, rows.genes, shared)
