@@ -1,6 +1,9 @@
 """Arguments that the supported versions of SciPy and scikit-learn spell differently."""
 
 import inspect
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,3 +22,11 @@ def logistic_regression(inverse_penalty: float, **options: Any) -> Any:
     if "alpha" in inspect.signature(LogisticRegression).parameters:
         return LogisticRegression(alpha=1 / inverse_penalty, **options)
     return LogisticRegression(C=inverse_penalty, **options)
+
+
+@contextmanager
+def old_solver_options() -> Iterator[None]:
+    """scikit-learn 1.6 gives L-BFGS an option that SciPy has deprecated, which a user can do nothing about."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "scipy.optimize: The `disp` and `iprint` options", DeprecationWarning)
+        yield
