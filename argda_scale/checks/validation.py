@@ -177,7 +177,9 @@ def _check_row_count(rows: int) -> None:
         raise InputError(f"There are {rows:,} rows, and the limit is {MAX_ROWS:,}; sample them.")
 
 
-def check_domains(X: Any, y: Any, X_target: Any, sample_domain: Any) -> tuple[Reader, np.ndarray, np.ndarray, Reader]:
+def check_domains(
+    X: Any, y: Any, X_target: Any, sample_domain: Any, standardize: Any = None
+) -> tuple[Reader, np.ndarray, np.ndarray, Reader]:
     """The source, its classes, its class numbers and the target. Labels on target rows are dropped unread."""
     source, rows = check_matrix(X, "X"), None
     if y is None:

@@ -80,6 +80,10 @@ class File(ABC):
         """What could be the labels, if this file was given as a file of labels."""
         return self.usual_labels("source", None) or self.names
 
+    def is_typed(self, name: str) -> bool:
+        """Whether text here is stored as text. If not, as in a CSV file, 5 may be a number and NA a gap."""
+        return True
+
     def require(self, name: str, flag: str) -> str:
         """`find`, for a name that a flag gave."""
         if (found := self.find(name)) is None:

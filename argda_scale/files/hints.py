@@ -21,6 +21,9 @@ class Hints:
     header: bool | None = None
     decimal: str | None = None
     encoding: str | None = None
+    separator: str | None = None
+    sheet: str | None = None
+    domain: str | None = None
 
 
 def require_file(path: str) -> None:

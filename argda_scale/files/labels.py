@@ -15,6 +15,8 @@ from argda_scale.files.base import fold
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?"})
 _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")  # not 007, a code
 _MOST_SPELLINGS = 8 * MAX_CLASSES  # such as "5", "5.0" and " 5"; it also keeps the codes within int16
+_FEW_CLASSES = 20
+MOST_CHARACTERS = 1_000  # in one label
 
 
 def class_key(value: Any) -> Any:
@@ -45,6 +47,14 @@ class Labels:
             classes = classes.astype(np.int32)
         return classes[self.codes]
 
+    def at(self, rows: np.ndarray) -> "Labels":
+        """The labels of some rows, and only the classes that those have."""
+        codes = self.codes[rows]
+        present = np.zeros(len(self.classes) + 1, bool)
+        present[codes] = True
+        renumber = np.append(np.cumsum(present[:-1]) - 1, -1).astype(np.int16)
+        return Labels(self.classes[present[:-1]], renumber[codes])
+
     def positions_in(self, classes: np.ndarray) -> np.ndarray:
         """For each own class, its index in another list of classes, or -1."""
         exact = {value: index for index, value in enumerate(classes.tolist())}
@@ -59,34 +69,40 @@ class Labels:
 
 
 class LabelSink:
-    """Takes blocks of labels of any type."""
+    """Takes blocks of labels of any type. Text that is `typed` as such keeps its values, whatever they look like."""
 
-    def __init__(self) -> None:
+    def __init__(self, typed: bool = False) -> None:
+        self._typed, self._longest = typed, 0
         self._spellings: dict[Any, int] = {}
         self._blocks: list[np.ndarray] = []
 
     def __call__(self, block: np.ndarray) -> None:
-        if len(self._spellings) > _MOST_SPELLINGS:
+        if len(self._spellings) > _MOST_SPELLINGS or self._longest > MOST_CHARACTERS:
             return
         if block.dtype.kind in "STU":
             block = block.astype(object)
         codes, distinct = pd.factorize(block.astype(block.dtype.newbyteorder("="), copy=False))
-        known = [self._spellings.setdefault(value, len(self._spellings)) for value in distinct.tolist()]
+        values = distinct.tolist()
+        self._longest = max([self._longest, *(len(value) for value in values if isinstance(value, str | bytes))])
+        known = [self._spellings.setdefault(value, len(self._spellings)) for value in values]
         self._blocks.append(np.array([*known, -1]).astype(np.int16)[codes])
 
     def finish(self, where: str, flag: str) -> Labels:
-        """The labels, with text that is all numbers read as numbers."""
+        """The labels, as values that are written as they were spelled."""
+        if self._longest > MOST_CHARACTERS:
+            raise InputError(
+                f"{where} has a value of {self._longest:,} characters, and the limit is {MOST_CHARACTERS:,}; "
+                f"shorten it, or name another with {flag}."
+            )
         if len(self._spellings) > _MOST_SPELLINGS:
             raise InputError(
                 f"{where} has over {_MOST_SPELLINGS:,} different values, and the limit is {MAX_CLASSES:,} "
-                f"classes; name the class labels with {flag}."
+                f"classes; name the right ones with {flag}."
             )
         values = [_tidy(value) for value in self._spellings]
-        keys = [class_key(value) for value in values]
-        if any(isinstance(key, str) for key in keys):
+        if any(isinstance(value, str) for value in values):
             values = [None if value is None else str(value) for value in values]
-        elif any(isinstance(value, str) for value in values):
-            values = [int(key) if isinstance(key, float) and key.is_integer() else key for key in keys]
+            values = values if self._typed else _interpreted(values, sum(map(len, self._blocks)))
         classes = sorted({value for value in values if value is not None})
         position = {value: index for index, value in enumerate(classes)}
         renumber = np.array([*(position.get(value, -1) for value in values), -1], np.int16)
@@ -95,10 +111,23 @@ class LabelSink:
 
 
 def _tidy(value: Any) -> Any:
-    """A label as a number or trimmed text, or None if it marks a missing one."""
+    """A label as a number or trimmed text, or None if it is blank."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return int(value)  # MATLAB, svmlight and columns with gaps store whole numbers as floats
     if isinstance(value, int | float):
         return value
-    text = unicodedata.normalize("NFC", value.decode() if isinstance(value, bytes) else str(value)).strip()
-    return None if text in MISSING else text
+    return unicodedata.normalize("NFC", value.decode() if isinstance(value, bytes) else str(value)).strip() or None
+
+
+def _interpreted(spellings: list[Any], rows: int) -> list[Any]:
+    """Text of no stated type: gaps become None, and numbers become numbers where that loses nothing."""
+    keys = {text: class_key(text) for text in spellings if text is not None and text not in MISSING}
+    if any(isinstance(key, str) for key in keys.values()):  # among words, None is one: None, Mild, Severe
+        return [text if text in keys or text == "None" else None for text in spellings]
+    whole = all(float(key).is_integer() for key in keys.values())
+    if whole and len(set(keys.values())) < len(keys):  # 5 beside 5.0
+        keys = {text: int(key) if isinstance(key, float) else key for text, key in keys.items()}
+    elif whole or len(keys) <= max(_FEW_CLASSES, rows // 4):  # or else they are measurements, which the fit refuses
+        plain = whole and len(set(map(type, keys.values()))) == 1 and all(str(keys[text]) == text for text in keys)
+        keys = keys if plain else {text: text for text in keys}
+    return [keys.get(text) for text in spellings]

@@ -5,19 +5,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from argda_scale.blocks.machine import release_freed_memory
-from argda_scale.blocks.readers import Reader
+from argda_scale.blocks.readers import Reader, RowSubset
 from argda_scale.errors import InputError
 from argda_scale.files.base import Sink, fold, listing, reading, warn
 from argda_scale.files.containers import Container
 from argda_scale.files.formats import open_file
 from argda_scale.files.hints import Hints
 from argda_scale.files.ids import Ids
-from argda_scale.files.labels import Labels, LabelSink, class_key
-from argda_scale.files.selection import Selection, choose_new, choose_source, choose_target
+from argda_scale.files.labels import MISSING, Labels, LabelSink, class_key
+from argda_scale.files.selection import Selection, choose_both, choose_new, choose_source, choose_target
 from argda_scale.files.staging import Staging
 from argda_scale.files.table_file import TableFile
 
@@ -30,13 +31,23 @@ class Loaded:
     labels: Labels | None
     ids: Ids | None
     labels_from: str | None  # the array, column or file
+    domains: Labels | None = None  # the values of --domain, if this file has them
+    rows: np.ndarray | None = None  # the rows' numbers in a file that holds both domains
 
 
 @contextmanager
-def read_domains(source: str, target: str, hints: Hints, staging: Staging) -> Iterator[tuple[Loaded, Loaded]]:
-    """Both domains, with the target's columns in the source's order. Every source row has a label."""
+def read_domains(
+    source: str, target: str | None, hints: Hints, staging: Staging, standardize: Any = None
+) -> Iterator[tuple[Loaded, Loaded]]:
+    """Both domains, with the target's columns in the source's order. Every source row has a label.
+
+    Without a `target`, the rows of `source` that have no label are the target.
+    """
     with ExitStack() as stack:
         source_file = stack.enter_context(closing(open_file(source, hints, staging)))
+        if target is None:
+            yield _divide(_read(choose_both(source_file, hints), hints, staging), source)
+            return
         first = choose_source(source_file, hints)
         target_file = stack.enter_context(closing(open_file(target, hints, staging, first.columns or ())))
         second = choose_target(target_file, hints, first)
@@ -73,6 +84,26 @@ def read_new(path: str, hints: Hints, staging: Staging, width: int, columns: Seq
         yield rows
 
 
+def _divide(both: Loaded, path: str) -> tuple[Loaded, Loaded]:
+    assert both.labels is not None
+    unlabelled = both.labels.codes < 0
+    if unlabelled.all() or not unlabelled.any():
+        raise InputError(
+            f"{'No' if unlabelled.all() else 'Every'} row of {path} has a label in {both.labels_from!r}; leave it "
+            "empty in just the rows to label, or name a second file as the target."
+        )
+
+    def part(rows: np.ndarray, labels: Labels | None, ids: Ids | None) -> Loaded:
+        features = RowSubset(both.features, rows)
+        features.name = f"the {'un' * (labels is None)}labelled part of {path}"
+        labels, domains = (each.at(rows) if each else None for each in (labels, both.domains))
+        return Loaded(features, labels, ids, both.labels_from if labels else None, domains, rows)
+
+    source = part(np.flatnonzero(~unlabelled), both.labels, None)
+    _check_source_labels(source, path)
+    return source, part(np.flatnonzero(unlabelled), None, both.ids.where(unlabelled) if both.ids else None)
+
+
 def _check_width(rows: Reader, width: int, owner: str) -> None:
     if rows.shape[1] != width:
         remedy = (
@@ -84,11 +115,14 @@ def _check_width(rows: Reader, width: int, owner: str) -> None:
 
 
 def _read(choice: Selection, hints: Hints, staging: Staging) -> Loaded:
-    file, label_sink = choice.file, LabelSink()
+    file = choice.file
+    label_sink, domain_sink = (LabelSink(file.is_typed(name or "")) for name in (choice.labels, choice.domain))
     sinks: dict[str, list[Sink]] = defaultdict(list)
     # An array is read by itself, so that unusable labels in a target do not stop the run.
     if choice.labels and not isinstance(file, Container):
         sinks[choice.labels].append(label_sink)
+    if choice.domain:
+        sinks[choice.domain].append(domain_sink)
     ids = Ids(os.path.basename(choice.id), staging) if choice.id else None
     if choice.id and ids is not None:
         sinks[choice.id].append(ids)
@@ -117,8 +151,25 @@ def _read(choice: Selection, hints: Hints, staging: Staging) -> Loaded:
             raise
         warn(f"No accuracy is given: {error}")
         labels = None
+    domains = _domains(domain_sink, choice.domain, rows) if choice.domain else None
     release_freed_memory()
-    return Loaded(rows, labels, ids, where)
+    return Loaded(rows, labels, ids, where, domains)
+
+
+def _domains(sink: LabelSink, name: str, rows: Reader) -> Labels:
+    domains = sink.finish(f"{name!r} in {rows.name}", "--domain")
+    _check_count(len(domains), f"domains in {name!r}", rows)
+    _refuse_gaps(domains, rows.name, f"domain in {name!r}", "give every row a domain")
+    return domains
+
+
+def _refuse_gaps(values: Labels, path: str, what: str, remedy: str) -> None:
+    if len(empty := np.flatnonzero(values.codes < 0)):
+        raise InputError(
+            f"{path}: row {empty[0]} (the first is 0) has no {what}"
+            f"{f', nor have {len(empty) - 1:,} more' if len(empty) > 1 else ''}. Empty cells count as none, and "
+            f"in a text file so do NA, null and ?; {remedy}."
+        )
 
 
 def _check_count(count: int, what: str, rows: Reader) -> None:
@@ -129,13 +180,15 @@ def _check_count(count: int, what: str, rows: Reader) -> None:
 
 
 def _read_label_file(path: str, flag: str, rows: int, hints: Hints, staging: Staging) -> Labels:
-    sink = LabelSink()
-    with closing(open_file(path, replace(hints, header=None), staging)) as file, reading(path):
+    with (
+        closing(open_file(path, replace(hints, header=None, separator=None, sheet=None), staging)) as file,
+        reading(path),
+    ):
         if len(names := file.label_file_contents()) != 1:
             raise InputError(
                 f"{path}, given by {flag}, holds {file.describe()}; keep only the labels in it, or name them 'label'."
             )
-        file.pour(names[0], sink)
+        file.pour(names[0], sink := LabelSink(file.is_typed(names[0])))
         labels = sink.finish(path, flag)
     if not (isinstance(file, TableFile) and len(file.names) == 1):
         return labels
@@ -152,12 +205,9 @@ def _read_label_file(path: str, flag: str, rows: int, hints: Hints, staging: Sta
 
 def _check_source_labels(domain: Loaded, path: str) -> None:
     assert domain.labels is not None
-    if len(empty := np.flatnonzero(domain.labels.codes < 0)):
-        raise InputError(
-            f"{path}: row {empty[0]} (the first is 0) has no label in {domain.labels_from!r}"
-            f"{f', nor have {len(empty) - 1:,} more' if len(empty) > 1 else ''}. Empty cells, NA, None, "
-            "null and ? count as none; label or delete those source rows."
-        )
+    _refuse_gaps(domain.labels, path, f"label in {domain.labels_from!r}", "label or delete those source rows")
+    if markers := sorted(MISSING.intersection(domain.labels.classes.tolist()) - {"None"}):
+        warn(f"{path}: the labels {listing(markers)} are stored as text, and count as classes. A gap must be empty.")
     spellings = defaultdict(list)
     for name in domain.labels.classes.tolist():
         if isinstance(name, str) and len(name) > 1:

@@ -69,6 +69,9 @@ class ParquetTable(TableFile):
         super().__init__(path, staging, schema.names + keys, kinds + ["text"] * len(keys))
         self.width: int | None = None  # of the vectors, once one has been seen
 
+    def is_typed(self, name: str) -> bool:
+        return name not in self._keys(self.parts[0])
+
     def _keys(self, part: Path) -> dict[str, str]:
         folders = part.relative_to(self.path).parts[:-1]
         return {unquote(key): unquote(value) for key, _, value in (name.partition("=") for name in folders) if value}

@@ -1,7 +1,7 @@
 """Which contents of a file are its features, labels and ids: the flags first, then the usual names."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from argda_scale.errors import InputError
 from argda_scale.files.base import File, fold, listing, warn
@@ -22,6 +22,7 @@ class Selection:
     label_flag: str
     needs_labels: bool  # the fit uses them, or a flag asked for them
     id: str | None = None
+    domain: str | None = None
 
 
 def _named_labels(file: File, named: str | None, flag: str) -> tuple[str | None, str | None]:
@@ -41,7 +42,7 @@ def _ignored(file: File, hints: Hints) -> dict[str, str | None]:
 
 def _taken(file: File, hints: Hints, *names: str | None) -> set[str]:
     """What is never a feature."""
-    found = (*_ignored(file, hints).values(), *map(file.find, (hints.id or "id", *names)))
+    found = (*_ignored(file, hints).values(), *map(file.find, (hints.id or "id", hints.domain, *names)))
     return {name for name in found if name}
 
 
@@ -56,6 +57,17 @@ def _check_ignored(hints: Hints, *files: File) -> None:
 def _check_apart(file: File, features: list[str], labels: str | None) -> None:
     if labels in features:
         raise InputError(f"{file.path}: {labels!r} cannot be both the labels and a feature; choose one.")
+
+
+def _domain(file: File, hints: Hints, features: list[str], labels: str | None) -> str | None:
+    if (domain := file.find(hints.domain)) and domain in (*features, labels):
+        role = "the labels" if domain == labels else "a feature"
+        raise InputError(f"{file.path}: {domain!r} cannot be both the domain and {role}; choose one.")
+    return domain
+
+
+def _row_id(file: File, hints: Hints) -> str | None:
+    return file.require(hints.id, "--id") if hints.id else file.find("id")
 
 
 def choose_source(file: File, hints: Hints) -> Selection:
@@ -77,12 +89,23 @@ def choose_source(file: File, hints: Hints) -> Selection:
     _check_apart(file, features, labels)
     transposed = bool(hints.samples_in_columns)
     columns = file.column_names(features) if isinstance(file, TableFile) and not transposed else None
-    return Selection(file, features, columns, transposed, labels, label_file, "--labels", needs_labels=True)
+    domain = _domain(file, hints, features, labels)
+    return Selection(file, features, columns, transposed, labels, label_file, "--labels", True, domain=domain)
+
+
+def choose_both(file: File, hints: Hints) -> Selection:
+    """One file of both domains, whose rows without a label are the target."""
+    _check_ignored(hints, file)
+    if hints.domain:
+        file.require(hints.domain, "--domain")
+    return replace(choose_source(file, hints), id=_row_id(file, hints))
 
 
 def choose_target(file: File, hints: Hints, source: Selection) -> Selection:
     """The target follows the source wherever it has the same names, and no flag says otherwise."""
     _check_ignored(hints, source.file, file)
+    if hints.domain and not source.domain and not file.find(hints.domain):
+        source.file.require(hints.domain, "--domain")
     same_file = os.path.samefile(file.path, source.file.path)
     inherited, features = source.labels, hints.target_features
     if isinstance(file, TableFile) and not file.has_header:
@@ -134,7 +157,7 @@ def _choose_unlabelled(
         usual = [found]
     if named_labels is None and len(usual) == 1:
         labels = usual[0]
-    row_id = file.require(hints.id, "--id") if hints.id else file.find("id")
+    row_id = _row_id(file, hints)
     taken = _taken(file, hints, labels, *usual)
     by_name = isinstance(file, TableFile) and file.has_header and not transposed
     if isinstance(file, TableFile) and by_name and columns and not (named_features and hints.target_features):
@@ -142,5 +165,5 @@ def _choose_unlabelled(
     else:
         features, columns = file.pick_features("target", named_features, taken, prefix + "features"), None
     _check_apart(file, features, labels)
-    needed = named_labels is not None
-    return Selection(file, features, columns, transposed, labels, label_file, prefix + "labels", needed, row_id)
+    needed, domain = named_labels is not None, _domain(file, hints, features, labels)
+    return Selection(file, features, columns, transposed, labels, label_file, prefix + "labels", needed, row_id, domain)

@@ -50,6 +50,9 @@ class TextTable(TableFile):
         if head.title_lines:
             warn(f"{path}: the table starts on line {head.title_lines + 1}; what is above it was skipped.")
 
+    def is_typed(self, name: str) -> bool:
+        return False
+
     @contextmanager
     def _open(self) -> Iterator[tuple[TextIO, Callable[[], None]]]:
         with open_bytes(self.path, self.staging) as (stream, report), io.TextIOWrapper(stream, self.encoding) as text:

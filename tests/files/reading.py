@@ -23,27 +23,36 @@ class Read:
     ids: list | None
     columns: tuple | None
     is_sparse: bool
+    domains: list | None
+    rows: list | None
+    encoding: dict | None
+
+
+def _values(labels):
+    return labels and [[*labels.classes.tolist(), None][code] for code in labels.codes]
 
 
 def _plain(domain):
     blocks = [block for _, block in domain.features.blocks(step=4)]
     is_sparse = sparse.issparse(blocks[0])
-    labels = domain.labels
     return Read(
         np.concatenate([block.toarray() if is_sparse else block for block in blocks]),
-        labels and [[*labels.classes.tolist(), None][code] for code in labels.codes],
+        _values(domain.labels),
         domain.ids and [name for block in domain.ids.blocks() for name in block.to_pylist()],
         domain.features.columns,
         is_sparse,
+        _values(domain.domains),
+        None if domain.rows is None else domain.rows.tolist(),
+        domain.features.encoding,
     )
 
 
-def read(source, target=None, budget=None, **flags):
-    """(source, target). With one file, it is read against a dense target of its width."""
+def read(source, target=None, budget=None, standardize=False, alone=False, **flags):
+    """(source, target). One file is read against a dense target of its width, unless it stands `alone`."""
     with tempfile.TemporaryDirectory() as folder:
         if target is None:
             target = Path(folder, "target.npy")
             np.save(target, X)
         staging = Staging(Path(folder), budget)
-        with read_domains(str(source), str(target), Hints(**flags), staging) as domains:
+        with read_domains(str(source), None if alone else str(target), Hints(**flags), staging, standardize) as domains:
             return tuple(map(_plain, domains))

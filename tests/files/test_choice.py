@@ -86,7 +86,7 @@ def test_columns_that_are_left_out_unasked_are_named(save):
         ({"g": 1}, {}, "lacks the feature columns g, .*--ignore"),
         ({"class": Y}, {}, "clearly the labels.*--labels"),
         ({"label": [3, 7, None, 3, 7, 3]}, {}, "row 2 .* has no label"),
-        ({"label": ["a", "b", "a", "NA", "", "b"]}, {}, "row 3 .* has no label.* 1 more"),
+        ({"label": ["a", "b", "a", " ", "", "b"]}, {}, "row 3 .* has no label.* 1 more"),
         ({"c": [1, 2, 3, np.nan, 5, 6]}, {}, "(line 5|row 3), column 'c'"),
         ({"c": [1, 2, 3, np.inf, 5, 6]}, {}, "(line 5|row 3), column 'c'"),
     ],
@@ -94,6 +94,51 @@ def test_columns_that_are_left_out_unasked_are_named(save):
 def test_refusals_name_the_place_and_the_flag(save, change, flags, message):
     with pytest.raises(InputError, match=message):
         read(save("s", FRAME.assign(label=Y).assign(**change)), save("t", FRAME), **flags)
+
+
+def test_a_domain_column_is_no_feature(save):
+    sites = ["north", "south", "east"] * 2
+    frame = FRAME.assign(label=Y, site=sites)
+    source, target = read(save("s", frame), save("t", frame.assign(site=Y)), domain="Site")
+    assert (source.domains, target.domains, source.columns) == (sites, Y, tuple("abcdef"))
+    assert read(save("s", frame), save("t", FRAME), domain="site")[1].domains is None
+    with pytest.raises(InputError, match=r"t\.\w+: row 2 .* no domain in 'site'"):
+        read(save("s", frame), save("t", frame.assign(site=[1, 2, None, 1, 2, 1])), domain="site")
+    with pytest.raises(InputError, match=r"no column 'place'.*--domain"):
+        read(save("s", frame), save("t", frame), domain="place", ignore=["site"])
+    with pytest.raises(InputError, match="both the domain and the labels"):
+        read(save("s", frame), save("t", frame), domain="label", labels="label", ignore=["site"])
+
+
+def test_in_one_table_the_rows_without_a_label_are_the_target(save):
+    frame = FRAME.assign(label=["a", None, "b", "a", None, "b"], id=list("uvwxyz"), site=[1, 3, 2, 1, 3, 1])
+    source, target = read(save("both", frame), alone=True, domain="site")
+    assert (source.y, source.rows, source.domains) == (list("abab"), [0, 2, 3, 5], [1, 2, 1, 1])
+    assert (target.y, target.rows, target.domains, target.ids) == (None, [1, 4], [3, 3], ["v", "y"])
+    np.testing.assert_array_equal(np.r_[source.X, target.X], X[[0, 2, 3, 5, 1, 4]])
+    for labels, words in [(Y, "Every row"), (np.nan, "No row")]:
+        with pytest.raises(InputError, match=f"{words} .* has a label"):
+            read(save("both", FRAME.assign(label=labels)), alone=True)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    ["None Mild Severe", "2 2.1 2.21", "1.1 1.10 1.2", "+1 -1 0", "TRUE FALSE TRUE", "1.0 2.0 3.0", "1e3 2 3", "1 2 3"],
+)
+def test_labels_come_back_as_they_were_spelled(save, labels):
+    source, _ = read(save("s", FRAME.assign(label=labels.split() * 2)))
+    assert list(map(str, source.y)) == labels.split() * 2
+
+
+def test_typed_text_that_looks_like_a_gap_is_a_class_and_a_word():
+    FRAME.assign(label=["NA", "EU", "1"] * 2).to_parquet("s.parquet")
+    with pytest.warns(AdaptationWarning, match="labels NA are stored as text"):
+        assert read("s.parquet")[0].y == ["NA", "EU", "1"] * 2
+
+
+def test_a_very_long_label_is_refused(save):
+    with pytest.raises(InputError, match="5,000 characters, and the limit is 1,000"):
+        read(save("s", FRAME.assign(label=["a", "b" * 5000] * 3)))
 
 
 def test_one_file_of_both_domains():
@@ -155,7 +200,7 @@ def test_unusable_target_labels_that_nobody_asked_for_only_cost_the_accuracy():
         ("animal\n" + "cat\ndog\n" * 3, ["cat", "dog"] * 3),
         ("cat\n1\n2\n" * 2, ["cat", "1", "2"] * 2),
         ("01\n1\n" * 3, ["01", "1"] * 3),
-        ("True\nFALSE\n" * 3, [True, False] * 3),
+        ("True\nFalse\n" * 3, [True, False] * 3),
         ("é\ne\u0301\nb\n" * 2, ["é", "é", "b"] * 2),
     ],
 )
