@@ -1,45 +1,20 @@
 """Run a function over items through dask, on threads or on a cluster, with one BLAS thread a task."""
 
 import pickle
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import dask.threaded
-import scipy.linalg  # noqa: F401  threadpoolctl reaches only the libraries that are already loaded
-from threadpoolctl import ThreadpoolController
 
-from argda_scale.blocks.machine import lean_heap, release_freed_memory
+from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.blocks.scratch import Scratch
+from argda_scale.blocks.task_settings import task_settings
 from argda_scale.errors import InputError
 
 _CONNECT_SECONDS = 30
-_settings_lock = threading.Lock()
-_settings = ExitStack()
-_settings_users = 0
-_controller = cache(ThreadpoolController)
-
-
-@contextmanager
-def task_settings() -> Iterator[None]:
-    """Hold BLAS at one thread, so that sums keep their order, and the heap lean. Both are process-wide: counted."""
-    global _settings_users
-    with _settings_lock:
-        if not _settings_users:
-            _settings.enter_context(_controller().limit(limits=1, user_api="blas"))
-            _settings.enter_context(lean_heap())
-        _settings_users += 1
-    try:
-        yield
-    finally:
-        with _settings_lock:
-            _settings_users -= 1
-            if not _settings_users:
-                _settings.close()
 
 
 class Executor(Protocol):
@@ -51,6 +26,11 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
+def _run_task(function: Callable[[Any], Any], item: Any) -> Any:
+    with task_settings():
+        return function(item)
+
+
 class Threads:
     """Dask's threaded scheduler on a pool of our own, whatever Client or callbacks the user has set."""
 
@@ -59,7 +39,7 @@ class Threads:
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="argda")
 
     def run(self, function: Callable[[Any], Any], items: Sequence[Any], tick: Callable[[], None]) -> list[Any]:
-        tasks = {("tile", index): (partial(function, item),) for index, item in enumerate(items)}
+        tasks = {("tile", index): (partial(_run_task, function, item),) for index, item in enumerate(items)}
         callbacks = [(None, None, None, lambda *_: tick(), None)]
         return list(dask.threaded.get(tasks, list(tasks), pool=self._pool, callbacks=callbacks))
 
@@ -81,8 +61,7 @@ def _run_on_worker(item: Any, path: str) -> Any:
             f"A worker cannot see {path}; work_dir must be the same shared folder on every machine."
         ) from None
     try:
-        with task_settings():
-            return function(item)
+        return _run_task(function, item)
     finally:
         release_freed_memory()
 

@@ -2,35 +2,59 @@
 
 import ctypes
 import os
-import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
+from dask.utils import parse_bytes
 
 from argda_scale.errors import InputError
 
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
-_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_CGROUP_FILES = {  # version -> (mount, limit, usage, reclaimable part of the usage)
-    2: ("", "memory.max", "memory.current", "inactive_file"),
-    1: ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-}
+
+
+class _ControlGroup(NamedTuple):
+    """How one version of Linux's control groups names its figures."""
+
+    mount: str
+    limits: tuple[str, ...]
+    usage: str
+    cache: tuple[str, ...]  # keys of memory.stat: pages of files,
+    busy_cache: tuple[str, ...]  # and those of them that cannot simply be dropped
+
+
+_CGROUP_1 = _ControlGroup(
+    "memory",
+    ("memory.limit_in_bytes",),
+    "memory.usage_in_bytes",
+    ("total_active_file", "total_inactive_file"),
+    ("total_dirty", "total_writeback", "total_mapped_file"),
+)
+_CGROUP_2 = _ControlGroup(
+    "",
+    ("memory.max", "memory.high"),  # past memory.high a process is not killed, but it crawls
+    "memory.current",
+    ("active_file", "inactive_file"),
+    ("file_dirty", "file_writeback", "file_mapped"),
+)
 
 
 def parse_size(size: str | float) -> int:
-    """Bytes in a size such as "600MB" (decimal) or "1.5GiB" (binary). A bare number is bytes."""
-    match = re.fullmatch(r"\s*(\d+\.?\d*(?:e\+?\d+)?|\.\d+)\s*([kmgt]i?)?b?\s*", str(size).lower())
-    if not match or float(match[1]) == 0:
-        raise InputError(f"memory is {size!r}; give a positive size such as 600MB, 2GB or 1.5GiB.")
-    return int(float(match[1]) * _UNITS[match[2] or ""])
+    """Bytes in a size such as "600MB" (decimal) or "1.5GiB" (binary). A bare number is bytes, never a share."""
+    text = str(size).strip()
+    with suppress(ValueError, OverflowError):
+        if any(map(str.isdigit, text)) and (count := parse_bytes(text)) > 0:  # dask reads "GB" as 1GB
+            return count
+    raise InputError(f"memory is {size!r}; give a positive size with its unit, such as 600MB, 2GB or 1.5GiB.")
 
 
 def format_size(size: float) -> str:
     """A size in decimal units that `parse_size` reads back."""
+    if 0 < size <= 5e5:  # as when a budget's unit is forgotten
+        return f"{size:.0f}B" if size < 1e3 else f"{size / 1e3:.0f}kB"
     return f"{size / 1e9:.2f}GB" if size >= 1e9 else f"{size / 1e6:.0f}MB"
 
 
@@ -39,34 +63,52 @@ def resident_bytes() -> int:
     return int(psutil.Process().memory_info().rss)
 
 
-def peak_bytes() -> int:
-    """This process's peak resident size. On Linux this is VmHWM: ru_maxrss is inherited from a parent."""
-    if sys.platform == "linux":
-        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    elif sys.platform == "win32":
+def peak_bytes(root: Path = Path("/")) -> int:
+    """This process's peak resident size: VmHWM where there is one, since ru_maxrss is inherited from a parent."""
+    if (kilobytes := _figures(root / "proc/self/status").get("VmHWM:")) is not None:
+        return 1024 * kilobytes
+    if sys.platform == "win32":
         return int(psutil.Process().memory_info().peak_wset)
     else:
         import resource
 
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        unit = 1 if sys.platform == "darwin" else 1024
+        return max(unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, resident_bytes())
 
 
 def free_bytes(root: Path = Path("/")) -> int:
     """What the machine has free, or less if this process's control group or one above it has less."""
-    free = int(psutil.virtual_memory().available)
-    membership = root / "proc/self/cgroup"
-    for line in membership.read_text().splitlines() if membership.exists() else []:
+    rooms = [int(psutil.virtual_memory().available)]
+    for line in _kernel_text(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        mount, limit_file, usage_file, cache_key = _CGROUP_FILES[1 if controllers else 2]
-        for level in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
-            folder = root / "sys/fs/cgroup" / mount / level
-            if (folder / limit_file).exists() and (limit := (folder / limit_file).read_text().strip()).isdigit():
-                stats = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())
-                used = int((folder / usage_file).read_text()) - int(stats.get(cache_key, 0))
-                free = min(free, int(limit) - used)
-    return free
+        if not controllers or "memory" in controllers.split(","):
+            names, own = _CGROUP_1 if controllers else _CGROUP_2, Path(group.lstrip("/"))
+            for level in (own, *own.parents):
+                rooms += _rooms(root / "sys/fs/cgroup" / names.mount / level, names)
+    return max(0, min(rooms))
+
+
+def _rooms(folder: Path, names: _ControlGroup) -> list[int]:
+    """What each of a group's limits leaves, once its idle cache has been reclaimed."""
+    limits = [int(text) for name in names.limits if (text := _kernel_text(folder / name)).isdigit()]
+    stats, usage = _figures(folder / "memory.stat"), _kernel_text(folder / names.usage)
+    cache, busy = (sum(stats.get(key, 0) for key in keys) for keys in (names.cache, names.busy_cache))
+    used = int(usage) - max(0, cache - busy) if usage.isdigit() else resident_bytes()
+    return [limit - max(0, used) for limit in limits]
+
+
+def _kernel_text(path: Path) -> str:
+    """Empty where the system lacks or hides the file, as sandboxes such as gVisor do."""
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def _figures(path: Path) -> dict[str, int]:
+    """The lines of a kernel file that start with a name and a number."""
+    rows = map(str.split, _kernel_text(path).splitlines())
+    return {row[0]: int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}
 
 
 def existing_parent(folder: Path) -> Path:
