@@ -25,6 +25,6 @@ def spill_everything(monkeypatch):
 
     def switch_on():
         monkeypatch.setattr("argda_scale.engine.fitting.make_plan", spilled)
-        monkeypatch.setattr("argda_scale.blocks.workspace.SMALL_TABLE_BYTES", -1)
+        monkeypatch.setattr("argda_scale.blocks.store.SMALL_TABLE_BYTES", -1)
 
     return switch_on

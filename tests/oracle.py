@@ -37,6 +37,8 @@ class Settings:
     kernel_params: dict | None = None
     max_iter: int = 10
     tol: float = 0.002
+    sample: int = 8_192  # the target rows that are soft and get reverse votes
+    large_sample: int = 32_768  # those that balancing is fitted on
 
 
 _PAPER = {"compactness": 0, "balance": 0, "n_votes": 1, "n_components": 200, "alpha": 0.9}
@@ -74,6 +76,12 @@ class Round:
 def unit_rows(X):
     lengths = np.linalg.norm(X, axis=1, keepdims=True)
     return X / np.where(lengths > 0, lengths, 1)
+
+
+def spaced(rows, most):
+    """A mask of at most `most` evenly spaced rows."""
+    count = min(rows, most)
+    return np.isin(np.arange(rows), [place * rows // count for place in range(count)])
 
 
 def z_scores(X):
@@ -210,7 +218,8 @@ def scatter(X, members):
 
 def memberships(proba, settings):
     hard = one_hot(proba.argmax(axis=1), proba.shape[1])
-    return shares(proba**2 * hard.any(axis=0)) if settings.soft else hard
+    soft = spaced(len(proba), settings.sample) & settings.soft
+    return np.where(soft[:, None], shares(proba**2 * hard.any(axis=0)), hard)
 
 
 def pencil(X, tau, y, proba, settings):
@@ -277,14 +286,15 @@ def first_guess(Z, y, settings, reverse):
             classifier = LogisticRegression(C=3 / np.mean(np.sum(source**2, axis=1)), tol=1e-8)
         return np.vstack([Y, classifier.fit(source, y).predict_proba(target)])
     found, squared = nearest(target, source, min(settings.n_votes, np.bincount(y).min()))
-    weights = np.exp(-np.minimum(2 * squared / squared.mean(), 8)) if settings.soft else np.ones(found.shape)
+    some = spaced(len(target), settings.sample)
+    weights = np.exp(-np.minimum(2 * squared / squared[some].mean(), 8)) if settings.soft else np.ones(found.shape)
     votes = np.zeros((len(target), len(source)))
-    np.put_along_axis(votes, found, weights / weights.sum(axis=1).mean(), axis=1)
-    if reverse:
-        back = np.zeros_like(votes)
-        np.put_along_axis(back.T, nearest(source, target, settings.n_votes)[0], 1, axis=1)
+    np.put_along_axis(votes, found, weights / weights[some].sum(axis=1).mean(), axis=1)
+    if reverse and len(target) <= settings.large_sample:
+        back = np.zeros_like(votes[some])
+        np.put_along_axis(back.T, nearest(source, target[some], settings.n_votes)[0], 1, axis=1)
         back *= (expected_shares(y, settings) / np.bincount(y))[y]
-        votes += settings.balance / 2 * (back / back.sum(axis=1).mean() - votes)
+        votes[some] += settings.balance / 2 * (back / back.sum(axis=1).mean() - votes[some])
     return np.vstack([Y, votes @ Y])
 
 
@@ -297,10 +307,10 @@ def shares(F):
     return F / F.sum(axis=1, keepdims=True)
 
 
-def balanced(F, prior, strength):
+def balanced(F, prior, strength, settings):
     u = np.ones(len(prior))
     for _ in range(10):
-        means = shares(F * u).mean(axis=0)
+        means = shares(F * u)[spaced(len(F), settings.large_sample)].mean(axis=0)
         u = np.divide(u * prior, means, out=np.zeros_like(u), where=prior > 0) ** strength
     return shares(F * u)
 
@@ -322,8 +332,9 @@ def target_scores(Z, Y0, y, settings):
 def strain(Z, y, settings):
     """How badly the source's class shares suit the target."""
     F, prior = target_scores(Z, first_guess(Z, y, settings, reverse=False), y, settings), np.bincount(y) / len(y)
-    before, after = F.argmax(axis=1), balanced(F, prior, 0.8).argmax(axis=1)
+    before, after = F.argmax(axis=1), balanced(F, prior, 0.8, settings).argmax(axis=1)
     links = affinities(Z, settings.n_neighbors)[len(y) :, len(y) :] > 0
+    links &= spaced(len(F), settings.sample)[:, None]
     cut_before, cut_after = (np.mean((labels[:, None] != labels)[links]) for labels in (before, after))
     return np.abs(one_hot(after, len(prior)).mean(axis=0) - prior).sum() / 2 + 2 * (cut_after - cut_before)
 
@@ -339,10 +350,11 @@ def adapt(source, y, target, **given):
         B, Q = pencil(X, tau, y, rounds[-1].proba if rounds else None, settings)
         A = subspace(B, Q, settings.n_components or max(40, 2 * (y.max() + 1)))
         Z = unit_rows(X @ A) if normalize else X @ A
-        if not rounds and settings.propagate and settings.class_prior is None and strain(Z, y, settings) > 0.27:
+        checked = not rounds and settings.propagate and settings.class_prior is None
+        if checked and strain(Z, y, settings) > 0.27:
             settings = replace(settings, balance=0)
-        Y0 = first_guess(Z, y, settings, reverse=True)
-        proba = balanced(target_scores(Z, Y0, y, settings), expected_shares(y, settings), settings.balance)
+        Y0 = first_guess(Z, y, settings, reverse=not checked or len(target) <= settings.sample)
+        proba = balanced(target_scores(Z, Y0, y, settings), expected_shares(y, settings), settings.balance, settings)
         rounds.append(Round(B, Q, A, Z, Y0, proba))
         if len(rounds) > 1 and np.mean(rounds[-1].labels != rounds[-2].labels) < settings.tol:
             break

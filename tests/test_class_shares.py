@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from argda_scale.errors import AdaptationWarning
-from argda_scale.propagation.strain import STRAIN_LIMIT
+from argda_scale.labelling.strain import STRAIN_LIMIT
 from tests import oracle
 from tests.small_task import fit, fit_despite_doubts, small_task
 
@@ -31,6 +31,7 @@ def test_a_given_prior_is_never_overruled():
     model = fit(X, Y, PARTIAL, class_prior={0: 1, 1: 1, 2: 1})
     assert {(record["balance"], record["strain"]) for record in model.history_} == {(0.8, None)}
     assert not model.target_proba_[:, 3:].any()
+    assert not model.predict_proba(X)[:, 3:].any()
 
 
 @pytest.mark.parametrize("target", [EVEN, PARTIAL], ids=["even", "partial"])

@@ -10,7 +10,7 @@ from distributed import Client
 from scipy import sparse
 
 from argda_scale import ARGDA
-from argda_scale.blocks.workspace import Workspace
+from argda_scale.blocks.store import Store
 from argda_scale.checks.jobs import make_job
 from argda_scale.engine.fitting import run_job
 from argda_scale.errors import InputError
@@ -46,13 +46,13 @@ def test_workers_give_the_labels_of_one_process_and_tasks_carry_no_data(cluster,
 
 
 def test_workers_open_stores_by_path(remote, tmp_path, monkeypatch):
-    table = Workspace.table
+    table = Store.table
 
-    def no_copy_of_input(work, name, *arguments, **options):
+    def no_copy_of_input(store, name, *arguments, **options):
         assert name != "input"
-        return table(work, name, *arguments, **options)
+        return table(store, name, *arguments, **options)
 
-    monkeypatch.setattr(Workspace, "table", no_copy_of_input)
+    monkeypatch.setattr(Store, "table", no_copy_of_input)
     with h5py.File(tmp_path / "source.h5", "w") as file:
         file["X"] = X
     target = zarr.create_array(tmp_path / "target.zarr", data=TARGET, chunks=(1000, 8))

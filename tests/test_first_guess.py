@@ -6,8 +6,9 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 
+from argda_scale.basics import samples
 from argda_scale.errors import InputError
-from argda_scale.propagation import classifier, sample
+from argda_scale.guessing import comparison
 from tests import oracle
 from tests.small_task import assert_probabilities, fit, fit_despite_doubts, small_task, topical_task
 
@@ -16,7 +17,7 @@ X, Y, TARGET, TRUTH = small_task()
 
 def test_the_closed_form_trial_equals_leaving_each_row_out():
     rows, labels, _, _ = small_task(90, n_features=20, noise=5)
-    trial = classifier.try_both(rows.astype(np.float32), labels, unit=True)
+    trial = comparison.try_both(rows.astype(np.float32), labels, unit=True)
     linear, neighbors = oracle.leave_one_out(rows, labels, normalize=True)
     assert linear.mean() != neighbors.mean()
     assert (trial.linear, trial.neighbors) == pytest.approx((linear.mean(), neighbors.mean()))
@@ -45,7 +46,7 @@ def test_any_classifier_gives_repeatable_labels_and_is_left_unfitted(base):
 
 def test_the_classifier_sees_a_bounded_sample_with_every_class(monkeypatch):
     seen, fit_bayes = [], GaussianNB.fit
-    monkeypatch.setattr(classifier, "SAMPLE_ROWS", 20)
+    monkeypatch.setattr(samples, "SAMPLE_ROWS", 20)
     monkeypatch.setattr(GaussianNB, "fit", lambda self, rows, y: seen.append(y) or fit_bayes(self, rows, y))
     rows, labels, target, _ = small_task(600)
     labels[-1] = 3
@@ -61,7 +62,7 @@ def test_what_cannot_classify_the_embedding_is_refused(base):
 
 
 def test_a_target_larger_than_the_samples_gets_the_same_labels_from_disk(monkeypatch, spill_everything):
-    monkeypatch.setattr(sample, "SAMPLE_VALUES", 600)
+    monkeypatch.setattr(samples, "SAMPLE_VALUES", 600)
     rows, labels, target, truth = small_task(300, 1_500, noise=1)
     in_ram = fit(rows, labels, target, neighbors="cells", max_iter=2, tol=0)
     spill_everything()

@@ -7,9 +7,9 @@ import pytest
 
 from argda_scale import ARGDA
 from argda_scale.errors import AdaptationWarning
+from argda_scale.labelling import labeller
 from argda_scale.neighbors import descent
 from argda_scale.neighbors.links import link_rows
-from argda_scale.propagation import labelling
 from tests import small_task as tasks
 from tests.small_task import assert_probabilities, small_task
 
@@ -45,13 +45,13 @@ def fit_odd(backend):
 @pytest.fixture
 def graph_links(monkeypatch):
     """The neighbours of every row, in each graph that is built."""
-    seen, build_graph = [], labelling.build_graph
+    seen, build_graph = [], labeller.build_graph
 
     def watched(work, links, *rest):
         seen.append(link_rows(links.read(0, len(links))).copy())
         return build_graph(work, links, *rest)
 
-    monkeypatch.setattr(labelling, "build_graph", watched)
+    monkeypatch.setattr(labeller, "build_graph", watched)
     return seen
 
 

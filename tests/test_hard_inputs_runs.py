@@ -20,8 +20,10 @@ from scipy import sparse
 
 from argda_scale import ARGDA, load
 from argda_scale.blocks import layout
+from argda_scale.embedding import graph_term
 from argda_scale.errors import InputError
-from argda_scale.model import prediction
+from argda_scale.model import keeping, prediction
+from argda_scale.neighbors import search
 from tests.small_task import assert_probabilities, fit, fit_despite_doubts, small_task
 
 X, Y, TARGET, TRUTH = small_task()
@@ -79,14 +81,14 @@ def test_row_counts_around_a_tile(spilled, edge, backend, offset, tmp_path, spil
 
 @pytest.mark.parametrize("offset", [-1, 0, 1])
 def test_row_counts_around_the_switch_of_auto(offset, tmp_path):
-    model = assert_fits_predicts_and_reloads(600, layout.EXACT_ROWS - 600 + offset, tmp_path)
+    model = assert_fits_predicts_and_reloads(600, search._EXACT_ROWS - 600 + offset, tmp_path)
     assert (model.history_[0]["n_probes"] is not None) == (offset > 0)
 
 
 @pytest.mark.parametrize("offset", [-1, 0, 1])
 def test_row_counts_around_a_block_of_predict_and_the_bounded_samples(offset, tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "KEPT_TARGET_ROWS", prediction._BLOCK_ROWS)
-    monkeypatch.setattr(layout, "GRAPH_TERM_ROWS", prediction._BLOCK_ROWS + 60)
+    monkeypatch.setattr(keeping, "KEPT_TARGET_ROWS", prediction._BLOCK_ROWS)
+    monkeypatch.setattr(graph_term, "_SAMPLE_ROWS", prediction._BLOCK_ROWS + 60)
     assert_fits_predicts_and_reloads(60, prediction._BLOCK_ROWS + offset, tmp_path)
 
 

@@ -8,12 +8,14 @@ from scipy.linalg import subspace_angles
 from sklearn.naive_bayes import GaussianNB
 
 from argda_scale import ARGDA, preset
+from argda_scale.basics import samples
 from argda_scale.blocks import layout
 from argda_scale.blocks.executors import task_settings
 from argda_scale.embedding import embedder, pencil
+from argda_scale.labelling import labeller
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.presets import PRESETS
-from argda_scale.propagation import diffusion, labelling
+from argda_scale.propagation import diffusion
 from tests import oracle
 from tests.small_task import small_task
 
@@ -73,8 +75,8 @@ def seen(monkeypatch):
         monkeypatch.setattr(module, name, watched)
 
     watch(embedder, "solve_pencil", lambda A, method, B, Q, *_: (B, Q.matrix(), A))
-    watch(labelling, "build_graph", lambda graph, *_: dense(graph))
-    watch(labelling, "diffuse", lambda result, *_: result.scores.read(0, len(TARGET)))
+    watch(labeller, "build_graph", lambda graph, *_: dense(graph))
+    watch(diffusion.Diffusion, "spread", lambda result, *_: result.scores.read(0, len(TARGET)))
     return records
 
 
@@ -94,7 +96,7 @@ def test_every_stage_agrees_for_any_block_size(tile, spilled, seen, monkeypatch,
     signs = np.sign(np.diag(model._model.projection(X, 0).T @ working[: len(X)]))
     assert model.history_[0]["strain"] == pytest.approx(oracle.strain(rounds[0].Z, Y, settings))
     # The first graph and solve are those of the check on class shares.
-    stages = zip(rounds, seen["solve_pencil"], seen["build_graph"][1:], seen["diffuse"][1:], strict=True)
+    stages = zip(rounds, seen["solve_pencil"], seen["build_graph"][1:], seen["spread"][1:], strict=True)
     for expected, (B, Q, A), W, F in stages:
         assert_close(tau * B * np.outer(signs, signs), expected.B)
         assert_close(tau * Q * np.outer(signs, signs), expected.Q)
@@ -155,6 +157,16 @@ def test_each_switch_alone_changes_the_probabilities_and_agrees(switch, spill_ev
     assert np.abs(in_ram.target_proba_ - engine(**BASE).target_proba_).max() > 50 * CLOSE
     spill_everything()
     np.testing.assert_array_equal(engine(**BASE | switch).target_proba_, in_ram.target_proba_)
+
+
+@pytest.mark.parametrize(("sample", "large_sample"), [(len(TARGET), len(TARGET)), (40, len(TARGET)), (30, 45)])
+def test_both_sides_of_the_switches_on_the_size_of_the_target_agree(sample, large_sample, monkeypatch):
+    whole = engine(**BASE).target_proba_
+    monkeypatch.setattr(samples, "SAMPLE_ROWS", sample)
+    monkeypatch.setattr(samples, "LARGE_SAMPLE_ROWS", large_sample)
+    model = engine(**BASE)
+    assert_agrees(model, oracle.adapt(X, Y, TARGET, **BASE, sample=sample, large_sample=large_sample))
+    assert (np.abs(model.target_proba_ - whole).max() > 50 * CLOSE) == (sample < len(TARGET))
 
 
 @pytest.mark.parametrize("n_features", [2, 6])

@@ -4,6 +4,7 @@ import zarr
 
 from argda_scale.blocks.tables import DiskTable, RamTable
 from tests.large_task import TARGET, TRUTH, X, assert_identical, fit, unbroken
+from tests.small_task import fit_despite_doubts, small_task
 
 
 @pytest.mark.parametrize("n_jobs", [2, 5])
@@ -43,6 +44,20 @@ def test_with_every_array_spilled_the_result_is_the_same_and_reading_is_bounded(
     for name, (row_bytes, limit) in passes.items():
         assert 0 < sum(reads[name]) <= limit * rows * row_bytes, name
         assert np.median(reads[name]) >= 100 * row_bytes / 4, f"{name} is read a few rows at a time"
+
+
+def test_the_files_of_the_scores_do_not_multiply_tiles_by_classes(spill_everything, monkeypatch):
+    files, create = {"seeds": 0, "scores": 0}, DiskTable.create
+
+    def counted(table):
+        if (name := table.folder.name.split("-")[0]) in files:
+            files[name] += -(-len(table) // table.tile)
+        return create(table)
+
+    spill_everything()
+    monkeypatch.setattr(DiskTable, "create", counted)
+    fit_despite_doubts(*small_task(320, 2_048, 20, n_classes=64)[:3], balance=0, max_iter=0, base_estimator=None)
+    assert files == {"seeds": 2_048 // 512, "scores": 64 // 8}
 
 
 def test_scratch_is_removed_and_other_files_stay(spill_everything, tmp_path):

@@ -6,7 +6,7 @@ import json
 import shutil
 import subprocess
 import sys
-from dataclasses import fields
+from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +18,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 
 from argda_scale import ARGDA, load
-from argda_scale.blocks import layout
 from argda_scale.errors import InputError
-from argda_scale.model import storage
+from argda_scale.model import keeping, storage
 from tests.small_task import fit, fit_despite_doubts, small_task
 
 X, Y, TARGET, _ = small_task()
@@ -79,7 +78,8 @@ def test_all_but_the_per_row_results_are_kept(model, original):
         assert getattr(loaded, name) == getattr(model, name)
     for field in fields(model._model):
         if field.name != "projection":
-            np.testing.assert_equal(getattr(loaded._model, field.name), getattr(model._model, field.name))
+            parts = (getattr(each._model, field.name) for each in (loaded, model))
+            np.testing.assert_equal(*(asdict(part) if is_dataclass(part) else part for part in parts))
 
 
 def test_a_new_process_needs_no_scratch(tmp_path):
@@ -146,7 +146,7 @@ def test_a_base_classifier_is_recorded_by_name(tmp_path):
 
 
 def test_the_size_does_not_grow_with_the_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "KEPT_TARGET_ROWS", 90)
+    monkeypatch.setattr(keeping, "KEPT_TARGET_ROWS", 90)
     sizes = []
     for rows in (200, 2_000):
         fit_despite_doubts(*small_task(rows, rows)[:3], max_iter=0).save(tmp_path / str(rows))

@@ -49,7 +49,7 @@ def test_noisy_features_get_a_linear_classifier():
 
 
 def test_absent_classes_that_the_fit_misses_are_caught_by_the_trials(monkeypatch):
-    monkeypatch.setattr("argda_scale.propagation.labelling.STRAIN_LIMIT", np.inf)
+    monkeypatch.setattr("argda_scale.labelling.labeller.STRAIN_LIMIT", np.inf)
     rows, labels, target, truth = small_task(240, 240, n_features=10, n_classes=6, noise=1.5)
     choice = choose(ARGDA(), rows, labels, target[truth < 3])
     assert choice.settings == {"balance": 0}

@@ -15,34 +15,62 @@ MAX_ROWS = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Method:
-    """Validated settings that decide the labels. `ARGDA` documents each and holds the defaults."""
-
-    n_components: int | None
+class SizeSettings:
     max_rank: int
+    n_components: int | None
     n_neighbors: int
-    n_votes: int
-    regularization: float
-    compactness: float
-    repulsion: float
-    alpha: float | None
-    balance: float
-    class_prior: tuple[float, ...] | None
-    attention: bool
-    feel: bool
-    propagate: bool
-    soft: bool
-    base_estimator: Any
+    kernel: str | None
+    n_landmarks: int
+
+
+@dataclass(frozen=True)
+class PreparationSettings:
     standardize: str | None
     normalize: bool | str
     kernel: str | None
     kernel_params: Mapping[str, float] | None
-    n_landmarks: int
-    max_iter: int
-    tol: float
+
+
+@dataclass(frozen=True)
+class SearchSettings:
     neighbors: str
     n_probes: int | None
+
+
+@dataclass(frozen=True)
+class EmbeddingSettings:
+    regularization: float
+    compactness: float
+    repulsion: float
+    attention: bool
+    feel: bool
+    soft: bool
     eigen_solver: str
+
+
+@dataclass(frozen=True)
+class LabelSettings:
+    base_estimator: Any
+    n_votes: int
+    soft: bool
+    propagate: bool
+    attention: bool
+    alpha: float | None
+    balance: float
+    class_prior: tuple[float, ...] | None
+
+
+@dataclass(frozen=True)
+class Method:
+    """Validated settings that decide the labels, by the stage that reads them. `ARGDA` documents each."""
+
+    sizes: SizeSettings
+    preparation: PreparationSettings
+    search: SearchSettings
+    embedding: EmbeddingSettings
+    labelling: LabelSettings
+    max_iter: int
+    tol: float
     random_state: int
 
 

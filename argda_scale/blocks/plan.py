@@ -1,15 +1,16 @@
-"""The plan: a pure function from shapes, settings and a budget to what stays in RAM, or a refusal."""
+"""The plan: a pure function from the stages' needs and a budget to what stays in RAM, or a refusal."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from argda_scale.blocks.footprint import COMPILER_BYTES, MB, Placement, Reading, live_tables, stage_bytes, table_bytes
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.machine import format_size
+from argda_scale.blocks.needs import COMPILE_BYTES, COMPILER_BYTES, HEAP_BYTES, MB, THREAD_BYTES, Held, Need, Placement
 from argda_scale.errors import BudgetError
 
+Needs = Callable[[Placement], list[Need]]  # of every stage, in the order in which they run
 _TASK_BYTES = tuple(16 * MB << doublings for doublings in range(12))
 _START_VARIES = 8 * MB  # between two starts of a process; added to the budget that a refusal names
 
@@ -23,7 +24,7 @@ class Host:
     threads: int
     free_disk: int
     compiler_loaded: bool = False
-    resumable: bool = False  # then the shortlists are part of the checkpoint, on disk
+    resumable: bool = False  # then the arrays that are part of the checkpoint are on disk
     scratch_in_ram: bool = False
     cluster: bool = False  # then `threads` are a worker's, and everything large is in scratch
     other_disk: int = 0  # for outputs, and for input that is copied to reach the workers
@@ -37,7 +38,7 @@ class Plan:
     scratch: int  # bytes of disk
     seconds: float  # a rough figure for all rounds
     threads: int
-    solves_at_once: int | None  # batches of conjugate gradients; None on a cluster
+    solves_at_once: int | None  # tasks of propagation; None on a cluster
     tile_rows: int
     task_bytes: int
     span: int  # tiles of the embedding that a task may hold
@@ -47,14 +48,21 @@ class Plan:
     cluster: bool
 
 
-def make_plan(layout: Layout, reading: Reading, host: Host) -> Plan:
+def make_plan(layout: Layout, needs: Needs, host: Host) -> Plan:
     """Start with everything spilled on one thread, and take each improvement that still fits."""
-    sizes = table_bytes(layout)
+    declared = needs(Placement(frozenset(), 1, 1, 0))
+    arrays = [held for need in declared for held in need.holds if held.priority is not None]
+    arrays.sort(key=lambda held: -(held.priority or 0))
+    sizes = {held.name: held.size for held in arrays}
 
     def peaks(place: Placement) -> dict[str, int]:
-        extra = host.resident + (0 if host.compiler_loaded else COMPILER_BYTES)
-        extra += _scratch_bytes(layout, place) if host.scratch_in_ram else 0
-        return {stage: size + extra for stage, size in stage_bytes(layout, reading, place).items()}
+        everywhere = host.resident + COMPILE_BYTES + HEAP_BYTES + place.threads * THREAD_BYTES
+        everywhere += 0 if host.compiler_loaded else COMPILER_BYTES
+        everywhere += _scratch_bytes(declared, place) if host.scratch_in_ram else 0
+        return {
+            need.stage: everywhere + need.working + need.row_bytes * layout.n + in_ram
+            for need, in_ram, _ in _holdings(needs(place), place)
+        }
 
     def peak(place: Placement) -> int:
         return max(peaks(place).values())
@@ -65,11 +73,11 @@ def make_plan(layout: Layout, reading: Reading, host: Host) -> Plan:
     smallest = math.ceil((peak(place) + _START_VARIES) / (10 * MB)) * 10 * MB
     if peak(place) > host.budget:
         raise BudgetError(_too_little_memory(host, smallest))
-    for change in _improvements(layout, host):
+    for change in _improvements(layout, arrays, host):
         better = replace(place, **({"resident": place.resident | {change}} if isinstance(change, str) else change))
         if better.solves_at_once <= better.threads and peak(better) <= host.budget:
             place = better
-    scratch = _scratch_bytes(layout, place)
+    scratch = _scratch_bytes(declared, place)
     if scratch + host.other_disk > host.free_disk:
         raise BudgetError(
             f"This job needs {format_size(scratch + host.other_disk)} of disk, and {format_size(host.free_disk)} "
@@ -80,7 +88,7 @@ def make_plan(layout: Layout, reading: Reading, host: Host) -> Plan:
         peak=peak(place),
         smallest=smallest,
         scratch=scratch,
-        seconds=_rough_seconds(layout, place.threads),
+        seconds=sum(need.seconds for need in declared) / place.threads,
         threads=place.threads,
         solves_at_once=None if host.cluster else place.solves_at_once,
         tile_rows=layout.tile,
@@ -93,29 +101,33 @@ def make_plan(layout: Layout, reading: Reading, host: Host) -> Plan:
     )
 
 
-def _improvements(layout: Layout, host: Host) -> Iterator[str | dict[str, Any]]:
+def _improvements(layout: Layout, arrays: list[Held], host: Host) -> Iterator[str | dict[str, Any]]:
     """Changes to a placement, the most valuable first. A name makes that array resident."""
     if not host.cluster:
         yield from ({"threads": count} for count in range(2, host.threads + 1))
-        yield from ({"solves_at_once": count} for count in range(2, len(layout.column_batches) + 1))
+        yield from ({"solves_at_once": count} for count in range(2, host.threads + 1))
     yield from ({"task_bytes": size} for size in _TASK_BYTES[:3])
     if not host.cluster:
-        yield from (name for name in table_bytes(layout) if not (name == "shortlists" and host.resumable))
+        yield from (held.name for held in arrays if not (held.checkpointed and host.resumable))
     # Longer tasks reread less, so they grow with the rows.
     yield from ({"task_bytes": size} for size in _TASK_BYTES[3:] if size <= 48 * layout.n)
 
 
-def _scratch_bytes(layout: Layout, place: Placement) -> int:
-    sizes = table_bytes(layout)
-    spilled = max(
-        sum(sizes[name] for name in ("working space", *tables) if name not in place.resident)
-        for tables in live_tables(layout).values()
-    )
-    # Few of the graph term's links cross the domains as a rule, but all of them may.
-    crossing = 4 * layout.graph_term_rows * layout.n_neighbors * layout.rank * layout.method.feel
-    # A checkpoint has the labels and the order, and its shortlists stay until their successors are whole.
-    checkpoint = 16 * layout.n + 4 * layout.width * layout.rank + sizes["shortlists"]
-    return spilled + crossing + checkpoint
+def _holdings(needs: list[Need], place: Placement) -> Iterator[tuple[Need, int, int]]:
+    """Each stage, with the bytes that are held during it in RAM and on disk."""
+    stages, holds = [need.stage for need in needs], [held for need in needs for held in need.holds]
+    for number, need in enumerate(needs):
+        live = [
+            held
+            for held in holds
+            if stages.index(held.first or stages[0]) <= number <= stages.index(held.last or stages[-1])
+        ]
+        spilled = sum(held.size for held in live if held.priority is not None and held.name not in place.resident)
+        yield need, sum(held.size for held in live) - spilled, spilled
+
+
+def _scratch_bytes(needs: list[Need], place: Placement) -> int:
+    return max(spilled for _, _, spilled in _holdings(needs, place)) + sum(need.disk for need in needs)
 
 
 def _too_little_memory(host: Host, smallest: int) -> str:
@@ -126,12 +138,3 @@ def _too_little_memory(host: Host, smallest: int) -> str:
     if host.scratch_in_ram:
         return message + ", or choose a work_dir on a disk: this one is in RAM (tmpfs), so nothing can spill."
     return message + (", or give each worker fewer threads." if host.cluster and host.threads > 1 else ".")
-
-
-def _rough_seconds(layout: Layout, threads: int) -> float:
-    """From rates measured on one core of a server with AVX2. Most fits stop before `max_iter`."""
-    compared = 0.7 * layout.n if layout.backend == "exact" else 20 * layout.cells(layout.components)[0]
-    a_round = 5e-11 * compared * layout.components + 7e-7 * layout.n_classes + 3e-6
-    a_round *= max(1, layout.n / 1e5) ** 0.17  # more rows need more probes, and miss the cache more often
-    once = 1e-10 * layout.feature_values * (min(layout.width, 2_048) + layout.rank)
-    return layout.n * (once + a_round * (layout.method.max_iter + 1)) / threads

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from argda_scale.blocks.readers import Block, Reader
+from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import Table
-from argda_scale.blocks.workspace import Workspace
 
 
 class _SparseCopy(Reader):
@@ -13,9 +13,9 @@ class _SparseCopy(Reader):
 
     portable = True
 
-    def __init__(self, work: Workspace, reader: Reader) -> None:
+    def __init__(self, store: Store, reader: Reader, step: int) -> None:
         self.shape, self.dtype, self.nnz = reader.shape, reader.dtype, reader.nnz
-        self.chunk_rows, self.shelf = work.layout.step, work.shelf("input")
+        self.chunk_rows, self.shelf = step, store.shelf("input")
         self.pieces: list[list[Table]] = [
             [self.shelf.put(array) for array in (block.data, block.indices, block.indptr)]
             for _, block in reader.blocks(step=self.chunk_rows)
@@ -31,16 +31,16 @@ class _SparseCopy(Reader):
         return sparse.vstack(blocks, format="csr")[start - skipped : stop - skipped]
 
 
-def reachable(work: Workspace, reader: Reader) -> Reader:
+def reachable(store: Store, reader: Reader, step: int) -> Reader:
     """The reader itself if every task can read it, or else a copy in scratch."""
-    if reader.portable or not work.plan.cluster:
+    if reader.portable or not store.plan.cluster:
         return reader
     copy: Reader
     if reader.nnz is not None:
-        copy = _SparseCopy(work, reader)
+        copy = _SparseCopy(store, reader, step)
     else:
-        copy = table = work.table("input", reader.shape, np.dtype(reader.dtype.name), work.layout.step)
-        for first, block in reader.blocks(step=work.layout.step):
+        copy = table = store.table("input", reader.shape, np.dtype(reader.dtype.name), step)
+        for first, block in reader.blocks(step=step):
             table.write(first, block)
     copy.name = reader.name
     return copy

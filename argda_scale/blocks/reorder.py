@@ -4,17 +4,18 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks.layout import Span
+from argda_scale.basics.spans import Span
 from argda_scale.blocks.readers import Reader
+from argda_scale.blocks.runner import Runner
+from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import Table
-from argda_scale.blocks.workspace import Workspace
 
 
-def reorder(work: Workspace, name: str, rows: Reader, position: np.ndarray) -> Table:
+def reorder(runner: Runner, store: Store, name: str, rows: Reader, position: np.ndarray) -> Table:
     """A table whose row `position[i]` is row `i`. Each task fills a span, and scans `rows` once for it."""
-    table = work.table(name, rows.shape, rows.dtype)
-    spans = work.spans(len(rows), rows.row_values * rows.dtype.itemsize, per_slot=1)
-    work.map(partial(_fill, rows, position, table, work.layout.tile), spans)
+    table = store.table(name, rows.shape, rows.dtype)
+    spans = runner.spans(len(rows), rows.row_values * rows.dtype.itemsize, per_slot=1)
+    runner.map(partial(_fill, rows, position, table, runner.tile), spans)
     return table
 
 

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 from argda_scale.basics.jit import kernel
-from argda_scale.blocks.layout import Span
+from argda_scale.basics.spans import Span
 from argda_scale.blocks.readers import Reader
-from argda_scale.blocks.workspace import Workspace
+from argda_scale.blocks.runner import Runner
 
 
 @kernel
@@ -28,11 +28,10 @@ def block_means(rows: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarr
     return (sums[:, :-1] / sums[:, -1:]).astype(np.float32)
 
 
-def group_means(work: Workspace, rows: Reader, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and size of each of the 2C groups, in one pass. An empty group's mean is zero."""
-    n_groups = 2 * work.layout.n_classes
-    task = partial(_part_sums, rows, groups, n_groups, work.layout.tile)
-    sums = work.total(task, work.layout.parts(len(rows)), 8 * n_groups * (rows.shape[1] + 1))
+def group_means(runner: Runner, rows: Reader, groups: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and size of each group, in one pass. An empty group's mean is zero."""
+    task = partial(_part_sums, rows, groups, n_groups, runner.tile)
+    sums = runner.total(task, runner.parts(len(rows)), 8 * n_groups * (rows.shape[1] + 1))
     return sums[:, :-1] / np.maximum(sums[:, -1:], 1), sums[:, -1]
 
 

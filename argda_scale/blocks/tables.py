@@ -131,9 +131,3 @@ class Columns(Reader):
 
     def take(self, rows: np.ndarray, step: int | None = None) -> np.ndarray:
         return np.concatenate([table.take(rows, step) for table in self.tables], axis=1)
-
-    def write(self, start: int, block: np.ndarray) -> None:
-        column = 0
-        for table in self.tables:
-            table.write(start, block[:, column : column + table.shape[1]])
-            column += table.shape[1]

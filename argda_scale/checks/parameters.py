@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -99,20 +99,30 @@ def check_parameters(params: Mapping[str, Any]) -> None:
             raise InputError(f"{name} is {params[name]!r}; give {wanted}.")
 
 
+def _names(kind: Any) -> list[str]:
+    """The parameters that a class of settings holds, with those of its parts."""
+    return [name for part in fields(kind) for name in (_names(part.type) if is_dataclass(part.type) else [part.name])]
+
+
+def _filled(kind: Any, values: Mapping[str, Any]) -> Any:
+    return kind(
+        *(_filled(part.type, values) if is_dataclass(part.type) else values[part.name] for part in fields(kind))
+    )
+
+
 def method_of(params: Mapping[str, Any], classes: np.ndarray) -> Method:
-    values = {field.name: params[field.name] for field in fields(Method)}
-    values = {name: value.item() if isinstance(value, np.generic) else value for name, value in values.items()}
+    values = {name: value.item() if isinstance(value, np.generic) else value for name, value in params.items()}
     values["class_prior"] = _class_prior(params["class_prior"], classes)
     values["random_state"] = _seed(params["random_state"])
     values["standardize"] = params["standardize"] or None
     if params["kernel_params"] is not None:
         values["kernel_params"] = {key: float(value) for key, value in params["kernel_params"].items()}
-    return Method(**values)
+    return _filled(Method, values)
 
 
 def portable_settings(params: Mapping[str, Any], classes: np.ndarray) -> dict[str, Any]:
     """The method's parameters for a saved model. A prior by label becomes a list, since JSON's keys are text."""
-    settings = {field.name: params[field.name] for field in fields(Method)}
+    settings = {name: params[name] for name in _names(Method)}
     return settings | {"class_prior": _in_class_order(params["class_prior"], classes.tolist())}
 
 

@@ -11,8 +11,8 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from argda_scale.basics.settings import MAX_CLASSES, MAX_FEATURES, MAX_ROWS
+from argda_scale.basics.spans import cut
 from argda_scale.blocks.adapters import as_reader, is_instance
-from argda_scale.blocks.layout import cut
 from argda_scale.blocks.readers import MemoryReader, Reader, RowSubset
 from argda_scale.errors import InputError
 from argda_scale.model.storage import Saved

@@ -59,7 +59,7 @@ class Job:
             disk += 4 * n_target * n_classes
         if "embeddings" in outputs:
             method = method_of(self.model.get_params(deep=False), classes)
-            layout = Layout(n_source, n_target, width, n_classes, width, False, method)
+            layout = Layout(n_source, n_target, width, n_classes, width, False, method.sizes)
             disk += 4 * layout.n * layout.components
         memory = WRITING_BYTES
         if "report" in outputs:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from argda_scale.blocks.claims import claimed
-from argda_scale.blocks.footprint import COMPILE_BYTES, MB, THREAD_BYTES
 from argda_scale.blocks.layout import BLOCK_VALUES
 from argda_scale.blocks.machine import format_size, peak_bytes, resident_bytes
+from argda_scale.blocks.needs import COMPILE_BYTES, MB, THREAD_BYTES
 from argda_scale.blocks.readers import MemoryReader, Reader
 from argda_scale.checks.parameters import resources_of
 from argda_scale.cli.folders import remove

@@ -4,18 +4,26 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks.layout import Span
+from argda_scale.basics.domains import Domains
+from argda_scale.basics.settings import EmbeddingSettings, Method
+from argda_scale.basics.spans import Span
+from argda_scale.blocks.needs import FOLD_BYTES, Held, Need, Room
 from argda_scale.blocks.readers import Reader
+from argda_scale.blocks.runner import Runner
+from argda_scale.blocks.store import Store
 from argda_scale.blocks.sums import group_means
 from argda_scale.blocks.tables import Table
-from argda_scale.blocks.workspace import Workspace
-from argda_scale.embedding.graph_term import GraphTerm
+from argda_scale.embedding.graph_term import GraphTerm, find_links, graph_term_need
 from argda_scale.embedding.memberships import soften
 from argda_scale.embedding.pencil import cost_matrix, solve_pencil
 from argda_scale.graph.attention import attention_table
+from argda_scale.neighbors.index import Searcher
 from argda_scale.neighbors.links import NEGLIGIBLE
+from argda_scale.neighbors.search import backend
 from argda_scale.preparation.features import unit_rows
 from argda_scale.preparation.working import WorkingSpace
+
+SORTED = "sorted embedding"
 
 
 def embed_rows(mapping: np.ndarray, unit: bool, rows: np.ndarray) -> np.ndarray:
@@ -24,48 +32,69 @@ def embed_rows(mapping: np.ndarray, unit: bool, rows: np.ndarray) -> np.ndarray:
     return unit_rows(embedded) if unit else embedded
 
 
-class Embedder:
-    def __init__(self, work: Workspace, space: WorkingSpace, source_labels: np.ndarray) -> None:
-        self.work, self.space, self.source_labels = work, space, source_labels
-        layout = work.layout
-        self.negligible = NEGLIGIBLE * float(np.trace(space.variance))
-        self.graph_term: GraphTerm | None = None
-        if work.method.feel and work.method.max_iter and layout.n_target:
-            with work.stage("graph term"):
-                groups, means, sizes = self._groups(None)
-                self.graph_term = GraphTerm(work, space.rows, self.negligible, groups, self._attention(means, sizes))
+def embedding_needs(room: Room, method: Method) -> list[Need]:
+    layout, index = room.layout, backend(method.search, room.layout.n)
+    rank, size = layout.rank, 4 * layout.n * layout.components
+    summing = room.tiles(rank, 2) + room.place.threads * 24 * rank**2 + FOLD_BYTES
+    solving = max(summing + 96 * rank**2, room.sampled(rank, 24)) + 2 * room.group_tables
+    embedding = room.tiles(rank + 2 * layout.components, 1)
+    holds = (
+        Held("embedding", size, "index", "index" if index.reorders else "search", priority=60),
+        Held(SORTED, size * index.reorders, "index", "search", priority=90),
+        Held("search library", index.library_bytes, None, None),
+    )
+    return [
+        graph_term_need(room, method.search, method.embedding.feel),
+        Need("solve", solving, seconds=room.every_round(3e-6)),
+        Need("index", max(embedding, index.arranging_bytes(room, SORTED, layout.components)), holds),
+    ]
 
-    def _groups(self, target_labels: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        layout = self.work.layout
-        groups = np.concatenate([self.source_labels, np.full(layout.n_target, layout.n_classes, np.int32)])
-        if target_labels is not None:
-            groups[layout.n_source :] += target_labels
-        return groups, *group_means(self.work, self.space.rows, groups)
+
+class Embedder:
+    def __init__(
+        self,
+        runner: Runner,
+        store: Store,
+        settings: EmbeddingSettings,
+        domains: Domains,
+        space: WorkingSpace,
+        components: int,
+    ) -> None:
+        self.runner, self.store, self.settings, self.domains, self.space = runner, store, settings, domains, space
+        self.components, self.negligible = components, NEGLIGIBLE * float(np.trace(space.variance))
+        self.graph_term: GraphTerm | None = None
+
+    def link(self, searcher: Searcher, k: int) -> None:
+        """Find the links of the graph term, once for all rounds."""
+        runner, store, rows = self.runner, self.store, self.space.rows
+        with runner.stage("graph term"):
+            attention = self._attention(*group_means(runner, rows, self.domains.groups(None), self.domains.n_groups))
+            if (links := store.scratch.load("graph term")) is None:
+                store.scratch.save("graph term", links := find_links(searcher, rows, k, self.negligible))
+            self.graph_term = GraphTerm(runner, store, self.domains, rows, links, attention)
 
     def _attention(self, means: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        if self.work.method.attention:
-            return attention_table(means, sizes, self.negligible)
-        return np.ones((len(means), len(means)), np.float32)
+        return attention_table(means, sizes, self.negligible, self.settings.attention)
 
     def solve(self, target_labels: np.ndarray | None, softening: np.ndarray | None = None) -> np.ndarray:
         """A, of shape rank × components. Round 0 has no `target_labels`."""
-        work, labelled = self.work, target_labels is not None
-        with work.stage("solve"):
-            groups, means, sizes = self._groups(target_labels)
+        labelled = target_labels is not None
+        with self.runner.stage("solve"):
+            groups = self.domains.groups(target_labels)
+            means, sizes = group_means(self.runner, self.space.rows, groups, self.domains.n_groups)
             if softening is not None:
                 means, sizes = soften(means, sizes, softening)
             graph = None
             if labelled and self.graph_term:
                 graph = self.graph_term.matrix(groups, self._attention(means, sizes))
-            cost = cost_matrix(work.method, self.space.moments, means, sizes, labelled, graph)
-            return solve_pencil(work.method, self.space.variance, cost, work.layout.components)
+            cost = cost_matrix(self.settings, self.space.moments, means, sizes, labelled, graph)
+            return solve_pencil(self.settings, self.space.variance, cost, self.components)
 
     def embed(self, mapping: np.ndarray) -> Table:
         """Z for all rows, in input order."""
-        work = self.work
-        table = work.table("embedding", (work.layout.n, mapping.shape[1]))
-        task = partial(_embed_span, self.space.rows, mapping, self.space.unit, table, work.layout.tile)
-        work.map(task, work.spans(work.layout.n, 1))
+        runner, table = self.runner, self.store.table("embedding", (self.domains.n, mapping.shape[1]))
+        task = partial(_embed_span, self.space.rows, mapping, self.space.unit, table, runner.tile)
+        runner.map(task, runner.spans(len(table), 1))
         return table
 
     def negligible_in(self, mapping: np.ndarray) -> float:

@@ -8,25 +8,51 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks.layout import Span, cut
+from argda_scale.basics.domains import Domains
+from argda_scale.basics.settings import SearchSettings
+from argda_scale.basics.spans import Span, cut
+from argda_scale.blocks.needs import FOLD_BYTES, MB, SMALL_TABLE_BYTES, Held, Need, Room
 from argda_scale.blocks.readers import Reader
+from argda_scale.blocks.runner import Runner
+from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import Table
-from argda_scale.blocks.workspace import Workspace
 from argda_scale.graph.affinity import affinities, bandwidth
-from argda_scale.neighbors.index import Search
+from argda_scale.neighbors.index import Search, Searcher
 from argda_scale.neighbors.links import link_rows
-from argda_scale.neighbors.search import build_index, find_neighbors
+from argda_scale.neighbors.search import backend, build_index, find_neighbors
+
+_SORTED = "sorted working space"
+_SAMPLE_ROWS, _SAMPLE_LINKS = 32_768, 2**20
 
 
-def _find_links(work: Workspace, rows: Reader, negligible: float) -> dict[str, np.ndarray]:
+def _sample_rows(n: int, k: int) -> int:
+    return min(n, _SAMPLE_ROWS, _SAMPLE_LINKS // k)
+
+
+def graph_term_need(room: Room, settings: SearchSettings, wanted: bool) -> Need:
+    if not wanted:
+        return Need("graph term", 0)
+    layout, index = room.layout, backend(settings, room.layout.n)
+    rank, k = layout.rank, layout.n_neighbors
+    rows = _sample_rows(layout.n, k)
+    summing = 8 * rows * rank + room.place.threads * (8 * MB + 24 * rank**2) + FOLD_BYTES
+    finding = max(index.arranging_bytes(room, _SORTED, rank), index.searching_bytes(room, settings, rank, rows, k))
+    crossing = 4 * rows * k * rank  # few links cross the domains as a rule, but all of them may
+    holds = (
+        Held(_SORTED, 4 * layout.n * rank * index.reorders, "graph term", "graph term", priority=10),
+        Held("graph term", 16 * rows * k + min(SMALL_TABLE_BYTES, crossing), "graph term", "propagate"),
+    )
+    return Need("graph term", max(finding, summing) + 48 * rows * k + room.group_tables, holds, disk=crossing)
+
+
+def find_links(searcher: Searcher, rows: Reader, k: int, negligible: float) -> dict[str, np.ndarray]:
     """The sample's rows, and each link's place in the sample, far end and weight. Sorted by far end."""
-    layout = work.layout
-    sample = work.sample("graph term", layout.n, layout.graph_term_rows)
-    index = build_index(work, rows, "sorted working space")
+    sample = searcher.draws.sample("graph term", len(rows), _sample_rows(len(rows), k))
+    index = build_index(searcher, rows, _SORTED)
     own = np.flatnonzero(np.isin(index.order, sample, kind="table")).astype(np.int32)
-    found = find_neighbors(work, index, Search(own, layout.n, layout.n_neighbors), negligible, "term links")
+    found = find_neighbors(index, Search(own, len(rows), k), negligible, "term links")
     links = found.links.read(0, len(own))
-    weights = affinities(links, bandwidth(work, found.links, negligible))
+    weights = affinities(links, bandwidth(searcher.runner, found.links, negligible))
     near, slot = np.nonzero(weights)
     far = index.order[link_rows(links)[near, slot]]
     by_far = np.argsort(far, kind="stable")
@@ -40,24 +66,27 @@ def _find_links(work: Workspace, rows: Reader, negligible: float) -> dict[str, n
 
 class GraphTerm:
     def __init__(
-        self, work: Workspace, rows: Reader, negligible: float, groups: np.ndarray, attention: np.ndarray
+        self,
+        runner: Runner,
+        store: Store,
+        domains: Domains,
+        rows: Reader,
+        links: dict[str, np.ndarray],
+        attention: np.ndarray,
     ) -> None:
-        """`groups` and `attention` may be any round's: only their source-source part is used here."""
-        self.work = work
-        links = work.scratch.load("graph term")
-        if links is None:
-            work.scratch.save("graph term", links := _find_links(work, rows, negligible))
+        """`attention` may be any round's: only its source-source part is used here."""
+        self.runner, groups = runner, domains.groups(None)
         sample, near, far, weights = (links[key] for key in ("sample", "near", "far", "weights"))
-        sample_rows, n_source = rows.take(sample), work.layout.n_source
-        across = (sample[near] < n_source) != (far < n_source)
+        sample_rows = rows.take(sample)
+        across = domains.in_target(sample[near]) != domains.in_target(far)
 
         within = _Differences(sample_rows, rows, near[~across], far[~across])
         factors = attention[groups[sample[within.near]], groups[within.far]]
         self.within_sum, self.within_weight = self._sum(within, weights[~across] * factors)
 
         differences = _Differences(sample_rows, rows, near[across], far[across])
-        self.across = work.table("differences", differences.shape, tile=self._step(differences))
-        work.map(partial(_keep, differences, self.across), cut(0, len(differences), self._step(differences)))
+        self.across = store.table("differences", differences.shape, tile=self._step(differences))
+        runner.map(partial(_keep, differences, self.across), cut(0, len(differences), self._step(differences)))
         self.ends, self.weights = (sample[near[across]], far[across]), weights[across]
 
     def matrix(self, groups: np.ndarray, attention: np.ndarray) -> np.ndarray:
@@ -72,7 +101,7 @@ class GraphTerm:
     def _sum(self, differences: Reader, weights: np.ndarray) -> tuple[np.ndarray, float]:
         rank, step = differences.shape[1], self._step(differences)
         spans = cut(0, len(weights), step * max(1, len(weights) // step // 16)) or [(0, 0)]
-        total = self.work.total(partial(_weighted_gram, differences, weights, step), spans, 8 * rank * rank)
+        total = self.runner.total(partial(_weighted_gram, differences, weights, step), spans, 8 * rank * rank)
         return total, float(weights.sum(dtype=np.float64))
 
 

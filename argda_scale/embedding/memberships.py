@@ -8,31 +8,29 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks.layout import Span, cut
+from argda_scale.basics.domains import Domains
+from argda_scale.basics.samples import spaced_rows
+from argda_scale.basics.spans import Span, cut
 from argda_scale.blocks.readers import Reader
-from argda_scale.blocks.workspace import Workspace
-from argda_scale.propagation.labelling import Labelling
-from argda_scale.propagation.sample import spaced_rows
+from argda_scale.blocks.runner import Runner
+from argda_scale.labelling.labeller import Labelling
 
 _ROWS_A_TASK = 1_024
 
 
-def softening(work: Workspace, rows: Reader, labelling: Labelling) -> np.ndarray:
+def softening(runner: Runner, domains: Domains, rows: Reader, labelling: Labelling) -> np.ndarray:
     """What soft membership adds to each target class's sum of `rows`, and then to its size: C × (rank + 1).
 
     A row's memberships are its squared probabilities, among the classes that some row has, scaled to sum to 1.
     """
-    layout = work.layout
-    if not work.method.soft:
-        return np.zeros((layout.n_classes, rows.shape[1] + 1))
-    places = spaced_rows(layout.n_target, max(rows.shape[1], layout.n_classes))
+    places = spaced_rows(domains.n_target, max(rows.shape[1], domains.n_classes))
     by_row = np.argsort(labelling.order[places])
-    members, present = labelling.order[places][by_row], np.bincount(labelling.labels, minlength=layout.n_classes) > 0
+    members, present = labelling.order[places][by_row], np.bincount(labelling.labels, minlength=domains.n_classes) > 0
     weights = np.square(labelling.proba.take(places)[by_row], dtype=np.float64) * present
     weights /= weights.sum(axis=1, keepdims=True)
     weights[np.arange(len(members)), labelling.labels[members]] -= 1
-    task = partial(_weighted_sums, rows, layout.n_source + members, weights)
-    sums = work.total(task, cut(0, len(members), _ROWS_A_TASK), 8 * layout.n_classes * rows.shape[1])
+    task = partial(_weighted_sums, rows, domains.target_rows(members), weights)
+    sums = runner.total(task, cut(0, len(members), _ROWS_A_TASK), 8 * domains.n_classes * rows.shape[1])
     return np.column_stack([sums, weights.sum(axis=0)])
 
 

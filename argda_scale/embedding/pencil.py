@@ -8,7 +8,7 @@ from scipy.linalg import blas
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 from sklearn.exceptions import ConvergenceWarning
 
-from argda_scale.basics.settings import Method
+from argda_scale.basics.settings import EmbeddingSettings
 from argda_scale.embedding import terms
 from argda_scale.embedding.terms import Quadratic
 
@@ -16,7 +16,7 @@ _EIGSH_RANK, _EIGSH_SHARE = 256, 20  # `auto` uses eigsh past this rank, for a t
 
 
 def cost_matrix(
-    method: Method,
+    settings: EmbeddingSettings,
     moments: np.ndarray,
     means: np.ndarray,
     sizes: np.ndarray,
@@ -27,20 +27,20 @@ def cost_matrix(
 
     Until the target is `labelled`, all its rows are in one group, and only its mean is used.
     """
-    weight = method.compactness
+    weight = settings.compactness
     dense, core = terms.scatter(moments, sizes, (weight / 2, weight / 2) if labelled else (weight, 0))
-    dense[np.diag_indices_from(dense)] += method.regularization
+    dense[np.diag_indices_from(dense)] += settings.regularization
     if sizes[len(sizes) // 2 :].any():
         core += terms.marginal(sizes)
     if not labelled:
         return Quadratic(dense, means, core)
     core += terms.conditional(sizes)
     cost = Quadratic(dense if graph_term is None else dense + graph_term, means, core)
-    if method.repulsion:
+    if settings.repulsion:
         repulsion = terms.repulsion(sizes)
         # At this weight Q stays positive definite for any `repulsion` under 1.
         if (gamma := _largest_ratio(means, repulsion, cost.matrix())) > 1e-12:
-            core -= method.repulsion / gamma * repulsion
+            core -= settings.repulsion / gamma * repulsion
     return cost
 
 
@@ -51,12 +51,12 @@ def _largest_ratio(means: np.ndarray, core: np.ndarray, cost: np.ndarray) -> flo
     return float(linalg.eigvalsh(triangle @ core @ triangle.T)[-1])
 
 
-def solve_pencil(method: Method, variance: np.ndarray, cost: Quadratic, count: int) -> np.ndarray:
+def solve_pencil(settings: EmbeddingSettings, variance: np.ndarray, cost: Quadratic, count: int) -> np.ndarray:
     """A: the `count` leading eigenvectors of `variance` against `cost`, each scaled to aᵀ Q a = 1."""
     rank, matrix, vectors = len(variance), cost.matrix(), None
     count = min(count, rank)
-    worthwhile = method.eigen_solver == "auto" and rank > _EIGSH_RANK and _EIGSH_SHARE * count <= rank
-    if (method.eigen_solver == "eigsh" or worthwhile) and count < rank - 1:
+    worthwhile = settings.eigen_solver == "auto" and rank > _EIGSH_RANK and _EIGSH_SHARE * count <= rank
+    if (settings.eigen_solver == "eigsh" or worthwhile) and count < rank - 1:
         try:
             vectors = _by_lanczos(variance, matrix, count)
         except ArpackError as error:

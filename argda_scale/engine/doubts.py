@@ -16,11 +16,11 @@ _MANY_MOVED = 0.25
 _ROWS_A_CLASS = 10  # with fewer, uneven shares are no news
 
 
-def warn_of_gaps(source: Reader) -> None:
-    if gaps := source.gaps():
+def warn_of_gaps(reader: Reader) -> None:
+    if gaps := reader.gaps():
         ranges = ", ".join(f"{start} to {stop - 1}" for start, stop in gaps[:3]) + (", ..." * (len(gaps) > 3))
         warnings.warn(
-            f"{source.name} has no stored chunk for rows {ranges}, which therefore read as the fill value. "
+            f"{reader.name} has no stored chunk for rows {ranges}, which therefore read as the fill value. "
             "Unless they were all zeros, the store is incomplete: copy it again.",
             AdaptationWarning,
             stacklevel=2,
@@ -32,7 +32,7 @@ def warn_of_result(history: list[Record], method: Method, classes: np.ndarray) -
     last = history[-1]
     recalls = [record[key] for record in history for key in ("recall", "vote_recall")]
     recall = min((recall for recall in recalls if recall is not None), default=1)
-    if recall < RECALL_GOAL and method.n_probes is None:
+    if recall < RECALL_GOAL and method.search.n_probes is None:
         warnings.warn(
             f"The neighbour search found only {recall:.0%} of the true neighbours at its highest effort; "
             "raise n_probes, lower n_components, or set neighbors to 'exact'.",
@@ -54,14 +54,14 @@ def warn_of_result(history: list[Record], method: Method, classes: np.ndarray) -
             AdaptationWarning,
             stacklevel=2,
         )
-    if method.balance and not last["balance"] and counts.sum() >= _ROWS_A_CLASS * len(counts):
+    if method.labelling.balance and not last["balance"] and counts.sum() >= _ROWS_A_CLASS * len(counts):
         warnings.warn(
             "The target's class shares seem far from the source's, so class balancing was switched off. "
             "If you know them, even roughly, give class_prior.",
             AdaptationWarning,
             stacklevel=2,
         )
-    if last["balance_moved"] > _MANY_MOVED and method.class_prior is None:
+    if last["balance_moved"] > _MANY_MOVED and method.labelling.class_prior is None:
         warnings.warn(
             f"Class balancing moved {last['balance_moved']:.0%} of the target labels. If the target's class "
             "shares differ from the source's, give class_prior, or set balance to 0.",

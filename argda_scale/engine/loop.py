@@ -2,22 +2,27 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from argda_scale.blocks.workspace import Workspace
-from argda_scale.embedding.embedder import Embedder
+from argda_scale.basics.domains import Domains
+from argda_scale.basics.samples import Draws
+from argda_scale.basics.settings import Method
+from argda_scale.blocks.layout import Layout
+from argda_scale.blocks.needs import Need, Room
+from argda_scale.blocks.runner import Runner
+from argda_scale.blocks.store import Store
+from argda_scale.embedding.embedder import SORTED, Embedder, embedding_needs
 from argda_scale.embedding.memberships import softening
-from argda_scale.neighbors.index import Index
-from argda_scale.neighbors.reuse import Reuse
-from argda_scale.neighbors.search import build_index
+from argda_scale.labelling.decisions import Decisions, decide
+from argda_scale.labelling.labeller import Labeller, Labelling, labelling_needs
+from argda_scale.neighbors.index import Index, Searcher
+from argda_scale.neighbors.reuse import Reuse, shortlist_length
 from argda_scale.preparation.working import WorkingSpace
-from argda_scale.propagation.classifier import settle_base
-from argda_scale.propagation.labelling import Labelling, label_target
-from argda_scale.propagation.sample import SAMPLE_ROWS
+from argda_scale.propagation.propagators import propagator_for
 
 Record = dict[str, Any]
 
@@ -30,75 +35,84 @@ class Outcome:
     first_round: int  # above 0 if the run was resumed
 
 
-def alternate(
-    work: Workspace,
-    space: WorkingSpace,
-    source_labels: np.ndarray,
-    on_round: Callable[[Record, np.ndarray], None],
-) -> Outcome:
-    """A round depends on earlier ones only through the labels, their softening and `Reuse`: the checkpoint."""
-    method, embedder = work.method, Embedder(work, space, source_labels)
-    if not work.layout.n_target:
-        return Outcome(embedder.solve(None), None, [], 0)
-    with work.stage("votes"):
-        work.method = settle_base(work, space.rows, source_labels, space.unit)
-    reuse, saved = Reuse(work), work.scratch.load("round")
-    if saved is None or not reuse.restore(saved):
-        saved = {"history": np.array("[]")}
-    labels, soft, history = saved.pop("labels", None), saved.get("soft"), json.loads(str(saved["history"]))
-    first_round = len(history)
-    while True:
-        work.start_round(len(history))
-        if history:  # round 0 may have switched balancing off
-            work.method = replace(work.method, balance=history[0]["balance"])
-        mapping = embedder.solve(labels, soft)
-        result = _label(work, embedder, mapping, reuse)
-        changed = None if labels is None else float(np.mean(labels != result.labels))
-        labels = result.labels
-        counts = np.bincount(labels, minlength=work.layout.n_classes).tolist()
-        history.append(
-            {
-                "round": work.round,
-                "changed": changed,
-                "class_counts": counts,
-                **result.record,
-                "seconds": work.seconds,
-            }
-        )
-        finished = len(history) > method.max_iter or (changed is not None and changed < method.tol)
-        if not finished:  # the last round is redone after a kill, since the outputs need its scores
-            with work.stage("balance"):
-                soft = softening(work, space.rows, result)
-            state = {"labels": labels, "soft": soft, "history": json.dumps(history), **reuse.checkpoint()}
-            work.scratch.save("round", state)
-            reuse.discard_old()
-        on_round(history[-1], labels)
-        if finished:
-            work.start_round(None)
-            return Outcome(mapping, result, history, first_round)
-        del result
+def _shortlist(layout: Layout, method: Method) -> int:
+    return shortlist_length(layout, method.search, (method.max_iter + 1) * method.labelling.propagate)
 
 
-def _label(work: Workspace, embedder: Embedder, mapping: np.ndarray, reuse: Reuse) -> Labelling:
-    """SP.2. Round 0 also checks that the source's class shares suit the target."""
-
-    def label(check: bool) -> Labelling:
-        negligible = embedder.negligible_in(mapping)
-        return label_target(work, _index(work, embedder, mapping, reuse), embedder.source_labels, negligible, check)
-
-    method = work.method
-    check = work.round == 0 and method.propagate and method.balance > 0 and method.class_prior is None
-    result = label(check)
-    # The check leaves out the reverse votes. They matter to a small target, which is cheap to label again.
-    if check and result.record["balance"] and method.base_estimator is None and work.layout.n_target <= SAMPLE_ROWS:
-        strain = result.record["strain"]
-        del result
-        result = label(False)
-        result.record["strain"] = strain
-    return result
+def round_needs(room: Room, method: Method) -> list[Need]:
+    *earlier, last = embedding_needs(room, method) + labelling_needs(room, method, _shortlist(room.layout, method))
+    return [*earlier, replace(last, disk=last.disk + 16 * room.layout.n)]  # the labels and order of two checkpoints
 
 
-def _index(work: Workspace, embedder: Embedder, mapping: np.ndarray, reuse: Reuse) -> Index:
-    with work.stage("index"):
-        build = reuse.index if work.round and work.layout.shortlist else partial(build_index, work)
-        return build(embedder.embed(mapping), "sorted embedding")
+class Rounds:
+    """A round depends on earlier ones only through the labels, their softening, the decisions and `Reuse`.
+
+    Those are the checkpoint.
+    """
+
+    def __init__(
+        self, runner: Runner, store: Store, layout: Layout, method: Method, domains: Domains, space: WorkingSpace
+    ) -> None:
+        self.runner, self.store, self.method, self.domains, self.space = runner, store, method, domains, space
+        self.embedder = Embedder(runner, store, method.embedding, domains, space, layout.components)
+        self.labeller = Labeller(runner, store, method.labelling, domains, layout.n_neighbors, propagator_for(layout))
+        self.reuse = Reuse(store, layout.n, _shortlist(layout, method))
+
+    def run(self, on_round: Callable[[Record, np.ndarray], None]) -> Outcome:
+        runner, method, embedder = self.runner, self.method, self.embedder
+        if not self.domains.n_target:
+            return Outcome(embedder.solve(None), None, [], 0)
+        if method.embedding.feel and method.max_iter:
+            embedder.link(self._searcher(None), self.labeller.n_neighbors)
+        labels, soft, decisions, history = self._start()
+        first_round = len(history)
+        while True:
+            runner.start_round(number := len(history))
+            mapping = embedder.solve(labels, soft)
+            make_index = partial(self._index, mapping, number)
+            result = self.labeller.label(make_index, embedder.negligible_in(mapping), decisions, first=not number)
+            changed = None if labels is None else float(np.mean(labels != result.labels))
+            labels, decisions = result.labels, result.decisions
+            counts = np.bincount(labels, minlength=self.domains.n_classes).tolist()
+            record = {"round": number, "changed": changed, "class_counts": counts, **result.record}
+            history.append(record | {"seconds": runner.seconds})
+            finished = number >= method.max_iter or (changed is not None and changed < method.tol)
+            if not finished:  # the last round is redone after a kill, since the outputs need its scores
+                soft = self._checkpoint(result, history)
+            on_round(history[-1], labels)
+            if finished:
+                runner.start_round(None)
+                return Outcome(mapping, result, history, first_round)
+            del result
+
+    def _start(self) -> tuple[np.ndarray | None, np.ndarray | None, Decisions, list[Record]]:
+        """The state after the last checkpoint, or before round 0."""
+        saved = self.store.scratch.load("round")
+        if saved is not None and self.reuse.restore(saved):
+            decisions, history = json.loads(str(saved["records"]))
+            return saved["labels"], saved.get("soft"), Decisions(**decisions), history
+        with self.runner.stage("votes"):
+            return (
+                None,
+                None,
+                decide(Draws(self.method.random_state), self.method.labelling, self.domains, self.space),
+                [],
+            )
+
+    def _checkpoint(self, result: Labelling, history: list[Record]) -> np.ndarray | None:
+        """Save what the next round needs, and return its softening."""
+        state: dict[str, Any] = {"labels": result.labels, **self.reuse.checkpoint()}
+        if self.method.embedding.soft:
+            with self.runner.stage("balance"):
+                state["soft"] = softening(self.runner, self.domains, self.space.rows, result)
+        self.store.scratch.save("round", state | {"records": json.dumps([asdict(result.decisions), history])})
+        self.reuse.discard_old()
+        return state.get("soft")
+
+    def _searcher(self, round: int | None) -> Searcher:
+        draws = Draws(self.method.random_state, round)
+        return Searcher(self.runner, self.store, draws, self.domains.sides, self.method.search)
+
+    def _index(self, mapping: np.ndarray, round: int) -> Index:
+        with self.runner.stage("index"):
+            return self.reuse.index(self._searcher(round), self.embedder.embed(mapping), SORTED)

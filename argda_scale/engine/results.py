@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,19 +12,24 @@ from typing import Any
 import numpy as np
 import zarr
 
-from argda_scale.blocks.layout import KEPT_SOURCE_ROWS, cut
+from argda_scale.basics.samples import Draws
+from argda_scale.blocks.needs import Held, Need, Room
 from argda_scale.blocks.plan import Plan
 from argda_scale.blocks.readers import Derived, MemoryReader, Reader, RowRange
 from argda_scale.blocks.reorder import reorder
+from argda_scale.blocks.runner import Runner
+from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import DiskTable, RamTable, Table
-from argda_scale.blocks.workspace import Workspace
 from argda_scale.embedding.embedder import embed_rows
+from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Outcome, Record
 from argda_scale.graph.affinity import bandwidth
+from argda_scale.labelling.readout import Readout
 from argda_scale.model.fitted import Model
+from argda_scale.model.keeping import keep_rows, kept_bytes
 from argda_scale.model.storage import Saved
 from argda_scale.neighbors.links import NEGLIGIBLE
-from argda_scale.neighbors.scan import bucket, scan_all
+from argda_scale.neighbors.scan import scan_all
 from argda_scale.preparation.working import WorkingSpace
 
 _BANDWIDTH_ROWS = 1_024
@@ -32,7 +37,7 @@ _BANDWIDTH_ROWS = 1_024
 
 @dataclass(frozen=True)
 class Fit:
-    """Rows are in input order, and labels are class numbers. The sources last only as long as the scratch."""
+    """Rows are in input order, and labels are class numbers. The readers last only as long as the scratch."""
 
     labels: np.ndarray
     source_labels: np.ndarray
@@ -53,74 +58,66 @@ class Fit:
         return self.saved.history
 
 
-def collect(work: Workspace, space: WorkingSpace, source_labels: np.ndarray, outcome: Outcome, described: Any) -> Fit:
-    layout, last = work.layout, outcome.labelling
-    working = RowRange(space.rows, 0, layout.n_source), RowRange(space.rows, layout.n_source, layout.n)
+def output_need(room: Room, callers_bytes: int) -> Need:
+    layout = room.layout
+    classes, name = layout.n_classes, "probabilities"
+    ordering = 0 if name in room.place.resident else room.tasks(4 * classes, 1, layout.n_target)
+    streaming = room.tiles(max(classes, layout.rank), 3)
+    working = max(ordering + streaming, kept_bytes(layout) + max(streaming, callers_bytes)) + room.group_tables
+    return Need("output", working, (Held(name, 4 * layout.n_target * classes, "output", None, priority=30),))
+
+
+def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome: Outcome) -> Fit:
+    domains, last, draws = job.domains, outcome.labelling, Draws(job.method.random_state)
+    working = RowRange(space.rows, *domains.source), RowRange(space.rows, *domains.target)
     embed = partial(embed_rows, outcome.mapping, space.unit)
     source, target = (Derived(rows, embed, outcome.mapping.shape[1]) for rows in working)
-    with work.stage("collect"):
-        proba: Table = RamTable(np.empty((0, layout.n_classes), np.float32))
+    with runner.stage("collect"):
+        proba: Table = RamTable(np.empty((0, domains.n_classes), np.float32))
         if last:
-            proba = reorder(work, "probabilities", last.proba, last.order)
-        confidence = np.empty(layout.n_target, np.float32)
-        for first, block in proba.blocks(step=layout.tile):
+            proba = reorder(runner, store, "probabilities", last.proba, last.order)
+        confidence = np.empty(domains.n_target, np.float32)
+        for first, block in proba.blocks(step=runner.tile):
             block.max(axis=1, out=confidence[first : first + len(block)])
-        rows, kept_proba = _kept(work, source, source_labels, target, proba)
-        scale = last.bandwidth if last and last.bandwidth else _bandwidth_of(work, rows)
+        rows, scores = keep_rows(draws, job.layout, domains, (source, target), last)
+        scale = (
+            last.bandwidth if last and last.bandwidth else _bandwidth_of(runner, draws, rows, job.layout.n_neighbors)
+        )
+    readout = last.readout if last else Readout(np.ones(domains.n_classes, np.float32))
+    saved = Saved(
+        model=Model(space.projection, outcome.mapping, rows, scores, readout, scale, job.method.sizes.n_neighbors),
+        classes=job.classes,
+        n_features=job.source.shape[1],
+        feature_names=job.source.columns or job.target.columns,
+        settings=job.settings,
+        history=outcome.history,
+        variance_kept=min(1.0, float(np.trace(space.variance))),
+        encoding=job.source.encoding,
+        decisions=asdict(last.decisions) if last else None,
+    )
     resumed = f"round {outcome.first_round}" if outcome.first_round else "preparation" if space.resumed else None
     return Fit(
         labels=last.labels if last else np.empty(0, np.int32),
-        source_labels=source_labels,
+        source_labels=domains.labels,
         confidence=confidence,
         proba=proba,
         source_embedding=source,
         target_embedding=target,
         source_working=working[0],
         target_working=working[1],
-        attention=last.attention if last else np.ones((2 * layout.n_classes,) * 2, np.float32),
-        saved=Saved(
-            Model(space.projection, outcome.mapping, rows, kept_proba, scale, work.method.n_neighbors),
-            described[0],
-            described[1],
-            described[2],
-            described[3],
-            outcome.history,
-            min(1.0, float(np.trace(space.variance))),
-            described[4],
-        ),
-        stages=list(work.stages.values()),
-        plan=work.plan,
+        attention=last.attention if last else np.ones((domains.n_groups,) * 2, np.float32),
+        saved=saved,
+        stages=list(runner.stages.values()),
+        plan=store.plan,
         resumed_from=resumed,
     )
 
 
-def _kept(
-    work: Workspace, source: Reader, source_labels: np.ndarray, target: Reader, proba: Reader
-) -> tuple[np.ndarray, np.ndarray]:
-    """A sample of every source class with one-hot probabilities, and a larger one of the target."""
-    layout = work.layout
-    room = min(KEPT_SOURCE_ROWS, layout.kept_rows) if layout.n_target else layout.kept_rows
-    members, offsets = bucket(source_labels[:, None], layout.n_classes)
-    by_class = [
-        rows[work.sample(f"kept class {label}", len(rows), max(1, room // layout.n_classes))]
-        for label, rows in enumerate(np.split(members, offsets[1:-1]))
-    ]
-    from_source = np.sort(np.concatenate(by_class))
-    from_target = work.sample("kept target", layout.n_target, layout.kept_rows)
-    rows = [
-        domain.take(wanted[start:stop])
-        for domain, wanted in ((source, from_source), (target, from_target))
-        for start, stop in cut(0, len(wanted), layout.tile)
-    ]
-    one_hot = np.eye(layout.n_classes, dtype=np.float32)[source_labels[from_source]]
-    return np.concatenate(rows), np.concatenate([one_hot, proba.take(from_target)])
-
-
-def _bandwidth_of(work: Workspace, rows: np.ndarray) -> float:
+def _bandwidth_of(runner: Runner, draws: Draws, rows: np.ndarray, k: int) -> float:
     """The graph's bandwidth as the kept rows give it, for a fit that built no graph."""
-    own = work.sample("bandwidth", len(rows), _BANDWIDTH_ROWS).astype(np.int32)
-    links = scan_all(rows[own], MemoryReader(rows), (0, len(rows)), work.layout.n_neighbors, own)
-    return bandwidth(work, MemoryReader(links), NEGLIGIBLE * float(np.square(rows[own]).sum(axis=1).mean()))
+    own = draws.sample("bandwidth", len(rows), _BANDWIDTH_ROWS).astype(np.int32)
+    links = scan_all(rows[own], MemoryReader(rows), (0, len(rows)), k, own)
+    return bandwidth(runner, MemoryReader(links), NEGLIGIBLE * float(np.square(rows[own]).sum(axis=1).mean()))
 
 
 def outliving_scratch(proba: Table, work_dir: str | None) -> Any:

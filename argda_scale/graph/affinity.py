@@ -4,16 +4,16 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks.layout import Span
+from argda_scale.basics.spans import Span
 from argda_scale.blocks.readers import Reader
-from argda_scale.blocks.workspace import Workspace
+from argda_scale.blocks.runner import Runner
 from argda_scale.graph import edge_kernels
 
 
-def bandwidth(work: Workspace, links: Reader, negligible: float) -> float:
+def bandwidth(runner: Runner, links: Reader, negligible: float) -> float:
     """The mean squared length of the links that are longer than `negligible`, or 1 if none is."""
-    task = partial(_length_sum, links, negligible, work.layout.tile)
-    total, count = work.total(task, work.layout.parts(len(links)), 16)
+    task = partial(_length_sum, links, negligible, runner.tile)
+    total, count = runner.total(task, runner.parts(len(links)), 16)
     return float(total / count) if count else 1.0
 
 

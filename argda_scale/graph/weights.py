@@ -9,10 +9,13 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks.layout import Span, cut
+from argda_scale.basics.settings import LabelSettings
+from argda_scale.basics.spans import Span, cut
+from argda_scale.blocks.needs import Held, Need, Room
 from argda_scale.blocks.readers import Reader
+from argda_scale.blocks.runner import Runner
+from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import Shelf, Table
-from argda_scale.blocks.workspace import Workspace
 from argda_scale.graph import edge_kernels
 from argda_scale.neighbors.scan import bucket
 
@@ -39,15 +42,23 @@ class Graph:
         return degree.astype(np.float32)
 
 
-def build_graph(work: Workspace, links: Reader, bandwidth: float, groups: np.ndarray, attention: np.ndarray) -> Graph:
+def build_graph(
+    runner: Runner, store: Store, links: Reader, bandwidth: float, groups: np.ndarray, attention: np.ndarray
+) -> Graph:
     """Symmetrise by maximum: both directions of a link have one length, so that is the union of the links.
 
     A task holds the lists of a span of rows, and scans the lists before them for links that land in it.
     """
-    counts, shelf, tile = work.table("graph", (len(links),), np.int32), work.shelf("graph"), work.layout.tile
+    counts, shelf, tile = store.table("graph", (len(links),), np.int32), store.shelf("graph"), runner.tile
     task = partial(_merge_span, links, bandwidth, groups, attention, counts, shelf, tile)
-    spans = work.spans(len(links), 24 * links.shape[1] + 8, per_slot=2)
-    return Graph(counts, [edges for tiles in work.map(task, spans) for edges in tiles], tile, shelf)
+    spans = runner.spans(len(links), 24 * links.shape[1] + 8, per_slot=2)
+    return Graph(counts, [edges for tiles in runner.map(task, spans) for edges in tiles], tile, shelf)
+
+
+def graph_need(room: Room, settings: LabelSettings) -> Need:
+    k = room.layout.n_neighbors
+    graph = Held("graph", room.layout.n * (8 * k + 4) * settings.propagate, "graph", "propagate", priority=100)
+    return Need("graph", room.tasks(24 * k + 8, 2) + room.tiles(k, 10) + room.group_tables, (graph,))
 
 
 def _merge_span(

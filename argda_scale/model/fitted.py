@@ -7,6 +7,7 @@ import numpy as np
 from argda_scale.blocks.readers import Block, MemoryReader
 from argda_scale.embedding.embedder import embed_rows
 from argda_scale.graph.affinity import affinities
+from argda_scale.labelling.readout import Readout
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import scan_all
 from argda_scale.preparation.features import Projection
@@ -19,7 +20,8 @@ class Model:
     projection: Projection
     mapping: np.ndarray  # A: rank × components
     kept_rows: np.ndarray  # embedded samples of the target and of every source class, float32
-    kept_proba: np.ndarray  # their class probabilities, float32
+    kept_scores: np.ndarray  # their class scores, which sum to 1 in each row, float32
+    readout: Readout
     bandwidth: float
     n_neighbors: int
 
@@ -31,11 +33,11 @@ class Model:
         return embedded.clip(-_FARTHEST, _FARTHEST).astype(np.float32)
 
     def proba(self, embedded: np.ndarray) -> np.ndarray:
-        """The weighted mean of the probabilities of each row's nearest kept rows, by exact search."""
+        """The readout of the weighted mean of the scores of each row's nearest kept rows, by exact search."""
         kept = len(self.kept_rows)
         links = scan_all(embedded, MemoryReader(self.kept_rows), (0, kept), min(self.n_neighbors, kept))
         weights = affinities(links, self.bandwidth).astype(np.float64)
-        proba = np.zeros((len(embedded), self.kept_proba.shape[1]))
+        scores = np.zeros((len(embedded), self.kept_scores.shape[1]))
         for rows, weight in zip(link_rows(links).T, weights.T, strict=True):
-            proba += weight[:, None] * self.kept_proba[rows]
-        return proba / proba.sum(axis=1, keepdims=True)
+            scores += weight[:, None] * self.kept_scores[rows]
+        return self.readout(scores)

@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from argda_scale.basics.spans import Span, cut
 from argda_scale.blocks.executors import Threads, task_settings
-from argda_scale.blocks.layout import BLOCK_VALUES, Span, cut
+from argda_scale.blocks.layout import BLOCK_VALUES
 from argda_scale.blocks.readers import Reader
 from argda_scale.model.fitted import Model
 from argda_scale.preparation.survey import check_values
@@ -22,7 +23,7 @@ def map_embedded(model: Model, reader: Reader, in_target: np.ndarray, finish: Fi
     widest = max(
         reader.row_values if features.keep_sparse else reader.shape[1],
         len(features.kernel.normalization) if features.kernel else 0,
-        model.kept_proba.shape[1],
+        model.kept_scores.shape[1],
     )
     step = max(1, min(_BLOCK_ROWS, BLOCK_VALUES // widest))
     task = partial(_finish_span, model, reader, in_target, step, finish)

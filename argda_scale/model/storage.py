@@ -20,12 +20,13 @@ import zarr
 from zarr.storage import LocalStore
 
 from argda_scale import __version__
-from argda_scale.blocks.layout import cut
+from argda_scale.basics.spans import cut
 from argda_scale.errors import InputError
+from argda_scale.labelling.readout import Readout
 from argda_scale.model.fitted import Model
 from argda_scale.preparation.features import Projection
 
-FORMAT, VERSION = "argda-model", 1
+FORMAT, VERSION = "argda-model", 2
 _CHUNK_VALUES = 2**18
 _ARRAY_FILE = re.compile(r"zarr\.json|c(\.\d+)+")
 
@@ -42,10 +43,11 @@ class Saved:
     history: list[dict[str, Any]]
     variance_kept: float
     encoding: dict[str, Any] | None = None  # of a table's columns
+    decisions: dict[str, Any] | None = None  # what the fit decided from the data
 
 
-_ATTRIBUTES = ("n_features", "feature_names", "settings", "history", "variance_kept", "encoding")
-_MODEL_PARTS = [field.name for field in fields(Model) if field.name != "projection"]
+_ATTRIBUTES = ("n_features", "feature_names", "settings", "history", "variance_kept", "encoding", "decisions")
+_MODEL_PARTS = [field.name for field in fields(Model) if field.name not in ("projection", "readout")]
 
 
 def write_model(path: str | os.PathLike[str], saved: Saved) -> None:
@@ -87,16 +89,24 @@ def read_model(path: str | os.PathLike[str]) -> Saved:
         )
     try:
         arrays = {name: _read_array(folder, name, digest) for name, digest in attributes["sha256"].items()}
+        if attributes["format_version"] == 1:
+            arrays = _from_version_1(arrays)
         projection = Projection.from_arrays(arrays)
         parts: dict[str, Any] = {name: (arrays if name in arrays else attributes)[name] for name in _MODEL_PARTS}
         return Saved(
-            Model(projection, **parts),
+            Model(projection, readout=Readout(arrays["factors"]), **parts),
             _decode_classes(attributes),
             **{name: attributes[name] for name in _ATTRIBUTES if name in attributes},
         )
     except (KeyError, TypeError, ValueError, FileNotFoundError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"The model {folder} is damaged ({cause}); copy or save it again.") from None
+
+
+def _from_version_1(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """It kept probabilities and had no readout, which equals keeping them as scores with factors of 1."""
+    scores = arrays["kept_proba"]
+    return arrays | {"kept_scores": scores, "factors": np.ones(scores.shape[1], np.float32)}
 
 
 def _attributes(folder: Path) -> dict[str, Any] | None:
@@ -124,7 +134,7 @@ def _foreign_paths(folder: Path) -> Iterator[Path]:
 
 def _flatten(saved: Saved) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The group's arrays and its attributes."""
-    arrays = saved.model.projection.to_arrays()
+    arrays = saved.model.projection.to_arrays() | {"factors": saved.model.readout.factors}
     attributes = {"format": FORMAT, "format_version": VERSION, "argda_version": __version__}
     attributes |= _encode_classes(saved.classes) | {name: getattr(saved, name) for name in _ATTRIBUTES}
     for name in _MODEL_PARTS:

@@ -7,22 +7,26 @@ queries and streams the cells they probe past them, which works from disk as it 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
-from argda_scale.blocks.layout import MAX_PROBES, Span, cut
+from argda_scale.basics.settings import SearchSettings
+from argda_scale.basics.spans import Span, cut
+from argda_scale.blocks.needs import Room
 from argda_scale.blocks.readers import Reader, RowRange
 from argda_scale.blocks.reorder import invert, reorder
 from argda_scale.blocks.sums import block_means
 from argda_scale.blocks.tables import Table
-from argda_scale.blocks.workspace import Workspace
 from argda_scale.neighbors.centres import Lookup, fit_centres
-from argda_scale.neighbors.index import RECALL_GOAL, Search, Truth
+from argda_scale.neighbors.index import RECALL_GOAL, Search, Searcher, Truth
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import MAX_CELL, bucket, scan_all, scan_probed
 
-Store = Callable[[int, np.ndarray], None]  # takes the first query of a span, and the span's links
-_EFFORTS = (3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 80, 96, MAX_PROBES)
+Keep = Callable[[int, np.ndarray], None]  # takes the first query of a span, and the span's links
+_MAX_PROBES = 128
+_CELL_ROWS, _CELL_SAMPLE = (128, 256, 512), 12
+_EFFORTS = (3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 80, 96, _MAX_PROBES)
 _LOOKUP_LINKS = 2**18  # probes chosen at a time
 _MEAN_VALUES = 2**11  # values of cell means found at a time
 
@@ -56,12 +60,20 @@ class Arrangement:
     bounds: np.ndarray  # cell c is places `bounds[c]` to `bounds[c + 1]`
 
 
-def arrange(work: Workspace, rows: Reader) -> Arrangement:
-    layout = work.layout
-    domains = [span for span in ((0, layout.n_source), (layout.n_source, layout.n)) if span[0] < span[1]]
-    seed = int(work.rng("cells").integers(2**63))
-    lookups = work.map(partial(_fit_domain, rows, *layout.cells(rows.shape[1]), seed), domains)
-    cells = np.concatenate(work.map(partial(_assign, rows, domains, lookups, layout.tile), work.spans(layout.n, 8)))
+def _cell_sizes(n: int, dims: int) -> tuple[int, int]:
+    """The mean rows of a cell, and how many of them k-means sees. Both give way as that sample grows."""
+    room = min(max(4 * n, 2**24), 2**26)  # values in the sample
+    rows = next((rows for rows in _CELL_ROWS if n // rows * _CELL_SAMPLE * dims <= room), _CELL_ROWS[-1])
+    return rows, max(_CELL_SAMPLE // 3, min(_CELL_SAMPLE, room * rows // (n * dims)))
+
+
+def arrange(searcher: Searcher, rows: Reader) -> Arrangement:
+    runner, domains = searcher.runner, searcher.sides
+    seed = int(searcher.draws.rng("cells").integers(2**63))
+    lookups = runner.map(partial(_fit_domain, rows, *_cell_sizes(*rows.shape), seed), domains)
+    cells = np.concatenate(
+        runner.map(partial(_assign, rows, domains, lookups, runner.tile), runner.spans(len(rows), 8))
+    )
     order, bounds = bucket(cells, sum(len(lookup.order) for lookup in lookups))
     # Drop empty cells, and split those too large (copies of one row cannot be parted by k-means).
     crowded = np.flatnonzero(np.diff(bounds) > MAX_CELL)
@@ -70,26 +82,46 @@ def arrange(work: Workspace, rows: Reader) -> Arrangement:
 
 
 class CellIndex:
-    def __init__(self, work: Workspace, rows: Reader, name: str, arrangement: Arrangement | None = None) -> None:
-        arrangement = arrangement or arrange(work, rows)
-        self.work, self.order, self.bounds = work, arrangement.order, arrangement.bounds
-        self.rows: Reader = reorder(work, name, rows, invert(self.order))
+    reorders: ClassVar[bool] = True
+    library_bytes: ClassVar[int] = 0
+
+    def __init__(self, searcher: Searcher, rows: Reader, name: str, arrangement: Arrangement | None = None) -> None:
+        runner, arrangement = searcher.runner, arrangement or arrange(searcher, rows)
+        self.searcher, self.order, self.bounds = searcher, arrangement.order, arrangement.bounds
+        self.rows: Reader = reorder(runner, searcher.store, name, rows, invert(self.order))
         # The means of whole cells guide queries better than the centres, which saw only a sample.
-        runs = cut(0, len(self.bounds) - 1, -(-len(self.bounds) // work.slots))
-        self.centres = np.concatenate(work.map(partial(_cell_means, self.rows, self.bounds), runs))
+        runs = cut(0, len(self.bounds) - 1, -(-len(self.bounds) // runner.slots))
+        self.centres = np.concatenate(runner.map(partial(_cell_means, self.rows, self.bounds), runs))
 
     def search(self, request: Search, truth: Truth, name: str) -> tuple[Table, int]:
-        links = self.work.table(name, (len(request.own), request.k), np.int64)
+        links = self.searcher.store.table(name, (len(request.own), request.k), np.int64)
         return links, self.probe(request, truth, RECALL_GOAL, links.write)
 
-    def probe(self, request: Search, truth: Truth, goal: float, store: Store) -> int:
+    def probe(self, request: Search, truth: Truth, goal: float, keep: Keep) -> int:
         """Search with enough probes for a recall of `goal`, and return how many that is."""
-        work, n_cells = self.work, int(np.searchsorted(self.bounds, request.among))
-        prober = _Prober(Lookup(self.centres[:n_cells], work.rng("probes")), self.bounds[: n_cells + 1])
-        effort = min(work.method.n_probes or prober.effort_for(truth, goal), n_cells)
-        spans = work.spans(len(request.own), 4 * self.rows.shape[1] + 8 * request.k + 8 * effort + 8)
-        work.map(partial(_search, self.rows, request, prober, effort, store), spans)
+        runner, n_cells = self.searcher.runner, int(np.searchsorted(self.bounds, request.among))
+        prober = _Prober(Lookup(self.centres[:n_cells], self.searcher.draws.rng("probes")), self.bounds[: n_cells + 1])
+        effort = min(self.searcher.settings.n_probes or prober.effort_for(truth, goal), n_cells)
+        spans = runner.spans(len(request.own), 4 * self.rows.shape[1] + 8 * request.k + 8 * effort + 8)
+        runner.map(partial(_search, self.rows, request, prober, effort, keep), spans)
         return effort
+
+    @staticmethod
+    def arranging_bytes(room: Room, name: str, dims: int) -> int:
+        cell_rows, seen = _cell_sizes(room.layout.n, dims)
+        sample = room.layout.n // cell_rows * (seen * (8 * dims + 60) + 32 * dims)
+        return max(sample, 0 if name in room.place.resident else room.tasks(4 * dims, 1)) + room.tiles(dims, 2)
+
+    @staticmethod
+    def searching_bytes(room: Room, settings: SearchSettings, dims: int, queries: int, k: int) -> int:
+        """A task holds its queries' probes, or else ranks their shortlists."""
+        lists = 8 * settings.n_probes if settings.n_probes else max(8 * _MAX_PROBES, 12 * k)
+        centres = 12 * dims * room.layout.n // _cell_sizes(room.layout.n, dims)[0]
+        return room.tasks(4 * dims + 8 * k + lists + 8, 4, queries) + centres
+
+    @staticmethod
+    def compared_rows(n: int, dims: int) -> float:
+        return 20 * _cell_sizes(n, dims)[0]
 
 
 def _fit_domain(rows: Reader, cell_rows: int, seen: int, seed: int, domain: Span) -> Lookup:
@@ -116,7 +148,7 @@ def _cell_means(rows: Reader, bounds: np.ndarray, cells: Span) -> np.ndarray:
     return np.concatenate(means)
 
 
-def _search(rows: Reader, request: Search, prober: _Prober, effort: int, store: Store, span: Span) -> None:
+def _search(rows: Reader, request: Search, prober: _Prober, effort: int, keep: Keep, span: Span) -> None:
     queries, own = request.queries(rows, *span), request.own[slice(*span)]
     best = scan_probed(queries, rows, prober.bounds, prober.probes(queries, effort), request.k, own)
     # Queries whose cells held fewer than k rows probe more of them, and in the end all.
@@ -129,4 +161,4 @@ def _search(rows: Reader, request: Search, prober: _Prober, effort: int, store: 
                 best[some] = scan_probed(queries[some], rows, prober.bounds, probes, request.k, own[some])
             else:
                 best[some] = scan_all(queries[some], rows, (0, request.among), request.k, own[some])
-    store(span[0], best)
+    keep(span[0], best)

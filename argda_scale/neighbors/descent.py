@@ -5,11 +5,13 @@ import tempfile
 import threading
 import warnings
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numba
 import numpy as np
 
+from argda_scale.basics.settings import SearchSettings
+from argda_scale.blocks.needs import MB, Room
 from argda_scale.blocks.readers import MemoryReader
 from argda_scale.blocks.tables import Table
 from argda_scale.errors import InputError
@@ -44,6 +46,16 @@ def _refuse_after_fork() -> None:
 
 
 class DescentIndex(ExactIndex):
+    library_bytes: ClassVar[int] = 800 * MB  # importing and compiling pynndescent, and its update buffer
+
+    @staticmethod
+    def searching_bytes(room: Room, settings: SearchSettings, dims: int, queries: int, k: int) -> int:
+        return room.layout.n * (8 * dims + 90 * max(30, k + 1))
+
+    @staticmethod
+    def compared_rows(n: int, dims: int) -> float:
+        return 2_560
+
     def search(self, request: Search, truth: Truth, name: str) -> tuple[Table, None]:
         if request.among <= max(_FEWEST_ROWS, 2 * request.k):
             return super().search(request, truth, name)
@@ -52,7 +64,7 @@ class DescentIndex(ExactIndex):
             found = self._descend(rows, request, max(degree, request.k + 1), slack)
             if truth.recall(MemoryReader(found)) >= RECALL_GOAL:
                 break
-        links = self.work.table(name, found.shape, np.int64)
+        links = self.searcher.store.table(name, found.shape, np.int64)
         links.write(0, found)
         return links, None
 
@@ -64,8 +76,8 @@ class DescentIndex(ExactIndex):
                 rows[: request.among],
                 n_neighbors=degree,
                 max_candidates=min(degree, 20),
-                random_state=int(self.work.rng("descent").integers(2**31)),
-                n_jobs=min(self.work.plan.threads, _numba_config.NUMBA_NUM_THREADS),
+                random_state=int(self.searcher.draws.rng("descent").integers(2**31)),
+                n_jobs=min(self.searcher.runner.threads, _numba_config.NUMBA_NUM_THREADS),
             )
             if request.own[0] >= request.among:
                 found, distances = index.query(rows[request.own], k=request.k, epsilon=slack)

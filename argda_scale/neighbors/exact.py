@@ -1,26 +1,43 @@
 """The `exact` back end: every query against every row, a block at a time."""
 
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
-from argda_scale.blocks.layout import Span
+from argda_scale.basics.settings import SearchSettings
+from argda_scale.basics.spans import Span
+from argda_scale.blocks.needs import Room
 from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.tables import Table
-from argda_scale.blocks.workspace import Workspace
-from argda_scale.neighbors.index import Search, Truth
+from argda_scale.neighbors.index import Search, Searcher, Truth
 from argda_scale.neighbors.scan import scan_all
 
 
 class ExactIndex:
-    def __init__(self, work: Workspace, rows: Reader, name: str) -> None:
-        self.work, self.rows, self.order = work, rows, np.arange(len(rows), dtype=np.int32)
+    reorders: ClassVar[bool] = False
+    library_bytes: ClassVar[int] = 0
+
+    def __init__(self, searcher: Searcher, rows: Reader, name: str) -> None:
+        self.searcher, self.rows, self.order = searcher, rows, np.arange(len(rows), dtype=np.int32)
 
     def search(self, request: Search, truth: Truth, name: str) -> tuple[Table, None]:
-        links = self.work.table(name, (len(request.own), request.k), np.int64)
-        spans = self.work.spans(len(links), 4 * self.rows.shape[1] + 8 * request.k + 4)
-        self.work.map(partial(_search, self.rows, request, links), spans)
+        runner, links = self.searcher.runner, self.searcher.store.table(name, (len(request.own), request.k), np.int64)
+        spans = runner.spans(len(links), 4 * self.rows.shape[1] + 8 * request.k + 4)
+        runner.map(partial(_search, self.rows, request, links), spans)
         return links, None
+
+    @staticmethod
+    def arranging_bytes(room: Room, name: str, dims: int) -> int:
+        return 0
+
+    @staticmethod
+    def searching_bytes(room: Room, settings: SearchSettings, dims: int, queries: int, k: int) -> int:
+        return room.tasks(4 * dims + 8 * k + 8, 4, queries)
+
+    @staticmethod
+    def compared_rows(n: int, dims: int) -> float:
+        return 0.7 * n
 
 
 def _search(rows: Reader, request: Search, links: Table, span: Span) -> None:

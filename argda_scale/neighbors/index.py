@@ -1,11 +1,17 @@
 """The interface of a search back end, and the measure that all of them are held to."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
+from argda_scale.basics.samples import Draws
+from argda_scale.basics.settings import SearchSettings
+from argda_scale.basics.spans import Span
+from argda_scale.blocks.needs import Room
 from argda_scale.blocks.readers import Reader
+from argda_scale.blocks.runner import Runner
+from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import Table
 from argda_scale.neighbors.links import link_rows, link_values
 
@@ -46,11 +52,38 @@ class Truth:
         return float(np.mean((link_rows(links) >= 0) & (link_values(links) <= reach)))
 
 
-class Index(Protocol):
-    """Rows arranged for search. Source rows stay first, and all row numbers refer to this arrangement."""
+@dataclass(frozen=True)
+class Searcher:
+    """What a back end works with."""
 
+    runner: Runner
+    store: Store
+    draws: Draws
+    sides: list[Span]  # an arrangement keeps each row within its side
+    settings: SearchSettings
+
+
+class Index(Protocol):
+    """Rows arranged for search. All row numbers refer to this arrangement."""
+
+    searcher: Searcher
     rows: Reader
     order: np.ndarray  # the input row at each place, int32
+    reorders: ClassVar[bool]  # whether `rows` is a table of its own
+    library_bytes: ClassVar[int]  # what loading the back end adds for good
+
+    def __init__(self, searcher: Searcher, rows: Reader, name: str) -> None:
+        """A back end that reorders the rows does so in a table called `name`."""
 
     def search(self, request: Search, truth: Truth, name: str) -> tuple[Table, int | None]:
         """The links, in a table called `name`, and the cells probed if the back end has cells."""
+
+    @staticmethod
+    def arranging_bytes(room: Room, name: str, dims: int) -> int: ...
+
+    @staticmethod
+    def searching_bytes(room: Room, settings: SearchSettings, dims: int, queries: int, k: int) -> int: ...
+
+    @staticmethod
+    def compared_rows(n: int, dims: int) -> float:
+        """Roughly how many rows a query is compared with."""

@@ -12,41 +12,58 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.blocks.layout import Span
+from argda_scale.basics.settings import SearchSettings
+from argda_scale.basics.spans import Span
+from argda_scale.blocks.layout import Layout
+from argda_scale.blocks.needs import Held
 from argda_scale.blocks.readers import Reader
+from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import DiskTable, Table
-from argda_scale.blocks.workspace import Workspace
 from argda_scale.neighbors.cells import Arrangement, CellIndex, arrange
-from argda_scale.neighbors.index import RECALL_GOAL, Index, Search, Truth
+from argda_scale.neighbors.index import RECALL_GOAL, Index, Search, Searcher, Truth
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import scan_listed
+from argda_scale.neighbors.search import backend, build_index
 
 _NAME = "shortlists"
 _SHORTLIST_RECALL = 0.98  # leaves room for the rows to move
 
 
+def shortlist_length(layout: Layout, settings: SearchSettings, graphs: int) -> int:
+    """Near rows that each row keeps, in a fit that builds so many `graphs`. With a fixed effort or few graphs, none."""
+    reuse = backend(settings, layout.n) is CellIndex and settings.n_probes is None and graphs > 3
+    return min(2 * layout.n_neighbors - 1, layout.n - 1) * reuse
+
+
+def shortlists_held(n: int, length: int) -> Held:
+    return Held(_NAME, 4 * n * length, "solve", "propagate", priority=70, checkpointed=True)
+
+
 class Reuse:
     """Its state decides later rounds' neighbours, so it is part of the checkpoint."""
 
-    def __init__(self, work: Workspace) -> None:
-        self.work = work
+    def __init__(self, store: Store, n: int, length: int) -> None:
+        self.store, self.shape = store, (n, length)
         self.arrangement: Arrangement | None = None
         self.shortlists: Table | None = None
         self.made_in = 0  # the round of the shortlists
 
-    def index(self, rows: Reader, name: str) -> Index:
-        self.arrangement = self.arrangement or arrange(self.work, rows)
-        return _ReusingIndex(self, rows, name)
+    def index(self, searcher: Searcher, rows: Reader, name: str) -> Index:
+        if not (searcher.draws.round and self.shape[1]):
+            return build_index(searcher, rows, name)
+        self.arrangement = self.arrangement or arrange(searcher, rows)
+        return _ReusingIndex(searcher, rows, name, self)
 
     def _on_disk(self) -> DiskTable:
-        layout, folder = self.work.layout, self.work.scratch.state_path(f"{_NAME}-{self.made_in}")
-        return DiskTable(folder, (layout.n, layout.shortlist), np.int32, layout.tile)
+        folder = self.store.scratch.state_path(f"{_NAME}-{self.made_in}")
+        return DiskTable(folder, self.shape, np.int32, self.store.plan.tile_rows)
 
-    def renew(self) -> Table:
+    def renew(self, round: int) -> Table:
         """An unfilled table for this round's shortlists."""
-        work, self.shortlists, self.made_in = self.work, None, self.work.round or 0
-        shape = (work.layout.n, work.layout.shortlist)
-        self.shortlists = self._on_disk().create() if work.scratch.resumable else work.table(_NAME, shape, np.int32)
+        store, self.shortlists, self.made_in = self.store, None, round
+        self.shortlists = (
+            self._on_disk().create() if store.scratch.resumable else store.table(_NAME, self.shape, np.int32)
+        )
         return self.shortlists
 
     def checkpoint(self) -> dict[str, Any]:
@@ -54,7 +71,7 @@ class Reuse:
 
     def discard_old(self) -> None:
         """Delete the shortlists that the checkpoint no longer names."""
-        if self.work.scratch.resumable:
+        if self.store.scratch.resumable:
             current = self._on_disk().folder
             for folder in set(current.parent.glob(f"{_NAME}-*")) - {current}:
                 shutil.rmtree(folder)
@@ -70,24 +87,24 @@ class Reuse:
 
 
 class _ReusingIndex(CellIndex):
-    def __init__(self, reuse: Reuse, rows: Reader, name: str) -> None:
-        super().__init__(reuse.work, rows, name, reuse.arrangement)
+    def __init__(self, searcher: Searcher, rows: Reader, name: str, reuse: Reuse) -> None:
+        super().__init__(searcher, rows, name, reuse.arrangement)
         self.reuse = reuse
 
     def search(self, request: Search, truth: Truth, name: str) -> tuple[Table, int]:
-        work, reuse = self.work, self.reuse
-        if request.among < work.layout.n:
+        runner, reuse, length = self.searcher.runner, self.reuse, self.reuse.shape[1]
+        if request.among < len(self.rows):
             return super().search(request, truth, name)
-        links = work.table(name, (len(request.own), request.k), np.int64)
+        links = reuse.store.table(name, (len(request.own), request.k), np.int64)
         if (
             reuse.shortlists
             and truth.covered(link_rows(truth.links), reuse.shortlists.take(truth.sample)) >= RECALL_GOAL
         ):
-            spans = work.spans(len(links), 4 * self.rows.shape[1] + 8 * request.k + 12 * work.layout.shortlist + 8)
-            work.map(partial(_rank, self.rows, reuse.shortlists, links), spans)
+            spans = runner.spans(len(links), 4 * self.rows.shape[1] + 8 * request.k + 12 * length + 8)
+            runner.map(partial(_rank, self.rows, reuse.shortlists, links), spans)
             return links, 0
-        store = partial(_store_both, links, reuse.renew())
-        return links, self.probe(replace(request, k=work.layout.shortlist), truth, _SHORTLIST_RECALL, store)
+        keep = partial(_store_both, links, reuse.renew(self.searcher.draws.round or 0))
+        return links, self.probe(replace(request, k=length), truth, _SHORTLIST_RECALL, keep)
 
 
 def _store_both(links: Table, shortlists: Table, start: int, best: np.ndarray) -> None:

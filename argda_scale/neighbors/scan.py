@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from argda_scale.blocks.layout import cut
+from argda_scale.basics.spans import cut
 from argda_scale.blocks.readers import Reader
 from argda_scale.neighbors import scan_kernels
 from argda_scale.neighbors.links import unfilled

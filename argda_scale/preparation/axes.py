@@ -10,25 +10,42 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from argda_scale.blocks.layout import Span, cut
+from argda_scale.basics.samples import Draws
+from argda_scale.basics.spans import Span, cut
+from argda_scale.blocks.layout import Layout
+from argda_scale.blocks.needs import MB, Room
 from argda_scale.blocks.readers import Block, stack
-from argda_scale.blocks.workspace import Workspace
+from argda_scale.blocks.runner import Runner
 from argda_scale.errors import InputError
 from argda_scale.preparation.features import Features, Projection
 from argda_scale.preparation.inputs import SOURCE, Inputs
 from argda_scale.preparation.survey import Survey
 
 _SMALLEST_EIGENVALUE = 1e-8  # of the largest
+_SKETCH_ROWS, _SKETCH_VALUES = 16_384, 2**23
 
 
-def fit_projection(work: Workspace, domains: Inputs, features: Features, seen: Survey) -> Projection:
-    layout = work.layout
+def sketch_rows(layout: Layout) -> int:
+    """Rows from which the working space of wide input is found."""
+    return min(layout.n, _SKETCH_ROWS, max(_SKETCH_VALUES // layout.feature_values, layout.rank + 1))
+
+
+def axes_bytes(room: Room) -> int:
+    layout = room.layout
+    if not layout.wide:
+        return max(room.input_tasks(8 * layout.width**2), 40 * layout.width**2)
+    sketch = sketch_rows(layout) * (16 * layout.feature_values + 40 * layout.rank) + 32 * MB + room.read_bytes
+    return max(room.input_tasks(32 * layout.width), sketch)
+
+
+def fit_projection(runner: Runner, draws: Draws, inputs: Inputs, features: Features, seen: Survey) -> Projection:
+    layout = inputs.layout
     # Sums are taken around a row, so that a large offset cannot cancel the variance.
     pivot = features(seen.samples[SOURCE][:1], SOURCE)
     pivot = np.zeros(layout.width) if sparse.issparse(pivot) else pivot[0]
-    task = partial(_moments, domains, features, pivot, layout.wide)
+    task = partial(_moments, inputs, features, pivot, layout.wide)
     result_bytes = 8 * layout.width * (2 if layout.wide else layout.width + 1)
-    sums = work.total(task, layout.parts(layout.n), result_bytes) / layout.n
+    sums = runner.total(task, runner.parts(layout.n), result_bytes) / layout.n
     offset, second = sums[0], sums[1:]
     squares = float(second.sum() if layout.wide else np.trace(second))
     mean, variance = pivot + offset, squares - float(offset @ offset)
@@ -36,7 +53,7 @@ def fit_projection(work: Workspace, domains: Inputs, features: Features, seen: S
         raise InputError("Every row is the same, so there is nothing to learn from; check the features.")
     spread = float(np.sqrt(variance))
     if layout.wide:
-        basis = _sketched_axes(work, domains, features, mean, spread)
+        basis = _sketched_axes(draws, inputs, features, mean, spread)
     else:
         second -= np.outer(offset, offset)
         values, vectors = linalg.eigh(second, overwrite_a=True, driver="evd")
@@ -49,10 +66,10 @@ def _leading(values: np.ndarray, rank: int) -> np.ndarray:
     return order[values[order] > _SMALLEST_EIGENVALUE * values.max()]
 
 
-def _moments(domains: Inputs, features: Features, pivot: np.ndarray, wide: bool, span: Span) -> np.ndarray:
+def _moments(inputs: Inputs, features: Features, pivot: np.ndarray, wide: bool, span: Span) -> np.ndarray:
     """The sum of the rows, above the sum of their squares if `wide`, or else of their outer products."""
     sums = np.zeros((2 if wide else len(pivot) + 1, len(pivot)))
-    for domain, _, block in domains.blocks(span):
+    for domain, _, block in inputs.blocks(span):
         block = features(block, domain)
         if not sparse.issparse(block):
             block -= pivot
@@ -61,15 +78,15 @@ def _moments(domains: Inputs, features: Features, pivot: np.ndarray, wide: bool,
     return sums
 
 
-def _sketched_axes(work: Workspace, domains: Inputs, features: Features, mean: np.ndarray, spread: float) -> np.ndarray:
+def _sketched_axes(draws: Draws, inputs: Inputs, features: Features, mean: np.ndarray, spread: float) -> np.ndarray:
     """With S the centred sample, the axes are Sᵀ u / σ for the leading eigenpairs (σ², u) of S Sᵀ."""
-    layout = work.layout
-    rows = work.sample("sketch", layout.n, layout.sketch_rows)
+    layout = inputs.layout
+    rows = draws.sample("sketch", layout.n, sketch_rows(layout))
     sample: Block = stack(
         [
             features(block, domain) / spread
             for start, stop in cut(0, len(rows), layout.step)
-            for domain, block in domains.take(rows[start:stop])
+            for domain, block in inputs.take(rows[start:stop])
         ]
     )
     centre = mean / spread
@@ -90,7 +107,7 @@ def _sketched_axes(work: Workspace, domains: Inputs, features: Features, mean: n
         values, vectors = linalg.eigh(np.hstack(columns))
     else:
         operator = LinearOperator((count, count), product, dtype=np.float64)
-        values, vectors = eigsh(operator, layout.rank, which="LA", tol=1e-6, rng=work.rng("axes"))
+        values, vectors = eigsh(operator, layout.rank, which="LA", tol=1e-6, rng=draws.rng("axes"))
     kept = _leading(values, layout.rank)
     basis = np.empty((layout.width, len(kept)), np.float32)
     for low, high in cut(0, len(kept), batch):

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+from argda_scale.basics.samples import Draws
+from argda_scale.basics.settings import PreparationSettings
+from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.readers import stack
-from argda_scale.blocks.workspace import Workspace
 from argda_scale.errors import InputError
 from argda_scale.preparation.features import Features, Kernel
 from argda_scale.preparation.inputs import Inputs
@@ -12,17 +14,23 @@ _GAMMA_ROWS = 500
 _DISTANCES = {"rbf": ("euclidean", 2), "laplacian": ("manhattan", 1)}
 
 
-def add_kernel(work: Workspace, domains: Inputs, features: Features) -> Features:
+def kernel_bytes(layout: Layout) -> tuple[int, int]:
+    """What fitting the kernel takes, and what it keeps."""
+    width = layout.width * bool(layout.settings.kernel)
+    return 56 * width**2, 8 * width * (width + layout.input_values)
+
+
+def add_kernel(draws: Draws, settings: PreparationSettings, inputs: Inputs, features: Features) -> Features:
     """Draw the landmarks from both domains. Unless given, gamma is 1 over their mean distance in the kernel."""
     from sklearn.kernel_approximation import Nystroem
     from sklearn.metrics import pairwise_distances
 
-    name, params = str(work.method.kernel), dict(work.method.kernel_params or {})
-    rows = work.sample("landmarks", work.layout.n, work.layout.width)
-    landmarks = stack([features(block, domain) for domain, block in domains.take(rows)])
+    name, params = str(settings.kernel), dict(settings.kernel_params or {})
+    rows = draws.sample("landmarks", inputs.layout.n, inputs.layout.width)
+    landmarks = stack([features(block, domain) for domain, block in inputs.take(rows)])
     if name in _DISTANCES and "gamma" not in params:
         metric, power = _DISTANCES[name]
-        some = landmarks[work.sample("gamma", len(rows), _GAMMA_ROWS)]
+        some = landmarks[draws.sample("gamma", len(rows), _GAMMA_ROWS)]
         params["gamma"] = 1 / (float((pairwise_distances(some, metric=metric) ** power).mean()) or 1)
     try:
         fitted = Nystroem(name, n_components=len(rows), random_state=0, **params).fit(landmarks)

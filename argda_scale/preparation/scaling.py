@@ -7,36 +7,44 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from argda_scale.blocks.layout import Span
+from argda_scale.basics.samples import Draws
+from argda_scale.basics.settings import PreparationSettings
+from argda_scale.basics.spans import Span
+from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.readers import Block, stack
-from argda_scale.blocks.workspace import Workspace
+from argda_scale.blocks.runner import Runner
 from argda_scale.errors import AdaptationWarning
 from argda_scale.preparation.features import Features, as_float, unit_rows
 from argda_scale.preparation.inputs import SOURCE, Inputs
-from argda_scale.preparation.survey import Survey
+from argda_scale.preparation.survey import SURVEY_ROWS, Survey, sample_bytes
 
 _MIXED_UNITS = 30  # ratio of the largest column's deviation to the median column's
 
 
-def fit_scaling(work: Workspace, domains: Inputs, seen: Survey, source_labels: np.ndarray) -> Features:
-    method, features = work.method, Features(work.layout.stays_sparse)
-    if method.standardize:
-        features = _standardized(work, domains, seen)
-    unit = method.normalize
+def scaling_bytes(layout: Layout) -> int:
+    """Copies of the survey's sample, and the products of its source rows."""
+    return 4 * sample_bytes(layout) + 32 * min(layout.n_source, SURVEY_ROWS) ** 2
+
+
+def fit_scaling(runner: Runner, draws: Draws, settings: PreparationSettings, inputs: Inputs, seen: Survey) -> Features:
+    features = Features(inputs.layout.stays_sparse)
+    if settings.standardize:
+        features = _standardized(runner, inputs, seen, settings.standardize == "joint")
+    unit = settings.normalize
     if unit == "auto":
         samples = [features(sample, domain) for domain, sample in enumerate(seen.samples)]
-        unit = _unit_rows_keep_classes(samples, source_labels[seen.source_rows], work.rng("rank"))
+        unit = _unit_rows_keep_classes(samples, inputs.domains.labels[seen.source_rows], draws.rng("rank"))
     return replace(features, unit=bool(unit))
 
 
-def warn_of_mixed_units(work: Workspace, domains: Inputs, seen: Survey) -> None:
+def warn_of_mixed_units(settings: PreparationSettings, inputs: Inputs, seen: Survey) -> None:
     """Warn if one column, left unstandardised, would decide every distance."""
-    if work.method.standardize or work.layout.stays_sparse:
+    if settings.standardize or inputs.layout.stays_sparse:
         return
     variances = as_float(seen.samples[SOURCE], False).var(axis=0)
     varying, largest = np.sort(variances[variances > 0]), int(variances.argmax())
     if len(varying) > 1 and varying[-1] > max(varying.sum() / 2, _MIXED_UNITS**2 * varying[len(varying) // 2 - 1]):
-        columns = domains.sources[SOURCE].columns
+        columns = inputs.readers[SOURCE].columns
         warnings.warn(
             f"Column {repr(columns[largest]) if columns else largest} holds "
             f"{varying[-1] / varying.sum():.0%} of the variance, so it decides nearly every distance. "
@@ -46,19 +54,19 @@ def warn_of_mixed_units(work: Workspace, domains: Inputs, seen: Survey) -> None:
         )
 
 
-def _standardized(work: Workspace, domains: Inputs, seen: Survey) -> Features:
+def _standardized(runner: Runner, inputs: Inputs, seen: Survey, jointly: bool) -> Features:
     """Wide sparse input is scaled but not centred, which would make it dense."""
-    layout = work.layout
+    layout = inputs.layout
     # Sums are taken around a row of each domain, so that a large offset cannot cancel the variance.
     pivots = np.zeros((2, layout.n_features))
     if not layout.stays_sparse:
         pivots[:] = [as_float(seen.samples[domain][:1], False)[0] for domain in (0, -1)]
-    task = partial(_column_sums, domains, pivots, layout.stays_sparse)
-    sums = work.total(task, layout.parts(layout.n), 2 * pivots.nbytes)
-    rows = np.array([layout.n_source, layout.n_target])
+    task = partial(_column_sums, inputs, pivots, layout.stays_sparse)
+    sums = runner.total(task, runner.parts(layout.n), 2 * pivots.nbytes)
+    rows = np.array([len(reader) for reader in inputs.readers])
     offset, square = sums / np.maximum(rows, 1)[:, None]
     means, variances = pivots + offset, np.maximum(square - offset**2, 0)
-    if work.method.standardize == "joint" or layout.n_target < 2:
+    if jointly or rows[-1] < 2:
         mean = np.average(means, axis=0, weights=rows)
         variances[:] = np.average(variances + (means - mean) ** 2, axis=0, weights=rows)
         means[:] = mean
@@ -67,9 +75,9 @@ def _standardized(work: Workspace, domains: Inputs, seen: Survey) -> Features:
     return Features(layout.stays_sparse, None if layout.stays_sparse else means, scale)
 
 
-def _column_sums(domains: Inputs, pivots: np.ndarray, keep_sparse: bool, span: Span) -> np.ndarray:
+def _column_sums(inputs: Inputs, pivots: np.ndarray, keep_sparse: bool, span: Span) -> np.ndarray:
     sums = np.zeros((2, *pivots.shape))
-    for domain, _, block in domains.blocks(span):
+    for domain, _, block in inputs.blocks(span):
         block = as_float(block, keep_sparse)
         if not keep_sparse:
             block -= pivots[domain]

@@ -7,14 +7,16 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from argda_scale.blocks.layout import SAMPLE_VALUES, Span
+from argda_scale.basics.samples import SAMPLE_VALUES, Draws
+from argda_scale.basics.spans import Span
+from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.readers import Block, Reader, stack
-from argda_scale.blocks.workspace import Workspace
+from argda_scale.blocks.runner import Runner
 from argda_scale.errors import InputError
 from argda_scale.preparation.features import as_float
 from argda_scale.preparation.inputs import Inputs
 
-_SAMPLE_ROWS = 1_000
+SURVEY_ROWS = 1_000
 _LARGEST = 1e150  # squares of larger values overflow
 
 
@@ -25,7 +27,7 @@ class Survey:
     samples: list[Block]  # for each domain that has rows
 
 
-def check_values(source: Reader, first: int, block: Block) -> None:
+def check_values(reader: Reader, first: int, block: Block) -> None:
     """Refuse NaN and infinity, naming the first place that holds one."""
     values = block.data if sparse.issparse(block) else block
     if values.dtype.kind != "f" or not values.size:
@@ -36,19 +38,23 @@ def check_values(source: Reader, first: int, block: Block) -> None:
     place = np.flatnonzero(~(np.abs(entries.data) < _LARGEST))[0]
     row, column, value = first + entries.row[place], entries.col[place], entries.data[place]
     found = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, which is too large,"
-    name = repr(source.columns[column]) if source.columns else column
+    name = repr(reader.columns[column]) if reader.columns else column
     raise InputError(
-        f"{source.name} holds {found} in row {row}, column {name} (counting from 0); "
+        f"{reader.name} holds {found} in row {row}, column {name} (counting from 0); "
         "drop that row or fill in the value."
     )
 
 
-def survey(work: Workspace, domains: Inputs) -> Survey:
-    layout = work.layout
-    size = max(8, min(_SAMPLE_ROWS, SAMPLE_VALUES // 2 // layout.input_values))
-    wanted = [work.sample(f"survey {domain}", len(source), size) for domain, source in enumerate(domains.sources)]
-    task = partial(_survey_part, domains, wanted, work.scratch.resumable)
-    parts = work.map(task, layout.parts(layout.n))
+def sample_bytes(layout: Layout) -> int:
+    return 8 * min(SAMPLE_VALUES, layout.n * layout.input_values)
+
+
+def survey(runner: Runner, draws: Draws, inputs: Inputs, fingerprint: bool) -> Survey:
+    layout = inputs.layout
+    size = max(8, min(SURVEY_ROWS, SAMPLE_VALUES // 2 // layout.input_values))
+    wanted = [draws.sample(f"survey {domain}", len(reader), size) for domain, reader in enumerate(inputs.readers)]
+    task = partial(_survey_part, inputs, wanted, fingerprint)
+    parts = runner.map(task, runner.parts(layout.n))
     for part in parts:  # in order, so that the first bad row is the one named, whichever task ends first
         if isinstance(part, InputError):
             raise part
@@ -59,13 +65,13 @@ def survey(work: Workspace, domains: Inputs) -> Survey:
 
 
 def _survey_part(
-    domains: Inputs, wanted: list[np.ndarray], fingerprint: bool, span: Span
+    inputs: Inputs, wanted: list[np.ndarray], fingerprint: bool, span: Span
 ) -> tuple[bytes, list[list[Block]]] | InputError:
     digest = hashlib.sha256()
     samples: list[list[Block]] = [[], []]
-    for domain, first, block in domains.blocks(span):
+    for domain, first, block in inputs.blocks(span):
         try:
-            check_values(domains.sources[domain], first, block)
+            check_values(inputs.readers[domain], first, block)
         except InputError as error:
             return error
         low, high = np.searchsorted(wanted[domain], [first, first + block.shape[0]])

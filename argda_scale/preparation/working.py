@@ -5,15 +5,20 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks.layout import Span
+from argda_scale.basics.samples import Draws
+from argda_scale.basics.settings import PreparationSettings
+from argda_scale.basics.spans import Span
+from argda_scale.blocks.layout import WIDE_FEATURES
+from argda_scale.blocks.needs import Held, Need, Room
+from argda_scale.blocks.runner import Runner
+from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import DiskTable, Table
-from argda_scale.blocks.workspace import Workspace
-from argda_scale.preparation.axes import fit_projection
+from argda_scale.preparation.axes import axes_bytes, fit_projection
 from argda_scale.preparation.features import Projection
 from argda_scale.preparation.inputs import Inputs
-from argda_scale.preparation.nystroem import add_kernel
-from argda_scale.preparation.scaling import fit_scaling
-from argda_scale.preparation.survey import Survey
+from argda_scale.preparation.nystroem import add_kernel, kernel_bytes
+from argda_scale.preparation.scaling import fit_scaling, scaling_bytes
+from argda_scale.preparation.survey import Survey, sample_bytes
 
 _NAME = "working space"
 
@@ -32,46 +37,63 @@ class WorkingSpace:
         return self.projection.features.unit
 
 
-def prepare(work: Workspace, domains: Inputs, seen: Survey, source_labels: np.ndarray) -> WorkingSpace:
-    if saved := work.scratch.load("projection"):
+def preparation_needs(room: Room) -> list[Need]:
+    layout = room.layout
+    fitting_kernel, kernel = kernel_bytes(layout)
+    kept = layout.width * (4 * layout.rank + 8) + 48 * layout.n_features + 24 * layout.rank**2 + kernel
+    finding = sample_bytes(layout) + max(scaling_bytes(layout), fitting_kernel, axes_bytes(room))
+    projecting = room.input_tasks(16 * layout.rank**2) + room.tiles(layout.rank, 1)
+    projecting += room.place.threads * 16 * layout.step * layout.rank
+    rows = Held(_NAME, 4 * layout.n * layout.rank, "project", None, priority=20)
+    seconds = 1e-10 * layout.n * layout.feature_values * (min(layout.width, WIDE_FEATURES) + layout.rank)
+    return [
+        Need("axes", finding, (Held("projection", kept, None, None),), 0, disk=4 * layout.width * layout.rank),
+        Need("project", projecting, (rows,), 0, seconds=seconds),
+    ]
+
+
+def prepare(
+    runner: Runner, store: Store, draws: Draws, settings: PreparationSettings, inputs: Inputs, seen: Survey
+) -> WorkingSpace:
+    if saved := store.scratch.load("projection"):
         projection = Projection.from_arrays(saved)
     else:
-        with work.stage("axes"):
-            features = fit_scaling(work, domains, seen, source_labels)
-            if work.method.kernel:
-                features = add_kernel(work, domains, features)
-            projection = fit_projection(work, domains, features, seen)
-        work.scratch.save("projection", projection.to_arrays())
-    with work.stage("project"):
-        rows, moments = _project(work, domains, projection)
-    variance = np.average(moments, axis=0, weights=[work.layout.n_source, work.layout.n_target])
+        with runner.stage("axes"):
+            features = fit_scaling(runner, draws, settings, inputs, seen)
+            if settings.kernel:
+                features = add_kernel(draws, settings, inputs, features)
+            projection = fit_projection(runner, draws, inputs, features, seen)
+        store.scratch.save("projection", projection.to_arrays())
+    with runner.stage("project"):
+        rows, moments = _project(runner, store, inputs, projection)
+    variance = np.average(moments, axis=0, weights=[len(reader) for reader in inputs.readers])
     return WorkingSpace(projection, rows, moments, variance, resumed=bool(saved))
 
 
-def _project(work: Workspace, domains: Inputs, projection: Projection) -> tuple[Table, np.ndarray]:
-    layout, scratch = work.layout, work.scratch
+def _project(runner: Runner, store: Store, inputs: Inputs, projection: Projection) -> tuple[Table, np.ndarray]:
+    layout, scratch = inputs.layout, store.scratch
     shape = (layout.n, projection.basis.shape[1])
     rows: Table
-    if _NAME in work.plan.resident:
-        rows = work.table(_NAME, shape)
+    if _NAME in store.plan.resident:
+        rows = store.table(_NAME, shape)
     else:  # kept among the checkpoints, since it is the one large array that outlives a round
         rows = DiskTable(scratch.state_path(_NAME), shape, np.float32, layout.tile)
         if (saved := scratch.load("moments")) and rows.intact():
             return rows, saved["moments"]
         rows.create()
-    task = partial(_project_part, domains, projection, rows, layout.tile)
-    moments = work.total(task, layout.parts(layout.n), 16 * shape[1] ** 2)
-    moments /= np.maximum([layout.n_source, layout.n_target], 1)[:, None, None]
-    if _NAME in work.plan.spilled:
+    task = partial(_project_part, inputs, projection, rows, layout.tile)
+    moments = runner.total(task, runner.parts(layout.n), 16 * shape[1] ** 2)
+    moments /= np.maximum([len(reader) for reader in inputs.readers], 1)[:, None, None]
+    if _NAME in store.plan.spilled:
         scratch.save("moments", {"moments": moments})
     return rows, moments
 
 
-def _project_part(domains: Inputs, projection: Projection, rows: Table, tile: int, span: Span) -> np.ndarray:
+def _project_part(inputs: Inputs, projection: Projection, rows: Table, tile: int, span: Span) -> np.ndarray:
     rank = rows.shape[1]
     moments, start = np.zeros((2, rank, rank)), span[0]
-    pending, held = np.empty((tile + domains.step, rank), np.float32), 0
-    for domain, _, block in domains.blocks(span):
+    pending, held = np.empty((tile + inputs.layout.step, rank), np.float32), 0
+    for domain, _, block in inputs.blocks(span):
         projected = projection(block, domain)
         precise = projected.astype(np.float64)
         moments[domain] += precise.T @ precise

@@ -1,1 +1,1 @@
-"""SP.2: labels for the target, given the embedding."""
+"""Spread the first guess over the graph. Each propagator keeps the class scores in its own way."""

@@ -5,48 +5,100 @@ as the plain product does, and takes far fewer steps. With E = D / ω and L the 
 
     E (E - L)⁻¹ (D - αW) (E - Lᵀ)⁻¹ E y = E (E - L)⁻¹ Y0,    F = (E - Lᵀ)⁻¹ E y.
 
-A task holds `CG_VECTORS` float32 vectors of n × batch in RAM. Only the edges stream.
+A task holds six float32 vectors of n × batch in RAM. Only the edges stream.
 """
 
-from dataclasses import dataclass
+import math
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
-from argda_scale.blocks.layout import Span, cut
+from argda_scale.basics.domains import Domains
+from argda_scale.basics.spans import Span, cut
+from argda_scale.blocks.layout import Layout
+from argda_scale.blocks.needs import Held, Need, Room
+from argda_scale.blocks.runner import Runner
+from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import Columns, Table
-from argda_scale.blocks.workspace import Workspace
 from argda_scale.graph.weights import Graph
 from argda_scale.propagation import sweep_kernels
+from argda_scale.propagation.scores import Scores, Spread
 
 RESIDUAL = 1e-3  # relative, in each class column
 MAX_STEPS = 500
 _ATTEMPTS = 3
 _OMEGA = 1.3
+_VECTORS = 6
+_COLUMNS, _VALUES = 8, 50_000_000  # class columns, and values, in one batch
 
 
-@dataclass(frozen=True)
+def _column_batches(n: int, n_classes: int) -> list[Span]:
+    """The class columns that are solved together: an even number of near-equal batches."""
+    widest = max(1, min(_COLUMNS, _VALUES // n))
+    count = min(n_classes, 2 * math.ceil(n_classes / widest / 2))
+    return list(pairwise(n_classes * batch // count for batch in range(count + 1)))
+
+
+class _Seeds(Scores):
+    """Dense scores that are written by tile and read by batch of classes: a tile holds its batches in turn."""
+
+    def __init__(self, store: Store, rows: int, batches: list[Span], tile: int) -> None:
+        classes = batches[-1][1]
+        self.shape, self.dtype, self.batches, self.chunk_rows = (rows, classes), np.dtype(np.float32), batches, tile
+        self.values = store.table("seeds", (rows * classes,), tile=tile * classes)
+
+    def write(self, start: int, block: np.ndarray) -> None:
+        self.values.write(
+            start * self.shape[1], np.concatenate([block[:, slice(*batch)].ravel() for batch in self.batches])
+        )
+
+    def batch(self, first: int, classes: Span) -> np.ndarray:
+        """These columns of the tile that starts at row `first`."""
+        rows = min(self.chunk_rows, len(self) - first)
+        return self.values.read(*(first * self.shape[1] + rows * edge for edge in classes)).reshape(rows, -1)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        block = np.empty((stop - start, self.shape[1]), self.dtype)
+        for first in range(start - start % self.chunk_rows, stop, self.chunk_rows):
+            low = max(first, start)
+            for batch in self.batches:
+                part = self.batch(first, batch)[low - first : stop - first]
+                block[low - start : low - start + len(part), slice(*batch)] = part
+        return block
+
+
 class Diffusion:
-    scores: Columns  # the target rows of F
-    steps: int  # of the slowest batch
-    residual: float  # of the worst column
+    def __init__(self, runner: Runner, store: Store, domains: Domains) -> None:
+        self.runner, self.store, self.domains = runner, store, domains
+        self.batches = _column_batches(domains.n, domains.n_classes)
+        self._seeds = _Seeds(store, domains.n_target, self.batches, runner.tile)
+        self.seeds: Scores = self._seeds
 
+    def spread(self, graph: Graph, alpha: float) -> Spread:
+        rows = self.domains.n_target  # a batch's scores are written at once, so they are one chunk
+        tables = [self.store.table("scores", (rows, high - low), tile=rows) for low, high in self.batches]
+        task = partial(_solve_batch, graph, graph.degree() / np.float32(_OMEGA), alpha, self.domains, self._seeds)
+        solved = self.runner.map(task, list(zip(self.batches, tables, strict=True)), self.runner.solves_at_once)
+        steps, residuals = zip(*solved, strict=True)
+        return Spread(Columns(tables), max(steps), max(residuals))
 
-def default_alpha(n_classes: int, n_target: int) -> float:
-    """A larger target needs a longer reach."""
-    return float(np.clip(1 - 20 * n_classes / n_target, 0.8, 0.995))
+    @staticmethod
+    def suits(layout: Layout) -> bool:
+        return True
 
-
-def diffuse(work: Workspace, graph: Graph, source_labels: np.ndarray, seeds: Columns) -> Diffusion:
-    """Y0 is one-hot in `source_labels` for the source, and `seeds` for the target. All in the graph's order."""
-    layout = work.layout
-    alpha = work.method.alpha or default_alpha(layout.n_classes, layout.n_target)
-    scores = Columns([work.table("scores", table.shape) for table in seeds.tables])
-    task = partial(_solve_batch, graph, graph.degree() / np.float32(_OMEGA), alpha, source_labels)
-    batches = list(zip(layout.column_batches, seeds.tables, scores.tables, strict=True))
-    steps, residuals = zip(*work.map(task, batches, at_once=work.plan.solves_at_once), strict=True)
-    return Diffusion(scores, max(steps), max(residuals))
+    @staticmethod
+    def need(room: Room, spreads: bool) -> Need:
+        layout = room.layout
+        batches, size = _column_batches(layout.n, layout.n_classes), 4 * layout.n_target * layout.n_classes
+        vectors = 4 * _VECTORS * layout.n * max(high - low for low, high in batches) * spreads
+        solving = min(room.place.solves_at_once, len(batches)) * vectors + room.tiles(layout.n_neighbors, 6)
+        holds = (
+            Held("seeds", size, "search", "propagate" if spreads else None, priority=50),
+            Held("scores", size * spreads, "propagate", None, priority=40),
+        )
+        return Need("propagate", solving, holds, row_bytes=14, seconds=room.every_round(7e-7 * layout.n_classes))
 
 
 class _System:
@@ -105,17 +157,19 @@ def _solve_batch(
     graph: Graph,
     diagonal: np.ndarray,
     alpha: float,
-    source_labels: np.ndarray,
-    batch: tuple[Span, Table, Table],
+    domains: Domains,
+    seeds: _Seeds,
+    batch: tuple[Span, Table],
 ) -> tuple[int, float]:
-    classes, seeds, scores = batch
-    n_source, columns = len(source_labels), seeds.shape[1]
+    classes, scores = batch
+    columns = scores.shape[1]
 
     def initial() -> np.ndarray:
         right = np.empty((len(diagonal), columns), np.float32)
-        np.equal(source_labels[:, None], np.arange(*classes, dtype=np.int32), out=right[:n_source])
-        for first, block in seeds.blocks(step=graph.tile):
-            right[n_source + first : n_source + first + len(block)] = block
+        source, target = right[slice(*domains.source)], right[slice(*domains.target)]
+        np.equal(domains.labels[:, None], np.arange(*classes, dtype=np.int32), out=source)
+        for first, last in cut(0, len(target), seeds.chunk_rows):
+            target[first:last] = seeds.batch(first, classes)
         return right
 
     # With unit columns, one bound on the whole residual serves a rare class as well as a common one.
@@ -134,7 +188,7 @@ def _solve_batch(
         if (residual := float(_column_norms(right, graph.tile).max())) <= RESIDUAL:
             break
     assert solution is not None
-    target = solution.reshape(-1, columns)[n_source:]
+    target = solution.reshape(-1, columns)[slice(*domains.target)]
     target *= norms
     scores.write(0, target)
     return system.steps, residual

@@ -4,7 +4,7 @@ import logging
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from argda_scale.blocks.workspace import Progress
+from argda_scale.blocks.runner import Progress
 from argda_scale.checks.jobs import make_job
 from argda_scale.engine.fitting import plan_job
 from argda_scale.errors import InputError

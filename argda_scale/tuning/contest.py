@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from argda_scale.blocks.executors import task_settings
-from argda_scale.blocks.workspace import Progress
+from argda_scale.blocks.runner import Progress
 from argda_scale.estimator import ARGDA
 from argda_scale.tuning.candidates import UNBALANCED, Candidate, candidates
 from argda_scale.tuning.scores import Scores, judge

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from argda_scale.guessing.comparison import majority, nearest_rows, ridge_smoother
 from argda_scale.preparation.features import unit_rows
-from argda_scale.propagation.classifier import majority, nearest_rows, ridge_smoother
 
 _LEAST_SPREAD = 0.05
 

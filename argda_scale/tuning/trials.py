@@ -8,10 +8,11 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from argda_scale.blocks.layout import SAMPLE_VALUES
+from argda_scale.basics.samples import SAMPLE_VALUES
 from argda_scale.blocks.readers import Block, Reader
 from argda_scale.checks.jobs import make_job
-from argda_scale.engine.fitting import Job, run_job
+from argda_scale.engine.fitting import run_job
+from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Record
 from argda_scale.errors import AdaptationWarning
 from argda_scale.estimator import ARGDA
@@ -39,7 +40,7 @@ class Sample:
         self.source, self.target = _read(job.source, source_rows), _read(job.target, self.target_rows)
         self.source_labels = job.source_labels[source_rows]
         self.model = clone(model).set_params(
-            class_prior=job.method.class_prior,
+            class_prior=job.method.labelling.class_prior,
             random_state=job.method.random_state,
             max_iter=min(job.method.max_iter, _ROUNDS),
             # A trial is small and local, and must not displace the checkpoints of the whole fit.

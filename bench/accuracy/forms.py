@@ -9,13 +9,13 @@ import numpy as np
 from argda_scale.graph import affinity, attention
 
 _USERS = {
-    "attention_table": ("embedding.embedder", "propagation.labelling"),
-    "bandwidth": ("embedding.graph_term", "propagation.labelling"),
+    "attention_table": ("embedding.embedder", "labelling.labeller"),
+    "bandwidth": ("embedding.graph_term", "labelling.labeller"),
 }
 
 
 def _table(across: float = 0.3, attraction: float = 1, power: float = 1, within_target: bool = False) -> dict:
-    def table(means: np.ndarray, sizes: np.ndarray, negligible: float) -> np.ndarray:
+    def table(means: np.ndarray, sizes: np.ndarray, negligible: float, attend: bool) -> np.ndarray:
         with patch.object(attention, "_ACROSS", 1):
             factors = attention.attention_table(means, sizes, negligible)
             swapped = attention.attention_table(*(np.roll(x, len(sizes) // 2, 0) for x in (means, sizes)), negligible)

@@ -10,7 +10,9 @@ import numpy as np
 from argda_scale import ARGDA
 from argda_scale.blocks.layout import Layout
 from argda_scale.checks.parameters import method_of
+from argda_scale.embedding import graph_term
 from argda_scale.neighbors import scan_kernels
+from argda_scale.propagation import diffusion
 
 _EDGES = 6  # in the lower triangle, for each row of a graph of 8 neighbours
 _CG_PASSES = 31  # over a vector in a step: 9 in the sweeps, and 22 in scipy's `cg` and its preconditioner
@@ -46,13 +48,13 @@ def work_of(trial):
     shape, steps = trial["shape"], trial["steps_by_round"]
     n, targets, width, rank, classes = (shape[key] for key in ("n", "targets", "features", "rank", "classes"))
     layout = Layout(
-        n - targets, targets, width, classes, width, False, method_of(ARGDA().get_params(), np.arange(classes))
+        n - targets, targets, width, classes, width, False, method_of(ARGDA().get_params(), np.arange(classes)).sizes
     )
     rounds, k, compared = len(steps), layout.n_neighbors, trial["compared"]
     products = {
         "axes": n * width**2,
         "project": n * rank * (width + rank),
-        "graph term": compared["graph term"] + layout.graph_term_rows * k * rank**2 / 2,
+        "graph term": compared["graph term"] + graph_term._sample_rows(n, k) * k * rank**2 / 2,
         "index": compared["index"] + rounds * n * rank * shape["dims"],
         "votes": compared["votes"],
         "search": compared["search"],
@@ -61,7 +63,9 @@ def work_of(trial):
         "survey": shape["input_bytes"],
         "solve": rounds * n * rank * 4,
         "graph": rounds * n * 8 * (2 * k + 2 * _EDGES),
-        "propagate": sum(steps) * n * (len(layout.column_batches) * 2 * 8 * _EDGES + 4 * classes * _CG_PASSES),
+        "propagate": sum(steps)
+        * n
+        * (len(diffusion._column_batches(n, classes)) * 2 * 8 * _EDGES + 4 * classes * _CG_PASSES),
         "balance": rounds * targets * classes * 8,
         "collect": targets * classes * 12,
     }

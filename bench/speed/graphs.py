@@ -9,11 +9,12 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from argda_scale import ARGDA
+from argda_scale.basics.samples import Draws
 from argda_scale.blocks.readers import MemoryReader
 from argda_scale.blocks.reorder import invert
 from argda_scale.checks.jobs import make_job
-from argda_scale.engine.fitting import open_workspace
-from argda_scale.neighbors.index import Search
+from argda_scale.engine.fitting import opened
+from argda_scale.neighbors.index import Search, Searcher
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.search import build_index, find_neighbors
 
@@ -39,12 +40,12 @@ class Judge:
 
 def ours(rows, n_source, n_probes):
     model = ARGDA(neighbors="cells", n_probes=n_probes)
-    with open_workspace(
-        make_job(model.get_params(), rows[:n_source], np.arange(n_source) % 2, rows[n_source:])
-    ) as work:
-        index = build_index(work, MemoryReader(rows), "sorted embedding")
+    job = make_job(model.get_params(), rows[:n_source], np.arange(n_source) % 2, rows[n_source:])
+    with opened(job) as (runner, store):
+        searcher = Searcher(runner, store, Draws(0), job.domains.sides, job.method.search)
+        index = build_index(searcher, MemoryReader(rows), "sorted embedding")
         request = Search(np.arange(len(rows), dtype=np.int32), len(rows), K)
-        links = find_neighbors(work, index, request, 1e-12, "links").links
+        links = find_neighbors(index, request, 1e-12, "links").links
         return index.order[link_rows(links.read(0, len(rows)))][invert(index.order)]
 
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from argda_scale import ARGDA
-from argda_scale.blocks.footprint import Reading
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.machine import format_size, parse_size
 from argda_scale.blocks.plan import Host, make_plan
 from argda_scale.checks.parameters import method_of
+from argda_scale.engine.fitting import stage_needs
 from argda_scale.errors import BudgetError
 from tests.small_task import small_task
 
@@ -18,9 +19,9 @@ METHOD = method_of(ARGDA().get_params(), np.arange(10))
 HOST = Host(budget=10**13, resident=260_000_000, threads=2, free_disk=10**15)
 
 
-def plan(rows, features=64, classes=10, reading=Reading(), **host):  # noqa: B008
-    layout = Layout(rows // 2, rows // 2, features, classes, features, False, METHOD)
-    return make_plan(layout, reading, replace(HOST, **host))
+def plan(rows, features=64, classes=10, read_bytes=0, output_bytes=0, **host):
+    layout = Layout(rows // 2, rows // 2, features, classes, features, False, METHOD.sizes)
+    return make_plan(layout, partial(stage_needs, layout, METHOD, read_bytes, output_bytes), replace(HOST, **host))
 
 
 @settings(max_examples=60, derandomize=True, database=None, deadline=None)
@@ -58,12 +59,12 @@ def test_a_hundred_million_rows_need_tens_of_bytes_each(features):
     ],
 )
 def test_the_benchmarks_fit_their_budgets_on_two_threads(shape, budget):
-    assert plan(*shape, reading=Reading(40_000_000, 60_000_000), budget=int(budget * 10**9)).threads == 2
+    assert plan(*shape, read_bytes=40_000_000, output_bytes=60_000_000, budget=int(budget * 10**9)).threads == 2
 
 
 def test_a_store_that_is_one_huge_chunk_is_refused():
     with pytest.raises(BudgetError, match=r"at least 4\."):
-        plan(10**6, reading=Reading(read_bytes=4 * 10**9), budget=10**9)
+        plan(10**6, read_bytes=4 * 10**9, budget=10**9)
 
 
 def test_too_little_disk_is_refused():

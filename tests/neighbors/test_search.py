@@ -8,12 +8,13 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
 from argda_scale import ARGDA
+from argda_scale.basics.samples import Draws
 from argda_scale.blocks.readers import MemoryReader
 from argda_scale.checks.jobs import make_job
-from argda_scale.engine.fitting import open_workspace
+from argda_scale.engine.fitting import opened
 from argda_scale.neighbors import cells
 from argda_scale.neighbors.centres import Lookup
-from argda_scale.neighbors.index import Search
+from argda_scale.neighbors.index import Search, Searcher
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.neighbors.scan import MAX_CELL, scan_all
 from argda_scale.neighbors.search import build_index, find_neighbors
@@ -26,9 +27,10 @@ BACKENDS = [*OURS, "nndescent"]
 def search(rows, n_source, own, among, k, **options):
     """The arranged rows, their links, and the search's own account."""
     job = make_job(ARGDA(**options).get_params(), rows[:n_source], np.arange(n_source) % 2, rows[n_source:])
-    with open_workspace(job) as work:
-        index = build_index(work, MemoryReader(rows), "sorted embedding")
-        found = find_neighbors(work, index, Search(np.asarray(own, np.int32), among, k), 1e-12, "links")
+    with opened(job) as (runner, store):
+        searcher = Searcher(runner, store, Draws(0), job.domains.sides, job.method.search)
+        index = build_index(searcher, MemoryReader(rows), "sorted embedding")
+        found = find_neighbors(index, Search(np.asarray(own, np.int32), among, k), 1e-12, "links")
         arranged = index.rows.read(0, len(rows))
         np.testing.assert_array_equal(arranged, rows[index.order])
         assert (index.order[:n_source] < n_source).all()

@@ -9,15 +9,14 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks.layout import SAMPLE_VALUES, Span, cut
+from argda_scale.basics import samples
+from argda_scale.basics.samples import sample_size, spaced_rows
+from argda_scale.basics.spans import Span, cut
 from argda_scale.blocks.readers import MemoryReader, Reader
-from argda_scale.blocks.workspace import Workspace
+from argda_scale.guessing.question import Question
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import scan_all
-from argda_scale.propagation.balance import expected_shares
-from argda_scale.propagation.sample import SAMPLE_ROWS, spaced_rows, with_every_class
 
-_LARGEST_TARGET = 4 * SAMPLE_ROWS  # past this they reach too few rows to repay their search
 _VOTERS, _VOTERS_A_TASK = 4_096, 512
 
 
@@ -35,20 +34,20 @@ class _Blend(Reader):
         return block
 
 
-def reverse_votes(work: Workspace, rows: Reader, source_labels: np.ndarray, votes: Reader) -> Reader:
+def reverse_votes(question: Question, votes: Reader) -> Reader:
     """The target's `votes`, blended with reverse votes that average 1 a row and follow the expected shares."""
-    layout, method = work.layout, work.method
-    if layout.n_target > _LARGEST_TARGET:
+    rows, domains = question.index.rows, question.domains
+    if not question.balance or domains.n_target > samples.LARGE_SAMPLE_ROWS:  # too few rows would get one
         return votes
-    voters = with_every_class(work, "reverse votes", source_labels, min(_VOTERS, SAMPLE_VALUES // rows.shape[1]))
-    targets = spaced_rows(layout.n_target, max(rows.shape[1], layout.n_classes))
-    k = min(method.n_votes, len(targets))
-    search = partial(_nearest, rows.take(voters), MemoryReader(rows.take(layout.n_source + targets)), k)
-    links = np.concatenate(work.map(search, cut(0, len(voters), _VOTERS_A_TASK)))
-    labels, added = source_labels[voters], np.zeros((len(targets), layout.n_classes), np.float32)
+    voters = question.draws.with_every_class("reverse votes", domains.labels, sample_size(rows.shape[1], _VOTERS))
+    targets = spaced_rows(domains.n_target, max(rows.shape[1], domains.n_classes))
+    k = min(question.settings.n_votes, len(targets))
+    search = partial(_nearest, rows.take(voters), MemoryReader(rows.take(domains.target_rows(targets))), k)
+    links = np.concatenate(question.index.searcher.runner.map(search, cut(0, len(voters), _VOTERS_A_TASK)))
+    labels, added = domains.labels[voters], np.zeros((len(targets), domains.n_classes), np.float32)
     np.add.at(added, (link_rows(links), labels[:, None]), 1)
-    added *= expected_shares(method, source_labels) * len(targets) / (k * np.bincount(labels))
-    return _Blend(votes, targets, added, method.balance / 2)
+    added *= question.shares * len(targets) / (k * np.bincount(labels))
+    return _Blend(votes, targets, added, question.balance / 2)
 
 
 def _nearest(voters: np.ndarray, targets: Reader, k: int, span: Span) -> np.ndarray:

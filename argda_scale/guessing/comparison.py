@@ -1,23 +1,17 @@
-"""A classifier for the first guess, trained on a bounded sample of the source, and the rule for when to use one."""
+"""Whether a linear rule or the nearest rows label the source better: the rule of `base_estimator="auto"`."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
-from sklearn.base import clone
 
-from argda_scale.basics.settings import Method
-from argda_scale.blocks.layout import SAMPLE_VALUES
+from argda_scale.basics.domains import Domains
+from argda_scale.basics.samples import Draws, sample_size
 from argda_scale.blocks.readers import MemoryReader, Reader
-from argda_scale.blocks.workspace import Workspace
-from argda_scale.errors import InputError
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import scan_all
 from argda_scale.preparation.features import unit_rows
-from argda_scale.propagation.sample import SAMPLE_ROWS, with_every_class
 
-LINEAR_ALPHA = 0.8  # where neighbours often differ in class, a long reach only blurs the guess
 _TRIAL_ROWS, _TRIAL_NEIGHBORS, _TRIAL_RIDGE = 2_000, 5, 0.003
 _CLEAR_LEAD, _NOISY = 0.03, 0.15
 
@@ -75,41 +69,6 @@ def try_both(rows: np.ndarray, labels: np.ndarray, unit: bool) -> Comparison:
     return Comparison(*map(float, (linear.mean(), neighbors.mean(), standard_error, one_hot.mean(axis=0).max())))
 
 
-def settle_base(work: Workspace, rows: Reader, source_labels: np.ndarray, unit: bool) -> Method:
-    """The method with "auto" decided, on the source's `rows` in the working space."""
-    method, layout = work.method, work.layout
-    if method.base_estimator == "auto":
-        size = min(_TRIAL_ROWS, SAMPLE_VALUES // max(rows.shape[1], layout.n_classes))
-        sample = work.sample("trial", layout.n_source, size)
-        linear = try_both(rows.take(sample), source_labels[sample], unit).favours_linear
-        method = replace(method, base_estimator="linear" if linear else None)
-    if method.base_estimator == "linear":
-        method = replace(method, alpha=method.alpha or LINEAR_ALPHA)
-    return method
-
-
-def train(work: Workspace, rows: Reader, source_labels: np.ndarray) -> Any:
-    """A copy of `base_estimator`, fitted on embedded source rows of every class."""
-    base, size = work.method.base_estimator, SAMPLE_VALUES // max(rows.shape[1], work.layout.n_classes)
-    sample = with_every_class(work, "classifier", source_labels, min(SAMPLE_ROWS, size))
-    embedded = rows.take(sample).astype(np.float64)
-    if base == "linear":
-        from sklearn.linear_model import LogisticRegression  # late, since most fits never need it
-
-        # The penalty is for rows of unit length.
-        base = LogisticRegression(C=3 / (np.square(embedded).sum(axis=1).mean() or 1), tol=1e-5, max_iter=2_000)
-    classifier = clone(base)
-    unseeded = [name for name, value in classifier.get_params().items() if "random_state" in name and value is None]
-    classifier.set_params(**dict.fromkeys(unseeded, int(work.rng("classifier").integers(2**31))))
-    try:
-        classifier.fit(embedded, source_labels[sample])
-    except ValueError as error:
-        raise InputError(f"base_estimator cannot be fitted on the embedding ({error}); choose another.") from error
-    return classifier
-
-
-def class_probabilities(classifier: Any, rows: np.ndarray) -> np.ndarray:
-    """Its probabilities or, if it has none, its answers as one-hot rows."""
-    if hasattr(classifier, "predict_proba"):
-        return classifier.predict_proba(rows).astype(np.float32)
-    return (classifier.predict(rows)[:, None] == classifier.classes_).astype(np.float32)
+def compare_on_source(draws: Draws, domains: Domains, rows: Reader, unit: bool) -> Comparison:
+    sample = draws.sample("trial", domains.n_source, sample_size(max(rows.shape[1], domains.n_classes), _TRIAL_ROWS))
+    return try_both(rows.take(sample), domains.labels[sample], unit)

@@ -1,41 +1,28 @@
-"""What every stage works with: tables that the plan places, and a map over row spans.
+"""Run a stage's tasks over spans of rows, on threads or on a cluster, and time it."""
 
-A stage never asks whether its data is in RAM, on disk or on a cluster.
-"""
-
-import math
-import shutil
 import time
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
 
+from argda_scale.basics.spans import Span, cut
 from argda_scale.blocks.executors import Executor
-from argda_scale.blocks.footprint import FOLD_BYTES, SMALL_TABLE_BYTES
-from argda_scale.blocks.layout import Layout, Span, cut
+from argda_scale.blocks.layout import parts
 from argda_scale.blocks.machine import peak_bytes, release_freed_memory, resident_bytes
+from argda_scale.blocks.needs import FOLD_BYTES
 from argda_scale.blocks.plan import Plan
-from argda_scale.blocks.scratch import Scratch
-from argda_scale.blocks.tables import DiskTable, RamTable, Shelf, Table
 
 Result = TypeVar("Result")
 Progress = Callable[[str, int | None, int, int], None]  # stage, round, tasks done, tasks in all
 _TRIM_BYTES = 24_000_000  # growth of the process past which freed pages are handed back
 
 
-class Workspace:
-    def __init__(
-        self,
-        layout: Layout,
-        plan: Plan,
-        executor: Executor,
-        scratch: Scratch,
-        progress: Progress | None = None,
-    ) -> None:
-        self.layout, self.method, self.plan, self.scratch = layout, layout.method, plan, scratch
+class Runner:
+    def __init__(self, executor: Executor, plan: Plan, progress: Progress | None = None) -> None:
+        self.tile, self.threads, self.solves_at_once = plan.tile_rows, plan.threads, plan.solves_at_once
+        self._task_bytes = plan.task_bytes
         self._executor, self._progress = executor, progress or (lambda *_: None)
         self._stage, self._trimmed_size = "", resident_bytes()
         self.slots = executor.slots
@@ -65,43 +52,15 @@ class Workspace:
             size = self._trimmed_size = resident_bytes()
         self._trimmed_size = min(self._trimmed_size, size)
 
-    def rng(self, purpose: str) -> np.random.Generator:
-        """A generator that depends only on the seed, the round and the purpose."""
-        number = 0 if self.round is None else self.round + 1
-        return np.random.default_rng([self.method.random_state, number, *purpose.encode()])
-
-    def sample(self, purpose: str, population: int, size: int) -> np.ndarray:
-        """Ascending row numbers: all of them, or a seeded sample of `size`."""
-        if population <= size:
-            return np.arange(population)
-        return np.sort(self.rng(purpose).choice(population, size, replace=False, shuffle=False))
-
-    def table(self, name: str, shape: tuple[int, ...], dtype: Any = np.float32, tile: int = 0) -> Table:
-        """An unfilled table, placed as the plan says. Its scratch goes when it does.
-
-        A table that the plan does not name, since its size is not known beforehand, spills unless small.
-        """
-        small = math.prod(shape) * np.dtype(dtype).itemsize <= SMALL_TABLE_BYTES
-        if name in self.plan.resident or (name not in self.plan.spilled and small and not self.plan.cluster):
-            return RamTable(np.empty(shape, dtype))
-        table = DiskTable(self.scratch.new_folder(name), shape, dtype, tile or self.layout.tile).create()
-        weakref.finalize(table, shutil.rmtree, table.folder, ignore_errors=True)
-        return table
-
-    def shelf(self, name: str) -> Shelf:
-        """Like `table`, for arrays of unknown lengths."""
-        if name in self.plan.resident:
-            return Shelf(None)
-        folder = self.scratch.new_folder(name)
-        shelf = Shelf(folder)
-        weakref.finalize(shelf, shutil.rmtree, folder, ignore_errors=True)
-        return shelf
+    def parts(self, rows: int) -> list[Span]:
+        """Spans for a sum, which are the same under any plan."""
+        return parts(rows, self.tile)
 
     def spans(self, rows: int, row_bytes: int, per_slot: int = 4) -> list[Span]:
         """Spans of as many tiles as a task may hold. Only for work whose result does not depend on the cut."""
-        tile = self.layout.tile
+        tile = self.tile
         shared_out = round(rows / tile / (per_slot * self.slots))
-        return cut(0, rows, tile * max(1, min(self.plan.task_bytes // (tile * row_bytes), shared_out)))
+        return cut(0, rows, tile * max(1, min(self._task_bytes // (tile * row_bytes), shared_out)))
 
     def map(self, function: Callable[[Any], Result], items: Sequence[Any], at_once: int | None = None) -> list[Result]:
         """`function(item)` for each item, in order."""

@@ -1,0 +1,36 @@
+"""A checked job: its data, its settings and what its caller needs besides."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from argda_scale.basics.domains import Domains
+from argda_scale.basics.settings import Method, Resources
+from argda_scale.blocks.layout import Layout
+from argda_scale.blocks.readers import Reader
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Reader
+    target: Reader
+    domains: Domains
+    classes: np.ndarray
+    method: Method
+    resources: Resources
+    settings: dict[str, Any]  # as a saved model records them
+    output_bytes: int = 0  # memory that the caller needs while it has the result
+    output_disk: int = 0
+
+    @property
+    def source_labels(self) -> np.ndarray:
+        return self.domains.labels
+
+    @property
+    def layout(self) -> Layout:
+        readers = (self.source, self.target)
+        row_values = max(reader.row_values for reader in readers if len(reader))
+        sparse = any(reader.nnz is not None for reader in readers)
+        shape = (self.domains.n_source, self.domains.n_target, self.source.shape[1], len(self.classes))
+        return Layout(*shape, row_values, sparse, self.method.sizes)

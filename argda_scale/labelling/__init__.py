@@ -1,0 +1,1 @@
+"""SP.2: labels for the target, given the embedding."""

@@ -1,0 +1,54 @@
+"""Fit the readout that draws the target's class shares towards the expected ones."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from argda_scale.basics import samples
+from argda_scale.basics.samples import SAMPLE_VALUES, spaced_rows
+from argda_scale.basics.spans import Span
+from argda_scale.blocks.needs import Room
+from argda_scale.blocks.readers import Reader
+from argda_scale.blocks.runner import Runner
+from argda_scale.labelling.readout import Readout, shares
+
+_STEPS = 10
+
+
+@dataclass(frozen=True)
+class Balanced:
+    readout: Readout
+    labels: np.ndarray
+    moved: float  # the share of labels that balancing changed
+
+
+def balancing_bytes(room: Room) -> int:
+    layout = room.layout
+    return 20 * min(SAMPLE_VALUES, layout.n_target * layout.n_classes) + room.tiles(layout.n_classes, 3)
+
+
+def balance(runner: Runner, scores: Reader, expected: np.ndarray, strength: float) -> Balanced:
+    """Fit one factor a class on a sample of the rows, and apply it to all."""
+    rows, classes = scores.shape
+    sample = shares(scores.take(spaced_rows(rows, classes, samples.LARGE_SAMPLE_ROWS)))
+    readout = Readout(class_factors(sample, expected, strength).astype(np.float32))
+    moved = float(np.mean(sample.argmax(axis=1) != (sample * readout.factors).argmax(axis=1)))
+    labels = runner.map(partial(_label, scores, readout, runner.tile), runner.spans(rows, 4, 1))
+    return Balanced(readout, np.concatenate(labels), moved)
+
+
+def class_factors(sample: np.ndarray, expected: np.ndarray, strength: float) -> np.ndarray:
+    """u, after repeating u = (u · expected / column means of G) ^ strength, with G = shares · u by unit rows."""
+    factors = np.ones(len(expected))
+    if strength:
+        sample = sample.astype(np.float64)
+        for _ in range(_STEPS):
+            # The column means of G are u times this, so u cancels, and an absent class gives no 0 / 0.
+            factors = (expected / ((1 / (sample @ factors)) @ sample / len(sample))) ** strength
+    return factors / factors.max()
+
+
+def _label(scores: Reader, readout: Readout, tile: int, span: Span) -> np.ndarray:
+    blocks = scores.blocks(*span, tile)
+    return np.concatenate([readout(block).argmax(axis=1).astype(np.int32) for _, block in blocks])

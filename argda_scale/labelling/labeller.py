@@ -1,0 +1,144 @@
+"""One pass of SP.2: search the embedding, vote, build the graph, propagate and balance."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from argda_scale.basics import samples
+from argda_scale.basics.domains import Domains
+from argda_scale.basics.settings import LabelSettings, Method
+from argda_scale.blocks.needs import Held, Need, Room
+from argda_scale.blocks.readers import Derived, Reader
+from argda_scale.blocks.runner import Runner
+from argda_scale.blocks.store import Store
+from argda_scale.blocks.sums import group_means
+from argda_scale.graph.affinity import bandwidth
+from argda_scale.graph.attention import attention_table
+from argda_scale.graph.weights import build_graph, graph_need
+from argda_scale.guessing.guesses import first_guess, guessing_bytes
+from argda_scale.guessing.question import Question
+from argda_scale.labelling.balance import balance, balancing_bytes
+from argda_scale.labelling.decisions import Decisions
+from argda_scale.labelling.readout import Readout
+from argda_scale.labelling.strain import STRAIN_LIMIT, strain, target_pairs
+from argda_scale.neighbors.index import Index, Search
+from argda_scale.neighbors.reuse import shortlists_held
+from argda_scale.neighbors.search import backend, find_neighbors
+from argda_scale.propagation.propagators import propagator_for
+from argda_scale.propagation.scores import Propagator
+
+
+@dataclass(frozen=True)
+class Labelling:
+    labels: np.ndarray  # of the target, in input order
+    scores: Reader  # in the index's order
+    order: np.ndarray  # the target row at each place of `scores`
+    readout: Readout
+    decisions: Decisions
+    attention: np.ndarray
+    bandwidth: float | None  # None without propagation
+    record: dict[str, Any]  # for `history_`
+
+    @property
+    def proba(self) -> Reader:
+        return Derived(self.scores, self.readout, self.scores.shape[1])
+
+
+def labelling_needs(room: Room, method: Method, shortlist: int) -> list[Need]:
+    layout, settings, index = room.layout, method.labelling, backend(method.search, room.layout.n)
+    k, dims = max(layout.n_neighbors, settings.n_votes), layout.components
+    searching = index.searching_bytes(room, method.search, dims, layout.n, max(k, shortlist))
+    shortlists = shortlists_held(layout.n, shortlist)
+    search = Need(
+        "search",
+        max(searching, guessing_bytes(room)) + room.group_tables,
+        (Held("links", 8 * layout.n * k, "search", "graph", priority=80), shortlists),
+        disk=shortlists.size,  # a checkpoint's stay until their successors are whole
+        seconds=room.every_round(5e-11 * index.compared_rows(layout.n, dims) * dims),
+    )
+    spreading = propagator_for(layout).need(room, settings.propagate)
+    after = max(balancing_bytes(room), room.sampled(layout.rank, 24))  # the latter for the soft memberships
+    return [
+        search,
+        graph_need(room, settings),
+        replace(spreading, working=max(spreading.working, after) + room.group_tables),
+    ]
+
+
+@dataclass(frozen=True)
+class Labeller:
+    runner: Runner
+    store: Store
+    settings: LabelSettings
+    domains: Domains
+    n_neighbors: int
+    propagator: type[Propagator]
+
+    def label(self, make_index: Callable[[], Index], negligible: float, decisions: Decisions, first: bool) -> Labelling:
+        """In the `first` round, also check that the source's class shares suit the target."""
+        settings = self.settings
+        check = first and settings.propagate and settings.balance > 0 and settings.class_prior is None
+        result = self._pass(make_index, negligible, decisions, check)
+        decisions = result.decisions
+        # The check leaves out the reverse votes. They matter to a small target, which is cheap to label again.
+        small = self.domains.n_target <= samples.SAMPLE_ROWS
+        if check and small and decisions.balance and decisions.first_guess == "neighbors":
+            del result
+            result = self._pass(make_index, negligible, decisions, False)
+        result.record["strain"] = decisions.strain if check else None
+        return result
+
+    def _pass(self, make_index: Callable[[], Index], negligible: float, decisions: Decisions, check: bool) -> Labelling:
+        """Each large array is dropped as soon as it is spent. With `check`, the shares are not assumed but tested."""
+        runner, settings, index = self.runner, self.settings, make_index()
+        order, domains, expected = index.order, self.domains.arranged(index.order), np.array(decisions.class_shares)
+        with runner.stage("votes"):
+            relying = 0.0 if check else decisions.balance
+            question = Question(index, domains, settings, index.searcher.draws, negligible, expected, relying)
+            guess, propagator = (
+                first_guess(decisions.first_guess, question),
+                self.propagator(runner, self.store, domains),
+            )
+            groups = domains.groups(propagator.seeds.fill(runner, guess.scores))
+            means, sizes = group_means(runner, index.rows, groups, domains.n_groups)
+        attention = attention_table(means, sizes, negligible, settings.attention and settings.propagate)
+        record: dict[str, Any] = {**_discrepancies(means, sizes), "vote_recall": guess.recall}
+        record |= dict.fromkeys(("recall", "n_probes", "cg_steps", "cg_residual"))
+        scores: Reader = propagator.seeds
+        scale, pairs = None, None
+        del guess, question
+        if settings.propagate:
+            with runner.stage("search"):
+                request = Search(np.arange(domains.n, dtype=np.int32), domains.n, self.n_neighbors)
+                neighbors = find_neighbors(index, request, negligible, "links")
+                record.update(recall=neighbors.recall, n_probes=neighbors.n_probes)
+                pairs = target_pairs(neighbors.links, domains) if check else None
+                del index, request
+            with runner.stage("graph"):
+                scale = bandwidth(runner, neighbors.links, negligible)
+                graph = build_graph(runner, self.store, neighbors.links, scale, groups, attention)
+                del neighbors, groups
+            with runner.stage("propagate"):
+                spread = propagator.spread(graph, decisions.alpha)
+                record.update(cg_steps=spread.steps, cg_residual=spread.residual)
+                scores = spread.scores
+                del graph, propagator
+        with runner.stage("balance"):
+            if pairs:
+                found = strain(runner, scores, expected, pairs)
+                decisions = replace(decisions, strain=found, balance=decisions.balance * (found <= STRAIN_LIMIT))
+            balanced, order = balance(runner, scores, expected, decisions.balance), domains.target_order(order)
+            labels = np.empty_like(balanced.labels)
+            labels[order] = balanced.labels
+        record.update(base=decisions.first_guess, balance=decisions.balance, balance_moved=balanced.moved)
+        return Labelling(labels, scores, order, balanced.readout, decisions, attention, scale, record)
+
+
+def _discrepancies(means: np.ndarray, sizes: np.ndarray) -> dict[str, float]:
+    """The squared linear MMD between the domains in the embedding: overall, and its mean over the classes."""
+    (source, target), (source_sizes, target_sizes) = np.split(means, 2), np.split(sizes, 2)
+    gap = source_sizes @ source / source_sizes.sum() - target_sizes @ target / target_sizes.sum()
+    by_class = np.square(source - target).sum(axis=1)[target_sizes > 0]
+    return {"mmd": float(gap @ gap), "conditional_mmd": float(by_class.mean())}

@@ -1,0 +1,12 @@
+"""The propagators, and the choice among them."""
+
+from argda_scale.blocks.layout import Layout
+from argda_scale.propagation.diffusion import Diffusion
+from argda_scale.propagation.scores import Propagator
+
+PROPAGATORS: tuple[type[Propagator], ...] = (Diffusion,)
+
+
+def propagator_for(layout: Layout) -> type[Propagator]:
+    """The first that suits these sizes."""
+    return next(kind for kind in PROPAGATORS if kind.suits(layout))

@@ -1,0 +1,61 @@
+"""Class scores, and what a propagator offers. Other stages read scores by rows, and never see their storage."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from argda_scale.basics.domains import Domains
+from argda_scale.basics.spans import Span
+from argda_scale.blocks.layout import Layout
+from argda_scale.blocks.needs import Need, Room
+from argda_scale.blocks.readers import Block, Reader
+from argda_scale.blocks.runner import Runner
+from argda_scale.blocks.store import Store
+from argda_scale.graph.weights import Graph
+
+
+class Scores(Reader):
+    """Target rows × classes."""
+
+    @abstractmethod
+    def write(self, start: int, block: Block) -> None:
+        """Store one tile."""
+
+    def fill(self, runner: Runner, guess: Reader) -> np.ndarray:
+        """Store the scores that `guess` computes, and return each row's best class."""
+        return np.concatenate(runner.map(partial(self._fill, guess, runner.tile), runner.spans(len(self), 4, 1)))
+
+    def _fill(self, guess: Reader, tile: int, span: Span) -> np.ndarray:
+        labels = []
+        for first, block in guess.blocks(*span, tile):
+            self.write(first, block)
+            labels.append(block.argmax(axis=1).astype(np.int32))
+        return np.concatenate(labels)
+
+
+@dataclass(frozen=True)
+class Spread:
+    scores: Reader  # the target rows of F
+    steps: int  # passes over the graph
+    residual: float  # relative
+
+
+class Propagator(Protocol):
+    """Solves (D - αW) F = Y0, where a source row of Y0 is one-hot."""
+
+    def __init__(self, runner: Runner, store: Store, domains: Domains) -> None:
+        """`domains` are in the graph's order."""
+
+    seeds: Scores  # the target rows of Y0, to be filled
+
+    def spread(self, graph: Graph, alpha: float) -> Spread: ...
+
+    @staticmethod
+    def suits(layout: Layout) -> bool: ...
+
+    @staticmethod
+    def need(room: Room, spreads: bool) -> Need:
+        """Of the stage "propagate". Unless it `spreads`, the seeds are the final scores."""
