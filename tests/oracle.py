@@ -283,7 +283,8 @@ def first_guess(Z, y, settings, reverse):
     source, target, Y = Z[: len(y)], Z[len(y) :], one_hot(y, y.max() + 1)
     if (classifier := settings.base_estimator) is not None:
         if classifier == "linear":
-            classifier = LogisticRegression(C=3 / np.mean(np.sum(source**2, axis=1)), tol=1e-8)
+            classifier, C = LogisticRegression(tol=1e-8), 3 / np.mean(np.sum(source**2, axis=1))
+            classifier.set_params(**({"alpha": 1 / C} if hasattr(classifier, "alpha") else {"C": C}))
         return np.vstack([Y, classifier.fit(source, y).predict_proba(target)])
     found, squared = nearest(target, source, min(settings.n_votes, np.bincount(y).min()))
     some = spaced(len(target), settings.sample)

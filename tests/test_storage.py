@@ -139,9 +139,9 @@ def test_the_methods_settings_are_kept_and_the_machines_are_not(tmp_path):
 
 
 def test_a_base_classifier_is_recorded_by_name(tmp_path):
-    model = fit(X, Y, TARGET, base_estimator=LogisticRegression(C=2))
+    model = fit(X, Y, TARGET, base_estimator=LogisticRegression(tol=0.01))
     loaded = reloaded(model, tmp_path)
-    assert loaded.base_estimator == "LogisticRegression(C=2)"
+    assert loaded.base_estimator == "LogisticRegression(tol=0.01)"
     np.testing.assert_array_equal(loaded.predict_proba(TARGET), model.predict_proba(TARGET))
 
 

@@ -9,6 +9,7 @@ from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 from sklearn.exceptions import ConvergenceWarning
 
 from argda_scale.basics.settings import EmbeddingSettings
+from argda_scale.basics.spellings import lanczos_start
 from argda_scale.embedding import terms
 from argda_scale.embedding.terms import Quadratic
 
@@ -73,7 +74,12 @@ def _by_lanczos(variance: np.ndarray, cost: np.ndarray, count: int) -> np.ndarra
         spread = blas.dsymv(1, variance.T, blas.dtrsv(factor, x, lower=True, trans=True))
         return blas.dtrsv(factor, spread, lower=True)
 
-    vectors = eigsh(LinearOperator(cost.shape, product, dtype=np.float64), count, which="LA", rng=0)[1]
+    vectors = eigsh(
+        LinearOperator(cost.shape, product, dtype=np.float64),
+        count,
+        which="LA",
+        **lanczos_start(np.random.default_rng(0), len(cost)),
+    )[1]
     return linalg.solve_triangular(factor, vectors, lower=True, trans="T")
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from argda_scale.basics.samples import sample_size
+from argda_scale.basics.spellings import logistic_regression, old_solver_options
 from argda_scale.blocks.readers import Derived, RowRange
 from argda_scale.errors import InputError
 from argda_scale.guessing.question import Guess, Question
@@ -23,10 +24,8 @@ def by_logistic_regression(question: Question) -> Guess:
 
 
 def _logistic_regression(embedded: np.ndarray) -> Any:
-    from sklearn.linear_model import LogisticRegression  # late, since most fits never need it
-
     # The penalty is for rows of unit length.
-    return LogisticRegression(C=3 / (np.square(embedded).sum(axis=1).mean() or 1), tol=1e-5, max_iter=2_000)
+    return logistic_regression(3 / (np.square(embedded).sum(axis=1).mean() or 1), tol=1e-5, max_iter=2_000)
 
 
 def _trained(question: Question, make: Callable[[np.ndarray], Any]) -> Guess:
@@ -37,7 +36,8 @@ def _trained(question: Question, make: Callable[[np.ndarray], Any]) -> Guess:
     unseeded = [name for name, value in classifier.get_params().items() if "random_state" in name and value is None]
     classifier.set_params(**dict.fromkeys(unseeded, int(draws.rng("classifier").integers(2**31))))
     try:
-        classifier.fit(embedded, domains.labels[sample])
+        with old_solver_options():
+            classifier.fit(embedded, domains.labels[sample])
     except ValueError as error:
         raise InputError(f"base_estimator cannot be fitted on the embedding ({error}); choose another.") from error
     return Guess(Derived(RowRange(rows, *domains.target), partial(_probabilities, classifier), domains.n_classes))

@@ -12,6 +12,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from argda_scale.basics.samples import Draws
 from argda_scale.basics.spans import Span, cut
+from argda_scale.basics.spellings import lanczos_start
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.needs import MB, Room
 from argda_scale.blocks.readers import Block, stack
@@ -107,7 +108,7 @@ def _sketched_axes(draws: Draws, inputs: Inputs, features: Features, mean: np.nd
         values, vectors = linalg.eigh(np.hstack(columns))
     else:
         operator = LinearOperator((count, count), product, dtype=np.float64)
-        values, vectors = eigsh(operator, layout.rank, which="LA", tol=1e-6, rng=draws.rng("axes"))
+        values, vectors = eigsh(operator, layout.rank, which="LA", tol=1e-6, **lanczos_start(draws.rng("axes"), count))
     kept = _leading(values, layout.rank)
     basis = np.empty((layout.width, len(kept)), np.float32)
     for low, high in cut(0, len(kept), batch):

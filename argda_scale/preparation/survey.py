@@ -17,6 +17,7 @@ from argda_scale.preparation.features import as_float
 from argda_scale.preparation.inputs import Inputs
 
 SURVEY_ROWS = 1_000
+_FILL_GAPS = "drop that row, fill in the value, or give the rows as a data frame or table file, whose gaps are filled."
 _LARGEST = 1e150  # squares of larger values overflow
 
 
@@ -41,7 +42,7 @@ def check_values(reader: Reader, first: int, block: Block) -> None:
     name = repr(reader.columns[column]) if reader.columns else column
     raise InputError(
         f"{reader.name} holds {found} in row {row}, column {name} (counting from 0); "
-        "drop that row or fill in the value."
+        + (_FILL_GAPS if found == "NaN" else "drop that row or fill in the value.")
     )
 
 
