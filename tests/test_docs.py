@@ -1,16 +1,20 @@
 """The manual's examples run, its links lead somewhere, and its table of parameters is the estimator's.
 
-A page's examples run in order in one folder, which starts with the small task under the names that the manual uses.
+A page's examples run in order in one folder, with the files of `example_files.py`. None is skipped in silence: a block
+that cannot run here follows a line `<!-- not run: REASON -->`, and is still parsed. Output is fenced as `text`.
 """
 
 import ast
+import json
 import re
 import shlex
 import shutil
+import textwrap
+from contextlib import chdir
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import psutil
 import pytest
 import sklearn
@@ -19,84 +23,113 @@ import typer
 from argda_scale import ARGDA
 from argda_scale.cli import main
 from argda_scale.cli.commands import app
-from tests.small_task import fit, small_task
+from tests.example_files import TARGET, X, Y, make_files
+from tests.small_task import fit
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 API = ROOT / "docs" / "api.md"
-# An example that names a cluster, or a path outside the test's folder, is parsed but not run.
+BLOCK = re.compile(r"^( *<!-- not run: \w.*? -->\n+)? *```(\w*)\n((?s:.*?))^ *```", re.M)
+NOT_CODE = ("text", "json", "csv")
+SET_UP = re.compile(r"(\.venv/bin/)?(python3? -m venv|pip install|pytest|source \.venv|\.ci/(run|pin))\b")
 REACHES_OUT = re.compile(r"""scheduler|Cluster|Client|["'=](/|~|\.\.)""")
-X, Y, TARGET, TRUTH = small_task()
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def examples(page):
-    """Yield each Python block as text, and each `argda` command as a list of arguments."""
-    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S):
+def commands(block):
+    """The words of each command in a block of shell."""
+    for line in block.replace("\\\n", "").splitlines():
+        yield from filter(None, (shlex.split(part, comments=True) for part in line.removeprefix("$ ").split("&&")))
+
+
+def run_examples(text):
+    """Run a page's blocks here, and fail on any that neither runs nor says why not."""
+    names, blocks = {"X_source": X, "y_source": Y, "X_target": TARGET, "X_new": TARGET + 0.1}, BLOCK.findall(text)
+    assert 2 * len(blocks) == len(re.findall("```|~~~", text)), "a fence was not understood"
+    for excuse, language, indented in blocks:
+        block = textwrap.dedent(indented)
         if language == "python":
-            yield block
+            code = compile(block, "example", "exec")
+            if not excuse:
+                prepare(block)
+                exec(code, names)
+        elif language not in NOT_CODE:
+            for words in commands(block):
+                run_command(words, excuse)
+
+
+def prepare(example):
+    assert not REACHES_OUT.search(example), f"{example} names a cluster or another folder; mark it as not run"
+    make_files(example)
+
+
+def run_command(words, excuse):
+    program, *arguments = words
+    if Path(program).name != "argda":
+        if arguments[:1] == ["-m"] and arguments[1].startswith("bench."):  # these take minutes, and need the data
+            assert find_spec(arguments[1]), f"there is no {arguments[1]}"
         else:
-            for line in re.findall(r"^(?:\$ )?(?:\S*/)?argda (.*)", block.replace("\\\n", ""), re.M):
-                yield shlex.split(line, comments=True)
-
-
-def inputs_of(arguments):
-    """The files that a command reads. Parsing it raises if a flag is unknown."""
-    command = typer.main.get_command(app).commands[arguments[0]]
-    given = command.make_context(arguments[0], arguments[1:]).params
-    return [given[each.name] for each in command.params if each.param_type_name == "argument" and given[each.name]]
+            assert excuse or SET_UP.match(" ".join(words)), f"{words} cannot be run; mark it as not run"
+    elif excuse:
+        typer.main.get_command(app).commands[arguments[0]].make_context(arguments[0], arguments[1:])
+    else:
+        prepare(str(arguments))
+        # Two examples may name one output.
+        again = arguments[0] in ("adapt", "tune") and "--overwrite" not in arguments
+        assert main(arguments + ["--overwrite"] * again) == 0, f"{words} failed"
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     """As a new process would find things: the examples' budgets leave no room for what other tests have loaded."""
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=250 * 10**6))
-    for source, target in (("source.npz", "target.npz"), ("s.npz", "t.npz")):
-        np.savez(source, X=X, y=Y)
-        np.savez(target, X=TARGET, y=TRUTH)
-    np.savez("new.npz", X=TARGET)
-    with sklearn.config_context(enable_metadata_routing=True):  # as importing skada sets it
+    with chdir(tmp_path), sklearn.config_context(enable_metadata_routing=True):  # as importing skada sets it
         yield tmp_path
 
 
-def run_command(arguments, capsys):
-    """Run it if its files are here, and say whether they were."""
-    inputs = [] if arguments[0].startswith("-") or "--help" in arguments else inputs_of(arguments)
-    if not inputs or not all(Path(path).exists() for path in inputs) or REACHES_OUT.search(str(arguments)):
-        return False
-    arguments = arguments + ["--overwrite"] * (arguments[0] != "plan")  # two examples may name one output
-    assert main(arguments) == 0, (arguments, capsys.readouterr().err)
-    return True
-
-
 @each_page
-def test_the_examples_run(page, folder, capsys):
-    names = {"X_source": X, "y_source": Y, "X_target": TARGET, "X_new": TARGET + 0.1}
-    ran = []
-    for example in examples(page):
-        if isinstance(example, list):
-            ran.append(run_command(example, capsys))
-            continue
-        code = compile(example, page.name, "exec")
-        if not REACHES_OUT.search(example):
-            exec(code, names)
-    if page.name == "tutorial.md":
-        assert ran[:3] == [True] * 3
+def test_the_examples_run(page, folder):
+    run_examples(page.read_text("utf-8"))
 
 
-def test_the_tutorials_wine_commands_run(folder, data_dir, capsys):
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("```sh\nargda adapt absent.npz t.npz -o out\n```", "failed"),
+        ("1. A step:\n   ```python\n   assert False, 'it ran'\n   ```", "it ran"),
+        ("```py\nprint(1)\n```", "cannot be run"),
+        ("```python\nname = 'scheduler'\n```", "names a cluster"),
+        ("```sh\npython -m bench.absent\n```", "there is no"),
+        ("~~~\nargda demo\n~~~", "not understood"),
+        ("<!-- not run: a reason -->\n```sh\nargda adapt s.npz t.npz -o out --absent\n```", "--absent"),
+    ],
+)
+def test_a_broken_example_is_noticed(text, complaint, folder):
+    with pytest.raises((AssertionError, typer.TyperException), match=complaint):
+        run_examples(text)
+
+
+def test_the_tutorials_wine_figures(folder, data_dir):
     for path in (data_dir / "formats").glob("winequality-*.csv"):
         shutil.copy(path, folder)
-    commands = [each for each in examples(ROOT / "docs" / "tutorial.md") if "winequality-red.csv" in each]
-    assert [run_command([*command, "--outputs", "labels"], capsys) for command in commands] == [True] * 3
-    assert "holds 91% of the variance" in capsys.readouterr().err
+    page = (ROOT / "docs" / "tutorial.md").read_text("utf-8")
+    wine = page[page.index("## Wine quality") :]
+    run_examples(re.sub("^argda .*", r"\g<0> --outputs labels", wine, flags=re.M))
+    accuracy = json.loads((folder / "wine" / "run.json").read_text("utf-8"))["accuracy"]
+    assert accuracy == pytest.approx(int(re.search(r"about (\d+)%", wine)[1]) / 100, abs=0.03)
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text("utf-8")), re.M)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
 @each_page
-def test_links_lead_to_files(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / link if link else page
+        assert path.exists()
+        assert not anchor or anchor in anchors(path), f"{link} has no heading {anchor}"
 
 
 def test_the_api_page_gives_every_parameter_with_its_default():
@@ -109,3 +142,8 @@ def test_the_api_page_gives_every_fitted_attribute_and_key_of_the_history():
     model, section = fit(X, Y, TARGET), API.read_text("utf-8").split("## Fitted attributes")[1].split("\n## ")[0]
     names = [*model.history_[-1], *(name for name in vars(model) if name.endswith("_"))]
     assert [name for name in names if f"`{name}`" not in section] == []
+
+
+def test_the_tutorials_python_runs_with_every_array_spilled(folder, spill_everything):
+    spill_everything()
+    run_examples((ROOT / "docs" / "tutorial.md").read_text("utf-8").split("### The same from files")[0])

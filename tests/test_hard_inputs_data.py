@@ -8,7 +8,7 @@ import pytest
 from argda_scale import ARGDA
 from argda_scale.errors import AdaptationWarning
 from argda_scale.labelling import labeller
-from argda_scale.neighbors import descent
+from argda_scale.neighbors import cells, descent
 from argda_scale.neighbors.links import link_rows
 from tests import small_task as tasks
 from tests.small_task import assert_probabilities, small_task
@@ -19,6 +19,23 @@ X, Y, TARGET, TRUTH = small_task()
 @pytest.fixture(params=["exact", "cells", "nndescent"])
 def backend(request):
     return request.param
+
+
+@pytest.fixture
+def task(backend, monkeypatch):
+    """The small task. For `cells` it is large enough that the search is not exact, which is checked afterwards."""
+    if backend != "cells":
+        yield small_task()
+        return
+    shares, scan = [], cells.scan_probed
+
+    def watched(queries, rows, bounds, probes, *rest):
+        shares.append(probes.shape[1] / (len(bounds) - 1))
+        return scan(queries, rows, bounds, probes, *rest)
+
+    monkeypatch.setattr(cells, "scan_probed", watched)
+    yield small_task(1_800, 1_800, noise=0.3)  # so that even among these, no class strays into another
+    assert np.median(shares) < 0.5, "most searches should leave most cells unvisited"
 
 
 @pytest.fixture
@@ -64,42 +81,43 @@ def assert_full_lists(graph_links, k=8):
         assert (np.diff(np.sort(np.c_[rows, np.arange(len(rows))]), axis=1) > 0).all()
 
 
-def accuracy(model, truth=TRUTH):
+def accuracy(model, truth):
     return np.mean(model.target_labels_[: len(truth)] == truth)
 
 
-def test_a_class_that_no_target_row_gets(fit_odd):
-    model = fit_odd(X, Y, TARGET[TRUTH < 2], balance=0)
+def test_a_class_that_no_target_row_gets(fit_odd, task):
+    model = fit_odd(task.X, task.y, task.target[task.truth < 2], balance=0)
     assert model.history_[-1]["class_counts"][2] == 0
-    assert accuracy(model, TRUTH[TRUTH < 2]) > 0.9
+    assert accuracy(model, task.truth[task.truth < 2]) > 0.9
 
 
-def test_a_class_with_one_source_row(fit_odd):
-    kept = (Y < 2) | (np.arange(60) == 2)
-    assert accuracy(fit_odd(X[kept], Y[kept], TARGET, balance=0)) > 0.9
+def test_a_class_with_one_source_row(fit_odd, task):
+    kept = (task.y < 2) | (np.arange(len(task.y)) == 2)
+    assert accuracy(fit_odd(task.X[kept], task.y[kept], task.target, balance=0), task.truth) > 0.9
 
 
-def test_one_target_row(fit_odd):
-    assert fit_odd(X, Y, TARGET[:1]).target_proba_.shape == (1, 3)
+def test_one_target_row(fit_odd, task):
+    assert fit_odd(task.X, task.y, task.target[:1]).target_proba_.shape == (1, 3)
 
 
-def test_a_target_equal_to_the_source(fit_odd):
-    assert accuracy(fit_odd(X, Y, X), Y) == 1
+def test_a_target_equal_to_the_source(fit_odd, task):
+    assert accuracy(fit_odd(task.X, task.y, task.X), task.y) == 1
 
 
-def test_a_target_that_lands_in_one_class_warns_with_the_counts(fit):
-    with pytest.warns(AdaptationWarning, match=r"one class \(counts: 'b' 20, all others 0"):
-        fit(X, np.array(list("abc"))[Y], X[Y == 1], class_prior={"b": 1})
+def test_a_target_that_lands_in_one_class_warns_with_the_counts(fit, task):
+    with pytest.warns(AdaptationWarning, match=rf"one class \(counts: 'b' {len(task.y) // 3}, all others 0"):
+        fit(task.X, np.array(list("abc"))[task.y], task.X[task.y == 1], class_prior={"b": 1})
 
 
-def test_interleaved_domains_come_out_in_input_order(fit, backend):
-    in_target = np.random.default_rng(0).permutation(120) >= 60
-    rows, labels = np.empty((120, 6)), np.full(120, -1)
-    rows[~in_target], rows[in_target], labels[~in_target] = X, TARGET, Y
-    domains = np.where(in_target, -1 - np.arange(120) % 3, np.arange(120) % 2)
+def test_interleaved_domains_come_out_in_input_order(fit, backend, task):
+    count = 2 * len(task.y)
+    in_target = np.random.default_rng(0).permutation(count) >= count // 2
+    rows, labels = np.empty((count, 6)), np.full(count, -1)
+    rows[~in_target], rows[in_target], labels[~in_target] = task.X, task.target, task.y
+    domains = np.where(in_target, -1 - np.arange(count) % 3, np.arange(count) % 2)
     model = ARGDA(neighbors=backend).fit(rows, labels, sample_domain=domains)
-    np.testing.assert_array_equal(model.target_proba_, fit(X, Y, TARGET).target_proba_)
-    assert accuracy(model) > 0.95
+    np.testing.assert_array_equal(model.target_proba_, fit(*task[:3]).target_proba_)
+    assert accuracy(model, task.truth) > 0.95
 
 
 MIX = np.random.default_rng(0).standard_normal((6, 3_000))
@@ -112,19 +130,19 @@ MAIN_AXES = np.linalg.svd(X - X.mean(axis=0)).Vh[:3].T
         pytest.param(lambda rows: rows @ MAIN_AXES @ MIX[:3, :20], 3, id="rank 3 in 20 columns"),
         pytest.param(lambda rows: rows @ MIX[:, :500], 6, id="more columns than rows"),
         pytest.param(lambda rows: rows @ MIX, 6, id="too many columns for a covariance"),
-        pytest.param(lambda rows: np.c_[rows, np.zeros(60), np.full(60, 0.1)], 6, id="constant columns"),
+        pytest.param(lambda rows: np.c_[rows, np.full((len(rows), 2), [0, 0.1])], 6, id="constant columns"),
         pytest.param(lambda rows: np.tile(rows, 3), 6, id="repeated columns"),
     ],
 )
-def test_components_are_clamped_to_the_rank(fit_odd, widen, rank):
-    model = fit_odd(widen(X), Y, widen(TARGET), standardize="joint")
+def test_components_are_clamped_to_the_rank(fit_odd, task, widen, rank):
+    model = fit_odd(widen(task.X), task.y, widen(task.target), standardize="joint")
     assert model.transform(widen(TARGET)).shape == (60, rank)
-    assert accuracy(model) > 0.9
+    assert accuracy(model, task.truth) > 0.9
 
 
 @pytest.mark.parametrize("extra", [np.zeros((10, 6)), np.tile(TARGET[0], (100, 1))], ids=["zeros", "one row repeated"])
-def test_identical_rows(fit_odd, graph_links, extra):
-    fit_odd(np.r_[X, extra[:3]], np.r_[Y, 0, 0, 0], np.r_[TARGET, extra])
+def test_identical_rows(fit_odd, task, graph_links, extra):
+    fit_odd(np.r_[task.X, extra[:3]], np.r_[task.y, 0, 0, 0], np.r_[task.target, extra])
     assert_full_lists(graph_links)
 
 
@@ -148,8 +166,8 @@ def test_a_column_in_other_units_warns_and_standardize_mends_it():
 
 @pytest.mark.parametrize("normalize", [True, False])
 @pytest.mark.parametrize("far", [TARGET[:20] - 1e3, np.full((1, 6), 1e6)], ids=["cluster", "outlier"])
-def test_far_rows(fit_odd, far, normalize):
-    model = fit_odd(X, Y, np.r_[TARGET, far], normalize=normalize)
+def test_far_rows(fit_odd, task, far, normalize):
+    model = fit_odd(task.X, task.y, np.r_[task.target, far], normalize=normalize)
     assert all(record["cg_residual"] <= 1e-3 for record in model.history_)
 
 
@@ -165,10 +183,10 @@ def test_neighbours_are_clamped_to_the_rows(fit_odd, graph_links):
 
 
 @pytest.mark.parametrize("crowd", ["within 1e-7 of a point", "five distinct values"])
-def test_the_search_ends_among_crowded_rows(fit_odd, graph_links, crowd):
+def test_the_search_ends_among_crowded_rows(fit_odd, task, graph_links, crowd):
     rng = np.random.default_rng(0)
     near = TARGET[0] + 1e-7 * rng.uniform(-1, 1, (5_000, 6))
-    fit_odd(X, Y, near if "1e-7" in crowd else TARGET[rng.integers(5, size=3_000)], max_iter=1)
+    fit_odd(task.X, task.y, near if "1e-7" in crowd else TARGET[rng.integers(5, size=3_000)], max_iter=1)
     assert_full_lists(graph_links)
 
 
@@ -187,4 +205,4 @@ def test_slots_that_a_back_end_leaves_unfilled_are_dropped_and_count_against_rec
         model = tasks.fit(X, Y, TARGET, neighbors="nndescent")
     assert all((rows[:, :4] >= 0).all() and (rows[:, 4:] == -1).all() for rows in graph_links)
     assert_probabilities(model.target_proba_)
-    assert accuracy(model) > 0.9
+    assert accuracy(model, TRUTH) > 0.9

@@ -175,7 +175,7 @@ def test_the_users_own_dask_scheduler_gets_no_tasks(model):
 def test_an_install_and_a_home_that_cannot_be_written(tmp_path):
     """Files stand where the cache folders would go, since permissions do not bind the superuser."""
     package = tmp_path / "argda_scale"
-    shutil.copytree(Path(prediction.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(Path(prediction.__file__).parents[1], package, ignore=shutil.ignore_patterns("__pycache__"))
     for blocker in [tmp_path / "home", *(path.with_name("__pycache__") for path in package.rglob("__init__.py"))]:
         blocker.touch()
     shutil.copy(Path(__file__).with_name("small_task.py"), tmp_path)
