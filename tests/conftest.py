@@ -1,9 +1,28 @@
+import os
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from argda_scale.blocks.plan import make_plan
+
+
+def pytest_configure(config):
+    """Parallel workers start after this. Their BLAS threads would only spin against each other."""
+    if config.getoption("numprocesses"):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Mark the slow tests, and give one worker those that share work: a file's fits, or pynndescent's kernels."""
+    for item in items:
+        descends = "nndescent" in item.name
+        if descends or "data_dir" in item.fixturenames or item.path.name == "test_memory.py":
+            item.add_marker("slow")
+        item.add_marker(pytest.mark.xdist_group("nndescent" if descends else item.path.stem))
+    if hasattr(config, "workerinput"):  # the longest group goes first, so that the other workers are busy meanwhile
+        items.sort(key=lambda item: "nndescent" not in item.name)
 
 
 @pytest.fixture(scope="session")
