@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from argda_scale.checks.jobs import make_job
 from argda_scale.checks.parameters import portable_settings, resources_of
-from argda_scale.checks.validation import check_new_rows, target_mask
+from argda_scale.checks.roster import domain_numbers
+from argda_scale.checks.validation import check_new_rows
 from argda_scale.engine.doubts import warn_of_gaps
 from argda_scale.engine.fitting import run_job
 from argda_scale.engine.loop import Record
@@ -151,9 +152,12 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    def fit(self, X: Any, y: Any, X_target: Any = None, *, sample_domain: Any = None) -> Self:
-        """Adapt from the labelled rows `X` to `X_target`, or to the rows whose `sample_domain` is negative."""
-        job = make_job(self.get_params(deep=False), X, y, X_target, sample_domain=sample_domain)
+    def fit(self, X: Any, y: Any, X_target: Any = None, *, sample_domain: Any = None, known: Any = None) -> Self:
+        """Adapt from the labelled rows `X` to `X_target`, or to the rows whose `sample_domain` is negative.
+
+        Each id in `sample_domain` is a domain of its own. `known` maps target row numbers to their labels.
+        """
+        job = make_job(self.get_params(deep=False), X, y, X_target, sample_domain=sample_domain, known=known)
         if not len(job.target):
             message = "There are no target rows, so nothing is adapted; give X_target or sample_domain."
             warnings.warn(message, AdaptationWarning, stacklevel=2)
@@ -163,22 +167,24 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
             self.target_proba_ = outliving_scratch(fit.proba, job.resources.work_dir)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None, X_target: Any = None, *, sample_domain: Any = None) -> Any:
+    def fit_transform(
+        self, X: Any, y: Any = None, X_target: Any = None, *, sample_domain: Any = None, known: Any = None
+    ) -> Any:
         """Fit, and embed `X`."""
-        self.fit(X, y, X_target, sample_domain=sample_domain)
+        self.fit(X, y, X_target, sample_domain=sample_domain, known=known)
         return self.transform(X, sample_domain=1 if sample_domain is None else sample_domain)
 
     def transform(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> Any:
         """Embed rows. They are taken as target rows unless `sample_domain` says otherwise."""
-        return self._stream(X, sample_domain, lambda embedded: embedded)
+        return self._stream(X, sample_domain, lambda embedded, _: embedded)
 
     def predict_proba(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:
         """Class probabilities of unseen rows, from their nearest fitted rows."""
-        return self._stream(X, sample_domain, lambda embedded: self._model.proba(embedded))
+        return self._stream(X, sample_domain, lambda *rows: self._model.proba(*rows))
 
     def predict(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:
         """Labels of unseen rows. For the fitted target, `target_labels_` is the better answer."""
-        codes = self._stream(X, sample_domain, lambda embedded: self._model.proba(embedded).argmax(axis=1))
+        codes = self._stream(X, sample_domain, lambda *rows: self._model.proba(*rows).argmax(axis=1))
         return self.classes_[codes]
 
     def score(
@@ -228,9 +234,9 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
         check_is_fitted(self)
         source = check_new_rows(X, self._saved)
         warn_of_gaps(source)
-        in_target = target_mask(-1 if sample_domain is None else sample_domain, source)
+        domains = domain_numbers(self._saved.roster, sample_domain, source)
         threads = resources_of(self.get_params(deep=False)).n_jobs
-        return map_embedded(self._model, source, in_target, finish, threads)
+        return map_embedded(self._model, source, domains, finish, threads)
 
 
 def load(path: str | os.PathLike[str]) -> ARGDA:

@@ -173,9 +173,9 @@ def test_damage_to_any_file_is_an_error(saved, damage):
 
 
 def test_a_flipped_bit_is_an_error(saved):
-    chunk = saved / "kept_proba" / "c.0.0"
+    chunk = saved / "kept_scores" / "c.0.0"
     chunk.write_bytes(bytes([chunk.read_bytes()[0] ^ 1]) + chunk.read_bytes()[1:])
-    with pytest.raises(InputError, match="a chunk of kept_proba is missing or changed"):
+    with pytest.raises(InputError, match="a chunk of kept_scores is missing or changed"):
         load(saved)
 
 

@@ -1,19 +1,53 @@
-"""Which rows are labelled and which are to label, and the groups that follow. Stages ask this, and count nothing."""
+"""Each row's domain, whether its label is known, and the groups that follow. Stages ask this, and count nothing."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from argda_scale.basics.samples import Draws
 from argda_scale.basics.spans import Span
+
+SOURCE, TARGET = 0, 1  # the two sides, which are also the numbers of their pools
+
+
+@dataclass(frozen=True)
+class Roster:
+    """The domains' ids or names. A side with one domain lists none, and its rows have the number of its pool."""
+
+    source: list[Any] = field(default_factory=list)
+    target: list[Any] = field(default_factory=list)
+
+    @property
+    def sides(self) -> np.ndarray:
+        """The side of each domain number: the two pools, the source's domains, then the target's."""
+        return np.repeat([SOURCE, TARGET, SOURCE, TARGET], [1, 1, len(self.source), len(self.target)])
+
+    def numbers(self, side: int) -> dict[Any, int]:
+        names, first = ((self.source, 2), (self.target, 2 + len(self.source)))[side]
+        return {name: number for number, name in enumerate(names, first)}
+
+
+def _no_rows() -> np.ndarray:
+    return np.empty(0, np.int32)
 
 
 @dataclass(frozen=True)
 class Domains:
-    """Source rows come first, then target rows. Group c is source class c, and C + c that class in the target."""
+    """Source rows come first, then target rows. Group c is source class c, and C + c that class in the target.
+
+    A target row whose label is known is there twice: in its place, and as a labelled copy at the end of the source.
+    The copy votes and trains as any source row does, so it can bring a class of its own.
+    """
 
     labels: np.ndarray  # the class number of each source row, int32
     n_target: int
     n_classes: int
+    roster: Roster = field(default_factory=Roster)
+    ids: np.ndarray | None = None  # each row's domain number, int16; None if that is its side
+    copies: np.ndarray = field(default_factory=_no_rows)  # the source rows that are copies, ascending
+    known: np.ndarray = field(default_factory=_no_rows)  # the known rows among the target's, ascending
+    known_labels: np.ndarray = field(default_factory=_no_rows)
 
     @property
     def n_source(self) -> int:
@@ -45,6 +79,34 @@ class Domains:
         """Source rows in each class."""
         return np.bincount(self.labels, minlength=self.n_classes)
 
+    @property
+    def source_shares(self) -> np.ndarray:
+        """The class shares of the source itself. A class that only known rows have counts as an average one."""
+        sizes = self.class_sizes - np.bincount(self.labels[self.copies], minlength=self.n_classes)
+        sizes = np.where(sizes > 0, sizes, sizes[sizes > 0].mean())
+        return sizes / sizes.sum()
+
+    @property
+    def several(self) -> bool:
+        """Whether a side has more than one domain."""
+        return len(self.roster.sides) > 2
+
+    @property
+    def domain_sizes(self) -> np.ndarray:
+        """Rows with each domain number."""
+        if self.ids is None:
+            return np.array([self.n_source, self.n_target])
+        return np.bincount(self.ids, minlength=len(self.roster.sides))
+
+    def domain_of(self, side: int, places: np.ndarray | slice) -> np.ndarray | int:
+        """The domain number of these rows of one side, or one number for all."""
+        return side if self.ids is None else self.ids[slice(*(self.source, self.target)[side])][places]
+
+    def source_sample(self, draws: Draws, purpose: str, size: int) -> np.ndarray:
+        """Ascending source rows: a sample with every class, and with the copies of known rows, up to as many again."""
+        copies = self.copies[draws.sample(purpose, len(self.copies), size)]
+        return np.union1d(draws.with_every_class(purpose, self.labels, size), copies)
+
     def in_target(self, rows: np.ndarray) -> np.ndarray:
         return rows >= self.n_source
 
@@ -65,7 +127,16 @@ class Domains:
 
     def arranged(self, order: np.ndarray) -> "Domains":
         """The same for the rows `order`, a permutation that keeps each row on its side."""
-        return replace(self, labels=self.labels[order[: self.n_source]])
+        arranged = replace(
+            self, labels=self.labels[order[: self.n_source]], ids=None if self.ids is None else self.ids[order]
+        )
+        if not len(self.known):
+            return arranged
+        target = self.target_order(order)
+        known = np.flatnonzero(np.isin(target, self.known))
+        labels = self.known_labels[np.searchsorted(self.known, target[known])]
+        copies = np.flatnonzero(np.isin(order[: self.n_source], self.copies))
+        return replace(arranged, copies=copies, known=known, known_labels=labels)
 
     def target_order(self, order: np.ndarray) -> np.ndarray:
         """What such a permutation does to the target alone."""

@@ -34,6 +34,7 @@ class Layout:
     row_values: int  # stored values in an input row: `n_features` unless the input is sparse
     sparse: bool
     settings: SizeSettings
+    n_domains: int = 2  # with the two pools
 
     @property
     def n(self) -> int:

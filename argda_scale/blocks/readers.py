@@ -134,6 +134,7 @@ class RowSubset(Reader):
         self.shape, self.dtype, self.columns = (len(rows), base.shape[1]), base.dtype, base.columns
         self.encoding = base.encoding
         self.nnz = None if base.nnz is None else base.nnz * len(rows) // max(len(base), 1)
+        self.portable = base.portable
         self.decode_bytes = base.decode_bytes + 8 * max(STEP_VALUES, base.chunk_rows * base.row_values)
 
     def read(self, start: int, stop: int) -> Block:
@@ -141,6 +142,36 @@ class RowSubset(Reader):
 
     def gaps(self) -> list[tuple[int, int]]:
         return self.base.gaps()
+
+
+class Stacked(Reader):
+    """The rows of one reader, then those of another of the same width."""
+
+    def __init__(self, upper: Reader, lower: Reader) -> None:
+        self.upper, self.lower = upper, lower
+        self.shape, self.dtype = (len(upper) + len(lower), upper.shape[1]), np.result_type(upper.dtype, lower.dtype)
+        self.name, self.columns, self.encoding, self.chunk_rows = (
+            upper.name,
+            upper.columns,
+            upper.encoding,
+            upper.chunk_rows,
+        )
+        self.nnz = None if upper.nnz is None else upper.nnz + lower.row_values * len(lower)
+        self.decode_bytes = max(upper.decode_bytes, lower.decode_bytes)
+        self.portable = upper.portable and lower.portable
+
+    def read(self, start: int, stop: int) -> Block:
+        edge = len(self.upper)
+        parts = [self.upper.read(min(start, edge), min(stop, edge))] if start < edge or start == stop else []
+        if stop > max(start, edge):
+            parts.append(self.lower.read(max(start, edge) - edge, stop - edge))
+        block = stack(parts).astype(self.dtype, copy=False)
+        if self.nnz is None:
+            return block.toarray() if sparse.issparse(block) else block
+        return sparse.csr_array(block)
+
+    def gaps(self) -> list[tuple[int, int]]:
+        return self.upper.gaps()
 
 
 class Derived(Reader):

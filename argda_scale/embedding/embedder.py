@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from argda_scale.basics.domains import Domains
+from argda_scale.basics.samples import Draws
 from argda_scale.basics.settings import EmbeddingSettings, Method
 from argda_scale.basics.spans import Span
 from argda_scale.blocks.needs import FOLD_BYTES, Held, Need, Room
@@ -13,6 +14,7 @@ from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
 from argda_scale.blocks.sums import group_means
 from argda_scale.blocks.tables import Table
+from argda_scale.embedding.between import between_bytes, between_domains
 from argda_scale.embedding.graph_term import GraphTerm, find_links, graph_term_need
 from argda_scale.embedding.memberships import soften
 from argda_scale.embedding.pencil import cost_matrix, solve_pencil
@@ -36,7 +38,9 @@ def embedding_needs(room: Room, method: Method) -> list[Need]:
     layout, index = room.layout, backend(method.search, room.layout.n)
     rank, size = layout.rank, 4 * layout.n * layout.components
     summing = room.tiles(rank, 2) + room.place.threads * 24 * rank**2 + FOLD_BYTES
-    solving = max(summing + 96 * rank**2, room.sampled(rank, 24)) + 2 * room.group_tables
+    solving = (
+        max(summing + 96 * rank**2, room.sampled(rank, 24), between_bytes(room) + 32 * rank**2) + 2 * room.group_tables
+    )
     embedding = room.tiles(rank + 2 * layout.components, 1)
     holds = (
         Held("embedding", size, "index", "index" if index.reorders else "search", priority=60),
@@ -55,6 +59,7 @@ class Embedder:
         self,
         runner: Runner,
         store: Store,
+        draws: Draws,
         settings: EmbeddingSettings,
         domains: Domains,
         space: WorkingSpace,
@@ -62,6 +67,7 @@ class Embedder:
     ) -> None:
         self.runner, self.store, self.settings, self.domains, self.space = runner, store, settings, domains, space
         self.components, self.negligible = components, NEGLIGIBLE * float(np.trace(space.variance))
+        self.draws = draws
         self.graph_term: GraphTerm | None = None
 
     def link(self, searcher: Searcher, k: int) -> None:
@@ -87,6 +93,9 @@ class Embedder:
             graph = None
             if labelled and self.graph_term:
                 graph = self.graph_term.matrix(groups, self._attention(means, sizes))
+            if self.domains.several:
+                between = between_domains(self.draws, self.domains, self.space.rows, groups, labelled)
+                graph = between if graph is None else graph + between
             cost = cost_matrix(self.settings, self.space.moments, means, sizes, labelled, graph)
             return solve_pencil(self.settings, self.space.variance, cost, self.components)
 

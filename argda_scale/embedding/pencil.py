@@ -22,21 +22,24 @@ def cost_matrix(
     means: np.ndarray,
     sizes: np.ndarray,
     labelled: bool,
-    graph_term: np.ndarray | None,
+    extra: np.ndarray | None,
 ) -> Quadratic:
     """Q. `moments` are the domains' mean outer products in the working space, where τ = 1.
+    `extra` holds the terms that need more than the groups' means.
 
     Until the target is `labelled`, all its rows are in one group, and only its mean is used.
     """
     weight = settings.compactness
     dense, core = terms.scatter(moments, sizes, (weight / 2, weight / 2) if labelled else (weight, 0))
     dense[np.diag_indices_from(dense)] += settings.regularization
+    if extra is not None:
+        dense += extra
     if sizes[len(sizes) // 2 :].any():
         core += terms.marginal(sizes)
     if not labelled:
         return Quadratic(dense, means, core)
     core += terms.conditional(sizes)
-    cost = Quadratic(dense if graph_term is None else dense + graph_term, means, core)
+    cost = Quadratic(dense, means, core)
     if settings.repulsion:
         repulsion = terms.repulsion(sizes)
         # At this weight Q stays positive definite for any `repulsion` under 1.

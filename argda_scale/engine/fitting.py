@@ -29,6 +29,7 @@ from argda_scale.engine.loop import Record, Rounds, round_needs
 from argda_scale.engine.results import Fit, collect, output_need
 from argda_scale.neighbors.scan_kernels import scan_cells
 from argda_scale.preparation.inputs import Inputs
+from argda_scale.preparation.offsets import offsets_need, with_offsets
 from argda_scale.preparation.scaling import warn_of_mixed_units
 from argda_scale.preparation.survey import survey
 from argda_scale.preparation.working import WorkingSpace, preparation_needs, prepare
@@ -42,6 +43,7 @@ def stage_needs(layout: Layout, method: Method, read_bytes: int, output_bytes: i
     room = Room(layout, place, method.max_iter + 1, read_bytes)
     return [
         *preparation_needs(room),
+        offsets_need(room),
         *round_needs(room, method),
         output_need(room, output_bytes),
     ]
@@ -88,7 +90,7 @@ def _reusable_bytes(resources: Resources) -> int:
 def run_job(job: Job, progress: Progress | None = None) -> Iterator[Fit]:
     """Fit. The checkpoints stay until the caller is done with the result, and after any failure."""
     with opened(job, progress) as (runner, store):
-        space = _working_space(runner, store, job)
+        space = with_offsets(runner, job.domains, _working_space(runner, store, job))
         outcome = Rounds(runner, store, job.layout, job.method, job.domains, space).run(partial(_announce, job))
         if outcome.history:
             warn_of_result(outcome.history, job.method, job.classes)

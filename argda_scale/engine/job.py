@@ -13,7 +13,7 @@ from argda_scale.blocks.readers import Reader
 
 @dataclass(frozen=True)
 class Job:
-    source: Reader
+    source: Reader  # with a copy of each known target row at its end
     target: Reader
     domains: Domains
     classes: np.ndarray
@@ -33,4 +33,4 @@ class Job:
         row_values = max(reader.row_values for reader in readers if len(reader))
         sparse = any(reader.nnz is not None for reader in readers)
         shape = (self.domains.n_source, self.domains.n_target, self.source.shape[1], len(self.classes))
-        return Layout(*shape, row_values, sparse, self.method.sizes)
+        return Layout(*shape, row_values, sparse, self.method.sizes, len(self.domains.roster.sides))

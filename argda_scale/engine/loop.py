@@ -54,7 +54,8 @@ class Rounds:
         self, runner: Runner, store: Store, layout: Layout, method: Method, domains: Domains, space: WorkingSpace
     ) -> None:
         self.runner, self.store, self.method, self.domains, self.space = runner, store, method, domains, space
-        self.embedder = Embedder(runner, store, method.embedding, domains, space, layout.components)
+        draws = Draws(method.random_state)
+        self.embedder = Embedder(runner, store, draws, method.embedding, domains, space, layout.components)
         self.labeller = Labeller(runner, store, method.labelling, domains, layout.n_neighbors, propagator_for(layout))
         self.reuse = Reuse(store, layout.n, _shortlist(layout, method))
 
@@ -92,12 +93,8 @@ class Rounds:
             decisions, history = json.loads(str(saved["records"]))
             return saved["labels"], saved.get("soft"), Decisions(**decisions), history
         with self.runner.stage("votes"):
-            return (
-                None,
-                None,
-                decide(Draws(self.method.random_state), self.method.labelling, self.domains, self.space),
-                [],
-            )
+            decisions = decide(Draws(self.method.random_state), self.method.labelling, self.domains, self.space)
+        return None, None, decisions, []
 
     def _checkpoint(self, result: Labelling, history: list[Record]) -> np.ndarray | None:
         """Save what the next round needs, and return its softening."""

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import zarr
 
+from argda_scale.basics.domains import Domains
 from argda_scale.basics.samples import Draws
 from argda_scale.blocks.needs import Held, Need, Room
 from argda_scale.blocks.plan import Plan
@@ -41,6 +42,7 @@ class Fit:
 
     labels: np.ndarray
     source_labels: np.ndarray
+    domains: Domains
     confidence: np.ndarray  # each target row's largest probability
     proba: Table
     source_embedding: Reader
@@ -69,7 +71,8 @@ def output_need(room: Room, callers_bytes: int) -> Need:
 
 def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome: Outcome) -> Fit:
     domains, last, draws = job.domains, outcome.labelling, Draws(job.method.random_state)
-    working = RowRange(space.rows, *domains.source), RowRange(space.rows, *domains.target)
+    own = domains.n_source - len(domains.copies)
+    working = RowRange(space.rows, 0, own), RowRange(space.rows, *domains.target)
     embed = partial(embed_rows, outcome.mapping, space.unit)
     source, target = (Derived(rows, embed, outcome.mapping.shape[1]) for rows in working)
     with runner.stage("collect"):
@@ -79,26 +82,38 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
         confidence = np.empty(domains.n_target, np.float32)
         for first, block in proba.blocks(step=runner.tile):
             block.max(axis=1, out=confidence[first : first + len(block)])
-        rows, scores = keep_rows(draws, job.layout, domains, (source, target), last)
+        rows, scores = keep_rows(draws, job.layout, domains, Derived(space.rows, embed, source.shape[1]), last)
         scale = (
             last.bandwidth if last and last.bandwidth else _bandwidth_of(runner, draws, rows, job.layout.n_neighbors)
         )
     readout = last.readout if last else Readout(np.ones(domains.n_classes, np.float32))
     saved = Saved(
-        model=Model(space.projection, outcome.mapping, rows, scores, readout, scale, job.method.sizes.n_neighbors),
+        model=Model(
+            space.projection,
+            outcome.mapping,
+            rows,
+            scores,
+            readout,
+            scale,
+            job.method.sizes.n_neighbors,
+            space.offsets,
+            last.tilts if last else None,
+        ),
         classes=job.classes,
         n_features=job.source.shape[1],
         feature_names=job.source.columns or job.target.columns,
         settings=job.settings,
         history=outcome.history,
         variance_kept=min(1.0, float(np.trace(space.variance))),
+        roster=domains.roster,
         encoding=job.source.encoding,
         decisions=asdict(last.decisions) if last else None,
     )
     resumed = f"round {outcome.first_round}" if outcome.first_round else "preparation" if space.resumed else None
     return Fit(
         labels=last.labels if last else np.empty(0, np.int32),
-        source_labels=domains.labels,
+        source_labels=domains.labels[:own],
+        domains=domains,
         confidence=confidence,
         proba=proba,
         source_embedding=source,

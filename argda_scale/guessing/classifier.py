@@ -30,7 +30,7 @@ def _logistic_regression(embedded: np.ndarray) -> Any:
 
 def _trained(question: Question, make: Callable[[np.ndarray], Any]) -> Guess:
     rows, domains, draws = question.index.rows, question.domains, question.draws
-    sample = draws.with_every_class("classifier", domains.labels, sample_size(max(rows.shape[1], domains.n_classes)))
+    sample = domains.source_sample(draws, "classifier", sample_size(max(rows.shape[1], domains.n_classes)))
     embedded = rows.take(sample).astype(np.float64)
     classifier = make(embedded)
     unseeded = [name for name, value in classifier.get_params().items() if "random_state" in name and value is None]

@@ -39,7 +39,7 @@ def reverse_votes(question: Question, votes: Reader) -> Reader:
     rows, domains = question.index.rows, question.domains
     if not question.balance or domains.n_target > samples.LARGE_SAMPLE_ROWS:  # too few rows would get one
         return votes
-    voters = question.draws.with_every_class("reverse votes", domains.labels, sample_size(rows.shape[1], _VOTERS))
+    voters = domains.source_sample(question.draws, "reverse votes", sample_size(rows.shape[1], _VOTERS))
     targets = spaced_rows(domains.n_target, max(rows.shape[1], domains.n_classes))
     k = min(question.settings.n_votes, len(targets))
     search = partial(_nearest, rows.take(voters), MemoryReader(rows.take(domains.target_rows(targets))), k)

@@ -34,8 +34,7 @@ def balance(runner: Runner, scores: Reader, expected: np.ndarray, strength: floa
     sample = shares(scores.take(spaced_rows(rows, classes, samples.LARGE_SAMPLE_ROWS)))
     readout = Readout(class_factors(sample, expected, strength).astype(np.float32))
     moved = float(np.mean(sample.argmax(axis=1) != (sample * readout.factors).argmax(axis=1)))
-    labels = runner.map(partial(_label, scores, readout, runner.tile), runner.spans(rows, 4, 1))
-    return Balanced(readout, np.concatenate(labels), moved)
+    return Balanced(readout, best_classes(runner, scores, readout), moved)
 
 
 def class_factors(sample: np.ndarray, expected: np.ndarray, strength: float) -> np.ndarray:
@@ -47,6 +46,10 @@ def class_factors(sample: np.ndarray, expected: np.ndarray, strength: float) -> 
             # The column means of G are u times this, so u cancels, and an absent class gives no 0 / 0.
             factors = (expected / ((1 / (sample @ factors)) @ sample / len(sample))) ** strength
     return factors / factors.max()
+
+
+def best_classes(runner: Runner, scores: Reader, readout: Readout) -> np.ndarray:
+    return np.concatenate(runner.map(partial(_label, scores, readout, runner.tile), runner.spans(len(scores), 4, 1)))
 
 
 def _label(scores: Reader, readout: Readout, tile: int, span: Span) -> np.ndarray:

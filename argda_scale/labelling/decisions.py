@@ -29,6 +29,6 @@ def decide(draws: Draws, settings: LabelSettings, domains: Domains, space: Worki
     guess = choose_guess(settings.base_estimator, draws, domains, space.rows, space.unit)
     # A larger target needs a longer reach.
     reach = _LINEAR_ALPHA if guess == "linear" else np.clip(1 - 20 * domains.n_classes / domains.n_target, 0.8, 0.995)
-    expected = domains.class_sizes if settings.class_prior is None else np.array(settings.class_prior)
+    expected = domains.source_shares if settings.class_prior is None else np.array(settings.class_prior)
     shares = (expected / expected.sum()).tolist()
     return Decisions(space.unit, guess, float(settings.alpha or reach), shares, float(settings.balance))

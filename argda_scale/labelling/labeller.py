@@ -21,8 +21,10 @@ from argda_scale.guessing.guesses import first_guess, guessing_bytes
 from argda_scale.guessing.question import Question
 from argda_scale.labelling.balance import balance, balancing_bytes
 from argda_scale.labelling.decisions import Decisions
+from argda_scale.labelling.pinning import pinned
 from argda_scale.labelling.readout import Readout
 from argda_scale.labelling.strain import STRAIN_LIMIT, strain, target_pairs
+from argda_scale.labelling.tilts import tilt
 from argda_scale.neighbors.index import Index, Search
 from argda_scale.neighbors.reuse import shortlists_held
 from argda_scale.neighbors.search import backend, find_neighbors
@@ -33,17 +35,15 @@ from argda_scale.propagation.scores import Propagator
 @dataclass(frozen=True)
 class Labelling:
     labels: np.ndarray  # of the target, in input order
-    scores: Reader  # in the index's order
     order: np.ndarray  # the target row at each place of `scores`
+    scores: Reader
+    proba: Reader  # the same after the tilts and the readout, with the known labels in place
+    tilts: np.ndarray | None
     readout: Readout
     decisions: Decisions
     attention: np.ndarray
     bandwidth: float | None  # None without propagation
     record: dict[str, Any]  # for `history_`
-
-    @property
-    def proba(self) -> Reader:
-        return Derived(self.scores, self.readout, self.scores.shape[1])
 
 
 def labelling_needs(room: Room, method: Method, shortlist: int) -> list[Need]:
@@ -101,7 +101,7 @@ class Labeller:
                 first_guess(decisions.first_guess, question),
                 self.propagator(runner, self.store, domains),
             )
-            groups = domains.groups(propagator.seeds.fill(runner, guess.scores))
+            groups = domains.groups(propagator.seeds.fill(runner, pinned(guess.scores, domains, weighted=True)))
             means, sizes = group_means(runner, index.rows, groups, domains.n_groups)
         attention = attention_table(means, sizes, negligible, settings.attention and settings.propagate)
         record: dict[str, Any] = {**_discrepancies(means, sizes), "vote_recall": guess.recall}
@@ -114,7 +114,7 @@ class Labeller:
                 request = Search(np.arange(domains.n, dtype=np.int32), domains.n, self.n_neighbors)
                 neighbors = find_neighbors(index, request, negligible, "links")
                 record.update(recall=neighbors.recall, n_probes=neighbors.n_probes)
-                pairs = target_pairs(neighbors.links, domains) if check else None
+                pairs = target_pairs(neighbors.links, domains) if check or domains.roster.target else None
                 del index, request
             with runner.stage("graph"):
                 scale = bandwidth(runner, neighbors.links, negligible)
@@ -126,14 +126,19 @@ class Labeller:
                 scores = spread.scores
                 del graph, propagator
         with runner.stage("balance"):
-            if pairs:
+            if pairs and check:
                 found = strain(runner, scores, expected, pairs)
                 decisions = replace(decisions, strain=found, balance=decisions.balance * (found <= STRAIN_LIMIT))
             balanced, order = balance(runner, scores, expected, decisions.balance), domains.target_order(order)
-            labels = np.empty_like(balanced.labels)
-            labels[order] = balanced.labels
+            tilts, tilted, best = None, scores, balanced.labels
+            if pairs and domains.roster.target:
+                tilted, best = tilt(runner, scores, balanced, domains, pairs, settings.balance)
+                tilts = tilted.tilts
+            best[domains.known], labels = domains.known_labels, np.empty_like(best)
+            labels[order] = best
+            proba = pinned(Derived(tilted, balanced.readout, domains.n_classes), domains)
         record.update(base=decisions.first_guess, balance=decisions.balance, balance_moved=balanced.moved)
-        return Labelling(labels, scores, order, balanced.readout, decisions, attention, scale, record)
+        return Labelling(labels, order, scores, proba, tilts, balanced.readout, decisions, attention, scale, record)
 
 
 def _discrepancies(means: np.ndarray, sizes: np.ndarray) -> dict[str, float]:

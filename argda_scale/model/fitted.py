@@ -24,15 +24,19 @@ class Model:
     readout: Readout
     bandwidth: float
     n_neighbors: int
+    offsets: np.ndarray | None = None  # domain numbers × rank, if the target has several domains
+    tilts: np.ndarray | None = None  # domain numbers × classes, if the target has
 
-    def embed(self, block: Block, domain: int) -> np.ndarray:
+    def embed(self, block: Block, domain: np.ndarray) -> np.ndarray:
         """Embedded input rows. They are computed in float64, so that a row's batch does not show in float32."""
         working = self.projection(block, domain, precise=True)
+        if self.offsets is not None:
+            working -= self.offsets[domain]
         mapping = np.ascontiguousarray(self.mapping)  # as a loaded model has it: BLAS sums by memory order
         embedded = embed_rows(mapping, self.projection.features.unit, working)
         return embedded.clip(-_FARTHEST, _FARTHEST).astype(np.float32)
 
-    def proba(self, embedded: np.ndarray) -> np.ndarray:
+    def proba(self, embedded: np.ndarray, domain: np.ndarray) -> np.ndarray:
         """The readout of the weighted mean of the scores of each row's nearest kept rows, by exact search."""
         kept = len(self.kept_rows)
         links = scan_all(embedded, MemoryReader(self.kept_rows), (0, kept), min(self.n_neighbors, kept))
@@ -40,4 +44,4 @@ class Model:
         scores = np.zeros((len(embedded), self.kept_scores.shape[1]))
         for rows, weight in zip(link_rows(links).T, weights.T, strict=True):
             scores += weight[:, None] * self.kept_scores[rows]
-        return self.readout(scores)
+        return self.readout(scores if self.tilts is None else scores * self.tilts[domain])

@@ -23,7 +23,7 @@ def kept_bytes(layout: Layout) -> int:
 
 
 def keep_rows(
-    draws: Draws, layout: Layout, domains: Domains, embedded: tuple[Reader, Reader], last: Labelling | None
+    draws: Draws, layout: Layout, domains: Domains, embedded: Reader, last: Labelling | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Embedded rows and their class scores: a one-hot sample of every source class, and a larger one of the target."""
     most = _most_rows(layout)
@@ -36,8 +36,8 @@ def keep_rows(
     from_source = np.sort(np.concatenate(by_class))
     from_target = draws.sample("kept target", domains.n_target, most)
     rows = [
-        side.take(wanted[start:stop])
-        for side, wanted in zip(embedded, (from_source, from_target), strict=True)
+        embedded.take(wanted[start:stop])
+        for wanted in (from_source, domains.target_rows(from_target))
         for start, stop in cut(0, len(wanted), layout.tile)
     ]
     scores = [np.eye(domains.n_classes, dtype=np.float32)[domains.labels[from_source]]]

@@ -13,12 +13,12 @@ from argda_scale.blocks.readers import Reader
 from argda_scale.model.fitted import Model
 from argda_scale.preparation.survey import check_values
 
-Finish = Callable[[np.ndarray], np.ndarray]
+Finish = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of embedded rows and their domain numbers
 _BLOCK_ROWS = 2_048
 
 
-def map_embedded(model: Model, reader: Reader, in_target: np.ndarray, finish: Finish, threads: int) -> np.ndarray:
-    """`finish` of each block of embedded rows, joined. `in_target` gives each row's domain."""
+def map_embedded(model: Model, reader: Reader, domains: np.ndarray, finish: Finish, threads: int) -> np.ndarray:
+    """`finish` of each block of embedded rows, joined. `domains` are the rows' domain numbers."""
     features = model.projection.features
     widest = max(
         reader.row_values if features.keep_sparse else reader.shape[1],
@@ -26,21 +26,17 @@ def map_embedded(model: Model, reader: Reader, in_target: np.ndarray, finish: Fi
         model.kept_scores.shape[1],
     )
     step = max(1, min(_BLOCK_ROWS, BLOCK_VALUES // widest))
-    task = partial(_finish_span, model, reader, in_target, step, finish)
+    task = partial(_finish_span, model, reader, domains, step, finish)
     with closing(Threads(threads)) as executor, task_settings():
         return np.concatenate(executor.run(task, cut(0, len(reader), max(step, reader.chunk_rows)), lambda: None))
 
 
 def _finish_span(
-    model: Model, reader: Reader, in_target: np.ndarray, step: int, finish: Finish, span: Span
+    model: Model, reader: Reader, domains: np.ndarray, step: int, finish: Finish, span: Span
 ) -> np.ndarray:
     results = []
     for first, block in reader.blocks(*span, step):
         check_values(reader, first, block)
-        domains = in_target[first : first + block.shape[0]]
-        embedded = np.empty((len(domains), model.mapping.shape[1]), np.float32)
-        for domain in np.unique(domains):
-            rows = np.flatnonzero(domains == domain)
-            embedded[rows] = model.embed(block[rows], int(domain))
-        results.append(finish(embedded))
+        domain = domains[first : first + block.shape[0]]
+        results.append(finish(model.embed(block, domain), domain))
     return np.concatenate(results)

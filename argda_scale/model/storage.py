@@ -11,7 +11,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ import zarr
 from zarr.storage import LocalStore
 
 from argda_scale import __version__
+from argda_scale.basics.domains import Roster
 from argda_scale.basics.spans import cut
 from argda_scale.errors import InputError
 from argda_scale.labelling.readout import Readout
@@ -42,12 +43,13 @@ class Saved:
     settings: dict[str, Any]
     history: list[dict[str, Any]]
     variance_kept: float
+    roster: Roster = field(default_factory=Roster)
     encoding: dict[str, Any] | None = None  # of a table's columns
     decisions: dict[str, Any] | None = None  # what the fit decided from the data
 
 
 _ATTRIBUTES = ("n_features", "feature_names", "settings", "history", "variance_kept", "encoding", "decisions")
-_MODEL_PARTS = [field.name for field in fields(Model) if field.name not in ("projection", "readout")]
+_MODEL_PARTS = [part.name for part in fields(Model) if part.name not in ("projection", "readout")]
 
 
 def write_model(path: str | os.PathLike[str], saved: Saved) -> None:
@@ -90,12 +92,13 @@ def read_model(path: str | os.PathLike[str]) -> Saved:
     try:
         arrays = {name: _read_array(folder, name, digest) for name, digest in attributes["sha256"].items()}
         if attributes["format_version"] == 1:
-            arrays = _from_version_1(arrays)
+            arrays, attributes = _from_version_1(arrays, attributes)
         projection = Projection.from_arrays(arrays)
         parts: dict[str, Any] = {name: (arrays if name in arrays else attributes)[name] for name in _MODEL_PARTS}
         return Saved(
             Model(projection, readout=Readout(arrays["factors"]), **parts),
             _decode_classes(attributes),
+            roster=Roster(**attributes["roster"]),
             **{name: attributes[name] for name in _ATTRIBUTES if name in attributes},
         )
     except (KeyError, TypeError, ValueError, FileNotFoundError) as error:
@@ -103,10 +106,11 @@ def read_model(path: str | os.PathLike[str]) -> Saved:
         raise InputError(f"The model {folder} is damaged ({cause}); copy or save it again.") from None
 
 
-def _from_version_1(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """It kept probabilities and had no readout, which equals keeping them as scores with factors of 1."""
+def _from_version_1(arrays: dict[str, np.ndarray], attributes: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """It had two domains and no readout, and kept probabilities: those are scores with factors of 1."""
     scores = arrays["kept_proba"]
-    return arrays | {"kept_scores": scores, "factors": np.ones(scores.shape[1], np.float32)}
+    lacking: dict[str, Any] = {"offsets": None, "tilts": None, "roster": {}}
+    return arrays | {"kept_scores": scores, "factors": np.ones(scores.shape[1], np.float32)}, attributes | lacking
 
 
 def _attributes(folder: Path) -> dict[str, Any] | None:
@@ -137,6 +141,7 @@ def _flatten(saved: Saved) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     arrays = saved.model.projection.to_arrays() | {"factors": saved.model.readout.factors}
     attributes = {"format": FORMAT, "format_version": VERSION, "argda_version": __version__}
     attributes |= _encode_classes(saved.classes) | {name: getattr(saved, name) for name in _ATTRIBUTES}
+    attributes["roster"] = asdict(saved.roster)
     for name in _MODEL_PARTS:
         part = getattr(saved.model, name)
         (arrays if isinstance(part, np.ndarray) else attributes)[name] = part

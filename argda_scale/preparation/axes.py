@@ -10,16 +10,17 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
+from argda_scale.basics.domains import SOURCE
 from argda_scale.basics.samples import Draws
 from argda_scale.basics.spans import Span, cut
 from argda_scale.basics.spellings import lanczos_start
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.needs import MB, Room
-from argda_scale.blocks.readers import Block, stack
+from argda_scale.blocks.readers import stack
 from argda_scale.blocks.runner import Runner
 from argda_scale.errors import InputError
 from argda_scale.preparation.features import Features, Projection
-from argda_scale.preparation.inputs import SOURCE, Inputs
+from argda_scale.preparation.inputs import Inputs
 from argda_scale.preparation.survey import Survey
 
 _SMALLEST_EIGENVALUE = 1e-8  # of the largest
@@ -70,8 +71,7 @@ def _leading(values: np.ndarray, rank: int) -> np.ndarray:
 def _moments(inputs: Inputs, features: Features, pivot: np.ndarray, wide: bool, span: Span) -> np.ndarray:
     """The sum of the rows, above the sum of their squares if `wide`, or else of their outer products."""
     sums = np.zeros((2 if wide else len(pivot) + 1, len(pivot)))
-    for domain, _, block in inputs.blocks(span):
-        block = features(block, domain)
+    for _, block in inputs.mapped(features, span):
         if not sparse.issparse(block):
             block -= pivot
         sums[0] += block.sum(axis=0)
@@ -83,13 +83,7 @@ def _sketched_axes(draws: Draws, inputs: Inputs, features: Features, mean: np.nd
     """With S the centred sample, the axes are Sᵀ u / σ for the leading eigenpairs (σ², u) of S Sᵀ."""
     layout = inputs.layout
     rows = draws.sample("sketch", layout.n, sketch_rows(layout))
-    sample: Block = stack(
-        [
-            features(block, domain) / spread
-            for start, stop in cut(0, len(rows), layout.step)
-            for domain, block in inputs.take(rows[start:stop])
-        ]
-    )
+    sample = stack([inputs.take(features, rows[slice(*span)]) / spread for span in cut(0, len(rows), layout.step)])
     centre = mean / spread
     if not sparse.issparse(sample):
         sample -= centre

@@ -57,17 +57,19 @@ class Features:
     """Standardise, scale to unit length, and apply the kernel; each only if set."""
 
     keep_sparse: bool
-    shift: np.ndarray | None = None  # 2 × features: the source's, then the target's
+    shift: np.ndarray | None = None  # a row for each domain number
     scale: np.ndarray | None = None
     unit: bool = False
     kernel: Kernel | None = None
 
-    def __call__(self, block: Block, domain: int) -> Block:
+    def __call__(self, block: Block, domain: np.ndarray | int) -> Block:
         block = as_float(block, self.keep_sparse)
         if self.shift is not None:
             block -= self.shift[domain]
         if self.scale is not None and self.keep_sparse:
-            block.data /= self.scale[domain][block.indices]
+            block.data /= self.scale[
+                np.repeat(np.broadcast_to(domain, block.shape[0]), np.diff(block.indptr)), block.indices
+            ]
         elif self.scale is not None:
             block /= self.scale[domain]
         if self.unit:
@@ -85,7 +87,7 @@ class Projection:
     basis: np.ndarray  # features × rank, float32
     origin: np.ndarray  # the projected mean, which centres sparse rows without making them dense
 
-    def __call__(self, block: Block, domain: int, precise: bool = False) -> np.ndarray:
+    def __call__(self, block: Block, domain: np.ndarray | int, precise: bool = False) -> np.ndarray:
         """Working-space rows. With `precise` they are float64, so that a row's batch cannot show in them."""
         block = self.features(block, domain)
         dtype = np.float64 if precise else np.float32

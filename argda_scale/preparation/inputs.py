@@ -1,16 +1,15 @@
 """The input of both sides, read as one sequence of rows: source first."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from argda_scale.basics.domains import Domains
 from argda_scale.basics.spans import Span
 from argda_scale.blocks.layout import Layout
-from argda_scale.blocks.readers import Block, Reader
-
-SOURCE = 0  # and the target is 1
+from argda_scale.blocks.readers import Block, Reader, stack
 
 
 @dataclass(frozen=True)
@@ -26,8 +25,18 @@ class Inputs:
             for first, block in self.readers[side].blocks(start, stop, self.layout.step):
                 yield side, first, block
 
-    def take(self, rows: np.ndarray) -> Iterator[tuple[int, Block]]:
-        """Yield (side, block) for these ascending rows."""
-        for side, (low, high) in enumerate(self.domains.sides):
-            if len(wanted := rows[(rows >= low) & (rows < high)] - low):
-                yield side, self.readers[side].take(wanted)
+    def mapped(self, function: Callable[[Block, Any], Block], span: Span) -> Iterator[tuple[int, Block]]:
+        """Yield (side, `function` of a block and its rows' domains) for the rows of `span`."""
+        for side, first, block in self.blocks(span):
+            yield side, function(block, self.domains.domain_of(side, slice(first, first + block.shape[0])))
+
+    def take(self, function: Callable[[Block, Any], Block], rows: np.ndarray) -> Block:
+        """The same for these ascending rows, as one block."""
+        wanted = [rows[(rows >= low) & (rows < high)] - low for low, high in self.domains.sides]
+        return stack(
+            [
+                function(self.readers[side].take(places), self.domains.domain_of(side, places))
+                for side, places in enumerate(wanted)
+                if len(places)
+            ]
+        )

@@ -5,7 +5,6 @@ from dataclasses import replace
 from argda_scale.basics.samples import Draws
 from argda_scale.basics.settings import PreparationSettings
 from argda_scale.blocks.layout import Layout
-from argda_scale.blocks.readers import stack
 from argda_scale.errors import InputError
 from argda_scale.preparation.features import Features, Kernel
 from argda_scale.preparation.inputs import Inputs
@@ -27,7 +26,7 @@ def add_kernel(draws: Draws, settings: PreparationSettings, inputs: Inputs, feat
 
     name, params = str(settings.kernel), dict(settings.kernel_params or {})
     rows = draws.sample("landmarks", inputs.layout.n, inputs.layout.width)
-    landmarks = stack([features(block, domain) for domain, block in inputs.take(rows)])
+    landmarks = inputs.take(features, rows)
     if name in _DISTANCES and "gamma" not in params:
         metric, power = _DISTANCES[name]
         some = landmarks[draws.sample("gamma", len(rows), _GAMMA_ROWS)]

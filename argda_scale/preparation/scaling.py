@@ -7,23 +7,30 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from argda_scale.basics.domains import SOURCE
 from argda_scale.basics.samples import Draws
 from argda_scale.basics.settings import PreparationSettings
 from argda_scale.basics.spans import Span
-from argda_scale.blocks.layout import Layout
+from argda_scale.blocks.needs import Room
 from argda_scale.blocks.readers import Block, stack
 from argda_scale.blocks.runner import Runner
 from argda_scale.errors import AdaptationWarning
+from argda_scale.preparation.borrowing import own_weights
 from argda_scale.preparation.features import Features, as_float, unit_rows
-from argda_scale.preparation.inputs import SOURCE, Inputs
+from argda_scale.preparation.inputs import Inputs
 from argda_scale.preparation.survey import SURVEY_ROWS, Survey, sample_bytes
 
 _MIXED_UNITS = 30  # ratio of the largest column's deviation to the median column's
+_BORROWED_ROWS = 10  # a domain's variances count as if it had this many more rows, with the variances of its side
 
 
-def scaling_bytes(layout: Layout) -> int:
-    """Copies of the survey's sample, and the products of its source rows."""
-    return 4 * sample_bytes(layout) + 32 * min(layout.n_source, SURVEY_ROWS) ** 2
+def scaling_bytes(room: Room) -> int:
+    """Copies of the survey's sample and the products of its source rows, or else the sums of every domain."""
+    layout = room.layout
+    sums = 16 * layout.n_domains * layout.n_features * (layout.n_domains > 2)
+    return max(
+        4 * sample_bytes(layout) + 32 * min(layout.n_source, SURVEY_ROWS) ** 2, room.input_tasks(sums) + 4 * sums
+    )
 
 
 def fit_scaling(runner: Runner, draws: Draws, settings: PreparationSettings, inputs: Inputs, seen: Survey) -> Features:
@@ -32,8 +39,10 @@ def fit_scaling(runner: Runner, draws: Draws, settings: PreparationSettings, inp
         features = _standardized(runner, inputs, seen, settings.standardize == "joint")
     unit = settings.normalize
     if unit == "auto":
-        samples = [features(sample, domain) for domain, sample in enumerate(seen.samples)]
-        unit = _unit_rows_keep_classes(samples, inputs.domains.labels[seen.source_rows], draws.rng("rank"))
+        samples = [
+            features(rows, inputs.domains.domain_of(side, seen.rows[side])) for side, rows in enumerate(seen.samples)
+        ]
+        unit = _unit_rows_keep_classes(samples, inputs.domains.labels[seen.rows[SOURCE]], draws.rng("rank"))
     return replace(features, unit=bool(unit))
 
 
@@ -56,33 +65,52 @@ def warn_of_mixed_units(settings: PreparationSettings, inputs: Inputs, seen: Sur
 
 def _standardized(runner: Runner, inputs: Inputs, seen: Survey, jointly: bool) -> Features:
     """Wide sparse input is scaled but not centred, which would make it dense."""
-    layout = inputs.layout
-    # Sums are taken around a row of each domain, so that a large offset cannot cancel the variance.
-    pivots = np.zeros((2, layout.n_features))
+    layout, domains = inputs.layout, inputs.domains
+    sides = domains.roster.sides
+    # Sums are taken around a row of each side, so that a large offset cannot cancel the variance.
+    pivots = np.zeros((len(sides), layout.n_features))
     if not layout.stays_sparse:
-        pivots[:] = [as_float(seen.samples[domain][:1], False)[0] for domain in (0, -1)]
-    task = partial(_column_sums, inputs, pivots, layout.stays_sparse)
-    sums = runner.total(task, runner.parts(layout.n), 2 * pivots.nbytes)
-    rows = np.array([len(reader) for reader in inputs.readers])
+        pivots[:] = np.array([as_float(seen.samples[side][:1], False)[0] for side in (0, -1)])[sides]
+    sums = runner.total(partial(_column_sums, inputs, pivots), runner.parts(layout.n), 2 * pivots.nbytes)
+    rows = domains.domain_sizes
+    for side in np.unique(sides[2:]):
+        sums[:, side], rows[side] = sums[:, sides == side].sum(axis=1), rows[sides == side].sum()
     offset, square = sums / np.maximum(rows, 1)[:, None]
     means, variances = pivots + offset, np.maximum(square - offset**2, 0)
-    if jointly or rows[-1] < 2:
-        mean = np.average(means, axis=0, weights=rows)
-        variances[:] = np.average(variances + (means - mean) ** 2, axis=0, weights=rows)
+    if jointly or rows[1] < 2:
+        mean = np.average(means[:2], axis=0, weights=rows[:2])
+        variances[:] = np.average(variances[:2] + (means[:2] - mean) ** 2, axis=0, weights=rows[:2])
         means[:] = mean
+    else:
+        for side in np.unique(sides[2:]):
+            own = 2 + np.flatnonzero(sides[2:] == side)
+            means[own], variances[own] = _borrowing(means[side], means[own], variances[own], rows[own])
     scale = np.sqrt(variances)
     scale[scale <= (1e-7 if layout.stays_sparse else 1e-14) * np.abs(means)] = 1  # constant, but for rounding
     return Features(layout.stays_sparse, None if layout.stays_sparse else means, scale)
 
 
-def _column_sums(inputs: Inputs, pivots: np.ndarray, keep_sparse: bool, span: Span) -> np.ndarray:
-    sums = np.zeros((2, *pivots.shape))
-    for domain, _, block in inputs.blocks(span):
-        block = as_float(block, keep_sparse)
-        if not keep_sparse:
-            block -= pivots[domain]
-        sums[0, domain] += block.sum(axis=0)
-        sums[1, domain] += (block * block).sum(axis=0)
+def _borrowing(
+    pool: np.ndarray, means: np.ndarray, variances: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The means and variances of one side's domains, drawn to those of the side as far as they are small."""
+    within = rows @ variances / max(rows.sum() - len(rows), 1)
+    varying = within > 0
+    weights = own_weights((means - pool)[:, varying] / np.sqrt(within[varying]), rows, varying.sum())
+    variances = (rows[:, None] * variances + _BORROWED_ROWS * within) / (rows[:, None] - 1 + _BORROWED_ROWS)
+    return pool + np.where(varying, weights[:, None], 1) * (means - pool), variances
+
+
+def _column_sums(inputs: Inputs, pivots: np.ndarray, span: Span) -> np.ndarray:
+    """Each domain's sum of rows, and of their squares."""
+    sums, keep_sparse = np.zeros((2, *pivots.shape)), inputs.layout.stays_sparse
+    for _, (block, domain) in inputs.mapped(lambda block, domain: (as_float(block, keep_sparse), domain), span):
+        for number in np.unique(domain):
+            rows = block if np.ndim(domain) == 0 else block[domain == number]
+            if not keep_sparse:
+                rows -= pivots[number]
+            sums[0, number] += rows.sum(axis=0)
+            sums[1, number] += (rows * rows).sum(axis=0)
     return sums
 
 

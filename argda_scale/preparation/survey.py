@@ -24,8 +24,8 @@ _LARGEST = 1e150  # squares of larger values overflow
 @dataclass(frozen=True)
 class Survey:
     digest: bytes
-    source_rows: np.ndarray  # the source rows that are in the sample
-    samples: list[Block]  # for each domain that has rows
+    rows: list[np.ndarray]  # those of each side that are in the sample
+    samples: list[Block]  # for each side that has rows
 
 
 def check_values(reader: Reader, first: int, block: Block) -> None:
@@ -53,16 +53,16 @@ def sample_bytes(layout: Layout) -> int:
 def survey(runner: Runner, draws: Draws, inputs: Inputs, fingerprint: bool) -> Survey:
     layout = inputs.layout
     size = max(8, min(SURVEY_ROWS, SAMPLE_VALUES // 2 // layout.input_values))
-    wanted = [draws.sample(f"survey {domain}", len(reader), size) for domain, reader in enumerate(inputs.readers)]
+    wanted = [draws.sample(f"survey {side}", len(reader), size) for side, reader in enumerate(inputs.readers)]
     task = partial(_survey_part, inputs, wanted, fingerprint)
     parts = runner.map(task, runner.parts(layout.n))
     for part in parts:  # in order, so that the first bad row is the one named, whichever task ends first
         if isinstance(part, InputError):
             raise part
     found = [part for part in parts if not isinstance(part, InputError)]
-    samples = [[block for _, blocks in found for block in blocks[domain]] for domain in range(2)]
+    samples = [[block for _, blocks in found for block in blocks[side]] for side in range(2)]
     digest = hashlib.sha256(b"".join(digest for digest, _ in found)).digest()
-    return Survey(digest, wanted[0], [stack(blocks) for blocks in samples if blocks])
+    return Survey(digest, wanted, [stack(blocks) for blocks in samples if blocks])
 
 
 def _survey_part(
@@ -70,14 +70,14 @@ def _survey_part(
 ) -> tuple[bytes, list[list[Block]]] | InputError:
     digest = hashlib.sha256()
     samples: list[list[Block]] = [[], []]
-    for domain, first, block in inputs.blocks(span):
+    for side, first, block in inputs.blocks(span):
         try:
-            check_values(inputs.readers[domain], first, block)
+            check_values(inputs.readers[side], first, block)
         except InputError as error:
             return error
-        low, high = np.searchsorted(wanted[domain], [first, first + block.shape[0]])
+        low, high = np.searchsorted(wanted[side], [first, first + block.shape[0]])
         if low < high:
-            samples[domain].append(block[wanted[domain][low:high] - first])
+            samples[side].append(block[wanted[side][low:high] - first])
         if fingerprint:
             for array in (block.data, block.indices, block.indptr) if sparse.issparse(block) else (block,):
                 digest.update(array.dtype.str.encode())

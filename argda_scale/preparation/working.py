@@ -10,6 +10,7 @@ from argda_scale.basics.settings import PreparationSettings
 from argda_scale.basics.spans import Span
 from argda_scale.blocks.layout import WIDE_FEATURES
 from argda_scale.blocks.needs import Held, Need, Room
+from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import DiskTable, Table
@@ -26,10 +27,11 @@ _NAME = "working space"
 @dataclass(frozen=True)
 class WorkingSpace:
     projection: Projection
-    rows: Table  # n × rank, float32
-    moments: np.ndarray  # 2 × rank × rank: the mean of o(x) over each domain
+    rows: Reader  # n × rank, float32
+    moments: np.ndarray  # 2 × rank × rank: the mean of o(x) over each side
     variance: np.ndarray  # B: the same over all rows
     resumed: bool
+    offsets: np.ndarray | None = None  # domain numbers × rank, if `rows` have had them taken off
 
     @property
     def unit(self) -> bool:
@@ -40,8 +42,13 @@ class WorkingSpace:
 def preparation_needs(room: Room) -> list[Need]:
     layout = room.layout
     fitting_kernel, kernel = kernel_bytes(layout)
-    kept = layout.width * (4 * layout.rank + 8) + 48 * layout.n_features + 24 * layout.rank**2 + kernel
-    finding = sample_bytes(layout) + max(scaling_bytes(layout), fitting_kernel, axes_bytes(room))
+    kept = (
+        layout.width * (4 * layout.rank + 8)
+        + (16 + 16 * layout.n_domains) * layout.n_features
+        + 24 * layout.rank**2
+        + kernel
+    )
+    finding = sample_bytes(layout) + max(scaling_bytes(room), fitting_kernel, axes_bytes(room))
     projecting = room.input_tasks(16 * layout.rank**2) + room.tiles(layout.rank, 1)
     projecting += room.place.threads * 16 * layout.step * layout.rank
     rows = Held(_NAME, 4 * layout.n * layout.rank, "project", None, priority=20)
@@ -93,10 +100,9 @@ def _project_part(inputs: Inputs, projection: Projection, rows: Table, tile: int
     rank = rows.shape[1]
     moments, start = np.zeros((2, rank, rank)), span[0]
     pending, held = np.empty((tile + inputs.layout.step, rank), np.float32), 0
-    for domain, _, block in inputs.blocks(span):
-        projected = projection(block, domain)
+    for side, projected in inputs.mapped(projection, span):
         precise = projected.astype(np.float64)
-        moments[domain] += precise.T @ precise
+        moments[side] += precise.T @ precise
         pending[held : held + len(projected)] = projected
         held += len(projected)
         if held >= tile:  # the target's blocks need not line up with the tiles

@@ -1,0 +1,63 @@
+"""The target labels that the user knows."""
+
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from argda_scale.basics.settings import MAX_CLASSES
+from argda_scale.errors import InputError
+
+
+class Known(NamedTuple):
+    rows: np.ndarray  # ascending target row numbers
+    labels: list[Any]
+
+
+def check_known(known: Any, n_target: int, name: str = "known") -> Known:
+    """From a dict or a pandas Series of labels by target row number."""
+    if not hasattr(known, "items"):
+        raise InputError(f"{name} is a {type(known).__name__}; give a dict from target row numbers to labels.")
+    labels: dict[int, Any] = {}
+    for row, label in known.items():
+        label = label.item() if isinstance(label, np.generic) and label.dtype.kind not in "mM" else label
+        if not isinstance(row, Integral) or isinstance(row, bool) or not 0 <= int(row) < n_target:
+            raise InputError(
+                f"{name} names row {row!r}, and the target has {n_target:,} rows; "
+                "give whole numbers that count the target's rows from 0."
+            )
+        if np.ndim(label) or _is_blank(label):
+            raise InputError(f"{name} has {label!r} for row {row}; give one label, or leave that row out.")
+        if labels.setdefault(int(row), label) != label:
+            raise InputError(f"{name} has two labels for row {row}, {labels[int(row)]!r} and {label!r}; keep one.")
+    rows = sorted(labels)
+    return Known(np.array(rows, np.int32), [labels[row] for row in rows])
+
+
+def _is_blank(label: Any) -> bool:
+    if isinstance(label, str | bytes):
+        return not label.strip()
+    return label is None or str(label) in ("nan", "<NA>", "NaT")
+
+
+def with_known_classes(classes: np.ndarray, labels: list[Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The sorted classes of both, the new number of each old class, and the class number of each of `labels`."""
+    names = list(classes) if classes.dtype.kind in "mM" else classes.tolist()
+    old = set(names)
+    new = list(dict.fromkeys(label for label in labels if label not in old))
+    for label in new:
+        numeric = isinstance(names[0], Real) and not isinstance(names[0], bool)
+        if not (
+            isinstance(label, Real) and float(label).is_integer() if numeric else isinstance(label, type(names[0]))
+        ):
+            raise InputError(
+                f"known has the label {label!r}, and the source's are such as {names[0]!r}; give labels of that type."
+            )
+    if len(names) + len(new) > MAX_CLASSES:
+        raise InputError(f"known brings the classes to {len(names) + len(new):,}, and the limit is {MAX_CLASSES:,}.")
+    merged = sorted(names + [type(names[0])(label) for label in new])
+    number = {name: place for place, name in enumerate(merged)}
+    if new:
+        classes = np.array(merged, classes.dtype if classes.dtype.kind in "OT" else None)
+    renumbered, known = (np.array([number[name] for name in each], np.int32) for each in (names, labels))
+    return classes, renumbered, known

@@ -1,0 +1,102 @@
+"""The domain of each row, from ids or names: at the fit, and for unseen rows."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from argda_scale.basics.domains import SOURCE, TARGET, Roster
+from argda_scale.basics.settings import MAX_DOMAINS
+from argda_scale.blocks.readers import Reader
+from argda_scale.checks.validation import check_vector, target_mask
+from argda_scale.errors import AdaptationWarning
+
+
+class Named(NamedTuple):
+    """The domains of some rows, as each one's index into the distinct `names`."""
+
+    names: np.ndarray
+    codes: np.ndarray
+
+
+def _named(values: np.ndarray) -> Named:
+    names = np.unique(values)
+    return Named(names, np.searchsorted(names, values).astype(np.int32))
+
+
+def by_side(sample_domain: Any) -> tuple[Named | None, Named | None]:
+    """The ids of the source's rows and of the target's, which `check_domains` has passed."""
+    if np.ndim(sample_domain) == 0:
+        return None, None
+    ids = check_vector(sample_domain, "sample_domain", np.shape(sample_domain)[0], "X")
+    return _named(ids[ids >= 0]), _named(ids[ids < 0])
+
+
+def enrol(named: tuple[Named | None, Named | None], sizes: tuple[int, int]) -> tuple[Roster, np.ndarray | None]:
+    """The roster, and each row's domain number unless each side is one domain."""
+    present = [np.empty(0, int) if each is None else np.flatnonzero(np.bincount(each.codes)) for each in named]
+    if (count := sum(map(len, present))) > MAX_DOMAINS:
+        message = f"There are {count:,} domains, and over {MAX_DOMAINS:,} are pooled; check that they are not row ids."
+        warnings.warn(message, AdaptationWarning, stacklevel=2)
+        return Roster(), None
+    roster = Roster(
+        *(
+            each.names[used].tolist() if each and len(used) > 1 else []
+            for each, used in zip(named, present, strict=True)
+        )
+    )
+    if len(roster.sides) == 2:
+        return roster, None
+    numbers = [
+        np.full(size, side, np.int16) if each is None else _look_up(roster, side, each.names)[each.codes]
+        for side, (each, size) in enumerate(zip(named, sizes, strict=True))
+    ]
+    return roster, np.concatenate(numbers)
+
+
+def _look_up(roster: Roster, side: int, names: np.ndarray) -> np.ndarray:
+    numbers = roster.numbers(side)
+    return np.array([numbers.get(name, side) for name in names.tolist()], np.int16)
+
+
+def numbers_by_name(roster: Roster, names: np.ndarray) -> np.ndarray:
+    """The domain number for each name: that of the target's domain, or else the source's, or else the target's pool."""
+    numbers = {str(name): number for side in (SOURCE, TARGET) for name, number in roster.numbers(side).items()}
+    _warn_of_new([name for name in names.tolist() if str(name) not in numbers and roster.target], "target")
+    return np.array([numbers.get(str(name), TARGET) for name in names.tolist()], np.int16)
+
+
+def domain_numbers(roster: Roster, sample_domain: Any, rows: Reader) -> np.ndarray:
+    """The domain number of each unseen row. With no `sample_domain`, they are of the target's pool."""
+    if sample_domain is None:
+        if roster.target:
+            warnings.warn(
+                f"The model has {len(roster.target):,} target domains, and these rows name none, so they are taken as "
+                "rows of all of them pooled. Give each row's domain to use its own scaling and class shares.",
+                AdaptationWarning,
+                stacklevel=2,
+            )
+        return np.full(len(rows), TARGET, np.int16)
+    values = np.full(len(rows), sample_domain) if np.ndim(sample_domain) == 0 else sample_domain
+    values = check_vector(values, "sample_domain", len(rows), rows.name)
+    if values.dtype.kind in "OUT" and any(isinstance(name, str) for name in (*roster.source, *roster.target)):
+        names, codes = _named(values.astype(str))
+        return numbers_by_name(roster, names)[codes]
+    numbers = target_mask(values, rows).astype(np.int16)
+    for side, word in ((SOURCE, "source"), (TARGET, "target")):
+        if roster.numbers(side) and (here := numbers == side).any():
+            names, codes = _named(values[here])
+            found = _look_up(roster, side, names)
+            _warn_of_new(names[found == side].tolist(), word)
+            numbers[here] = found[codes]
+    return numbers
+
+
+def _warn_of_new(names: list[Any], side: str) -> None:
+    if names:
+        warnings.warn(
+            f"The fit saw no domain {', '.join(map(repr, names[:5]))}{', ...' * (len(names) > 5)}, so those rows are "
+            f"taken as rows of the {side}'s domains pooled. To align a new domain, fit again with its rows.",
+            AdaptationWarning,
+            stacklevel=2,
+        )

@@ -1,0 +1,62 @@
+"""Target labels that the user gives."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from argda_scale import ARGDA, load
+from argda_scale.errors import InputError
+from tests.blobs import blobs, even
+
+NAMES = np.array(["ant", "bee", "cat", "dog", "eel", "flamingo"])
+RNG = np.random.default_rng(0)
+X, Y, TARGET, TRUTH = blobs(even(300), RNG), NAMES[even(300)], blobs(even(240), RNG, 0.27), NAMES[even(240)]
+
+
+def test_known_labels_are_kept_even_against_the_data():
+    model = ARGDA().fit(X, Y, TARGET, known={0: "dog", 7: "bee"})
+    assert model.target_labels_[[0, 7]].tolist() == ["dog", "bee"]
+    np.testing.assert_array_equal(model.target_proba_[[0, 7]], np.eye(6)[[3, 1]])
+
+
+@pytest.mark.parametrize("lacking", ["ant", "flamingo"])
+def test_a_class_that_the_source_lacks_spreads_from_a_few_rows(lacking, tmp_path):
+    rows, kept = np.flatnonzero(lacking == TRUTH), lacking != Y
+    model = ARGDA().fit(X[kept], Y[kept].tolist(), TARGET, known=dict.fromkeys(rows[:3], lacking))
+    assert model.classes_.tolist() == NAMES.tolist()
+    assert np.mean(model.target_labels_[rows] == lacking) > 0.9
+    assert np.mean(model.target_labels_ == TRUTH) > 0.9
+    model.save(tmp_path / "model")
+    assert np.mean(load(tmp_path / "model").predict(TARGET[rows]) == lacking) > 0.9
+
+
+def test_no_known_rows_change_nothing():
+    plain = ARGDA(max_iter=1).fit(X, Y, TARGET)
+    np.testing.assert_array_equal(ARGDA(max_iter=1).fit(X, Y, TARGET, known={}).target_proba_, plain.target_proba_)
+
+
+def test_the_result_is_the_same_on_disk_from_a_series_and_with_ids(spill_everything):
+    known = dict(enumerate(TRUTH[:12]))
+    in_ram = ARGDA(max_iter=2).fit(X, Y, TARGET, known=known)
+    spill_everything()
+    rows, labels, ids = np.vstack([TARGET, X]), np.r_[[""] * 240, Y], np.repeat([-1, 1], [240, 300])
+    spilled = ARGDA(max_iter=2).fit(rows, labels, sample_domain=ids, known=pd.Series(known)[::-1])
+    np.testing.assert_array_equal(spilled.target_proba_, in_ram.target_proba_)
+
+
+@pytest.mark.parametrize(
+    ("known", "message"),
+    [
+        ({240: "ant"}, "row 240, and the target has 240 rows"),
+        ({-1: "ant"}, "row -1"),
+        ({"3": "ant"}, "whole numbers"),
+        ({3: None}, "None for row 3"),
+        ({3: " "}, "leave that row out"),
+        ({3: 1}, "labels of that type"),
+        (pd.Series(["ant", "bee"], [3, 3]), "two labels for row 3"),
+        (["ant"], "give a dict"),
+    ],
+)
+def test_bad_known_labels_are_refused(known, message):
+    with pytest.raises(InputError, match=message):
+        ARGDA().fit(X, Y, TARGET, known=known)
