@@ -1,5 +1,11 @@
 """The errors and warnings that users are meant to read. Each message names a cause and a remedy."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_noted: ContextVar[list[str] | None] = ContextVar("noted", default=None)
+
 
 class InputError(ValueError):
     """The data, a file or a setting cannot be used."""
@@ -17,5 +23,27 @@ class ScratchError(OSError):
     """A scratch file is missing or cut short. Repeating the run recomputes it."""
 
 
-class AdaptationWarning(UserWarning):
+class NotedWarning(UserWarning):
+    """A warning that the run's record and report repeat, whatever the caller's filters do with it."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*arguments)
+        if (noted := _noted.get()) is not None and str(self) not in noted:
+            noted.append(str(self))
+
+
+class AdaptationWarning(NotedWarning):
     """The fit finished, but its input or its result deserves a look."""
+
+
+@contextmanager
+def noting_warnings() -> Iterator[list[str]]:
+    """Give the list of this thread's `NotedWarning` texts. An inner list keeps its own from an outer one.
+
+    `warnings.catch_warnings` would not do: it changes the whole process, and two fits may overlap.
+    """
+    token = _noted.set(noted := list[str]())
+    try:
+        yield noted
+    finally:
+        _noted.reset(token)

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import blas
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
-from sklearn.exceptions import ConvergenceWarning
 
 from argda_scale.basics.settings import EmbeddingSettings
+from argda_scale.basics.shortfall import ShortfallWarning
 from argda_scale.basics.spellings import lanczos_start
 from argda_scale.embedding import terms
 from argda_scale.embedding.terms import Quadratic
@@ -64,7 +64,7 @@ def solve_pencil(settings: EmbeddingSettings, variance: np.ndarray, cost: Quadra
         try:
             vectors = _by_lanczos(variance, matrix, count)
         except ArpackError as error:
-            warnings.warn(f"eigsh stopped short ({error}); eigh was used.", ConvergenceWarning, stacklevel=2)
+            warnings.warn(f"eigsh stopped short ({error}); eigh was used.", ShortfallWarning, stacklevel=2)
     vectors = (_directly(variance, matrix, count) if vectors is None else vectors)[:, ::-1]
     return vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(count)])
 

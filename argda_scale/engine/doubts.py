@@ -3,9 +3,9 @@
 import warnings
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from argda_scale.basics.settings import Method
+from argda_scale.basics.shortfall import ShortfallWarning
 from argda_scale.blocks.readers import Reader
 from argda_scale.engine.loop import Record
 from argda_scale.errors import AdaptationWarning
@@ -36,14 +36,14 @@ def warn_of_result(history: list[Record], method: Method, classes: np.ndarray) -
         warnings.warn(
             f"The neighbour search found only {recall:.0%} of the true neighbours at its highest effort; "
             "raise n_probes, lower n_components, or set neighbors to 'exact'.",
-            ConvergenceWarning,
+            ShortfallWarning,
             stacklevel=2,
         )
     residual = max(record["cg_residual"] or 0 for record in history)
     if residual > diffusion.RESIDUAL:
         warnings.warn(
             f"Label propagation stopped short, at a residual of {residual:.1e}; lower alpha.",
-            ConvergenceWarning,
+            ShortfallWarning,
             stacklevel=2,
         )
     counts = np.array(last["class_counts"])

@@ -14,7 +14,7 @@ from argda_scale.checks.jobs import make_job
 from argda_scale.engine.fitting import run_job
 from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Record
-from argda_scale.errors import AdaptationWarning
+from argda_scale.errors import NotedWarning, noting_warnings
 from argda_scale.estimator import ARGDA
 from argda_scale.preparation.survey import check_values
 
@@ -52,8 +52,9 @@ class Sample:
 
     def fit(self, settings: dict[str, Any]) -> Trial:
         params = self.model.get_params(deep=False) | settings
-        with warnings.catch_warnings():  # what concerns the chosen settings comes again from the whole fit
-            warnings.simplefilter("ignore", AdaptationWarning)
+        # What concerns the chosen settings comes again from the whole fit.
+        with warnings.catch_warnings(), noting_warnings():
+            warnings.simplefilter("ignore", NotedWarning)
             warnings.simplefilter("ignore", ConvergenceWarning)
             with run_job(make_job(params, self.source, self.source_labels, self.target)) as fit:
                 source, target = (
