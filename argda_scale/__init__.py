@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from argda_scale.estimator import ARGDA, load
     from argda_scale.presets import preset
+    from argda_scale.run.api import adapt
     from argda_scale.tuning import tune
 
 __version__ = "0.1.0"
-__all__ = ["ARGDA", "load", "preset", "tune"]
+__all__ = ["ARGDA", "adapt", "load", "preset", "tune"]
 
 # Imported on first use, so that `argda --help` does not wait for numba and scikit-learn.
-_HOMES = {"ARGDA": "estimator", "load": "estimator", "preset": "presets", "tune": "tuning"}
+_HOMES = {"ARGDA": "estimator", "adapt": "run.api", "load": "estimator", "preset": "presets", "tune": "tuning"}
 
 
 def __getattr__(name: str) -> Any:

@@ -23,9 +23,12 @@ from argda_scale.engine.results import outliving_scratch
 from argda_scale.errors import AdaptationWarning
 from argda_scale.model.prediction import Finish, map_embedded
 from argda_scale.model.storage import Saved, read_model, write_model
+from argda_scale.report.digest import digest_of, with_room_for_digest
+from argda_scale.report.document import Reporting
+from argda_scale.report.watch import watching
 
 
-class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
+class ARGDA(Reporting, ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
     """Label a target domain from a labelled source domain, and embed both in one space.
 
     Parameters
@@ -57,6 +60,7 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
     work_dir : a folder for scratch and checkpoints. With it, a killed fit resumes when repeated.
     scheduler : a dask.distributed address. Its workers must share `work_dir`.
     verbose : log each round at level WARNING, which shows without any logging set-up, in place of INFO.
+    progress : show where the fit is and the time left, on standard error.
     callback : called after each round with its record and its pseudo-labels.
     random_state : the seed. The same one gives the same output for any budget, threads or cluster.
 
@@ -110,6 +114,7 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
         work_dir: str | os.PathLike[str] | None = None,
         scheduler: str | None = None,
         verbose: bool = False,
+        progress: bool = False,
         callback: Callable[[Record, np.ndarray], None] | None = None,
         random_state: int | None = 0,
     ) -> None:
@@ -143,6 +148,7 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
         self.work_dir = work_dir
         self.scheduler = scheduler
         self.verbose = verbose
+        self.progress = progress
         self.callback = callback
         self.random_state = random_state
 
@@ -157,14 +163,17 @@ class ARGDA(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, 
 
         Each id in `sample_domain` is a domain of its own. `known` maps target row numbers to their labels.
         """
-        job = make_job(self.get_params(deep=False), X, y, X_target, sample_domain=sample_domain, known=known)
-        if not len(job.target):
-            message = "There are no target rows, so nothing is adapted; give X_target or sample_domain."
-            warnings.warn(message, AdaptationWarning, stacklevel=2)
-        with run_job(job) as fit:
-            self._set_fitted(fit.saved)
-            self.target_labels_ = job.classes[fit.labels]
-            self.target_proba_ = outliving_scratch(fit.proba, job.resources.work_dir)
+        with watching(self.progress) as watch:
+            job = make_job(self.get_params(deep=False), X, y, X_target, sample_domain=sample_domain, known=known)
+            if not len(job.target):
+                message = "There are no target rows, so nothing is adapted; give X_target or sample_domain."
+                warnings.warn(message, AdaptationWarning, stacklevel=2)
+            watch.expect_rounds(self.max_iter)
+            with run_job(with_room_for_digest(job), watch.progress) as fit:
+                self._digest = digest_of(job, fit, watch)
+                self._set_fitted(fit.saved)
+                self.target_labels_ = job.classes[fit.labels]
+                self.target_proba_ = outliving_scratch(fit.proba, job.resources.work_dir)
         return self
 
     def fit_transform(

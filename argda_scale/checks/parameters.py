@@ -89,6 +89,7 @@ _RULES: dict[str, Rule] = {
     "n_jobs": _optional((lambda value: isinstance(value, Integral) and value != 0, "a whole number other than 0")),
     "work_dir": _optional((lambda value: isinstance(value, str | os.PathLike), "a folder's path")),
     "scheduler": _optional((lambda value: isinstance(value, str), "a dask scheduler's address")),
+    "progress": _one_of(True, False),
     "callback": _optional((callable, "a function of a round's record and its labels")),
 }
 

@@ -6,10 +6,12 @@ from typing import Annotated, Any
 import typer
 
 from argda_scale import __version__
-from argda_scale.cli.flags import BUDGET, FILE, FILES, METHOD, RESOURCES, GroupedHelp, with_flags
-from argda_scale.cli.request import OUTPUTS, make_request
+from argda_scale.cli import summary
+from argda_scale.cli.flags import GroupedHelp, with_flags
 from argda_scale.cli.terminal import Terminal
 from argda_scale.files.hints import Hints, require_file
+from argda_scale.run.options import BUDGET, FILE, FILES, SETTINGS
+from argda_scale.run.request import USUAL_OUTPUTS, make_request
 
 app = typer.Typer(
     help="Label a target data set from a labelled source that looks different. Start with: argda demo",
@@ -24,7 +26,10 @@ SourceFile = Annotated[str | None, typer.Argument(metavar="SOURCE", help="The fi
 TargetFile = Annotated[str | None, typer.Argument(metavar="TARGET", help="The file of rows to label.")]
 Out = Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="The folder for the result.")]
 Outputs = Annotated[
-    str | None, typer.Option(metavar="NAME,...", help=f"What to write, if not all of: {', '.join(OUTPUTS)}.")
+    str | None,
+    typer.Option(
+        metavar="NAME,...", help=f"What to write, if not {', '.join(USUAL_OUTPUTS)}. Add parquet for labels.parquet."
+    ),
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a finished result.")]
 Earlier = Annotated[
@@ -49,7 +54,7 @@ def _options(
 
 
 @app.command(cls=GroupedHelp)
-@with_flags(settings=METHOD | RESOURCES)
+@with_flags(settings=SETTINGS)
 def demo(
     terminal: Terminal,
     settings: Given,
@@ -59,14 +64,15 @@ def demo(
     overwrite: Overwrite = False,
 ) -> None:
     """Adapt two generated domains, and print the accuracy."""
-    from argda_scale.cli.demo import run_demo
+    from argda_scale.run.demo import run_demo
 
-    run_demo(terminal, settings, out, overwrite)
+    run = terminal.watch(run_demo, settings, out, overwrite)
+    terminal.conclude(run, summary.describe_demo(run, out))
 
 
 def _fitting_command(name: str, text: str) -> None:
     @app.command(name, cls=GroupedHelp, help=text)
-    @with_flags(files=FILES, settings=METHOD | RESOURCES)
+    @with_flags(files=FILES, settings=SETTINGS)
     def command(
         terminal: Terminal,
         files: Given,
@@ -80,11 +86,11 @@ def _fitting_command(name: str, text: str) -> None:
         earlier: Earlier = None,
     ) -> None:
         request = make_request(name, source, target, files, settings, outputs, earlier)
-        from argda_scale.cli.adapt import adapt
-        from argda_scale.cli.summary import describe_run
+        from argda_scale.run.adapting import run_adapt
 
-        run = adapt(terminal, request, out, overwrite)
-        terminal.conclude(run, describe_run(run, out))
+        terminal.next_step = "repeat the command, which resumes"
+        run = terminal.watch(run_adapt, request, out, overwrite)
+        terminal.conclude(run, summary.describe_run(run, out))
 
 
 _fitting_command("adapt", "Label TARGET from SOURCE.\n\nRepeat a command that was cut short, and it resumes.")
@@ -92,7 +98,7 @@ _fitting_command("tune", "Choose settings without target labels, then adapt with
 
 
 @app.command(cls=GroupedHelp)
-@with_flags(files=FILES, settings=METHOD | RESOURCES)
+@with_flags(files=FILES, settings=SETTINGS)
 def plan(
     terminal: Terminal,
     files: Given,
@@ -107,9 +113,10 @@ def plan(
 ) -> None:
     """Print the memory, disk and time that adapt would take."""
     request = make_request("plan", source, target, files, settings, outputs, earlier)
-    from argda_scale.cli.plan import print_plan
+    from argda_scale.run.sizing import run_plan
 
-    print_plan(terminal, request, out)
+    record = terminal.watch(run_plan, request, out)
+    terminal.conclude(record, summary.describe_plan(record))
 
 
 @app.command(cls=GroupedHelp)
@@ -120,12 +127,15 @@ def predict(
     budget: Given,
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A saved model, such as OUT/model.zarr.")],
     new: Annotated[str, typer.Argument(metavar="NEW", help="The file of new rows from the target domain.")],
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="The CSV file of labels to write.")],
+    out: Annotated[
+        Path, typer.Option("--out", "-o", metavar="FILE", help="The file of labels to write: CSV, or .parquet.")
+    ],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file if it exists.")] = False,
 ) -> None:
     """Label new rows with a saved model."""
     require_file(model)
     require_file(new)
-    from argda_scale.cli.predict import run_predict
+    from argda_scale.run.predicting import run_predict
 
-    run_predict(terminal, model, new, out, Hints(**files), budget, overwrite)
+    record = terminal.watch(run_predict, model, new, out, Hints(**files), budget, overwrite)
+    terminal.conclude(record, summary.describe_prediction(record))

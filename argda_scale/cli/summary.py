@@ -1,10 +1,11 @@
 """Records as the lines of a closing summary."""
 
+import math
 from pathlib import Path
 from typing import Any
 
+from argda_scale.basics.wording import format_duration
 from argda_scale.blocks.machine import format_size
-from argda_scale.cli.terminal import format_duration
 
 Lines = list[tuple[str, str]]
 
@@ -48,6 +49,45 @@ def describe_run(run: dict[str, Any], out: Path) -> Lines:
         flags = " ".join(_as_flag(name, value) for name, value in tuning["settings"].items())
         lines += [("chose", flags or "the settings as they were"), ("because", tuning["reason"])]
     return lines + describe_accuracy(run) + describe_cost(run) + describe_written(run, out)
+
+
+def describe_demo(run: dict[str, Any], out: Path | None) -> Lines:
+    before = f"{run['accuracy_before']:.1%} (1-NN, no adaptation, on a sample of {run['sampled_rows']:,} rows)"
+    return [
+        *describe_data(run),
+        ("accuracy before", before),
+        ("accuracy after", f"{run['accuracy']:.1%}"),
+        *describe_cost(run),
+        *(describe_written(run, out) if out else [("next", "argda demo -o out keeps the result and its report")]),
+    ]
+
+
+def describe_plan(record: dict[str, Any]) -> Lines:
+    plan = record["plan"]
+    disk = f"{format_size(plan['scratch'])} of scratch, {format_size(plan['input_copies'])} of input copies, "
+    disk += f"{format_size(plan['output_disk'])} of output" + " (in RAM, and counted)" * plan["files_in_ram"]
+    blocks = f"tiles of {plan['tile_rows']:,} rows, {plan['span']:,} held by a task, {plan['threads']} thread(s)"
+    return [
+        *describe_data(record),
+        ("budget", format_size(plan["budget"])),
+        ("predicted peak", format_size(plan["peak"])),
+        ("smallest budget", format_size(math.ceil(plan["smallest"] / 1e7) * 1e7)),
+        ("in memory", ", ".join(plan["resident"]) or "none of the large arrays"),
+        ("on disk", ", ".join(plan["spilled"]) or "none of the large arrays"),
+        ("disk", disk),
+        ("blocks", blocks),
+        ("time", f"roughly {format_duration(plan['seconds'])}"),
+    ]
+
+
+def describe_prediction(record: dict[str, Any]) -> Lines:
+    return [
+        ("labelled", f"{record['n_rows']:,} rows"),
+        *describe_accuracy(record),
+        ("time", format_duration(record["seconds"])),
+        ("peak memory", f"{format_size(record['peak_bytes'])} (budget {format_size(record['budget'])})"),
+        ("written", record["written"]),
+    ]
 
 
 def _as_flag(name: str, value: Any) -> str:

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 SOURCE_COLOR, TARGET_COLOR = "#2563b0", "#e8801a"
+UNLABELLED_COLOR = "#1c2430"
 _STYLE = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -52,12 +53,13 @@ def _encode(axes: Axes) -> str:
 
 
 def scatter(points: np.ndarray, palette: Sequence[str], keys: np.ndarray) -> str:
-    """Points colored by `palette[keys]`. Far outliers move to the edge, or they would shrink the rest."""
+    """Points colored by `palette[keys]`, and small for a key of -1. Far outliers move to the edge."""
     low, high = np.percentile(points, [1, 99], axis=0)
     x, y = points.clip(low - (high - low) / 3, high + (high - low) / 3).T
     with _axes((0, 0, 1, 1), height=3.4) as axes:
         size = np.clip(24_000 / len(points), 6, 40)
-        axes.scatter(x, y, c=to_rgba_array(list(palette), 0.7)[keys], s=size, linewidths=0)
+        sizes = np.where(keys < 0, size / 3, size)
+        axes.scatter(x, y, c=to_rgba_array(list(palette), 0.7)[keys], s=sizes, linewidths=0)
         axes.set_axis_off()
         return _encode(axes)
 

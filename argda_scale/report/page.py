@@ -2,25 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
-import numpy as np
 
 from argda_scale import __version__
+from argda_scale.basics.wording import format_duration
 from argda_scale.blocks.machine import format_size, release_freed_memory
-from argda_scale.report import tallies
+from argda_scale.report.digest import Digest, TrueLabels
 from argda_scale.report.signs import doubts
-from argda_scale.report.views import Views, project
-
-if TYPE_CHECKING:
-    from argda_scale.engine.results import Fit
-
-
-def _duration(seconds: float) -> str:
-    if seconds >= 3600:
-        return f"{seconds / 3600:.1f} h"
-    return f"{seconds / 60:.1f} min" if seconds >= 120 else f"{seconds:.1f} s"
 
 
 def _short_names(*paths: str) -> list[str]:
@@ -37,62 +27,46 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(size=format_size, duration=_duration, number="{:,}".format, percent="{:.1%}".format)
+    environment.filters.update(
+        size=format_size, duration=format_duration, number="{:,}".format, percent="{:.1%}".format
+    )
     return environment.get_template("report.html.jinja")
 
 
-def _attention(table: np.ndarray, n_classes: int) -> dict[str, Any]:
-    """The two parts of the table that attention sets, for the classes pulled together hardest."""
-    shown = tallies.largest(table.diagonal(n_classes))
-    return {
-        "shown": shown,
-        "within": table[np.ix_(shown, shown)],
-        "across": table[np.ix_(shown, n_classes + shown)],
-    }
-
-
-def _pictures(fit: "Fit", sample: Views, tally: tallies.Tally) -> dict[str, Any]:
+def _pictures(digest: Digest, truth: TrueLabels | None) -> dict[str, Any]:
     from argda_scale.report import figures
 
-    colors = figures.class_colors(len(tally.source_rows))
+    sample, colors = digest.views, figures.class_colors(len(digest.classes))
     domains = (figures.SOURCE_COLOR, figures.TARGET_COLOR)
     views = (sample.before, sample.after)
+    # Never the fit's own labels: it drew each target row towards those, so they always look well separated.
+    known = truth.sampled if truth else sample.labels
     return {
         "class_colors": colors,
         "domain_colors": domains,
+        "unlabelled_color": figures.UNLABELLED_COLOR,
         "by_domain": [figures.scatter(view, domains, sample.is_target.astype(int)) for view in views],
-        "by_class": [figures.scatter(view, colors, sample.labels) for view in views],
-        "mmd": figures.per_round(fit.history, {"mmd": "whole domains", "conditional_mmd": "class by class"}),
-        "changed": figures.per_round(fit.history, {"changed": "labels changed"}, shares=True),
-        "confidence": figures.histogram(tally.confidence_rows),
+        "by_class": [figures.scatter(view, [*colors, figures.UNLABELLED_COLOR], known) for view in views],
+        "mmd": figures.per_round(digest.history, {"mmd": "whole domains", "conditional_mmd": "class by class"}),
+        "changed": figures.per_round(digest.history, {"changed": "labels changed"}, shares=True),
+        "confidence": figures.histogram(digest.tally.confidence_rows),
     }
 
 
-def render(
-    fit: "Fit",
-    classes: np.ndarray,
-    run: dict[str, Any],
-    warnings: Sequence[str],
-    true_labels: np.ndarray | None,
-) -> str:
+def render(digest: Digest, run: dict[str, Any], truth: TrueLabels | None, ids: Sequence[str] | None) -> str:
     """The whole page."""
-    classes = np.asarray(classes)
-    names = [str(label) for label in classes]
-    tally = tallies.count(fit.source_labels, fit.labels, fit.confidence, len(names))
-    score = None if true_labels is None else tallies.score(fit.labels, true_labels, classes)
-    sample = project(fit)
+    names = [str(label) for label in digest.classes]
     # matplotlib loads only now, so that its memory and that of the counts and samples do not add up.
     release_freed_memory()
     return _template().render(
         version=__version__,
-        fit=fit,
+        digest=digest,
         run=run,
         files=_short_names(run["source"], run["target"]),
         names=names,
-        tally=tally,
-        score=score if score and score.rows else None,
-        sampled=len(sample.labels),
-        warnings=list(dict.fromkeys([*warnings, *doubts(fit, tally, names)])),
-        attention=_attention(fit.attention, len(names)),
-        pictures=_pictures(fit, sample, tally),
+        tally=digest.tally,
+        score=truth and truth.score,
+        ids=ids,
+        warnings=list(dict.fromkeys([*digest.warnings, *doubts(digest, names)])),
+        pictures=_pictures(digest, truth),
     )

@@ -1,15 +1,11 @@
 """Signs, read from a finished fit without target labels, that its result should not be trusted."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from argda_scale.blocks.machine import format_size
-from argda_scale.report.tallies import Tally
-
-if TYPE_CHECKING:
-    from argda_scale.engine.results import Fit
+from argda_scale.report.digest import Digest
 
 _UNSETTLED = 0.05  # share of labels that still changed in the last round
 _NEAR_GUESS = 0.2  # how far mean confidence is along the way from a blind guess to certainty
@@ -17,9 +13,9 @@ _SHIFTED = 0.25  # share of target rows that would have to move for its class sh
 _NAMED_CLASSES = 5
 
 
-def doubts(fit: "Fit", tally: Tally, names: Sequence[str]) -> Iterator[str]:
+def doubts(digest: Digest, names: Sequence[str]) -> Iterator[str]:
     """One sentence or two for each sign found: what it is, and what to try."""
-    changed = fit.history[-1]["changed"]
+    tally, changed = digest.tally, digest.history[-1]["changed"]
     if changed is not None and changed > _UNSETTLED:
         yield (
             f"The labels had not settled: {changed:.0%} of them changed in the last round. "
@@ -51,9 +47,9 @@ def doubts(fit: "Fit", tally: Tally, names: Sequence[str]) -> Iterator[str]:
             "change class to match. If you do not expect that, give the shares with --class-prior."
         )
 
-    peak = max(stage["peak_bytes"] for stage in fit.stages)
-    if peak > fit.plan.budget:
+    peak = max(stage["peak_bytes"] for stage in digest.stages)
+    if peak > max(digest.plan.budget, digest.earlier_peak):
         yield (
-            f"Memory peaked at {format_size(peak)}, over the budget of {format_size(fit.plan.budget)}. "
+            f"Memory peaked at {format_size(peak)}, over the budget of {format_size(digest.plan.budget)}. "
             "The labels are not affected. Under a hard limit, leave that much room above --memory."
         )

@@ -70,6 +70,17 @@ def count(source_labels: np.ndarray, labels: np.ndarray, confidence: np.ndarray,
     )
 
 
+def least(values: np.ndarray, count: int) -> np.ndarray:
+    """The rows with the least values, in that order. The earlier row wins a tie."""
+    best = np.empty(0, np.intp)
+    for rows in _blocks(len(values)):
+        block = values[rows]
+        rivals = np.flatnonzero(block < values[best[-1]]) if len(best) == count else np.arange(len(block))
+        best = np.concatenate([best, rows.start + rivals])
+        best = best[np.argsort(values[best], kind="stable")[:count]]
+    return best
+
+
 def score(labels: np.ndarray, true_labels: np.ndarray, classes: np.ndarray) -> Score:
     """Compare class indices with true labels in the user's values. Holds C x C counts while it runs."""
     n_classes, known = len(classes), pd.Index(classes.tolist())

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from argda_scale.blocks.readers import STEP_VALUES, Reader
+from argda_scale.blocks.readers import Reader
 
 if TYPE_CHECKING:
     from argda_scale.engine.results import Fit
 
 SAMPLE_ROWS = 2_000  # of each domain
-_STRETCHES = 40
+_BATCH_ROWS = 128
 _COLUMNS = 64  # columns come in order of importance, so the leading ones decide the picture
 
 
@@ -22,20 +22,14 @@ class Views:
     before: np.ndarray
     after: np.ndarray
     is_target: np.ndarray
-    labels: np.ndarray
+    rows: np.ndarray  # the number of each in its own domain
+    labels: np.ndarray  # -1 for a target row
 
 
-def sample_rows(n_rows: int, width: int, rng: np.random.Generator) -> np.ndarray:
-    """Ascending row numbers, from evenly spaced stretches: scattered rows would cost a pass over the disk."""
-    stretch = max(SAMPLE_ROWS // _STRETCHES, STEP_VALUES // width)
-    pool = min(n_rows, stretch * _STRETCHES)
-    picks = np.sort(rng.choice(pool, min(pool, SAMPLE_ROWS), replace=False))
-    return picks + (n_rows - pool) * (picks // stretch) // (_STRETCHES - 1)
-
-
-def _leading_columns(source: Reader, rows: np.ndarray) -> np.ndarray:
-    batches = np.array_split(rows, min(_STRETCHES, len(rows)))
-    return np.concatenate([np.array(source.take(batch)[:, :_COLUMNS], np.float64) for batch in batches])
+def _leading_columns(reader: Reader, rows: np.ndarray) -> np.ndarray:
+    """A scratch table is read a row at a time, which costs a seek for each and not a pass over the disk."""
+    batches = np.array_split(rows, -(-len(rows) // _BATCH_ROWS))
+    return np.concatenate([np.array(reader.take(batch, step=1)[:, :_COLUMNS], np.float64) for batch in batches])
 
 
 def _main_axes(points: np.ndarray) -> np.ndarray:
@@ -47,18 +41,20 @@ def _main_axes(points: np.ndarray) -> np.ndarray:
 def project(fit: "Fit") -> Views:
     """The same sampled rows in the working space and in the embedding."""
     rng = np.random.default_rng(0)
-    width = fit.source_working.shape[1]
-    source_rows = sample_rows(len(fit.source_labels), width, rng)
-    target_rows = sample_rows(len(fit.labels), width, rng)
+    source_rows, target_rows = (
+        np.sort(rng.choice(n_rows, min(n_rows, SAMPLE_ROWS), replace=False))
+        for n_rows in (len(fit.source_labels), len(fit.labels))
+    )
     order = rng.permutation(len(source_rows) + len(target_rows))
 
     def flatten(source: Reader, target: Reader) -> np.ndarray:
         points = np.vstack([_leading_columns(source, source_rows), _leading_columns(target, target_rows)])
-        return _main_axes(points)[order]
+        return _main_axes(points)[order].astype(np.float32)
 
     return Views(
         before=flatten(fit.source_working, fit.target_working),
         after=flatten(fit.source_embedding, fit.target_embedding),
         is_target=order >= len(source_rows),
-        labels=np.concatenate([fit.source_labels[source_rows], fit.labels[target_rows]])[order],
+        rows=np.concatenate([source_rows, target_rows])[order],
+        labels=np.concatenate([fit.source_labels[source_rows], np.full(len(target_rows), -1)])[order],
     )

@@ -9,6 +9,7 @@ from argda_scale.checks.jobs import make_job
 from argda_scale.engine.fitting import plan_job
 from argda_scale.errors import InputError
 from argda_scale.estimator import ARGDA
+from argda_scale.report.watch import watching
 from argda_scale.tuning.contest import Contest, hold_contest
 from argda_scale.tuning.trials import Sample
 
@@ -61,7 +62,8 @@ def tune(X: Any, y: Any, X_target: Any, **settings: Any) -> ARGDA:
     """
     model = ARGDA(**settings)
     plan_job(make_job(model.get_params(deep=False), X, y, X_target))  # refuses a job too large before any trial
-    choice = choose(model, X, y, X_target)
+    with watching(model.progress) as watch:
+        choice = choose(model, X, y, X_target, watch.progress)
     logger.log(logging.WARNING if model.verbose else logging.INFO, "Chose %s. %s", choice.settings, choice.reason)
     model.set_params(**choice.settings).fit(X, y, X_target)
     model.choice_ = choice

@@ -14,9 +14,9 @@ import pytest
 import zarr
 
 from argda_scale import ARGDA, __version__, load, preset
-from argda_scale.cli import demo, flags, job, outputs
-from argda_scale.cli.request import parse_settings
 from argda_scale.engine.fitting import plan_job
+from argda_scale.run import assignment, demo, label_tables, options, outputs
+from argda_scale.run.request import parse_settings
 from tests.small_task import fit
 
 ADAPT = "adapt s.npz t.npz -o out --outputs labels"
@@ -28,7 +28,8 @@ def rows_of(path):
 
 
 def test_the_result_is_the_estimators(argda, task, monkeypatch):
-    monkeypatch.setattr(outputs, "_LABEL_ROWS", 7)
+    monkeypatch.setattr(outputs, "_CHUNK_LABELS", 28)
+    monkeypatch.setattr(label_tables, "_BLOCK_ROWS", 7)
     monkeypatch.setattr(outputs, "_CHUNK_VALUES", 59 * 3)  # a last chunk of one row
     run = argda("adapt s.npz t.npz -o out --json").record
     model, result = fit(task.X, task.y, task.target), zarr.open_group("out/result.zarr", mode="r")
@@ -64,11 +65,13 @@ def test_users_text_stays_text(argda, task):
     ids = ["@sum(A1)", "-5", "a;b", *map(str, range(57))]
     np.savez("s.npz", X=task.X, y=names[task.y])
     np.savez("t.npz", X=task.target, y=names[task.truth], key=ids)
-    assert argda(ADAPT + " --id key --json").record["accuracy"] > 0.9
+    assert argda(ADAPT + ",parquet --id key --json").record["accuracy"] > 0.9
     header, *rows = rows_of("out/labels.csv")
     assert header == ["key", "label", "confidence"]
     assert [row[0] for row in rows] == ["'@sum(A1)", *ids[1:]]
     assert {row[1] for row in rows} == {"'=1+1", *names[1:]}
+    table = pd.read_parquet("out/labels.parquet")
+    assert (list(table), table.key.tolist(), set(table.label)) == (header, ids, set(names))
     assert set(zarr.open_array("out/result.zarr/labels", mode="r")[:]) == set(names)
 
 
@@ -101,8 +104,9 @@ def test_a_run_repeats_from_its_record_in_another_folder(argda, task, monkeypatc
 
 
 def test_every_setting_has_a_flag_and_none_has_a_default_of_its_own(argda):
-    defaults = {name: value for name, value in ARGDA().get_params().items() if name not in ("callback", "verbose")}
-    assert (flags.METHOD | flags.RESOURCES).keys() - {"preset"} == defaults.keys()
+    shown = ("callback", "verbose", "progress")
+    defaults = {name: value for name, value in ARGDA().get_params().items() if name not in shown}
+    assert options.SETTINGS.keys() - {"preset"} == defaults.keys()
     assert argda(ADAPT + " --json").record["settings"] == defaults
 
 
@@ -166,7 +170,7 @@ def test_a_store_that_lacks_a_chunk_is_a_warning_and_one_huge_chunk_is_refused(a
 
 
 def test_a_fault_of_ours_is_one_line_unless_verbose(argda, monkeypatch):
-    monkeypatch.setattr(job, "read_domains", lambda *_: 1 / 0)
+    monkeypatch.setattr(assignment, "read_domains", lambda *_: 1 / 0)
     argda(ADAPT).refused(1, "ZeroDivisionError", "--verbose")
     assert "Traceback" in argda(ADAPT + " --verbose").err
 
@@ -197,10 +201,10 @@ def test_plan_writes_nothing_and_names_a_budget_that_works(argda, tree):
 
 def test_files_on_tmpfs_count_as_memory(argda, monkeypatch):
     asked = []
-    monkeypatch.setattr("argda_scale.cli.plan.plan_job", lambda job: asked.append(vars(job)) or plan_job(job))
+    monkeypatch.setattr("argda_scale.run.sizing.plan_job", lambda job: asked.append(vars(job)) or plan_job(job))
     for in_ram in (False, True):
-        for module in ("job", "plan"):
-            monkeypatch.setattr(f"argda_scale.cli.{module}.is_in_ram", lambda folder, in_ram=in_ram: in_ram)
+        for module in ("assignment", "sizing"):
+            monkeypatch.setattr(f"argda_scale.run.{module}.is_in_ram", lambda folder, in_ram=in_ram: in_ram)
         plan = argda("plan s.npz t.npz --json").record["plan"]
     assert asked[1]["output_bytes"] - asked[0]["output_bytes"] == plan["input_copies"] + plan["output_disk"]
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
-from argda_scale.cli import predict
+from argda_scale.run import predicting
 from tests.small_task import fit
 
 
@@ -26,7 +26,7 @@ def model(task, frame):
 
 @pytest.mark.parametrize("step", [7, 59, 60, 61])
 def test_columns_are_matched_by_name_and_blocks_do_not_show(argda, model, frame, monkeypatch, step):
-    monkeypatch.setattr(predict, "_STEP_ROWS", step)
+    monkeypatch.setattr(predicting, "_STEP_ROWS", step)
     labels, ids = model.predict(frame), [f"r{row}" for row in range(60)]
     frame.assign(key=ids, truth=labels).iloc[:, ::-1].to_csv("new.csv", index=False)
     record = argda("predict model.zarr new.csv -o labels.csv --id key --labels truth --json").record
@@ -36,6 +36,14 @@ def test_columns_are_matched_by_name_and_blocks_do_not_show(argda, model, frame,
     assert not [name for name in os.listdir() if name.startswith(".")]
 
 
+def test_parquet_keeps_the_type_of_the_labels(argda, task, monkeypatch):
+    monkeypatch.setattr(predicting, "_STEP_ROWS", 7)
+    (model := fit(task.X, task.y * 10, task.target)).save("model.zarr")
+    assert argda("predict model.zarr t.npz -o labels.parquet").code == 0
+    table = pd.read_parquet("labels.parquet")
+    assert (table.row.tolist(), table.label.tolist()) == (list(range(60)), model.predict(task.target).tolist())
+
+
 def test_svmlight_indices_that_the_model_never_saw_are_dropped(argda, model, task, frame):
     dump_svmlight_file(np.hstack([task.target, np.ones((60, 1))]), task.truth, "new.svm")
     assert "indices past 5" in argda("predict model.zarr new.svm -o labels.csv").err
@@ -43,7 +51,7 @@ def test_svmlight_indices_that_the_model_never_saw_are_dropped(argda, model, tas
 
 
 def test_refusals_change_nothing(argda, model, task, frame, tree, monkeypatch):
-    monkeypatch.setattr(predict, "_STEP_ROWS", 7)
+    monkeypatch.setattr(predicting, "_STEP_ROWS", 7)
     frame.drop(columns="c").to_csv("narrow.csv", index=False)
     np.save("narrow.npy", task.target[:, :5])
     task.target[50, 1] = np.nan

@@ -3,7 +3,9 @@
 import io
 import sys
 
-from argda_scale.cli.terminal import Forecast, Terminal, one_line
+from argda_scale.basics.progress import Forecast
+from argda_scale.basics.wording import one_line
+from argda_scale.cli.terminal import Terminal
 
 
 def test_time_left_follows_the_stage_and_then_the_rounds():

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from argda_scale.blocks.readers import Reader
-from argda_scale.report import write_report
+from argda_scale.report.digest import compare, digest_of
+from argda_scale.report.document import Report
 
 RUN = {"source": "source.npz", "target": "target.npz", "settings": {"n_neighbors": 8}}
 
@@ -40,14 +41,24 @@ def sample_fit(n_classes=3, n_rows=90, width=8, **changes):
         "stages": [{"stage": "search", "seconds": 2.5, "peak_bytes": 400 * 10**6}],
         "plan": SimpleNamespace(budget=600 * 10**6, peak=500 * 10**6, scratch=0, threads=2, spilled=()),
         "resumed_from": None,
+        "proba": Clusters(labels, n_classes),
     }
     for space in ("source_working", "target_working", "source_embedding", "target_embedding"):
         fields[space] = Clusters(labels, width)
     return SimpleNamespace(**fields | changes)
 
 
-def report(folder, fit, **given):
+def digest(fit, classes=None, warnings=(), columns=None, earlier_peak=0):
+    """Its working space stands in for the input."""
+    fit.source_working.columns = columns
+    classes = np.arange(len(fit.attention) // 2) if classes is None else classes
+    job = SimpleNamespace(source=fit.source_working, target=fit.target_working, classes=classes, settings={})
+    return digest_of(job, fit, SimpleNamespace(warnings=warnings, earlier_peak=earlier_peak))
+
+
+def report(folder, fit, run=RUN, true_labels=None, ids=None, **given):
     """Write the report of `fit` and return its path."""
-    defaults = {"classes": np.arange(len(fit.attention) // 2), "run": RUN, "warnings": []}
-    write_report(folder / "report.html", fit, **defaults | given)
+    taken = digest(fit, **given)
+    truth = None if true_labels is None else compare(taken, fit.labels, true_labels)
+    Report(taken, run, truth, ids).save(folder / "report.html")
     return folder / "report.html"

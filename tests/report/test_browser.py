@@ -67,7 +67,17 @@ def test_users_text_stays_text(show):
     fit, classes = sample_fit(n_classes=len(LABELS)), np.array(LABELS)
     run = {"source": "data/<b>s", "target": "t\udcff.csv", "settings": {"<b>k</b>": "<b>v</b>"}}
     run["tuning"] = {"reason": "<b>r</b>"}
-    page = show(fit, classes=classes, true_labels=classes[fit.labels], run=run, warnings=["<b>w</b>"])
+    page = show(
+        fit,
+        classes=classes,
+        true_labels=classes[fit.labels],
+        run=run,
+        warnings=["<b>w</b>"],
+        columns=LABELS[:8],
+        ids=["<b>i</b>"] * 20,
+    )
+    assert sorted(page.locator("#differences tbody bdi").all_text_contents()) == sorted(LABELS[:8])
+    assert page.locator("#review tbody th").all_inner_texts() == ["<b>i</b>"] * 20
     assert page.locator("b").count() == 0
     assert page.inner_text("h1") == r"<b>s → t\udcff.csv"
     assert page.locator("#warnings li").all_inner_texts() == ["<b>w</b>"]

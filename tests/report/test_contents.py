@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
-from argda_scale.report import REPORT_BYTES, tallies
+from argda_scale.report import figures, tallies
+from argda_scale.report.document import REPORT_BYTES
 from argda_scale.report.signs import doubts
-from argda_scale.report.views import SAMPLE_ROWS, project, sample_rows
-from tests.report.sample_fit import Clusters, report, sample_fit
+from argda_scale.report.views import SAMPLE_ROWS, project
+from tests.report.sample_fit import digest, report, sample_fit
 
 
 def test_counts_are_exact_across_blocks():
@@ -47,25 +48,14 @@ def test_among_many_classes_those_with_most_errors_are_shown():
     assert len(score.shown) == tallies.SHOWN_CLASSES
 
 
-@pytest.mark.parametrize("n_rows", [1, SAMPLE_ROWS, SAMPLE_ROWS + 1, 163_840, 163_841, 2**31 - 1])
-def test_the_sample_spreads_over_all_rows(n_rows):
-    rows = sample_rows(n_rows, 256, np.random.default_rng(0))
-    assert len(rows) == min(n_rows, SAMPLE_ROWS)
-    assert (np.diff(rows) > 0).all()
-    assert rows[0] >= 0
-    assert set(rows * 10 // n_rows) == set(range(min(n_rows, 10)))
-
-
-def test_the_sample_reads_a_bounded_number_of_rows_and_keeps_their_labels():
-    fit = sample_fit()
-    fit.labels = np.arange(3_000_000, dtype=np.int32) % 3
-    fit.source_working = Clusters(fit.source_labels, 256)
-    fit.target_working, fit.target_embedding = Clusters(fit.labels, 256), Clusters(fit.labels, 8)
+def test_the_sample_spreads_over_all_rows_reads_no_others_and_keeps_their_labels():
+    fit = sample_fit(n_rows=3_000_000)
     sample = project(fit)
-    assert fit.target_working.rows_read < 200_000
-    assert sample.is_target.sum() == SAMPLE_ROWS
+    assert fit.target_working.rows_read == sample.is_target.sum() == SAMPLE_ROWS
+    assert set(sample.rows[sample.is_target] // 300_000) == set(range(10))
+    assert (sample.labels == np.where(sample.is_target, -1, sample.rows % 3)).all()
     centres = np.array([sample.after[sample.labels == c].mean(axis=0) for c in range(3)])
-    assert (np.linalg.norm(sample.after[:, None] - centres, axis=2).argmin(axis=1) == sample.labels).all()
+    assert (np.linalg.norm(sample.after[:, None] - centres, axis=2).argmin(axis=1) == sample.rows % 3).all()
 
 
 @pytest.mark.parametrize(
@@ -81,10 +71,33 @@ def test_the_sample_reads_a_bounded_number_of_rows_and_keeps_their_labels():
     ],
 )
 def test_each_doubt_is_raised_alone(changes, words):
-    fit = sample_fit(**changes)
-    found = list(doubts(fit, tallies.count(fit.source_labels, fit.labels, fit.confidence, 3), "abc"))
+    found = list(doubts(digest(sample_fit(**changes)), "abc"))
     assert len(found) == len(words)
     assert all(word in doubt for word, doubt in zip(words, found, strict=True))
+
+
+def test_a_peak_from_before_the_fit_is_not_the_fits():
+    fit = sample_fit(stages=[{"peak_bytes": 7 * 10**8}])
+    assert list(doubts(digest(fit, earlier_peak=7 * 10**8), "abc")) == []
+
+
+def test_the_rows_to_review_are_the_least_confident_of_all_blocks():
+    confidence = np.random.default_rng(0).integers(20_000, size=150_000) / 20_000
+    review = digest(sample_fit(n_rows=150_000, confidence=confidence)).review
+    assert review.rows.tolist() == np.argsort(confidence, kind="stable")[:20].tolist()
+    assert (review.labels == review.rows % 3).all()
+    assert (review.runners_up != review.labels).all()
+
+
+def test_no_picture_colours_a_target_row_by_our_own_label(tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(figures, "scatter", lambda points, palette, keys: drawn.append(keys))
+    fit = sample_fit()
+    views, truth = digest(fit).views, (fit.labels + 1) % 3
+    report(tmp_path, fit)
+    assert (drawn[-1] == np.where(views.is_target, -1, views.rows % 3)).all()
+    report(tmp_path, fit, true_labels=truth)
+    assert (drawn[-1] == (views.rows + views.is_target) % 3).all()
 
 
 def test_one_row_one_dimension_and_one_round_make_a_report(tmp_path):

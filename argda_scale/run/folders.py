@@ -13,14 +13,22 @@ from pathlib import Path
 from typing import Any
 
 from argda_scale.blocks.claims import claimed
-from argda_scale.cli.record import read_run
 from argda_scale.errors import BudgetError, BusyError, InputError
+from argda_scale.run.guards import spare_inputs
+from argda_scale.run.record import read_run
 
 RUN = "run.json"
 
 
 def remove(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
+
+
+def finished_run(path: Path) -> dict[str, Any] | None:
+    try:
+        return read_run(path)
+    except InputError:
+        return None
 
 
 class RunFolders:
@@ -33,10 +41,12 @@ class RunFolders:
 
     def finished(self) -> dict[str, Any] | None:
         """The record of the result in OUT, if there is one."""
-        try:
-            return read_run(self.out / RUN)
-        except InputError:
-            return None
+        return finished_run(self.out / RUN)
+
+    def replaceable(self) -> list[str]:
+        """The names in OUT that belong to a result, even to one whose publishing was cut short."""
+        records = (folder / RUN for folder in (self.out, self._ready, self._placing, self._old))
+        return [name for path in records if (run := finished_run(path)) for name in run["written"]]
 
     def check_free(self, names: list[str], overwrite: bool) -> None:
         """Refuse to replace a result unasked, and anything that argda did not write at all."""
@@ -86,12 +96,16 @@ class RunFolders:
 
 
 @contextmanager
-def run_folders(out: Path, work_dir: str | None) -> Iterator[RunFolders]:
+def run_folders(out: Path, work_dir: str | None, inputs: list[Path]) -> Iterator[RunFolders]:
     """Lock both folders. A run that stops keeps its checkpoints, and one that is refused leaves no trace."""
+    hidden = out / ".argda"
+    work = Path(work_dir, "argda-work") if work_dir else hidden
+    folders = RunFolders(out, hidden, work)
+    spare_inputs(inputs, [hidden, *(out / name for name in folders.replaceable())], "-o")
+    spare_inputs(inputs, [work], "--work-dir")
     with ExitStack() as stack:
-        hidden = stack.enter_context(claimed(out / ".argda"))
-        work = stack.enter_context(claimed(Path(work_dir, "argda-work"))) if work_dir else hidden
-        folders = RunFolders(out, hidden, work)
+        for folder in dict.fromkeys((hidden, work)):
+            stack.enter_context(claimed(folder))
         resumable = folders.fit.exists()
         try:
             yield folders

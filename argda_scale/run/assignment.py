@@ -8,27 +8,31 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.machine import existing_parent, format_size, is_in_ram, parse_size
 from argda_scale.blocks.plan import Plan
 from argda_scale.checks.jobs import make_job
 from argda_scale.checks.parameters import check_parameters, method_of
-from argda_scale.cli.outputs import WRITING_BYTES
-from argda_scale.cli.request import Request
-from argda_scale.cli.terminal import Terminal
-from argda_scale.engine import fitting
+from argda_scale.engine.fitting import Job
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.estimator import ARGDA
 from argda_scale.files.base import listing
 from argda_scale.files.labels import Labels
 from argda_scale.files.loading import Loaded, read_domains
 from argda_scale.files.staging import Staging
-from argda_scale.report import REPORT_BYTES
+from argda_scale.report.digest import with_room_for_digest
+from argda_scale.report.document import REPORT_BYTES
+from argda_scale.report.watch import Watch
+from argda_scale.run.label_tables import WRITING_BYTES
+from argda_scale.run.options import SETTINGS
+from argda_scale.run.record import plain
+from argda_scale.run.request import Request
 
 
 @dataclass(frozen=True)
-class Job:
+class Assignment:
     request: Request
     model: ARGDA
     source: Loaded
@@ -45,9 +49,10 @@ class Job:
         """What a fit is given. The target's labels are not part of it."""
         return self.source.features, self.labels.values(), self.target.features
 
-    def for_engine(self) -> fitting.Job:
+    def job(self) -> Job:
         job = make_job(self.model.get_params(deep=False), *self.data())
-        return replace(job, **self.extra_needs())  # type: ignore[arg-type]
+        job = replace(job, **self.extra_needs())  # type: ignore[arg-type]
+        return with_room_for_digest(job) if "report" in self.request.outputs else job
 
     def output_costs(self) -> dict[str, int]:
         """The memory and the disk that writing the result takes. Files on tmpfs are memory too."""
@@ -55,6 +60,7 @@ class Job:
         (n_source, width), n_target, n_classes = self.source.features.shape, len(self.target.features), len(classes)
         name_bytes = max(len(str(name).encode()) for name in classes)
         disk = n_target * (2 * name_bytes + 28) + (self.target.ids.size if self.target.ids else 0)
+        disk *= 1 + ("parquet" in outputs)
         if "proba" in outputs:
             disk += 4 * n_target * n_classes
         if "embeddings" in outputs:
@@ -89,6 +95,11 @@ class Job:
             "labels_from": self.source.labels_from,
         }
 
+    def describe_settings(self) -> dict[str, Any]:
+        """Those that a flag can set, with the work folder as the user gave it."""
+        settings = {name: value for name, value in self.model.get_params(deep=False).items() if name in SETTINGS}
+        return plain(settings | {"work_dir": self.request.settings.get("work_dir")})
+
     def describe_plan(self, plan: Plan) -> dict[str, Any]:
         """The fit's plan, with what reading the files took."""
         loading = self.staging.peak
@@ -104,9 +115,9 @@ def budget_of(settings: dict[str, Any]) -> int | None:
     return None if settings.get("memory") is None else parse_size(settings["memory"])
 
 
-def make_model(settings: dict[str, Any], model: ARGDA | None = None) -> ARGDA:
+def make_model(settings: dict[str, Any]) -> ARGDA:
     """An estimator with these settings, which are checked before any file is read."""
-    model = ARGDA() if model is None else model
+    model = ARGDA()
     if unknown := settings.keys() - model.get_params().keys():  # only a run.json can name one
         raise InputError(f"This argda has no setting {listing(sorted(unknown))}; upgrade argda-scale.")
     try:
@@ -129,12 +140,13 @@ def _shares_by_class(shares: dict[str, float], classes: np.ndarray) -> dict[Any,
 
 
 @contextmanager
-def open_job(terminal: Terminal, request: Request, out: Path, staging: Staging, work: Path) -> Iterator[Job]:
+def open_assignment(watch: Watch, request: Request, out: Path, staging: Staging, work: Path) -> Iterator[Assignment]:
     """Read the files. The fit will keep its scratch and checkpoints under `work`."""
     model = make_model(request.settings | {"work_dir": str(work)})
     with read_domains(request.source, request.target, request.hints, staging) as (source, target):
-        job = Job(request, model, source, target, staging, out)
+        assignment = Assignment(request, model, source, target, staging, out)
         if isinstance(model.class_prior, dict):
-            model.set_params(class_prior=_shares_by_class(model.class_prior, job.labels.classes))
-        terminal.forecast.last_round = model.max_iter
-        yield job
+            model.set_params(class_prior=_shares_by_class(model.class_prior, assignment.labels.classes))
+        watch.expect_rounds(model.max_iter)
+        pa.default_memory_pool().release_unused()
+        yield assignment

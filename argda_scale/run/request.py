@@ -1,15 +1,16 @@
 """What was asked for: the flags, parsed and laid over an earlier run's if one is being repeated."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from argda_scale.cli.record import read_run
 from argda_scale.errors import InputError
 from argda_scale.files.hints import Hints, require_file
+from argda_scale.run.record import read_run
 
-OUTPUTS = ("labels", "proba", "embeddings", "model", "report")
+USUAL_OUTPUTS = ("labels", "proba", "embeddings", "model", "report")
+OUTPUTS = (*USUAL_OUTPUTS, "parquet")
 _PLACES = ("work_dir", "scheduler")  # these belong to one run, and are not repeated
 _WORDS = {"none": None, "true": True, "false": False}
 
@@ -23,6 +24,27 @@ class Request:
     settings: dict[str, Any]  # for the estimator
     outputs: tuple[str, ...]
 
+    def absolute_hints(self) -> dict[str, Any]:
+        """The file flags that were given, with files named so that any folder can repeat the run."""
+        hints = {name: value for name, value in asdict(self.hints).items() if value is not None}
+        return hints | {
+            name: os.path.abspath(path) for name, path in files_among(self.hints).items() if Path(path).suffix
+        }
+
+    def inputs(self) -> list[Path]:
+        """Every file and folder that the run reads."""
+        return [Path(path) for path in (self.source, self.target, *files_among(self.hints).values())]
+
+
+def files_among(hints: Hints) -> dict[str, str]:
+    """The flags that name a file of their own, and not an array or a column."""
+    named = {"labels": hints.labels, "target_labels": hints.target_labels}
+    return {name: path for name, path in named.items() if path and (os.path.isfile(path) or _is_store(path))}
+
+
+def _is_store(path: str) -> bool:
+    return bool(Path(path).suffix) and os.path.isdir(path)
+
 
 def make_request(
     command: str,
@@ -34,7 +56,7 @@ def make_request(
     earlier: Path | None,
 ) -> Request:
     settings = parse_settings(settings)
-    chosen = OUTPUTS if outputs is None else tuple(name.strip().lower() for name in outputs.split(","))
+    chosen = USUAL_OUTPUTS if outputs is None else tuple(name.strip().lower() for name in outputs.split(","))
     if earlier:
         run = read_run(earlier / "run.json" if earlier.is_dir() else earlier)
         if source and not target:
@@ -53,23 +75,23 @@ def make_request(
 
 
 def parse_settings(flags: dict[str, Any]) -> dict[str, Any]:
-    """The estimator's settings for these flags. It checks their values."""
+    """The estimator's settings for these flags. Text is read as the command line spells it; the estimator checks."""
     settings = dict(flags)
     for name in ("standardize", "normalize", "base_estimator", "kernel", "neighbors", "eigen_solver"):
-        if name in settings:
+        if isinstance(settings.get(name), str):
             word = settings[name].strip().lower()
             settings[name] = _WORDS.get(word, word)
     for name in ("class_prior", "kernel_params"):
-        if name in settings:
+        if isinstance(settings.get(name), str):
             settings[name] = _parse_numbers(settings[name], "--" + name.replace("_", "-"))
-    if "work_dir" in settings:
+    if settings.get("work_dir") is not None:
         settings["work_dir"] = os.path.abspath(settings["work_dir"])
     if (name := settings.pop("preset", None)) is not None:
         from argda_scale.presets import PRESETS
 
-        if name.lower() not in PRESETS:
+        if str(name).lower() not in PRESETS:
             raise InputError(f"--preset is {name!r}; choose among {', '.join(PRESETS)}.")
-        settings = {**PRESETS[name.lower()], **settings}
+        settings = {**PRESETS[str(name).lower()], **settings}
     return settings
 
 

@@ -11,14 +11,16 @@ FORMAT, VERSION = "argda-run", 1
 
 
 def plain(value: Any) -> Any:
-    """A value as strict JSON has it: NumPy's types become Python's, and NaN becomes null."""
+    """A value as strict JSON has it: NumPy's types become Python's, NaN null, and a classifier its repr."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):
         return {str(key): plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [plain(each) for each in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, str | int | None) else repr(value)
 
 
 def as_json(record: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""`argda demo`: `argda adapt` on two generated domains, beside no adaptation."""
+"""A run on two generated domains, beside no adaptation."""
 
 import tempfile
 from pathlib import Path
@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import zarr
 
-from argda_scale.cli.adapt import adapt
-from argda_scale.cli.request import make_request
-from argda_scale.cli.summary import describe_cost, describe_data, describe_written
-from argda_scale.cli.terminal import Terminal
+from argda_scale.report.watch import Watch
+from argda_scale.run.adapting import run_adapt
+from argda_scale.run.request import make_request
 from argda_scale.synthetic import Generator
 
 ROWS = {"source": 10_000, "target": 50_000}
@@ -37,19 +36,12 @@ def _unadapted_accuracy(generator: Generator, rows: int) -> float:
     return float((y[np.concatenate(nearest)] == truth).mean())
 
 
-def run_demo(terminal: Terminal, settings: dict[str, Any], out: Path | None, overwrite: bool) -> None:
+def run_demo(watch: Watch, settings: dict[str, Any], out: Path | None, overwrite: bool) -> dict[str, Any]:
     generator, sample = Generator(), min(_SAMPLE_ROWS, ROWS["target"])
     with tempfile.TemporaryDirectory(prefix="argda-demo-") as folder:
-        terminal.progress("generating two domains", None, 0, 1)
+        watch.progress("generating two domains", None, 0, 1)
         source, target = (_write(generator, domain, Path(folder, f"{domain}.zarr")) for domain in ROWS)
         before = _unadapted_accuracy(generator, sample)
         request = make_request("demo", source, target, {}, settings, None if out else "labels", None)
-        run = adapt(terminal, request, out or Path(folder, "out"), overwrite)
-    lines = [
-        *describe_data(run),
-        ("accuracy before", f"{before:.1%} (1-NN, no adaptation, on a sample of {sample:,} rows)"),
-        ("accuracy after", f"{run['accuracy']:.1%}"),
-        *describe_cost(run),
-        *(describe_written(run, out) if out else [("next", "argda demo -o out keeps the result and its report")]),
-    ]
-    terminal.conclude(run | {"accuracy_before": before}, lines)
+        run = run_adapt(watch, request, out or Path(folder, "out"), overwrite)
+    return run | {"accuracy_before": before, "sampled_rows": sample}

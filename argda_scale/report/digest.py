@@ -1,0 +1,101 @@
+"""All that the report shows of a fit. It is taken while the fit is open, and does not grow with the rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from argda_scale.blocks.plan import Plan
+from argda_scale.engine.fitting import Job
+from argda_scale.engine.results import Fit
+from argda_scale.report import tallies
+from argda_scale.report.shifts import DomainShift, moments, reading_bytes, shift_of
+from argda_scale.report.views import Views, project
+from argda_scale.report.watch import Watch
+
+_REVIEW_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Review:
+    """The target rows that most deserve a look. Labels are class numbers."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    confidence: np.ndarray
+    runners_up: np.ndarray
+
+
+@dataclass(frozen=True)
+class Digest:
+    classes: np.ndarray
+    settings: dict[str, str]
+    warnings: tuple[str, ...]
+    tally: tallies.Tally
+    shifts: list[DomainShift]
+    review: Review
+    views: Views
+    history: list[dict[str, Any]]
+    attention: dict[str, np.ndarray]
+    stages: list[dict[str, Any]]
+    plan: Plan
+    earlier_peak: int
+    resumed_from: str | None
+
+
+@dataclass(frozen=True)
+class TrueLabels:
+    """What the target's true labels add to the report."""
+
+    score: tallies.Score
+    sampled: np.ndarray  # `Views.labels`, with the target's filled in
+
+
+def with_room_for_digest(job: Job) -> Job:
+    """The job, with the memory that `digest_of` needs in its plan."""
+    reads = (reading_bytes(rows) for rows in (job.source, job.target))
+    return replace(job, output_bytes=max(job.output_bytes, *reads)) if len(job.target) else job
+
+
+def digest_of(job: Job, fit: Fit, watch: Watch) -> Digest | None:
+    """None for a fit with no target."""
+    if not len(fit.labels):
+        return None
+    n_classes, names = len(job.classes), job.source.columns or job.target.columns
+    return Digest(
+        classes=job.classes,
+        settings={name: str(value) for name, value in job.settings.items()},
+        warnings=tuple(watch.warnings),
+        tally=tallies.count(fit.source_labels, fit.labels, fit.confidence, n_classes),
+        shifts=[shift_of("The target", moments(job.source), moments(job.target), names)],
+        review=_review(fit),
+        views=project(fit),
+        history=fit.history,
+        attention=_attention(fit.attention, n_classes),
+        stages=fit.stages,
+        plan=fit.plan,
+        earlier_peak=watch.earlier_peak,
+        resumed_from=fit.resumed_from,
+    )
+
+
+def compare(digest: Digest, labels: np.ndarray, true_labels: np.ndarray) -> TrueLabels | None:
+    """`labels` are the fit's class numbers, and `true_labels` the user's values. None if no row has one."""
+    score, views = tallies.score(labels, true_labels, digest.classes), digest.views
+    numbers = {label: number for number, label in enumerate(digest.classes.tolist())}
+    sampled = views.labels.copy()
+    sampled[views.is_target] = [numbers.get(label, -1) for label in true_labels[views.rows[views.is_target]].tolist()]
+    return TrueLabels(score, sampled) if score.rows else None
+
+
+def _review(fit: Fit) -> Review:
+    rows = tallies.least(fit.confidence, _REVIEW_ROWS)
+    labels, others = fit.labels[rows], np.vstack([fit.proba.read(row, row + 1) for row in rows.tolist()])
+    others[np.arange(len(rows)), labels] = -1
+    return Review(rows, labels, fit.confidence[rows], others.argmax(axis=1))
+
+
+def _attention(table: np.ndarray, n_classes: int) -> dict[str, np.ndarray]:
+    """The two parts of the table that attention sets, for the classes pulled together hardest."""
+    shown = tallies.largest(table.diagonal(n_classes))
+    return {"shown": shown, "within": table[np.ix_(shown, shown)], "across": table[np.ix_(shown, n_classes + shown)]}

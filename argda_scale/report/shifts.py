@@ -1,0 +1,102 @@
+"""The features that moved most between the source and the target, from a bounded sample of the input."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from argda_scale.blocks.readers import Block, Reader
+
+_FEATURES = 10
+_MOVED = 0.5
+_STRETCHES, _FEWEST_STRETCHES, _STRETCH_ROWS = 32, 8, 128
+_BATCH_VALUES, _DECODED_VALUES = 2**18, 2**25
+_WIDEST = 2**16  # further columns are not compared
+_OFTEN = 0.1  # a column that is 0 in all but fewer rows has a spread that is mostly chance
+
+
+@dataclass(frozen=True)
+class FeatureShift:
+    name: str
+    distance: float
+    source: tuple[float, float]  # mean and standard deviation
+    here: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class DomainShift:
+    domain: str
+    rows: int  # that were sampled
+    compared: int
+    moved: int
+    features: list[FeatureShift]  # those that moved most, in that order
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of each column, over the sampled rows."""
+
+    rows: int
+    mean: np.ndarray
+    deviation: np.ndarray
+    filled: np.ndarray  # the share that is not 0
+
+
+def reading_bytes(reader: Reader) -> int:
+    """The memory that `moments` needs."""
+    rows = min(len(reader), 2 * (reader.chunk_rows + _stretch_rows(reader)))
+    row_bytes = reader.row_values * (reader.dtype.itemsize + 8 * (reader.nnz is not None))
+    return reader.decode_bytes + rows * row_bytes + 24 * _BATCH_VALUES + 96 * min(reader.shape[1], _WIDEST)
+
+
+def _stretch_rows(reader: Reader) -> int:
+    return max(1, min(_STRETCH_ROWS, _BATCH_VALUES // reader.row_values))
+
+
+def _sample(reader: Reader) -> Iterator[Block]:
+    """Evenly spaced stretches of rows: scattered ones would cost a pass over the input."""
+    length, chunk = _stretch_rows(reader), reader.chunk_rows
+    if len(reader) <= _STRETCHES * length:
+        rows = np.arange(len(reader))
+    else:
+        count = max(_FEWEST_STRETCHES, min(_STRETCHES, _DECODED_VALUES // (chunk * reader.row_values)))
+        starts = (2 * np.arange(count) + 1) * (len(reader) - length) // (2 * count)
+        rows = np.unique(starts[:, None] + np.arange(length))
+    step = length + -length % chunk  # each stored chunk is decoded once
+    for together in np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1):
+        block = reader.take(together)
+        for start in range(0, len(together), length):
+            yield block[start : start + length, :_WIDEST].astype(np.float64)
+
+
+def moments(reader: Reader) -> Moments:
+    rows, origin = 0, None
+    sums, squares, filled = np.zeros((3, min(reader.shape[1], _WIDEST)))
+    for block in _sample(reader):
+        rows += block.shape[0]
+        filled += np.ravel((block != 0).sum(axis=0))
+        if not sparse.issparse(block):  # about the first row, so that a large offset does not swamp the spread
+            origin = block[0].copy() if origin is None else origin
+            block -= origin
+        sums += np.ravel(block.sum(axis=0))
+        squares += np.ravel((block.multiply(block) if sparse.issparse(block) else block * block).sum(axis=0))
+    deviation = np.sqrt(np.maximum(squares / rows - (sums / rows) ** 2, 0))
+    return Moments(rows, sums / rows + (0 if origin is None else origin), deviation, filled / rows)
+
+
+def shift_of(domain: str, source: Moments, here: Moments, names: tuple[str, ...] | None) -> DomainShift:
+    """The distance is √(Δmean² + Δdeviation²) over the pooled deviation: Wasserstein's, between two normals."""
+    widened = (here.deviation - source.deviation) * (np.maximum(source.filled, here.filled) >= _OFTEN)
+    gap = np.hypot(here.mean - source.mean, widened)
+    pooled = np.hypot(source.deviation, here.deviation) / np.sqrt(2)
+    distance = np.divide(gap, pooled, out=np.where(gap > 0, np.inf, 0), where=pooled > 0)
+    features = [
+        FeatureShift(
+            str(names[column]) if names else f"column {column}",
+            float(distance[column]),
+            *((float(side.mean[column]), float(side.deviation[column])) for side in (source, here)),
+        )
+        for column in np.argsort(-distance, kind="stable")[:_FEATURES]
+    ]
+    return DomainShift(domain, here.rows, len(distance), int((distance > _MOVED).sum()), features)

@@ -1,0 +1,82 @@
+"""New rows from a file through a saved model, a block at a time."""
+
+import math
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from argda_scale.basics.domains import TARGET
+from argda_scale.blocks.layout import BLOCK_VALUES
+from argda_scale.blocks.machine import format_size, resident_bytes
+from argda_scale.blocks.needs import COMPILE_BYTES, MB, THREAD_BYTES
+from argda_scale.blocks.readers import MemoryReader, Reader
+from argda_scale.checks.parameters import resources_of
+from argda_scale.engine.doubts import warn_of_gaps
+from argda_scale.engine.fitting import memory_budget
+from argda_scale.errors import BudgetError
+from argda_scale.files.hints import Hints
+from argda_scale.files.loading import Loaded, read_new
+from argda_scale.files.staging import Staging
+from argda_scale.model.prediction import map_embedded
+from argda_scale.model.storage import Saved, read_model
+from argda_scale.preparation.survey import check_values
+from argda_scale.report.watch import Watch
+from argda_scale.run.assignment import budget_of, make_model
+from argda_scale.run.guards import one_file
+from argda_scale.run.label_tables import WRITING_BYTES, LabelWriter
+from argda_scale.run.request import files_among
+from argda_scale.run.scoring import Scorer
+
+_STEP_ROWS, _STEP_VALUES = 2**14, 2**21
+
+
+def run_predict(
+    watch: Watch, model: str, new: str, out: Path, hints: Hints, resources: dict[str, Any], overwrite: bool
+) -> dict[str, Any]:
+    """Write the labels to `out`, and return the record."""
+    with one_file(out, map(Path, (model, new, *files_among(hints).values())), overwrite) as (path, scratch):
+        threads = resources_of(make_model(resources).get_params(deep=False)).n_jobs
+        staging = Staging(scratch, budget_of(resources), watch.progress)
+        size = sum(file.stat().st_size for file in Path(model).glob("*/c.*"))
+        staging.require(size, f"Loading {model}", "fit with a smaller --max-rank")
+        saved = read_model(model)
+        with read_new(new, hints, staging, saved.n_features, saved.feature_names) as rows:
+            record = _label(watch, saved, rows, staging, threads, path)
+    return record | watch.describe() | {"written": str(out)}
+
+
+def _threads_within(budget: int, saved: Saved, rows: Reader, step: int, other_bytes: int) -> int:
+    """The most threads that the budget has room for."""
+    row_bytes = rows.row_values * (rows.dtype.itemsize + 8 * (rows.nnz is not None))
+    block = rows.decode_bytes + row_bytes * min(len(rows), 2 * step + rows.chunk_rows) + 16 * step * len(saved.classes)
+    fixed = resident_bytes() + COMPILE_BYTES + WRITING_BYTES + block + other_bytes
+    # A thread holds a few float64 copies of its rows, and one of the basis.
+    basis = saved.model.projection.basis
+    thread = THREAD_BYTES + 24 * min(BLOCK_VALUES, step * max(rows.shape[1], len(basis))) + 8 * min(basis.size, 2**22)
+    if fixed + thread > budget:
+        smallest = format_size(math.ceil((fixed + thread) / (10 * MB) + 1) * 10 * MB)
+        raise BudgetError(
+            f"The memory budget is {format_size(budget)}, and labelling {rows.name} needs at least {smallest}; "
+            f"raise the budget to {smallest}."
+        )
+    return (budget - fixed) // thread
+
+
+def _label(watch: Watch, saved: Saved, new: Loaded, staging: Staging, threads: int, path: Path) -> dict[str, Any]:
+    rows, budget = new.features, memory_budget(staging.budget)
+    step = max(1, min(_STEP_ROWS, _STEP_VALUES // max(rows.row_values, len(saved.classes))))
+    threads = min(threads, _threads_within(budget, saved, rows, step, staging.size * staging.in_ram))
+    warn_of_gaps(rows)
+    scorer = Scorer(new.labels, saved.classes) if new.labels else None
+    with closing(LabelWriter(path, saved.classes, new.ids)) as writer:
+        for first, block in rows.blocks(step=step):
+            watch.progress("labelling", None, first, len(rows))
+            check_values(rows, first, block)  # here the row's number in the file is known
+            domains = np.full(block.shape[0], TARGET)
+            proba = map_embedded(saved.model, MemoryReader(block), domains, saved.model.proba, threads)
+            writer.write(labels := proba.argmax(axis=1), proba.max(axis=1))
+            if scorer:
+                scorer.add(first, labels)
+    return {"n_rows": len(rows), "budget": budget, **(scorer.describe() if scorer else {})}
