@@ -50,6 +50,10 @@ def zarr_array(**options):
     return lambda rows, path: zarr.create_array(path, data=rows, **options)
 
 
+def sparse_chunks(rows, layout, **options):
+    return da.from_array(rows, chunks=(25, 4)).map_blocks(layout, **options)
+
+
 def unsorted_duplicates(rows, path):
     """A CSR matrix that stores each value as two halves."""
     columns = np.tile(np.arange(6)[::-1], 2 * len(rows))
@@ -81,6 +85,13 @@ CONTAINERS = {
     "Zarr in memory": lambda rows, _: zarr.array(rows),
     "Dask": lambda rows, _: da.from_array(rows, chunks=(25, 4)),
     "Dask, of unknown length": lambda rows, _: (array := da.from_array(rows, chunks=(25, 4)))[array[:, 0] > 0],
+    **{
+        f"Dask, of {name} chunks": lambda rows, _, name=name: sparse_chunks(rows, getattr(sparse, name))
+        for name in ("csr_array", "csc_matrix", "coo_matrix")
+    },
+    "Dask, of sparse chunks that it takes for dense": lambda rows, _: sparse_chunks(
+        rows, sparse.csr_array, meta=np.empty((0, 0))
+    ),
     "HDF5": hdf5(),
     "HDF5, compressed": hdf5(chunks=(7, 4), compression="gzip", dtype=">f4"),
 }

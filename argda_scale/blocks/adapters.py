@@ -1,5 +1,6 @@
 """Readers over other libraries' arrays: Zarr, HDF5, Dask and pandas."""
 
+import itertools
 import math
 import os
 import sys
@@ -11,21 +12,23 @@ from scipy import sparse
 from zarr.storage import LocalStore
 
 from argda_scale.blocks.readers import STEP_VALUES, Block, MappedReader, MemoryReader, Reader
+from argda_scale.blocks.unwritten import hdf5_gaps, largest_chunk, zarr_gaps
 
 _ZARR_CHUNKS_IN_FLIGHT = 10
 
 
 class ZarrReader(Reader):
-    """A two-dimensional Zarr array. With `transposed`, its columns are the samples."""
+    """A Zarr matrix or vector. With `transposed`, its columns are the samples."""
 
     def __init__(self, array: zarr.Array, transposed: bool = False) -> None:
         self.array, self.transposed = array, transposed
         turn = -1 if transposed else 1
         self.shape, self.dtype = array.shape[::turn], np.dtype(array.dtype)
         self.portable = isinstance(array.store, LocalStore) and array.store.root.is_absolute()
-        rows, columns = array.chunks[::turn]
-        self.chunk_rows = rows
-        in_a_read = math.ceil(self.shape[1] / columns) * math.ceil(STEP_VALUES / rows / self.row_values)
+        chunk = largest_chunk(array)[::turn]
+        self.chunk_rows = rows = chunk[0]
+        columns = math.prod(chunk[1:])
+        in_a_read = math.ceil(self.row_values / columns) * math.ceil(STEP_VALUES / rows / self.row_values)
         # A chunk in flight is held twice: as stored, and decoded.
         self.decode_bytes = 2 * min(in_a_read, _ZARR_CHUNKS_IN_FLIGHT) * rows * columns * self.dtype.itemsize
 
@@ -33,22 +36,11 @@ class ZarrReader(Reader):
         return np.asarray(self.array[:, start:stop]).T if self.transposed else self.array[start:stop]
 
     def gaps(self) -> list[tuple[int, int]]:
-        store = self.array.store
-        if not isinstance(store, LocalStore):
-            return []
-        files = self.array.shards or self.array.chunks
-        grid = [math.ceil(size / chunk) for size, chunk in zip(self.array.shape, files, strict=True)]
-        folder, axis = store.root / self.array.path, int(self.transposed)
-        lacking = {
-            cell[axis]
-            for cell in np.ndindex(*grid)
-            if not (folder / self.array.metadata.encode_chunk_key(cell)).exists()
-        }
-        return [(index * files[axis], min((index + 1) * files[axis], len(self))) for index in sorted(lacking)]
+        return zarr_gaps(self.array, int(self.transposed))
 
 
 class Hdf5Reader(Reader):
-    """A two-dimensional h5py dataset, which another process opens by path. See `ZarrReader`."""
+    """An h5py matrix or vector, which another process opens by path. See `ZarrReader`."""
 
     def __init__(self, dataset: Any, transposed: bool = False) -> None:
         self.dataset, self.transposed = dataset, transposed
@@ -64,30 +56,66 @@ class Hdf5Reader(Reader):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "dataset": None}
 
-    def read(self, start: int, stop: int) -> Block:
+    def _opened(self) -> Any:
         if self.dataset is None:
             import h5py
 
             self.dataset = h5py.File(self.path, "r")[self.key]
-        return self.dataset[:, start:stop].T if self.transposed else self.dataset[start:stop]
+        return self.dataset
+
+    def read(self, start: int, stop: int) -> Block:
+        return self._opened()[:, start:stop].T if self.transposed else self._opened()[start:stop]
+
+    def gaps(self) -> list[tuple[int, int]]:
+        return hdf5_gaps(self._opened(), int(self.transposed))
+
+
+def _is_sparse(chunk: Any) -> bool:
+    return sparse.issparse(chunk) or is_instance(chunk, "sparse", "SparseArray")
+
+
+def _as_csr(chunk: Any) -> Block:
+    return sparse.csr_array(chunk.tocsr() if _is_sparse(chunk) else chunk)
+
+
+def _as_dense(chunk: Any) -> Block:
+    return _as_csr(chunk).toarray() if _is_sparse(chunk) else chunk
+
+
+def _measure(chunk: Any) -> np.ndarray:
+    return np.array([[*chunk.shape, chunk.nnz if _is_sparse(chunk) else chunk.size]])
 
 
 class DaskReader(Reader):
-    """A Dask array, computed in the reading thread so that no other scheduler gets its tasks."""
+    """A Dask array of dense or sparse chunks, computed in the reading thread so that no other scheduler gets them."""
 
     def __init__(self, array: Any) -> None:
-        if np.isnan(array.shape).any():
-            sizes = array.map_blocks(lambda block: np.array([block.shape]), chunks=(1, 2), dtype=np.int64).compute(
-                scheduler="synchronous"
-            )
-            chunks = (tuple(sizes[:, 0].tolist()), tuple(sizes[0, 1::2].tolist()))
+        is_sparse = _is_sparse(array._meta)
+        if is_sparse or np.isnan(array.shape).any():
+            sizes = array.map_blocks(_measure, chunks=(1, 3), meta=np.empty((0, 0), np.int64))
+            sizes = sizes.compute(scheduler="synchronous")
+            chunks = (tuple(sizes[:, 0].tolist()), tuple(sizes[0, 1::3].tolist()))
             array = type(array)(array.dask, array.name, chunks, meta=array._meta)
-        self.array, self.shape, self.dtype = array, array.shape, array.dtype
-        self.chunk_rows = max(1, *array.chunks[0])
-        self.decode_bytes = 2 * self.chunk_rows * self.row_values * self.dtype.itemsize
+        self.shape, self.dtype, self.chunk_rows = array.shape, array.dtype, max(1, *array.chunks[0])
+        if is_sparse:
+            stored = sizes[:, 2::3].sum(axis=1)
+            self.array, self.nnz = array, int(stored.sum())
+            self.decode_bytes = 4 * int(stored.max()) * (self.dtype.itemsize + 8)
+        else:  # as far as it says: an array that was put together by hand may not know its chunks' type
+            self.array = array.map_blocks(_as_dense, meta=array._meta)
+            self.decode_bytes = 2 * self.chunk_rows * self.row_values * self.dtype.itemsize
 
     def read(self, start: int, stop: int) -> Block:
-        return np.asarray(self.array[start:stop].compute(scheduler="synchronous"))
+        if self.nnz is None:
+            return np.asarray(self.array[start:stop].compute(scheduler="synchronous"))
+        # Dask can neither slice nor join every sparse layout.
+        parts = [sparse.csr_array((0, self.shape[1]), dtype=self.dtype)]
+        for band, (first, last) in enumerate(itertools.pairwise(np.cumsum([0, *self.array.chunks[0]]))):
+            if first < stop and start < last:
+                chunks = [chunk.compute(scheduler="synchronous") for chunk in self.array.blocks[band].to_delayed().flat]
+                rows = sparse.hstack([_as_csr(chunk) for chunk in chunks], format="csr")
+                parts.append(rows[max(start - first, 0) : stop - first])
+        return sparse.vstack(parts, format="csr")
 
 
 class FrameReader(Reader):
