@@ -4,6 +4,7 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,24 @@ from argda_scale.files.containers import Array, Container
 from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
 
-_KINDS = {"char": "text", "cell": "text", "struct": "struct", "object": "object", "opaque": "object"}
+_KINDS = {
+    "char": "text",
+    "cell": "text",
+    "struct": "struct",
+    "object": "object",
+    "opaque": "object",
+    "function": "object",
+}
 _COMPRESSED = 15  # the tag of a zlib-compressed variable
+_OPAQUE = 17  # the class of a string, a table, a date and the like
+_HEAD_BYTES = 2**12  # of a variable: enough for its class, shape and name
+Header = tuple[str, tuple[int, ...], str]  # name, shape and class
 
 
 class Variable(Array):
     """A variable of a file before version 7.3, which can only be loaded whole."""
 
-    def __init__(
-        self, path: str, staging: Staging, header: tuple[str, tuple[int, ...], str], stored: tuple[int, bool]
-    ) -> None:
+    def __init__(self, path: str, staging: Staging, header: Header, stored: tuple[int, bool]) -> None:
         self.path, self.staging = path, staging
         self.size, self.compressed = stored
         self.name, self.shape, self.matlab_class = header
@@ -49,17 +58,28 @@ class Variable(Array):
         yield values
 
 
-def _variable_sizes(path: str) -> Iterator[tuple[int, bool]]:
-    """Each variable's bytes, which `whosmat` does not give, and whether it is stored compressed."""
+def _variables(path: str, staging: Staging) -> Iterator[Variable]:
+    """One at a time, since `whosmat` gives no sizes, and gives up on a whole file for one opaque variable."""
     with open(path, "rb") as file:
-        tag = struct.Struct("<II" if file.read(128).endswith(b"IM") else ">II")
+        preamble = file.read(128)
+        tag = struct.Struct("<II" if preamble.endswith(b"IM") else ">II")
         while head := file.read(tag.size):
             kind, size = tag.unpack(head)
-            end = file.tell() + size
-            if kind == _COMPRESSED:
-                _, size = tag.unpack(zlib.decompressobj().decompress(file.read(1024), tag.size))
-            yield size, kind == _COMPRESSED
+            if (end := file.tell() + size) > os.path.getsize(path):
+                raise EOFError("it is cut short")
+            content = file.read(min(size, _HEAD_BYTES))
+            content = zlib.decompressobj().decompress(content, _HEAD_BYTES) if kind == _COMPRESSED else head + content
+            is_opaque = tag.unpack_from(content, 16)[0] & 0xFF == _OPAQUE
+            header = _opaque_header(content[24:], tag) if is_opaque else io.whosmat(BytesIO(preamble + content))[0]
+            yield Variable(path, staging, header, (tag.unpack_from(content)[1], kind == _COMPRESSED))
             file.seek(end)
+
+
+def _opaque_header(element: bytes, tag: struct.Struct) -> Header:
+    """It has no shape, so its name comes first. Up to 4 letters are packed into the tag."""
+    kind, length = tag.unpack_from(element)
+    name = element[4 : 4 + (kind >> 16)] if kind >> 16 else element[8 : 8 + length]
+    return name.decode("latin-1"), (), "opaque"
 
 
 def open_file(path: str, hints: Hints, staging: Staging) -> Container:
@@ -68,7 +88,8 @@ def open_file(path: str, hints: Hints, staging: Staging) -> Container:
         from argda_scale.files.matlab_hdf5 import open_v73
 
         return open_v73(path, staging)
-    headers = io.whosmat(path)
-    sizes = _variable_sizes(path) if major == 1 else [(os.path.getsize(path), False)] * len(headers)
-    variables = [Variable(path, staging, *pair) for pair in zip(headers, sizes, strict=True)]
+    whole = os.path.getsize(path), False
+    variables = (
+        _variables(path, staging) if major else (Variable(path, staging, each, whole) for each in io.whosmat(path))
+    )
     return Container(path, {each.name: each for each in variables if not each.name.startswith("__")})

@@ -1,7 +1,9 @@
 """svmlight (LIBSVM) files. Index j is column j in every file, so that two files always line up."""
 
+import codecs
 import io
 from collections.abc import Iterator, Mapping
+from typing import IO
 
 import numpy as np
 from sklearn.datasets import load_svmlight_file
@@ -14,6 +16,7 @@ from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
 
 _BLOCK_BYTES = 2**22
+_PARSED = 12  # bytes in memory for a byte of a line, whose pairs each become an object
 
 
 class Svmlight(File):
@@ -37,13 +40,24 @@ class Svmlight(File):
     def _blocks(self, sinks: list[Sink]) -> Iterator[Block]:
         with open_bytes(self.path, self.staging) as (stream, report):
             first = 1
-            while lines := stream.readlines(_BLOCK_BYTES):
+            while lines := self._lines(stream, first):
                 rows, labels = self._parse(lines, first)
                 for sink in sinks:
                     sink(labels)
                 yield rows
                 first += len(lines)
                 report()
+
+    def _lines(self, stream: IO[bytes], first: int) -> list[bytes]:
+        """The next block of whole lines. One long line is checked against the budget as it grows."""
+        lines = io.BytesIO(stream.read(_BLOCK_BYTES)).readlines()
+        while lines and not lines[-1].endswith(b"\n") and (rest := stream.readline(_BLOCK_BYTES)):
+            lines[-1] += rest
+            what = f"Reading line {first + len(lines) - 1:,} of {self.path}, of at least {len(lines[-1]):,} bytes,"
+            self.staging.require(_PARSED * len(lines[-1]), what, "check the file's line ends")
+        if lines and first == 1:
+            lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
+        return lines
 
     def _parse(self, lines: list[bytes], first: int) -> tuple[Block, np.ndarray]:
         try:
