@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from argda_scale.blocks.readers import Reader
+from argda_scale.blocks.unwritten import Ranges, largest_chunk
 from argda_scale.errors import InputError
-from argda_scale.files.base import LABEL_NAMES, VECTOR_STEP, File, Sink, fold, listing
+from argda_scale.files.base import LABEL_NAMES, VECTOR_STEP, File, Sink, fold, listing, warn
 from argda_scale.files.staging import Staging
 
 # As in Xs and Yt, X_src and Y_tar: how this field's files name the arrays of two domains.
 _SUFFIXES = {"source": ("s", "src", "source"), "target": ("t", "tar", "tgt", "target")}
+_TEXT_STEP = 2**12  # texts in a block, as their length is not known beforehand
+_BLOCK_BYTES = 2**22
 
 
 class Array(ABC):
@@ -43,12 +46,26 @@ def kind_of(dtype: np.dtype) -> str:
 def sliced_vector(array: Any, where: str, staging: Staging) -> Iterator[np.ndarray]:
     """`Array.vector` for whatever has `shape`, `dtype`, `chunks` and slicing. Each chunk is decoded once."""
     axis = int(np.argmax(array.shape))
-    chunk = array.chunks[axis] if array.chunks else 1
-    step = VECTOR_STEP + -VECTOR_STEP % chunk
-    size = min(step, array.shape[axis]) * (64 if array.dtype.kind in "OT" else array.dtype.itemsize)
-    staging.require(3 * size, f"Reading a chunk of {where}", "store it in smaller chunks")
+    chunk, size = largest_chunk(array)[axis], 64 if array.dtype.kind in "OT" else array.dtype.itemsize
+    step = _TEXT_STEP if array.dtype.kind in "OT" else max(1, min(VECTOR_STEP, _BLOCK_BYTES // size))
+    step += -step % chunk
+    staging.require(
+        3 * size * min(step, array.shape[axis]), f"Reading a chunk of {where}", "store it in smaller chunks"
+    )
     for start in range(0, array.shape[axis], step):
         yield np.ravel(array[(slice(None),) * axis + (slice(start, start + step),)])
+
+
+def warn_of_unwritten(array: Any, where: str, gaps: Ranges, fill: Any) -> None:
+    """For a vector. The fit does the same for the features."""
+    if gaps:
+        chunk = max(largest_chunk(array))
+        lacking, chunks = sum(-((start - stop) // chunk) for start, stop in gaps), -(-max(array.shape) // chunk)
+        warn(
+            f"{where} has no stored chunk for rows {listing((f'{start} to {stop - 1}' for start, stop in gaps), 6)}, "
+            f"which therefore read as {np.asarray(fill).item()!r}. Unless that is their value, it lacks "
+            f"{lacking:,} of its {chunks:,} {'chunks' if chunk > 1 else 'values'}: copy the store again."
+        )
 
 
 class Container(File):

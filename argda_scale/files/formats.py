@@ -10,6 +10,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
+from argda_scale.blocks.stores import METADATA
 from argda_scale.errors import InputError
 from argda_scale.files.base import File, reading
 from argda_scale.files.compression import OPENERS, open_bytes
@@ -28,7 +29,7 @@ class _Format:
 _FORMATS = {
     "text_table": _Format((".csv", ".tsv", ".tab", ".txt", ".dat", ".data"), is_text=True, finds_header=True),
     "workbook": _Format((".xlsx", ".xlsm", ".xls", ".ods"), finds_header=True),
-    "parquet": _Format((".parquet", ".pq", ".parq")),
+    "parquet": _Format((".parquet", ".pq", ".parq"), signature=b"PAR1\x15"),
     "npy": _Format((".npy", ".npz")),
     "zarr_store": _Format((".zarr", ".zip")),
     "hdf5": _Format((".h5", ".hdf5", ".hdf", ".h5ad"), signature=b"\x89HDF\r\n\x1a\n"),
@@ -45,7 +46,7 @@ _PAIRS = re.compile(
 
 def _module(path: Path, staging: Staging) -> str:
     if path.is_dir():
-        is_zarr = any((path / name).exists() for name in ("zarr.json", ".zarray", ".zgroup"))
+        is_zarr = any((path / name).exists() for name in METADATA)
         return "zarr_store" if is_zarr else "parquet"
     with open(path, "rb") as file:
         head = file.read(16)

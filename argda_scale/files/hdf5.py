@@ -8,8 +8,10 @@ import numpy as np
 
 from argda_scale.blocks.adapters import Hdf5Reader
 from argda_scale.blocks.readers import Block, Reader
+from argda_scale.blocks.unwritten import hdf5_gaps
+from argda_scale.files.annotated import Annotated, is_annotated
 from argda_scale.files.base import reading
-from argda_scale.files.containers import Array, Container, kind_of, sliced_vector
+from argda_scale.files.containers import Array, Container, kind_of, sliced_vector, warn_of_unwritten
 from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
 
@@ -33,17 +35,25 @@ class Hdf5Array(Array):
         return _DatasetRows(self.dataset, transposed != self.column_major)
 
     def vector(self) -> Iterator[np.ndarray]:
-        return sliced_vector(self.dataset, f"{self.dataset.file.filename}:{self.dataset.name}", self.staging)
+        where = f"{self.dataset.file.filename}:{self.dataset.name}"
+        gaps = hdf5_gaps(self.dataset, int(np.argmax(self.dataset.shape)))
+        warn_of_unwritten(self.dataset, where, gaps, self.dataset.fillvalue)
+        return sliced_vector(self.dataset, where, self.staging)
 
 
-def open_hdf5(path: str, wrap: Callable[[h5py.HLObject], Array | None]) -> Container:
+def arrays_in(file: h5py.File, wrap: Callable[[h5py.HLObject], Array | None]) -> dict[str, Array]:
     """The arrays that `wrap` makes of a file's groups and datasets."""
-    file = h5py.File(os.path.abspath(path), "r")
     names: list[str] = []
     file.visit_links(names.append)
     arrays = {name: wrap(file[name]) for name in names if not name.startswith("#") and file.get(name)}
-    return Container(path, {name: array for name, array in arrays.items() if array}, file.close)
+    return {name: array for name, array in arrays.items() if array}
 
 
 def open_file(path: str, hints: Hints, staging: Staging) -> Container:
-    return open_hdf5(path, lambda node: Hdf5Array(node, staging) if isinstance(node, h5py.Dataset) else None)
+    def wrap(node: h5py.HLObject) -> Array | None:
+        return Hdf5Array(node, staging) if isinstance(node, h5py.Dataset) else None
+
+    file = h5py.File(os.path.abspath(path), "r")
+    if is_annotated(file):
+        return Annotated(path, file, wrap, hints, staging, file.close)
+    return Container(path, arrays_in(file, wrap), file.close)

@@ -1,5 +1,6 @@
 """MATLAB's version 7.3 files: HDF5, with conventions for text and sparse matrices."""
 
+import os
 from collections.abc import Iterator
 
 import h5py
@@ -8,7 +9,7 @@ from scipy import sparse
 
 from argda_scale.blocks.readers import STEP_VALUES, Reader
 from argda_scale.files.containers import Array, Container
-from argda_scale.files.hdf5 import Hdf5Array, open_hdf5
+from argda_scale.files.hdf5 import Hdf5Array, arrays_in
 from argda_scale.files.staging import Staging
 
 
@@ -89,4 +90,5 @@ def open_v73(path: str, staging: Staging) -> Container:
             array.kind = "object"
         return array
 
-    return open_hdf5(path, wrap)
+    file = h5py.File(os.path.abspath(path), "r")
+    return Container(path, arrays_in(file, wrap), file.close)
