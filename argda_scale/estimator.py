@@ -26,6 +26,7 @@ from argda_scale.model.storage import Saved, read_model, write_model
 from argda_scale.report.digest import digest_of, with_room_for_digest
 from argda_scale.report.document import Reporting
 from argda_scale.report.watch import watching
+from argda_scale.tabular.encoder import input_columns
 
 
 class ARGDA(Reporting, ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -48,7 +49,8 @@ class ARGDA(Reporting, ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfo
     soft : weigh votes by distance, and share a doubtful target row among its likely classes in SP.1.
     base_estimator : what makes the first guess. None is the votes, "linear" is logistic regression, and "auto"
         tries both on the source. Or any scikit-learn classifier; a copy is trained on a sample in each round.
-    standardize : None, "joint" or "domain": scale columns to unit variance, together or in each domain.
+    standardize : "joint" or "domain" scales columns to unit variance, together or in each domain. "auto" scales
+        those of a data frame or table file if they are in mixed units. None never scales.
     normalize : scale rows to unit length. "auto" does unless that would lose the classes.
     kernel, kernel_params, n_landmarks : kernel ARG-DA, on this many Nyström features.
     max_iter, tol : rounds after round 0, and the share of changed labels under which they stop.
@@ -99,7 +101,7 @@ class ARGDA(Reporting, ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfo
         propagate: bool = True,
         soft: bool = True,
         base_estimator: Any = "auto",
-        standardize: str | None = None,
+        standardize: str | None = "auto",
         normalize: bool | str = "auto",
         kernel: str | None = None,
         kernel_params: Mapping[str, float] | None = None,
@@ -223,10 +225,11 @@ class ARGDA(Reporting, ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfo
     def _set_fitted(self, fitted: Saved) -> None:
         for stale in ("feature_names_in_", "target_proba_"):
             self.__dict__.pop(stale, None)
-        if fitted.feature_names:
-            self.feature_names_in_ = np.array(fitted.feature_names, object)
+        width, names = input_columns(fitted.n_features, fitted.feature_names, fitted.encoding)
+        if names:
+            self.feature_names_in_ = np.array(names, object)
         self._saved = fitted
-        self._model, self.classes_, self.n_features_in_ = fitted.model, fitted.classes, fitted.n_features
+        self._model, self.classes_, self.n_features_in_ = fitted.model, fitted.classes, width
         self.history_, self.n_iter_ = fitted.history, max(1, len(fitted.history))
         self.variance_kept_ = fitted.variance_kept
 

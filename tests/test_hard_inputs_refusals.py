@@ -52,10 +52,9 @@ def test_a_bad_value_is_named_by_row_and_column(container, value, word, model):
 @pytest.mark.parametrize(
     ("source", "words"),
     [
-        (pd.DataFrame(changed(X, (3, 1), np.nan), columns=NAMES).astype("Float64"), "NaN in row 3, column 'b'"),
         (np.ma.array(X, mask=changed(np.zeros(X.shape), (3, 1), 1)), "NaN in row 3, column 1"),
         (changed(X, (3, 1), None, object), "NaN in row 3, column 1"),
-        (pd.DataFrame(X, columns=NAMES).assign(c="text"), "Column 'c' of X holds"),
+        (pd.DataFrame(X, columns=NAMES).assign(c=[[1]] * len(X)), "Column 'c' of X holds"),
         (X.astype(str), "not numbers"),
         (X + 1j, "Complex"),
         ([[1, 2], [3]], "not a table of numbers"),

@@ -1,4 +1,27 @@
-"""Numbers and users' text, as messages show them."""
+"""Names as people type them, and messages as people read them."""
+
+import unicodedata
+import warnings
+from collections.abc import Iterable
+
+from argda_scale.errors import AdaptationWarning
+
+
+def fold(name: str) -> str:
+    """A name without what people vary in typing it: letter case, spaces, underscores, accent encoding."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split()).replace("_", "")
+
+
+def listing(items: Iterable[str], most: int = 12) -> str:
+    """Items joined for a message. A long list keeps its two ends, where labels and ids usually are."""
+    items = list(items)
+    if len(items) > most:
+        items = [*items[: most - 3], f"({len(items) - most:,} more)", *items[-3:]]
+    return ", ".join(items) or "nothing"
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, AdaptationWarning, stacklevel=2)
 
 
 def format_duration(seconds: float) -> str:

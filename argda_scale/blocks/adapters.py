@@ -1,4 +1,4 @@
-"""Readers over other libraries' arrays: Zarr, HDF5, Dask and pandas."""
+"""Readers over other libraries' arrays: Zarr, HDF5 and Dask."""
 
 import itertools
 import math
@@ -118,18 +118,6 @@ class DaskReader(Reader):
         return sparse.vstack(parts, format="csr")
 
 
-class FrameReader(Reader):
-    """A pandas DataFrame of numeric columns, converted a block at a time."""
-
-    def __init__(self, frame: Any) -> None:
-        self.frame, self.shape, self.dtype = frame, frame.shape, np.dtype(np.float64)
-        if len(frame.columns) and all(isinstance(name, str) for name in frame.columns):
-            self.columns = tuple(frame.columns)
-
-    def read(self, start: int, stop: int) -> Block:
-        return self.frame.iloc[start:stop].to_numpy(dtype=np.float64, na_value=np.nan)
-
-
 def is_instance(value: Any, module: str, name: str) -> bool:
     """`isinstance` that does not import the module: if it is not loaded, nothing is of its type."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
@@ -145,8 +133,6 @@ def as_reader(matrix: Any) -> Reader:
         return Hdf5Reader(matrix)
     if is_instance(matrix, "dask.array", "Array"):
         return DaskReader(matrix)
-    if is_instance(matrix, "pandas", "DataFrame"):
-        return FrameReader(matrix)
     if sparse.issparse(matrix):
         return MemoryReader(sparse.csr_array(matrix))
     # A copy-on-write map may differ from its file, and an unlinked file cannot be opened again.

@@ -16,6 +16,7 @@ from argda_scale.blocks.machine import parse_size
 from argda_scale.errors import InputError
 
 KERNELS = ("rbf", "laplacian", "poly", "polynomial", "sigmoid", "cosine", "linear", "chi2", "additive_chi2")
+_SCALINGS = {"joint": "joint", "domain": "domain"}  # the engine's; "auto" is settled as a table is encoded
 Rule = tuple[Callable[[Any], bool], str]
 
 
@@ -76,7 +77,7 @@ _RULES: dict[str, Rule] = {
     "propagate": _one_of(True, False),
     "soft": _one_of(True, False),
     "base_estimator": _optional((_is_base, "'auto', 'linear' or a scikit-learn classifier")),
-    "standardize": _one_of(None, False, "joint", "domain"),
+    "standardize": _one_of("auto", None, False, "joint", "domain"),
     "normalize": _one_of("auto", True, False),
     "kernel": _one_of(None, *KERNELS),
     "kernel_params": _optional((_is_kernel_params, f"a dict with any of: {_KERNEL_WANTED}")),
@@ -115,7 +116,7 @@ def method_of(params: Mapping[str, Any], classes: np.ndarray) -> Method:
     values = {name: value.item() if isinstance(value, np.generic) else value for name, value in params.items()}
     values["class_prior"] = _class_prior(params["class_prior"], classes)
     values["random_state"] = _seed(params["random_state"])
-    values["standardize"] = params["standardize"] or None
+    values["standardize"] = _SCALINGS.get(params["standardize"])
     if params["kernel_params"] is not None:
         values["kernel_params"] = {key: float(value) for key, value in params["kernel_params"].items()}
     return _filled(Method, values)

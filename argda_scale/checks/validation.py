@@ -13,19 +13,25 @@ from sklearn.exceptions import DataConversionWarning
 from argda_scale.basics.settings import MAX_CLASSES, MAX_FEATURES, MAX_ROWS
 from argda_scale.basics.spans import cut
 from argda_scale.blocks.adapters import as_reader, is_instance
-from argda_scale.blocks.readers import MemoryReader, Reader, RowSubset
+from argda_scale.blocks.readers import MemoryReader, Reader
 from argda_scale.errors import InputError
 from argda_scale.model.storage import Saved
+from argda_scale.tabular.encoder import encode_domains, encode_new, input_columns, used_columns
+from argda_scale.tabular.frames import frame_table, is_frame
+from argda_scale.tabular.raw import rows_of
 
 _LABEL_ROWS = 2**16
+_AS_FRAME = "encode it as numbers, or give it as a data frame, whose text is encoded"
 
 
 def check_matrix(matrix: Any, name: str, allow_empty: bool = False) -> Reader:
-    """A two-dimensional numeric source. `name` is used in messages unless the source has its own."""
+    """A numeric matrix, or a frame as a raw table. `name` is used in messages unless the source has its own."""
     if isinstance(matrix, Reader):
         name = matrix.name if matrix.name != "X" else name
     elif isinstance(matrix, str | os.PathLike):
         raise InputError(f"{name} is the path {matrix}, not an array; open the file first, or use the argda command.")
+    elif is_frame(matrix):
+        matrix = frame_table(matrix, name)
     elif np.ma.isMaskedArray(matrix) and np.ma.is_masked(matrix):  # or the hidden values would be read
         matrix = _numeric(np.where(matrix.mask, np.nan, matrix.data), name)
     elif not hasattr(matrix, "shape") or (isinstance(matrix, np.ndarray) and matrix.dtype == object):
@@ -35,16 +41,12 @@ def check_matrix(matrix: Any, name: str, allow_empty: bool = False) -> Reader:
             f"{name} has shape {tuple(matrix.shape)}, and must have one row a sample and one column a feature. "
             "Reshape your data to two dimensions."
         )
-    if is_instance(matrix, "pandas", "DataFrame"):
-        for column, dtype in matrix.dtypes.items():
-            if dtype.kind not in "biuf":
-                raise InputError(f"Column {column!r} of {name} holds {dtype}, not numbers; drop or encode it.")
     source = copy.copy(as_reader(matrix))
     source.name = name
     if source.dtype.kind == "c":
         raise InputError(f"Complex data not supported: give {name} as real and imaginary columns.")
     if source.dtype.kind not in "biuf":
-        raise InputError(f"{name} holds {source.dtype}, not numbers; encode it as numbers.")
+        raise InputError(f"{name} holds {source.dtype}, not numbers; {_AS_FRAME}.")
     rows, width = source.shape
     if not width or not (rows or allow_empty):
         raise InputError(
@@ -61,7 +63,7 @@ def _numeric(matrix: Any, name: str) -> np.ndarray:
         array = np.asarray(matrix)
         return array.astype(np.float64) if array.dtype == object else array
     except ValueError as error:
-        raise InputError(f"{name} is not a table of numbers ({error}); encode it as numbers.") from None
+        raise InputError(f"{name} is not a table of numbers ({error}); {_AS_FRAME}.") from None
 
 
 def check_same_columns(expected: tuple[str, ...] | None, source: Reader, other: str) -> None:
@@ -75,15 +77,19 @@ def check_same_columns(expected: tuple[str, ...] | None, source: Reader, other: 
 
 
 def check_new_rows(X: Any, saved: Saved) -> Reader:
-    """Unseen rows, with the columns that the model was fitted on."""
+    """Unseen rows as the model takes them. They have the columns that it was fitted on, or just those that it uses."""
     rows = check_matrix(X, "X")
-    check_same_columns(tuple(saved.feature_names) if saved.feature_names else None, rows, "the fitted data")
-    if rows.shape[1] != saved.n_features:
-        raise InputError(
-            f"{rows.name} has {rows.shape[1]} features, but ARGDA is expecting {saved.n_features} "
-            "features as input; give the columns that it was fitted on."
-        )
-    return rows
+    if rows.encoding is not None:  # a file's rows, which were checked and encoded as they were read
+        return rows
+    width, names = input_columns(saved.n_features, saved.feature_names, saved.encoding)
+    if names is None or rows.columns != used_columns(names, saved.encoding):
+        check_same_columns(names, rows, "the fitted data")
+        if rows.shape[1] != width:
+            raise InputError(
+                f"{rows.name} has {rows.shape[1]} features, but ARGDA is expecting {width} "
+                "features as input; give the columns that it was fitted on."
+            )
+    return encode_new(rows, saved.encoding)
 
 
 def check_vector(values: Any, name: str, rows: int, matrix: str) -> np.ndarray:
@@ -193,12 +199,8 @@ def check_domains(
         if in_target.all():
             raise InputError("sample_domain marks no source row; give the labelled rows ids of 0 or more.")
         rows = np.flatnonzero(~in_target)
-        source, target, labels = (
-            RowSubset(source, rows),
-            RowSubset(source, np.flatnonzero(in_target)),
-            labels[rows],
-        )
-        source.name, target.name = "the source part of X", "the target part of X"
+        target = rows_of(source, np.flatnonzero(in_target), "the target part of X")
+        source, labels = rows_of(source, rows, "the source part of X"), labels[rows]
     elif X_target is not None:
         target = check_matrix(X_target, "X_target", allow_empty=True)
         check_same_columns(source.columns, target, source.name)
@@ -208,4 +210,6 @@ def check_domains(
                 "give both domains the same columns."
             )
     _check_row_count(len(source) + len(target))
-    return source, *encode_labels(labels, source.name, rows), target
+    classes, codes = encode_labels(labels, source.name, rows)
+    source, target = encode_domains(source, target, standardize)
+    return source, classes, codes, target

@@ -1,37 +1,20 @@
 """What every format offers: named contents, and one pass that reads the chosen ones."""
 
 import errno
-import re
-import unicodedata
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from argda_scale.basics.wording import fold as fold
+from argda_scale.basics.wording import listing as listing
+from argda_scale.basics.wording import warn as warn
 from argda_scale.blocks.readers import Reader
-from argda_scale.errors import AdaptationWarning, BudgetError, InputError
+from argda_scale.errors import BudgetError, InputError
 
 Sink = Callable[[Any], None]  # takes the next block of a vector, as an ndarray
 VECTOR_STEP = 2**17  # labels or ids in one such block
 LABEL_NAMES = ("label", "labels", "class", "target")
-
-
-def fold(name: str) -> str:
-    """A name without what people vary in typing it: letter case, spaces, underscores, accent encoding."""
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
-
-
-def listing(items: Iterable[str], most: int = 12) -> str:
-    """Items joined for a message. A long list keeps its two ends, where labels and ids usually are."""
-    items = list(items)
-    if len(items) > most:
-        items = [*items[: most - 3], f"({len(items) - most:,} more)", *items[-3:]]
-    return ", ".join(items) or "nothing"
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, AdaptationWarning, stacklevel=2)
 
 
 @contextmanager

@@ -11,8 +11,8 @@ import pandas as pd
 from argda_scale.basics.settings import MAX_CLASSES
 from argda_scale.errors import InputError
 from argda_scale.files.base import fold
+from argda_scale.tabular.tokens import MISSING
 
-MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?"})
 _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")  # not 007, a code
 _MOST_SPELLINGS = 8 * MAX_CLASSES  # such as "5", "5.0" and " 5"; it also keeps the codes within int16
 _FEW_CLASSES = 20

@@ -4,23 +4,37 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from argda_scale.blocks.machine import release_freed_memory
-from argda_scale.blocks.readers import Reader, RowSubset
+from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
-from argda_scale.files.base import Sink, fold, listing, reading, warn
+from argda_scale.files.base import File, Sink, fold, listing, reading, warn
 from argda_scale.files.containers import Container
+from argda_scale.files.copies import drop_unfinished, drop_unused
 from argda_scale.files.formats import open_file
 from argda_scale.files.hints import Hints
 from argda_scale.files.ids import Ids
-from argda_scale.files.labels import MISSING, Labels, LabelSink, class_key
-from argda_scale.files.selection import Selection, choose_both, choose_new, choose_source, choose_target
+from argda_scale.files.labels import Labels, LabelSink, class_key
+from argda_scale.files.selection import (
+    Selection,
+    Wanted,
+    choose_both,
+    choose_new,
+    choose_source,
+    choose_target,
+    with_shared_text,
+)
 from argda_scale.files.staging import Staging
 from argda_scale.files.table_file import TableFile
+from argda_scale.tabular.encoder import encode_domains, encode_new, input_columns, used_columns
+from argda_scale.tabular.learning import learning_bytes
+from argda_scale.tabular.overview import describe_columns
+from argda_scale.tabular.raw import rows_of
+from argda_scale.tabular.tokens import MISSING
 
 
 @dataclass(frozen=True)
@@ -33,46 +47,78 @@ class Loaded:
     labels_from: str | None  # the array, column or file
     domains: Labels | None = None  # the values of --domain, if this file has them
     rows: np.ndarray | None = None  # the rows' numbers in a file that holds both domains
+    unused: dict[str, str] = field(default_factory=dict)  # a table's columns that were not read, and why
+
+    def describe_columns(self) -> dict[str, Any] | None:
+        """What became of a source table's columns. None if neither domain is a table."""
+        if self.features.encoding is None:
+            return None
+        columns = describe_columns(self.features.encoding)
+        return columns | {"left_out": self.unused | columns["left_out"]}
 
 
 @contextmanager
 def read_domains(
-    source: str, target: str | None, hints: Hints, staging: Staging, standardize: Any = None
+    source: str, target: str | None, hints: Hints, staging: Staging, standardize: Any = "auto"
 ) -> Iterator[tuple[Loaded, Loaded]]:
-    """Both domains, with the target's columns in the source's order. Every source row has a label.
+    """Both domains as plain numbers, with the target's columns in the source's order. Every source row has a label.
 
     Without a `target`, the rows of `source` that have no label are the target.
     """
+    drop_unfinished(staging)
     with ExitStack() as stack:
         source_file = stack.enter_context(closing(open_file(source, hints, staging)))
         if target is None:
-            yield _divide(_read(choose_both(source_file, hints), hints, staging), source)
-            return
-        first = choose_source(source_file, hints)
-        target_file = stack.enter_context(closing(open_file(target, hints, staging, first.columns or ())))
-        second = choose_target(target_file, hints, first)
-        labelled = _read(first, hints, staging)
-        _check_source_labels(labelled, source)
-        unlabelled = _read(second, hints, staging)
-        files, matrices = (source_file, target_file), (labelled.features, unlabelled.features)
-        widest = max(rows.shape[1] for rows in matrices)
-        for file, rows in zip(files, matrices, strict=True):
-            if not file.records_width:
-                rows.shape = (len(rows), widest)
-            elif rows.shape[1] < widest and not all(each.records_width for each in files):
-                raise InputError(
-                    f"{file.path} has {rows.shape[1]:,} features, and the other file's indices reach {widest - 1:,}. "
-                    "If they start at 1, save both domains as svmlight, or that one with indices from 0."
-                )
-        _check_width(unlabelled.features, labelled.features.shape[1], source)
-        yield labelled, unlabelled
+            first, second = _divide(_read(choose_both(source_file, hints), hints, staging), source)
+        else:
+            choice = choose_source(source_file, hints)
+            target_file = stack.enter_context(closing(open_file(target, hints, staging, choice.columns or ())))
+            first, second = _read_pair(with_shared_text(choice, target_file, hints), target_file, hints, staging)
+        drop_unused(staging)
+        matrices = first.features, second.features
+        staging.require(learning_bytes(*matrices), f"Encoding the columns of {source}", "save the table as .npy")
+        matrices = encode_domains(*matrices, standardize, find_ids=not hints.features)
+        release_freed_memory()
+        yield replace(first, features=matrices[0]), replace(second, features=matrices[1])
+
+
+def _read_pair(first: Selection, target_file: File, hints: Hints, staging: Staging) -> tuple[Loaded, Loaded]:
+    second = choose_target(target_file, hints, first)
+    labelled = _read(first, hints, staging)
+    _check_source_labels(labelled, first.file.path)
+    unlabelled = _read(second, hints, staging)
+    files, matrices = (first.file, target_file), (labelled.features, unlabelled.features)
+    widest = max(rows.shape[1] for rows in matrices)
+    for file, rows in zip(files, matrices, strict=True):
+        if not file.records_width:
+            rows.shape = (len(rows), widest)
+        elif rows.shape[1] < widest and not all(each.records_width for each in files):
+            raise InputError(
+                f"{file.path} has {rows.shape[1]:,} features, and the other file's indices reach {widest - 1:,}. "
+                "If they start at 1, save both domains as svmlight, or that one with indices from 0."
+            )
+    _check_width(unlabelled.features, labelled.features.shape[1], first.file.path)
+    return labelled, unlabelled
 
 
 @contextmanager
-def read_new(path: str, hints: Hints, staging: Staging, width: int, columns: Sequence[str] | None) -> Iterator[Loaded]:
-    """New rows for a model that has `width` features, named `columns` if it knows their names."""
-    with closing(open_file(path, hints, staging, columns or ())) as file:
-        rows = _read(choose_new(file, hints, list(columns) if columns else None), hints, staging)
+def read_new(
+    path: str,
+    hints: Hints,
+    staging: Staging,
+    width: int,
+    columns: Sequence[str] | None,
+    encoding: dict[str, Any] | None = None,
+) -> Iterator[Loaded]:
+    """New rows, encoded, for a model that has `width` features, named `columns` if it knows their names."""
+    width, columns = input_columns(width, columns, encoding)
+    used = used_columns(columns, encoding) if columns else None
+    left_out = tuple(set(columns or ()).difference(used or ()))
+    wanted = Wanted(
+        list(used) if used else None, bool(encoding and (encoding["levels"] or encoding["left_out"])), left_out=left_out
+    )
+    with closing(open_file(path, hints, staging, used or ())) as file:
+        rows = _read(choose_new(file, hints, wanted), hints, staging)
         if not file.records_width:
             if rows.features.shape[1] > width:
                 warn(
@@ -80,8 +126,9 @@ def read_new(path: str, hints: Hints, staging: Staging, width: int, columns: Seq
                     "start at 1 and the model was not fitted on such files, save it with indices from 0."
                 )
             rows.features.shape = (len(rows.features), width)
-        _check_width(rows.features, width, "the model")
-        yield rows
+        if not encoding or rows.features.shape[1] != width - len(encoding["left_out"]):
+            _check_width(rows.features, width, "the model")
+        yield replace(rows, features=encode_new(rows.features, encoding))
 
 
 def _divide(both: Loaded, path: str) -> tuple[Loaded, Loaded]:
@@ -94,10 +141,9 @@ def _divide(both: Loaded, path: str) -> tuple[Loaded, Loaded]:
         )
 
     def part(rows: np.ndarray, labels: Labels | None, ids: Ids | None) -> Loaded:
-        features = RowSubset(both.features, rows)
-        features.name = f"the {'un' * (labels is None)}labelled part of {path}"
+        features = rows_of(both.features, rows, f"the {'un' * (labels is None)}labelled part of {path}")
         labels, domains = (each.at(rows) if each else None for each in (labels, both.domains))
-        return Loaded(features, labels, ids, both.labels_from if labels else None, domains, rows)
+        return Loaded(features, labels, ids, both.labels_from if labels else None, domains, rows, both.unused)
 
     source = part(np.flatnonzero(~unlabelled), both.labels, None)
     _check_source_labels(source, path)
@@ -153,7 +199,7 @@ def _read(choice: Selection, hints: Hints, staging: Staging) -> Loaded:
         labels = None
     domains = _domains(domain_sink, choice.domain, rows) if choice.domain else None
     release_freed_memory()
-    return Loaded(rows, labels, ids, where, domains)
+    return Loaded(rows, labels, ids, where, domains, unused=choice.unused(hints))
 
 
 def _domains(sink: LabelSink, name: str, rows: Reader) -> Labels:

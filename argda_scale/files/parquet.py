@@ -2,7 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -10,174 +13,227 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from scipy import sparse
 
+from argda_scale.blocks.readers import Block, MappedReader, MemoryReader
 from argda_scale.errors import InputError
-from argda_scale.files.base import VECTOR_STEP, Sink
+from argda_scale.files.base import VECTOR_STEP
+from argda_scale.files.copies import Batch
 from argda_scale.files.hints import Hints
+from argda_scale.files.parquet_parts import find_parts
+from argda_scale.files.parquet_vectors import value_type, vector_block, vector_widths
 from argda_scale.files.staging import Staging
 from argda_scale.files.table_file import BLOCK_VALUES, Kind, TableFile
+from argda_scale.tabular.arrow_cells import floats, is_number
 
 # Each column being read holds a page as stored, the page decoded and a dictionary, usually 1 MB each.
 _COLUMN_BYTES, _OPEN_BYTES = 3 * 2**20, 32 * 2**20
+_TEXT_BYTES, _PAGE_ROWS = 2**21, 1024  # text decoded at a time; and the rows after which a writer may end a page
+_FOOTER_GROWTH = 14  # bytes of memory for each byte of a file's metadata
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-def _is_number(dtype: pa.DataType) -> bool:
-    types = pa.types
-    return any(test(dtype) for test in (types.is_integer, types.is_floating, types.is_boolean, types.is_decimal))
-
-
-def _is_list(dtype: pa.DataType) -> bool:
-    return any(test(dtype) for test in (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list))
-
-
 def _kind(dtype: pa.DataType) -> Kind:
-    if _is_list(dtype):
-        return "lists" if _is_number(dtype.value_type) else "text"
-    return "numbers" if _is_number(dtype) else "text"
+    if value_type(dtype):
+        return "lists"
+    if pa.types.is_nested(getattr(dtype, "storage_type", dtype)):
+        return "nested"
+    return "numbers" if is_number(dtype) and not pa.types.is_null(dtype) else "text"
 
 
-def _parts(path: Path) -> list[Path]:
-    """The data files of a folder, with part 2 before part 10. Names that start with _ or . are not data."""
-    if not path.is_dir():
-        return [path]
-    files = [
-        file
-        for file in path.rglob("*")
-        if file.is_file()
-        and file.suffix.lower() in (".parquet", ".pq", "")
-        and not any(name.startswith(("_", ".")) for name in file.relative_to(path).parts)
-    ]
-    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+class _Part:
+    """One open file. A folder named key=value above it adds a column, and so does pandas' range index."""
 
+    def __init__(self, path: Path, root: str, staging: Staging) -> None:
+        self.path, self.staging = path, staging
+        with open(path, "rb") as file:
+            file.seek(max(0, os.path.getsize(path) - 8))
+            end = file.read()
+        footer = int.from_bytes(end[:4], "little") if end[4:] == b"PAR1" else 0
+        staging.require(_FOOTER_GROWTH * footer, f"Loading the metadata of {path}", "write it in fewer row groups")
+        self.file = self._open()
+        self.metadata, self.schema = self.file.metadata, self.file.schema_arrow
+        self.types = dict(zip(self.schema.names, self.schema.types, strict=True))
+        leaves = [self.metadata.schema.column(at) for at in range(self.metadata.num_columns)]
+        self.texts = {leaf.path: at for at, leaf in enumerate(leaves) if leaf.physical_type == "BYTE_ARRAY"}
+        self.uuids = {leaf.path for leaf in leaves if leaf.logical_type.type == "UUID"}
+        pairs = (name.partition("=") for name in path.relative_to(root).parts[:-1])
+        keys = {unquote(key): unquote(value) for key, _, value in pairs if value}
+        self.keys = {key: value for key, value in keys.items() if key not in self.types}
+        self.index = (self.schema.pandas_metadata or {}).get("index_columns", [])
+        ranges = {each["name"]: each for each in self.index if isinstance(each, dict) and isinstance(each["name"], str)}
+        spans = {name: range(each["start"], each["stop"], each["step"]) for name, each in ranges.items()}
+        self.ranges = {name: span for name, span in spans.items() if name not in self.types}
 
-def _open(part: Path) -> pq.ParquetFile:
-    return pq.ParquetFile(part, buffer_size=2**16, pre_buffer=False)
+    def _open(self, **options: object) -> pq.ParquetFile:
+        return pq.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False, **options)
+
+    def close(self) -> None:
+        self.file.close()
+        del self.file, self.metadata
+
+    def column(self, group: int, first: int, name: str) -> Iterator[pa.Array]:
+        """One column of the row group that starts at row `first`, in pieces of bounded size."""
+        rows = self.metadata.row_group(group).num_rows
+        if name in self.texts:
+            yield from self._text(group, name)
+        elif name in self.types:
+            for batch in self.file.iter_batches(VECTOR_STEP, [group], [name], use_threads=False):
+                values = batch.column(0)
+                if name in self.uuids:
+                    raw = getattr(values, "storage", values).to_pylist()
+                    values = pa.array([each and str(uuid.UUID(bytes=each)) for each in raw], pa.string())
+                yield values
+        else:
+            for start in range(0, rows, VECTOR_STEP):
+                count = min(VECTOR_STEP, rows - start)
+                if name in self.ranges:
+                    yield pa.array(self.ranges[name][first + start :][:count], pa.int64())
+                else:
+                    key = None if self.keys[name] == _NULL_PARTITION else self.keys[name]
+                    yield pa.repeat(pa.scalar(key, pa.string()), count)
+
+    def _text(self, group: int, name: str) -> Iterator[pa.Array]:
+        """A small chunk may repeat long texts, and is read as a dictionary. A large one is read in few rows."""
+        chunk = self.metadata.row_group(group).column(self.texts[name])
+        size, rows = chunk.total_uncompressed_size, max(1, chunk.num_values)
+        page = size * min(rows, _PAGE_ROWS) // rows
+        self.staging.require(4 * page, f"Reading column {name!r} of {self.path}", "leave it out with --ignore")
+        small = size <= 4 * _TEXT_BYTES
+        step = VECTOR_STEP if small else max(1, min(_PAGE_ROWS, _TEXT_BYTES * rows // size))
+        with self._open(metadata=self.metadata, read_dictionary=[name] * small) as file:
+            for batch in file.iter_batches(step, [group], [name], use_threads=False):
+                values = getattr(batch.column(0), "storage", batch.column(0))
+                if not pa.types.is_dictionary(values.type):
+                    yield values
+                    continue
+                most = max(1, _TEXT_BYTES // (8 + (pc.max(pc.binary_length(values.dictionary)).as_py() or 0)))
+                yield from (values[start : start + most].dictionary_decode() for start in range(0, len(values), most))
 
 
 class ParquetTable(TableFile):
-    """A folder named key=value adds a column, as partitioned data sets have it."""
-
     def __init__(self, path: str, staging: Staging) -> None:
-        self.path, self.parts = path, _parts(Path(path))
+        self.path, self.staging, self.parts = path, staging, find_parts(Path(path))
         if not self.parts:
             raise InputError(f"{path} is a folder with no Zarr store or Parquet files in it; name a data file.")
-        schema = pq.read_schema(self.parts[0])
-        index = (schema.pandas_metadata or {}).get("index_columns", [])
-        kinds: list[Kind] = ["index" if field.name in index else _kind(field.type) for field in schema]
-        keys = [key for key in self._keys(self.parts[0]) if key not in schema.names]
-        super().__init__(path, staging, schema.names + keys, kinds + ["text"] * len(keys))
+        with self._open(self.parts[0]) as part:
+            kinds: list[Kind] = [
+                "index"
+                if name in part.index or re.fullmatch(r"__(index_level_\d+|null_dask_index)__", name)
+                else _kind(dtype)
+                for name, dtype in zip(part.schema.names, part.schema.types, strict=True)
+            ]
+            self.keys = list(part.keys)
+            ranges = [name for name, span in part.ranges.items() if len(span) == part.metadata.num_rows]
+        kinds += ["key" if name in self.keys else "index" for name in self.keys + ranges]
+        super().__init__(path, staging, part.schema.names + self.keys + ranges, kinds)
+        self.categorical = {name for name, dtype in part.types.items() if pa.types.is_dictionary(dtype)}
         self.width: int | None = None  # of the vectors, once one has been seen
 
+    def _open(self, part: Path) -> closing[_Part]:
+        return closing(_Part(part, self.path, self.staging))
+
     def is_typed(self, name: str) -> bool:
-        return name not in self._keys(self.parts[0])
+        return name not in self.keys
 
-    def _keys(self, part: Path) -> dict[str, str]:
-        folders = part.relative_to(self.path).parts[:-1]
-        return {unquote(key): unquote(value) for key, _, value in (name.partition("=") for name in folders) if value}
+    def version(self) -> object:
+        return [(str(part), part.stat().st_size, part.stat().st_mtime_ns) for part in self.parts]
 
-    def blocks(self, features: list[int], sinks: Mapping[int, list[Sink]]) -> Iterator[np.ndarray]:
+    def batches(self, features: list[int], vectors: list[int], notes: list[str]) -> Iterator[Batch]:
         names = [self.names[at] for at in features]
-        rows, dtype = self._survey(names, [self.names[at] for at in sinks])
+        rows, dtype = self._survey(names, [self.names[at] for at in vectors])
         done = 0
-        for part in self.parts:
-            with _open(part) as file:
-                for at in sinks:
-                    for values in self._column(file, part, self.names[at]):
-                        for sink in sinks[at]:
-                            sink(values)
-                for group in range(file.num_row_groups if features else 0):
-                    for block in self._row_group(file, group, names, dtype, done):
-                        if not np.isfinite(block).all():
-                            row, column = np.argwhere(~np.isfinite(block))[0]
-                            content = (
-                                "the value is missing or NaN" if np.isnan(block[row, column]) else "it is infinite"
-                            )
-                            raise self.bad_cell(f"row {done + row}", features[column % len(features)], content)
-                        yield block
-                        done += len(block)
+        for path in self.parts:
+            with self._open(path) as part:
+                first = 0
+                for group in range(part.metadata.num_row_groups):
+                    if not (count := part.metadata.row_group(group).num_rows):
+                        continue
+                    for at in vectors:
+                        yield from ((None, {at: values}) for values in part.column(group, first, self.names[at]))
+                    if features and self.kinds[features[0]] == "lists":
+                        blocks = self._vectors(part, group, names[0], dtype, done)
+                    else:
+                        blocks = self._scalars(part, group, first, names, dtype)
+                    for block in blocks:
+                        yield block, {}
+                        done += block.shape[0]
                         self.staging.report(self.path, done, rows)
+                    first += count
 
     def _survey(self, features: list[str], others: list[str]) -> tuple[int, type]:
         """Check that every part has the columns. Return the rows, and the float type that holds them."""
         rows, dtype = 0, np.float32
-        for part in self.parts:
-            with _open(part) as file:
-                rows += file.metadata.num_rows
-                types = {field.name: field.type for field in file.schema_arrow}
+        for path in self.parts:
+            with self._open(path) as part:
+                rows += part.metadata.num_rows
             for name in (*features, *others):
-                if name not in types and name not in self._keys(part):
-                    raise InputError(f"{part} lacks the column {name!r}; give every part the same columns.")
-            for name in features:
-                if name not in types or _kind(types[name]) == "text":
-                    raise InputError(f"{part}: column {name!r} does not hold numbers; convert it, or --ignore it.")
-                value = types[name].value_type if _is_list(types[name]) else types[name]
-                if value != pa.float32() and value.bit_width > 16:
+                if name not in part.types and name not in part.keys and name not in part.ranges:
+                    raise InputError(f"{path} lacks the column {name!r}; give every part the same columns.")
+            types = {name: part.types.get(name, pa.string()) for name in (*features, *others)}
+            for name, own in types.items():
+                if _kind(own) == "nested" or (_kind(own) == "lists" and name in others):
+                    raise InputError(
+                        f"{path}: column {name!r} holds {own}; give one value for each row, or --ignore it."
+                    )
+            for value in (value_type(types[name]) or types[name] for name in features):
+                if value != pa.float32() and (_kind(value) != "numbers" or value.bit_width > 16):
                     dtype = np.float64  # type: ignore[assignment]
         return rows, dtype
 
-    def _column(self, file: pq.ParquetFile, part: Path, name: str) -> Iterator[np.ndarray]:
-        if name not in file.schema_arrow.names:
-            value, rows = self._keys(part)[name], file.metadata.num_rows
-            for start in range(0, rows, VECTOR_STEP):
-                yield np.full(min(VECTOR_STEP, rows - start), None if value == _NULL_PARTITION else value, object)
+    def _scalars(self, part: _Part, group: int, first: int, names: list[str], dtype: type) -> Iterator[np.ndarray]:
+        """Row blocks of one row group. What is too much to hold open at once is read in strips, through the disk."""
+        rows = part.metadata.row_group(group).num_rows
+        numeric = [name in part.types and is_number(part.types[name]) for name in names]
+        plain, most = np.flatnonzero(numeric), _OPEN_BYTES // min(_COLUMN_BYTES, 24 * rows + 2**16)
+        places = [plain[at : at + most] for at in range(0, len(plain), most)]
+        strips = [_numbers(part.file, group, [names[at] for at in strip], dtype) for strip in places]
+        for at in np.flatnonzero(np.logical_not(numeric)):
+            places.append(np.array([at]))
+            strips.append(self.coder(values)[:, None] for values in part.column(group, first, names[at]))
+        if len(strips) < 2:
+            yield from chain(*strips)
             return
-        for batch in file.iter_batches(VECTOR_STEP, columns=[name], use_threads=False):
-            column = batch.column(0)
-            if pa.types.is_nested(column.type):
-                raise InputError(f"{part}: labels and ids must be one value for each row, and {name!r} is not.")
-            if pa.types.is_dictionary(column.type):
-                column = column.dictionary_decode()
-            if pa.types.is_temporal(column.type) or (column.null_count and pa.types.is_integer(column.type)):
-                column = column.cast(pa.string())  # as floats, long ids would lose digits
-            yield column.to_numpy(zero_copy_only=False)
-
-    def _row_group(
-        self, file: pq.ParquetFile, group: int, names: list[str], dtype: type, first: int
-    ) -> Iterator[np.ndarray]:
-        """Row blocks of one row group. Too many columns to hold open are read in strips, through the disk."""
-        metadata = file.metadata.row_group(group)
-        if not metadata.num_rows:
-            return
-        if _is_list(file.schema_arrow.field(names[0]).type):
-            yield from self._vectors(file, group, names[0], dtype, first)
-            return
-        column_bytes = min(_COLUMN_BYTES, 24 * metadata.num_rows + 2**16)
-        strips = [
-            names[at : at + _OPEN_BYTES // column_bytes] for at in range(0, len(names), _OPEN_BYTES // column_bytes)
-        ]
-        if len(strips) == 1:
-            yield from _scalars(file, group, names, dtype)
-            return
-        copies = [self.staging.dense(_scalars(file, group, strip, dtype)) for strip in strips]
         step = max(1, BLOCK_VALUES // len(names))
-        for start in range(0, metadata.num_rows, step):
-            yield np.hstack([copy.read(start, min(start + step, metadata.num_rows)) for copy in copies])
+        copies = [MemoryReader(np.vstack(list(each))) if rows <= step else self.staging.dense(each) for each in strips]
+        for start in range(0, rows, step):
+            block = np.empty((min(step, rows - start), len(names)), dtype)
+            for strip, copy in zip(places, copies, strict=True):
+                block[:, strip] = copy.read(start, start + len(block))
+            yield block
         for copy in copies:
-            os.remove(copy.path)  # type: ignore[attr-defined]
+            if isinstance(copy, MappedReader):
+                os.remove(copy.path)
 
-    def _vectors(self, file: pq.ParquetFile, group: int, name: str, dtype: type, first: int) -> Iterator[np.ndarray]:
+    def _vectors(self, part: _Part, group: int, name: str, dtype: type, first: int) -> Iterator[Block]:
         if self.width is None:
-            self.width = len(next(file.iter_batches(1, [group], [name])).column(0)[0].as_py() or ())
-        for batch in file.iter_batches(max(1, BLOCK_VALUES // max(self.width, 1)), [group], [name], use_threads=False):
-            lengths = pc.list_value_length(batch.column(0)).fill_null(0).to_numpy()
-            if len(odd := np.flatnonzero((lengths != self.width) | (lengths == 0))):
-                raise InputError(
-                    f"{self.path}, row {first + odd[0]}, column {name!r}: the vector has {lengths[odd[0]]} values, "
-                    f"and the first has {self.width}; give every row a vector of the same length."
+            self.width = int(vector_widths(next(part.file.iter_batches(1, [group], [name])).column(0))[0])
+        step = max(1, BLOCK_VALUES // max(self.width, 1))
+        for batch in part.file.iter_batches(step, [group], [name], use_threads=False):
+            widths = vector_widths(batch.column(0))
+            if len(odd := np.flatnonzero((widths != self.width) | (widths == 0))):
+                raise self._odd_vector(
+                    first + odd[0], name, f"has {widths[odd[0]]} values, and the first has {self.width}"
                 )
-            yield _floats(batch.column(0).flatten(), dtype).reshape(len(batch), self.width)
+            block = vector_block(batch.column(0), self.width, dtype)
+            if not np.isfinite(block.data if sparse.issparse(block) else block).all():
+                entries = sparse.coo_array(block)
+                raise self._odd_vector(
+                    first + entries.row[~np.isfinite(entries.data)][0], name, "has a gap or is infinite"
+                )
+            yield block
             first += len(batch)
 
+    def _odd_vector(self, row: int, name: str, fault: str) -> InputError:
+        return InputError(
+            f"{self.path}, row {row}, column {name!r}: the vector {fault}; "
+            "give every row a vector of as many finite numbers."
+        )
 
-def _floats(values: pa.Array, dtype: type) -> np.ndarray:
-    """Nulls become NaN."""
-    return values.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)
 
-
-def _scalars(file: pq.ParquetFile, group: int, names: list[str], dtype: type) -> Iterator[np.ndarray]:
+def _numbers(file: pq.ParquetFile, group: int, names: list[str], dtype: type) -> Iterator[np.ndarray]:
     for batch in file.iter_batches(max(1, BLOCK_VALUES // len(names)), [group], names, use_threads=False):
-        yield np.column_stack([_floats(batch.column(name), dtype) for name in names])
+        yield np.column_stack([floats(batch.column(name), dtype) for name in names])
 
 
 def open_file(path: str, hints: Hints, staging: Staging) -> TableFile:

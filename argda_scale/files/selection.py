@@ -24,6 +24,34 @@ class Selection:
     id: str | None = None
     domain: str | None = None
 
+    def unused(self, hints: Hints) -> dict[str, str]:
+        """The columns of a table that have no role, and why."""
+        if not isinstance(self.file, TableFile) or hints.features:
+            return {}
+        roles = {
+            *self.features,
+            self.labels,
+            *map(self.file.find, (hints.id or "id", hints.domain, hints.target_labels)),
+        }
+        ignored = set(_ignored(self.file, hints).values())
+        reasons = {"text": "text that is not in both domains", "nested": "nested values", "key": "a partition's key"}
+        found = zip(self.file.names, self.file.kinds, strict=True)
+        return {
+            name: "named in --ignore" if name in ignored else reasons[kind]
+            for name, kind in found
+            if name not in roles and (name in ignored or kind in reasons)
+        }
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The features of the source, or of a model."""
+
+    columns: list[str] | None
+    text: bool  # whether any is text
+    source: str | None = None  # its path
+    left_out: tuple[str, ...] = ()  # columns that the fit saw and did not use
+
 
 def _named_labels(file: File, named: str | None, flag: str) -> tuple[str | None, str | None]:
     """What a flag's value is: (an array or column, None), or (None, a file of its own)."""
@@ -70,6 +98,42 @@ def _row_id(file: File, hints: Hints) -> str | None:
     return file.require(hints.id, "--id") if hints.id else file.find("id")
 
 
+def _pick(file: File, domain: str, named: str | None, taken: set[str], flag: str, text: bool) -> list[str]:
+    if isinstance(file, TableFile):
+        return file.pick_features(domain, named, taken, flag, text)
+    return file.pick_features(domain, named, taken, flag)
+
+
+def _text_features(choice: Selection) -> set[str]:
+    return set(choice.features).intersection(
+        choice.file.of_kind(["text"]) if isinstance(choice.file, TableFile) else ()
+    )
+
+
+def with_shared_text(source: Selection, target: File, hints: Hints) -> Selection:
+    """Unless a flag names it, a column of text is a feature only if the target has it too."""
+    text = _text_features(source)
+    if hints.features or not text:
+        return source
+    if isinstance(target, TableFile) and not hints.target_samples_in_columns:
+        if target.has_header and source.columns:
+            taken = _taken(target, hints, hints.target_labels)
+            text = {name for name in text if target.find(name) in (None, *taken)}
+        elif _same_layout(source.file, target) or len(text) == len(target.of_kind(["text"], _taken(target, hints))):
+            text = set()
+    if not text or len(text) == len(source.features):
+        return source
+    lacking = listing(name for name in source.features if name in text)
+    warn(f"{source.file.path}: not used, as {target.path} lacks them: {lacking}. --ignore confirms it.")
+    features = [name for name in source.features if name not in text]
+    return replace(source, features=features, columns=source.columns and features)
+
+
+def _same_layout(source: File, target: TableFile) -> bool:
+    """Whether a table without a header has the source's columns."""
+    return not target.has_header and isinstance(source, TableFile) and len(target.names) == len(source.names)
+
+
 def choose_source(file: File, hints: Hints) -> Selection:
     labels, label_file = _named_labels(file, hints.labels, "--labels")
     ignored = _taken(file, hints)
@@ -85,9 +149,9 @@ def choose_source(file: File, hints: Hints) -> Selection:
         )
     # With the labels in a file of their own, a column of labels here is still no feature.
     taken = _taken(file, hints, labels, hints.target_labels, *(usual if label_file else ()))
-    features = file.pick_features("source", hints.features, taken, "--features")
-    _check_apart(file, features, labels)
     transposed = bool(hints.samples_in_columns)
+    features = _pick(file, "source", hints.features, taken, "--features", text=not transposed)
+    _check_apart(file, features, labels)
     columns = file.column_names(features) if isinstance(file, TableFile) and not transposed else None
     domain = _domain(file, hints, features, labels)
     return Selection(file, features, columns, transposed, labels, label_file, "--labels", True, domain=domain)
@@ -109,8 +173,9 @@ def choose_target(file: File, hints: Hints, source: Selection) -> Selection:
     same_file = os.path.samefile(file.path, source.file.path)
     inherited, features = source.labels, hints.target_features
     if isinstance(file, TableFile) and not file.has_header:
-        if isinstance(source.file, TableFile) and len(file.names) == len(source.file.names):
+        if isinstance(source.file, TableFile) and _same_layout(source.file, file):
             file.names, file.has_header = source.file.names, source.file.has_header
+            file.kinds = source.file.kinds if "index" in file.kinds else file.kinds  # a column that starts empty
         else:
             inherited = None  # a column's number means something else in a table of another width
     if features is None and hints.features and same_file and not isinstance(file, TableFile):
@@ -120,18 +185,17 @@ def choose_target(file: File, hints: Hints, source: Selection) -> Selection:
     turned = source.transposed if hints.target_samples_in_columns is None else hints.target_samples_in_columns
     # In a file of both domains, the source's labels are not the target's.
     apart = source.labels if same_file and not isinstance(file, TableFile) else None
-    choice = _choose_unlabelled(
-        file, hints, features, hints.target_labels, turned, source.columns, source.file.path, inherited, apart
-    )
+    wanted = Wanted(source.columns, bool(_text_features(source)), source.file.path)
+    choice = _choose_unlabelled(file, hints, features, hints.target_labels, turned, wanted, inherited, apart)
     if same_file and choice.features == source.features:
         warn(f"The target is the source itself ({listing(choice.features)} in {file.path}).")
     return choice
 
 
-def choose_new(file: File, hints: Hints, columns: list[str] | None) -> Selection:
-    """New rows for a model whose features have these names."""
+def choose_new(file: File, hints: Hints, wanted: Wanted) -> Selection:
+    """New rows for a model."""
     _check_ignored(hints, file)
-    return _choose_unlabelled(file, hints, hints.features, hints.labels, bool(hints.samples_in_columns), columns)
+    return _choose_unlabelled(file, hints, hints.features, hints.labels, bool(hints.samples_in_columns), wanted)
 
 
 def _choose_unlabelled(
@@ -140,11 +204,11 @@ def _choose_unlabelled(
     named_features: str | None,
     named_labels: str | None,
     transposed: bool,
-    columns: list[str] | None,
-    source: str | None = None,
+    wanted: Wanted,
     inherited: str | None = None,
     apart: str | None = None,
 ) -> Selection:
+    columns, source = wanted.columns, wanted.source
     prefix = "--target-" if source else "--"
     labels, label_file = _named_labels(file, named_labels, prefix + "labels")
     reserved, features_folded = _taken(file, hints, apart), set(map(fold, columns or ()))
@@ -161,9 +225,11 @@ def _choose_unlabelled(
     taken = _taken(file, hints, labels, *usual)
     by_name = isinstance(file, TableFile) and file.has_header and not transposed
     if isinstance(file, TableFile) and by_name and columns and not (named_features and hints.target_features):
-        features = file.match(columns, file.names if hints.features else taken, source or "the model")
+        unused = file.names if hints.features else {*taken, *filter(None, map(file.find, wanted.left_out))}
+        features = file.match(columns, unused, source or "the model")
     else:
-        features, columns = file.pick_features("target", named_features, taken, prefix + "features"), None
+        text, columns = wanted.text and not transposed, None
+        features = _pick(file, "target", named_features, taken, prefix + "features", text)
     _check_apart(file, features, labels)
     needed, domain = named_labels is not None, _domain(file, hints, features, labels)
     return Selection(file, features, columns, transposed, labels, label_file, prefix + "labels", needed, row_id, domain)

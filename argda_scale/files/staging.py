@@ -1,7 +1,7 @@
 """Raw copies of files that can only be read in sequence, made once so that any row range can be read."""
 
-import itertools
 import os
+import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,7 +59,7 @@ class Staging:
         self.folder, self.budget, self._progress = folder.resolve(), budget, progress
         self.in_ram = is_in_ram(folder)
         self.peak = 0  # the most that any whole-file load was predicted to need
-        self._numbers = itertools.count()
+        self.in_use: set[str] = set()  # the files that this run made, or took over from a stopped one
 
     @property
     def size(self) -> int:
@@ -83,7 +83,8 @@ class Staging:
 
     def create(self) -> BinaryIO:
         """A new file, open for writing."""
-        return open(self.folder / f"{next(self._numbers)}.raw", "wb")
+        self.in_use.add(path := str(self.folder / f"{uuid.uuid4().hex}.raw"))
+        return open(path, "wb")
 
     def write(self, file: BinaryIO, content: Any) -> None:
         file.write(np.ascontiguousarray(content).data if isinstance(content, np.ndarray) else content)

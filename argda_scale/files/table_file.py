@@ -1,19 +1,25 @@
 """Files of named columns, and how the features and labels are found among them."""
 
+import os
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
 from argda_scale.files.base import LABEL_NAMES, File, Sink, fold, listing, warn
+from argda_scale.files.copies import Batch, keep_copy, kept_copy, make_copy
 from argda_scale.files.staging import Staging
+from argda_scale.tabular.arrow_cells import CellCoder
+from argda_scale.tabular.census import require_numbers
+from argda_scale.tabular.raw import RawTable
 
-# "lists" holds a vector in each cell. "index" numbers the rows, or is empty and has no name.
-Kind = Literal["numbers", "lists", "text", "index"]
+# "lists" holds a vector in each cell. "index" numbers the rows, or is empty and has no name. "key" names a partition.
+Kind = Literal["numbers", "text", "lists", "nested", "index", "key"]
 BLOCK_VALUES = 2**19
 
 
@@ -22,15 +28,25 @@ class TableFile(File):
 
     noun = "column"
     has_header = True  # without one, the columns are named 1, 2, 3 and so on
+    categorical: Collection[str] = ()  # columns whose type says that they hold levels
 
     def __init__(self, path: str, staging: Staging, names: list[str], kinds: list[Kind]) -> None:
         self.path, self.staging, self.names, self.kinds = path, staging, names, kinds
+        self.coder = CellCoder()
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f"{path} has several columns named {listing(repeated)}; give each its own name.")
 
     @abstractmethod
-    def blocks(self, features: list[int], sinks: Mapping[int, list[Sink]]) -> Iterator[np.ndarray]:
-        """Yield finite row blocks of the columns at these positions, and pour the others asked for."""
+    def batches(self, features: list[int], vectors: list[int], notes: list[str]) -> Iterator[Batch]:
+        """Read the columns at these positions. What the user should know of the rows is added to `notes`."""
+
+    def version(self) -> object:
+        """What changes if the file does, or the way that it is read."""
+        return os.path.abspath(self.path), os.path.getsize(self.path), os.stat(self.path).st_mtime_ns
+
+    def locate(self, row: int, column: int) -> tuple[str, str] | None:
+        """The place and text of a cell, if the user knows it by something else than its row's number."""
+        return None
 
     def describe(self) -> str:
         return ("the columns " if self.has_header else "no header, so its columns are ") + listing(self.names)
@@ -45,28 +61,29 @@ class TableFile(File):
         named = [name for name, kind in zip(self.names, self.kinds, strict=True) if kind != "index"]
         return self.usual_labels("source", None) or [name for name in named if fold(name) != "id"]
 
-    def _of_kind(self, kind: Kind, taken: Collection[str]) -> list[str]:
-        return [name for name, own in zip(self.names, self.kinds, strict=True) if own == kind and name not in taken]
+    def of_kind(self, kinds: Collection[Kind], taken: Collection[str] = ()) -> list[str]:
+        return [name for name, own in zip(self.names, self.kinds, strict=True) if own in kinds and name not in taken]
 
-    def pick_features(self, domain: str, named: str | None, taken: Collection[str], flag: str) -> list[str]:
+    def pick_features(
+        self, domain: str, named: str | None, taken: Collection[str], flag: str, text: bool = False
+    ) -> list[str]:
+        """Columns of text are among the evident features only with `text`, and never beside vectors."""
+        lists = self.of_kind(["lists"], taken if named is None else ())
         if named is not None:
             found = [self.require(name, flag) for name in self.split(named)]
         else:
-            found = self._of_kind("lists", taken) + self._of_kind("numbers", taken)
+            found = lists + self.of_kind(["numbers", "text"] if text and not lists else ["numbers"], taken)
         if not found:
-            raise self.unclear("has no column of numbers to use as features", flag)
-        if len(found) > 1 and (lists := [name for name in self._of_kind("lists", ()) if name in found]):
+            raise self.unclear("has no column to use as a feature", flag)
+        if len(found) > 1 and (lists := [name for name in lists if name in found]):
             raise self.unclear(f"has vectors in {listing(lists)} and other numbers besides", flag)
-        if named is None and (text := self._of_kind("text", taken)):
-            warn(
-                f"{self.path}: not used as features, as they do not hold numbers: {listing(text)}. "
-                "Name them with --id or --ignore to confirm."
-            )
+        if named is None and (unused := self.of_kind(["text", "nested", "key"], {*taken, *found})):
+            warn(f"{self.path}: not used as features: {listing(unused)}. Name them with --id or --ignore to confirm.")
         return found
 
     def column_names(self, features: list[str]) -> list[str] | None:
         """The features' names, if they have any that another file could share."""
-        return features if self.has_header and features[0] not in self._of_kind("lists", ()) else None
+        return features if self.has_header and features[0] not in self.of_kind(["lists"]) else None
 
     def match(self, columns: list[str], taken: Collection[str], owner: str) -> list[str]:
         """This file's spelling of each of the feature columns that `owner` has. Others not `taken` are a warning."""
@@ -80,21 +97,49 @@ class TableFile(File):
                 f"{self.path} lacks the feature columns {listing(lacking)}, which {owner} has. It holds "
                 f"{self.describe()}; add or rename them, or fit without them by --ignore."
             )
-        if extra := self._of_kind("numbers", {*taken, *found}):
+        if extra := self.of_kind(["numbers"], {*taken, *found}):
             warn(f"{self.path}: not used, as they are not features of {owner}: {listing(extra)}. --ignore confirms it.")
         return found
 
     def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Reader:
+        """A `RawTable`, unless the features are vectors or lie in rows."""
         position = {name: index for index, name in enumerate(self.names)}
-        blocks = self.blocks([position[name] for name in features], {position[name]: sinks[name] for name in sinks})
-        return self.staging.dense(blocks, transposed)
+        at, vectors = [position[name] for name in features], [position[name] for name in sinks]
+        what = self.version(), at, vectors
+        if (copy := kept_copy(self.staging, what)) is None:
+            notes: list[str] = []
+            copy = make_copy(self.batches(at, vectors, notes), vectors, self.coder.spellings, notes, self.staging)
+            keep_copy(copy, self.staging, what)
+        for note in copy.notes:
+            warn(note)
+        for number, name in enumerate(sinks):
+            for values in map(_as_vector, copy.vector(number)):
+                for sink in sinks[name]:
+                    sink(values)
+        if self.kinds[at[0]] != "lists":
+            categorical = [place for place, name in enumerate(features) if name in self.categorical]
+            table = RawTable(copy.features(), dict(copy.spellings), categorical)
+            table.name, table.headings = self.path, features
+            table.finder = lambda row, column: self.locate(row, at[column])
+            if not transposed:
+                return table
+            require_numbers(table)
+        elif transposed and len(copy.matrix) > 1:
+            raise InputError(f"{self.path} has a sparse vector for each sample; leave out --samples-in-columns.")
+        return copy.features(transposed)
 
     def pour(self, name: str, sink: Sink) -> None:
-        for _ in self.blocks([], {self.names.index(name): [sink]}):
-            pass
+        at = self.names.index(name)
+        for _, pieces in self.batches([], [at], []):
+            if at in pieces:
+                sink(_as_vector(pieces[at]))
 
-    def bad_cell(self, place: str, column: int, content: str, hint: str = "correct it") -> InputError:
-        return InputError(
-            f"{self.path}, {place}, column {self.names[column]!r}: {content}, where a finite number is "
-            f"needed; {hint}, delete the row, or leave the column out with --ignore."
-        )
+
+def _as_vector(values: pa.Array) -> np.ndarray:
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if pa.types.is_temporal(values.type):
+        values = values.cast(pa.string())
+    if pa.types.is_integer(values.type) and values.null_count:  # as floats, long ids would lose digits
+        return np.array(values.to_pylist(), object)
+    return values.to_numpy(zero_copy_only=False)

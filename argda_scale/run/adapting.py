@@ -62,7 +62,7 @@ def _fit_and_publish(watch: Watch, request: Request, folders: RunFolders, signat
     from argda_scale.run.outputs import write_outputs
 
     folders.clear(keep_fit=True)
-    folders.inputs.mkdir()
+    folders.inputs.mkdir(exist_ok=True)
     staging = Staging(folders.inputs, budget_of(request.settings), watch.progress)
     with open_assignment(watch, request, folders.out, staging, folders.fit) as assignment:
         run = {

@@ -143,7 +143,7 @@ def _shares_by_class(shares: dict[str, float], classes: np.ndarray) -> dict[Any,
 def open_assignment(watch: Watch, request: Request, out: Path, staging: Staging, work: Path) -> Iterator[Assignment]:
     """Read the files. The fit will keep its scratch and checkpoints under `work`."""
     model = make_model(request.settings | {"work_dir": str(work)})
-    with read_domains(request.source, request.target, request.hints, staging) as (source, target):
+    with read_domains(request.source, request.target, request.hints, staging, model.standardize) as (source, target):
         assignment = Assignment(request, model, source, target, staging, out)
         if isinstance(model.class_prior, dict):
             model.set_params(class_prior=_shares_by_class(model.class_prior, assignment.labels.classes))

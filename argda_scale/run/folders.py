@@ -82,12 +82,12 @@ class RunFolders:
 
     def clear(self, keep_fit: bool) -> None:
         """Remove what a later run has no use for."""
-        for folder in (self.new, self.inputs):
-            remove(folder)
+        remove(self.new)
         if keep_fit:
             with suppress(OSError):
                 self.fit.rmdir()
             return
+        remove(self.inputs)
         remove(self.fit)
         if not self._ready.exists():
             remove(self._old)
@@ -111,5 +111,7 @@ def run_folders(out: Path, work_dir: str | None, inputs: list[Path]) -> Iterator
             yield folders
         except BaseException as error:
             folders.clear(keep_fit=resumable or not isinstance(error, InputError | BudgetError))
+            if not folders.fit.exists():  # the copies of the input are kept for a fit that will resume
+                remove(folders.inputs)
             raise
         folders.clear(keep_fit=False)

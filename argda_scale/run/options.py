@@ -41,7 +41,7 @@ FILES = FILE | _panel(
 METHOD = _panel(
     "Method",
     preset=(str, "NAME", "One of the paper's variants: jda, cdda, dga-da, dga+f, dga+a or arg-da."),
-    standardize=(str, "joint|domain|none", "Scale each column to unit variance. For features in mixed units."),
+    standardize=(str, "auto|joint|domain|none", "Scale columns to unit variance. auto: a table's, if in mixed units."),
     normalize=(str, "auto|true|false", "Scale each row to unit length."),
     balance=(float, "0..1", "How hard the target's class shares are pulled to the expected ones."),
     class_prior=(str, "SHARES", "Those shares, as cat=0.7,dog=0.3 or in sorted class order as 0.7,0.3."),

@@ -42,7 +42,7 @@ def run_predict(
         size = sum(file.stat().st_size for file in Path(model).glob("*/c.*"))
         staging.require(size, f"Loading {model}", "fit with a smaller --max-rank")
         saved = read_model(model)
-        with read_new(new, hints, staging, saved.n_features, saved.feature_names) as rows:
+        with read_new(new, hints, staging, saved.n_features, saved.feature_names, saved.encoding) as rows:
             record = _label(watch, saved, rows, staging, threads, path)
     return record | watch.describe() | {"written": str(out)}
 

@@ -57,12 +57,12 @@ def hold_contest(model: ARGDA, sample: Sample, progress: Progress | None = None)
     first = sample.fit({})
     noisy, balanced = first.last_round["base"] == "linear", first.last_round["balance"] > 0
     field = [Candidate("the given settings", {}), *candidates(model, noisy, balanced, sample.source_labels)]
-    labellings, spaces = [first.labels], {model.standardize or None: first.working}
+    labellings, spaces = [first.labels], {model.standardize: first.working}
     for done, candidate in enumerate(field[1:], 1):
         report("tune", None, done, len(field))
         trial = sample.fit(candidate.settings)
         labellings.append(trial.labels)
-        spaces.setdefault(candidate.settings.get("standardize", model.standardize or None), trial.working)
+        spaces.setdefault(candidate.settings.get("standardize", model.standardize), trial.working)
         del trial
     with task_settings():
         views = [judge(source, sample.source_labels, target, labellings) for source, target in spaces.values()]

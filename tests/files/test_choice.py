@@ -87,7 +87,6 @@ def test_columns_that_are_left_out_unasked_are_named(save):
         ({"class": Y}, {}, "clearly the labels.*--labels"),
         ({"label": [3, 7, None, 3, 7, 3]}, {}, "row 2 .* has no label"),
         ({"label": ["a", "b", "a", " ", "", "b"]}, {}, "row 3 .* has no label.* 1 more"),
-        ({"c": [1, 2, 3, np.nan, 5, 6]}, {}, "(line 5|row 3), column 'c'"),
         ({"c": [1, 2, 3, np.inf, 5, 6]}, {}, "(line 5|row 3), column 'c'"),
     ],
 )
@@ -224,9 +223,9 @@ def test_labels_that_nearly_match_are_pointed_out(other):
 
 
 def test_paths_that_are_no_data(tmp_path):
-    (tmp_path / "a.xlsx").touch()
+    (tmp_path / "a.sav").touch()
     (tmp_path / "folder").mkdir()
-    for path, message in [("a.zarr", "does not exist"), ("a.xlsx", r"save it as.*\.csv"), ("folder", "no Zarr")]:
+    for path, message in [("a.zarr", "does not exist"), ("a.sav", r"save it as.*\.csv"), ("folder", "no Zarr")]:
         with pytest.raises(InputError, match=message):
             read(path)
-    assert sorted(path.name for path in tmp_path.rglob("*")) == ["a.xlsx", "folder"]
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["a.sav", "folder"]

@@ -15,9 +15,9 @@ VALUES = [[1.5, 20], [-2, 0.25], [3, 1000], [4.5, 7]]
 LABELS = ["cat", "big dog"] * 2
 
 
-@pytest.fixture(params=[1, 1000], ids="{} rows a block".format)
+@pytest.fixture(params=[1, 1000], ids="{} characters a block".format)
 def parse(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(text_table, "VECTOR_STEP", request.param)
+    monkeypatch.setattr(text_table, "BLOCK_CHARACTERS", request.param)
 
     def parse(text, target=None, **flags):
         (tmp_path / "s.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
@@ -40,7 +40,6 @@ SAME = {
     "spaces": CLEAN.replace(",", " , "),
     "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "blank lines": "\n" + CLEAN.replace("cat\n", "cat\n\n  \n\t\n") + "\n\n",
-    "rows of separators": CLEAN.replace("cat\n", "cat\n,,\n") + ",,\n,,\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators below the header": CLEAN.replace("t\n", "t,\n").replace("g\n", "g,\n"),
     "leading separators": "".join(f",{line}\n" for line in CLEAN.splitlines()),
@@ -77,10 +76,8 @@ def test_a_title_is_skipped_and_mentioned(parse, title):
         (CLEAN.replace("1000", "1,000,000"), "line 4 has more cells"),
         (CLEAN.replace("20", "2,0,0"), "line 2 has more cells"),
         (CLEAN.replace("cat\n", "cat\n\n").replace("1000", "#DIV/0!"), "line 5, .*#DIV/0!"),
-        (CLEAN.replace("1000", ""), "line 4, column 'top speed': the cell is empty"),
-        (CLEAN.replace("1.5,20", ","), "line 2, column 'mass'"),
-        (CLEAN.replace("3,1000,cat", "3"), "line 4, column 'top speed'"),
-        (CLEAN.replace("label\n", "label\nkg,km/h,\n"), "line 2, column 'mass': the cell is 'kg'"),
+        (CLEAN.replace("3,1000,cat", "3"), "line 4 has 1 of the table's 3 cells"),
+        (CLEAN.replace("label\n", "label\nkg,km/h,kind\n"), "line 2, column 'mass': the cell is 'kg'"),
         (CLEAN.replace("1000,cat", '1000,"cat'), "line 4 opens a quote"),
         (CLEAN + "7,1027.25,Total\n", "line 6 is a row of totals"),
         (CLEAN.replace("top speed", "mass"), "several columns named mass"),
@@ -140,7 +137,7 @@ def test_a_faulty_first_row_is_not_taken_for_a_header(parse):
 
 @pytest.mark.parametrize("date", ["2024-01-05", "05.01.2024", "1/5/24"])
 def test_dates_are_not_features(parse, date):
-    with pytest.warns(AdaptationWarning, match="do not hold numbers: day"):
+    with pytest.warns(AdaptationWarning, match="day .dates"):
         assert parse(f"day,a,label\n{date},1,x\n{date},2,y\n")[0].X.tolist() == [[1], [2]]
 
 

@@ -1,0 +1,152 @@
+"""Tables whose cells arrive as text, in rows: CSV files and sheets.
+
+A block's cells lie end to end in one Arrow array, so a value costs the same however wide the table is.
+"""
+
+import re
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from argda_scale.errors import InputError
+from argda_scale.files.base import warn
+from argda_scale.files.copies import Batch
+from argda_scale.files.staging import Staging
+from argda_scale.files.table_file import TableFile
+from argda_scale.files.text_head import Head
+from argda_scale.tabular.arrow_cells import CellCoder
+from argda_scale.tabular.tokens import numbers_only
+
+_SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sum:?", re.I)
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Some rows, each with the number of the line that it starts on."""
+
+    numbers: np.ndarray
+    starts: np.ndarray  # among `cells`
+    widths: np.ndarray
+    cells: pa.Array
+
+    @classmethod
+    def of(cls, numbers: np.ndarray, rows: pa.ListArray) -> "Lines":
+        edges = rows.offsets.to_numpy().astype(np.int64)
+        return cls(numbers, edges[:-1], np.diff(edges), rows.values)
+
+    def where(self, rows: np.ndarray) -> "Lines":
+        return Lines(self.numbers[rows], self.starts[rows], self.widths[rows], self.cells)
+
+    def columns(self, at: np.ndarray) -> pa.Array:
+        """The cells of these columns, row after row. Those that a short row lacks are null."""
+        lacking = (at >= self.widths[:, None]).ravel() if at.max() >= self.widths.min() else None
+        return self.cells.take(pa.array((self.starts[:, None] + at).ravel(), mask=lacking))
+
+
+class Grid(TableFile):
+    """Its cells are copied as float64."""
+
+    line = "line"  # what the user calls one
+    ends_with_rows = True  # so that empty cells below the last filled row may be a row too
+
+    def __init__(self, path: str, staging: Staging, head: Head) -> None:
+        self.head, self.has_header = head, head.header is not None
+        header = head.header or [str(at + 1) for at in range(len(head.kinds))]
+        super().__init__(path, staging, [name or f"(column {at + 1})" for at, name in enumerate(header)], head.kinds)
+        self.coder = CellCoder(head.decimal)
+        if head.title_lines:
+            warn(f"{path}: the table starts on {self.line} {head.title_lines + 1}; what is above it was skipped.")
+
+    @abstractmethod
+    def lines(self) -> Iterator[Lines]:
+        """Everything below the header."""
+
+    def is_typed(self, name: str) -> bool:
+        return False
+
+    def version(self) -> object:
+        return super().version(), self.head
+
+    def _rows(self, features: list[int], notes: list[str]) -> Iterator[Lines]:
+        """The lines that are rows of the table."""
+        width, needed = len(self.names), max(features, default=-1) + 1
+        skipped, short, last_row = _Count(), _Count(), 0
+        for lines in self.lines():
+            filled = np.r_[0, np.cumsum(pc.binary_length(pc.utf8_ltrim_whitespace(lines.cells)).to_numpy() > 0)]
+            stops = lines.starts + lines.widths
+            if len(long := np.flatnonzero(filled[stops] > filled[np.minimum(stops, lines.starts + width)])):
+                raise InputError(
+                    f"{self.path}, {self.line} {lines.numbers[long[0]]} has more cells than the table's {width} "
+                    "columns; name every column, and put quotes around cells that contain the separator."
+                )
+            if features or width > 1:  # in a lone column of labels, a blank line is a missing one
+                blank = filled[stops] == filled[lines.starts]
+                skipped.add(lines.numbers[blank & ((lines.widths > 1) | (width == 1))])
+                lines = lines.where(~blank)
+            if features and len(broken := np.flatnonzero(2 * lines.widths <= needed)):
+                raise InputError(
+                    f"{self.path}, {self.line} {lines.numbers[broken[0]]} has {lines.widths[broken[0]]} of the table's "
+                    f"{width} cells; complete it, or delete it if it is a note."
+                )
+            short.add(lines.numbers[lines.widths < needed])
+            if len(lines.numbers):
+                last_row = lines.numbers[-1]
+                yield lines
+        if skipped.first and (self.ends_with_rows or skipped.first < last_row):
+            notes.append(
+                f"{self.path}: {self.line} {skipped} has only empty cells, so it is skipped and not counted as a row."
+            )
+        if short.first:
+            notes.append(f"{self.path}: {self.line} {short} ends early. The cells that it lacks are taken as gaps.")
+
+    def batches(self, features: list[int], vectors: list[int], notes: list[str]) -> Iterator[Batch]:
+        at, sums, last = np.array(features, int), np.zeros(len(features)), None
+        numeric = np.array([self.kinds[each] == "numbers" for each in features], bool)
+        for last in self._rows(features, notes):
+            block = np.empty((len(last.numbers), len(at)))
+            for group, code in ((numeric, self.coder.numbers), (~numeric, self.coder)):
+                if group.any():
+                    block[:, slice(None) if group.all() else group] = code(last.columns(at[group])).reshape(
+                        len(block), -1
+                    )
+            sums += np.nansum(numbers_only(block), axis=0)
+            texts = {each: last.columns(np.array([each])) for each in vectors}
+            yield (
+                block,
+                {each: pc.utf8_trim_whitespace(text) if self.head.padded else text for each, text in texts.items()},
+            )
+        if last is None or not (np.isclose(2 * numbers_only(block[-1]), sums, rtol=1e-3) & (sums != 0)).any():
+            return
+        if any(
+            _SUMMARY.fullmatch(cell.strip()) for cell in last.cells[last.starts[-1] :][: last.widths[-1]].to_pylist()
+        ):
+            raise InputError(
+                f"{self.path}, {self.line} {last.numbers[-1]} is a row of totals, not a sample; delete it."
+            )
+
+    def locate(self, row: int, column: int) -> tuple[str, str]:
+        for lines in self._rows([column], []):
+            if row < len(lines.numbers):
+                break
+            row -= len(lines.numbers)
+        text = lines.columns(np.array([column]))[row].as_py() or ""
+        return f"{self.path}, {self.line} {lines.numbers[row]}", text.strip()
+
+
+@dataclass
+class _Count:
+    """Lines of one kind, for a message."""
+
+    first: int = 0
+    count: int = 0
+
+    def add(self, numbers: np.ndarray) -> None:
+        self.first = self.first or int(numbers[0] if len(numbers) else 0)
+        self.count += len(numbers)
+
+    def __str__(self) -> str:
+        return f"{self.first}" + (f" (like {self.count - 1:,} more)" if self.count > 1 else "")

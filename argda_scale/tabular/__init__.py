@@ -1,0 +1,1 @@
+"""Real tables, with text, gaps and mixed units, as matrices of plain numbers."""

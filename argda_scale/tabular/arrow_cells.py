@@ -1,0 +1,96 @@
+"""Arrow arrays of any type as numbers, gaps and tokens."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from argda_scale.tabular.tokens import DATE_LIKE, MISSING, NUMBER_LIKE, Text, token
+
+_NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?|nan)"
+_NOTHING = r"none|nil|null|missing|unknown|n\.?/?[ad]\.?|[-–—.]+"
+_CHARACTERS = 100  # of a text, which tell it from others
+_MOST_SPELLINGS = 10_000
+
+
+def is_number(dtype: pa.DataType) -> bool:
+    tests = ("integer", "floating", "boolean", "decimal", "duration", "null")
+    return any(getattr(pa.types, f"is_{test}")(dtype) for test in tests)
+
+
+def floats(values: pa.Array, dtype: type = np.float64) -> np.ndarray:
+    """Numbers of any type. Nulls become NaN, and durations seconds."""
+    if pa.types.is_duration(values.type):
+        return (values.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s")).astype(dtype)
+    return values.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)
+
+
+def _matches(text: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(text, f"^({pattern})$", ignore_case=True).to_numpy(zero_copy_only=False)
+
+
+class CellCoder:
+    """Turns cells into floats, and notes the spelling of the first texts and of the common ones."""
+
+    def __init__(self, decimal: str = ".") -> None:
+        self.decimal = decimal
+        self.spellings: dict[float, str] = {}
+        self._gaps = pa.array(sorted(MISSING - {"None"}))
+
+    def __call__(self, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        if isinstance(values, pa.ChunkedArray):
+            return np.concatenate([np.empty(0), *map(self, values.chunks)])
+        if is_number(values.type):
+            return floats(values)
+        if pa.types.is_temporal(values.type):
+            return np.where(values.is_null().to_numpy(zero_copy_only=False), np.nan, token("", Text.DATE))
+        if pa.types.is_dictionary(values.type):
+            used = values.indices.dictionary_encode()  # a slice may use little of its dictionary
+            return self._spread(values.dictionary.take(used.dictionary), used.indices)
+        try:
+            text = values.cast(pa.large_string())
+        except pa.ArrowException:  # raw bytes, UUIDs, intervals
+            text = pa.array([None if value is None else str(value) for value in values.to_pylist()], pa.string())
+        coded = pc.utf8_slice_codeunits(pc.utf8_trim_whitespace(text), 0, _CHARACTERS).dictionary_encode()
+        return self._spread(coded.dictionary, coded.indices, distinct_text=True)
+
+    def numbers(self, text: pa.Array) -> np.ndarray:
+        """The same for text that probably holds nothing but numbers and gaps, and is then read much faster."""
+        plain = self._with_points(text)
+        if pc.min(pc.binary_length(plain)).as_py() == 0:
+            plain = pc.if_else(pc.equal(plain, ""), None, plain)
+        try:
+            floats(plain[:256])  # a cast goes on to the end after a failure, and slowly
+            return floats(plain)
+        except pa.ArrowInvalid:
+            return self(text)
+
+    def _with_points(self, text: pa.Array) -> pa.Array:
+        if self.decimal == ".":
+            return text
+        return pc.replace_substring(pc.replace_substring(text, ".", "'"), ",", ".")  # a point groups thousands
+
+    def _spread(self, distinct: pa.Array, indices: pa.Array, distinct_text: bool = False) -> np.ndarray:
+        at = indices.cast(pa.int64()).fill_null(len(distinct)).to_numpy()
+        common = np.bincount(at, minlength=len(distinct) + 1) > max(1, len(at) // 1000)
+        return np.append(self._texts(distinct, common) if distinct_text else self(distinct), np.nan)[at]
+
+    def _texts(self, text: pa.Array, common: np.ndarray) -> np.ndarray:
+        cells = np.full(len(text), np.nan)
+        plain = self._with_points(pc.replace_substring(text, "−", "-"))
+        numeric = _matches(plain, _NUMBER)
+        cells[numeric] = floats(plain.filter(numeric))
+        left = np.flatnonzero(~numeric & ~pc.is_in(text, self._gaps).to_numpy(zero_copy_only=False))
+        if not len(left):
+            return cells
+        text = pc.utf8_normalize(text.take(left), "NFKC")
+        tests = [_matches(text, pattern) for pattern in (DATE_LIKE, NUMBER_LIKE, _NOTHING)]
+        kinds = np.select(tests, [Text.DATE, Text.ODD_NUMBER, Text.NOTHING], Text.WORD).tolist()
+        words = text.to_pylist()
+        truth = {"true": 1.0, "false": 0.0}
+        cells[left] = found = [
+            truth.get(word.lower(), token(word, kind)) for word, kind in zip(words, kinds, strict=True)
+        ]
+        for at in range(len(left)) if len(self.spellings) < _MOST_SPELLINGS else np.flatnonzero(common[left]):
+            if len(self.spellings) < (1 + common[left[at]]) * _MOST_SPELLINGS:
+                self.spellings.setdefault(found[at], words[at])
+        return cells

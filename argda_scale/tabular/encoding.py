@@ -1,0 +1,100 @@
+"""The map from a table's columns to plain numbers. It is part of the fitted model."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from argda_scale.blocks.readers import Block, Reader
+from argda_scale.tabular.levels import Levels
+from argda_scale.tabular.quantities import Scale
+from argda_scale.tabular.tokens import numbers_only
+
+_STEP_VALUES = 2**18
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The columns of numbers come first, then the indicators. Columns are given by their place in `columns`."""
+
+    columns: list[str]  # all that the fitted table had
+    named: bool  # if not, `columns` are their numbers
+    numbers: list[int]
+    medians: list[float]  # the source's, which go in the gaps
+    fills: list[tuple[int, list[float]]]  # values that stand for a gap, by place among `numbers`
+    scale: Scale | None
+    levels: list[Levels]
+    left_out: list[tuple[int, str]]  # and why
+    gaps: list[tuple[int, list[int]]]  # how many the source and the target had
+
+    def to_dict(self) -> dict[str, Any]:
+        plain = {field.name: getattr(self, field.name) for field in fields(self)}
+        return plain | {"scale": self.scale and vars(self.scale), "levels": list(map(vars, self.levels))}
+
+    @classmethod
+    def from_dict(cls, plain: dict[str, Any]) -> Self:
+        scale, levels = plain["scale"] and Scale(**plain["scale"]), [Levels(**each) for each in plain["levels"]]
+        parts: dict[str, Any] = plain | {"scale": scale, "levels": levels}
+        return cls(**parts)
+
+    @property
+    def used(self) -> list[int]:
+        return self.numbers + [levels.at for levels in self.levels]
+
+    @property
+    def only_fills(self) -> bool:
+        """Whether rows without a gap stay as they are."""
+        return not (self.scale or self.levels or self.left_out)
+
+    @property
+    def names(self) -> list[str]:
+        """Of the encoded columns."""
+        indicators = (f"{self.columns[levels.at]}={name}" for levels in self.levels for name in levels.names)
+        return [*(self.columns[at] for at in self.numbers), *indicators]
+
+    def quantities(self, block: np.ndarray) -> np.ndarray:
+        """The numbers in a block of the `used` columns, with NaN in every gap."""
+        numbers = numbers_only(block[:, : len(self.numbers)])
+        for place, values in self.fills:
+            numbers[np.isin(numbers[:, place], values), place] = np.nan
+        return numbers
+
+    def __call__(self, block: np.ndarray) -> np.ndarray:
+        numbers = self.quantities(block)
+        numbers = np.where(np.isnan(numbers), self.medians, numbers)
+        indicators = (levels(block[:, place]) for place, levels in enumerate(self.levels, len(self.numbers)))
+        return np.hstack([self.scale(numbers) if self.scale else numbers, *indicators])
+
+
+class Encoded(Reader):
+    """The `used` columns of a table, encoded as they are read."""
+
+    def __init__(self, cells: Reader, encoding: Encoding) -> None:
+        self.cells, self.function = cells, encoding
+        # Numbers in the user's own units may have an offset that float32 would round their differences into.
+        self.dtype = np.dtype(np.float32 if encoding.scale else np.float64)
+        self.shape, self.portable = (len(cells), len(encoding.names)), cells.portable
+        self.chunk_rows, self.step = cells.chunk_rows, max(1, _STEP_VALUES // self.shape[1])
+        self.decode_bytes = cells.decode_bytes + 48 * _STEP_VALUES + 8 * cells.chunk_rows * cells.shape[1]
+
+    def read(self, start: int, stop: int) -> Block:
+        block = np.empty((stop - start, self.shape[1]), self.dtype)
+        for first, cells in self.cells.blocks(start, stop, max(self.step, _STEP_VALUES // self.cells.shape[1])):
+            for at in range(0, len(cells), self.step):
+                part = self.function(cells[at : at + self.step])
+                block[first - start + at :][: len(part)] = part
+        return block
+
+    def gaps(self) -> list[tuple[int, int]]:
+        return self.cells.gaps()
+
+
+def in_user_units(encoding: dict[str, Any] | None, block: np.ndarray) -> np.ndarray:
+    """Encoded rows with their numbers in the table's own units, and their indicators from 0 to 1."""
+    if encoding is None:
+        return block
+    known = Encoding.from_dict(encoding)
+    numbers, indicators = np.split(np.asarray(block, np.float64), [len(known.numbers)], axis=1)
+    shares = [share for levels in known.levels for share in levels.shares]
+    weights = [levels.weight for levels in known.levels for _ in levels.shares]
+    return np.hstack([known.scale.undo(numbers) if known.scale else numbers, indicators / weights + shares])

@@ -1,0 +1,89 @@
+"""Learn a table's encoding from a sample of each domain. The sample depends on nothing but the table's shape."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from argda_scale.basics.wording import listing
+from argda_scale.blocks.readers import STEP_VALUES, Reader
+from argda_scale.errors import InputError
+from argda_scale.tabular.encoding import Encoding
+from argda_scale.tabular.levels import fit_levels
+from argda_scale.tabular.quantities import find_disguised_gaps, find_fills, fit_scale, in_mixed_units, quantile
+from argda_scale.tabular.raw import RawTable
+from argda_scale.tabular.roles import assign_roles
+from argda_scale.tabular.tokens import numbers_only
+
+SAMPLE_VALUES, _SAMPLE_ROWS, _FEWEST_ROWS = 2**18, 20_000, 32
+_NEARLY_ALL = 0.9
+_MANY_NUMBERS = 32  # columns on one scale, which a few columns of text do not make a table of mixed units
+
+
+def sample_size(rows: int, width: int) -> int:
+    return min(rows, max(_FEWEST_ROWS, min(_SAMPLE_ROWS, SAMPLE_VALUES // width)))
+
+
+def learning_bytes(*domains: Reader) -> int:
+    """Copies of the samples, a block being read, and the encoding as Python holds it."""
+    if not any(isinstance(rows, RawTable) for rows in domains):
+        return 0
+    values = sum(sample_size(*rows.shape) for rows in domains) * domains[0].shape[1]
+    return 48 * values + 16 * STEP_VALUES + 300 * domains[0].shape[1]
+
+
+def _sample(table: RawTable) -> tuple[np.ndarray, np.ndarray]:
+    rows = np.sort(np.random.default_rng(0).choice(len(table), sample_size(*table.shape), replace=False))
+    return rows, table.only(list(range(table.shape[1]))).take(rows)
+
+
+def learn_encoding(source: RawTable, target: RawTable, may_scale: bool, find_ids: bool) -> Encoding:
+    """Without `may_scale`, every number stays as it is."""
+    (rows, first), (_, second) = _sample(source), _sample(target)
+    columns = source.columns or target.columns
+    names = list(columns or source.names)
+    roles = assign_roles(first, rows, names, source.categorical, find_ids)
+    left_out, numbers = roles.left_out, roles.numbers
+    if len(second):  # a classifier would lean on what the target lacks
+        lacking = np.isnan(second).mean(axis=0) >= _NEARLY_ALL
+        left_out |= {at: "nearly empty in the target" for at in numbers + roles.levels if lacking[at]}
+    numbers, text = ([at for at in each if at not in left_out] for each in (numbers, roles.levels))
+    both = numbers_only(np.r_[first[:, numbers], second[:, numbers]])
+    fills = find_fills(both) if may_scale else {}
+    plain = _filled(_without(both, fills), len(first))
+    scaled = may_scale and (bool(text and len(numbers) < _MANY_NUMBERS) or in_mixed_units(plain[: len(first)]))
+    if scaled:
+        for place, values in find_disguised_gaps(*np.split(_without(both, fills), [len(first)])).items():
+            fills[place] = fills.get(place, []) + values
+    elif fills:  # on one scale, a value that is usual in any column is a number in all
+        fills = find_fills(both, bound=3 * np.abs(plain).max())
+    both = _without(both, fills)
+    medians = np.nan_to_num(quantile(both[: len(first)], 0.5))
+    spread = 1.0 if scaled or not numbers else float(np.sqrt(np.median(plain.var(axis=0)))) or 1.0
+    levels = {at: fit_levels(at, first[:, at], source, spread) for at in text}
+    left_out |= {at: "no common level in the source" for at, found in levels.items() if not found}
+    encoding = Encoding(
+        columns=names,
+        named=columns is not None,
+        numbers=numbers,
+        medians=medians.tolist(),
+        fills=sorted(fills.items()),
+        scale=None,
+        levels=[found for found in levels.values() if found],
+        left_out=sorted(left_out.items()),
+        gaps=[],
+    )
+    if not encoding.used:
+        why = listing(f"{names[at]} ({reason})" for at, reason in encoding.left_out)
+        raise InputError(f"{source.name} has no column to use as a feature: {why}; give it numbers or categories.")
+    return replace(encoding, scale=fit_scale(both, medians)) if scaled else encoding
+
+
+def _without(sample: np.ndarray, fills: dict[int, list[float]]) -> np.ndarray:
+    sample = sample.copy()
+    for place, values in fills.items():
+        sample[np.isin(sample[:, place], values), place] = np.nan
+    return sample
+
+
+def _filled(sample: np.ndarray, n_source: int) -> np.ndarray:
+    return np.where(np.isnan(sample), np.nan_to_num(quantile(sample[:n_source], 0.5)), sample)

@@ -1,0 +1,100 @@
+"""Columns of numbers: their fill values, whether they share a scale, and the scale that they are given if not."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# What programs and code books write for "no value".
+_NINES = [sign * (10.0**digits - less) for sign in (-1, 1) for digits in range(2, 13) for less in (1, 0.1, 0.01)]
+_FILLS = [-9.0, *_NINES, *(2.0**bits - 1 for bits in (15, 16, 31, 32, 63)), *(-(2.0**bits) for bits in (15, 31, 63))]
+_HUGE, _APART = 1e20, 3  # a fill value lies this many times the others' range outside it
+_WIDE = 100  # columns, from which a table is more likely one kind of measurement than many
+_UNIT, _REACH = 3, 5  # where the scale turns logarithmic, in median deviations; and its end, in standard ones
+
+
+@dataclass(frozen=True)
+class Scale:
+    """z = (asinh((x - centre) / unit) - mean) / deviation, cut off at ±5. Each field has a value for each column."""
+
+    centre: list[float]
+    unit: list[float]
+    mean: list[float]
+    deviation: list[float]
+
+    def __call__(self, block: np.ndarray) -> np.ndarray:
+        block = (np.arcsinh((block - self.centre) / self.unit) - self.mean) / self.deviation
+        return np.clip(block, -_REACH, _REACH, out=block)
+
+    def undo(self, block: np.ndarray) -> np.ndarray:
+        return np.sinh(block * self.deviation + self.mean) * self.unit + self.centre
+
+
+def quantile(sample: np.ndarray, share: float) -> np.ndarray:
+    """Of each column, without its NaNs. NumPy's own takes a Python call for each column that has one."""
+    place = share * np.maximum((~np.isnan(sample)).sum(axis=0) - 1, 0)
+    ordered, columns = np.sort(sample, axis=0), np.arange(sample.shape[1])
+    return (ordered[np.floor(place).astype(int), columns] + ordered[np.ceil(place).astype(int), columns]) / 2
+
+
+def find_fills(sample: np.ndarray, bound: float = 0) -> dict[int, list[float]]:
+    """The customary fill values that stand far from the rest of their column, and are larger than `bound`."""
+    suspect = np.isin(sample, _FILLS) | (np.abs(sample) >= _HUGE)
+    found = {}
+    for at in np.flatnonzero(suspect.any(axis=0)).tolist():
+        values, others = np.unique(sample[suspect[:, at], at]), sample[~suspect[:, at], at]
+        others = others[~np.isnan(others)]
+        if len(values) > len(_FILLS) or not len(others) or not (span := np.ptp(others)):
+            continue
+        outside = np.maximum(others.min() - values, values - others.max())
+        if fills := values[(outside > _APART * span) & (np.abs(values) > bound)].tolist():
+            found[at] = fills
+    return found
+
+
+def find_disguised_gaps(source: np.ndarray, target: np.ndarray) -> dict[int, list[float]]:
+    """0 or -1 in many target rows, where the source's values are all far above it: a cholesterol of 0."""
+    low, middle, high = (quantile(source, share) for share in (0, 0.5, 0.84))
+    found: dict[int, list[float]] = {}
+    for value in (0.0, -1.0):
+        piled = (target == value).sum(axis=0) >= max(3, len(target) / 100)
+        nearest = np.fmin(low, np.fmin.reduce(np.where(target > 0, target, np.nan), axis=0, initial=np.inf))
+        for at in np.flatnonzero(piled & (high > middle) & (nearest - value > high - middle) & (low > 1)).tolist():
+            found.setdefault(at, []).append(value)
+    return found
+
+
+def in_mixed_units(sample: np.ndarray) -> bool:
+    """Whether the columns' spreads differ as those of different units do. `sample` has no gaps."""
+    ordered = np.sort(sample, axis=0)
+    cut = (len(sample) + 180) // 200  # so that a stray cell decides nothing
+    spread = np.clip(sample, ordered[cut], ordered[-1 - cut]).std(axis=0)
+    varying = ordered[cut] < ordered[-1 - cut]
+    if varying.sum() < 2 or _are_components(sample, spread):
+        return False
+    # A column that is nearly always the same, as an image's corner is, varies little in any unit.
+    busy = spread[varying & ((sample == ordered[len(sample) // 2]).mean(axis=0) < 0.5)]
+    spreads = np.sort(spread[varying])
+    upper = spreads[(len(spreads) - 1) // 2 :]
+    if len(spreads) < _WIDE:
+        return bool(upper[-1] > 10 * busy.min(initial=upper[0]))
+    if (upper[1:] > 10 * upper[:-1]).any():
+        return True
+    counts = ordered[0].min() >= 0 and ((sample == 0).mean() > 0.5 or (sample == sample.round()).all())
+    return bool(not counts and len(busy) and np.quantile(busy, 0.9) > 30 * np.quantile(busy, 0.1))
+
+
+def _are_components(sample: np.ndarray, spread: np.ndarray) -> bool:
+    """Principal components share a unit, though their spreads fall from the first to the last. They are centred."""
+    if len(spread) < 5 or np.mean(np.abs(sample.mean(axis=0)) <= spread) < 0.8:
+        return False
+    falling = np.corrcoef(np.argsort(np.argsort(-spread, kind="stable")), np.arange(len(spread)))[0, 1] > 0.9
+    return bool(falling and spread.max() < 100 * np.median(spread))
+
+
+def fit_scale(sample: np.ndarray, centre: np.ndarray) -> Scale:
+    """Near the centre the scale is linear, and far from it logarithmic, so that no tail outweighs the bulk."""
+    away = np.abs(sample - centre)
+    unit = _UNIT * np.nan_to_num(quantile(np.where(away > 0, away, np.nan), 0.5), nan=1)
+    tamed = np.clip(np.arcsinh((np.where(np.isnan(sample), centre, sample) - centre) / unit), -_REACH, _REACH)
+    deviation = tamed.std(axis=0)
+    return Scale(*(each.tolist() for each in (centre, unit, tamed.mean(axis=0), np.where(deviation > 0, deviation, 1))))
