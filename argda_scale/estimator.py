@@ -211,7 +211,10 @@ class ARGDA(Reporting, ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfo
         return float(accuracy_score(y, self.predict(X, sample_domain=sample_domain), sample_weight=sample_weight))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model as a Zarr group that `load` reads. The fitted target's results are not in it."""
+        """Write the fitted model for `load`: as one file if `path` ends in .zip, and otherwise as a folder.
+
+        The fitted target's results are not in it.
+        """
         check_is_fitted(self)
         settings = portable_settings(self.get_params(deep=False), self.classes_)
         write_model(path, replace(self._saved, settings=settings))

@@ -19,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 
 from argda_scale import ARGDA, load
 from argda_scale.errors import InputError
-from argda_scale.model import keeping, storage
+from argda_scale.model import bundle, keeping, storage
 from tests.small_task import fit, fit_despite_doubts, small_task
 
 X, Y, TARGET, _ = small_task()
@@ -61,7 +61,7 @@ def wide(rows):
     "settings", [{}, {"standardize": "domain", "normalize": False}, {"kernel": "rbf", "n_landmarks": 40}]
 )
 def test_a_loaded_model_gives_the_same_answers(settings, container, tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "_CHUNK_VALUES", 2_000)
+    monkeypatch.setattr(bundle, "_CHUNK_VALUES", 2_000)
     model = fit(container(X), Y, container(TARGET), **settings)
     loaded, rows = reloaded(model, tmp_path), container(TARGET + 0.1)
     for method in ("transform", "predict_proba", "predict"):
@@ -73,7 +73,7 @@ def test_a_loaded_model_gives_the_same_answers(settings, container, tmp_path, mo
 
 def test_all_but_the_per_row_results_are_kept(model, original):
     loaded = load(original)
-    assert set(vars(model)) - set(vars(loaded)) == {"target_labels_", "target_proba_"}
+    assert set(vars(model)) - set(vars(loaded)) == {"_digest", "target_labels_", "target_proba_"}
     for name in ("history_", "n_iter_", "n_features_in_", "variance_kept_"):
         assert getattr(loaded, name) == getattr(model, name)
     for field in fields(model._model):
@@ -236,15 +236,17 @@ def test_saving_never_replaces_a_users_zarr_group(model, tmp_path):
 
 
 @pytest.mark.parametrize("step", ["writing", "swapping"])
-def test_a_failed_save_leaves_the_old_model_whole(model, saved, tmp_path, monkeypatch, step):
+@pytest.mark.parametrize("name", ["model.zarr", "model.zip"])
+def test_a_failed_save_leaves_the_old_model_whole(model, name, tmp_path, monkeypatch, step):
     def full_disk(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    before, rename = contents(tmp_path), Path.rename
+    model.save(saved := tmp_path / name)
+    before = contents(tmp_path)
     if step == "writing":
         monkeypatch.setattr(zarr.Array, "__setitem__", full_disk)
     else:
-        monkeypatch.setattr(Path, "rename", lambda old, new: (full_disk if old.name == "new" else rename)(old, new))
+        monkeypatch.setattr(Path, "replace", full_disk)
     with pytest.raises(OSError, match="No space"):
         model.save(saved)
     assert contents(tmp_path) == before

@@ -125,7 +125,7 @@ def predict(
     terminal: Terminal,
     files: Given,
     budget: Given,
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A saved model, such as OUT/model.zarr.")],
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A saved model, such as OUT/model.zarr or model.zip.")],
     new: Annotated[str, typer.Argument(metavar="NEW", help="The file of new rows from the target domain.")],
     out: Annotated[
         Path, typer.Option("--out", "-o", metavar="FILE", help="The file of labels to write: CSV, or .parquet.")

@@ -3,33 +3,29 @@
 Every release reads all earlier versions. A change that an older release would misread needs a new `VERSION`.
 """
 
-import hashlib
 import json
-import math
 import os
-import re
-import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
+import zipfile
+import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
-from zarr.storage import LocalStore
 
 from argda_scale import __version__
 from argda_scale.basics.domains import Roster
-from argda_scale.basics.spans import cut
-from argda_scale.errors import InputError
+from argda_scale.blocks.machine import format_size, free_bytes
+from argda_scale.errors import BudgetError, InputError
 from argda_scale.labelling.readout import Readout
+from argda_scale.model.bundle import FORMAT, loading_bytes, open_bundle, read_array, stored_arrays, write_bundle
 from argda_scale.model.fitted import Model
+from argda_scale.model.limits import check_limits
 from argda_scale.preparation.features import Projection
 
-FORMAT, VERSION = "argda-model", 2
-_CHUNK_VALUES = 2**18
-_ARRAY_FILE = re.compile(r"zarr\.json|c(\.\d+)+")
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -53,44 +49,40 @@ _MODEL_PARTS = [part.name for part in fields(Model) if part.name not in ("projec
 
 
 def write_model(path: str | os.PathLike[str], saved: Saved) -> None:
-    """Write beside `path`, then swap it in. Only an empty folder or an earlier model is ever replaced."""
-    folder = Path(path).expanduser().resolve()
-    if (stranger := next(_foreign_paths(folder), None)) is not None:
-        raise InputError(f"{stranger} is not part of a saved model; move it, or save to another path.")
-    arrays, attributes = _flatten(saved)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    beside = Path(tempfile.mkdtemp(prefix=".argda-saving-", dir=folder.parent))
-    new, old = beside / "new", beside / "old"
-    try:
-        group = zarr.create_group(LocalStore(new), attributes=attributes, zarr_format=3)
-        for name, values in arrays.items():
-            _write_array(group, name, values)
-        if folder.exists():
-            folder.rename(old)
-        new.rename(folder)
-    finally:
-        if old.exists() and not folder.exists():
-            old.rename(folder)
-        shutil.rmtree(beside)
+    """As one file if the name ends in .zip, and otherwise as a folder."""
+    write_bundle(Path(path).expanduser(), *_flatten(saved))
 
 
-def read_model(path: str | os.PathLike[str]) -> Saved:
-    """Read a model, checking every array against its checksum: Zarr reads a lost chunk as zeros."""
-    folder = Path(path).expanduser()
-    attributes = _attributes(folder)
-    if attributes is None:
-        if not folder.exists():
-            raise InputError(f"{folder} does not exist; give the path of a saved model.")
-        wanted = folder / "model.zarr" if (folder / "model.zarr").exists() else "a folder that `save` wrote"
-        raise InputError(f"{folder} is not a saved model, or its zarr.json is damaged; give {wanted}.")
+def _require_free(size: int) -> None:
+    if size > (free := free_bytes()):
+        raise BudgetError(f"Loading the model needs {format_size(size)}, and {format_size(free)} is free; free some.")
+
+
+def read_model(path: str | os.PathLike[str], require: Callable[[int], None] = _require_free) -> Saved:
+    """`require` is given the bytes that loading takes, beforehand, and may refuse."""
+    place = Path(path).expanduser()
+    if not place.exists():
+        raise InputError(f"{place} does not exist; give the path of a saved model.")
+    with open_bundle(place) as group:
+        if group is None:
+            wanted = place / "model.zarr" if (place / "model.zarr").exists() else "a folder or file that `save` wrote"
+            raise InputError(f"{place} is not a saved model, or is damaged; give {wanted}.")
+        return _unflatten(place, group, require)
+
+
+def _unflatten(place: Path, group: zarr.Group, require: Callable[[int], None]) -> Saved:
+    attributes: dict[str, Any] = dict(group.attrs)
     if attributes["format_version"] > VERSION:
         raise InputError(
-            f"{folder} has format version {attributes['format_version']}, from argda-scale "
+            f"{place} has format version {attributes['format_version']}, from argda-scale "
             f"{attributes.get('argda_version')}. This is {__version__}, which reads up to version {VERSION}; "
             "upgrade argda-scale."
         )
     try:
-        arrays = {name: _read_array(folder, name, digest) for name, digest in attributes["sha256"].items()}
+        stored = stored_arrays(group)
+        check_limits({name: array.shape for name, array in stored.items()}, attributes)
+        require(loading_bytes(stored))
+        arrays = {name: read_array(array, attributes["sha256"][name]) for name, array in stored.items()}
         if attributes["format_version"] == 1:
             arrays, attributes = _from_version_1(arrays, attributes)
         projection = Projection.from_arrays(arrays)
@@ -101,9 +93,11 @@ def read_model(path: str | os.PathLike[str]) -> Saved:
             roster=Roster(**attributes["roster"]),
             **{name: attributes[name] for name in _ATTRIBUTES if name in attributes},
         )
-    except (KeyError, TypeError, ValueError, FileNotFoundError) as error:
+    except BudgetError:
+        raise
+    except (KeyError, TypeError, ValueError, FileNotFoundError, zipfile.BadZipFile, zlib.error) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"The model {folder} is damaged ({cause}); copy or save it again.") from None
+        raise InputError(f"The model {place} is damaged ({cause}); copy or save it again.") from None
 
 
 def _from_version_1(arrays: dict[str, np.ndarray], attributes: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -111,29 +105,6 @@ def _from_version_1(arrays: dict[str, np.ndarray], attributes: dict[str, Any]) -
     scores = arrays["kept_proba"]
     lacking: dict[str, Any] = {"offsets": None, "tilts": None, "roster": {}}
     return arrays | {"kept_scores": scores, "factors": np.ones(scores.shape[1], np.float32)}, attributes | lacking
-
-
-def _attributes(folder: Path) -> dict[str, Any] | None:
-    """Those of the saved model in `folder`, if there is one."""
-    try:
-        attributes = dict(zarr.open_group(LocalStore(folder, read_only=True), mode="r").attrs)
-    except (FileNotFoundError, NotADirectoryError, TypeError, ValueError):
-        return None
-    ours = attributes.get("format") == FORMAT and isinstance(attributes.get("format_version"), int)
-    return attributes if ours else None
-
-
-def _foreign_paths(folder: Path) -> Iterator[Path]:
-    """What replacing `folder` would delete, besides the files of a model."""
-    if not folder.is_dir():
-        yield from [folder] * folder.exists()
-        return
-    attributes = _attributes(folder) or {}
-    for path in sorted(folder.iterdir()):
-        if path.name in attributes.get("sha256", ()) and path.is_dir():
-            yield from (file for file in path.iterdir() if not _ARRAY_FILE.fullmatch(file.name))
-        elif not (attributes and path.name == "zarr.json"):
-            yield path
 
 
 def _flatten(saved: Saved) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
@@ -145,41 +116,12 @@ def _flatten(saved: Saved) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     for name in _MODEL_PARTS:
         part = getattr(saved.model, name)
         (arrays if isinstance(part, np.ndarray) else attributes)[name] = part
-    attributes["sha256"] = {name: _digest(values) for name, values in arrays.items()}
     return arrays, json.loads(json.dumps(attributes, default=_plain))
 
 
 def _plain(value: Any) -> Any:
     """An object that JSON cannot hold, such as a classifier among the settings, is recorded by its repr."""
     return value.tolist() if hasattr(value, "tolist") else repr(value)
-
-
-def _digest(values: np.ndarray) -> str:
-    return hashlib.sha256(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data).hexdigest()
-
-
-def _write_array(group: zarr.Group, name: str, values: np.ndarray) -> None:
-    rows = max(1, min(len(values), _CHUNK_VALUES // math.prod(values.shape[1:])))
-    array = group.create_array(
-        name,
-        shape=values.shape,
-        chunks=(rows, *values.shape[1:]),
-        dtype=values.dtype,
-        compressors=None,
-        chunk_key_encoding={"name": "default", "separator": "."},
-    )
-    for start, stop in cut(0, len(values), rows):  # Zarr would hold copies of many chunks at once
-        array[start:stop] = values[start:stop]
-
-
-def _read_array(folder: Path, name: str, digest: str) -> np.ndarray:
-    array = zarr.open_array(LocalStore(folder, read_only=True), path=name, mode="r")
-    values = np.empty(array.shape, array.dtype)
-    for start, stop in cut(0, len(values), array.chunks[0]):
-        values[start:stop] = array[start:stop]
-    if _digest(values) != digest:
-        raise ValueError(f"a chunk of {name} is missing or changed")
-    return values
 
 
 def _encode_classes(classes: np.ndarray) -> dict[str, Any]:

@@ -39,9 +39,9 @@ def run_predict(
     with one_file(out, map(Path, (model, new, *files_among(hints).values())), overwrite) as (path, scratch):
         threads = resources_of(make_model(resources).get_params(deep=False)).n_jobs
         staging = Staging(scratch, budget_of(resources), watch.progress)
-        size = sum(file.stat().st_size for file in Path(model).glob("*/c.*"))
-        staging.require(size, f"Loading {model}", "fit with a smaller --max-rank")
-        saved = read_model(model)
+        saved = read_model(
+            model, lambda size: staging.require(size, f"Loading {model}", "fit with a smaller --max-rank")
+        )
         with read_new(new, hints, staging, saved.n_features, saved.feature_names, saved.encoding) as rows:
             record = _label(watch, saved, rows, staging, threads, path)
     return record | watch.describe() | {"written": str(out)}

@@ -1,0 +1,37 @@
+"""The most that a saved model may claim to hold. It is checked before any array is read."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from argda_scale.basics.settings import MAX_CLASSES, MAX_DOMAINS, MAX_FEATURES, MAX_LANDMARKS, MAX_NEIGHBORS, MAX_RANK
+
+MAX_KEPT_ROWS = 55_000
+
+
+def check_limits(shapes: Mapping[str, tuple[int, ...]], attributes: Mapping[str, Any]) -> None:
+    """Raise ValueError for a size that no fit gives."""
+    features = attributes["n_features"]
+    mapped = MAX_LANDMARKS if "normalization" in shapes else features
+    limits = {
+        "kept_rows": (MAX_KEPT_ROWS, MAX_RANK),
+        "kept_scores": (MAX_KEPT_ROWS, MAX_CLASSES),
+        "kept_proba": (MAX_KEPT_ROWS, MAX_CLASSES),
+        "mapping": (MAX_RANK, MAX_RANK),
+        "origin": (MAX_RANK,),
+        "mean": (mapped,),
+        "basis": (mapped, MAX_RANK),
+        "shift": (MAX_DOMAINS + 2, features),
+        "scale": (MAX_DOMAINS + 2, features),
+        "landmarks": (MAX_LANDMARKS, features),
+        "normalization": (MAX_LANDMARKS, MAX_LANDMARKS),
+    }
+    claims = [
+        ("it", features, "features", MAX_FEATURES),
+        ("it", len(attributes["classes"]), "classes", MAX_CLASSES),
+        ("it", attributes["n_neighbors"], "neighbours", MAX_NEIGHBORS),
+    ]
+    for name, most in limits.items():
+        claims += [(name, *claim) for claim in zip(shapes.get(name, ()), ("rows", "columns"), most, strict=False)]
+    for owner, size, unit, limit in claims:
+        if size > limit:
+            raise ValueError(f"{owner} claims {size:,} {unit}, and the limit is {limit:,}")
