@@ -42,7 +42,7 @@ class Annotated(Container):
             close()
             raise InputError(f"{path} is from anndata 0.6 or earlier; read it with anndata, and write it again.")
         self.root, self.elements, self.staging = root, Elements(wrap, staging), staging
-        self.ids_are_named = hints.id is not None
+        self.hints = hints
         places = ["X", "raw/X", *(f"{group}/{key}" for group in ("layers", "obsm") for key in root.get(group, ()))]
         self.matrices = {place: array for place in places if (array := self.elements.array(root.get(place)))}
         self.obs = self.elements.columns(root["obs"])
@@ -63,7 +63,7 @@ class Annotated(Container):
 
     def find(self, name: str | None) -> str | None:
         """Also a key without its group, as X_pca, and any array of the store by its whole path."""
-        if name == "id" and not self.ids_are_named:
+        if name == "id" and self.hints.id is None:
             return _IDS
         if name is None or (found := super().find(name)):
             return name and found
@@ -85,6 +85,8 @@ class Annotated(Container):
     def pick_features(self, domain: str, named: str | None, taken: Collection[str], flag: str) -> list[str]:
         if named is None and "X" not in self.matrices:
             raise self.unclear("has no X", flag)
+        if named is None and self.hints.features:  # which then names the source's
+            warn(f"{self.path} has no {self.hints.features!r}, so its X is used. {flag} confirms it, or names another.")
         return super().pick_features(domain, named or "X", taken, flag)
 
     def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Reader:

@@ -9,10 +9,12 @@ from scipy import sparse
 from argda_scale.blocks.readers import STEP_VALUES, Block, Reader, stack
 from argda_scale.errors import InputError
 from argda_scale.files.base import listing, warn
+from argda_scale.tabular.encoder import plain_numbers
 
 Overlap = dict[str, int]  # how many genes are "shared", in the "source" (or model) and in the "target"
 _LEAST_SHARED = 0.1  # of the shorter list. Below it, the names are of two kinds that meet by chance
 _LEAST_FOUND = 0.5  # of a model's genes, since the others are read as 0
+_PROBED_VALUES = 2**16
 
 
 class GeneRows(Reader):
@@ -49,10 +51,6 @@ class GeneRows(Reader):
         found = np.flatnonzero(positions >= 0).astype(block.indices.dtype)
         picked = block[:, positions[found]]
         return sparse.csr_array((picked.data, found[picked.indices], picked.indptr), (block.shape[0], len(positions)))
-
-
-def _names(rows: Reader) -> tuple[str, ...] | None:
-    return rows.genes if isinstance(rows, GeneRows) else rows.columns
 
 
 def _once(names: Sequence[str]) -> dict[str, int]:
@@ -95,15 +93,38 @@ def _warn_of_position(unnamed: str, named: str) -> None:
     warn(f"The genes of {named} are matched by position, since {unnamed} does not name its features.")
 
 
-def share_genes(source: Reader, target: Reader) -> tuple[Reader, Reader, Overlap | None]:
-    """If either domain is of genes: both, cut to the genes that they share, in the source's order."""
+def _holds_counts(rows: Reader) -> bool | None:
+    """Whether the first cells are raw counts, or None if they are too small to tell."""
+    block = rows.read(0, min(len(rows), max(1, _PROBED_VALUES // rows.row_values)))
+    values = block.data if sparse.issparse(block) else block
+    if (values != np.round(values)).any():
+        return False
+    return True if values.max(initial=0) > 1 else None
+
+
+def _warn_of_scales(source: Reader, target: Reader) -> None:
+    if {first := _holds_counts(source), _holds_counts(target)} == {True, False}:
+        counts, other = (source, target) if first else (target, source)
+        warn(
+            f"{counts.name} holds whole numbers, as raw counts are, and {other.name} does not. Normalise both in the "
+            "same way, or name layers that are alike with --features and --target-features."
+        )
+
+
+def share_genes(
+    source: Reader, target: Reader, headings: Sequence[str] | None = None
+) -> tuple[Reader, Reader, Overlap | None]:
+    """If either domain is of genes: both, cut to the genes that they share, in the source's order.
+
+    `headings` name the columns of a target that is a table.
+    """
     if not isinstance(source, GeneRows) and not isinstance(target, GeneRows):
         return source, target, None
-    wanted, own = _names(source), _names(target)
+    source, target = plain_numbers(source), plain_numbers(target)  # a gene is not scaled or filled as a column is
+    wanted, own = source.columns, target.columns or headings
     if wanted is None or own is None:
         if source.shape[1] == target.shape[1]:
             _warn_of_position(*((target.name, source.name) if wanted else (source.name, target.name)))
-        source.columns, target.columns = wanted, None
         return source, target, None
     positions = _positions(wanted, own)
     kept = np.flatnonzero(positions >= 0)
@@ -116,15 +137,18 @@ def share_genes(source: Reader, target: Reader) -> tuple[Reader, Reader, Overlap
         )
     genes = [wanted[position] for position in kept]
     overlap = {"shared": len(kept), "source": len(wanted), "target": len(own)}
-    return _chosen(source, genes, kept), _chosen(target, genes, positions[kept]), overlap
+    source, target = _chosen(source, genes, kept), _chosen(target, genes, positions[kept])
+    _warn_of_scales(source, target)
+    return source, target, overlap
 
 
-def model_genes(rows: Reader, wanted: Sequence[str] | None) -> tuple[Reader, Overlap | None]:
+def model_genes(rows: Reader, wanted: Sequence[str] | None, width: int) -> tuple[Reader, Overlap | None]:
     """If new rows are of genes: those that a model was fitted on, in its order, with 0 for any that they lack."""
     if not isinstance(rows, GeneRows):
         return rows, None
     if not wanted:
-        _warn_of_position("the model", rows.name)
+        if rows.shape[1] == width:
+            _warn_of_position("the model", rows.name)
         return rows, None
     positions = _positions(wanted, rows.genes)
     lacking = [wanted[position] for position in np.flatnonzero(positions < 0).tolist()]

@@ -16,6 +16,7 @@ from argda_scale.files.base import File, Sink, fold, listing, reading, warn
 from argda_scale.files.containers import Container
 from argda_scale.files.copies import drop_unfinished, drop_unused
 from argda_scale.files.formats import open_file
+from argda_scale.files.genes import Overlap, model_genes, share_genes
 from argda_scale.files.hints import Hints
 from argda_scale.files.ids import Ids
 from argda_scale.files.labels import Labels, LabelSink, class_key
@@ -48,6 +49,7 @@ class Loaded:
     domains: Labels | None = None  # the values of --domain, if this file has them
     rows: np.ndarray | None = None  # the rows' numbers in a file that holds both domains
     unused: dict[str, str] = field(default_factory=dict)  # a table's columns that were not read, and why
+    genes: Overlap | None = None  # how they were matched to the source's or the model's, if by name
 
     def describe_columns(self) -> dict[str, Any] | None:
         """What became of a source table's columns. None if neither domain is a table."""
@@ -97,6 +99,7 @@ def _read_pair(first: Selection, target_file: File, hints: Hints, staging: Stagi
                 f"{file.path} has {rows.shape[1]:,} features, and the other file's indices reach {widest - 1:,}. "
                 "If they start at 1, save both domains as svmlight, or that one with indices from 0."
             )
+    labelled, unlabelled = _with_shared_genes(labelled, unlabelled, second)
     _check_width(unlabelled.features, labelled.features.shape[1], first.file.path)
     return labelled, unlabelled
 
@@ -126,6 +129,8 @@ def read_new(
                     "start at 1 and the model was not fitted on such files, save it with indices from 0."
                 )
             rows.features.shape = (len(rows.features), width)
+        features, genes = model_genes(rows.features, used, width)
+        rows = replace(rows, features=features, genes=genes)
         if not encoding or rows.features.shape[1] != width - len(encoding["left_out"]):
             _check_width(rows.features, width, "the model")
         yield replace(rows, features=encode_new(rows.features, encoding))
@@ -148,6 +153,13 @@ def _divide(both: Loaded, path: str) -> tuple[Loaded, Loaded]:
     source = part(np.flatnonzero(~unlabelled), both.labels, None)
     _check_source_labels(source, path)
     return source, part(np.flatnonzero(unlabelled), None, both.ids.where(unlabelled) if both.ids else None)
+
+
+def _with_shared_genes(source: Loaded, target: Loaded, choice: Selection) -> tuple[Loaded, Loaded]:
+    file = choice.file
+    headings = file.column_names(choice.features) if isinstance(file, TableFile) and not choice.transposed else None
+    first, second, genes = share_genes(source.features, target.features, headings)
+    return replace(source, features=first), replace(target, features=second, genes=genes)
 
 
 def _check_width(rows: Reader, width: int, owner: str) -> None:
@@ -174,7 +186,7 @@ def _read(choice: Selection, hints: Hints, staging: Staging) -> Loaded:
         sinks[choice.id].append(ids)
     with reading(file.path):
         rows = file.read(choice.features, sinks, choice.transposed)
-    rows.name, rows.columns = file.path, tuple(choice.columns) if choice.columns else None
+    rows.name, rows.columns = file.path, tuple(choice.columns) if choice.columns else rows.columns
     if 0 in rows.shape:
         raise InputError(f"{file.path} has no {'features' if len(rows) else 'rows'}; export it again.")
     if rows.dtype.kind not in "biuf":
