@@ -26,10 +26,11 @@ from argda_scale.model.storage import Saved, read_model, write_model
 from argda_scale.report.digest import digest_of, with_room_for_digest
 from argda_scale.report.document import Reporting
 from argda_scale.report.watch import watching
+from argda_scale.review.methods import Reviewing, reviewable, with_room_for_review
 from argda_scale.tabular.encoder import input_columns
 
 
-class ARGDA(Reporting, ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
+class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
     """Label a target domain from a labelled source domain, and embed both in one space.
 
     Parameters
@@ -171,8 +172,9 @@ class ARGDA(Reporting, ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfo
                 message = "There are no target rows, so nothing is adapted; give X_target or sample_domain."
                 warnings.warn(message, AdaptationWarning, stacklevel=2)
             watch.expect_rounds(self.max_iter)
-            with run_job(with_room_for_digest(job), watch.progress) as fit:
+            with run_job(with_room_for_review(with_room_for_digest(job)), watch.progress) as fit:
                 self._digest = digest_of(job, fit, watch)
+                self._reviewable = reviewable(job, fit)
                 self._set_fitted(fit.saved)
                 self.target_labels_ = job.classes[fit.labels]
                 self.target_proba_ = outliving_scratch(fit.proba, job.resources.work_dir)
