@@ -23,7 +23,12 @@ app = typer.Typer(
 
 Given = dict[str, Any]
 SourceFile = Annotated[str | None, typer.Argument(metavar="SOURCE", help="The file of labelled rows.")]
-TargetFile = Annotated[str | None, typer.Argument(metavar="TARGET", help="The file of rows to label.")]
+TargetFile = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="TARGET", help="The file of rows to label. Without it, they are SOURCE's rows with no label."
+    ),
+]
 Out = Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="The folder for the result.")]
 Outputs = Annotated[
     str | None,

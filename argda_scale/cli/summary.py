@@ -4,24 +4,34 @@ import math
 from pathlib import Path
 from typing import Any
 
-from argda_scale.basics.wording import format_duration
+from argda_scale.basics.wording import format_duration, listing
 from argda_scale.blocks.machine import format_size
+from argda_scale.report.column_lines import column_lines
 
 Lines = list[tuple[str, str]]
 
 
 def describe_data(record: dict[str, Any]) -> Lines:
     classes = f"{len(record['classes']):,} classes in {record['labels_from']!r}"
+    domains = record["domains"] or {"source": {}, "target": {}}
+    known = f", {record['n_known']:,} of them with a known label" * bool(record["n_known"])
     return [
         ("source", f"{record['n_source']:,} rows of {record['n_features']:,} features, {classes}"),
-        ("target", f"{record['n_target']:,} rows"),
+        ("target", f"{record['n_target']:,} rows{known}"),
+        *((f"{side} domains", _with_sizes(sizes)) for side, sizes in domains.items() if sizes),
+        *(column_lines(record["columns"]) if record["columns"] else []),
     ]
+
+
+def _with_sizes(sizes: dict[str, int]) -> str:
+    return listing(f"{name} ({rows:,} rows)" for name, rows in sizes.items())
 
 
 def describe_accuracy(record: dict[str, Any]) -> Lines:
     if "accuracy" not in record:
         return []
-    return [("accuracy", f"{record['accuracy']:.1%} of the {record['scored_rows']:,} rows with a true label")]
+    rows = f"{record['scored_rows']:,} rows with a true label" + " that was not known" * bool(record.get("n_known"))
+    return [("accuracy", f"{record['accuracy']:.1%} of the {rows}")]
 
 
 def describe_cost(run: dict[str, Any]) -> Lines:

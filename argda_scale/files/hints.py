@@ -24,6 +24,7 @@ class Hints:
     separator: str | None = None
     sheet: str | None = None
     domain: str | None = None
+    known: list[str] | None = None
 
 
 def require_file(path: str) -> None:

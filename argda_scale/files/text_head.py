@@ -100,6 +100,10 @@ def _is_data(rows: list[Row], at: int, width: int, usual: int) -> bool:
 def _find_table(rows: list[Row], known: Collection[str], hints: Hints) -> tuple[int, bool]:
     """The first row of the table, and whether it is a header."""
     width, header = _usual_width(rows), hints.header
+    if header and (names := {fold(name) for name in known if not is_numeric(name)}):
+        for at, row in enumerate(rows):
+            if len(names.intersection(map(fold, row.cells[:_TELLING_CELLS]))) > 1:
+                return at, True
     usual = max(row.numbers for row in rows[len(rows) // 2 :])
     data = next((at for at in range(len(rows)) if _is_data(rows, at, width, usual)), len(rows) if usual else 0)
     # Of the rows above the numbers, the header names the most columns. A title or group names fill few.

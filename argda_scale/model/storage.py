@@ -42,9 +42,19 @@ class Saved:
     roster: Roster = field(default_factory=Roster)
     encoding: dict[str, Any] | None = None  # of a table's columns
     decisions: dict[str, Any] | None = None  # what the fit decided from the data
+    domain_column: dict[str, Any] | None = None  # of a fit on files: its `name`, and its values in the `target`
 
 
-_ATTRIBUTES = ("n_features", "feature_names", "settings", "history", "variance_kept", "encoding", "decisions")
+_ATTRIBUTES = (
+    "n_features",
+    "feature_names",
+    "settings",
+    "history",
+    "variance_kept",
+    "encoding",
+    "decisions",
+    "domain_column",
+)
 _MODEL_PARTS = [part.name for part in fields(Model) if part.name not in ("projection", "readout")]
 
 

@@ -9,9 +9,11 @@ from argda_scale.blocks.plan import Plan
 from argda_scale.engine.fitting import Job
 from argda_scale.engine.results import Fit
 from argda_scale.report import tallies
-from argda_scale.report.shifts import DomainShift, moments, reading_bytes, shift_of
+from argda_scale.report.by_domain import figures_by_domain
+from argda_scale.report.shifts import DomainShift, reading_bytes, shifts_of
 from argda_scale.report.views import Views, project
 from argda_scale.report.watch import Watch
+from argda_scale.tabular.overview import describe_columns
 
 _REVIEW_ROWS = 20
 
@@ -32,6 +34,10 @@ class Digest:
     settings: dict[str, str]
     warnings: tuple[str, ...]
     tally: tallies.Tally
+    n_known: int
+    columns: dict[str, Any] | None  # what became of a table's
+    decisions: dict[str, Any]
+    domains: list[dict[str, Any]]
     shifts: list[DomainShift]
     review: Review
     views: Views
@@ -53,7 +59,8 @@ class TrueLabels:
 
 def with_room_for_digest(job: Job) -> Job:
     """The job, with the memory that `digest_of` needs in its plan."""
-    reads = (reading_bytes(rows) for rows in (job.source, job.target))
+    by_domain = 9 * job.domains.several  # for a domain's row numbers
+    reads = (reading_bytes(rows) + by_domain * len(rows) for rows in (job.source, job.target))
     return replace(job, output_bytes=max(job.output_bytes, *reads)) if len(job.target) else job
 
 
@@ -61,13 +68,17 @@ def digest_of(job: Job, fit: Fit, watch: Watch) -> Digest | None:
     """None for a fit with no target."""
     if not len(fit.labels):
         return None
-    n_classes, names = len(job.classes), job.source.columns or job.target.columns
+    n_classes, encoding = len(job.classes), fit.saved.encoding
     return Digest(
         classes=job.classes,
         settings={name: str(value) for name, value in job.settings.items()},
         warnings=tuple(watch.warnings),
         tally=tallies.count(fit.source_labels, fit.labels, fit.confidence, n_classes),
-        shifts=[shift_of("The target", moments(job.source), moments(job.target), names)],
+        n_known=len(fit.domains.known),
+        columns=describe_columns(encoding) if encoding else None,
+        decisions=fit.saved.decisions or {},
+        domains=figures_by_domain(fit),
+        shifts=shifts_of(job),
         review=_review(fit),
         views=project(fit),
         history=fit.history,

@@ -7,16 +7,30 @@ from typing import Any
 import jinja2
 
 from argda_scale import __version__
-from argda_scale.basics.wording import format_duration
+from argda_scale.basics.wording import format_duration, listing
 from argda_scale.blocks.machine import format_size, release_freed_memory
+from argda_scale.report.column_lines import column_lines
 from argda_scale.report.digest import Digest, TrueLabels
 from argda_scale.report.signs import doubts
+
+_LONGEST = 300  # characters of a label or an id
 
 
 def _short_names(*paths: str) -> list[str]:
     """The files' names, with their folders' if that is what tells them apart."""
     depth = 2 if len({PurePath(path).name for path in paths}) < len(set(paths)) else 1
     return [str(PurePath(*PurePath(path).parts[-depth:])) for path in paths]
+
+
+def _cut_short(value: object) -> str:
+    text = str(value)
+    return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
+
+
+def _decision(value: Any) -> str:
+    if isinstance(value, list):
+        return listing(map(_decision, value), 20)
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 def _template() -> jinja2.Template:
@@ -55,18 +69,20 @@ def _pictures(digest: Digest, truth: TrueLabels | None) -> dict[str, Any]:
 
 def render(digest: Digest, run: dict[str, Any], truth: TrueLabels | None, ids: Sequence[str] | None) -> str:
     """The whole page."""
-    names = [str(label) for label in digest.classes]
+    names = [_cut_short(label) for label in digest.classes]
     # matplotlib loads only now, so that its memory and that of the counts and samples do not add up.
     release_freed_memory()
     return _template().render(
         version=__version__,
         digest=digest,
         run=run,
-        files=_short_names(run["source"], run["target"]),
+        files=_short_names(*filter(None, (run["source"], run["target"]))),
         names=names,
+        column_lines=column_lines(digest.columns) if digest.columns else [],
+        decision_lines=[(name.replace("_", " "), _decision(value)) for name, value in digest.decisions.items()],
         tally=digest.tally,
         score=truth and truth.score,
-        ids=ids,
+        ids=ids and [_cut_short(each) for each in ids],
         warnings=list(dict.fromkeys([*digest.warnings, *doubts(digest, names)])),
         pictures=_pictures(digest, truth),
     )

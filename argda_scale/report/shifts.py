@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from argda_scale.basics.domains import SOURCE, TARGET
 from argda_scale.blocks.readers import Block, Reader
+from argda_scale.engine.job import Job
+from argda_scale.tabular.encoding import in_user_units
 
 _FEATURES = 10
 _MOVED = 0.5
+_DOMAINS = 8  # of each side; each costs a sample of the input
 _STRETCHES, _FEWEST_STRETCHES, _STRETCH_ROWS = 32, 8, 128
 _BATCH_VALUES, _DECODED_VALUES = 2**18, 2**25
 _WIDEST = 2**16  # further columns are not compared
@@ -47,33 +52,38 @@ def reading_bytes(reader: Reader) -> int:
     """The memory that `moments` needs."""
     rows = min(len(reader), 2 * (reader.chunk_rows + _stretch_rows(reader)))
     row_bytes = reader.row_values * (reader.dtype.itemsize + 8 * (reader.nnz is not None))
-    return reader.decode_bytes + rows * row_bytes + 24 * _BATCH_VALUES + 96 * min(reader.shape[1], _WIDEST)
+    batch = (64 if reader.encoding else 24) * _BATCH_VALUES
+    return reader.decode_bytes + rows * row_bytes + batch + 96 * min(reader.shape[1], _WIDEST)
 
 
 def _stretch_rows(reader: Reader) -> int:
     return max(1, min(_STRETCH_ROWS, _BATCH_VALUES // reader.row_values))
 
 
-def _sample(reader: Reader) -> Iterator[Block]:
-    """Evenly spaced stretches of rows: scattered ones would cost a pass over the input."""
+def _sample(reader: Reader, among: np.ndarray | int) -> Iterator[Block]:
+    """Evenly spaced stretches of these rows, or of this many first ones: scattered rows would cost a pass."""
     length, chunk = _stretch_rows(reader), reader.chunk_rows
-    if len(reader) <= _STRETCHES * length:
-        rows = np.arange(len(reader))
+    size = among if isinstance(among, int) else len(among)
+    if size <= _STRETCHES * length:
+        rows = np.arange(size)
     else:
         count = max(_FEWEST_STRETCHES, min(_STRETCHES, _DECODED_VALUES // (chunk * reader.row_values)))
-        starts = (2 * np.arange(count) + 1) * (len(reader) - length) // (2 * count)
+        starts = (2 * np.arange(count) + 1) * (size - length) // (2 * count)
         rows = np.unique(starts[:, None] + np.arange(length))
+    rows = rows if isinstance(among, int) else among[rows]
     step = length + -length % chunk  # each stored chunk is decoded once
     for together in np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1):
         block = reader.take(together)
         for start in range(0, len(together), length):
-            yield block[start : start + length, :_WIDEST].astype(np.float64)
+            yield block[start : start + length]
 
 
-def moments(reader: Reader) -> Moments:
+def moments(reader: Reader, among: np.ndarray | int | None = None, encoding: dict[str, Any] | None = None) -> Moments:
+    """In a table's own units, if its `encoding` is given."""
     rows, origin = 0, None
     sums, squares, filled = np.zeros((3, min(reader.shape[1], _WIDEST)))
-    for block in _sample(reader):
+    for stored in _sample(reader, len(reader) if among is None else among):
+        block: Block = in_user_units(encoding, stored)[:, :_WIDEST].astype(np.float64)
         rows += block.shape[0]
         filled += np.ravel((block != 0).sum(axis=0))
         if not sparse.issparse(block):  # about the first row, so that a large offset does not swamp the spread
@@ -100,3 +110,17 @@ def shift_of(domain: str, source: Moments, here: Moments, names: tuple[str, ...]
         for column in np.argsort(-distance, kind="stable")[:_FEATURES]
     ]
     return DomainShift(domain, here.rows, len(distance), int((distance > _MOVED).sum()), features)
+
+
+def shifts_of(job: Job) -> list[DomainShift]:
+    """From the whole source: of the target, then of the largest domains of each side that has several."""
+    domains, encoding, names = job.domains, job.source.encoding, job.source.columns or job.target.columns
+    own = domains.n_source - len(domains.copies)
+    source, sizes = moments(job.source, own, encoding), domains.domain_sizes
+    shifts = [shift_of("The target", source, moments(job.target, None, encoding), names)]
+    for side, word, reader, rows in ((TARGET, "Target", job.target, None), (SOURCE, "Source", job.source, own)):
+        largest = sorted(domains.roster.numbers(side).items(), key=lambda domain: -sizes[domain[1]])[:_DOMAINS]
+        for name, number in largest:
+            among = np.flatnonzero(domains.domain_of(side, slice(rows)) == number)
+            shifts.append(shift_of(f"{word} domain {name}", source, moments(reader, among, encoding), names))
+    return shifts

@@ -40,13 +40,13 @@ class Score:
         return int(self.true_rows.sum()) + self.foreign_rows
 
 
-def _blocks(n_rows: int) -> Iterator[slice]:
+def row_blocks(n_rows: int) -> Iterator[slice]:
     return (slice(start, start + _BLOCK_ROWS) for start in range(0, n_rows, _BLOCK_ROWS))
 
 
-def _sum_by(keys: np.ndarray, n_keys: int, weights: np.ndarray | None = None) -> np.ndarray:
+def sum_by(keys: np.ndarray, n_keys: int, weights: np.ndarray | None = None) -> np.ndarray:
     sums = np.zeros(n_keys, np.int64 if weights is None else np.float64)
-    for rows in _blocks(len(keys)):
+    for rows in row_blocks(len(keys)):
         sums += np.bincount(keys[rows], None if weights is None else weights[rows], n_keys)
     return sums
 
@@ -59,13 +59,13 @@ def largest(values: np.ndarray) -> np.ndarray:
 def count(source_labels: np.ndarray, labels: np.ndarray, confidence: np.ndarray, n_classes: int) -> Tally:
     """Tally class indices and confidences."""
     bins = np.zeros(CONFIDENCE_BINS, np.int64)
-    for rows in _blocks(len(labels)):
+    for rows in row_blocks(len(labels)):
         index = np.minimum((confidence[rows] * CONFIDENCE_BINS).astype(np.intp), CONFIDENCE_BINS - 1)
         bins += np.bincount(index, minlength=CONFIDENCE_BINS)
     return Tally(
-        _sum_by(source_labels, n_classes),
-        _sum_by(labels, n_classes),
-        _sum_by(labels, n_classes, confidence),
+        sum_by(source_labels, n_classes),
+        sum_by(labels, n_classes),
+        sum_by(labels, n_classes, confidence),
         bins,
     )
 
@@ -73,7 +73,7 @@ def count(source_labels: np.ndarray, labels: np.ndarray, confidence: np.ndarray,
 def least(values: np.ndarray, count: int) -> np.ndarray:
     """The rows with the least values, in that order. The earlier row wins a tie."""
     best = np.empty(0, np.intp)
-    for rows in _blocks(len(values)):
+    for rows in row_blocks(len(values)):
         block = values[rows]
         rivals = np.flatnonzero(block < values[best[-1]]) if len(best) == count else np.arange(len(block))
         best = np.concatenate([best, rows.start + rivals])
@@ -85,7 +85,7 @@ def score(labels: np.ndarray, true_labels: np.ndarray, classes: np.ndarray) -> S
     """Compare class indices with true labels in the user's values. Holds C x C counts while it runs."""
     n_classes, known = len(classes), pd.Index(classes.tolist())
     counts = np.zeros((n_classes + 1) * n_classes, np.uint32)
-    for rows in _blocks(len(labels)):
+    for rows in row_blocks(len(labels)):
         codes, values = pd.factorize(np.ravel(true_labels[rows]))
         given = codes >= 0
         # An unknown value has index -1, which lands in the spare last row.

@@ -72,7 +72,7 @@ def _fit_and_publish(watch: Watch, request: Request, folders: RunFolders, signat
             "command": request.command,
             "signature": signature,
             "source": os.path.abspath(request.source),
-            "target": os.path.abspath(request.target),
+            "target": request.target and os.path.abspath(request.target),
             "files": request.absolute_hints(),
             "outputs": request.outputs,
             "written": _written(request),

@@ -15,6 +15,7 @@ from argda_scale.blocks.machine import existing_parent, format_size, is_in_ram, 
 from argda_scale.blocks.plan import Plan
 from argda_scale.checks.jobs import make_job
 from argda_scale.checks.parameters import check_parameters, method_of
+from argda_scale.checks.roster import Named
 from argda_scale.engine.fitting import Job
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.estimator import ARGDA
@@ -24,7 +25,9 @@ from argda_scale.files.loading import Loaded, read_domains
 from argda_scale.files.staging import Staging
 from argda_scale.report.digest import with_room_for_digest
 from argda_scale.report.document import REPORT_BYTES
+from argda_scale.report.tallies import sum_by
 from argda_scale.report.watch import Watch
+from argda_scale.run.known import read_known
 from argda_scale.run.label_tables import WRITING_BYTES
 from argda_scale.run.options import SETTINGS
 from argda_scale.run.record import plain
@@ -39,28 +42,31 @@ class Assignment:
     target: Loaded
     staging: Staging
     out: Path
+    labels: Labels  # the source's
+    known: dict[int, Any]
 
     @property
-    def labels(self) -> Labels:
-        assert self.source.labels is not None
-        return self.source.labels
+    def classes(self) -> np.ndarray:
+        """The source's, and any that only known rows have."""
+        return np.array(sorted({*self.labels.classes.tolist(), *self.known.values()}))
 
     def data(self) -> tuple[Any, np.ndarray, Any]:
         """What a fit is given. The target's labels are not part of it."""
         return self.source.features, self.labels.values(), self.target.features
 
     def job(self) -> Job:
-        job = make_job(self.model.get_params(deep=False), *self.data())
+        params, named = self.model.get_params(deep=False), (_named(self.source), _named(self.target))
+        job = make_job(params, *self.data(), known=self.known or None, named_domains=named)
         job = replace(job, **self.extra_needs())  # type: ignore[arg-type]
         return with_room_for_digest(job) if "report" in self.request.outputs else job
 
     def output_costs(self) -> dict[str, int]:
         """The memory and the disk that writing the result takes. Files on tmpfs are memory too."""
-        outputs, classes = self.request.outputs, self.labels.classes
+        outputs, classes = self.request.outputs, self.classes
         (n_source, width), n_target, n_classes = self.source.features.shape, len(self.target.features), len(classes)
         name_bytes = max(len(str(name).encode()) for name in classes)
-        disk = n_target * (2 * name_bytes + 28) + (self.target.ids.size if self.target.ids else 0)
-        disk *= 1 + ("parquet" in outputs)
+        table = n_target * (2 * name_bytes + 28) + (self.target.ids.size if self.target.ids else 0)
+        disk = table * (2 + ("parquet" in outputs))  # result.zarr holds the same as labels.csv
         if "proba" in outputs:
             disk += 4 * n_target * n_classes
         if "embeddings" in outputs:
@@ -91,8 +97,11 @@ class Assignment:
             "n_source": len(self.source.features),
             "n_target": len(self.target.features),
             "n_features": self.source.features.shape[1],
-            "classes": self.labels.classes.tolist(),
+            "classes": self.classes.tolist(),
             "labels_from": self.source.labels_from,
+            "columns": self.source.describe_columns(),
+            "n_known": len(self.known),
+            "domains": self.request.hints.domain and {"source": _sizes(self.source), "target": _sizes(self.target)},
         }
 
     def describe_settings(self) -> dict[str, Any]:
@@ -109,6 +118,18 @@ class Assignment:
             "input_copies": self.staging.size,
             "output_disk": self.output_costs()["output_disk"],
         }
+
+
+def _named(rows: Loaded) -> Named | None:
+    return None if rows.domains is None else Named(rows.domains.classes, rows.domains.codes)
+
+
+def _sizes(rows: Loaded) -> dict[str, int]:
+    """The rows of each domain. Empty for a file that lacks the column."""
+    if rows.domains is None:
+        return {}
+    sizes = sum_by(rows.domains.codes, len(rows.domains.classes))
+    return dict(zip(map(str, rows.domains.classes.tolist()), sizes.tolist(), strict=True))
 
 
 def budget_of(settings: dict[str, Any]) -> int | None:
@@ -144,9 +165,11 @@ def open_assignment(watch: Watch, request: Request, out: Path, staging: Staging,
     """Read the files. The fit will keep its scratch and checkpoints under `work`."""
     model = make_model(request.settings | {"work_dir": str(work)})
     with read_domains(request.source, request.target, request.hints, staging, model.standardize) as (source, target):
-        assignment = Assignment(request, model, source, target, staging, out)
+        assignment = Assignment(
+            request, model, source, target, staging, out, *read_known(request, source, target, staging)
+        )
         if isinstance(model.class_prior, dict):
-            model.set_params(class_prior=_shares_by_class(model.class_prior, assignment.labels.classes))
+            model.set_params(class_prior=_shares_by_class(model.class_prior, assignment.classes))
         watch.expect_rounds(model.max_iter)
         pa.default_memory_pool().release_unused()
         yield assignment

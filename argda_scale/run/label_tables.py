@@ -1,6 +1,8 @@
 """Tables with a line for each labelled row, as CSV or Parquet, written a block at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +10,41 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
-from argda_scale.files.ids import Ids
+from argda_scale.basics.wording import fold
+from argda_scale.files.row_names import RowNames
 
 WRITING_BYTES = 30_000_000  # what a writer adds to the resident size
 _BLOCK_ROWS, _BLOCK_BYTES = 2**15, 2**21
 _FORMULA = r"^[=+\-@\t\r]"  # what a spreadsheet would run
 _NUMBER = r"^[-+]?\d+\.?\d*([eE][-+]?\d+)?$"
 _SPECIAL = r'[,;"\t\r\n]'  # semicolons and tabs separate cells in some locales
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A column of labels, as each row's index into `names`."""
+
+    names: np.ndarray
+    codes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def is_text(self) -> bool:
+        return self.names.dtype.kind not in "biuf"
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return [str(name) for name in self.names.tolist()]
+
+    @cached_property
+    def longest(self) -> int:
+        """In bytes."""
+        return max(len(text.encode()) for text in self.texts)
+
+
+Columns = Mapping[str, Coded | np.ndarray]
 
 
 def _as_cells(column: pa.Array) -> pa.Array:
@@ -34,6 +64,13 @@ class TableWriter:
         self.is_parquet = path.suffix.lower() in (".parquet", ".pq", ".parq")
         self._file = open(path, "wb")  # noqa: SIM115
         self._parquet: parquet.ParquetWriter | None = None
+
+    def cells(self, column: Coded | np.ndarray, rows: slice) -> pa.Array:
+        """Some rows of a column. NaN is an empty cell."""
+        if not isinstance(column, Coded):
+            return pa.array(column[rows], pa.float32(), from_pandas=True)
+        typed = self.is_parquet and not column.is_text
+        return pa.array(column.names if typed else column.texts).take(column.codes[rows])
 
     def write(self, columns: dict[str, pa.Array]) -> None:
         if self.is_parquet:
@@ -58,49 +95,42 @@ class TableWriter:
                 self._parquet.close()
 
 
-def ids_at(ids: Ids, rows: np.ndarray) -> list[str]:
-    """The ids of a few rows."""
-    found: dict[int, str] = {}
-    first = 0
-    for block in ids.blocks():
-        found |= {
-            row: block[row - first].as_py() for row in rows[(first <= rows) & (rows < first + len(block))].tolist()
-        }
-        first += len(block)
-    return [found[row] for row in rows.tolist()]
-
-
 class LabelWriter:
-    """Writes lines of id (or row number), label and confidence."""
+    """Writes a line for each row: its id or its number, and then the columns given."""
 
-    def __init__(self, path: Path, classes: np.ndarray, ids: Ids | None) -> None:
-        self._table, self._rows = TableWriter(path), 0
-        names = [str(name) for name in classes.tolist()]
-        self._names = pa.array(classes if self._table.is_parquet and classes.dtype.kind in "biuf" else names)
-        self._step = max(1, min(_BLOCK_ROWS, _BLOCK_BYTES // max(1, *(len(name.encode()) for name in names))))
-        self._ids: Iterator[pa.Array] | None = None if ids is None else ids.blocks()
+    def __init__(self, path: Path, names: RowNames) -> None:
+        self._table, self._names, self._rows = TableWriter(path), names, 0
+        self._ids: Iterator[pa.Array] | None = names.ids.blocks() if names.ids else None
         self._waiting = pa.array([], pa.string())
-        self._id_name = "row" if ids is None else ids.name
 
-    def _next_ids(self, most: int) -> pa.Array:
+    def _next_names(self, most: int) -> pa.Array:
         """At least one, and no more than one stored block's."""
         if self._ids is None:
-            return pa.array(np.arange(self._rows, self._rows + most))
+            return pa.array(self._names.numbers_at(np.arange(self._rows, self._rows + most)))
         while not len(self._waiting):
             self._waiting = next(self._ids)
         most = max(1, min(most, _BLOCK_BYTES * len(self._waiting) // max(1, self._waiting.nbytes)))
         taken, self._waiting = self._waiting[:most], self._waiting[most:]
         return taken
 
-    def write(self, labels: np.ndarray, confidence: np.ndarray) -> None:
-        """Append rows, given as indices into the classes."""
-        start = 0
-        while start < len(labels):
-            ids = self._next_ids(min(self._step, len(labels) - start))
-            rows = slice(start, start + len(ids))
-            columns = {"label": self._names.take(labels[rows]), "confidence": pa.array(confidence[rows], pa.float32())}
-            self._table.write({"id" if self._id_name in columns else self._id_name: ids} | columns)
-            start, self._rows = rows.stop, self._rows + len(ids)
+    def write(self, columns: Columns) -> None:
+        """Append rows."""
+        start, count = 0, len(next(iter(columns.values())))
+        text = sum(column.longest for column in columns.values() if isinstance(column, Coded))
+        step = max(1, min(_BLOCK_ROWS, _BLOCK_BYTES // max(1, text)))
+        while start < count:
+            names = self._next_names(min(step, count - start))
+            rows = slice(start, start + len(names))
+            cells = {name: self._table.cells(column, rows) for name, column in columns.items()}
+            self._table.write({key_heading(self._names, columns): names} | cells)
+            start, self._rows = rows.stop, self._rows + len(names)
 
     def close(self) -> None:
         self._table.close()
+
+
+def key_heading(names: RowNames, others: Collection[str]) -> str:
+    """The heading of the first column: that of the ids, unless another column has it."""
+    if names.ids is None:
+        return "row"
+    return "id" if fold(names.ids.name) in others else names.ids.name

@@ -27,9 +27,13 @@ FILE = _panel(
     header=(bool, None, "Whether a CSV file has column names, if that is not evident."),
     decimal=(str, "MARK", "A CSV file's decimal mark, if that is not evident."),
     encoding=(str, "NAME", "A CSV file's encoding, if it is not UTF-8."),
+    separator=(str, "MARK", "A CSV file's separator, if that is not evident: one character, tab or space."),
+    sheet=(str, "NAME", "A workbook's sheet, or the source's and the target's with a comma between."),
+    domain=(str, "NAME", "A column or array of sites or batches. Each of its values is a domain of its own."),
 )
 FILES = FILE | _panel(
     "Files",
+    known=(list[str], "FILE", "Target rows that you have labelled: a column of ids or rows, and one of labels."),
     target_features=(str, "NAME", "The target's features, if they are named differently."),
     target_labels=(str, "NAME|FILE", "The target's true labels, likewise. Only to print accuracy."),
     target_samples_in_columns=(

@@ -1,82 +1,82 @@
 """What a finished fit leaves in OUT, written a block at a time."""
 
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import zarr
-
 from argda_scale.blocks.machine import release_freed_memory
-from argda_scale.blocks.readers import Reader
 from argda_scale.engine.fitting import Job
 from argda_scale.engine.results import Fit
-from argda_scale.files.staging import Progress
+from argda_scale.files.row_names import RowNames
 from argda_scale.model.storage import write_model
+from argda_scale.report.by_domain import figures_by_domain
 from argda_scale.report.digest import compare, digest_of
 from argda_scale.report.document import Report
 from argda_scale.report.watch import Watch
 from argda_scale.run.assignment import Assignment
-from argda_scale.run.label_tables import LabelWriter, ids_at
+from argda_scale.run.label_tables import Coded, Columns, LabelWriter
+from argda_scale.run.result_store import ResultWriter
 from argda_scale.run.scoring import Scorer
 
-RESULT_FORMAT, RESULT_VERSION = "argda-result", 1
-_CHUNK_VALUES, _CHUNK_LABELS = 2**19, 2**17
+
+def _columns(fit: Fit) -> Columns:
+    """Those of labels.csv, after the ids. A new one goes at the end."""
+    return {"label": Coded(fit.saved.classes, fit.labels), "confidence": fit.confidence}
 
 
-def write_result(path: Path, fit: Fit, classes: np.ndarray, outputs: tuple[str, ...], progress: Progress) -> None:
-    """Uncompressed, in chunks of whole rows. Column j of `proba` is for `classes[j]`."""
-    attributes = {"format": RESULT_FORMAT, "format_version": RESULT_VERSION, "classes": classes.tolist()}
-    group = zarr.create_group(path, attributes=attributes)
-    options: dict[str, Any] = {"compressors": None, "config": {"write_empty_chunks": True}}
-    rows, step = len(fit.labels), min(len(fit.labels), _CHUNK_LABELS)
-    dtype = str if classes.dtype.kind in "OU" else classes.dtype
-    labels = group.create_array("labels", shape=(rows,), chunks=(step,), dtype=dtype, **options)
-    values = classes.astype(labels.dtype)
-    for start in range(0, rows, step):
-        labels[start : start + step] = values[fit.labels[start : start + step]]
-    matrices: dict[str, Reader] = {"proba": fit.proba} if "proba" in outputs else {}
+def _write_result(watch: Watch, path: Path, fit: Fit, names: RowNames, outputs: tuple[str, ...]) -> None:
+    writer = ResultWriter(path, fit.saved.classes)
+    writer.vectors({"labels" if name == "label" else name: column for name, column in _columns(fit).items()})
+    writer.row_names(names)
+    if len(fit.domains.known):
+        writer.vectors({"known": fit.domains.known})
+    if "proba" in outputs:
+        writer.matrix("proba", fit.proba, watch.progress)
     if "embeddings" in outputs:
-        matrices |= {"source_embedding": fit.source_embedding, "target_embedding": fit.target_embedding}
-    for name, matrix in matrices.items():
-        chunks = (min(len(matrix), max(1, _CHUNK_VALUES // matrix.shape[1])), matrix.shape[1])
-        array = group.create_array(name, shape=matrix.shape, chunks=chunks, dtype="f4", fill_value=np.nan, **options)
-        for start, block in matrix.blocks(step=chunks[0]):
-            array[start : start + len(block)] = block
-            progress(f"writing {name}", None, start + len(block), len(matrix))
+        writer.matrix("source_embedding", fit.source_embedding, watch.progress)
+        writer.matrix("target_embedding", fit.target_embedding, watch.progress)
 
 
-def _write_labels(watch: Watch, assignment: Assignment, fit: Fit, path: Path) -> None:
-    watch.progress(f"writing {path.name}", None, 0, 1)
-    with closing(LabelWriter(path, assignment.labels.classes, assignment.target.ids)) as writer:
-        writer.write(fit.labels, fit.confidence)
+def _write_report(
+    watch: Watch, path: Path, job: Job, fit: Fit, run: dict[str, Any], names: RowNames, scorer: Scorer | None
+) -> None:
+    watch.progress("writing report.html", None, 0, 1)
+    release_freed_memory()
+    digest = digest_of(job, fit, watch)
+    assert digest is not None
+    truth = compare(digest, fit.labels, scorer.true_values()) if scorer else None
+    rows = digest.review.rows
+    review = replace(digest.review, rows=names.numbers_at(rows))
+    digest = replace(digest, review=review, columns=run["columns"], domains=run["by_domain"])
+    Report(digest, run, truth, names.ids.at(rows) if names.ids else None).save(path)
 
 
 def write_outputs(
     watch: Watch, assignment: Assignment, job: Job, fit: Fit, folder: Path, run: dict[str, Any]
 ) -> dict[str, Any]:
     """Write all but run.json, and return its content so far."""
-    outputs, classes, target = assignment.request.outputs, assignment.labels.classes, assignment.target
-    run = run | {"settings": assignment.describe_settings()}
-    write_result(folder / "result.zarr", fit, classes, outputs, watch.progress)
+    outputs, target, hints = assignment.request.outputs, assignment.target, assignment.request.hints
+    names = RowNames.of(target)
+    _write_result(watch, folder / "result.zarr", fit, names, outputs)
     for name in ("labels.csv", "labels.parquet"):
         if name in run["written"]:
-            _write_labels(watch, assignment, fit, folder / name)
-    scorer = Scorer(target.labels, classes) if target.labels else None
+            watch.progress(f"writing {name}", None, 0, 1)
+            with closing(LabelWriter(folder / name, names)) as writer:
+                writer.write(_columns(fit))
+    run = run | {"settings": assignment.describe_settings(), "seed": job.method.random_state}
+    scorer = Scorer(target.labels, job.classes, fit.domains.known) if target.labels else None
     if scorer:
         scorer.add(0, fit.labels)
         run |= scorer.describe()
+    run["by_domain"] = figures_by_domain(fit, scorer.marks if scorer else None)
     if "model" in outputs:
-        write_model(folder / "model.zarr", fit.saved)
+        domain_column = hints.domain and {"name": hints.domain, "target": list(run["domains"]["target"])}
+        write_model(folder / "model.zarr", replace(fit.saved, domain_column=domain_column or None))
     if "report" in outputs:
-        watch.progress("writing report.html", None, 0, 1)
-        release_freed_memory()
-        digest = digest_of(job, fit, watch)
-        assert digest is not None
-        truth = compare(digest, fit.labels, scorer.true_values()) if scorer else None
-        ids = ids_at(target.ids, digest.review.rows) if target.ids else None
-        Report(digest, run, truth, ids).save(folder / "report.html")
+        _write_report(watch, folder / "report.html", job, fit, run, names, scorer)
     return run | {
+        "decisions": fit.saved.decisions,
         "variance_kept": fit.saved.variance_kept,
         "history": fit.history,
         "stages": fit.stages,

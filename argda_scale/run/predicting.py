@@ -2,22 +2,26 @@
 
 import math
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from argda_scale.basics.domains import TARGET
+from argda_scale.basics.wording import listing, warn
 from argda_scale.blocks.layout import BLOCK_VALUES
 from argda_scale.blocks.machine import format_size, resident_bytes
 from argda_scale.blocks.needs import COMPILE_BYTES, MB, THREAD_BYTES
 from argda_scale.blocks.readers import MemoryReader, Reader
 from argda_scale.checks.parameters import resources_of
+from argda_scale.checks.roster import domain_numbers, numbers_by_name
 from argda_scale.engine.doubts import warn_of_gaps
 from argda_scale.engine.fitting import memory_budget
-from argda_scale.errors import BudgetError
+from argda_scale.errors import BudgetError, InputError
 from argda_scale.files.hints import Hints
 from argda_scale.files.loading import Loaded, read_new
+from argda_scale.files.row_names import RowNames
 from argda_scale.files.staging import Staging
 from argda_scale.model.prediction import map_embedded
 from argda_scale.model.storage import Saved, read_model
@@ -25,7 +29,7 @@ from argda_scale.preparation.survey import check_values
 from argda_scale.report.watch import Watch
 from argda_scale.run.assignment import budget_of, make_model
 from argda_scale.run.guards import one_file
-from argda_scale.run.label_tables import WRITING_BYTES, LabelWriter
+from argda_scale.run.label_tables import WRITING_BYTES, Coded, LabelWriter
 from argda_scale.run.request import files_among
 from argda_scale.run.scoring import Scorer
 
@@ -42,7 +46,11 @@ def run_predict(
         saved = read_model(
             model, lambda size: staging.require(size, f"Loading {model}", "fit with a smaller --max-rank")
         )
-        with read_new(new, hints, staging, saved.n_features, saved.feature_names, saved.encoding) as rows:
+        column = hints.domain or (saved.domain_column or {}).get("name")
+        found = replace(hints, domain=column)
+        with read_new(new, found, staging, saved.n_features, saved.feature_names, saved.encoding) as rows:
+            if hints.domain and rows.domains is None:
+                raise InputError(f"{new} has no column or array {column!r}; correct --domain, or leave it out.")
             record = _label(watch, saved, rows, staging, threads, path)
     return record | watch.describe() | {"written": str(out)}
 
@@ -64,19 +72,38 @@ def _threads_within(budget: int, saved: Saved, rows: Reader, step: int, other_by
     return (budget - fixed) // thread
 
 
+def _domains_of(saved: Saved, new: Loaded) -> np.ndarray:
+    """Each row's domain number. A warning says what becomes of a domain that the fit did not see."""
+    if new.domains is None:
+        return domain_numbers(saved.roster, None, new.features)
+    names = new.domains.classes.astype(str)
+    numbers = numbers_by_name(saved.roster, names)
+    if not saved.roster.target:  # a roster does not name a lone domain
+        fitted = np.isin(names, (saved.domain_column or {}).get("target", []))
+        if len(unseen := names[~fitted & (numbers == TARGET)]):
+            warn(
+                f"The fit saw no domain {listing(unseen)}, so those rows are taken as rows of its one target domain. "
+                "To align a new domain, fit again with its rows."
+            )
+        numbers[fitted] = TARGET
+    return numbers[new.domains.codes]
+
+
 def _label(watch: Watch, saved: Saved, new: Loaded, staging: Staging, threads: int, path: Path) -> dict[str, Any]:
     rows, budget = new.features, memory_budget(staging.budget)
+    domains = _domains_of(saved, new)
     step = max(1, min(_STEP_ROWS, _STEP_VALUES // max(rows.row_values, len(saved.classes))))
     threads = min(threads, _threads_within(budget, saved, rows, step, staging.size * staging.in_ram))
     warn_of_gaps(rows)
     scorer = Scorer(new.labels, saved.classes) if new.labels else None
-    with closing(LabelWriter(path, saved.classes, new.ids)) as writer:
+    with closing(LabelWriter(path, RowNames.of(new))) as writer:
         for first, block in rows.blocks(step=step):
             watch.progress("labelling", None, first, len(rows))
             check_values(rows, first, block)  # here the row's number in the file is known
-            domains = np.full(block.shape[0], TARGET)
-            proba = map_embedded(saved.model, MemoryReader(block), domains, saved.model.proba, threads)
-            writer.write(labels := proba.argmax(axis=1), proba.max(axis=1))
+            here = domains[first : first + block.shape[0]]
+            proba = map_embedded(saved.model, MemoryReader(block), here, saved.model.proba, threads)
+            labels = proba.argmax(axis=1)
+            writer.write({"label": Coded(saved.classes, labels), "confidence": proba.max(axis=1)})
             if scorer:
                 scorer.add(first, labels)
     return {"n_rows": len(rows), "budget": budget, **(scorer.describe() if scorer else {})}

@@ -19,7 +19,7 @@ _WORDS = {"none": None, "true": True, "false": False}
 class Request:
     command: str
     source: str
-    target: str
+    target: str | None  # None if the source's file holds both domains
     hints: Hints
     settings: dict[str, Any]  # for the estimator
     outputs: tuple[str, ...]
@@ -27,17 +27,19 @@ class Request:
     def absolute_hints(self) -> dict[str, Any]:
         """The file flags that were given, with files named so that any folder can repeat the run."""
         hints = {name: value for name, value in asdict(self.hints).items() if value is not None}
-        return hints | {
-            name: os.path.abspath(path) for name, path in files_among(self.hints).items() if Path(path).suffix
-        }
+        files = {name: os.path.abspath(path) for name, path in files_among(self.hints).items() if Path(path).suffix}
+        return hints | files | ({"known": list(map(os.path.abspath, self.hints.known))} if self.hints.known else {})
+
+    def data_files(self) -> list[str]:
+        return [self.source, *filter(None, [self.target])]
 
     def inputs(self) -> list[Path]:
         """Every file and folder that the run reads."""
-        return [Path(path) for path in (self.source, self.target, *files_among(self.hints).values())]
+        return list(map(Path, (*self.data_files(), *files_among(self.hints).values(), *(self.hints.known or ()))))
 
 
 def files_among(hints: Hints) -> dict[str, str]:
-    """The flags that name a file of their own, and not an array or a column."""
+    """The flags for labels that name a file of their own, and not an array or a column."""
     named = {"labels": hints.labels, "target_labels": hints.target_labels}
     return {name: path for name, path in named.items() if path and (os.path.isfile(path) or _is_store(path))}
 
@@ -59,17 +61,22 @@ def make_request(
     chosen = USUAL_OUTPUTS if outputs is None else tuple(name.strip().lower() for name in outputs.split(","))
     if earlier:
         run = read_run(earlier / "run.json" if earlier.is_dir() else earlier)
-        if source and not target:
+        if source and not target and run["target"]:
             raise InputError("With --from, give both SOURCE and TARGET, or neither.")
         source, target, files = source or run["source"], target or run["target"], run["files"] | files
         settings = {name: value for name, value in run["settings"].items() if name not in _PLACES} | settings
         chosen = tuple(run["outputs"]) if outputs is None else chosen
-    if not source or not target:
+    if not source:
         raise InputError(f"Name the labelled file and the file to label: argda {command} SOURCE TARGET ...")
+    if not target and (lone := [name for name in files if name.startswith("target_")]):
+        raise InputError(
+            f"--{lone[0].replace('_', '-')} is about a TARGET file, and only {source} is named; name both files, "
+            "or leave the flag out. --ignore keeps a column from the features."
+        )
     if unknown := [name for name in chosen if name not in OUTPUTS]:
         raise InputError(f"--outputs has {unknown[0]!r}; choose among {', '.join(OUTPUTS)}.")
-    require_file(source)
-    require_file(target)
+    for path in filter(None, (source, target, *files.get("known", ()))):
+        require_file(path)
     wanted = tuple(name for name in OUTPUTS if name in ("labels", *chosen))
     return Request(command, source, target, Hints(**files), settings, wanted)
 

@@ -15,7 +15,7 @@ import zarr
 
 from argda_scale import ARGDA, __version__, load, preset
 from argda_scale.engine.fitting import plan_job
-from argda_scale.run import assignment, demo, label_tables, options, outputs
+from argda_scale.run import assignment, demo, label_tables, options, result_store
 from argda_scale.run.request import parse_settings
 from tests.small_task import fit
 
@@ -28,9 +28,9 @@ def rows_of(path):
 
 
 def test_the_result_is_the_estimators(argda, task, monkeypatch):
-    monkeypatch.setattr(outputs, "_CHUNK_LABELS", 28)
+    monkeypatch.setattr(result_store, "_CHUNK_ROWS", 28)
     monkeypatch.setattr(label_tables, "_BLOCK_ROWS", 7)
-    monkeypatch.setattr(outputs, "_CHUNK_VALUES", 59 * 3)  # a last chunk of one row
+    monkeypatch.setattr(result_store, "_CHUNK_VALUES", 59 * 3)  # a last chunk of one row
     run = argda("adapt s.npz t.npz -o out --json").record
     model, result = fit(task.X, task.y, task.target), zarr.open_group("out/result.zarr", mode="r")
     assert sorted(os.listdir("out")) == ["labels.csv", "model.zarr", "report.html", "result.zarr", "run.json"]
@@ -85,7 +85,7 @@ def test_true_labels_match_however_their_file_spells_them(argda, task):
 def test_outputs_leaves_things_out(argda):
     assert argda("adapt s.npz t.npz -o out --outputs proba,model").code == 0
     assert sorted(os.listdir("out")) == ["labels.csv", "model.zarr", "result.zarr", "run.json"]
-    assert sorted(zarr.open_group("out/result.zarr", mode="r")) == ["labels", "proba"]
+    assert sorted(zarr.open_group("out/result.zarr", mode="r")) == ["confidence", "labels", "proba"]
 
 
 def test_a_run_repeats_from_its_record_in_another_folder(argda, task, monkeypatch):

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from argda_scale.basics.domains import Domains
 from argda_scale.blocks.readers import Reader
 from argda_scale.report.digest import compare, digest_of
 from argda_scale.report.document import Report
@@ -32,6 +33,7 @@ def sample_fit(n_classes=3, n_rows=90, width=8, **changes):
     fields = {
         "labels": labels,
         "source_labels": labels,
+        "domains": Domains(labels, n_rows, n_classes),
         "confidence": np.broadcast_to(np.float32(0.9), n_rows),
         "history": [
             {"round": 0, "changed": None, "mmd": 0.02, "conditional_mmd": None},
@@ -52,7 +54,9 @@ def digest(fit, classes=None, warnings=(), columns=None, earlier_peak=0):
     """Its working space stands in for the input."""
     fit.source_working.columns = columns
     classes = np.arange(len(fit.attention) // 2) if classes is None else classes
-    job = SimpleNamespace(source=fit.source_working, target=fit.target_working, classes=classes, settings={})
+    fit.saved = SimpleNamespace(classes=classes, encoding=None, decisions={"first_guess": "votes"})
+    rows = {"source": fit.source_working, "target": fit.target_working}
+    job = SimpleNamespace(**rows, domains=fit.domains, classes=classes, settings={})
     return digest_of(job, fit, SimpleNamespace(warnings=warnings, earlier_peak=earlier_peak))
 
 

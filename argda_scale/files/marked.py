@@ -1,0 +1,172 @@
+"""Files of rows that a person has labelled: a column of ids or of row numbers, and a column of labels."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from argda_scale.basics.wording import fold, listing, warn
+from argda_scale.errors import InputError
+from argda_scale.files.base import LABEL_NAMES, File, reading
+from argda_scale.files.formats import open_file
+from argda_scale.files.hints import Hints
+from argda_scale.files.ids import as_text
+from argda_scale.files.labels import LabelSink
+from argda_scale.files.respelling import could_become, is_lossy, loosely
+from argda_scale.files.row_names import IdColumn, RowNames
+from argda_scale.files.staging import Staging
+from argda_scale.tabular.tokens import MISSING
+
+ROW, LABEL = "row", "label"
+_ROW_BYTES, _ID_COPIES = 600, 6  # that matching holds for each labelled row
+
+
+@dataclass(frozen=True)
+class Marking:
+    """What a file of labelled rows is matched against."""
+
+    names: RowNames
+    classes: list[Any]
+    labels_from: str | None = None  # the source's column, whose name the user may have used again
+
+
+def read_marked(paths: Sequence[str], marking: Marking, hints: Hints, staging: Staging) -> dict[int, Any]:
+    """Labels by target row, in the order of the files. A label is one of the classes, or else text."""
+    marked: dict[int, Any] = {}
+    for path in paths:
+        rows, labels, shown = _read(path, marking, hints, staging)
+        for row, label, name in zip(rows.tolist(), labels, shown, strict=True):
+            if fold(str(first := marked.setdefault(row, label))) != fold(str(label)) or (
+                first != label and label in marking.classes
+            ):
+                raise InputError(f"{path} gives {name} the label {label!r}, and it also has {first!r}; keep one.")
+    spellings: dict[str, Any] = {}
+    new = set(marked.values()).difference(marking.classes)
+    return {row: spellings.setdefault(fold(label), label) if label in new else label for row, label in marked.items()}
+
+
+def _read(path: str, marking: Marking, hints: Hints, staging: Staging) -> tuple[np.ndarray, list[Any], list[str]]:
+    """The labelled rows, their labels, and what a message calls each."""
+    ids = marking.names.ids
+    id_names = [ids.name, "id"] if ids else []
+    label_names = [LABEL, *filter(None, [marking.labels_from]), *LABEL_NAMES]
+    expected = [*id_names, "id", ROW, *label_names]
+    with closing(open_file(path, replace(hints, header=True), staging, expected)) as file, reading(path):
+        by_id = _first_of(file, id_names, ())
+        by_row = _first_of(file, [ROW], [by_id])
+        by_label = _first_of(file, label_names, [by_id, by_row])
+        if not by_label and len(others := set(file.names) - {by_id, by_row, "guess", "confidence"}) == 1:
+            (by_label,) = others
+        if not (by_id or by_row) or not by_label:
+            key = f"{ids.name!r} or {ROW!r}" if ids else f"{ROW!r} (the target was read without ids, which --id names)"
+            raise InputError(
+                f"{path} holds {file.describe()}; give it a header line, with a column {key} and a column {LABEL!r}."
+            )
+        filled, labels = _labels(file, by_label, marking.classes)
+        size = len(labels) * (_ROW_BYTES + _ID_COPIES * (ids.longest if ids else 0))
+        staging.require(size, f"Matching the {len(labels):,} labelled rows of {path}", "keep fewer")
+        cells, numbers = (_cells(file, name, filled) if name else [""] * len(labels) for name in (by_id, by_row))
+    if not labels:
+        warn(f"{path} has no label yet: its column {by_label!r} is empty.")
+    rows = marking.names.rows_numbered(np.array([_number(text) for text in numbers], np.int64))
+    if ids:
+        rows = _match_ids(path, ids, cells, rows)
+    shown = [f"the id {cell!r}" if cell.strip() else f"row {text}" for cell, text in zip(cells, numbers, strict=True)]
+    if len(lacking := np.flatnonzero(rows < 0)):
+        raise _lacking(path, marking.names, cells[lacking[0]], numbers[lacking[0]], len(lacking) - 1)
+    return rows, labels, shown
+
+
+def _first_of(file: File, names: Sequence[str], taken: Sequence[str | None]) -> str | None:
+    return next((found for name in names if (found := file.find(name)) and found not in taken), None)
+
+
+def _labels(file: File, column: str, classes: list[Any]) -> tuple[np.ndarray, list[Any]]:
+    """Which rows have a label, and those labels. NA or ? is none, unless a class is so named."""
+    file.pour(column, sink := LabelSink(typed=True))
+    given = sink.finish(f"{column!r} in {file.path}", "the heading 'label'")
+    alike = defaultdict(list)
+    for name in classes:
+        alike[loosely(str(name))].append(name)
+    values = []
+    exact = given.positions_in(np.array(classes, object))
+    for own, at in zip(map(str, given.classes.tolist()), exact.tolist(), strict=True):
+        found = [classes[at]] if at >= 0 else alike[loosely(own)]
+        if len(found) > 1:
+            raise InputError(f"{file.path}: the label {own!r} could be {listing(map(str, found))}; spell it as one.")
+        values.append(found[0] if found else None if own in MISSING else own)
+    filled = np.array([*(value is not None for value in values), False])[given.codes]
+    return filled, [values[code] for code in given.codes[filled].tolist()]
+
+
+def _cells(file: File, column: str, wanted: np.ndarray) -> list[str]:
+    cells: list[str] = []
+    seen = 0
+
+    def keep(block: np.ndarray) -> None:
+        nonlocal seen
+        if (seen := seen + len(block)) <= len(wanted):
+            cells.extend(as_text(value) or "" for value in block[wanted[seen - len(block) : seen]].tolist())
+
+    file.pour(column, keep)
+    if seen != len(wanted):
+        raise InputError(f"{file.path} has {len(wanted):,} labels and {seen:,} values in {column!r}; give one of each.")
+    return cells
+
+
+def _number(cell: str) -> int:
+    text = loosely(cell)
+    return int(text) if text.isdecimal() and len(text) < 19 else -1
+
+
+def _match_ids(path: str, ids: IdColumn, cells: list[str], numbered: np.ndarray) -> np.ndarray:
+    """The id decides, as the target may have been sorted since. A row's number only restores an id that was spoiled."""
+    rows, named = numbered.copy(), np.array([bool(cell.strip()) for cell in cells], bool)
+    if len(both := np.flatnonzero(named & (numbered >= 0))):
+        for at, original in zip(both.tolist(), ids.at(numbered[both]), strict=True):
+            rows[at] = numbered[at] if could_become(original, cells[at]) else -1
+    for exactly in (True, False):
+        if not (open_ := np.flatnonzero(named & (rows < 0)).tolist()):
+            break
+        keys = [cells[at] if exactly else loosely(cells[at]) for at in open_]
+        found = _rows_of(ids, set(keys), exactly)
+        for at, key in zip(open_, keys, strict=True):
+            if len(found[key]) > 1:
+                raise InputError(
+                    f"{path} names the id {cells[at]!r}, which fits more than one row of the target; make the "
+                    f"target's ids unique, or add the row's number in a column {ROW!r}."
+                )
+            rows[at] = found[key][0] if found[key] else -1
+    return rows
+
+
+def _rows_of(ids: IdColumn, keys: set[str], exactly: bool) -> dict[str, list[int]]:
+    """Up to two rows for each key."""
+    found: dict[str, list[int]] = defaultdict(list)
+    wanted = pa.array(keys, pa.string())
+    for first, block in ids.spans():
+        own = block if exactly else pa.array(map(loosely, block.to_pylist()), pa.string())
+        hits = pc.indices_nonzero(pc.is_in(own, wanted))
+        for at, key in zip(hits.to_pylist(), own.take(hits).to_pylist(), strict=True):
+            found[key] = [*found[key][:1], first + at]
+    return found
+
+
+def _lacking(path: str, names: RowNames, cell: str, number: str, more: int) -> InputError:
+    others = f", like {more:,} more" * bool(more)
+    if cell.strip():
+        remedy = "correct it, or delete its line"
+        if is_lossy(cell):
+            remedy = f"a spreadsheet may have changed it: keep the column {ROW!r}, or open the ids as text"
+        return InputError(f"{path} names the id {cell!r}, which the target lacks{others}; {remedy}.")
+    if not number.strip():
+        return InputError(f"{path} has a label with no id or row beside it{others}; complete that line, or delete it.")
+    span = f"0 to {names.count - 1:,}" if names.numbers is None else "the unlabelled ones, counted from 0"
+    return InputError(
+        f"{path} names row {number!r}, which the target lacks{others}; its rows are {span}, as in labels.csv."
+    )

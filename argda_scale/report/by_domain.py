@@ -1,0 +1,44 @@
+"""The figures of each target domain, as plain values for the record and the report."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from argda_scale.basics.domains import TARGET
+from argda_scale.engine.results import Fit
+from argda_scale.report.tallies import row_blocks
+
+# From a first row and the labels from there on: which rows have a true label, and which are right.
+Marks = Callable[[int, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def figures_by_domain(fit: Fit, marks: Marks | None = None) -> list[dict[str, Any]]:
+    """Empty unless the target has several domains."""
+    numbers, classes = fit.domains.roster.numbers(TARGET), fit.saved.classes
+    if not numbers:
+        return []
+    first = min(numbers.values())
+    counts = np.zeros((len(numbers), len(classes)), np.int32)
+    sums: dict[str, np.ndarray] = {}
+    for rows in row_blocks(len(fit.labels)):
+        places, labels = np.asarray(fit.domains.domain_of(TARGET, rows)) - first, fit.labels[rows]
+        np.add.at(counts, (places, labels), np.int32(1))
+        values = {"confidence": fit.confidence[rows]}
+        if marks:
+            values["scored"], values["right"] = marks(rows.start, labels)
+        for name, each in values.items():
+            sums[name] = sums.get(name, 0) + np.bincount(places, each, len(numbers))
+    scored, right = (sums.pop(name, np.zeros(len(numbers))) for name in ("scored", "right"))
+    sizes = counts.sum(axis=1)
+    return [
+        {
+            "domain": str(name),
+            "rows": int(sizes[at]),
+            "commonest": str(classes[counts[at].argmax()]),
+            "commonest_share": float(counts[at].max() / sizes[at]),
+            **{figure: float(total[at] / sizes[at]) for figure, total in sums.items()},
+            **({"accuracy": float(right[at] / scored[at])} if scored[at] else {}),
+        }
+        for at, name in enumerate(numbers)
+    ]

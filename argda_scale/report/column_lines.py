@@ -1,0 +1,25 @@
+"""What became of a table's columns, in words, for the summary and the report."""
+
+from typing import Any
+
+from argda_scale.basics.wording import listing
+
+_MOST = 40
+
+
+def _gaps(name: str, filled: dict[str, Any]) -> str:
+    fill = filled["with"] if isinstance(filled["with"], str) else f"{filled['with']:.4g}"
+    codes = "".join(f", {value:g} taken as one" for value in filled.get("fill_values", ()))
+    return f"{name} ({filled['source']:,} gaps in the source and {filled['target']:,} in the target{codes}; by {fill})"
+
+
+def column_lines(columns: dict[str, Any]) -> list[tuple[str, str]]:
+    """From `describe_columns`."""
+    parts = {
+        "columns used": columns["used"],
+        "encoded": [f"{name} ({how})" for name, how in columns["encoded"].items()],
+        "filled": [_gaps(name, filled) for name, filled in columns["filled"].items()],
+        "left out": [f"{name} ({why})" for name, why in columns["left_out"].items()],
+    }
+    lines = [(title, listing(names, _MOST)) for title, names in parts.items()]
+    return lines + [("scaled", "the columns of numbers, as their units differ")] * columns["scaled"]
