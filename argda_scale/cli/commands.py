@@ -10,7 +10,7 @@ from argda_scale.cli import summary
 from argda_scale.cli.flags import GroupedHelp, with_flags
 from argda_scale.cli.terminal import Terminal
 from argda_scale.files.hints import Hints, require_file
-from argda_scale.run.options import BUDGET, FILE, FILES, SETTINGS
+from argda_scale.run.options import BUDGET, FILE, FILES, MEMORY, SETTINGS, TABLE
 from argda_scale.run.request import USUAL_OUTPUTS, make_request
 
 app = typer.Typer(
@@ -37,6 +37,8 @@ Outputs = Annotated[
     ),
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a finished result.")]
+OverwriteFile = Annotated[bool, typer.Option("--overwrite", help="Replace that file if it exists.")]
+Result = Annotated[Path, typer.Argument(metavar="OUT", help="The folder of a finished result.")]
 Earlier = Annotated[
     Path | None,
     typer.Option("--from", metavar="RUN.JSON", help="Repeat an earlier run, with any changes that are given."),
@@ -135,7 +137,7 @@ def predict(
     out: Annotated[
         Path, typer.Option("--out", "-o", metavar="FILE", help="The file of labels to write: CSV, or .parquet.")
     ],
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file if it exists.")] = False,
+    overwrite: OverwriteFile = False,
 ) -> None:
     """Label new rows with a saved model."""
     require_file(model)
@@ -144,3 +146,43 @@ def predict(
 
     record = terminal.watch(run_predict, model, new, out, Hints(**files), budget, overwrite)
     terminal.conclude(record, summary.describe_prediction(record))
+
+
+@app.command(cls=GroupedHelp)
+@with_flags(budget=MEMORY)
+def suggest(
+    terminal: Terminal,
+    budget: Given,
+    result: Result,
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="The file to write: .csv or .parquet.")],
+    n: Annotated[
+        int | None, typer.Option("-n", metavar="N", min=1, help="How many rows, if not 50, or 100 for an audit.")
+    ] = None,
+    audit: Annotated[bool, typer.Option("--audit", help="Draw a random sample, for argda score.")] = False,
+    overwrite: OverwriteFile = False,
+) -> None:
+    """List the target rows whose labels would teach the most.
+
+    Fill in the file's label column, and give it to adapt as --known.
+    """
+    from argda_scale.run.reviewing import run_suggest
+
+    record = terminal.watch(run_suggest, result, n, out, audit, budget.get("memory"), overwrite)
+    terminal.conclude(record, summary.describe_suggestion(record))
+
+
+@app.command(cls=GroupedHelp)
+@with_flags(files=TABLE, budget=MEMORY)
+def score(
+    terminal: Terminal,
+    files: Given,
+    budget: Given,
+    result: Result,
+    rows: Annotated[str, typer.Argument(metavar="FILE", help="The file of suggest --audit, with labels filled in.")],
+) -> None:
+    """Measure a result's accuracy, from an audit that you have labelled."""
+    require_file(rows)
+    from argda_scale.run.reviewing import run_score
+
+    record = terminal.watch(run_score, result, rows, Hints(**files), budget.get("memory"))
+    terminal.conclude(record, summary.describe_score(record))

@@ -1,6 +1,7 @@
 """Records as the lines of a closing summary."""
 
 import math
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -97,6 +98,29 @@ def describe_prediction(record: dict[str, Any]) -> Lines:
         ("time", format_duration(record["seconds"])),
         ("peak memory", f"{format_size(record['peak_bytes'])} (budget {format_size(record['budget'])})"),
         ("written", record["written"]),
+    ]
+
+
+def describe_suggestion(record: dict[str, Any]) -> Lines:
+    out, file = (shlex.quote(record[key]) for key in ("out", "written"))
+    rows = "a random sample" if record["audit"] else "the most useful first"
+    command = f"score {out} {file}" if record["audit"] else f"adapt --from {out} --known {file} -o NEW"
+    return [
+        ("written", f"{record['written']}: {record['n_rows']:,} rows, {rows}"),
+        ("next", f"fill in its label column from the top, then: argda {command}"),
+    ]
+
+
+def describe_score(record: dict[str, Any]) -> Lines:
+    def figure(prefix: str) -> str:
+        accuracy, low, high = (record[prefix + key] for key in ("accuracy", "low", "high"))
+        return f"{accuracy:.1%} (95% interval {low:.1%} to {high:.1%})"
+
+    lacking = "not in this result, which an earlier release wrote"
+    return [
+        ("audited", f"{record['scored_rows']:,} rows"),
+        ("accuracy", figure("")),
+        ("baseline", f"{figure('baseline_')} on the same rows" if "baseline_accuracy" in record else lacking),
     ]
 
 

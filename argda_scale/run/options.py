@@ -31,6 +31,7 @@ FILE = _panel(
     sheet=(str, "NAME", "A workbook's sheet, or the source's and the target's with a comma between."),
     domain=(str, "NAME", "A column or array of sites or batches. Each of its values is a domain of its own."),
 )
+TABLE = {name: FILE[name] for name in ("encoding", "separator", "sheet")}
 FILES = FILE | _panel(
     "Files",
     known=(list[str], "FILE", "Target rows that you have labelled: a column of ids or rows, and one of labels."),
@@ -77,6 +78,7 @@ BUDGET = _panel(
     memory=(str, "SIZE", "The most memory that the process may take, such as 600MB or 2GiB."),
     n_jobs=(int, "N", "Threads."),
 )
+MEMORY = {"memory": BUDGET["memory"]}
 RESOURCES = BUDGET | _panel(
     "Resources",
     work_dir=(str, "FOLDER", "Where scratch files and checkpoints go, instead of beside the output."),

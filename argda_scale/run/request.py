@@ -63,7 +63,9 @@ def make_request(
         run = read_run(earlier / "run.json" if earlier.is_dir() else earlier)
         if source and not target and run["target"]:
             raise InputError("With --from, give both SOURCE and TARGET, or neither.")
-        source, target, files = source or run["source"], target or run["target"], run["files"] | files
+        if source:  # the known labels were of the earlier target's rows
+            run["files"].pop("known", None)
+        source, target, files = source or run["source"], target or run["target"], _laid_over(run["files"], files)
         settings = {name: value for name, value in run["settings"].items() if name not in _PLACES} | settings
         chosen = tuple(run["outputs"]) if outputs is None else chosen
     if not source:
@@ -79,6 +81,12 @@ def make_request(
         require_file(path)
     wanted = tuple(name for name in OUTPUTS if name in ("labels", *chosen))
     return Request(command, source, target, Hints(**files), settings, wanted)
+
+
+def _laid_over(earlier: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A flag replaces the record's, but known labels add up: each round of labelling has a file of its own."""
+    known = list(dict.fromkeys(map(os.path.abspath, [*earlier.get("known", ()), *given.get("known", ())])))
+    return earlier | given | ({"known": known} if known else {})
 
 
 def parse_settings(flags: dict[str, Any]) -> dict[str, Any]:

@@ -96,7 +96,9 @@ def test_known_labels_reach_the_fit_and_do_not_flatter_it(argda, task, monkeypat
     assert run["accuracy"] == np.delete(labels == task.truth, list(known)).mean()
     assert zarr.open_array("out/result.zarr/known", mode="r")[:].tolist() == list(known)
     monkeypatch.chdir("out")
-    assert "3 of them with a known label" in argda("adapt --from run.json -o again").out
+    Path("c.csv").write_text("row,label\n1,1\n")
+    assert "4 of them with a known label" in argda("adapt --from run.json -o again --known c.csv").out
+    assert argda("plan ../s.npz ../s.npz --from run.json --json").record["n_known"] == 0
 
 
 @pytest.mark.parametrize(("label", "classes"), [("7", [0, 1, 2, 7]), ("fox", ["0", "1", "2", "fox"])])
