@@ -7,7 +7,6 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 
 from argda_scale.blocks.stores import METADATA
@@ -28,7 +27,7 @@ class _Format:
 
 _FORMATS = {
     "text_table": _Format((".csv", ".tsv", ".tab", ".txt", ".dat", ".data"), is_text=True, finds_header=True),
-    "workbook": _Format((".xlsx", ".xlsm", ".xls", ".ods"), finds_header=True),
+    "workbook": _Format((".xlsx", ".xlsm"), finds_header=True),
     "parquet": _Format((".parquet", ".pq", ".parq"), signature=b"PAR1\x15"),
     "npy": _Format((".npy", ".npz")),
     "zarr_store": _Format((".zarr", ".zip")),
@@ -60,7 +59,7 @@ def _module(path: Path, staging: Staging) -> str:
         return "svmlight"
     if module and compressed and not _FORMATS[module].is_text:
         raise InputError(f"{path} is compressed, and only text is read so; unpack it first.")
-    if module is None or not find_spec(f"argda_scale.files.{module}"):
+    if module is None:
         raise InputError(
             f"{path} is of a kind that argda does not read; save it as one of "
             f"{', '.join(each.suffixes[0] for each in _FORMATS.values())}, under a name that ends so."

@@ -25,6 +25,7 @@ class Hints:
     sheet: str | None = None
     domain: str | None = None
     known: list[str] | None = None
+    is_target: bool | None = None  # no flag: it chooses between the two sheets that `sheet` may name
 
 
 def require_file(path: str) -> None:

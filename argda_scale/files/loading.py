@@ -74,7 +74,8 @@ def read_domains(
             first, second = _divide(_read(choose_both(source_file, hints), hints, staging), source)
         else:
             choice = choose_source(source_file, hints)
-            target_file = stack.enter_context(closing(open_file(target, hints, staging, choice.columns or ())))
+            target_file = open_file(target, replace(hints, is_target=True), staging, choice.columns or ())
+            stack.callback(target_file.close)
             first, second = _read_pair(with_shared_text(choice, target_file, hints), target_file, hints, staging)
         drop_unused(staging)
         matrices = first.features, second.features
@@ -117,10 +118,9 @@ def read_new(
     width, columns = input_columns(width, columns, encoding)
     used = used_columns(columns, encoding) if columns else None
     left_out = tuple(set(columns or ()).difference(used or ()))
-    wanted = Wanted(
-        list(used) if used else None, bool(encoding and (encoding["levels"] or encoding["left_out"])), left_out=left_out
-    )
-    with closing(open_file(path, hints, staging, used or ())) as file:
+    has_text = bool(encoding and (encoding["levels"] or encoding["left_out"]))
+    wanted = Wanted(list(used) if used else None, has_text, left_out=left_out)
+    with closing(open_file(path, replace(hints, is_target=True), staging, used or ())) as file:
         rows = _read(choose_new(file, hints, wanted), hints, staging)
         if not file.records_width:
             if rows.features.shape[1] > width:

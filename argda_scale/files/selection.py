@@ -34,7 +34,11 @@ class Selection:
             *map(self.file.find, (hints.id or "id", hints.domain, hints.target_labels)),
         }
         ignored = set(_ignored(self.file, hints).values())
-        reasons = {"text": "text that is not in both domains", "nested": "nested values", "key": "a partition's key"}
+        reasons = {
+            "text": "text that the target lacks, or that names the labels",
+            "nested": "nested values",
+            "key": "a partition's key",
+        }
         found = zip(self.file.names, self.file.kinds, strict=True)
         return {
             name: "named in --ignore" if name in ignored else reasons[kind]
@@ -134,6 +138,12 @@ def _same_layout(source: File, target: TableFile) -> bool:
     return not target.has_header and isinstance(source, TableFile) and len(target.names) == len(source.names)
 
 
+def _label_names(file: File, labels: str) -> set[str]:
+    """Text such as label_name beside label, which in the target would give its true labels away."""
+    twins = {fold(labels) + end for end in ("name", "names", "text", "str")}
+    return {name for name in file.of_kind(["text"]) if fold(name) in twins} if isinstance(file, TableFile) else set()
+
+
 def choose_source(file: File, hints: Hints) -> Selection:
     labels, label_file = _named_labels(file, hints.labels, "--labels")
     ignored = _taken(file, hints)
@@ -149,6 +159,9 @@ def choose_source(file: File, hints: Hints) -> Selection:
         )
     # With the labels in a file of their own, a column of labels here is still no feature.
     taken = _taken(file, hints, labels, hints.target_labels, *(usual if label_file else ()))
+    if labels and not hints.features and (twins := _label_names(file, labels) - taken):
+        warn(f"{file.path}: not used, as they seem to spell out the labels: {listing(twins)}. --ignore confirms it.")
+        taken |= twins
     transposed = bool(hints.samples_in_columns)
     features = _pick(file, "source", hints.features, taken, "--features", text=not transposed)
     _check_apart(file, features, labels)
@@ -187,6 +200,8 @@ def choose_target(file: File, hints: Hints, source: Selection) -> Selection:
     apart = source.labels if same_file and not isinstance(file, TableFile) else None
     wanted = Wanted(source.columns, bool(_text_features(source)), source.file.path)
     choice = _choose_unlabelled(file, hints, features, hints.target_labels, turned, wanted, inherited, apart)
+    if isinstance(file, TableFile) and isinstance(source.file, TableFile):
+        same_file = file.version() == source.file.version()  # two sheets of one workbook differ
     if same_file and choice.features == source.features:
         warn(f"The target is the source itself ({listing(choice.features)} in {file.path}).")
     return choice

@@ -12,7 +12,7 @@ import openpyxl
 import pyarrow as pa
 
 from argda_scale.errors import InputError
-from argda_scale.files.base import fold, listing
+from argda_scale.files.base import fold, listing, warn
 from argda_scale.files.grid import Grid, Lines
 from argda_scale.files.hints import Hints
 from argda_scale.files.ids import as_text
@@ -40,7 +40,7 @@ class Sheet(Grid):
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # of styles and extensions
             self.book = openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)
         try:
-            self.sheet = self._choose(hints.sheet)
+            self.sheet = self._choose(hints)
             filled = (Row(at, at + 1, cells) for at, cells in enumerate(self._texts(self.sheet)) if any(cells))
             rows = list(itertools.islice(filled, 4))
             if not rows:
@@ -53,16 +53,17 @@ class Sheet(Grid):
             self.close()
             raise
 
-    def _choose(self, name: str | None) -> Any:
-        sheets = self.book.worksheets
+    def _choose(self, hints: Hints) -> Any:
+        sheets, name = self.book.worksheets, hints.sheet
         for sheet in sheets:
             sheet.reset_dimensions()  # which many programs write wrongly
-        if name is not None:
+        if name is None:
+            found = self._evident([each for each in sheets if each.sheet_state == "visible"])
+        else:
+            if name.count(",") == 1 and name not in self.book.sheetnames:
+                name = name.split(",")[bool(hints.is_target)].strip()
             found = [each for each in sheets if each.title == name]
             found = found or [each for each in sheets if fold(each.title) == fold(name)]
-        else:
-            shown = [each for each in sheets if each.sheet_state == "visible"]
-            found = [each for each in shown if any(map(any, self._texts(each)))] or shown[:1]
         if len(found) != 1:
             problem = "has several sheets" if name is None else f"has no sheet {name!r}"
             raise InputError(
@@ -70,6 +71,17 @@ class Sheet(Grid):
                 "or the source's and the target's with a comma between."
             )
         return found[0]
+
+    def _evident(self, sheets: list[Any]) -> list[Any]:
+        """Those that hold a table, rather than nothing or lines of notes."""
+        heads = {
+            each: [sum(map(bool, row)) for row in itertools.islice(self._texts(each), HEAD_ROWS)] for each in sheets
+        }
+        filled = [each for each in sheets if any(heads[each])]
+        tables = [each for each in filled if sum(cells > 1 for cells in heads[each]) > 1]
+        if len(tables) == 1 < len(filled):
+            warn(f"{self.path}: only the sheet {tables[0].title!r} holds a table, and was read. --sheet confirms it.")
+        return tables or filled or sheets[:1]
 
     def _texts(self, sheet: Any) -> Iterator[list[str]]:
         """Every row from the first, without the empty cells at its end."""

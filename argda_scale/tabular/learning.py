@@ -16,7 +16,6 @@ from argda_scale.tabular.tokens import numbers_only
 
 SAMPLE_VALUES, _SAMPLE_ROWS, _FEWEST_ROWS = 2**18, 20_000, 32
 _NEARLY_ALL = 0.9
-_MANY_NUMBERS = 32  # columns on one scale, which a few columns of text do not make a table of mixed units
 
 
 def sample_size(rows: int, width: int) -> int:
@@ -50,7 +49,7 @@ def learn_encoding(source: RawTable, target: RawTable, may_scale: bool, find_ids
     both = numbers_only(np.r_[first[:, numbers], second[:, numbers]])
     fills = find_fills(both) if may_scale else {}
     plain = _filled(_without(both, fills), len(first))
-    scaled = may_scale and (bool(text and len(numbers) < _MANY_NUMBERS) or in_mixed_units(plain[: len(first)]))
+    scaled = may_scale and in_mixed_units(plain[: len(first)], bool(text))
     if scaled:
         for place, values in find_disguised_gaps(*np.split(_without(both, fills), [len(first)])).items():
             fills[place] = fills.get(place, []) + values

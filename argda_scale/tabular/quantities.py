@@ -8,7 +8,7 @@ import numpy as np
 _NINES = [sign * (10.0**digits - less) for sign in (-1, 1) for digits in range(2, 13) for less in (1, 0.1, 0.01)]
 _FILLS = [-9.0, *_NINES, *(2.0**bits - 1 for bits in (15, 16, 31, 32, 63)), *(-(2.0**bits) for bits in (15, 31, 63))]
 _HUGE, _APART = 1e20, 3  # a fill value lies this many times the others' range outside it
-_WIDE = 100  # columns, from which a table is more likely one kind of measurement than many
+_MANY, _WIDE = 32, 100  # columns, from which a table is likely one kind of measurement: beside text, and at all
 _UNIT, _REACH = 3, 5  # where the scale turns logarithmic, in median deviations; and its end, in standard ones
 
 
@@ -63,20 +63,25 @@ def find_disguised_gaps(source: np.ndarray, target: np.ndarray) -> dict[int, lis
     return found
 
 
-def in_mixed_units(sample: np.ndarray) -> bool:
-    """Whether the columns' spreads differ as those of different units do. `sample` has no gaps."""
+def in_mixed_units(sample: np.ndarray, beside_text: bool) -> bool:
+    """Whether the columns' spreads differ as those of different units do. `sample` has no gaps.
+
+    A few numbers `beside_text` are the fields of a record, and not one measurement.
+    """
     ordered = np.sort(sample, axis=0)
     cut = (len(sample) + 180) // 200  # so that a stray cell decides nothing
     spread = np.clip(sample, ordered[cut], ordered[-1 - cut]).std(axis=0)
     varying = ordered[cut] < ordered[-1 - cut]
-    if varying.sum() < 2 or _are_components(sample, spread):
+    if _are_components(sample, spread):
         return False
+    if (few := beside_text and len(spread) < _MANY) or varying.sum() < 2:
+        return few
     # A column that is nearly always the same, as an image's corner is, varies little in any unit.
     busy = spread[varying & ((sample == ordered[len(sample) // 2]).mean(axis=0) < 0.5)]
     spreads = np.sort(spread[varying])
     upper = spreads[(len(spreads) - 1) // 2 :]
-    if len(spreads) < _WIDE:
-        return bool(upper[-1] > 10 * busy.min(initial=upper[0]))
+    if len(spreads) < _WIDE:  # among few columns, one heavy tail can decide the distances
+        return bool(sample.std(axis=0).max() > 10 * busy.min(initial=upper[0]))
     if (upper[1:] > 10 * upper[:-1]).any():
         return True
     counts = ordered[0].min() >= 0 and ((sample == 0).mean() > 0.5 or (sample == sample.round()).all())

@@ -23,6 +23,7 @@ NUMBER_LIKE = (
     r"[-+−(]?[$€£]?\s?([.,]?\d[\d.,'’\s" + "\u00a0\u202f" + r"]*(e[-+]?\d+)?\s?[-%$€£)]?|inf(inity)?|true|false)"
 )
 _EXPONENT, _CASE_BITS = 1000, 20
+_SHORT = 2  # letters in a code, such as a genotype, whose case may matter
 
 
 class Text(IntEnum):
@@ -33,8 +34,10 @@ class Text(IntEnum):
 
 
 def token(text: str, kind: Text) -> float:
-    """The low bits alone tell Aa from aa."""
-    mantissa = zlib.crc32(text.casefold().encode()) << _CASE_BITS | zlib.crc32(text.encode()) % 2**_CASE_BITS
+    """The high bits are equal for "Never married" and "never_married.". The low ones tell Aa from aa."""
+    loose = "".join(text.casefold().replace("_", "").split()).rstrip(".") or text
+    exact = text if len(loose) <= _SHORT else loose
+    mantissa = zlib.crc32(loose.encode()) << _CASE_BITS | zlib.crc32(exact.encode()) % 2**_CASE_BITS
     return math.ldexp(1 + mantissa / 2**52, _EXPONENT + kind)
 
 

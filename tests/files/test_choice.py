@@ -229,3 +229,17 @@ def test_paths_that_are_no_data(tmp_path):
         with pytest.raises(InputError, match=message):
             read(path)
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["a.sav", "folder"]
+
+
+def test_a_column_that_counts_the_rows_is_a_feature_only_if_named(save):
+    frame = pd.concat([FRAME.assign(label=Y)] * 3).assign(patient_id=range(1, 19))
+    files = save("s", frame), save("t", frame)
+    with pytest.warns(AdaptationWarning, match=r"Not used as features: patient_id \(ids\)"):
+        assert read(*files)[0].columns == tuple("abcdef")
+    assert read(*files, features="a,patient_id")[0].columns == ("a", "patient_id")
+
+
+def test_the_names_of_the_labels_are_no_feature(save):
+    frame = FRAME.assign(label=Y, label_name=["cat", "dog", "hen"] * 2)
+    with pytest.warns(AdaptationWarning, match="spell out the labels: label_name"):
+        assert read(save("s", frame), save("t", frame))[1].columns == tuple("abcdef")

@@ -1,5 +1,7 @@
 """Parquet's own cases: vectors in a column, folders of parts, and wide row groups."""
 
+import json
+import uuid
 from decimal import Decimal
 
 import numpy as np
@@ -8,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from argda_scale.errors import InputError
+from argda_scale.blocks.machine import resident_bytes
+from argda_scale.errors import BudgetError, InputError
 from argda_scale.files import parquet
 from tests.files.reading import X, Y, read
 
@@ -63,3 +66,90 @@ def test_every_kind_of_number_keeps_its_value(tmp_path):
     columns = {"a": [True], "b": [Decimal("1.25")], "c": [2**40 + 1], "d": np.float16([0.5]), "e": np.int8([-3])}
     pq.write_table(pa.table(columns | {"f": [0.1], "label": ["x"]}), tmp_path / "a.parquet")
     assert read(tmp_path / "a.parquet")[0].X.tolist() == [[1, 1.25, 2**40 + 1, 0.5, -3, 0.1]]
+
+
+SPARK = pa.struct(
+    {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
+)
+
+
+def spark_vectors():
+    dense = [{"type": 1, "values": row} for row in X.tolist()]
+    sparse = [{"type": 0, "size": 6, "indices": row.nonzero()[0], "values": row[row != 0]} for row in X]
+    return pa.array(dense[:2] + sparse[2:5] + dense[5:], SPARK)
+
+
+@pytest.mark.parametrize(
+    "vectors",
+    [
+        spark_vectors,
+        lambda: pa.FixedShapeTensorArray.from_numpy_ndarray(X.reshape(6, 2, 3)),
+        lambda: pa.array(X.tolist(), pa.list_view(pa.float32())),
+    ],
+    ids=["spark", "tensor", "list view"],
+)
+def test_other_kinds_of_vector(tmp_path, vectors):
+    try:
+        pq.write_table(pa.table({"vector": vectors(), "label": Y}), tmp_path / "a.parquet", row_group_size=4)
+    except pa.ArrowNotImplementedError:
+        pytest.skip("this pyarrow cannot write it")
+    np.testing.assert_array_equal(read(tmp_path / "a.parquet")[0].X, X)
+
+
+def test_an_index_without_its_metadata_is_no_feature(tmp_path):
+    table = pa.Table.from_pandas(FRAME.set_axis([5, 3, 9, 1, 0, 2])).replace_schema_metadata()
+    pq.write_table(table, tmp_path / "a.parquet")
+    assert "__index_level_0__" in table.column_names
+    np.testing.assert_array_equal(read(tmp_path / "a.parquet")[0].X, X)
+
+
+def test_ids_are_as_their_own_tools_show_them(tmp_path):
+    def ids(table):
+        pq.write_table(table, tmp_path / "t.parquet", row_group_size=4)
+        return read(tmp_path / "s.parquet", tmp_path / "t.parquet")[1].ids
+
+    FRAME.to_parquet(tmp_path / "s.parquet")
+    plain = pa.Table.from_pandas(FRAME)
+    assert ids(plain.append_column("id", [12345678901.0 + np.arange(6)]))[::5] == ["12345678901", "12345678906"]
+    assert ids(plain.append_column("id", [[2**60 + 1, None] * 3]))[:2] == [str(2**60 + 1), ""]
+    assert ids(pa.Table.from_pandas(FRAME.set_axis(pd.RangeIndex(10, 22, 2, name="id"))))[::5] == ["10", "20"]
+    if hasattr(pa, "uuid"):
+        keys = [uuid.uuid5(uuid.NAMESPACE_OID, str(row)) for row in range(6)]
+        column = pa.array([key.bytes for key in keys], pa.uuid())
+        assert ids(plain.append_column("id", column)) == list(map(str, keys))
+
+
+def test_linked_partitions_and_every_usual_suffix_are_read(tmp_path):
+    (table := tmp_path / "table").mkdir()
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    for row, name in enumerate(["0.parq", "1.parquet.gzip", "2.snappy.parquet", "3_without_suffix"]):
+        FRAME[row : row + 1].to_parquet(table / name)
+    FRAME[4:].to_parquet(elsewhere / "part.parquet")
+    (table / "later").symlink_to(elsewhere)
+    (elsewhere / "loop").symlink_to(table)
+    np.testing.assert_array_equal(read(table)[0].X, X)
+
+
+def test_a_delta_table_gives_its_live_rows_or_is_refused(tmp_path):
+    def commit(number, *actions):
+        (log / f"{number:020}.json").write_text("\n".join(map(json.dumps, actions)))
+
+    (log := tmp_path / "_delta_log").mkdir()
+    (FRAME + 1).to_parquet(tmp_path / "old.parquet")
+    FRAME.to_parquet(tmp_path / "new rows.parquet")
+    commit(0, {"metaData": {"configuration": {}}}, {"add": {"path": "old.parquet"}})
+    commit(1, {"add": {"path": "new%20rows.parquet"}}, {"remove": {"path": "old.parquet"}})
+    np.testing.assert_array_equal(read(tmp_path)[0].X, X)
+    commit(2, {"add": {"path": "new%20rows.parquet", "deletionVector": {"cardinality": 1}}})
+    with pytest.raises(InputError, match="deletion vectors"):
+        read(tmp_path)
+    (log / f"{0:020}.json").unlink()
+    with pytest.raises(InputError, match="log has been shortened"):
+        read(tmp_path)
+
+
+def test_metadata_that_the_budget_cannot_hold_is_refused_unread(tmp_path, monkeypatch):
+    FRAME.to_parquet(tmp_path / "a.parquet", row_group_size=1)
+    monkeypatch.setattr(parquet, "_FOOTER_GROWTH", 10**5)
+    with pytest.raises(BudgetError, match=r"Loading the metadata.*fewer row groups"):
+        read(tmp_path / "a.parquet", budget=resident_bytes() + 50 * 10**6)

@@ -168,3 +168,68 @@ def test_whatever_pandas_writes_comes_back(tmp_path_factory, rows, note, separat
         pd.DataFrame(rows).assign(note=note, label="x").to_csv(folder / name, sep=separator)
     source, _ = read(folder / "s.csv", folder / "t.csv", ignore=["note"])
     np.testing.assert_allclose(source.X, rows, rtol=1e-12, atol=1e-300)
+
+
+@pytest.mark.parametrize("header", ['"mass" "top speed" "label"', "mass\ttop speed\tlabel"])
+def test_row_names_as_r_writes_them_are_the_ids(parse, header):
+    cells = [[f'"r{at}"', *map(str, row), f'"{LABELS[at]}"'] for at, row in enumerate(VALUES)]
+    source, target = parse("\n".join([header, *map(("\t" if "\t" in header else " ").join, cells)]))
+    assert (source.X.tolist(), source.y, target.ids) == (VALUES, LABELS, ["r0", "r1", "r2", "r3"])
+
+
+@pytest.mark.parametrize("separator", ",\t")
+@pytest.mark.parametrize("first", [3, 300])
+def test_a_lone_quote_swallows_no_rows(parse, separator, first):
+    def table(opening):
+        notes = {first: opening, first + 40: 'ends 5"'}
+        rows = (f"{row / 2},{notes.get(row, 'plain')},{row % 2}" for row in range(2, 400))
+        return "\n".join(["size,note,label", *rows]).replace(",", separator)
+
+    assert len(parse(table('a 5" nail'), ignore=["note"])[0].X) == 398
+    with pytest.raises(
+        InputError, match=f"line {first} opens a quote that takes in the rows down to line {first + 40}"
+    ):
+        parse(table('"so he said'), ignore=["note"])
+
+
+def test_lines_are_counted_through_quoted_breaks(parse):
+    text = "size,note,label\n" + '1.5,"two\nlines",a\n' * 10 + "oops,x,b\n"
+    with pytest.raises(InputError, match="line 22, column 'size'"):
+        parse(text, ignore=["note"])
+
+
+@pytest.mark.parametrize(("text", "line"), [(CLEAN.replace("cat\n", "cat\n,,\n", 1), 3), (CLEAN + ",,\n", 6)])
+def test_a_row_of_empty_cells_is_skipped_with_a_word(parse, text, line):
+    with pytest.warns(AdaptationWarning, match=rf"t\.csv: line {line} has only empty cells"):
+        assert parse(CLEAN, text)[1].X.tolist() == VALUES
+
+
+def test_a_row_with_an_id_and_no_values_keeps_its_place(parse):
+    with pytest.warns(AdaptationWarning, match="has gaps|line 3 has no value in any feature") as caught:
+        _, target = parse(CLEAN, "id,mass,top speed\na,1,2\nb,,\nc,3,4\n")
+    assert (target.ids, target.X.tolist(), len(caught)) == (list("abc"), [[1, 2], [2.25, 13.5], [3, 4]], 2)
+
+
+@pytest.mark.parametrize("header", ["colour,shape,label\n", ""])
+def test_a_table_of_nothing_but_text(parse, header):
+    rows = "red, round, a\nblue, flat, b\nred, flat, a\nblue, round, b\n"
+    source, target = parse(header + rows, labels="label" if header else "3")
+    assert (np.sign(source.X).tolist(), source.y) == (
+        [[1, -1, 1, -1], [-1, 1, -1, 1], [1, -1, -1, 1], [-1, 1, 1, -1]],
+        list("abab"),
+    )
+    np.testing.assert_array_equal(target.X, source.X)
+
+
+def test_a_named_separator(parse):
+    assert parse(CLEAN.replace(",", "~"), separator="~")[0].X.tolist() == VALUES
+    assert parse(CLEAN.replace(",", "\t"), separator="tab")[0].X.tolist() == VALUES
+    with pytest.raises(InputError, match="--separator is '~~'"):
+        parse(CLEAN, separator="~~")
+
+
+@pytest.mark.parametrize("rows", [0, 300])
+def test_an_endless_line_is_refused_at_the_limit(parse, monkeypatch, rows):
+    monkeypatch.setattr(text_table, "MOST_CHARACTERS", 5_000)
+    with pytest.raises(InputError, match=f"line {rows + 2} is longer than the limit of 5,000"):
+        parse("a,label\n" + "1,x\n" * rows + "1," * 5_000)
