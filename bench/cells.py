@@ -1,0 +1,89 @@
+"""Label generated cells from sparse .h5ad files, beside the field's tools: `python -m bench.cells FOLDER`.
+
+A tenth of the cells are the reference. The files are generated once, and stay in FOLDER. Each contender runs in a new
+process with the same threads, from reading the files to the last label. Run a small size first, to fill numba's caches.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from argda_scale.blocks.machine import format_size, parse_size
+from bench.cell_files import GENES, TYPES, generated, write_cells
+from bench.process import benchmark_environment, command
+
+TITLES = {
+    "argda": "argda",
+    "harmony": "harmonypy, then k-NN",
+    "ingest": "scanpy's `ingest`",
+    "knn": "k-NN, no correction",
+}
+
+
+def input_files(folder: Path, cells: int) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = []
+    for name, count in {"reference": cells // 10, "query": cells - cells // 10}.items():
+        if not (path := folder / f"{name}-{count}.h5ad").exists():
+            genes, types = [f"gene {at}" for at in range(GENES)], [f"type {at}" for at in range(TYPES)]
+            write_cells(path, generated(name, count), genes, types)
+        paths.append(path)
+    return paths
+
+
+def peer_command(python: str, name: str, *arguments: object) -> list[str]:
+    return [python, "-m", "bench.cell_peers", name, *map(str, arguments)]
+
+
+def measure(words: list[str], threads: int, limit: float | None = None) -> tuple[dict | None, int, float]:
+    """(what it printed, or None if it was stopped; its peak resident size; its seconds)."""
+    counts = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "OPENBLAS", "NUMBA")}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    started = time.perf_counter()
+    with subprocess.Popen(words, env=benchmark_environment() | counts, **pipes) as process:
+        try:
+            printed, errors = process.communicate(timeout=limit)
+        except subprocess.TimeoutExpired:
+            peak = Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]
+            process.kill()
+            return None, 1024 * int(peak), limit
+    if process.returncode:
+        raise RuntimeError(f"A contender ended with {process.returncode}: {errors}")
+    return json.loads(printed), 1024 * int(errors.split()[-1]), time.perf_counter() - started
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to argda adapt.", allow_abbrev=False)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--cells", type=int, default=1_000_000)
+    parser.add_argument("--only", choices=TITLES, nargs="*", help="these contenders; with none, just make the files")
+    parser.add_argument("--limit", type=float, default=900, help="seconds after which a peer is stopped")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--memory", default="2GB", help="argda's budget")
+    parser.add_argument("--peer-python", default=sys.executable, help="one that has scanpy, harmonypy and faiss-cpu")
+    options, flags = parser.parse_known_args()
+    files = input_files(options.folder, options.cells)
+    flags += ["--memory", options.memory, "--n-jobs", options.threads, "--outputs", "labels", "--overwrite"]
+    print(f"{options.cells:,} cells in {format_size(sum(path.stat().st_size for path in files))}\n")
+    print("| | accuracy | time | peak memory |\n" + "|---" * 4 + "|")
+    within = True
+    for name in TITLES if options.only is None else options.only:
+        if name == "argda":
+            words = command("adapt", *files, "-o", options.folder / f"out-{options.cells}", *flags)
+            record, peak, seconds = measure(words, options.threads)
+            within = peak <= record["plan"]["peak"] <= parse_size(options.memory)
+        else:
+            words = peer_command(options.peer_python, name, *files)
+            record, peak, seconds = measure(words, options.threads, options.limit)
+        if record:
+            print(f"| {TITLES[name]} | {record['accuracy']:.1%} | {seconds:.0f} s | {format_size(peak)} |", flush=True)
+        else:
+            print(f"| {TITLES[name]} | unfinished | over {seconds:.0f} s | {format_size(peak)} so far |", flush=True)
+    return 0 if within else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
