@@ -85,7 +85,16 @@ def _shard_shape(array: Any, cell: tuple[int, ...]) -> tuple[int, ...]:
     try:
         return array.shards
     except NotImplementedError:
-        return zarr.ChunkGrid.from_metadata(array.metadata)[cell].codec_shape  # type: ignore[attr-defined,unused-ignore]
+        axes = array.metadata.to_dict()["chunk_grid"]["configuration"]["chunk_shapes"]
+        return tuple(_size_at(sizes, at) for sizes, at in zip(axes, cell, strict=True))
+
+
+def _size_at(sizes: Any, at: int) -> int:
+    """A rectilinear axis is stored as one size, or as a list of sizes and of [size, repeats]."""
+    if isinstance(sizes, int):
+        return sizes
+    runs = np.array([[each, 1] if isinstance(each, int) else each for each in sizes])
+    return int(runs[np.searchsorted(np.cumsum(runs[:, 1]), at, "right"), 0])
 
 
 async def _absent_in_shard(place: Any, sharding: Any, shape: list[int]) -> np.ndarray:

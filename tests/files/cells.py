@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import contextmanager
+from importlib.metadata import version
 
 import anndata
 import numpy as np
@@ -16,7 +17,8 @@ NAMES = [f"AAAC{row}-1" for row in range(len(VALUES))]
 @contextmanager
 def plain_text():
     """anndata 0.12 cannot write pandas 3's Arrow strings. Its warnings are about its own future."""
-    with warnings.catch_warnings(action="ignore"), pd.option_context("future.infer_string", False):
+    old = version("anndata").startswith("0.12.")
+    with warnings.catch_warnings(action="ignore"), pd.option_context("future.infer_string", not old):
         yield
 
 
@@ -29,6 +31,7 @@ def cells(X=VALUES, genes=GENES, names=NAMES, obs=None, **parts):
 @plain_text()
 def save(adata, path, zarr_format=2, **options):
     """As it does for a user, anndata turns a column of text that repeats into categories."""
-    with anndata.settings.override(allow_write_nullable_strings=True, zarr_write_format=zarr_format):
+    wanted = {"allow_write_nullable_strings": True, "zarr_write_format": zarr_format}  # 0.14 writes only Zarr 3
+    with anndata.settings.override(**{name: wanted[name] for name in wanted if hasattr(anndata.settings, name)}):
         (adata.write_zarr if str(path).endswith(".zarr") else adata.write_h5ad)(path, **options)
     return path

@@ -147,8 +147,19 @@ def test_a_damaged_sparse_matrix(tmp_path, layout, part, value):
 
 def test_a_lost_chunk_is_found_and_another_process_can_read(tmp_path):
     paths = [str(save(cells(sparse.csr_matrix(VALUES)), tmp_path / name)) for name in ("s.h5ad", "t.zarr")]
-    (tmp_path / "t.zarr/X/data/0").unlink()
+    next((tmp_path / "t.zarr/X/data").rglob("0")).unlink()
     with read_domains(*paths, Hints(), Staging(tmp_path)) as (source, target):
         assert (source.features.gaps(), target.features.gaps()) == ([], [(0, 40)])
         assert source.features.portable
         np.testing.assert_array_equal(pickle.loads(pickle.dumps(source.features)).read(3, 9).toarray(), VALUES[3:9])
+
+
+def test_a_file_of_anndata_0_7(tmp_path):
+    """It had no mark, and kept a column's categories behind a reference. No anndata of today writes one."""
+    with h5py.File(path := save(cells(), tmp_path / "old.h5"), "r+") as file:
+        file.attrs.clear()
+        file.move("obs/cell_type", "column")
+        file.move("column/codes", "obs/cell_type")
+        file.move("column/categories", "obs/__categories/cell_type")
+        file["obs/cell_type"].attrs["categories"] = file["obs/__categories/cell_type"].ref
+    assert read(path, save(cells(), tmp_path / "new.h5ad"))[0].y == KINDS

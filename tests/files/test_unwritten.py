@@ -53,7 +53,7 @@ def test_samples_in_columns(tmp_path):
 
 @pytest.mark.skipif(not hasattr(zarr.Array, "read_chunk_sizes"), reason="rectilinear chunks need Zarr 3.2")
 @pytest.mark.parametrize(
-    "options", [{"chunks": [[10, 3, 7, 20, 5], [3, 3]]}, {"chunks": (5, 3), "shards": [[15, 5, 30], [6]]}], ids=str
+    "options", [{"chunks": [[10, 3, 7, 20, 5], [3, 3]]}, {"chunks": (5, 3), "shards": [[10, 10, 25], 6]}], ids=str
 )
 def test_rectilinear_chunks(tmp_path, options):
     with zarr.config.set({"array.rectilinear_chunks": True}):
