@@ -8,6 +8,7 @@ import pandas as pd
 import zarr
 from scipy import io, sparse
 
+from tests.files.cells import cells, save
 from tests.small_task import small_task
 
 X, Y, TARGET, TRUTH = small_task()
@@ -32,7 +33,14 @@ def train_and_test(path):
         file.update({"train/data": X, "train/target": Y, "test/data": TARGET, "test/target": TRUTH})
 
 
+def study(path, rows, labels):
+    obs = {"cell_type": np.array(["alpha", "beta", "delta"])[labels].tolist()}
+    save(cells(sparse.csr_matrix(rows), names=[f"cell {row}" for row in range(len(rows))], obs=obs), path)
+
+
 MAKERS = {
+    ("wang.h5ad",): lambda path: study(path, X, Y),
+    ("xin.h5ad", "later.h5ad"): lambda path: study(path, TARGET, TRUTH),
     ("source.npz", "s.npz"): lambda path: np.savez(path, X=X, y=Y),
     ("target.npz", "t.npz"): lambda path: np.savez(path, X=TARGET, y=TRUTH),
     ("new.npz",): lambda path: np.savez(path, X=TARGET),

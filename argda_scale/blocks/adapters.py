@@ -1,4 +1,4 @@
-"""Readers over other libraries' arrays: Zarr, HDF5 and Dask."""
+"""Readers over other libraries' arrays: Zarr, HDF5, Dask and anndata."""
 
 import itertools
 import math
@@ -118,6 +118,22 @@ class DaskReader(Reader):
         return sparse.vstack(parts, format="csr")
 
 
+class BackedReader(Reader):
+    """A CSR matrix that anndata leaves on disk, read from its three arrays."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.parts = [as_reader(matrix.group[part]) for part in ("data", "indices", "indptr")]
+        self.shape, self.dtype, self.nnz = matrix.shape, self.parts[0].dtype, len(self.parts[0])
+        self.decode_bytes = sum(part.decode_bytes for part in self.parts)
+
+    def read(self, start: int, stop: int) -> Block:
+        offsets = self.parts[2].read(start, stop + 1)
+        data, indices = (part.read(int(offsets[0]), int(offsets[-1])) for part in self.parts[:2])
+        block = sparse.csr_array((data, indices, offsets - offsets[0]), (stop - start, self.shape[1]))
+        block.check_format()  # SciPy's kernels trust the indices
+        return block
+
+
 def is_instance(value: Any, module: str, name: str) -> bool:
     """`isinstance` that does not import the module: if it is not loaded, nothing is of its type."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
@@ -133,6 +149,8 @@ def as_reader(matrix: Any) -> Reader:
         return Hdf5Reader(matrix)
     if is_instance(matrix, "dask.array", "Array"):
         return DaskReader(matrix)
+    if is_instance(matrix, "anndata.abc", "CSRDataset"):
+        return BackedReader(matrix)
     if sparse.issparse(matrix):
         return MemoryReader(sparse.csr_array(matrix))
     # A copy-on-write map may differ from its file, and an unlinked file cannot be opened again.

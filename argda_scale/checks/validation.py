@@ -30,6 +30,11 @@ def check_matrix(matrix: Any, name: str, allow_empty: bool = False) -> Reader:
         name = matrix.name if matrix.name != "X" else name
     elif isinstance(matrix, str | os.PathLike):
         raise InputError(f"{name} is the path {matrix}, not an array; open the file first, or use the argda command.")
+    elif is_instance(matrix, "anndata", "AnnData") or is_instance(matrix, "anndata.abc", "CSCDataset"):
+        raise InputError(
+            f"{name} is AnnData, or its CSC matrix on disk. Give the files to argda_scale.adapt, which matches genes "
+            "by name; or give X, a layer or an obsm matrix, with the same columns for both domains."
+        )
     elif is_frame(matrix):
         matrix = frame_table(matrix, name)
     elif np.ma.isMaskedArray(matrix) and np.ma.is_masked(matrix):  # or the hidden values would be read

@@ -10,6 +10,7 @@ from argda_scale.blocks.machine import format_size
 from argda_scale.report.column_lines import column_lines
 
 Lines = list[tuple[str, str]]
+_GENES = "{shared:,} matched by name, of {source:,} in the source and {target:,} in the target"
 
 
 def describe_data(record: dict[str, Any]) -> Lines:
@@ -20,6 +21,7 @@ def describe_data(record: dict[str, Any]) -> Lines:
         ("source", f"{record['n_source']:,} rows of {record['n_features']:,} features, {classes}"),
         ("target", f"{record['n_target']:,} rows{known}"),
         *((f"{side} domains", _with_sizes(sizes)) for side, sizes in domains.items() if sizes),
+        *([("genes", _GENES.format(**record["genes"]))] if record["genes"] else []),
         *(column_lines(record["columns"]) if record["columns"] else []),
     ]
 

@@ -100,6 +100,7 @@ class Assignment:
             "classes": self.classes.tolist(),
             "labels_from": self.source.labels_from,
             "columns": self.source.describe_columns(),
+            "genes": self.target.genes,
             "n_known": len(self.known),
             "domains": self.request.hints.domain and {"source": _sizes(self.source), "target": _sizes(self.target)},
         }
