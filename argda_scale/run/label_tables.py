@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from argda_scale.basics.wording import fold
+from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.files.row_names import RowNames
 
 WRITING_BYTES = 30_000_000  # what a writer adds to the resident size
-_BLOCK_ROWS, _BLOCK_BYTES = 2**15, 2**21
+_BLOCK_ROWS, _BLOCK_BYTES = 2**15, 2**20
 _FORMULA = r"^[=+\-@\t\r]"  # what a spreadsheet would run
 _NUMBER = r"^[-+]?\d+\.?\d*([eE][-+]?\d+)?$"
 _SPECIAL = r'[,;"\t\r\n]'  # semicolons and tabs separate cells in some locales
@@ -75,7 +76,8 @@ class TableWriter:
     def write(self, columns: dict[str, pa.Array]) -> None:
         if self.is_parquet:
             table = pa.table(columns)
-            self._parquet = self._parquet or parquet.ParquetWriter(self._file, table.schema)
+            # Statistics would hold two ids of each block until the end.
+            self._parquet = self._parquet or parquet.ParquetWriter(self._file, table.schema, write_statistics=False)
             self._parquet.write_table(table)
             return
         if not self._file.tell():
@@ -93,6 +95,8 @@ class TableWriter:
         with self._file:
             if self._parquet:
                 self._parquet.close()
+        pa.default_memory_pool().release_unused()
+        release_freed_memory()
 
 
 class LabelWriter:

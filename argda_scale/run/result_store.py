@@ -14,7 +14,7 @@ from argda_scale.files.staging import Progress
 from argda_scale.run.label_tables import Coded, Columns
 
 RESULT_FORMAT, RESULT_VERSION = "argda-result", 1
-_CHUNK_VALUES, _CHUNK_ROWS, _CHUNK_BYTES = 2**19, 2**17, 2**21
+_CHUNK_VALUES, _CHUNK_ROWS, _CHUNK_BYTES = 2**19, 2**17, 2**20
 _TEXT_BYTES = 24  # that a value costs besides its characters
 _OPTIONS: dict[str, Any] = {"compressors": None, "config": {"write_empty_chunks": True}}
 

@@ -37,9 +37,9 @@ def _staging(watch: Watch, result: Finished, folder: Path, memory: str | None) -
     return Staging(folder, None if memory is None else parse_size(memory), watch.progress)
 
 
-def _require(staging: Staging, result: Finished, more: int) -> None:
+def _require(staging: Staging, result: Finished, more: int, remedy: str = "review it where more is free") -> None:
     size = _FIXED_BYTES + WRITING_BYTES + _ROW_BYTES * result.run["n_target"] + more
-    staging.require(size, f"Reviewing {result.out}", "ask for fewer rows")
+    staging.require(size, f"Reviewing {result.out}", remedy)
 
 
 def _most_useful(result: Finished, staging: Staging, n: int) -> np.ndarray:
@@ -90,7 +90,7 @@ def run_suggest(
         else:
             rows = _most_useful(result, staging, n)
         line = max(len(str(name)) for name in result.run["classes"]) + (ids.longest if (ids := result.names.ids) else 0)
-        _require(staging, result, len(rows) * _LINE_COPIES * line)
+        _require(staging, result, len(rows) * _LINE_COPIES * line, "ask for fewer rows")
         _write_rows(path, result, rows)
     if len(rows) < n:
         warn(f"The target has only {len(rows):,} rows whose label the fit did not know, and all are listed.")
