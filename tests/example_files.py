@@ -28,6 +28,11 @@ def parts(path):
         documents(X, Y).iloc[rows].to_parquet(f"{path}/part-{part}.parquet", index=False)
 
 
+def sites(path):
+    target = table(TARGET, site=np.repeat(["north", "south"], len(TARGET) // 2))
+    pd.concat([table(X, label=Y, site="home"), target]).to_csv(path, index=False)
+
+
 def train_and_test(path):
     with h5py.File(path, "w") as file:
         file.update({"train/data": X, "train/target": Y, "test/data": TARGET, "test/target": TRUTH})
@@ -58,6 +63,7 @@ MAKERS = {
     ("source_X.npz",): lambda path: sparse.save_npz(path, sparse.csr_array(X)),
     ("target_X.npz",): lambda path: sparse.save_npz(path, sparse.csr_array(TARGET)),
     ("source_y.npy",): lambda path: np.save(path, Y),
+    ("sites.csv",): sites,
     ("old_parts",): parts,
     ("new.parquet",): lambda path: documents(TARGET, TRUTH).to_parquet(path),
 }

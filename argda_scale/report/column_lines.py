@@ -8,9 +8,9 @@ _MOST = 40
 
 
 def _gaps(name: str, filled: dict[str, Any]) -> str:
-    fill = filled["with"] if isinstance(filled["with"], str) else f"{filled['with']:.4g}"
-    codes = "".join(f", {value:g} taken as one" for value in filled.get("fill_values", ()))
-    return f"{name} ({filled['source']:,} gaps in the source and {filled['target']:,} in the target{codes}; by {fill})"
+    fill = "" if isinstance(filled["with"], str) else f", now {filled['with']:.4g}"
+    codes = "".join(f", counting {value:g}" for value in filled.get("fill_values", ()))
+    return f"{name} ({filled['source']:,} + {filled['target']:,}{codes}{fill})"
 
 
 def column_lines(columns: dict[str, Any]) -> list[tuple[str, str]]:
@@ -21,5 +21,6 @@ def column_lines(columns: dict[str, Any]) -> list[tuple[str, str]]:
         "filled": [_gaps(name, filled) for name, filled in columns["filled"].items()],
         "left out": [f"{name} ({why})" for name, why in columns["left_out"].items()],
     }
-    lines = [(title, listing(names, _MOST)) for title, names in parts.items()]
+    leads = {"filled": "gaps in the source + the target: "} if columns["filled"] else {}
+    lines = [(title, leads.get(title, "") + listing(names, _MOST)) for title, names in parts.items()]
     return lines + [("scaled", "the columns of numbers, as their units differ")] * columns["scaled"]

@@ -81,7 +81,7 @@ def test_the_summary_accounts_for_every_column_and_predict_takes_the_raw_table(a
     flags = "--separator ^ --encoding cp1252 --ignore site"
     out = argda(f"adapt s.csv t.csv -o out {flags}").out
     page = html.unescape(Path("out/report.html").read_text("utf-8"))
-    for words in ["a, b, c, d, e, f, colour", "colour (3 levels)", "c (5 gaps in the source and 5", "site (named in"]:
+    for words in ["a, b, c, d, e, f, colour", "colour (3 levels)", "c (5 + 5, now", "site (named in"]:
         assert (words in out, words in page) == (True, True)
     assert f"{frames[0].a.mean():.4g} ±" in page
     assert argda(f"predict out/model.zarr t.csv -o new.csv {flags} --json").record["accuracy"] > 0.9
