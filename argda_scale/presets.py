@@ -5,8 +5,9 @@ from typing import Any
 from argda_scale.errors import InputError
 from argda_scale.estimator import ARGDA
 
-_NO_EXTENSIONS: dict[str, Any] = {"compactness": 0.0, "balance": 0.0, "soft": False, "base_estimator": None}
-_PAPER = _NO_EXTENSIONS | {"n_votes": 1, "n_components": 200, "alpha": 0.9}
+_NO_EXTENSIONS: dict[str, Any] = {"compactness": 0.0, "balance": 0.0, "soft": False}
+_STEPS = {"base_estimator": "paper", "n_votes": 1}
+_PAPER = _NO_EXTENSIONS | _STEPS | {"n_neighbors": 6, "alpha": 0.96, "regularization": 0.0015}
 _BARE = _PAPER | {"propagate": False, "attention": False, "feel": False}
 
 PRESETS: dict[str, dict[str, Any]] = {

@@ -41,8 +41,8 @@ class Settings:
     large_sample: int = 32_768  # those that balancing is fitted on
 
 
-_PAPER = {"compactness": 0, "balance": 0, "n_votes": 1, "n_components": 200, "alpha": 0.9}
-_PAPER |= {"soft": False, "base_estimator": None}
+_PAPER = {"compactness": 0, "balance": 0, "n_votes": 1, "n_neighbors": 6, "alpha": 0.96, "regularization": 0.0015}
+_PAPER |= {"soft": False, "base_estimator": "paper"}
 PRESETS = {
     name: _PAPER | {"repulsion": repulsion, "propagate": propagate, "attention": attention, "feel": feel}
     for name, repulsion, propagate, attention, feel in [
@@ -222,8 +222,8 @@ def memberships(proba, settings):
     return np.where(soft[:, None], shares(proba**2 * hard.any(axis=0)), hard)
 
 
-def pencil(X, tau, y, proba, settings):
-    """B and Q, from the last round's probabilities. In round 0, `proba` is None."""
+def pencil(X, tau, y, proba, settings, Z=None):
+    """B and Q, from the last round's probabilities, if there are any. The graph is built on Z if that is given."""
     n_source, C = len(y), y.max() + 1
     in_source = np.arange(len(X)) < n_source
     B = X.T @ X / len(X)
@@ -237,10 +237,13 @@ def pencil(X, tau, y, proba, settings):
     P += X.T @ mean_mmd(members, same_class) @ X
     P += settings.compactness * sum(scatter(X[rows], members[rows]) for rows in (in_source, ~in_source)) / 2
     if settings.feel:
-        links = attended_links(X, groups, C, members, settings)
+        rows, weights = (X, members) if Z is None else (Z, one_hot(groups, 2 * C))
+        links = attended_links(rows, groups, C, weights, settings)
         W = links + links.T
         D = np.diag(W.sum(axis=1))
         P += X.T @ (D - W) @ X / np.trace(D)
+    if settings.base_estimator == "paper" and not (settings.attention or settings.feel):
+        within_source = []
     R = X.T @ mean_mmd(members, within_source + across) @ X
     gamma = eigh(R, P, eigvals_only=True)[-1]
     return B, P - settings.repulsion * R / gamma if gamma > 1e-12 else P
@@ -281,7 +284,7 @@ def expected_shares(y, settings):
 def first_guess(Z, y, settings, reverse):
     """Y0."""
     source, target, Y = Z[: len(y)], Z[len(y) :], one_hot(y, y.max() + 1)
-    if (classifier := settings.base_estimator) is not None:
+    if (classifier := settings.base_estimator) not in (None, "paper"):
         if classifier == "linear":
             classifier, C = LogisticRegression(tol=1e-8), 3 / np.mean(np.sum(source**2, axis=1))
             classifier.set_params(**({"alpha": 1 / C} if hasattr(classifier, "alpha") else {"C": C}))
@@ -346,11 +349,19 @@ def adapt(source, y, target, **given):
     X, tau, normalize = prepare(source, y, target, settings)
     if settings.base_estimator == "auto":
         settings = replace(settings, base_estimator="linear" if favours_linear(X[: len(y)], y, normalize) else None)
-    rounds = []
-    while len(rounds) <= settings.max_iter:
-        B, Q = pencil(X, tau, y, rounds[-1].proba if rounds else None, settings)
+
+    def embed(proba, graph_on=None):
+        B, Q = pencil(X, tau, y, proba, settings, graph_on)
         A = subspace(B, Q, settings.n_components or max(40, 2 * (y.max() + 1)))
-        Z = unit_rows(X @ A) if normalize else X @ A
+        return B, Q, A, unit_rows(X @ A) if normalize else X @ A
+
+    rounds, proba, paper = [], None, settings.base_estimator == "paper"
+    if paper:
+        proba = one_hot(y[nearest(X[len(y) :], X[: len(y)], 1)[0][:, 0]], y.max() + 1)
+    while len(rounds) <= settings.max_iter:
+        B, Q, A, Z = embed(proba)
+        if paper and settings.feel:
+            B, Q, A, Z = embed(proba, Z)
         checked = not rounds and settings.propagate and settings.class_prior is None
         if checked and strain(Z, y, settings) > 0.27:
             settings = replace(settings, balance=0)

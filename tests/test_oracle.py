@@ -138,6 +138,7 @@ SWITCHES = [
     {"propagate": False},
     {"soft": False},
     {"base_estimator": "linear"},
+    {"base_estimator": "paper"},
     {"base_estimator": GaussianNB()},
     {"standardize": "joint"},
     {"standardize": "domain"},

@@ -47,6 +47,12 @@ class EmbeddingSettings:
     feel: bool
     soft: bool
     eigen_solver: str
+    base_estimator: Any
+
+    @property
+    def paper(self) -> bool:
+        """Whether the fit takes the paper's steps: a start from 1-NN, two stages a round, and its repulsion."""
+        return self.base_estimator == "paper"
 
 
 @dataclass(frozen=True)

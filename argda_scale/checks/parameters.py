@@ -58,7 +58,7 @@ def _is_kernel_params(value: Any) -> bool:
 
 def _is_base(value: Any) -> bool:
     if isinstance(value, str):
-        return value in ("auto", "linear")
+        return value in ("auto", "linear", "paper")
     return isinstance(value, BaseEstimator) and is_classifier(value)
 
 
@@ -76,7 +76,7 @@ _RULES: dict[str, Rule] = {
     "feel": _one_of(True, False),
     "propagate": _one_of(True, False),
     "soft": _one_of(True, False),
-    "base_estimator": _optional((_is_base, "'auto', 'linear' or a scikit-learn classifier")),
+    "base_estimator": _optional((_is_base, "'auto', 'linear', 'paper' or a scikit-learn classifier")),
     "standardize": _one_of("auto", None, False, "joint", "domain"),
     "normalize": _one_of("auto", True, False),
     "kernel": _one_of(None, *KERNELS),

@@ -1,5 +1,6 @@
 """One pass of SP.1: from pseudo-labels to the map A, and from A to the embedded rows."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ from argda_scale.basics.samples import Draws
 from argda_scale.basics.settings import EmbeddingSettings, Method
 from argda_scale.basics.spans import Span
 from argda_scale.blocks.needs import FOLD_BYTES, Held, Need, Room
-from argda_scale.blocks.readers import Reader
+from argda_scale.blocks.readers import Derived, Reader
 from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
 from argda_scale.blocks.sums import group_means
@@ -42,14 +43,16 @@ def embedding_needs(room: Room, method: Method) -> list[Need]:
         max(summing + 96 * rank**2, room.sampled(rank, 24), between_bytes(room) + 32 * rank**2) + 2 * room.group_tables
     )
     embedding = room.tiles(rank + 2 * layout.components, 1)
+    again = graph_term_need(room, method.search, True, "second stage", "second stage")
     holds = (
         Held("embedding", size, "index", "index" if index.reorders else "search", priority=60),
         Held(SORTED, size * index.reorders, "index", "search", priority=90),
         Held("search library", index.library_bytes, None, None),
     )
     return [
-        graph_term_need(room, method.search, method.embedding.feel),
+        graph_term_need(room, method.search, method.embedding.feel, "graph term", "propagate"),
         Need("solve", solving, seconds=room.every_round(3e-6)),
+        *[replace(again, working=max(again.working, solving))] * (method.embedding.paper and method.embedding.feel),
         Need("index", max(embedding, index.arranging_bytes(room, SORTED, layout.components)), holds),
     ]
 
@@ -84,20 +87,42 @@ class Embedder:
 
     def solve(self, target_labels: np.ndarray | None, softening: np.ndarray | None = None) -> np.ndarray:
         """A, of shape rank × components. Round 0 has no `target_labels`."""
-        labelled = target_labels is not None
         with self.runner.stage("solve"):
-            groups = self.domains.groups(target_labels)
-            means, sizes = group_means(self.runner, self.space.rows, groups, self.domains.n_groups)
-            if softening is not None:
-                means, sizes = soften(means, sizes, softening)
-            graph = None
-            if labelled and self.graph_term:
-                graph = self.graph_term.matrix(groups, self._attention(means, sizes))
-            if self.domains.several:
-                between = between_domains(self.draws, self.domains, self.space.rows, groups, labelled)
-                graph = between if graph is None else graph + between
-            cost = cost_matrix(self.settings, self.space.moments, means, sizes, labelled, graph)
-            return solve_pencil(self.settings, self.space.variance, cost, self.components)
+            return self._solve(target_labels, softening, self.graph_term)
+
+    def solve_again(
+        self, searcher: Searcher, k: int, mapping: np.ndarray, target_labels: np.ndarray, softening: np.ndarray | None
+    ) -> np.ndarray:
+        """The paper's second stage: A once more, with the graph term's links and attention found in the embedding."""
+        runner, domains, rows = self.runner, self.domains, self.space.rows
+        with runner.stage("second stage"):
+            embedded = Derived(rows, partial(embed_rows, mapping, self.space.unit), mapping.shape[1])
+            negligible, groups = self.negligible_in(mapping), domains.groups(target_labels)
+            means, sizes = group_means(runner, embedded, groups, domains.n_groups)
+            attention = attention_table(means, sizes, negligible, self.settings.attention)
+            links = find_links(searcher, embedded, k, negligible)
+            term = GraphTerm(runner, self.store, domains, rows, links, attention)
+            return self._solve(target_labels, softening, term, attention)
+
+    def _solve(
+        self,
+        target_labels: np.ndarray | None,
+        softening: np.ndarray | None,
+        term: GraphTerm | None,
+        attention: np.ndarray | None = None,
+    ) -> np.ndarray:
+        labelled, groups = target_labels is not None, self.domains.groups(target_labels)
+        means, sizes = group_means(self.runner, self.space.rows, groups, self.domains.n_groups)
+        if softening is not None:
+            means, sizes = soften(means, sizes, softening)
+        graph = None
+        if labelled and term:
+            graph = term.matrix(groups, self._attention(means, sizes) if attention is None else attention)
+        if self.domains.several:
+            between = between_domains(self.draws, self.domains, self.space.rows, groups, labelled)
+            graph = between if graph is None else graph + between
+        cost = cost_matrix(self.settings, self.space.moments, means, sizes, labelled, graph)
+        return solve_pencil(self.settings, self.space.variance, cost, self.components)
 
     def embed(self, mapping: np.ndarray) -> Table:
         """Z for all rows, in input order."""

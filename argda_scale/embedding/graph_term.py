@@ -29,9 +29,10 @@ def _sample_rows(n: int, k: int) -> int:
     return min(n, _SAMPLE_ROWS, _SAMPLE_LINKS // k)
 
 
-def graph_term_need(room: Room, settings: SearchSettings, wanted: bool) -> Need:
+def graph_term_need(room: Room, settings: SearchSettings, wanted: bool, stage: str, last: str) -> Need:
+    """Of a term that is made in `stage`, and kept until the stage `last`."""
     if not wanted:
-        return Need("graph term", 0)
+        return Need(stage, 0)
     layout, index = room.layout, backend(settings, room.layout.n)
     rank, k = layout.rank, layout.n_neighbors
     rows = _sample_rows(layout.n, k)
@@ -39,10 +40,10 @@ def graph_term_need(room: Room, settings: SearchSettings, wanted: bool) -> Need:
     finding = max(index.arranging_bytes(room, _SORTED, rank), index.searching_bytes(room, settings, rank, rows, k))
     crossing = 4 * rows * k * rank  # few links cross the domains as a rule, but all of them may
     holds = (
-        Held(_SORTED, 4 * layout.n * rank * index.reorders, "graph term", "graph term", priority=10),
-        Held("graph term", 16 * rows * k + min(SMALL_TABLE_BYTES, crossing), "graph term", "propagate"),
+        Held(_SORTED, 4 * layout.n * rank * index.reorders, stage, stage, priority=10),
+        Held("graph term", 16 * rows * k + min(SMALL_TABLE_BYTES, crossing), stage, last),
     )
-    return Need("graph term", max(finding, summing) + 48 * rows * k + room.group_tables, holds, disk=crossing)
+    return Need(stage, max(finding, summing) + 48 * rows * k + room.group_tables, holds, disk=crossing)
 
 
 def find_links(searcher: Searcher, rows: Reader, k: int, negligible: float) -> dict[str, np.ndarray]:

@@ -41,7 +41,8 @@ def cost_matrix(
     core += terms.conditional(sizes)
     cost = Quadratic(dense, means, core)
     if settings.repulsion:
-        repulsion = terms.repulsion(sizes)
+        # CDDA and DGA-DA, which have neither attention nor the graph term, repel across the domains only.
+        repulsion = terms.repulsion(sizes, not settings.paper or settings.attention or settings.feel)
         # At this weight Q stays positive definite for any `repulsion` under 1.
         if (gamma := _largest_ratio(means, repulsion, cost.matrix())) > 1e-12:
             core -= settings.repulsion / gamma * repulsion

@@ -49,9 +49,10 @@ def conditional(sizes: np.ndarray) -> np.ndarray:
     return _mean_over_pairs(np.eye(classes, 2 * classes, classes, dtype=bool), sizes)
 
 
-def repulsion(sizes: np.ndarray) -> np.ndarray:
-    """The mean of o(m_g - m_h) over pairs of different class, source-source and source-target."""
-    return _mean_over_pairs(~np.tile(np.eye(len(sizes) // 2, dtype=bool), 2), sizes)
+def repulsion(sizes: np.ndarray, within_source: bool) -> np.ndarray:
+    """The mean of o(m_g - m_h) over pairs of different class: source-target, and perhaps source-source."""
+    differing = ~np.eye(len(sizes) // 2, dtype=bool)
+    return _mean_over_pairs(np.hstack([differing & within_source, differing]), sizes)
 
 
 def scatter(moments: np.ndarray, sizes: np.ndarray, weights: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:

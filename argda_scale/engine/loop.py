@@ -17,6 +17,7 @@ from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
 from argda_scale.embedding.embedder import SORTED, Embedder, embedding_needs
 from argda_scale.embedding.memberships import softening
+from argda_scale.guessing.start import nearest_labels, start_need
 from argda_scale.labelling.decisions import Decisions, decide
 from argda_scale.labelling.labeller import Labeller, Labelling, labelling_needs
 from argda_scale.neighbors.index import Index, Searcher
@@ -41,6 +42,7 @@ def _shortlist(layout: Layout, method: Method) -> int:
 
 def round_needs(room: Room, method: Method) -> list[Need]:
     *earlier, last = embedding_needs(room, method) + labelling_needs(room, method, _shortlist(room.layout, method))
+    earlier[1:1] = [start_need(room, method.search)] * method.embedding.paper
     return [*earlier, replace(last, disk=last.disk + 16 * room.layout.n)]  # the labels and order of two checkpoints
 
 
@@ -63,16 +65,18 @@ class Rounds:
         runner, method, embedder = self.runner, self.method, self.embedder
         if not self.domains.n_target:
             return Outcome(embedder.solve(None), None, [], 0)
-        if method.embedding.feel and method.max_iter:
+        if method.embedding.feel and (method.max_iter or method.embedding.paper):
             embedder.link(self._searcher(None), self.labeller.n_neighbors)
         labels, soft, decisions, history = self._start()
         first_round = len(history)
         while True:
             runner.start_round(number := len(history))
             mapping = embedder.solve(labels, soft)
+            if labels is not None and method.embedding.paper and method.embedding.feel:
+                mapping = embedder.solve_again(self._searcher(number), self.labeller.n_neighbors, mapping, labels, soft)
             make_index = partial(self._index, mapping, number)
             result = self.labeller.label(make_index, embedder.negligible_in(mapping), decisions, first=not number)
-            changed = None if labels is None else float(np.mean(labels != result.labels))
+            changed = float(np.mean(labels != result.labels)) if number else None
             labels, decisions = result.labels, result.decisions
             counts = np.bincount(labels, minlength=self.domains.n_classes).tolist()
             record = {"round": number, "changed": changed, "class_counts": counts, **result.record}
@@ -94,7 +98,11 @@ class Rounds:
             return saved["labels"], saved.get("soft"), Decisions(**decisions), history
         with self.runner.stage("votes"):
             decisions = decide(Draws(self.method.random_state), self.method.labelling, self.domains, self.space)
-        return None, None, decisions, []
+        if not self.method.embedding.paper:
+            return None, None, decisions, []
+        with self.runner.stage("start"):
+            labels = nearest_labels(self._searcher(None), self.domains, self.space.rows, self.embedder.negligible)
+        return labels, None, decisions, []
 
     def _checkpoint(self, result: Labelling, history: list[Record]) -> np.ndarray | None:
         """Save what the next round needs, and return its softening."""

@@ -27,7 +27,7 @@ def choose_guess(base_estimator: Any, draws: Draws, domains: Domains, rows: Read
     """The name of the first guess. "auto" is decided on the source's `rows` in the working space."""
     if base_estimator == "auto":
         return "linear" if compare_on_source(draws, domains, rows, unit).favours_linear else "neighbors"
-    if base_estimator is None:
+    if base_estimator in (None, "paper"):
         return "neighbors"
     return base_estimator if isinstance(base_estimator, str) else type(base_estimator).__name__
 

@@ -50,7 +50,7 @@ METHOD = _panel(
     normalize=(str, "auto|true|false", "Scale each row to unit length."),
     balance=(float, "0..1", "How hard the target's class shares are pulled to the expected ones."),
     class_prior=(str, "SHARES", "Those shares, as cat=0.7,dog=0.3 or in sorted class order as 0.7,0.3."),
-    base_estimator=(str, "auto|linear|none", "The classifier for first labels. With none, the nearest rows vote."),
+    base_estimator=(str, "auto|linear|none|paper", "What makes the first guess. With none, the nearest rows vote."),
     soft=(bool, None, "Weigh votes by distance, and doubtful rows by their probabilities."),
     n_components=(int, "N", "Dimensions of the embedding."),
     max_rank=(int, "N", "Principal components kept of the input."),
