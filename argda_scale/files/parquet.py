@@ -1,10 +1,11 @@
 """Parquet files and folders of parts, with a feature in each column or a vector in one."""
 
+import gc
 import os
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
 from urllib.parse import unquote
@@ -15,11 +16,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy import sparse
 
+from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.blocks.readers import Block, MappedReader, MemoryReader
 from argda_scale.errors import InputError
 from argda_scale.files.base import VECTOR_STEP
 from argda_scale.files.copies import Batch
 from argda_scale.files.hints import Hints
+from argda_scale.files.parquet_pages import page_sizes
 from argda_scale.files.parquet_parts import find_parts
 from argda_scale.files.parquet_vectors import value_type, vector_block, vector_widths
 from argda_scale.files.staging import Staging
@@ -28,8 +31,10 @@ from argda_scale.tabular.arrow_cells import floats, is_number
 
 # Each column being read holds a page as stored, the page decoded and a dictionary, usually 1 MB each.
 _COLUMN_BYTES, _OPEN_BYTES = 3 * 2**20, 32 * 2**20
-_TEXT_BYTES, _PAGE_ROWS = 2**21, 1024  # text decoded at a time; and the rows after which a writer may end a page
+_TEXT_BYTES, _TEXT_ROWS = 2**21, 2**13  # text decoded at a time
+_PAGE_COPIES = 5  # a page and a dictionary, each as stored and decoded, and the rows taken from them
 _FOOTER_GROWTH = 14  # bytes of memory for each byte of a file's metadata
+_INDEX_NAME = re.compile(r"__(index_level_\d+|null_dask_index)__")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -49,10 +54,11 @@ class _Part:
         with open(path, "rb") as file:
             file.seek(max(0, os.path.getsize(path) - 8))
             end = file.read()
-        footer = int.from_bytes(end[:4], "little") if end[4:] == b"PAR1" else 0
-        staging.require(_FOOTER_GROWTH * footer, f"Loading the metadata of {path}", "write it in fewer row groups")
+        self.held = _FOOTER_GROWTH * int.from_bytes(end[:4], "little") if end[4:] == b"PAR1" else 0
+        staging.require(self.held, f"Loading the metadata of {path}", "write it in fewer row groups")
         self.file = self._open()
         self.metadata, self.schema = self.file.metadata, self.file.schema_arrow
+        self.rows = self.metadata.num_rows
         self.types = dict(zip(self.schema.names, self.schema.types, strict=True))
         leaves = [self.metadata.schema.column(at) for at in range(self.metadata.num_columns)]
         self.texts = {leaf.path: at for at, leaf in enumerate(leaves) if leaf.physical_type == "BYTE_ARRAY"}
@@ -96,11 +102,12 @@ class _Part:
     def _text(self, group: int, name: str) -> Iterator[pa.Array]:
         """A small chunk may repeat long texts, and is read as a dictionary. A large one is read in few rows."""
         chunk = self.metadata.row_group(group).column(self.texts[name])
-        size, rows = chunk.total_uncompressed_size, max(1, chunk.num_values)
-        page = size * min(rows, _PAGE_ROWS) // rows
-        self.staging.require(4 * page, f"Reading column {name!r} of {self.path}", "leave it out with --ignore")
-        small = size <= 4 * _TEXT_BYTES
-        step = VECTOR_STEP if small else max(1, min(_PAGE_ROWS, _TEXT_BYTES * rows // size))
+        small, step = chunk.total_uncompressed_size <= 4 * _TEXT_BYTES, VECTOR_STEP
+        if not small:
+            pages = list(page_sizes(self.path, chunk))
+            step = max(1, min(_TEXT_ROWS, *(_TEXT_BYTES * values // (size + 1) for size, values in pages)))
+            held = _PAGE_COPIES * max(size for size, _ in pages)
+            self.staging.require(held, f"Reading column {name!r} of {self.path}", "leave it out with --ignore")
         with self._open(metadata=self.metadata, read_dictionary=[name] * small) as file:
             for batch in file.iter_batches(step, [group], [name], use_threads=False):
                 values = getattr(batch.column(0), "storage", batch.column(0))
@@ -114,24 +121,35 @@ class _Part:
 class ParquetTable(TableFile):
     def __init__(self, path: str, staging: Staging) -> None:
         self.path, self.staging, self.parts = path, staging, find_parts(Path(path))
+        self._litter = 0  # bytes of the metadata of closed parts
         if not self.parts:
             raise InputError(f"{path} is a folder with no Zarr store or Parquet files in it; name a data file.")
-        with self._open(self.parts[0]) as part:
-            kinds: list[Kind] = [
-                "index"
-                if name in part.index or re.fullmatch(r"__(index_level_\d+|null_dask_index)__", name)
-                else _kind(dtype)
-                for name, dtype in zip(part.schema.names, part.schema.types, strict=True)
-            ]
-            self.keys = list(part.keys)
-            ranges = [name for name, span in part.ranges.items() if len(span) == part.metadata.num_rows]
+        self.first = part = self._closed(self.parts[0])
+        kinds: list[Kind] = [
+            "index" if name in part.index or _INDEX_NAME.fullmatch(name) else _kind(dtype)
+            for name, dtype in zip(part.schema.names, part.schema.types, strict=True)
+        ]
+        self.keys = list(part.keys)
+        ranges = [name for name, span in part.ranges.items() if len(span) == part.rows]
         kinds += ["key" if name in self.keys else "index" for name in self.keys + ranges]
         super().__init__(path, staging, part.schema.names + self.keys + ranges, kinds)
         self.categorical = {name for name, dtype in part.types.items() if pa.types.is_dictionary(dtype)}
         self.width: int | None = None  # of the vectors, once one has been seen
 
-    def _open(self, part: Path) -> closing[_Part]:
-        return closing(_Part(part, self.path, self.staging))
+    @contextmanager
+    def _open(self, path: Path) -> Iterator[_Part]:
+        with closing(_Part(path, self.path, self.staging)) as part:
+            yield part
+        self._litter += part.held
+        if self._litter > _OPEN_BYTES:
+            gc.collect()  # Arrow's metadata and its schema refer to each other, and so outlive the file
+            release_freed_memory()
+            self._litter = 0
+
+    def _closed(self, path: Path) -> _Part:
+        """For its rows and types."""
+        with self._open(path) as part:
+            return part
 
     def is_typed(self, name: str) -> bool:
         return name not in self.keys
@@ -164,9 +182,8 @@ class ParquetTable(TableFile):
     def _survey(self, features: list[str], others: list[str]) -> tuple[int, type]:
         """Check that every part has the columns. Return the rows, and the float type that holds them."""
         rows, dtype = 0, np.float32
-        for path in self.parts:
-            with self._open(path) as part:
-                rows += part.metadata.num_rows
+        for part in chain([self.first], map(self._closed, self.parts[1:])):
+            path, rows = part.path, rows + part.rows
             for name in (*features, *others):
                 if name not in part.types and name not in part.keys and name not in part.ranges:
                     raise InputError(f"{path} lacks the column {name!r}; give every part the same columns.")

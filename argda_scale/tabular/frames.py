@@ -7,6 +7,7 @@ from typing import Any, Self
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from argda_scale.blocks.adapters import is_instance
 from argda_scale.blocks.readers import Block, Reader
 from argda_scale.errors import InputError
 from argda_scale.tabular.raw import RawTable
@@ -58,24 +59,24 @@ class FrameCells(Reader):
             return rows.column(at)[start:stop]
         series = rows.iloc[start:stop, at]
         with suppress(pa.ArrowException, OverflowError, TypeError):
-            if not isinstance((values := pa.array(series, from_pandas=True)).type, pa.BaseExtensionType):
+            values = pa.array(series, from_pandas=True)
+            if not isinstance(getattr(values.type, "value_type", values.type), pa.BaseExtensionType):
                 return values
         # Objects of several types, or of pandas' own, such as intervals.
         return pa.array(list(map(str, series)), pa.string(), mask=series.isna().to_numpy())
 
 
 def is_frame(matrix: Any) -> bool:
-    return nw.dependencies.is_pandas_dataframe(matrix) or isinstance(
-        nw.from_native(matrix, pass_through=True), nw.DataFrame | nw.LazyFrame
-    )
+    kinds = ("pandas", "DataFrame"), ("polars", "DataFrame"), ("polars", "LazyFrame")
+    return any(is_instance(matrix, *kind) for kind in (*kinds, ("pyarrow", "Table"), ("pyarrow", "RecordBatch")))
 
 
 def frame_table(frame: Any, name: str) -> RawTable:
     import pyarrow as pa
 
-    if not nw.dependencies.is_pandas_dataframe(frame) and isinstance(nw.from_native(frame), nw.LazyFrame):
+    if is_instance(frame, "polars", "LazyFrame"):
         raise InputError(f"{name} is a lazy frame; collect it, or save it as Parquet and use argda_scale.adapt.")
-    cells = FrameCells(frame)
+    cells = FrameCells(pa.table(frame) if isinstance(frame, pa.RecordBatch) else frame)
     cells.name, categorical, head = name, [], cells.rows(0, 16)
     for at, column in enumerate(cells.names):
         if cells.is_plain[at]:

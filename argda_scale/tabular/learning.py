@@ -27,7 +27,7 @@ def learning_bytes(*domains: Reader) -> int:
     if not any(isinstance(rows, RawTable) for rows in domains):
         return 0
     values = sum(sample_size(*rows.shape) for rows in domains) * domains[0].shape[1]
-    return 48 * values + 16 * STEP_VALUES + 300 * domains[0].shape[1]
+    return 40 * values + 16 * STEP_VALUES + 300 * domains[0].shape[1]
 
 
 def _sample(table: RawTable) -> tuple[np.ndarray, np.ndarray]:

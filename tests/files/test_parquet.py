@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -13,6 +14,7 @@ import pytest
 from argda_scale.blocks.machine import resident_bytes
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.files import parquet
+from argda_scale.files.parquet_pages import page_sizes
 from tests.files.reading import X, Y, read
 
 FRAME = pd.DataFrame(X, columns=list("abcdef")).assign(label=Y)
@@ -153,3 +155,21 @@ def test_metadata_that_the_budget_cannot_hold_is_refused_unread(tmp_path, monkey
     monkeypatch.setattr(parquet, "_FOOTER_GROWTH", 10**5)
     with pytest.raises(BudgetError, match=r"Loading the metadata.*fewer row groups"):
         read(tmp_path / "a.parquet", budget=resident_bytes() + 50 * 10**6)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"data_page_version": "2.0", "use_dictionary": False}, {"write_page_checksum": True}, None]
+)
+def test_a_few_long_texts_count_by_their_page(tmp_path, monkeypatch, options):
+    monkeypatch.setattr(parquet, "_TEXT_BYTES", 1_000)
+    frame, path = pd.concat([FRAME] * 500, ignore_index=True), tmp_path / "t.parquet"
+    frame["id"] = [f"{row:>{50_000 if row >= 2_990 else 1}}" for row in range(3_000)]
+    pl.from_pandas(frame).write_parquet(path) if options is None else frame.to_parquet(path, **options)
+    FRAME.to_parquet(tmp_path / "s.parquet")
+    assert read(tmp_path / "s.parquet", path)[1].ids == frame.id.tolist()
+    chunk = pq.read_metadata(path).row_group(0).column(7)
+    sizes = [size for size, _ in page_sizes(path, chunk)]
+    assert 500_000 < sum(sizes) <= chunk.total_uncompressed_size
+    monkeypatch.setattr(parquet, "_PAGE_COPIES", 10**9 // max(sizes))
+    with pytest.raises(BudgetError, match=r"Reading column 'id'.*--ignore"):
+        read(tmp_path / "s.parquet", path, budget=resident_bytes() + 900 * 10**6)
