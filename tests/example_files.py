@@ -22,6 +22,16 @@ def documents(rows, topics):
     return pd.DataFrame({"url": [f"page-{row}" for row in range(len(rows))], "embedding": list(rows), "topic": topics})
 
 
+def patients(rows, **more):
+    return table(rows * 10.0 ** np.arange(6), **more).assign(sex=np.where(rows[:, 0] > rows[:, 0].mean(), "f", "m"))
+
+
+def two_sheets(path):
+    with pd.ExcelWriter(path) as book:
+        patients(X, label=Y).to_excel(book, sheet_name="2023", index=False)
+        patients(TARGET).to_excel(book, sheet_name="2024", index=False)
+
+
 def parts(path):
     Path(path).mkdir()
     for part, rows in enumerate(np.split(np.arange(len(X)), 2)):
@@ -56,6 +66,9 @@ MAKERS = {
     ("target.parquet",): lambda path: table(TARGET).to_parquet(path),
     ("red.csv", "winequality-red.csv"): lambda path: table(X, quality=Y).to_csv(path, sep=";", index=False),
     ("white.csv", "winequality-white.csv"): lambda path: table(TARGET, quality=TRUTH).to_csv(path, index=False),
+    ("clinic_a.csv",): lambda path: patients(X, label=Y).to_csv(path, index=False),
+    ("clinic_b.csv",): lambda path: patients(TARGET).to_csv(path, index=False),
+    ("visits.xlsx",): two_sheets,
     ("webcam.mat",): lambda path: io.savemat(path, {"fts": X, "labels": Y[:, None]}),
     ("dslr.mat",): lambda path: io.savemat(path, {"fts": TARGET, "labels": TRUTH[:, None]}),
     ("reuters.mat",): lambda path: io.savemat(path, {"Xs": X.T, "Ys": Y, "Xt": TARGET.T, "Yt": TRUTH}),

@@ -162,3 +162,11 @@ def test_the_encoding_can_be_undone_for_a_reader():
     rows = check_domains(frame, np.arange(ROWS) % 2, frame, None, "auto")[0]
     expected = np.c_[BASE, frame.sex == "m", frame.sex == "f"]
     np.testing.assert_allclose(in_user_units(rows.encoding, rows.read(0, ROWS)), expected, rtol=1e-5, atol=1e-5)
+
+
+def test_the_cell_of_a_text_never_changes():
+    """Saved models hold these."""
+    levels = check_domains(BASE.assign(kind=cycle("Never married", "Aa")), cycle(0, 1), None, None, "auto")[0].encoding[
+        "levels"
+    ]
+    assert [cell.hex() for cell in levels[0]["cells"]] == ["0x1.e65d04b4d04b4p+1000", "0x1.078a19d7e3d75p+1000"]
