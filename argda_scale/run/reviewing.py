@@ -84,8 +84,8 @@ def run_suggest(
         raise InputError(f"-o is {file}; give a name that ends in .csv, which any spreadsheet opens, or .parquet.")
     with one_file(file, result.files(), overwrite) as (path, scratch):
         staging = _staging(watch, result, scratch, memory)
-        _require(staging, result, 0)
         if audit:
+            _require(staging, result, 0)
             rows = audit_rows(result.confidence, result.known, result.seed, n)
         else:
             rows = _most_useful(result, staging, n)
