@@ -16,9 +16,10 @@ from argda_scale.blocks.adapters import as_reader, is_instance
 from argda_scale.blocks.readers import MemoryReader, Reader
 from argda_scale.errors import InputError
 from argda_scale.model.storage import Saved
+from argda_scale.tabular.census import Sites
 from argda_scale.tabular.encoder import encode_domains, encode_new, input_columns, used_columns
 from argda_scale.tabular.frames import frame_table, is_frame
-from argda_scale.tabular.raw import rows_of
+from argda_scale.tabular.raw import RawTable, rows_of
 
 _LABEL_ROWS = 2**16
 _AS_FRAME = "encode it as numbers, or give it as a data frame, whose text is encoded"
@@ -188,6 +189,15 @@ def _check_row_count(rows: int) -> None:
         raise InputError(f"There are {rows:,} rows, and the limit is {MAX_ROWS:,}; sample them.")
 
 
+def _sites(source: Reader, sample_domain: Any) -> list[Sites | None]:
+    """The ids of a table's source rows and of its target rows, by which its gaps are counted."""
+    if not isinstance(source, RawTable) or np.ndim(sample_domain) == 0:
+        return [None, None]
+    ids = np.ravel(sample_domain)
+    sides = (np.unique(side, return_inverse=True) for side in (ids[ids >= 0], ids[ids < 0]))
+    return [Sites([f"{name:.15g}" for name in names], codes) if len(codes) else None for names, codes in sides]
+
+
 def check_domains(
     X: Any, y: Any, X_target: Any, sample_domain: Any, standardize: Any = None
 ) -> tuple[Reader, np.ndarray, np.ndarray, Reader]:
@@ -216,5 +226,5 @@ def check_domains(
             )
     _check_row_count(len(source) + len(target))
     classes, codes = encode_labels(labels, source.name, rows)
-    source, target = encode_domains(source, target, standardize)
+    source, target = encode_domains(source, target, standardize, sites=_sites(source, sample_domain))
     return source, classes, codes, target

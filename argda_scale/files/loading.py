@@ -31,6 +31,7 @@ from argda_scale.files.selection import (
 )
 from argda_scale.files.staging import Staging
 from argda_scale.files.table_file import TableFile
+from argda_scale.tabular.census import Sites
 from argda_scale.tabular.encoder import encode_domains, encode_new, input_columns, used_columns
 from argda_scale.tabular.learning import learning_bytes
 from argda_scale.tabular.overview import describe_columns
@@ -80,9 +81,13 @@ def read_domains(
         drop_unused(staging)
         matrices = first.features, second.features
         staging.require(learning_bytes(*matrices), f"Encoding the columns of {source}", "save the table as .npy")
-        matrices = encode_domains(*matrices, standardize, find_ids=not hints.features)
+        matrices = encode_domains(*matrices, standardize, not hints.features, [_sites(first), _sites(second)])
         release_freed_memory()
         yield replace(first, features=matrices[0]), replace(second, features=matrices[1])
+
+
+def _sites(rows: Loaded) -> Sites | None:
+    return Sites(list(map(str, rows.domains.classes.tolist())), rows.domains.codes) if rows.domains else None
 
 
 def _read_pair(first: Selection, target_file: File, hints: Hints, staging: Staging) -> tuple[Loaded, Loaded]:

@@ -10,7 +10,8 @@ _MOST = 40
 def _gaps(name: str, filled: dict[str, Any]) -> str:
     fill = "" if isinstance(filled["with"], str) else f", now {filled['with']:.4g}"
     codes = "".join(f", counting {value:g}" for value in filled.get("fill_values", ()))
-    return f"{name} ({filled['source']:,} + {filled['target']:,}{codes}{fill})"
+    sites = "".join(f"; {count:,} in {site}" for site, count in filled.get("by_domain", {}).items())
+    return f"{name} ({filled['source']:,} + {filled['target']:,}{codes}{fill}{sites})"
 
 
 def column_lines(columns: dict[str, Any]) -> list[tuple[str, str]]:

@@ -1,7 +1,10 @@
 """One pass over all of a table: refuse the cells that cannot be used, and count those that will be filled."""
 
 import re
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,15 +15,23 @@ from argda_scale.tabular.raw import RawTable
 from argda_scale.tabular.tokens import LARGEST, Text, is_text
 
 
+class Sites(NamedTuple):
+    """The domains within the source or the target: their names, and each row's index into those."""
+
+    names: Sequence[str]
+    codes: np.ndarray
+
+
 @dataclass
 class Census:
     gaps: np.ndarray  # for each used column
     pooled: np.ndarray  # for each column of levels
     empty_rows: int = 0
     first_empty_row: int = 0
+    site_gaps: Counter[tuple[int, str]] = field(default_factory=Counter)  # by column of the table, and site
 
 
-def take_census(table: RawTable, at: list[int], encoding: Encoding) -> Census:
+def take_census(table: RawTable, at: list[int], encoding: Encoding, sites: Sites | None = None) -> Census:
     """`at` are the table's places of the encoding's used columns."""
     census, width = Census(np.zeros(len(at), int), np.zeros(len(encoding.levels), int)), len(encoding.numbers)
     for first, block in table.only(at).blocks(step=max(1, 2**18 // len(at))):
@@ -37,6 +48,12 @@ def take_census(table: RawTable, at: list[int], encoding: Encoding) -> Census:
             gaps[:, width + place] = found == GAP
             census.pooled[place] += np.count_nonzero(found == POOLED)
         census.gaps += gaps.sum(axis=0)
+        if sites:
+            rows, places = np.nonzero(gaps)
+            pairs, counts = np.unique(places * len(sites.names) + sites.codes[first + rows], return_counts=True)
+            for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
+                place, site = divmod(pair, len(sites.names))
+                census.site_gaps[at[place], sites.names[site]] += count
         if len(empty := np.flatnonzero(gaps.all(axis=1))):
             census.first_empty_row = census.first_empty_row if census.empty_rows else first + int(empty[0])
             census.empty_rows += len(empty)

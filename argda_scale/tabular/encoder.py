@@ -9,22 +9,33 @@ import numpy as np
 
 from argda_scale.basics.wording import listing, warn
 from argda_scale.blocks.readers import Reader
-from argda_scale.tabular.census import Census, require_numbers, take_census
+from argda_scale.tabular.census import Census, Sites, require_numbers, take_census
 from argda_scale.tabular.encoding import Encoded, Encoding
 from argda_scale.tabular.learning import learn_encoding
 from argda_scale.tabular.raw import RawTable
 
+_MOST_SITES = 50  # whose gaps are counted apart
 
-def encode_domains(source: Reader, target: Reader, standardize: Any, find_ids: bool = True) -> tuple[Reader, Reader]:
+
+def encode_domains(
+    source: Reader,
+    target: Reader,
+    standardize: Any,
+    find_ids: bool = True,
+    sites: Sequence[Sites | None] = (None, None),
+) -> tuple[Reader, Reader]:
     """The two have the same columns. Any `standardize` but "auto" is the user's own choice of scale."""
     if not isinstance(source, RawTable) and not isinstance(target, RawTable):
         return source, target
     tables = _as_table(source), _as_table(target)
     encoding = learn_encoding(*tables, standardize == "auto", find_ids)
     used = encoding.used
-    first, second = (take_census(table, used, encoding) for table in tables)
+    if not 2 < sum(len(each.names) if each else 1 for each in sites) <= _MOST_SITES:
+        sites = None, None
+    first, second = (take_census(table, used, encoding, each) for table, each in zip(tables, sites, strict=True))
+    by_site = sorted((*key, count) for key, count in (first.site_gaps + second.site_gaps).items())
     counts = zip(used, first.gaps.tolist(), second.gaps.tolist(), strict=True)
-    encoding = replace(encoding, gaps=sorted((at, gaps) for at, *gaps in counts if any(gaps)))
+    encoding = replace(encoding, gaps=sorted((at, gaps) for at, *gaps in counts if any(gaps)), domain_gaps=by_site)
     if encoding.left_out:
         why = listing(f"{encoding.columns[at]} ({reason})" for at, reason in encoding.left_out)
         warn(f"Not used as features: {why}. To confirm it, drop them, or name them with --id or --ignore.")

@@ -26,6 +26,7 @@ class Encoding:
     levels: list[Levels]
     left_out: list[tuple[int, str]]  # and why
     gaps: list[tuple[int, list[int]]]  # how many the source and the target had
+    domain_gaps: list[tuple[int, str, int]]  # how many each named domain had
 
     def to_dict(self) -> dict[str, Any]:
         plain = {field.name: getattr(self, field.name) for field in fields(self)}

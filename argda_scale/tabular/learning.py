@@ -70,6 +70,7 @@ def learn_encoding(source: RawTable, target: RawTable, may_scale: bool, find_ids
         levels=[found for found in levels.values() if found],
         left_out=sorted(left_out.items()),
         gaps=[],
+        domain_gaps=[],
     )
     if not encoding.used:
         why = listing(f"{names[at]} ({reason})" for at, reason in encoding.left_out)

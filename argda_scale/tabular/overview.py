@@ -15,6 +15,8 @@ def describe_columns(stored: dict[str, Any]) -> dict[str, Any]:
     }
     for place, values in encoding.fills:
         filled[names[encoding.numbers[place]]]["fill_values"] = values
+    for at, domain, count in encoding.domain_gaps:
+        filled[names[at]].setdefault("by_domain", {})[domain] = count
     return {
         "used": [names[at] for at in sorted(encoding.used)],
         "encoded": {

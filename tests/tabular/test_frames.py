@@ -7,9 +7,11 @@ import pyarrow as pa
 import pytest
 
 from argda_scale import ARGDA, adapt, load
+from argda_scale.checks.validation import check_domains
 from argda_scale.cli import main
 from argda_scale.errors import InputError
 from argda_scale.files import table_file
+from argda_scale.tabular.overview import describe_columns
 from tests.small_task import small_task
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(has gaps|Not used as features)")
@@ -59,6 +61,16 @@ def test_every_library_gives_the_same_and_minds_the_order_of_columns(model, libr
 def test_one_frame_of_both_domains(model):
     both = ARGDA().fit(pd.concat([SOURCE, TARGET]), np.r_[TASK.y, TASK.y], sample_domain=np.repeat([1, -1], 60))
     np.testing.assert_array_equal(both.target_proba_, model.target_proba_)
+
+
+def test_gaps_are_counted_in_each_domain(tmp_path, capsys):
+    ids = np.r_[np.ones(60, int), np.where(np.arange(60) < 4, -1, -2)]
+    both, expected = pd.concat([SOURCE, TARGET]), {"b": {"-1": 1, "1": 1}, "grade": {"-2": 1, "1": 1}}
+    encoding = check_domains(both, np.r_[TASK.y, TASK.y], None, ids, "auto")[0].encoding
+    assert {name: gaps["by_domain"] for name, gaps in describe_columns(encoding)["filled"].items()} == expected
+    both.assign(site=ids, label=[*TASK.y, *[None] * 60]).to_csv(tmp_path / "both.csv", index=False)
+    main(["adapt", str(tmp_path / "both.csv"), "-o", str(tmp_path / "out"), "--domain", "site", "--outputs", "labels"])
+    assert "grade (1 + 1; 1 in -2; 1 in 1)" in capsys.readouterr().out
 
 
 def test_a_numeric_frame_gives_the_result_of_its_array():
