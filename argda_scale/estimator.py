@@ -1,7 +1,6 @@
 """The scikit-learn estimator."""
 
 import os
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -13,6 +12,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from argda_scale.checks.jobs import make_job
+from argda_scale.checks.mistakes import warn_of_no_target, warn_of_skipped_steps
 from argda_scale.checks.parameters import portable_settings, resources_of
 from argda_scale.checks.roster import domain_numbers
 from argda_scale.checks.validation import check_new_rows
@@ -20,7 +20,6 @@ from argda_scale.engine.doubts import warn_of_gaps
 from argda_scale.engine.fitting import run_job
 from argda_scale.engine.loop import Record
 from argda_scale.engine.results import outliving_scratch
-from argda_scale.errors import AdaptationWarning
 from argda_scale.model.prediction import Finish, map_embedded
 from argda_scale.model.storage import Saved, read_model, write_model
 from argda_scale.report.digest import digest_of, with_room_for_digest
@@ -167,10 +166,11 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         Each id in `sample_domain` is a domain of its own. `known` maps target row numbers to their labels.
         """
         with watching(self.progress) as watch:
+            if X_target is not None:
+                warn_of_skipped_steps(self)
             job = make_job(self.get_params(deep=False), X, y, X_target, sample_domain=sample_domain, known=known)
             if not len(job.target):
-                message = "There are no target rows, so nothing is adapted; give X_target or sample_domain."
-                warnings.warn(message, AdaptationWarning, stacklevel=2)
+                warn_of_no_target(job.classes)
             watch.expect_rounds(self.max_iter)
             with run_job(with_room_for_review(with_room_for_digest(job)), watch.progress) as fit:
                 self._digest = digest_of(job, fit, watch)

@@ -64,9 +64,9 @@ def graph_links(monkeypatch):
     """The neighbours of every row, in each graph that is built."""
     seen, build_graph = [], labeller.build_graph
 
-    def watched(work, links, *rest):
+    def watched(runner, store, links, *rest):
         seen.append(link_rows(links.read(0, len(links))).copy())
-        return build_graph(work, links, *rest)
+        return build_graph(runner, store, links, *rest)
 
     monkeypatch.setattr(labeller, "build_graph", watched)
     return seen

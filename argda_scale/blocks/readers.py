@@ -42,6 +42,10 @@ class Reader(ABC):
     def read(self, start: int, stop: int) -> Block:
         """Rows `start` to `stop`."""
 
+    def column_name(self, column: int | np.integer) -> str:
+        """For a message: the name in quotes, or else the number."""
+        return repr(self.columns[column]) if self.columns else str(column)
+
     def gaps(self) -> list[tuple[int, int]]:
         """Row ranges that the store lacks, and reads as a fill value."""
         return []

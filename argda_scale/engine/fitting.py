@@ -10,6 +10,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+from dask.base import tokenize
 
 from argda_scale import __version__
 from argda_scale.basics.samples import Draws
@@ -30,7 +31,6 @@ from argda_scale.engine.results import Fit, collect, output_need
 from argda_scale.neighbors.scan_kernels import scan_cells
 from argda_scale.preparation.inputs import Inputs
 from argda_scale.preparation.offsets import offsets_need, with_offsets
-from argda_scale.preparation.scaling import warn_of_mixed_units
 from argda_scale.preparation.survey import survey
 from argda_scale.preparation.working import WorkingSpace, preparation_needs, prepare
 
@@ -131,7 +131,7 @@ def _working_space(runner: Runner, store: Store, job: Job) -> WorkingSpace:
         readers = reachable(store, job.source, layout.step), reachable(store, job.target, layout.step)
         inputs = Inputs(readers, job.domains, layout)
         seen = survey(runner, draws, inputs, fingerprint=store.scratch.resumable)
-        warn_of_mixed_units(settings, inputs, seen)
     if store.scratch.resumable:
-        store.scratch.adopt(joblib.hash((__version__, layout, job.method, job.domains, seen.digest), "sha1"))
+        method = tokenize(job.method)  # unlike a pickle, this can take a classifier that holds a lambda
+        store.scratch.adopt(joblib.hash((__version__, layout, method, job.domains, seen.digest), "sha1"))
     return prepare(runner, store, draws, settings, inputs, seen)

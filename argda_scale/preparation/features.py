@@ -53,17 +53,33 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class Fence:
+    """Values beyond ±`limit` go to the nearer of their column's `edges`."""
+
+    limit: float
+    edges: np.ndarray  # 2 × features, or 2 × 1 for rows that stay sparse
+
+    def __call__(self, block: Block) -> Block:
+        values = block.data if sparse.issparse(block) else block
+        np.clip(values, *self.edges, out=values, where=np.abs(values) > self.limit)
+        return block
+
+
+@dataclass(frozen=True)
 class Features:
-    """Standardise, scale to unit length, and apply the kernel; each only if set."""
+    """Fence in wild cells, standardise, scale to unit length, and apply the kernel; each only if set."""
 
     keep_sparse: bool
     shift: np.ndarray | None = None  # a row for each domain number
     scale: np.ndarray | None = None
     unit: bool = False
     kernel: Kernel | None = None
+    fence: Fence | None = None
 
     def __call__(self, block: Block, domain: np.ndarray | int) -> Block:
         block = as_float(block, self.keep_sparse)
+        if self.fence:
+            block = self.fence(block)
         if self.shift is not None:
             block -= self.shift[domain]
         if self.scale is not None and self.keep_sparse:
@@ -106,6 +122,8 @@ class Projection:
         arrays = {"mean": self.mean, "basis": self.basis, "origin": self.origin}
         arrays |= {name: value for name in ("shift", "scale") if (value := getattr(features, name)) is not None}
         described: dict[str, Any] = dict(options)
+        if features.fence:
+            described["limit"], arrays["edges"] = features.fence.limit, features.fence.edges
         if kernel:
             described |= {"kernel": kernel.name, "kernel_params": kernel.params}
             arrays["normalization"] = kernel.normalization
@@ -125,7 +143,9 @@ class Projection:
                 parts = tuple(arrays[f"landmark_{part}"] for part in _CSR_PARTS)
                 landmarks = sparse.csr_array(parts, shape=tuple(options["landmark_shape"]))
             kernel = Kernel(options["kernel"], options["kernel_params"], landmarks, arrays["normalization"])
-        features = Features(options["keep_sparse"], arrays.get("shift"), arrays.get("scale"), options["unit"], kernel)
+        fence = Fence(options["limit"], arrays["edges"]) if "limit" in options else None
+        scaling = arrays.get("shift"), arrays.get("scale"), options["unit"]
+        features = Features(options["keep_sparse"], *scaling, kernel, fence)
         return cls(features, arrays["mean"], options["spread"], arrays["basis"], arrays["origin"])
 
 

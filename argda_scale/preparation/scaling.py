@@ -1,6 +1,5 @@
 """Decide how rows are scaled: the columns' means and deviations, and whether rows go to unit length."""
 
-import warnings
 from dataclasses import replace
 from functools import partial
 
@@ -14,13 +13,11 @@ from argda_scale.basics.spans import Span
 from argda_scale.blocks.needs import Room
 from argda_scale.blocks.readers import Block, stack
 from argda_scale.blocks.runner import Runner
-from argda_scale.errors import AdaptationWarning
 from argda_scale.preparation.borrowing import own_weights
-from argda_scale.preparation.features import Features, as_float, unit_rows
+from argda_scale.preparation.features import Features, Fence, unit_rows
 from argda_scale.preparation.inputs import Inputs
 from argda_scale.preparation.survey import SURVEY_ROWS, Survey, sample_bytes
 
-_MIXED_UNITS = 30  # ratio of the largest column's deviation to the median column's
 _BORROWED_ROWS = 10  # a domain's variances count as if it had this many more rows, with the variances of its side
 
 
@@ -33,10 +30,12 @@ def scaling_bytes(room: Room) -> int:
     )
 
 
-def fit_scaling(runner: Runner, draws: Draws, settings: PreparationSettings, inputs: Inputs, seen: Survey) -> Features:
-    features = Features(inputs.layout.stays_sparse)
+def fit_scaling(
+    runner: Runner, draws: Draws, settings: PreparationSettings, inputs: Inputs, seen: Survey, fence: Fence | None
+) -> Features:
+    features = Features(inputs.layout.stays_sparse, fence=fence)
     if settings.standardize:
-        features = _standardized(runner, inputs, seen, settings.standardize == "joint")
+        features = _standardized(runner, inputs, seen, features, settings.standardize == "joint")
     unit = settings.normalize
     if unit == "auto":
         samples = [
@@ -46,32 +45,15 @@ def fit_scaling(runner: Runner, draws: Draws, settings: PreparationSettings, inp
     return replace(features, unit=bool(unit))
 
 
-def warn_of_mixed_units(settings: PreparationSettings, inputs: Inputs, seen: Survey) -> None:
-    """Warn if one column, left unstandardised, would decide every distance."""
-    if settings.standardize or inputs.layout.stays_sparse:
-        return
-    variances = as_float(seen.samples[SOURCE], False).var(axis=0)
-    varying, largest = np.sort(variances[variances > 0]), int(variances.argmax())
-    if len(varying) > 1 and varying[-1] > max(varying.sum() / 2, _MIXED_UNITS**2 * varying[len(varying) // 2 - 1]):
-        columns = inputs.readers[SOURCE].columns
-        warnings.warn(
-            f"Column {repr(columns[largest]) if columns else largest} holds "
-            f"{varying[-1] / varying.sum():.0%} of the variance, so it decides nearly every distance. "
-            "If the columns are in different units, set standardize to 'joint' or 'domain'.",
-            AdaptationWarning,
-            stacklevel=2,
-        )
-
-
-def _standardized(runner: Runner, inputs: Inputs, seen: Survey, jointly: bool) -> Features:
+def _standardized(runner: Runner, inputs: Inputs, seen: Survey, raw: Features, jointly: bool) -> Features:
     """Wide sparse input is scaled but not centred, which would make it dense."""
     layout, domains = inputs.layout, inputs.domains
     sides = domains.roster.sides
     # Sums are taken around a row of each side, so that a large offset cannot cancel the variance.
     pivots = np.zeros((len(sides), layout.n_features))
     if not layout.stays_sparse:
-        pivots[:] = np.array([as_float(seen.samples[side][:1], False)[0] for side in (0, -1)])[sides]
-    sums = runner.total(partial(_column_sums, inputs, pivots), runner.parts(layout.n), 2 * pivots.nbytes)
+        pivots[:] = np.array([raw(seen.samples[side][:1], 0)[0] for side in (0, -1)])[sides]
+    sums = runner.total(partial(_column_sums, inputs, raw, pivots), runner.parts(layout.n), 2 * pivots.nbytes)
     rows = domains.domain_sizes
     for side in np.unique(sides[2:]):
         sums[:, side], rows[side] = sums[:, sides == side].sum(axis=1), rows[sides == side].sum()
@@ -87,7 +69,7 @@ def _standardized(runner: Runner, inputs: Inputs, seen: Survey, jointly: bool) -
             means[own], variances[own] = _borrowing(means[side], means[own], variances[own], rows[own])
     scale = np.sqrt(variances)
     scale[scale <= (1e-7 if layout.stays_sparse else 1e-14) * np.abs(means)] = 1  # constant, but for rounding
-    return Features(layout.stays_sparse, None if layout.stays_sparse else means, scale)
+    return replace(raw, shift=None if layout.stays_sparse else means, scale=scale)
 
 
 def _borrowing(
@@ -101,10 +83,10 @@ def _borrowing(
     return pool + np.where(varying, weights[:, None], 1) * (means - pool), variances
 
 
-def _column_sums(inputs: Inputs, pivots: np.ndarray, span: Span) -> np.ndarray:
+def _column_sums(inputs: Inputs, raw: Features, pivots: np.ndarray, span: Span) -> np.ndarray:
     """Each domain's sum of rows, and of their squares."""
     sums, keep_sparse = np.zeros((2, *pivots.shape)), inputs.layout.stays_sparse
-    for _, (block, domain) in inputs.mapped(lambda block, domain: (as_float(block, keep_sparse), domain), span):
+    for _, (block, domain) in inputs.mapped(lambda block, domain: (raw(block, domain), domain), span):
         for number in np.unique(domain):
             rows = block if np.ndim(domain) == 0 else block[domain == number]
             if not keep_sparse:

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -21,11 +22,19 @@ _FILL_GAPS = "drop that row, fill in the value, or give the rows as a data frame
 _LARGEST = 1e150  # squares of larger values overflow
 
 
+class Cell(NamedTuple):
+    value: float = 0
+    side: int = 0
+    row: int = 0
+    column: int = 0
+
+
 @dataclass(frozen=True)
 class Survey:
     digest: bytes
     rows: list[np.ndarray]  # those of each side that are in the sample
     samples: list[Block]  # for each side that has rows
+    largest: Cell  # in magnitude
 
 
 def check_values(reader: Reader, first: int, block: Block) -> None:
@@ -39,9 +48,8 @@ def check_values(reader: Reader, first: int, block: Block) -> None:
     place = np.flatnonzero(~(np.abs(entries.data) < _LARGEST))[0]
     row, column, value = first + entries.row[place], entries.col[place], entries.data[place]
     found = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, which is too large,"
-    name = repr(reader.columns[column]) if reader.columns else column
     raise InputError(
-        f"{reader.name} holds {found} in row {row}, column {name} (counting from 0); "
+        f"{reader.name} holds {found} in row {row}, column {reader.column_name(column)} (counting from 0); "
         + (_FILL_GAPS if found == "NaN" else "drop that row or fill in the value.")
     )
 
@@ -60,21 +68,25 @@ def survey(runner: Runner, draws: Draws, inputs: Inputs, fingerprint: bool) -> S
         if isinstance(part, InputError):
             raise part
     found = [part for part in parts if not isinstance(part, InputError)]
-    samples = [[block for _, blocks in found for block in blocks[side]] for side in range(2)]
-    digest = hashlib.sha256(b"".join(digest for digest, _ in found)).digest()
-    return Survey(digest, wanted, [stack(blocks) for blocks in samples if blocks])
+    samples = [[block for _, blocks, _ in found for block in blocks[side]] for side in range(2)]
+    digest = hashlib.sha256(b"".join(digest for digest, *_ in found)).digest()
+    largest = max((cell for *_, cell in found), key=lambda cell: abs(cell.value))
+    return Survey(digest, wanted, [stack(blocks) for blocks in samples if blocks], largest)
 
 
 def _survey_part(
     inputs: Inputs, wanted: list[np.ndarray], fingerprint: bool, span: Span
-) -> tuple[bytes, list[list[Block]]] | InputError:
-    digest = hashlib.sha256()
+) -> tuple[bytes, list[list[Block]], Cell] | InputError:
+    digest, largest = hashlib.sha256(), Cell()
     samples: list[list[Block]] = [[], []]
     for side, first, block in inputs.blocks(span):
         try:
             check_values(inputs.readers[side], first, block)
         except InputError as error:
             return error
+        values = block.data if sparse.issparse(block) else block
+        if values.size and max(-float(values.min()), float(values.max())) > abs(largest.value):
+            largest = _largest_cell(side, first, block)
         low, high = np.searchsorted(wanted[side], [first, first + block.shape[0]])
         if low < high:
             samples[side].append(block[wanted[side][low:high] - first])
@@ -82,4 +94,10 @@ def _survey_part(
             for array in (block.data, block.indices, block.indptr) if sparse.issparse(block) else (block,):
                 digest.update(array.dtype.str.encode())
                 digest.update(np.ascontiguousarray(array).data)
-    return digest.digest(), samples
+    return digest.digest(), samples, largest
+
+
+def _largest_cell(side: int, first: int, block: Block) -> Cell:
+    block = as_float(block, sparse.issparse(block))
+    row, column = divmod(int(abs(block).argmax()), block.shape[1])
+    return Cell(float(block[row, column]), side, first + row, column)

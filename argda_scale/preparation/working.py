@@ -20,6 +20,8 @@ from argda_scale.preparation.inputs import Inputs
 from argda_scale.preparation.nystroem import add_kernel, kernel_bytes
 from argda_scale.preparation.scaling import fit_scaling, scaling_bytes
 from argda_scale.preparation.survey import Survey, sample_bytes
+from argda_scale.preparation.units import warn_of_units
+from argda_scale.preparation.wild import fence_wild_cells
 
 _NAME = "working space"
 
@@ -44,7 +46,7 @@ def preparation_needs(room: Room) -> list[Need]:
     fitting_kernel, kernel = kernel_bytes(layout)
     kept = (
         layout.width * (4 * layout.rank + 8)
-        + (16 + 16 * layout.n_domains) * layout.n_features
+        + (32 + 16 * layout.n_domains) * layout.n_features
         + 24 * layout.rank**2
         + kernel
     )
@@ -62,11 +64,13 @@ def preparation_needs(room: Room) -> list[Need]:
 def prepare(
     runner: Runner, store: Store, draws: Draws, settings: PreparationSettings, inputs: Inputs, seen: Survey
 ) -> WorkingSpace:
+    fence = fence_wild_cells(inputs, seen)
+    warn_of_units(settings, inputs, seen, fence)
     if saved := store.scratch.load("projection"):
         projection = Projection.from_arrays(saved)
     else:
         with runner.stage("axes"):
-            features = fit_scaling(runner, draws, settings, inputs, seen)
+            features = fit_scaling(runner, draws, settings, inputs, seen, fence)
             if settings.kernel:
                 features = add_kernel(draws, settings, inputs, features)
             projection = fit_projection(runner, draws, inputs, features, seen)
