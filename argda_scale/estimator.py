@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeatures
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
+from argda_scale.blocks.readers import Reader
 from argda_scale.checks.jobs import make_job
 from argda_scale.checks.mistakes import warn_of_no_target, warn_of_skipped_steps
 from argda_scale.checks.parameters import portable_settings, resources_of
@@ -20,11 +21,12 @@ from argda_scale.engine.doubts import warn_of_gaps
 from argda_scale.engine.fitting import run_job
 from argda_scale.engine.loop import Record
 from argda_scale.engine.results import outliving_scratch
-from argda_scale.model.prediction import Finish, map_embedded
+from argda_scale.model.prediction import Finish, map_projected, predict_rows
 from argda_scale.model.storage import Saved, read_model, write_model
 from argda_scale.report.digest import digest_of, with_room_for_digest
 from argda_scale.report.document import Reporting
 from argda_scale.report.watch import watching
+from argda_scale.review.marking import agreements
 from argda_scale.review.methods import Reviewing, reviewable, with_room_for_review
 from argda_scale.tabular.encoder import input_columns
 
@@ -45,6 +47,7 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
     balance : how hard the target's class shares are drawn to the expected ones, from 0 to 1.
     class_prior : the expected shares, in `classes_` order or by label. None means the source's, and then
         balancing is switched off, with a warning, if the target's shares seem to be far from them.
+    unknown : the label of target rows that fit no source class, which then stay out of the alignment.
     attention, feel, propagate : the attention table, the graph term of SP.1, and label propagation.
     soft : weigh votes by distance, and share a doubtful target row among its likely classes in SP.1.
     base_estimator : what makes the first guess. None is the votes, "linear" is logistic regression, and "auto"
@@ -71,6 +74,7 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
     classes_, n_features_in_, feature_names_in_, n_iter_ : as in scikit-learn.
     target_labels_ : one label for each target row, in input order.
     target_proba_ : n_target × classes. If too large for the budget, a Zarr array in a temporary folder.
+    target_novelty_ : from 0 to 1 for each target row: how unlike every source class it is.
     history_ : a dict for each round.
     variance_kept_ : the share of the variance that the working space holds.
     """
@@ -96,6 +100,7 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         alpha: float | None = None,
         balance: float = 0.8,
         class_prior: Sequence[float] | Mapping[Any, float] | None = None,
+        unknown: str | int | None = None,
         attention: bool = True,
         feel: bool = True,
         propagate: bool = True,
@@ -130,6 +135,7 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         self.alpha = alpha
         self.balance = balance
         self.class_prior = class_prior
+        self.unknown = unknown
         self.attention = attention
         self.feel = feel
         self.propagate = propagate
@@ -176,7 +182,7 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
                 self._digest = digest_of(job, fit, watch)
                 self._reviewable = reviewable(job, fit)
                 self._set_fitted(fit.saved)
-                self.target_labels_ = job.classes[fit.labels]
+                self.target_labels_, self.target_novelty_ = fit.saved.answers[fit.answers], fit.novelty
                 self.target_proba_ = outliving_scratch(fit.proba, job.resources.work_dir)
         return self
 
@@ -189,7 +195,7 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
 
     def transform(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> Any:
         """Embed rows. They are taken as target rows unless `sample_domain` says otherwise."""
-        return self._stream(X, sample_domain, lambda embedded, _: embedded)
+        return self._stream(X, sample_domain, lambda working, _: self._model.embed(working))
 
     def predict_proba(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:
         """Class probabilities of unseen rows, from their nearest fitted rows."""
@@ -197,8 +203,9 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
 
     def predict(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:
         """Labels of unseen rows. For the fitted target, `target_labels_` is the better answer."""
-        codes = self._stream(X, sample_domain, lambda *rows: self._model.proba(*rows).argmax(axis=1))
-        return self.classes_[codes]
+        rows = self._new_rows(X, sample_domain)
+        saved = replace(self._saved, settings={"unknown": self.unknown})
+        return saved.answers[predict_rows(saved, *rows).answers]
 
     def score(
         self,
@@ -209,8 +216,12 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         sample_domain: Any = None,
         allow_source: bool = True,
     ) -> float:
-        """The accuracy of `predict`."""
-        return float(accuracy_score(y, self.predict(X, sample_domain=sample_domain), sample_weight=sample_weight))
+        """The accuracy of `predict`. With `unknown`, that is the right answer for a label that is no class."""
+        said = self.predict(X, sample_domain=sample_domain)
+        if self.unknown is None:
+            return float(accuracy_score(y, said, sample_weight=sample_weight))
+        right = agreements(np.ravel(np.asarray(y, object)), said, self.classes_, self.unknown)
+        return float(np.average(right, weights=sample_weight))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model for `load`: as one file if `path` ends in .zip, and otherwise as a folder.
@@ -247,13 +258,16 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         return int(self._model.mapping.shape[1])
 
     def _stream(self, X: Any, sample_domain: Any, finish: Finish) -> np.ndarray:
-        """Check unseen rows against the fitted ones, and give `finish` of their embedding."""
+        source, domains, threads = self._new_rows(X, sample_domain)
+        return map_projected(self._model, source, domains, finish, threads)
+
+    def _new_rows(self, X: Any, sample_domain: Any) -> tuple[Reader, np.ndarray, int]:
+        """Check unseen rows against the fitted ones. Their reader, their domain numbers, and the threads to use."""
         check_is_fitted(self)
         source = check_new_rows(X, self._saved)
         warn_of_gaps(source)
         domains = domain_numbers(self._saved.roster, sample_domain, source)
-        threads = resources_of(self.get_params(deep=False)).n_jobs
-        return map_embedded(self._model, source, domains, finish, threads)
+        return source, domains, resources_of(self.get_params(deep=False)).n_jobs
 
 
 def load(path: str | os.PathLike[str]) -> ARGDA:

@@ -76,6 +76,7 @@ class Method:
     search: SearchSettings
     embedding: EmbeddingSettings
     labelling: LabelSettings
+    unknown: str | int | None
     max_iter: int
     tol: float
     random_state: int

@@ -12,6 +12,7 @@ from argda_scale.checks.parameters import check_parameters, method_of, portable_
 from argda_scale.checks.roster import Named, by_side, enrol
 from argda_scale.checks.validation import check_domains
 from argda_scale.engine.job import Job
+from argda_scale.novelty.answers import check_unknown
 
 
 def make_job(
@@ -31,6 +32,7 @@ def make_job(
     check_parameters(params)
     resources = resources_of(params)
     source, classes, labels, target = check_domains(X, y, X_target, sample_domain, params["standardize"])
+    check_unknown(params["unknown"], classes)
     named = named_domains or by_side(sample_domain)
     domains = Domains(labels, len(target), len(classes), *enrol(named, (len(source), len(target))))
     if known is not None:

@@ -62,6 +62,12 @@ def _is_base(value: Any) -> bool:
     return isinstance(value, BaseEstimator) and is_classifier(value)
 
 
+def _is_label(value: Any) -> bool:
+    return (
+        bool(value.strip()) if isinstance(value, str) else isinstance(value, Integral) and not isinstance(value, bool)
+    )
+
+
 _RULES: dict[str, Rule] = {
     "n_components": _optional(_whole(1, MAX_RANK)),
     "max_rank": _whole(1, MAX_RANK),
@@ -77,6 +83,7 @@ _RULES: dict[str, Rule] = {
     "propagate": _one_of(True, False),
     "soft": _one_of(True, False),
     "base_estimator": _optional((_is_base, "'auto', 'linear', 'paper' or a scikit-learn classifier")),
+    "unknown": _optional((_is_label, "a text or a whole number")),
     "standardize": _one_of("auto", None, False, "joint", "domain"),
     "normalize": _one_of("auto", True, False),
     "kernel": _one_of(None, *KERNELS),

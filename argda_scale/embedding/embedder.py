@@ -15,6 +15,7 @@ from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
 from argda_scale.blocks.sums import group_means
 from argda_scale.blocks.tables import Table
+from argda_scale.embedding.aside import sums_without
 from argda_scale.embedding.between import between_bytes, between_domains
 from argda_scale.embedding.graph_term import GraphTerm, find_links, graph_term_need
 from argda_scale.embedding.memberships import soften
@@ -38,7 +39,7 @@ def embed_rows(mapping: np.ndarray, unit: bool, rows: np.ndarray) -> np.ndarray:
 def embedding_needs(room: Room, method: Method) -> list[Need]:
     layout, index = room.layout, backend(method.search, room.layout.n)
     rank, size = layout.rank, 4 * layout.n * layout.components
-    summing = room.tiles(rank, 2) + room.place.threads * 24 * rank**2 + FOLD_BYTES
+    summing = room.tiles(rank, 2 if method.unknown is None else 4) + room.place.threads * 24 * rank**2 + FOLD_BYTES
     solving = (
         max(summing + 96 * rank**2, room.sampled(rank, 24), between_bytes(room) + 32 * rank**2) + 2 * room.group_tables
     )
@@ -85,13 +86,21 @@ class Embedder:
     def _attention(self, means: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return attention_table(means, sizes, self.negligible, self.settings.attention)
 
-    def solve(self, target_labels: np.ndarray | None, softening: np.ndarray | None = None) -> np.ndarray:
-        """A, of shape rank × components. Round 0 has no `target_labels`."""
+    def solve(
+        self, target_labels: np.ndarray | None, softening: np.ndarray | None = None, aside: np.ndarray | None = None
+    ) -> np.ndarray:
+        """A, of shape rank × components. Round 0 has no `target_labels`. Rows set `aside` are not aligned."""
         with self.runner.stage("solve"):
-            return self._solve(target_labels, softening, self.graph_term)
+            return self._solve(target_labels, softening, aside, self.graph_term)
 
     def solve_again(
-        self, searcher: Searcher, k: int, mapping: np.ndarray, target_labels: np.ndarray, softening: np.ndarray | None
+        self,
+        searcher: Searcher,
+        k: int,
+        mapping: np.ndarray,
+        target_labels: np.ndarray,
+        softening: np.ndarray | None,
+        aside: np.ndarray | None,
     ) -> np.ndarray:
         """The paper's second stage: A once more, with the graph term's links and attention found in the embedding."""
         runner, domains, rows = self.runner, self.domains, self.space.rows
@@ -102,17 +111,18 @@ class Embedder:
             attention = attention_table(means, sizes, negligible, self.settings.attention)
             links = find_links(searcher, embedded, k, negligible)
             term = GraphTerm(runner, self.store, domains, rows, links, attention)
-            return self._solve(target_labels, softening, term, attention)
+            return self._solve(target_labels, softening, aside, term, attention)
 
     def _solve(
         self,
         target_labels: np.ndarray | None,
         softening: np.ndarray | None,
+        aside: np.ndarray | None,
         term: GraphTerm | None,
         attention: np.ndarray | None = None,
     ) -> np.ndarray:
         labelled, groups = target_labels is not None, self.domains.groups(target_labels)
-        means, sizes = group_means(self.runner, self.space.rows, groups, self.domains.n_groups)
+        means, sizes, moments = sums_without(self.runner, self.domains, self.space, groups, aside)
         if softening is not None:
             means, sizes = soften(means, sizes, softening)
         graph = None
@@ -121,7 +131,7 @@ class Embedder:
         if self.domains.several:
             between = between_domains(self.draws, self.domains, self.space.rows, groups, labelled)
             graph = between if graph is None else graph + between
-        cost = cost_matrix(self.settings, self.space.moments, means, sizes, labelled, graph)
+        cost = cost_matrix(self.settings, moments, means, sizes, labelled, graph)
         return solve_pencil(self.settings, self.space.variance, cost, self.components)
 
     def embed(self, mapping: np.ndarray) -> Table:

@@ -18,14 +18,18 @@ from argda_scale.labelling.labeller import Labelling
 _ROWS_A_TASK = 1_024
 
 
-def softening(runner: Runner, domains: Domains, rows: Reader, labelling: Labelling) -> np.ndarray:
+def softening(
+    runner: Runner, domains: Domains, rows: Reader, labelling: Labelling, aside: np.ndarray | None
+) -> np.ndarray:
     """What soft membership adds to each target class's sum of `rows`, and then to its size: C × (rank + 1).
 
     A row's memberships are its squared probabilities, among the classes that some row has, scaled to sum to 1.
     """
     places = spaced_rows(domains.n_target, max(rows.shape[1], domains.n_classes))
+    labels = labelling.labels if aside is None else labelling.labels[~aside]
+    places = places if aside is None else places[~aside[labelling.order[places]]]
     by_row = np.argsort(labelling.order[places])
-    members, present = labelling.order[places][by_row], np.bincount(labelling.labels, minlength=domains.n_classes) > 0
+    members, present = labelling.order[places][by_row], np.bincount(labels, minlength=domains.n_classes) > 0
     weights = np.square(labelling.proba.take(places)[by_row], dtype=np.float64) * present
     weights /= weights.sum(axis=1, keepdims=True)
     weights[np.arange(len(members)), labelling.labels[members]] -= 1

@@ -12,20 +12,23 @@ from argda_scale.basics.domains import Domains
 from argda_scale.basics.samples import Draws
 from argda_scale.basics.settings import Method
 from argda_scale.blocks.layout import Layout
-from argda_scale.blocks.needs import Need, Room
+from argda_scale.blocks.needs import Held, Need, Room
 from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
-from argda_scale.embedding.embedder import SORTED, Embedder, embedding_needs
+from argda_scale.embedding.embedder import SORTED, Embedder, embed_rows, embedding_needs
 from argda_scale.embedding.memberships import softening
 from argda_scale.guessing.start import nearest_labels, start_need
 from argda_scale.labelling.decisions import Decisions, decide
 from argda_scale.labelling.labeller import Labeller, Labelling, labelling_needs
 from argda_scale.neighbors.index import Index, Searcher
 from argda_scale.neighbors.reuse import Reuse, shortlist_length
+from argda_scale.novelty.detector import LIMIT
+from argda_scale.novelty.judging import judge, judging_bytes
 from argda_scale.preparation.working import WorkingSpace
 from argda_scale.propagation.propagators import propagator_for
 
 Record = dict[str, Any]
+_MOST_ASIDE = 0.9  # past this share, too few rows would be left to align
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,16 @@ def _shortlist(layout: Layout, method: Method) -> int:
 def round_needs(room: Room, method: Method) -> list[Need]:
     *earlier, last = embedding_needs(room, method) + labelling_needs(room, method, _shortlist(room.layout, method))
     earlier[1:1] = [start_need(room, method.search)] * method.embedding.paper
+    if method.unknown is not None:
+        aside = Held("rows set aside", 3 * room.layout.n_target, "solve", last.stage)
+        last = replace(last, working=max(last.working, judging_bytes(room)), holds=(*last.holds, aside))
     return [*earlier, replace(last, disk=last.disk + 16 * room.layout.n)]  # the labels and order of two checkpoints
 
 
 class Rounds:
-    """A round depends on earlier ones only through the labels, their softening, the decisions and `Reuse`.
+    """A round depends on earlier ones only through its checkpoint.
 
-    Those are the checkpoint.
+    That holds the labels, their softening, the rows set aside, the decisions and `Reuse`.
     """
 
     def __init__(
@@ -67,15 +73,18 @@ class Rounds:
             return Outcome(embedder.solve(None), None, [], 0)
         if method.embedding.feel and (method.max_iter or method.embedding.paper):
             embedder.link(self._searcher(None), self.labeller.n_neighbors)
-        labels, soft, decisions, history = self._start()
+        labels, soft, aside, decisions, history = self._start()
         first_round = len(history)
         while True:
             runner.start_round(number := len(history))
-            mapping = embedder.solve(labels, soft)
+            mapping = embedder.solve(labels, soft, aside)
             if labels is not None and method.embedding.paper and method.embedding.feel:
-                mapping = embedder.solve_again(self._searcher(number), self.labeller.n_neighbors, mapping, labels, soft)
+                mapping = embedder.solve_again(
+                    self._searcher(number), self.labeller.n_neighbors, mapping, labels, soft, aside
+                )
             make_index = partial(self._index, mapping, number)
-            result = self.labeller.label(make_index, embedder.negligible_in(mapping), decisions, first=not number)
+            labeller = replace(self.labeller, aside=aside)
+            result = labeller.label(make_index, embedder.negligible_in(mapping), decisions, first=not number)
             changed = float(np.mean(labels != result.labels)) if number else None
             labels, decisions = result.labels, result.decisions
             counts = np.bincount(labels, minlength=self.domains.n_classes).tolist()
@@ -83,33 +92,45 @@ class Rounds:
             history.append(record | {"seconds": runner.seconds})
             finished = number >= method.max_iter or (changed is not None and changed < method.tol)
             if not finished:  # the last round is redone after a kill, since the outputs need its scores
-                soft = self._checkpoint(result, history)
+                aside = self._set_aside(mapping, labels)
+                soft = self._checkpoint(result, aside, history)
             on_round(history[-1], labels)
             if finished:
                 runner.start_round(None)
                 return Outcome(mapping, result, history, first_round)
             del result
 
-    def _start(self) -> tuple[np.ndarray | None, np.ndarray | None, Decisions, list[Record]]:
+    def _start(self) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None, Decisions, list[Record]]:
         """The state after the last checkpoint, or before round 0."""
         saved = self.store.scratch.load("round")
         if saved is not None and self.reuse.restore(saved):
             decisions, history = json.loads(str(saved["records"]))
-            return saved["labels"], saved.get("soft"), Decisions(**decisions), history
+            return saved["labels"], saved.get("soft"), saved.get("aside"), Decisions(**decisions), history
         with self.runner.stage("votes"):
             decisions = decide(Draws(self.method.random_state), self.method.labelling, self.domains, self.space)
         if not self.method.embedding.paper:
-            return None, None, decisions, []
+            return None, None, None, decisions, []
         with self.runner.stage("start"):
             labels = nearest_labels(self._searcher(None), self.domains, self.space.rows, self.embedder.negligible)
-        return labels, None, decisions, []
+        return labels, None, None, decisions, []
 
-    def _checkpoint(self, result: Labelling, history: list[Record]) -> np.ndarray | None:
+    def _set_aside(self, mapping: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
+        """With `unknown`, the target rows that the next round leaves out, if there are any."""
+        if self.method.unknown is None:
+            return None
+        embed, draws = partial(embed_rows, mapping, self.space.unit), Draws(self.method.random_state)
+        with self.runner.stage("balance"):
+            novel = judge(self.runner, draws, self.domains, self.space, embed, labels)[1] > LIMIT
+        return novel if 0 < novel.mean() < _MOST_ASIDE else None
+
+    def _checkpoint(self, result: Labelling, aside: np.ndarray | None, history: list[Record]) -> np.ndarray | None:
         """Save what the next round needs, and return its softening."""
         state: dict[str, Any] = {"labels": result.labels, **self.reuse.checkpoint()}
+        if aside is not None:
+            state["aside"] = aside
         if self.method.embedding.soft:
             with self.runner.stage("balance"):
-                state["soft"] = softening(self.runner, self.domains, self.space.rows, result)
+                state["soft"] = softening(self.runner, self.domains, self.space.rows, result, aside)
         self.store.scratch.save("round", state | {"records": json.dumps([asdict(result.decisions), history])})
         self.reuse.discard_old()
         return state.get("soft")

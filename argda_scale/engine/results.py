@@ -31,6 +31,8 @@ from argda_scale.model.keeping import keep_rows, kept_bytes
 from argda_scale.model.storage import Saved
 from argda_scale.neighbors.links import NEGLIGIBLE
 from argda_scale.neighbors.scan import scan_all
+from argda_scale.novelty.answers import answer_codes, warn_of_novelty
+from argda_scale.novelty.judging import detector_bytes, judge, judging_bytes
 from argda_scale.preparation.working import WorkingSpace
 
 _BANDWIDTH_ROWS = 1_024
@@ -44,6 +46,7 @@ class Fit:
     source_labels: np.ndarray
     domains: Domains
     confidence: np.ndarray  # each target row's largest probability
+    novelty: np.ndarray  # of each target row, from 0 to 1
     proba: Table
     source_embedding: Reader
     target_embedding: Reader
@@ -59,13 +62,19 @@ class Fit:
     def history(self) -> list[Record]:
         return self.saved.history
 
+    @property
+    def answers(self) -> np.ndarray:
+        """`labels` as places in `saved.answers`, where a row of no known class has that of `unknown`."""
+        return answer_codes(self.labels, self.novelty, self.saved.classes, self.saved.unknown)
+
 
 def output_need(room: Room, callers_bytes: int) -> Need:
     layout = room.layout
     classes, name = layout.n_classes, "probabilities"
     ordering = 0 if name in room.place.resident else room.tasks(4 * classes, 1, layout.n_target)
     streaming = room.tiles(max(classes, layout.rank), 3)
-    working = max(ordering + streaming, kept_bytes(layout) + max(streaming, callers_bytes)) + room.group_tables
+    afterwards = kept_bytes(layout) + detector_bytes(layout) + max(streaming, callers_bytes)
+    working = max(ordering + streaming, judging_bytes(room), afterwards) + room.group_tables
     return Need("output", working, (Held(name, 4 * layout.n_target * classes, "output", None, priority=30),))
 
 
@@ -82,6 +91,9 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
         confidence = np.empty(domains.n_target, np.float32)
         for first, block in proba.blocks(step=runner.tile):
             block.max(axis=1, out=confidence[first : first + len(block)])
+        labels = last.labels if last else np.empty(0, np.int32)
+        detector, novelty = judge(runner, draws, domains, space, embed, labels)
+        warn_of_novelty(novelty, job.method.unknown)
         rows, scores = keep_rows(draws, job.layout, domains, Derived(space.rows, embed, source.shape[1]), last)
         scale = (
             last.bandwidth if last and last.bandwidth else _bandwidth_of(runner, draws, rows, job.layout.n_neighbors)
@@ -99,6 +111,7 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
             space.offsets,
             last.tilts if last else None,
         ),
+        detector=detector,
         classes=job.classes,
         n_features=job.source.shape[1],
         feature_names=job.source.columns or job.target.columns,
@@ -111,10 +124,11 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
     )
     resumed = f"round {outcome.first_round}" if outcome.first_round else "preparation" if space.resumed else None
     return Fit(
-        labels=last.labels if last else np.empty(0, np.int32),
+        labels=labels,
         source_labels=domains.labels[:own],
         domains=domains,
         confidence=confidence,
+        novelty=novelty,
         proba=proba,
         source_embedding=source,
         target_embedding=target,

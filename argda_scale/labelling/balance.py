@@ -28,10 +28,13 @@ def balancing_bytes(room: Room) -> int:
     return 20 * min(SAMPLE_VALUES, layout.n_target * layout.n_classes) + room.tiles(layout.n_classes, 3)
 
 
-def balance(runner: Runner, scores: Reader, expected: np.ndarray, strength: float) -> Balanced:
-    """Fit one factor a class on a sample of the rows, and apply it to all."""
+def balance(
+    runner: Runner, scores: Reader, expected: np.ndarray, strength: float, aside: np.ndarray | None = None
+) -> Balanced:
+    """Fit one factor a class on a sample of the rows that are not set `aside`, and apply it to all."""
     rows, classes = scores.shape
-    sample = shares(scores.take(spaced_rows(rows, classes, samples.LARGE_SAMPLE_ROWS)))
+    places = spaced_rows(rows, classes, samples.LARGE_SAMPLE_ROWS)
+    sample = shares(scores.take(places if aside is None else places[~aside[places]]))
     readout = Readout(class_factors(sample, expected, strength).astype(np.float32))
     moved = float(np.mean(sample.argmax(axis=1) != (sample * readout.factors).argmax(axis=1)))
     return Balanced(readout, best_classes(runner, scores, readout), moved)

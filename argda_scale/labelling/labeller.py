@@ -75,6 +75,7 @@ class Labeller:
     domains: Domains
     n_neighbors: int
     propagator: type[Propagator]
+    aside: np.ndarray | None = None  # marks the target rows of no known class, which have no part in the shares
 
     def label(self, make_index: Callable[[], Index], negligible: float, decisions: Decisions, first: bool) -> Labelling:
         """In the `first` round, also check that the source's class shares suit the target."""
@@ -129,7 +130,9 @@ class Labeller:
             if pairs and check:
                 found = strain(runner, scores, expected, pairs)
                 decisions = replace(decisions, strain=found, balance=decisions.balance * (found <= STRAIN_LIMIT))
-            balanced, order = balance(runner, scores, expected, decisions.balance), domains.target_order(order)
+            order = domains.target_order(order)
+            aside = None if self.aside is None else self.aside[order]
+            balanced = balance(runner, scores, expected, decisions.balance, aside)
             tilts, tilted, best = None, scores, balanced.labels
             if pairs and domains.roster.target:
                 tilted, best = tilt(runner, scores, balanced, domains, pairs, settings.balance)

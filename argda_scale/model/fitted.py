@@ -27,18 +27,19 @@ class Model:
     offsets: np.ndarray | None = None  # domain numbers × rank, if the target has several domains
     tilts: np.ndarray | None = None  # domain numbers × classes, if the target has
 
-    def embed(self, block: Block, domain: np.ndarray) -> np.ndarray:
-        """Embedded input rows. They are computed in float64, so that a row's batch does not show in float32."""
+    def project(self, block: Block, domain: np.ndarray) -> np.ndarray:
+        """Input rows in the working space. They are in float64, so that a row's batch does not show in float32."""
         working = self.projection(block, domain, precise=True)
-        if self.offsets is not None:
-            working -= self.offsets[domain]
+        return working if self.offsets is None else working - self.offsets[domain]
+
+    def embed(self, working: np.ndarray) -> np.ndarray:
         mapping = np.ascontiguousarray(self.mapping)  # as a loaded model has it: BLAS sums by memory order
         embedded = embed_rows(mapping, self.projection.features.unit, working)
         return embedded.clip(-_FARTHEST, _FARTHEST).astype(np.float32)
 
-    def proba(self, embedded: np.ndarray, domain: np.ndarray) -> np.ndarray:
+    def proba(self, working: np.ndarray, domain: np.ndarray) -> np.ndarray:
         """The readout of the weighted mean of the scores of each row's nearest kept rows, by exact search."""
-        kept = len(self.kept_rows)
+        embedded, kept = self.embed(working), len(self.kept_rows)
         links = scan_all(embedded, MemoryReader(self.kept_rows), (0, kept), min(self.n_neighbors, kept))
         weights = affinities(links, self.bandwidth).astype(np.float64)
         scores = np.zeros((len(embedded), self.kept_scores.shape[1]))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,15 +11,18 @@ from argda_scale.basics.spans import Span, cut
 from argda_scale.blocks.executors import Threads, task_settings
 from argda_scale.blocks.layout import BLOCK_VALUES
 from argda_scale.blocks.readers import Reader
+from argda_scale.errors import InputError
 from argda_scale.model.fitted import Model
+from argda_scale.model.storage import Saved
+from argda_scale.novelty.answers import answer_codes
 from argda_scale.preparation.survey import check_values
 
-Finish = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of embedded rows and their domain numbers
+Finish = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of rows in the working space and their domain numbers
 _BLOCK_ROWS = 2_048
 
 
-def map_embedded(model: Model, reader: Reader, domains: np.ndarray, finish: Finish, threads: int) -> np.ndarray:
-    """`finish` of each block of embedded rows, joined. `domains` are the rows' domain numbers."""
+def map_projected(model: Model, reader: Reader, domains: np.ndarray, finish: Finish, threads: int) -> np.ndarray:
+    """`finish` of each block of projected rows, joined. `domains` are the rows' domain numbers."""
     features = model.projection.features
     widest = max(
         reader.row_values if features.keep_sparse else reader.shape[1],
@@ -31,6 +35,25 @@ def map_embedded(model: Model, reader: Reader, domains: np.ndarray, finish: Fini
         return np.concatenate(executor.run(task, cut(0, len(reader), max(step, reader.chunk_rows)), lambda: None))
 
 
+class Prediction(NamedTuple):
+    answers: np.ndarray  # places in `Saved.answers`
+    confidence: np.ndarray
+    novelty: np.ndarray  # NaN from a model of format version 1
+
+
+def predict_rows(saved: Saved, reader: Reader, domains: np.ndarray, threads: int) -> Prediction:
+    if saved.unknown is not None and saved.detector is None:
+        raise InputError("unknown is set, and this model is from a release that had no novelty; fit it again.")
+    labels, confidence, novelty = map_projected(saved.model, reader, domains, partial(_predict, saved), threads).T
+    return Prediction(answer_codes(labels.astype(np.int32), novelty, saved.classes, saved.unknown), confidence, novelty)
+
+
+def _predict(saved: Saved, working: np.ndarray, domain: np.ndarray) -> np.ndarray:
+    proba, detector = saved.model.proba(working, domain), saved.detector
+    novelty = detector(working, saved.model.embed(working)) if detector else np.full(len(proba), np.nan)
+    return np.column_stack([proba.argmax(axis=1), proba.max(axis=1), novelty])
+
+
 def _finish_span(
     model: Model, reader: Reader, domains: np.ndarray, step: int, finish: Finish, span: Span
 ) -> np.ndarray:
@@ -38,5 +61,5 @@ def _finish_span(
     for first, block in reader.blocks(*span, step):
         check_values(reader, first, block)
         domain = domains[first : first + block.shape[0]]
-        results.append(finish(model.embed(block, domain), domain))
+        results.append(finish(model.project(block, domain), domain))
     return np.concatenate(results)

@@ -23,6 +23,8 @@ from argda_scale.labelling.readout import Readout
 from argda_scale.model.bundle import FORMAT, loading_bytes, open_bundle, read_array, stored_arrays, write_bundle
 from argda_scale.model.fitted import Model
 from argda_scale.model.limits import check_limits
+from argda_scale.novelty.answers import answer_labels
+from argda_scale.novelty.detector import Detector
 from argda_scale.preparation.features import Projection
 
 VERSION = 2
@@ -43,6 +45,16 @@ class Saved:
     encoding: dict[str, Any] | None = None  # of a table's columns
     decisions: dict[str, Any] | None = None  # what the fit decided from the data
     domain_column: dict[str, Any] | None = None  # of a fit on files: its `name`, and its values in the `target`
+    detector: Detector | None = None  # of novelty; a model of format version 1 has none
+
+    @property
+    def unknown(self) -> Any:
+        return self.settings.get("unknown")
+
+    @property
+    def answers(self) -> np.ndarray:
+        """Every label that a row can get: the classes, and `unknown` if it is set."""
+        return answer_labels(self.classes, self.unknown)
 
 
 _ATTRIBUTES = (
@@ -100,6 +112,7 @@ def _unflatten(place: Path, group: zarr.Group, require: Callable[[int], None]) -
         return Saved(
             Model(projection, readout=Readout(arrays["factors"]), **parts),
             _decode_classes(attributes),
+            detector=Detector.from_arrays(arrays),
             roster=Roster(**attributes["roster"]),
             **{name: attributes[name] for name in _ATTRIBUTES if name in attributes},
         )
@@ -120,6 +133,7 @@ def _from_version_1(arrays: dict[str, np.ndarray], attributes: dict[str, Any]) -
 def _flatten(saved: Saved) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The group's arrays and its attributes."""
     arrays = saved.model.projection.to_arrays() | {"factors": saved.model.readout.factors}
+    arrays |= saved.detector.to_arrays() if saved.detector else {}
     attributes = {"format": FORMAT, "format_version": VERSION, "argda_version": __version__}
     attributes |= _encode_classes(saved.classes) | {name: getattr(saved, name) for name in _ATTRIBUTES}
     attributes["roster"] = asdict(saved.roster)

@@ -1,6 +1,6 @@
 """Compare a person's labels with a fit's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,17 @@ from argda_scale.errors import InputError
 _NAMED = 5
 
 
+def agreements(given: Iterable[Any], said: Iterable[Any], classes: Iterable[Any], unknown: Any) -> np.ndarray:
+    """Whether each label that was `said` is right. A given label that is no class is right where `unknown` was said."""
+    names = set(classes)
+    pairs = zip(given, said, strict=True)
+    return np.array([ours == (label if label in names else unknown) for label, ours in pairs], bool)
+
+
 def mark(
     given: Sequence[Any], said: Sequence[Any], classes: Sequence[Any], unknown: Any
 ) -> tuple[np.ndarray, list[str]]:
-    """Whether each label that was `said` is right, and notes for the user.
-
-    A given label that is no class is right where `unknown` was said.
-    """
+    """The `agreements` of an audit's labels, and notes for the user."""
     names = set(classes)
     strange = [label for label in given if label not in names and label != unknown]
     examples = ", ".join(map(repr, list(dict.fromkeys(strange))[:_NAMED]))
@@ -25,6 +29,5 @@ def mark(
             f"None of the labels ({examples}) is a class, and the classes are such as {classes[0]!r}; "
             "give labels of that type and spelling."
         )
-    right = [ours == (label if label in names else unknown) for label, ours in zip(given, said, strict=True)]
     note = f"Labels that are no class of the fit count as rows of a new class: {len(strange):,}, such as {examples}."
-    return np.array(right, bool), [note] * bool(strange)
+    return agreements(given, said, classes, unknown), [note] * bool(strange)

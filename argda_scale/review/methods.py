@@ -22,6 +22,7 @@ class Reviewable:
     confidence: np.ndarray
     known: np.ndarray
     seed: int
+    unknown: Any
     candidates: Candidates
 
 
@@ -35,8 +36,8 @@ def reviewable(job: Job, fit: Fit) -> Reviewable | None:
     if not len(fit.labels):
         return None
     known, seed = fit.domains.known, job.method.random_state
-    candidates = gather_candidates(fit.target_embedding, fit.proba, None, known, seed)
-    return Reviewable(fit.confidence, known, seed, candidates)
+    candidates = gather_candidates(fit.target_embedding, fit.proba, fit.novelty, known, seed)
+    return Reviewable(fit.confidence, known, seed, job.method.unknown, candidates)
 
 
 class Reviewing:
@@ -66,7 +67,9 @@ class Reviewing:
         audited = self._audited()
         rows, given = check_known(labels, len(self.target_labels_), "labels")
         audit = match_audit(*audited, rows)
-        right, notes = mark(given, _values(self.target_labels_[rows]), _values(self.classes_), None)
+        right, notes = mark(
+            given, _values(self.target_labels_[rows]), _values(self.classes_), self._fitted_target().unknown
+        )
         for note in audit.notes + notes:
             warnings.warn(note, AdaptationWarning, stacklevel=2)
         return audit.accuracy(right)

@@ -23,7 +23,7 @@ from argda_scale.files.hints import Hints
 from argda_scale.files.loading import Loaded, read_new
 from argda_scale.files.row_names import RowNames
 from argda_scale.files.staging import Staging
-from argda_scale.model.prediction import map_embedded
+from argda_scale.model.prediction import predict_rows
 from argda_scale.model.storage import Saved, read_model
 from argda_scale.preparation.survey import check_values
 from argda_scale.report.watch import Watch
@@ -101,9 +101,8 @@ def _label(watch: Watch, saved: Saved, new: Loaded, staging: Staging, threads: i
             watch.progress("labelling", None, first, len(rows))
             check_values(rows, first, block)  # here the row's number in the file is known
             here = domains[first : first + block.shape[0]]
-            proba = map_embedded(saved.model, MemoryReader(block), here, saved.model.proba, threads)
-            labels = proba.argmax(axis=1)
-            writer.write({"label": Coded(saved.classes, labels), "confidence": proba.max(axis=1)})
+            labels, confidence, _ = predict_rows(saved, MemoryReader(block), here, threads)
+            writer.write({"label": Coded(saved.answers, labels), "confidence": confidence})
             if scorer:
                 scorer.add(first, labels)
     return {"n_rows": len(rows), "budget": budget, **(scorer.describe() if scorer else {})}

@@ -1,0 +1,45 @@
+"""The novelty of any row, from a bounded sample of target rows whose novelty the fit has judged."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from argda_scale.neighbors.links import link_rows, link_values
+from argda_scale.novelty.signs import nearest
+
+LIMIT = 0.5  # a row with more novelty is of no known class
+ANCHORS_A_ROW = 3
+_PREFIX = "novelty_"
+_FARTHEST = 1e15  # so that squared distances stay finite in float32
+
+
+@dataclass(frozen=True)
+class Detector:
+    anchors: np.ndarray  # embedded target rows, float32
+    levels: np.ndarray  # their novelty, as log odds
+    centres: np.ndarray  # the source's class means in the working space, float32
+    usual: np.ndarray  # 2 × 2: the median and the spread of a row's two `distances`
+
+    def __call__(self, working: np.ndarray, embedded: np.ndarray) -> np.ndarray:
+        """From 0 to 1, in float32. A row has its nearest anchors' level, and more if it is itself far from all."""
+        links = nearest(embedded, self.anchors, ANCHORS_A_ROW)
+        from_centres, from_anchors = ((distances(working, self.centres, links) - self.usual[0]) / self.usual[1]).T
+        stray = np.maximum(np.maximum(from_centres, from_anchors) - 2, 0)
+        odds = self.levels[link_rows(links)].mean(axis=1) + 0.3 * np.clip(from_centres, -1, 2) + 4 * stray
+        return special.expit(odds).astype(np.float32)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {_PREFIX + part.name: getattr(self, part.name) for part in fields(self)}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self | None:
+        """None for a model of format version 1."""
+        return cls(*(arrays[_PREFIX + part.name] for part in fields(cls))) if _PREFIX + "anchors" in arrays else None
+
+
+def distances(working: np.ndarray, centres: np.ndarray, links: np.ndarray) -> np.ndarray:
+    """Each row's distance to the nearest class mean, and to the last of the anchors in its `links`."""
+    to_centres = nearest(working.clip(-_FARTHEST, _FARTHEST), centres, 1)
+    return np.sqrt(np.column_stack([link_values(to_centres)[:, 0], link_values(links)[:, -1]]), dtype=np.float64)
