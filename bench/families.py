@@ -32,7 +32,7 @@ FAMILIES = {
     "pancreas": [("xin", "wang"), ("wang", "xin")],
     "celllines": [("half", "jurkat"), ("half", "t293")],
 }
-_MIXED_UNITS = {"heart", "adult"}
+MIXED_UNITS = {"heart", "adult"}
 
 
 class Task(NamedTuple):
@@ -42,7 +42,7 @@ class Task(NamedTuple):
     y_target: np.ndarray
 
 
-def _read(folder: Path, family: str, name: str) -> tuple[Any, np.ndarray]:
+def read_domain(folder: Path, family: str, name: str) -> tuple[Any, np.ndarray]:
     stem = name if family == "digits" else f"{family}_{name}"
     if family == "news":
         X, y = sparse.load_npz(folder / f"{stem}_X.npz").tocsr(), np.load(folder / f"{stem}_y.npy")
@@ -56,7 +56,7 @@ def _read(folder: Path, family: str, name: str) -> tuple[Any, np.ndarray]:
     return X, y[chosen].astype(int)
 
 
-def _on_one_scale(source: np.ndarray, target: np.ndarray) -> list[np.ndarray]:
+def on_one_scale(source: np.ndarray, target: np.ndarray) -> list[np.ndarray]:
     """Gaps take the source's medians, and the columns are standardised over both domains."""
     both = np.concatenate([source, target])
     both = np.where(np.isnan(both), np.nan_to_num(np.nanmedian(source, axis=0)), both)
@@ -64,9 +64,9 @@ def _on_one_scale(source: np.ndarray, target: np.ndarray) -> list[np.ndarray]:
 
 
 def _task(folder: Path, family: str, pair: tuple[str, str], open_set: bool) -> Task:
-    (source, source_labels), (target, target_labels) = (_read(folder, family, name) for name in pair)
-    if family in _MIXED_UNITS:
-        source, target = _on_one_scale(source, target)
+    (source, source_labels), (target, target_labels) = (read_domain(folder, family, name) for name in pair)
+    if family in MIXED_UNITS:
+        source, target = on_one_scale(source, target)
     wanted = np.flatnonzero(open_set | np.isin(target_labels, source_labels))
     return Task(source, source_labels, target[wanted], target_labels[wanted])
 
