@@ -14,6 +14,7 @@ from argda_scale.files.table_file import Kind
 from argda_scale.tabular.tokens import DATE_LIKE, MISSING, NUMBER_LIKE
 
 HEAD_ROWS, HEAD_CHARACTERS = 200, 2**19
+_TITLE_ROWS = 30
 _TELLING_CELLS = 1_000  # of a row, which tell a header from data
 _NUMBER_LIKE = re.compile(rf"-?\d+\.?\d*|(?!(?:{DATE_LIKE})$)(?:{NUMBER_LIKE})", re.I)
 _DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+(e[-+]?\d+)?", re.I)  # but not 1,234
@@ -97,6 +98,22 @@ def _is_data(rows: list[Row], at: int, width: int, usual: int) -> bool:
     return len(filled) > 1 and 2 * sum(cell in _column(others, place) for place, cell in filled.items()) > len(filled)
 
 
+def _role_names(hints: Hints) -> set[str]:
+    flagged = [hints.labels, hints.target_labels, hints.id, *",".join(hints.ignore or ()).split(",")]
+    return {*LABEL_NAMES, "id", *(fold(name) for name in flagged if name)}
+
+
+def _evident_header(rows: list[Row], width: int, known: Collection[str], hints: Hints) -> int | None:
+    """The first full row of words that has an expected name, as no other row of its column does."""
+    names = _role_names(hints).union(map(fold, known))
+    for at, row in enumerate(rows[:_TITLE_ROWS]):
+        if not row.numbers and len(set(row.cells) - {""}) >= max(width - 1, min(width, 2)):
+            named = (place for place, cell in enumerate(row.cells[:_TELLING_CELLS]) if fold(cell) in names)
+            if any(_column(rows, place).count(row.cells[place]) == 1 for place in named):
+                return at
+    return None
+
+
 def _find_table(rows: list[Row], known: Collection[str], hints: Hints) -> tuple[int, bool]:
     """The first row of the table, and whether it is a header."""
     width, header = _usual_width(rows), hints.header
@@ -104,6 +121,8 @@ def _find_table(rows: list[Row], known: Collection[str], hints: Hints) -> tuple[
         for at, row in enumerate(rows):
             if len(names.intersection(map(fold, row.cells[:_TELLING_CELLS]))) > 1:
                 return at, True
+    if header is not False and (found := _evident_header(rows, width, known, hints)) is not None:
+        return found, True
     usual = max(row.numbers for row in rows[len(rows) // 2 :])
     data = next((at for at in range(len(rows)) if _is_data(rows, at, width, usual)), len(rows) if usual else 0)
     # Of the rows above the numbers, the header names the most columns. A title or group names fill few.
@@ -122,8 +141,7 @@ def _find_table(rows: list[Row], known: Collection[str], hints: Hints) -> tuple[
 def _names_columns(cells: list[str], below: list[Row], known: Collection[str], hints: Hints) -> bool:
     """Whether a first row that is mostly numbers is a header all the same, as a spectrum's wavelengths are."""
     words = [at for at, cell in enumerate(cells) if cell not in MISSING and not _NUMBER_LIKE.fullmatch(cell)]
-    flagged = [hints.labels, hints.target_labels, hints.id, *",".join(hints.ignore or ()).split(",")]
-    names = {*LABEL_NAMES, "y", "id", *(fold(name) for name in flagged if name)}
+    names = {"y", *_role_names(hints)}
     if any(fold(cells[at]) in names and cells[at] not in _column(below, at) for at in words):
         return True
     numbers = [float(cell) for cell in cells if re.fullmatch(r"-?\d+(\.\d+)?", cell)]

@@ -119,6 +119,8 @@ class TextTable(Grid):
     def _looks_like_a_row(self, line: str) -> bool:
         """With its quotes taken as letters. Of the lines of one row, one at most has all of the row's cells."""
         cells = line.split() if self.separator == " " else line.split(self.separator)
+        if "numbers" not in self.kinds:  # then only the count tells a row from a line of prose
+            return len(cells) == len(self.kinds) > 1
         numeric = (cell.strip() for cell, kind in zip(cells, self.kinds, strict=False) if kind == "numbers")
         return len(cells) >= len(self.kinds) and all(not cell or is_numeric(cell.strip('"')) for cell in numeric)
 

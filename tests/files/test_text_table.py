@@ -233,3 +233,11 @@ def test_an_endless_line_is_refused_at_the_limit(parse, monkeypatch, rows):
     monkeypatch.setattr(text_table, "MOST_CHARACTERS", 5_000)
     with pytest.raises(InputError, match=f"line {rows + 2} is longer than the limit of 5,000"):
         parse("a,label\n" + "1,x\n" * rows + "1," * 5_000)
+
+
+@pytest.mark.parametrize("title", ["Survey\n\n", "Rows:,4\nDate:,today\n", "sep=,\n", "who,,what\n"])
+def test_a_title_above_a_table_of_text(parse, title):
+    rows = 'id,colour,note,label\np,red,"one,\ntwo, three, four, five, six",a\nq,blue,x,b\nr,red,y,c\ns,blue,z,d\n'
+    with pytest.warns(AdaptationWarning, match="what is above it was skipped"):
+        source, target = parse(title + rows, ignore=["note"])
+    assert (source.y, source.columns, target.ids) == (list("abcd"), ("colour=red", "colour=blue"), list("pqrs"))
