@@ -5,7 +5,8 @@ import numpy as np
 from argda_scale.basics.domains import Domains
 from argda_scale.blocks.readers import Reader
 
-_KNOWN_SHARE = 0.5  # the known rows together weigh this share of the target
+# The known rows together weigh this share of the target. Suggested rows lie near borders, so more would flood across.
+_KNOWN_SHARE = 0.2
 
 
 class _Pinned(Reader):

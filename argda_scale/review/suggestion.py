@@ -17,6 +17,7 @@ from argda_scale.blocks.readers import Reader
 from argda_scale.review.counts import check_count, open_rows
 
 _BLOCK_ROWS = 64
+_LEAST_DOUBT = 0.01  # so that the picks still spread out where every row is sure
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Candidates:
 
     rows: np.ndarray
     embedded: np.ndarray
-    doubt: np.ndarray
+    doubt: np.ndarray  # 1 less the lead of the best class, or the novelty if that is more
     known: np.ndarray  # embedded known rows
     unlabelled: int  # the rows that it stands for
 
@@ -43,7 +44,7 @@ def gather_candidates(
     most = sample_size(max(embedding.shape[1], proba.shape[1]))
     rows = open_rows(len(embedding), known, seed, "suggest", most)
     second, best = np.partition(proba.take(rows), -2, axis=1)[:, -2:].T
-    doubt = 1 - (best - second)
+    doubt = np.maximum(1 - (best - second), 0 if novelty is None else novelty[rows])
     known_rows = embedding.take(known[Draws(seed).sample("suggest", len(known), most)])
     return Candidates(rows, embedding.take(rows), doubt, known_rows, len(embedding) - len(known))
 
@@ -52,7 +53,7 @@ def suggest_rows(candidates: Candidates, n: Any) -> np.ndarray:
     """`n` target rows, the most useful first. A longer list extends a shorter one."""
     n = check_count(n, len(candidates.rows), candidates.unlabelled)
     centre = candidates.embedded.mean(axis=0, dtype=np.float64)
-    points, doubt = candidates.embedded - centre, candidates.doubt + 0.01
+    points, doubt = candidates.embedded - centre, candidates.doubt + _LEAST_DOUBT
     lengths = np.square(points).sum(axis=1)
 
     def distances(rows: np.ndarray) -> np.ndarray:
