@@ -10,7 +10,7 @@ from argda_scale.tabular.tokens import caseless
 
 GAP, POOLED = -2, -1
 _RARE = 0.002  # of the source's rows
-_WEIGHT = 2  # which gives an even yes or no the deviation of a column of numbers, and a rare level less
+_WEIGHT = 2**0.5  # which gives an even yes or no the variance of a column of numbers, and a rare level less
 _OTHER = "(other)"
 
 
