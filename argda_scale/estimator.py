@@ -45,8 +45,10 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
     repulsion : how hard classes are pushed apart, from 0 to under 1.
     alpha : reach of label propagation. None grows it with the target, from 0.8 to 0.995.
     balance : how hard the target's class shares are drawn to the expected ones, from 0 to 1.
-    class_prior : the expected shares, in `classes_` order or by label. None means the source's, and then
-        balancing is switched off, with a warning, if the target's shares seem to be far from them.
+    class_prior : the expected shares, in `classes_` order or by label. "auto" tries the source's on a sample, and
+        estimates the target's own if they do not suit. None means the source's, and then balancing is switched
+        off, with a warning, if the target's shares seem to be far from them.
+    safeguard : retreat towards a plain classifier as far as the evidence says, and calibrate the probabilities.
     unknown : the label of target rows that fit no source class, which then stay out of the alignment.
     attention, feel, propagate : the attention table, the graph term of SP.1, and label propagation.
     soft : weigh votes by distance, and share a doubtful target row among its likely classes in SP.1.
@@ -75,6 +77,9 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
     target_labels_ : one label for each target row, in input order.
     target_proba_ : n_target × classes. If too large for the budget, a Zarr array in a temporary folder.
     target_novelty_ : from 0 to 1 for each target row: how unlike every source class it is.
+    baseline_labels_ : what a plain classifier, trained on the source alone, says of the target.
+    class_shares_ : the target's estimated class shares, in `classes_` order.
+    assessment_ : a dict: the baseline, the agreement with it, and what the safeguard did and why.
     history_ : a dict for each round.
     variance_kept_ : the share of the variance that the working space holds.
     """
@@ -99,7 +104,8 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         repulsion: float = 0.25,
         alpha: float | None = None,
         balance: float = 0.8,
-        class_prior: Sequence[float] | Mapping[Any, float] | None = None,
+        class_prior: Sequence[float] | Mapping[Any, float] | str | None = "auto",
+        safeguard: bool = True,
         unknown: str | int | None = None,
         attention: bool = True,
         feel: bool = True,
@@ -135,6 +141,7 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         self.alpha = alpha
         self.balance = balance
         self.class_prior = class_prior
+        self.safeguard = safeguard
         self.unknown = unknown
         self.attention = attention
         self.feel = feel
@@ -183,6 +190,7 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
                 self._reviewable = reviewable(job, fit)
                 self._set_fitted(fit.saved)
                 self.target_labels_, self.target_novelty_ = fit.saved.answers[fit.answers], fit.novelty
+                self.baseline_labels_ = job.classes[fit.baseline_labels]
                 self.target_proba_ = outliving_scratch(fit.proba, job.resources.work_dir)
         return self
 
@@ -195,11 +203,11 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
 
     def transform(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> Any:
         """Embed rows. They are taken as target rows unless `sample_domain` says otherwise."""
-        return self._stream(X, sample_domain, lambda working, _: self._model.embed(working))
+        return self._stream(X, sample_domain, lambda rows: self._model.embed(rows.working))
 
     def predict_proba(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:
         """Class probabilities of unseen rows, from their nearest fitted rows."""
-        return self._stream(X, sample_domain, lambda *rows: self._model.proba(*rows))
+        return self._stream(X, sample_domain, lambda rows: self._model.proba(rows))
 
     def predict(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:
         """Labels of unseen rows. For the fitted target, `target_labels_` is the better answer."""
@@ -247,7 +255,8 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         self._saved = fitted
         self._model, self.classes_, self.n_features_in_ = fitted.model, fitted.classes, width
         self.history_, self.n_iter_ = fitted.history, max(1, len(fitted.history))
-        self.variance_kept_ = fitted.variance_kept
+        self.variance_kept_, self.assessment_ = fitted.variance_kept, fitted.assessment
+        self.class_shares_ = None if fitted.class_shares is None else np.array(fitted.class_shares)
 
     @property
     def _columns(self) -> tuple[str, ...] | None:

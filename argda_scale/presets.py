@@ -5,7 +5,13 @@ from typing import Any
 from argda_scale.errors import InputError
 from argda_scale.estimator import ARGDA
 
-_NO_EXTENSIONS: dict[str, Any] = {"compactness": 0.0, "balance": 0.0, "soft": False}
+_NO_EXTENSIONS: dict[str, Any] = {
+    "compactness": 0.0,
+    "balance": 0.0,
+    "soft": False,
+    "class_prior": None,
+    "safeguard": False,
+}
 _STEPS = {"base_estimator": "paper", "n_votes": 1}
 _PAPER = _NO_EXTENSIONS | _STEPS | {"n_neighbors": 6, "alpha": 0.96, "regularization": 0.0015}
 _BARE = _PAPER | {"propagate": False, "attention": False, "feel": False}

@@ -10,6 +10,7 @@ from itertools import combinations
 
 import numpy as np
 from scipy.linalg import block_diag, eigh
+from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
 from sklearn.linear_model import LogisticRegression
 
@@ -25,7 +26,7 @@ class Settings:
     repulsion: float = 0.25
     alpha: float | None = None
     balance: float = 0.8
-    class_prior: tuple | None = None
+    class_prior: tuple | str | None = None  # "estimated" is what "auto" does if its trial rejects the source's
     attention: bool = True
     feel: bool = True
     propagate: bool = True
@@ -222,19 +223,33 @@ def memberships(proba, settings):
     return np.where(soft[:, None], shares(proba**2 * hard.any(axis=0)), hard)
 
 
+def matched_shares(X, y, proba, settings):
+    """The shares that the MMD terms give the source's classes, if not their own."""
+    if settings.class_prior != "estimated":
+        return settings.class_prior and np.array(settings.class_prior)
+    if proba is not None:
+        return one_hot(proba.argmax(axis=1), proba.shape[1]).mean(axis=0)
+    gaps = np.array([X[: len(y)][y == c].mean(axis=0) for c in range(y.max() + 1)]) - X[len(y) :].mean(axis=0)
+    weights = nnls(np.vstack([gaps.T, np.ones(len(gaps))]), np.r_[np.zeros(X.shape[1]), 1])[0]
+    return weights / weights.sum()
+
+
 def pencil(X, tau, y, proba, settings, Z=None):
     """B and Q, from the last round's probabilities, if there are any. The graph is built on Z if that is given."""
     n_source, C = len(y), y.max() + 1
     in_source = np.arange(len(X)) < n_source
     B = X.T @ X / len(X)
-    P = X.T @ mmd_matrix(in_source, ~in_source) @ X + settings.regularization * tau * np.eye(X.shape[1])
+    matched = matched_shares(X, y, proba, settings)
+    weighed = in_source if matched is None else np.r_[(matched / np.bincount(y))[y], np.zeros(len(X) - n_source)]
+    P = X.T @ mmd_matrix(weighed, ~in_source) @ X + settings.regularization * tau * np.eye(X.shape[1])
     if proba is None:
         return B, P + settings.compactness * scatter(X[:n_source], one_hot(y, C))
 
     groups = np.r_[y, C + proba.argmax(axis=1)]
     members = block_diag(one_hot(y, C), memberships(proba, settings))
     same_class, within_source, across = group_pairs(groups, C)
-    P += X.T @ mean_mmd(members, same_class) @ X
+    weights = None if matched is None else [matched[g] for g, _ in same_class]
+    P += X.T @ np.average([mmd_matrix(members[:, g], members[:, h]) for g, h in same_class], 0, weights) @ X
     P += settings.compactness * sum(scatter(X[rows], members[rows]) for rows in (in_source, ~in_source)) / 2
     if settings.feel:
         rows, weights = (X, members) if Z is None else (Z, one_hot(groups, 2 * C))
@@ -281,8 +296,8 @@ def expected_shares(y, settings):
     return np.bincount(y) / len(y) if settings.class_prior is None else np.array(settings.class_prior)
 
 
-def first_guess(Z, y, settings, reverse):
-    """Y0."""
+def first_guess(Z, y, settings, reverse, last=None):
+    """Y0. `last` are the last round's probabilities."""
     source, target, Y = Z[: len(y)], Z[len(y) :], one_hot(y, y.max() + 1)
     if (classifier := settings.base_estimator) not in (None, "paper"):
         if classifier == "linear":
@@ -297,7 +312,11 @@ def first_guess(Z, y, settings, reverse):
     if reverse and len(target) <= settings.large_sample:
         back = np.zeros_like(votes[some])
         np.put_along_axis(back.T, nearest(source, target[some], settings.n_votes)[0], 1, axis=1)
-        back *= (expected_shares(y, settings) / np.bincount(y))[y]
+        if settings.class_prior == "estimated":
+            expected = votes[some].sum(axis=0) @ Y if last is None else matched_shares(Z, y, last, settings)
+        else:
+            expected = expected_shares(y, settings)
+        back *= (expected / np.bincount(y))[y]
         votes[some] += settings.balance / 2 * (back / back.sum(axis=1).mean() - votes[some])
     return np.vstack([Y, votes @ Y])
 
@@ -365,8 +384,12 @@ def adapt(source, y, target, **given):
         checked = not rounds and settings.propagate and settings.class_prior is None
         if checked and strain(Z, y, settings) > 0.27:
             settings = replace(settings, balance=0)
-        Y0 = first_guess(Z, y, settings, reverse=not checked or len(target) <= settings.sample)
-        proba = balanced(target_scores(Z, Y0, y, settings), expected_shares(y, settings), settings.balance, settings)
+        Y0 = first_guess(Z, y, settings, reverse=not checked or len(target) <= settings.sample, last=proba)
+        F = target_scores(Z, Y0, y, settings)
+        if settings.class_prior == "estimated":
+            proba = shares(F * (F.mean(axis=0) / np.bincount(y)) ** (0.375 * settings.balance * bool(rounds)))
+        else:
+            proba = balanced(F, expected_shares(y, settings), settings.balance, settings)
         rounds.append(Round(B, Q, A, Z, Y0, proba))
         if len(rounds) > 1 and np.mean(rounds[-1].labels != rounds[-2].labels) < settings.tol:
             break

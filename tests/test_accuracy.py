@@ -41,7 +41,7 @@ def test_tune_does_no_harm_on_wine(runner):
 
 
 def test_the_defaults_notice_that_half_the_digits_are_absent(runner):
-    assert not runner.rounds(half_the_classes(PAPER["digits"][1], 0), {})["balanced"]
+    assert runner.rounds(half_the_classes(PAPER["digits"][1], 0), {})["shares"] == "estimated"
 
 
 def test_thinned_targets_have_the_shares_that_they_claim(tmp_path):

@@ -1,30 +1,37 @@
-"""Targets that lack some of the source's classes."""
+"""Targets that lack some of the source's classes, and who decides on their shares."""
 
 import numpy as np
 import pytest
 
+from argda_scale.engine import trial
 from argda_scale.errors import AdaptationWarning
 from argda_scale.labelling.strain import STRAIN_LIMIT
 from tests import oracle
-from tests.small_task import fit, fit_despite_doubts, small_task
+from tests.small_task import UNGUARDED, fit, fit_despite_doubts, small_task
 
 X, Y, EVEN, TRUTH = small_task(240, 240, n_features=10, n_classes=6, noise=1.5)
 PARTIAL, PARTIAL_TRUTH = EVEN[TRUTH < 3], TRUTH[TRUTH < 3]
 
 
 def test_an_even_target_stays_balanced():
-    history = fit(X, Y, EVEN).history_
+    history = fit(X, Y, EVEN, **UNGUARDED).history_
     assert history[0]["strain"] < STRAIN_LIMIT
     assert {record["balance"] for record in history} == {0.8}
 
 
 def test_absent_classes_switch_balance_off_with_a_warning():
     with pytest.warns(AdaptationWarning, match="balancing was switched off.*class_prior"):
-        model = fit(X, Y, PARTIAL)
-    np.testing.assert_array_equal(model.target_proba_, fit(X, Y, PARTIAL, balance=0).target_proba_)
+        model = fit(X, Y, PARTIAL, **UNGUARDED)
+    np.testing.assert_array_equal(model.target_proba_, fit(X, Y, PARTIAL, balance=0, **UNGUARDED).target_proba_)
     np.testing.assert_array_equal(model.target_labels_, oracle.adapt(X, Y, PARTIAL)[-1].labels)
     forced = fit_despite_doubts(X, Y, PARTIAL, class_prior=[1] * 6)
     assert np.mean(model.target_labels_ == PARTIAL_TRUTH) > np.mean(forced.target_labels_ == PARTIAL_TRUTH) + 0.05
+
+
+@pytest.mark.parametrize("rows", [3_000, 120, 20], ids=["whole", "sampled", "too thin to try"])
+def test_auto_keeps_the_sources_shares_only_where_they_suit(rows, monkeypatch):
+    monkeypatch.setattr(trial, "_size", lambda _: rows)
+    assert [fit(X, Y, target).assessment_["shares"] for target in (EVEN, PARTIAL)] == ["source", "estimated"]
 
 
 def test_a_given_prior_is_never_overruled():

@@ -25,7 +25,9 @@ def test_the_closed_form_trial_equals_leaving_each_row_out():
 
 def test_auto_goes_linear_where_clusters_are_not_classes_and_gains():
     rows, labels, target, truth = topical_task()
-    auto, votes = (fit_despite_doubts(rows, labels, target, base_estimator=base) for base in ("auto", None))
+    auto, votes = (
+        fit_despite_doubts(rows, labels, target, base_estimator=base, safeguard=False) for base in ("auto", None)
+    )
     assert {record["base"] for record in auto.history_} == {"linear"}
     assert np.mean(auto.target_labels_ == truth) > np.mean(votes.target_labels_ == truth) + 0.03
 

@@ -202,7 +202,7 @@ def test_slots_that_a_back_end_leaves_unfilled_are_dropped_and_count_against_rec
 
     monkeypatch.setattr(descent, "_descent_class", lambda: Careless)
     with pytest.warns(tasks.ConvergenceWarning, match="only 50% of the true neighbours"):
-        model = tasks.fit(X, Y, TARGET, neighbors="nndescent")
+        model = tasks.fit(X, Y, TARGET, neighbors="nndescent", class_prior=None)
     assert all((rows[:, :4] >= 0).all() and (rows[:, 4:] == -1).all() for rows in graph_links)
     assert_probabilities(model.target_proba_)
     assert accuracy(model, TRUTH) > 0.9

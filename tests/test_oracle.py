@@ -16,8 +16,9 @@ from argda_scale.labelling import labeller
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.presets import PRESETS
 from argda_scale.propagation import diffusion
+from argda_scale.safeguard.share_evidence import ShareEvidence
 from tests import oracle
-from tests.small_task import small_task
+from tests.small_task import UNGUARDED, small_task
 
 pytestmark = pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")
 
@@ -38,7 +39,7 @@ def solve_tightly(monkeypatch):
 
 
 def engine(**settings):
-    return ARGDA(neighbors="exact", **settings).fit(X, Y, X_target=TARGET)
+    return ARGDA(neighbors="exact", **UNGUARDED | settings).fit(X, Y, X_target=TARGET)
 
 
 def assert_agrees(model, rounds):
@@ -116,6 +117,12 @@ def test_the_defaults_agree_at_the_usual_residual(monkeypatch):
     np.testing.assert_allclose(engine().target_proba_, oracle.adapt(X, Y, TARGET)[-1].proba, atol=5e-3)
 
 
+@pytest.mark.parametrize(("suits", "prior"), [(False, "estimated"), (True, None)])
+def test_both_outcomes_of_the_trial_of_shares_agree(suits, prior, monkeypatch):
+    monkeypatch.setattr(ShareEvidence, "suits", lambda _: suits)
+    assert_agrees(engine(**BASE, class_prior="auto"), oracle.adapt(X, Y, TARGET, **BASE, class_prior=prior))
+
+
 @pytest.mark.parametrize("name", PRESETS)
 def test_every_preset_agrees(name):
     model = preset(name, neighbors="exact").fit(X, Y, X_target=TARGET)
@@ -175,7 +182,9 @@ def test_auto_normalization_agrees_on_classes_along_one_line(n_features):
     rng, y = np.random.default_rng(0), np.arange(90) % 3
     source, target = 5 + 3 * y[:, None] + rng.standard_normal((2, 90, n_features))
     assert not oracle.scaling_keeps_classes(np.vstack([source, target]), y)
-    assert_agrees(ARGDA(neighbors="exact").fit(source, y, X_target=target), oracle.adapt(source, y, target))
+    assert_agrees(
+        ARGDA(neighbors="exact", **UNGUARDED).fit(source, y, X_target=target), oracle.adapt(source, y, target)
+    )
 
 
 def test_eigsh_equals_eigh(seen, monkeypatch):

@@ -18,9 +18,12 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 
 from argda_scale import ARGDA, load
+from argda_scale.basics import samples
+from argda_scale.engine import guarding
 from argda_scale.errors import InputError
 from argda_scale.model import bundle, keeping, storage
 from argda_scale.novelty import judging
+from argda_scale.safeguard import baseline
 from tests.small_task import fit, fit_despite_doubts, small_task
 
 X, Y, TARGET, _ = small_task()
@@ -75,7 +78,7 @@ def test_a_loaded_model_gives_the_same_answers(settings, container, tmp_path, mo
 def test_all_but_the_per_row_results_are_kept(model, original):
     loaded = load(original)
     of_the_target = {"_digest", "_reviewable", "target_labels_", "target_novelty_", "target_proba_"}
-    assert set(vars(model)) - set(vars(loaded)) == of_the_target
+    assert set(vars(model)) - set(vars(loaded)) == of_the_target | {"baseline_labels_"}
     for name in ("history_", "n_iter_", "n_features_in_", "variance_kept_"):
         assert getattr(loaded, name) == getattr(model, name)
     for field in fields(model._model):
@@ -150,6 +153,9 @@ def test_a_base_classifier_is_recorded_by_name(tmp_path):
 def test_the_size_does_not_grow_with_the_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(keeping, "KEPT_TARGET_ROWS", 90)
     monkeypatch.setattr(judging, "SAMPLE_ROWS", 90)
+    monkeypatch.setattr(samples, "SAMPLE_ROWS", 90)
+    monkeypatch.setattr(guarding, "LANDMARKS", 90)
+    monkeypatch.setattr(baseline, "_candidates", lambda *_: {"the one that keeps rows": baseline.neighbors})
     sizes = []
     for rows in (200, 2_000):
         fit_despite_doubts(*small_task(rows, rows)[:3], max_iter=0).save(tmp_path / str(rows))

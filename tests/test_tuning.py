@@ -43,7 +43,7 @@ def test_mixed_units_are_standardised():
 def test_noisy_features_get_a_linear_classifier():
     rows, labels, target, truth = topical_task()
     model = tune(sparse.csr_array(rows), labels, sparse.csr_array(target))
-    votes = fit_despite_doubts(rows, labels, target, base_estimator=None)
+    votes = fit_despite_doubts(rows, labels, target, base_estimator=None, safeguard=False)
     assert model.history_[-1]["base"] == "linear"
     assert np.mean(model.target_labels_ == truth) > np.mean(votes.target_labels_ == truth) + 0.03
 
@@ -51,7 +51,7 @@ def test_noisy_features_get_a_linear_classifier():
 def test_absent_classes_that_the_fit_misses_are_caught_by_the_trials(monkeypatch):
     monkeypatch.setattr("argda_scale.labelling.labeller.STRAIN_LIMIT", np.inf)
     rows, labels, target, truth = small_task(240, 240, n_features=10, n_classes=6, noise=1.5)
-    choice = choose(ARGDA(), rows, labels, target[truth < 3])
+    choice = choose(ARGDA(class_prior=None), rows, labels, target[truth < 3])
     assert choice.settings == {"balance": 0}
     assert "class shares seem far" in choice.reason
 

@@ -13,6 +13,8 @@ _STAGES = {
     "axes": "finding the main axes",
     "project": "projecting the rows",
     "graph term": "linking the rows",
+    "trial": "trying the class shares",
+    "safeguard": "comparing with a plain classifier",
     "collect": "gathering the result",
 }
 

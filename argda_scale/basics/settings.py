@@ -64,7 +64,7 @@ class LabelSettings:
     attention: bool
     alpha: float | None
     balance: float
-    class_prior: tuple[float, ...] | None
+    class_prior: tuple[float, ...] | str | None
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,7 @@ class Method:
     search: SearchSettings
     embedding: EmbeddingSettings
     labelling: LabelSettings
+    safeguard: bool
     unknown: str | int | None
     max_iter: int
     tol: float

@@ -78,6 +78,7 @@ _RULES: dict[str, Rule] = {
     "repulsion": _number(lambda value: 0 <= value < 1, "a number from 0 to under 1"),
     "alpha": _optional(_number(lambda value: 0 < value < 1, "a number between 0 and 1")),
     "balance": _number(lambda value: 0 <= value <= 1, "a number from 0 to 1"),
+    "safeguard": _one_of(True, False),
     "attention": _one_of(True, False),
     "feel": _one_of(True, False),
     "propagate": _one_of(True, False),
@@ -168,9 +169,9 @@ def _in_class_order(prior: Any, names: list[Any]) -> Any:
     return [shares.get(name, 0) for name in names]
 
 
-def _class_prior(prior: Any, classes: np.ndarray) -> tuple[float, ...] | None:
-    if prior is None:
-        return None
+def _class_prior(prior: Any, classes: np.ndarray) -> tuple[float, ...] | str | None:
+    if prior is None or (isinstance(prior, str) and prior == "auto"):
+        return prior
     names = classes.tolist()
     prior = _in_class_order(prior, names)
     try:
@@ -180,7 +181,7 @@ def _class_prior(prior: Any, classes: np.ndarray) -> tuple[float, ...] | None:
     if shares.shape != (len(names),) or not (np.isfinite(shares).all() and shares.min() >= 0 and shares.any()):
         raise InputError(
             f"class_prior is {prior!r}; give one share for each of the {len(names)} classes, "
-            "none negative and not all 0."
+            "none negative and not all 0; or 'auto' or None."
         )
     # Rounded, so that float32 thirds give the labels of float64 thirds.
     return tuple(float(f"{share:.5g}") for share in shares / shares.sum())

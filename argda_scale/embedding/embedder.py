@@ -87,11 +87,18 @@ class Embedder:
         return attention_table(means, sizes, self.negligible, self.settings.attention)
 
     def solve(
-        self, target_labels: np.ndarray | None, softening: np.ndarray | None = None, aside: np.ndarray | None = None
+        self,
+        target_labels: np.ndarray | None,
+        softening: np.ndarray | None = None,
+        aside: np.ndarray | None = None,
+        matched: np.ndarray | None = None,
     ) -> np.ndarray:
-        """A, of shape rank × components. Round 0 has no `target_labels`. Rows set `aside` are not aligned."""
+        """A, of shape rank × components. Round 0 has no `target_labels`. Rows set `aside` are not aligned.
+
+        `matched` are the shares that the MMD terms give the source's classes, if not their own.
+        """
         with self.runner.stage("solve"):
-            return self._solve(target_labels, softening, aside, self.graph_term)
+            return self._solve(target_labels, softening, aside, matched, self.graph_term)
 
     def solve_again(
         self,
@@ -101,6 +108,7 @@ class Embedder:
         target_labels: np.ndarray,
         softening: np.ndarray | None,
         aside: np.ndarray | None,
+        matched: np.ndarray | None,
     ) -> np.ndarray:
         """The paper's second stage: A once more, with the graph term's links and attention found in the embedding."""
         runner, domains, rows = self.runner, self.domains, self.space.rows
@@ -111,13 +119,14 @@ class Embedder:
             attention = attention_table(means, sizes, negligible, self.settings.attention)
             links = find_links(searcher, embedded, k, negligible)
             term = GraphTerm(runner, self.store, domains, rows, links, attention)
-            return self._solve(target_labels, softening, aside, term, attention)
+            return self._solve(target_labels, softening, aside, matched, term, attention)
 
     def _solve(
         self,
         target_labels: np.ndarray | None,
         softening: np.ndarray | None,
         aside: np.ndarray | None,
+        matched: np.ndarray | None,
         term: GraphTerm | None,
         attention: np.ndarray | None = None,
     ) -> np.ndarray:
@@ -131,7 +140,7 @@ class Embedder:
         if self.domains.several:
             between = between_domains(self.draws, self.domains, self.space.rows, groups, labelled)
             graph = between if graph is None else graph + between
-        cost = cost_matrix(self.settings, moments, means, sizes, labelled, graph)
+        cost = cost_matrix(self.settings, moments, means, sizes, labelled, graph, matched)
         return solve_pencil(self.settings, self.space.variance, cost, self.components)
 
     def embed(self, mapping: np.ndarray) -> Table:

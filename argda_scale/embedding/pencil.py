@@ -23,9 +23,10 @@ def cost_matrix(
     sizes: np.ndarray,
     labelled: bool,
     extra: np.ndarray | None,
+    matched: np.ndarray | None,
 ) -> Quadratic:
     """Q. `moments` are the domains' mean outer products in the working space, where τ = 1.
-    `extra` holds the terms that need more than the groups' means.
+    `extra` holds the terms that need more than the groups' means, and `matched` the shares of the MMD terms.
 
     Until the target is `labelled`, all its rows are in one group, and only its mean is used.
     """
@@ -35,10 +36,10 @@ def cost_matrix(
     if extra is not None:
         dense += extra
     if sizes[len(sizes) // 2 :].any():
-        core += terms.marginal(sizes)
+        core += terms.marginal(sizes, matched)
     if not labelled:
         return Quadratic(dense, means, core)
-    core += terms.conditional(sizes)
+    core += terms.conditional(sizes, matched)
     cost = Quadratic(dense, means, core)
     if settings.repulsion:
         # CDDA and DGA-DA, which have neither attention nor the graph term, repel across the domains only.

@@ -37,16 +37,21 @@ def _mean_over_pairs(pairs: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return core
 
 
-def marginal(sizes: np.ndarray) -> np.ndarray:
-    """o(source mean - target mean)."""
+def marginal(sizes: np.ndarray, matched: np.ndarray | None) -> np.ndarray:
+    """o(source mean - target mean). With `matched` shares, the source's mean is that of its classes in those."""
     signed = _shares(sizes) * np.repeat([1, -1], len(sizes) // 2)
+    if matched is not None:
+        signed[: len(matched)] = matched
     return np.outer(signed, signed)
 
 
-def conditional(sizes: np.ndarray) -> np.ndarray:
-    """The mean over classes of o(source class mean - target class mean)."""
+def conditional(sizes: np.ndarray, matched: np.ndarray | None) -> np.ndarray:
+    """The mean over classes of o(source class mean - target class mean), weighted by any `matched` shares."""
     classes = len(sizes) // 2
-    return _mean_over_pairs(np.eye(classes, 2 * classes, classes, dtype=bool), sizes)
+    if matched is None:
+        return _mean_over_pairs(np.eye(classes, 2 * classes, classes, dtype=bool), sizes)
+    weights = matched * (sizes[classes:] > 0)
+    return np.kron([[1, -1], [-1, 1]], np.diag(weights / (weights.sum() or 1)))
 
 
 def repulsion(sizes: np.ndarray, within_source: bool) -> np.ndarray:

@@ -54,14 +54,22 @@ def warn_of_result(history: list[Record], method: Method, classes: np.ndarray) -
             AdaptationWarning,
             stacklevel=2,
         )
-    if method.labelling.balance and not last["balance"] and counts.sum() >= _ROWS_A_CLASS * len(counts):
+    prior, balance = method.labelling.class_prior, method.labelling.balance
+    if isinstance(prior, tuple) and not balance:
         warnings.warn(
-            "The target's class shares seem far from the source's, so class balancing was switched off. "
-            "If you know them, even roughly, give class_prior.",
+            "class_prior is given but balance is 0, so the labels are not drawn to those shares. They only weigh the "
+            "classes in the alignment, and rule out a class whose share is 0; raise balance to use them in full.",
             AdaptationWarning,
             stacklevel=2,
         )
-    if last["balance_moved"] > _MANY_MOVED and method.labelling.class_prior is None:
+    if prior is None and balance and not last["balance"] and counts.sum() >= _ROWS_A_CLASS * len(counts):
+        warnings.warn(
+            "The target's class shares seem far from the source's, so class balancing was switched off. "
+            "If you know them, even roughly, give class_prior; or let 'auto' estimate them.",
+            AdaptationWarning,
+            stacklevel=2,
+        )
+    if last["balance_moved"] > _MANY_MOVED and prior is None:
         warnings.warn(
             f"Class balancing moved {last['balance_moved']:.0%} of the target labels. If the target's class "
             "shares differ from the source's, give class_prior, or set balance to 0.",

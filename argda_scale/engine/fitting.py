@@ -25,14 +25,17 @@ from argda_scale.blocks.runner import Progress, Runner
 from argda_scale.blocks.scratch import Scratch
 from argda_scale.blocks.store import Store
 from argda_scale.engine.doubts import warn_of_gaps, warn_of_result
+from argda_scale.engine.guarding import Unaligned, guard_target, guarding_need
 from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Record, Rounds, round_needs
 from argda_scale.engine.results import Fit, collect, output_need
+from argda_scale.engine.trial import settle, trial_need
 from argda_scale.neighbors.scan_kernels import scan_cells
 from argda_scale.preparation.inputs import Inputs
 from argda_scale.preparation.offsets import offsets_need, with_offsets
 from argda_scale.preparation.survey import survey
 from argda_scale.preparation.working import WorkingSpace, preparation_needs, prepare
+from argda_scale.safeguard.lengths import usual_lengths
 
 logger = logging.getLogger(__name__)
 _SHARE_OF_FREE = 0.8
@@ -44,7 +47,9 @@ def stage_needs(layout: Layout, method: Method, read_bytes: int, output_bytes: i
     return [
         *preparation_needs(room),
         offsets_need(room),
+        trial_need(room, method),
         *round_needs(room, method),
+        guarding_need(room),
         output_need(room, output_bytes),
     ]
 
@@ -90,11 +95,15 @@ def _reusable_bytes(resources: Resources) -> int:
 def run_job(job: Job, progress: Progress | None = None) -> Iterator[Fit]:
     """Fit. The checkpoints stay until the caller is done with the result, and after any failure."""
     with opened(job, progress) as (runner, store):
-        space = with_offsets(runner, job.domains, _working_space(runner, store, job))
-        outcome = Rounds(runner, store, job.layout, job.method, job.domains, space).run(partial(_announce, job))
+        prepared, unaligned = _working_space(runner, store, job)
+        space = with_offsets(runner, job.domains, prepared)
+        rounds = Rounds(runner, store, job.layout, job.method, job.domains, space)
+        outcome = rounds.run(partial(settle, runner, job, space), partial(_announce, job))
+        del rounds
         if outcome.history:
             warn_of_result(outcome.history, job.method, job.classes)
-        fit = collect(runner, store, job, space, outcome)
+        guarded = guard_target(runner, store, job, unaligned, space, outcome.labelling)
+        fit = collect(runner, store, job, space, outcome, guarded)
         del outcome
         machine.release_freed_memory()
         yield fit
@@ -123,7 +132,7 @@ def opened(job: Job, progress: Progress | None = None) -> Iterator[tuple[Runner,
             yield Runner(executor, plan, progress), Store(plan, scratch)
 
 
-def _working_space(runner: Runner, store: Store, job: Job) -> WorkingSpace:
+def _working_space(runner: Runner, store: Store, job: Job) -> tuple[WorkingSpace, Unaligned]:
     layout, settings, draws = job.layout, job.method.preparation, Draws(job.method.random_state)
     with runner.stage("survey"):
         for reader in (job.source, job.target):
@@ -134,4 +143,5 @@ def _working_space(runner: Runner, store: Store, job: Job) -> WorkingSpace:
     if store.scratch.resumable:
         method = tokenize(job.method)  # unlike a pickle, this can take a classifier that holds a lambda
         store.scratch.adopt(joblib.hash((__version__, layout, method, job.domains, seen.digest), "sha1"))
-    return prepare(runner, store, draws, settings, inputs, seen)
+    space = prepare(runner, store, draws, settings, inputs, seen)
+    return space, Unaligned(space.rows, inputs, usual_lengths(space.projection.features, inputs, seen))

@@ -18,7 +18,7 @@ from argda_scale.blocks.store import Store
 from argda_scale.embedding.embedder import SORTED, Embedder, embed_rows, embedding_needs
 from argda_scale.embedding.memberships import softening
 from argda_scale.guessing.start import nearest_labels, start_need
-from argda_scale.labelling.decisions import Decisions, decide
+from argda_scale.labelling.decisions import Decisions
 from argda_scale.labelling.labeller import Labeller, Labelling, labelling_needs
 from argda_scale.neighbors.index import Index, Searcher
 from argda_scale.neighbors.reuse import Reuse, shortlist_length
@@ -67,20 +67,21 @@ class Rounds:
         self.labeller = Labeller(runner, store, method.labelling, domains, layout.n_neighbors, propagator_for(layout))
         self.reuse = Reuse(store, layout.n, _shortlist(layout, method))
 
-    def run(self, on_round: Callable[[Record, np.ndarray], None]) -> Outcome:
+    def run(self, settle: Callable[[], Decisions], on_round: Callable[[Record, np.ndarray], None]) -> Outcome:
+        """`settle` gives the first decisions, unless there is a checkpoint."""
         runner, method, embedder = self.runner, self.method, self.embedder
         if not self.domains.n_target:
             return Outcome(embedder.solve(None), None, [], 0)
         if method.embedding.feel and (method.max_iter or method.embedding.paper):
             embedder.link(self._searcher(None), self.labeller.n_neighbors)
-        labels, soft, aside, decisions, history = self._start()
+        labels, soft, aside, decisions, history = self._start(settle)
         first_round = len(history)
         while True:
             runner.start_round(number := len(history))
-            mapping = embedder.solve(labels, soft, aside)
+            mapping = embedder.solve(labels, soft, aside, matched := decisions.matched_shares)
             if labels is not None and method.embedding.paper and method.embedding.feel:
                 mapping = embedder.solve_again(
-                    self._searcher(number), self.labeller.n_neighbors, mapping, labels, soft, aside
+                    self._searcher(number), self.labeller.n_neighbors, mapping, labels, soft, aside, matched
                 )
             make_index = partial(self._index, mapping, number)
             labeller = replace(self.labeller, aside=aside)
@@ -100,14 +101,15 @@ class Rounds:
                 return Outcome(mapping, result, history, first_round)
             del result
 
-    def _start(self) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None, Decisions, list[Record]]:
+    def _start(
+        self, settle: Callable[[], Decisions]
+    ) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None, Decisions, list[Record]]:
         """The state after the last checkpoint, or before round 0."""
         saved = self.store.scratch.load("round")
         if saved is not None and self.reuse.restore(saved):
             decisions, history = json.loads(str(saved["records"]))
             return saved["labels"], saved.get("soft"), saved.get("aside"), Decisions(**decisions), history
-        with self.runner.stage("votes"):
-            decisions = decide(Draws(self.method.random_state), self.method.labelling, self.domains, self.space)
+        decisions = settle()
         if not self.method.embedding.paper:
             return None, None, None, decisions, []
         with self.runner.stage("start"):

@@ -14,14 +14,14 @@ import zarr
 
 from argda_scale.basics.domains import Domains
 from argda_scale.basics.samples import Draws
-from argda_scale.blocks.needs import Held, Need, Room
+from argda_scale.blocks.needs import Need, Room
 from argda_scale.blocks.plan import Plan
 from argda_scale.blocks.readers import Derived, MemoryReader, Reader, RowRange
-from argda_scale.blocks.reorder import reorder
 from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
-from argda_scale.blocks.tables import DiskTable, RamTable, Table
+from argda_scale.blocks.tables import DiskTable, Table
 from argda_scale.embedding.embedder import embed_rows
+from argda_scale.engine.guarding import Guarded
 from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Outcome, Record
 from argda_scale.graph.affinity import bandwidth
@@ -32,6 +32,7 @@ from argda_scale.model.storage import Saved
 from argda_scale.neighbors.links import NEGLIGIBLE
 from argda_scale.neighbors.scan import scan_all
 from argda_scale.novelty.answers import answer_codes, warn_of_novelty
+from argda_scale.novelty.detector import LIMIT
 from argda_scale.novelty.judging import detector_bytes, judge, judging_bytes
 from argda_scale.preparation.working import WorkingSpace
 
@@ -43,6 +44,7 @@ class Fit:
     """Rows are in input order, and labels are class numbers. The readers last only as long as the scratch."""
 
     labels: np.ndarray
+    baseline_labels: np.ndarray
     source_labels: np.ndarray
     domains: Domains
     confidence: np.ndarray  # each target row's largest probability
@@ -67,32 +69,34 @@ class Fit:
         """`labels` as places in `saved.answers`, where a row of no known class has that of `unknown`."""
         return answer_codes(self.labels, self.novelty, self.saved.classes, self.saved.unknown)
 
+    def class_shares(self) -> np.ndarray | None:
+        return None if self.saved.class_shares is None else np.array(self.saved.class_shares)
+
+    @property
+    def assessment(self) -> dict[str, Any] | None:
+        return self.saved.assessment
+
 
 def output_need(room: Room, callers_bytes: int) -> Need:
     layout = room.layout
-    classes, name = layout.n_classes, "probabilities"
-    ordering = 0 if name in room.place.resident else room.tasks(4 * classes, 1, layout.n_target)
-    streaming = room.tiles(max(classes, layout.rank), 3)
+    streaming = room.tiles(max(layout.n_classes, layout.rank), 3)
     afterwards = kept_bytes(layout) + detector_bytes(layout) + max(streaming, callers_bytes)
-    working = max(ordering + streaming, judging_bytes(room), afterwards) + room.group_tables
-    return Need("output", working, (Held(name, 4 * layout.n_target * classes, "output", None, priority=30),))
+    working = max(judging_bytes(room), afterwards) + room.group_tables
+    return Need("output", working)
 
 
-def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome: Outcome) -> Fit:
+def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome: Outcome, guarded: Guarded) -> Fit:
     domains, last, draws = job.domains, outcome.labelling, Draws(job.method.random_state)
     own = domains.n_source - len(domains.copies)
     working = RowRange(space.rows, 0, own), RowRange(space.rows, *domains.target)
     embed = partial(embed_rows, outcome.mapping, space.unit)
     source, target = (Derived(rows, embed, outcome.mapping.shape[1]) for rows in working)
     with runner.stage("collect"):
-        proba: Table = RamTable(np.empty((0, domains.n_classes), np.float32))
-        if last:
-            proba = reorder(runner, store, "probabilities", last.proba, last.order)
+        proba, labels = guarded.proba, guarded.labels
         confidence = np.empty(domains.n_target, np.float32)
         for first, block in proba.blocks(step=runner.tile):
             block.max(axis=1, out=confidence[first : first + len(block)])
-        labels = last.labels if last else np.empty(0, np.int32)
-        detector, novelty = judge(runner, draws, domains, space, embed, labels)
+        detector, novelty = judge(runner, draws, domains, space, embed, last.labels if last else labels)
         warn_of_novelty(novelty, job.method.unknown)
         rows, scores = keep_rows(draws, job.layout, domains, Derived(space.rows, embed, source.shape[1]), last)
         scale = (
@@ -110,6 +114,7 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
             job.method.sizes.n_neighbors,
             space.offsets,
             last.tilts if last else None,
+            guarded.guard,
         ),
         detector=detector,
         classes=job.classes,
@@ -121,10 +126,13 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
         roster=domains.roster,
         encoding=job.source.encoding,
         decisions=asdict(last.decisions) if last else None,
+        class_shares=_shares(job, labels, novelty) if last else None,
+        assessment=guarded.assessment,
     )
     resumed = f"round {outcome.first_round}" if outcome.first_round else "preparation" if space.resumed else None
     return Fit(
         labels=labels,
+        baseline_labels=guarded.baseline_labels,
         source_labels=domains.labels[:own],
         domains=domains,
         confidence=confidence,
@@ -140,6 +148,13 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
         plan=store.plan,
         resumed_from=resumed,
     )
+
+
+def _shares(job: Job, labels: np.ndarray, novelty: np.ndarray) -> list[float]:
+    """Of the rows that are given a class."""
+    if job.method.unknown is not None and novelty.min() <= LIMIT:
+        labels = labels[novelty <= LIMIT]
+    return (np.bincount(labels, minlength=job.domains.n_classes) / len(labels)).tolist()
 
 
 def _bandwidth_of(runner: Runner, draws: Draws, rows: np.ndarray, k: int) -> float:

@@ -43,10 +43,10 @@ def ridge_smoother(rows: np.ndarray) -> np.ndarray:
     return linalg.inv(gram).astype(rows.dtype) @ rows.T
 
 
-def nearest_rows(queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def nearest_rows(queries: np.ndarray, rows: np.ndarray, k: int = _TRIAL_NEIGHBORS) -> np.ndarray:
     """The numbers of each query's few nearest rows. A row is not its own neighbour."""
     own = np.arange(len(rows), dtype=np.int32) if queries is rows else None
-    k = max(1, min(_TRIAL_NEIGHBORS, len(rows) - 1))
+    k = max(1, min(k, len(rows) - 1))
     return link_rows(scan_all(queries, MemoryReader(rows), (0, len(rows)), k, own))
 
 

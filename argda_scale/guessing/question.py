@@ -20,7 +20,7 @@ class Question:
     settings: LabelSettings
     draws: Draws
     negligible: float
-    shares: np.ndarray  # the target's expected class shares
+    shares: np.ndarray | None  # the target's expected class shares; None if only the votes can tell
     balance: float  # how far the guess may rely on them
 
 

@@ -46,7 +46,11 @@ def reverse_votes(question: Question, votes: Reader) -> Reader:
     links = np.concatenate(question.index.searcher.runner.map(search, cut(0, len(voters), _VOTERS_A_TASK)))
     labels, added = domains.labels[voters], np.zeros((len(targets), domains.n_classes), np.float32)
     np.add.at(added, (link_rows(links), labels[:, None]), 1)
-    added *= question.shares * len(targets) / (k * np.bincount(labels))
+    shares = question.shares
+    if shares is None:
+        shares = votes.take(targets).sum(axis=0, dtype=np.float64)
+        shares /= shares.sum()
+    added *= shares * len(targets) / (k * np.bincount(labels))
     return _Blend(votes, targets, added, question.balance / 2)
 
 

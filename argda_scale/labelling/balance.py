@@ -14,6 +14,7 @@ from argda_scale.blocks.runner import Runner
 from argda_scale.labelling.readout import Readout, shares
 
 _STEPS = 10
+_FOLLOWING = 0.375
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,30 @@ def balance(
     runner: Runner, scores: Reader, expected: np.ndarray, strength: float, aside: np.ndarray | None = None
 ) -> Balanced:
     """Fit one factor a class on a sample of the rows that are not set `aside`, and apply it to all."""
+    sample = _sample(scores, aside)
+    return _applied(runner, scores, sample, class_factors(sample, expected, strength) * (expected > 0))
+
+
+def follow(
+    runner: Runner, scores: Reader, source_shares: np.ndarray, strength: float, aside: np.ndarray | None
+) -> Balanced:
+    """The reverse, for a target with shares of its own: the scores come from the source, and lean to the source's.
+
+    Bayes' rule would multiply by the whole ratio of the shares. A shift skews them too, so only a root is used.
+    """
+    sample = _sample(scores, aside)
+    factors = (sample.mean(axis=0, dtype=np.float64) / source_shares) ** (_FOLLOWING * strength)
+    return _applied(runner, scores, sample, factors / factors.max())
+
+
+def _sample(scores: Reader, aside: np.ndarray | None) -> np.ndarray:
     rows, classes = scores.shape
     places = spaced_rows(rows, classes, samples.LARGE_SAMPLE_ROWS)
-    sample = shares(scores.take(places if aside is None else places[~aside[places]]))
-    readout = Readout(class_factors(sample, expected, strength).astype(np.float32))
+    return shares(scores.take(places if aside is None else places[~aside[places]]))
+
+
+def _applied(runner: Runner, scores: Reader, sample: np.ndarray, factors: np.ndarray) -> Balanced:
+    readout = Readout(factors.astype(np.float32))
     moved = float(np.mean(sample.argmax(axis=1) != (sample * readout.factors).argmax(axis=1)))
     return Balanced(readout, best_classes(runner, scores, readout), moved)
 

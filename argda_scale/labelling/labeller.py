@@ -19,7 +19,7 @@ from argda_scale.graph.attention import attention_table
 from argda_scale.graph.weights import build_graph, graph_need
 from argda_scale.guessing.guesses import first_guess, guessing_bytes
 from argda_scale.guessing.question import Question
-from argda_scale.labelling.balance import balance, balancing_bytes
+from argda_scale.labelling.balance import Balanced, balance, balancing_bytes, follow
 from argda_scale.labelling.decisions import Decisions
 from argda_scale.labelling.pinning import pinned
 from argda_scale.labelling.readout import Readout
@@ -80,24 +80,39 @@ class Labeller:
     def label(self, make_index: Callable[[], Index], negligible: float, decisions: Decisions, first: bool) -> Labelling:
         """In the `first` round, also check that the source's class shares suit the target."""
         settings = self.settings
-        check = first and settings.propagate and settings.balance > 0 and settings.class_prior is None
-        result = self._pass(make_index, negligible, decisions, check)
+        check = first and settings.propagate and settings.balance > 0 and decisions.shares_from == "assumed"
+        result = self._pass(make_index, negligible, decisions, first, check)
         decisions = result.decisions
         # The check leaves out the reverse votes. They matter to a small target, which is cheap to label again.
         small = self.domains.n_target <= samples.SAMPLE_ROWS
         if check and small and decisions.balance and decisions.first_guess == "neighbors":
             del result
-            result = self._pass(make_index, negligible, decisions, False)
+            result = self._pass(make_index, negligible, decisions, first, False)
         result.record["strain"] = decisions.strain if check else None
-        return result
+        if decisions.shares_from == "estimated" or (check and settings.class_prior == "auto" and not decisions.balance):
+            counted = result.labels if self.aside is None else result.labels[~self.aside]
+            found = np.bincount(counted, minlength=self.domains.n_classes) / len(counted)
+            decisions = replace(
+                decisions, shares_from="estimated", class_shares=found.tolist(), balance=settings.balance
+            )
+        return replace(result, decisions=decisions)
 
-    def _pass(self, make_index: Callable[[], Index], negligible: float, decisions: Decisions, check: bool) -> Labelling:
+    def _balanced(self, scores: Reader, decisions: Decisions, first: bool, aside: np.ndarray | None) -> Balanced:
+        if decisions.shares_from != "estimated":
+            return balance(self.runner, scores, np.array(decisions.class_shares), decisions.balance, aside)
+        # Before the classes are aligned, the scores' skew is mostly the shift's.
+        return follow(self.runner, scores, self.domains.source_shares, 0 if first else decisions.balance, aside)
+
+    def _pass(
+        self, make_index: Callable[[], Index], negligible: float, decisions: Decisions, first: bool, check: bool
+    ) -> Labelling:
         """Each large array is dropped as soon as it is spent. With `check`, the shares are not assumed but tested."""
         runner, settings, index = self.runner, self.settings, make_index()
         order, domains, expected = index.order, self.domains.arranged(index.order), np.array(decisions.class_shares)
         with runner.stage("votes"):
             relying = 0.0 if check else decisions.balance
-            question = Question(index, domains, settings, index.searcher.draws, negligible, expected, relying)
+            shares = None if first and decisions.shares_from == "estimated" else expected
+            question = Question(index, domains, settings, index.searcher.draws, negligible, shares, relying)
             guess, propagator = (
                 first_guess(decisions.first_guess, question),
                 self.propagator(runner, self.store, domains),
@@ -132,7 +147,7 @@ class Labeller:
                 decisions = replace(decisions, strain=found, balance=decisions.balance * (found <= STRAIN_LIMIT))
             order = domains.target_order(order)
             aside = None if self.aside is None else self.aside[order]
-            balanced = balance(runner, scores, expected, decisions.balance, aside)
+            balanced = self._balanced(scores, decisions, first, aside)
             tilts, tilted, best = None, scores, balanced.labels
             if pairs and domains.roster.target:
                 tilted, best = tilt(runner, scores, balanced, domains, pairs, settings.balance)
@@ -140,7 +155,8 @@ class Labeller:
             best[domains.known], labels = domains.known_labels, np.empty_like(best)
             labels[order] = best
             proba = pinned(Derived(tilted, balanced.readout, domains.n_classes), domains)
-        record.update(base=decisions.first_guess, balance=decisions.balance, balance_moved=balanced.moved)
+        drawn = 0.0 if decisions.shares_from == "estimated" else decisions.balance
+        record.update(base=decisions.first_guess, balance=drawn, balance_moved=balanced.moved)
         return Labelling(labels, order, scores, proba, tilts, balanced.readout, decisions, attention, scale, record)
 
 

@@ -1,6 +1,7 @@
 """What a fit leaves behind to embed and label unseen rows. Its size is bounded however many rows were fitted."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,18 @@ from argda_scale.labelling.readout import Readout
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import scan_all
 from argda_scale.preparation.features import Projection
+from argda_scale.safeguard.guard import Guard
+from argda_scale.safeguard.lengths import log_lengths
 
 _FARTHEST = 1e15  # coordinates are capped here, so that squared distances stay finite in float32
+
+
+class Projected(NamedTuple):
+    """Input rows as a model sees them."""
+
+    working: np.ndarray  # in float64, so that a row's batch does not show in float32
+    domain: np.ndarray
+    lengths: np.ndarray  # their logs, before the rows were scaled
 
 
 @dataclass(frozen=True)
@@ -26,23 +37,33 @@ class Model:
     n_neighbors: int
     offsets: np.ndarray | None = None  # domain numbers × rank, if the target has several domains
     tilts: np.ndarray | None = None  # domain numbers × classes, if the target has
+    guard: Guard | None = None
 
-    def project(self, block: Block, domain: np.ndarray) -> np.ndarray:
-        """Input rows in the working space. They are in float64, so that a row's batch does not show in float32."""
+    def project(self, block: Block, domain: np.ndarray) -> Projected:
         working = self.projection(block, domain, precise=True)
-        return working if self.offsets is None else working - self.offsets[domain]
+        working = working if self.offsets is None else working - self.offsets[domain]
+        return Projected(working, domain, log_lengths(self.projection.features, block, domain))
 
     def embed(self, working: np.ndarray) -> np.ndarray:
         mapping = np.ascontiguousarray(self.mapping)  # as a loaded model has it: BLAS sums by memory order
         embedded = embed_rows(mapping, self.projection.features.unit, working)
-        return embedded.clip(-_FARTHEST, _FARTHEST).astype(np.float32)
+        return _single(embedded)
 
-    def proba(self, working: np.ndarray, domain: np.ndarray) -> np.ndarray:
-        """The readout of the weighted mean of the scores of each row's nearest kept rows, by exact search."""
+    def proba(self, projected: Projected) -> np.ndarray:
+        """The weighted mean of the scores of each row's nearest kept rows, through the readout and the guard."""
+        working, domain, lengths = projected
         embedded, kept = self.embed(working), len(self.kept_rows)
         links = scan_all(embedded, MemoryReader(self.kept_rows), (0, kept), min(self.n_neighbors, kept))
         weights = affinities(links, self.bandwidth).astype(np.float64)
         scores = np.zeros((len(embedded), self.kept_scores.shape[1]))
         for rows, weight in zip(link_rows(links).T, weights.T, strict=True):
             scores += weight[:, None] * self.kept_scores[rows]
-        return self.readout(scores if self.tilts is None else scores * self.tilts[domain])
+        proba = self.readout(scores if self.tilts is None else scores * self.tilts[domain])
+        if self.guard is None:
+            return proba
+        plain = working if self.offsets is None else working + self.offsets[domain]
+        return self.guard(proba, _single(plain), _single(working), lengths)
+
+
+def _single(rows: np.ndarray) -> np.ndarray:
+    return rows.clip(-_FARTHEST, _FARTHEST).astype(np.float32)

@@ -12,12 +12,12 @@ from argda_scale.blocks.executors import Threads, task_settings
 from argda_scale.blocks.layout import BLOCK_VALUES
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
-from argda_scale.model.fitted import Model
+from argda_scale.model.fitted import Model, Projected
 from argda_scale.model.storage import Saved
 from argda_scale.novelty.answers import answer_codes
 from argda_scale.preparation.survey import check_values
 
-Finish = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of rows in the working space and their domain numbers
+Finish = Callable[[Projected], np.ndarray]
 _BLOCK_ROWS = 2_048
 
 
@@ -48,9 +48,9 @@ def predict_rows(saved: Saved, reader: Reader, domains: np.ndarray, threads: int
     return Prediction(answer_codes(labels.astype(np.int32), novelty, saved.classes, saved.unknown), confidence, novelty)
 
 
-def _predict(saved: Saved, working: np.ndarray, domain: np.ndarray) -> np.ndarray:
-    proba, detector = saved.model.proba(working, domain), saved.detector
-    novelty = detector(working, saved.model.embed(working)) if detector else np.full(len(proba), np.nan)
+def _predict(saved: Saved, rows: Projected) -> np.ndarray:
+    proba, detector = saved.model.proba(rows), saved.detector
+    novelty = detector(rows.working, saved.model.embed(rows.working)) if detector else np.full(len(proba), np.nan)
     return np.column_stack([proba.argmax(axis=1), proba.max(axis=1), novelty])
 
 
@@ -61,5 +61,5 @@ def _finish_span(
     for first, block in reader.blocks(*span, step):
         check_values(reader, first, block)
         domain = domains[first : first + block.shape[0]]
-        results.append(finish(model.project(block, domain), domain))
+        results.append(finish(model.project(block, domain)))
     return np.concatenate(results)

@@ -26,6 +26,7 @@ from argda_scale.model.limits import check_limits
 from argda_scale.novelty.answers import answer_labels
 from argda_scale.novelty.detector import Detector
 from argda_scale.preparation.features import Projection
+from argda_scale.safeguard.guard import Guard
 
 VERSION = 2
 
@@ -45,6 +46,8 @@ class Saved:
     encoding: dict[str, Any] | None = None  # of a table's columns
     decisions: dict[str, Any] | None = None  # what the fit decided from the data
     domain_column: dict[str, Any] | None = None  # of a fit on files: its `name`, and its values in the `target`
+    class_shares: list[float] | None = None  # of the fitted target
+    assessment: dict[str, Any] | None = None
     detector: Detector | None = None  # of novelty; a model of format version 1 has none
 
     @property
@@ -66,8 +69,10 @@ _ATTRIBUTES = (
     "encoding",
     "decisions",
     "domain_column",
+    "class_shares",
+    "assessment",
 )
-_MODEL_PARTS = [part.name for part in fields(Model) if part.name not in ("projection", "readout")]
+_MODEL_PARTS = [part.name for part in fields(Model) if part.name not in ("projection", "readout", "guard")]
 
 
 def write_model(path: str | os.PathLike[str], saved: Saved) -> None:
@@ -110,7 +115,12 @@ def _unflatten(place: Path, group: zarr.Group, require: Callable[[int], None]) -
         projection = Projection.from_arrays(arrays)
         parts: dict[str, Any] = {name: (arrays if name in arrays else attributes)[name] for name in _MODEL_PARTS}
         return Saved(
-            Model(projection, readout=Readout(arrays["factors"]), **parts),
+            Model(
+                projection,
+                readout=Readout(arrays["factors"]),
+                guard=Guard.from_arrays(arrays) if "guard" in arrays else None,
+                **parts,
+            ),
             _decode_classes(attributes),
             detector=Detector.from_arrays(arrays),
             roster=Roster(**attributes["roster"]),
@@ -134,6 +144,7 @@ def _flatten(saved: Saved) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The group's arrays and its attributes."""
     arrays = saved.model.projection.to_arrays() | {"factors": saved.model.readout.factors}
     arrays |= saved.detector.to_arrays() if saved.detector else {}
+    arrays |= saved.model.guard.to_arrays() if saved.model.guard else {}
     attributes = {"format": FORMAT, "format_version": VERSION, "argda_version": __version__}
     attributes |= _encode_classes(saved.classes) | {name: getattr(saved, name) for name in _ATTRIBUTES}
     attributes["roster"] = asdict(saved.roster)

@@ -77,6 +77,11 @@ class Features:
     fence: Fence | None = None
 
     def __call__(self, block: Block, domain: np.ndarray | int) -> Block:
+        block = self.standardized(block, domain)
+        block = unit_rows(block) if self.unit else block
+        return self.kernel(block) if self.kernel else block
+
+    def standardized(self, block: Block, domain: np.ndarray | int) -> Block:
         block = as_float(block, self.keep_sparse)
         if self.fence:
             block = self.fence(block)
@@ -88,9 +93,7 @@ class Features:
             ]
         elif self.scale is not None:
             block /= self.scale[domain]
-        if self.unit:
-            block = unit_rows(block)
-        return self.kernel(block) if self.kernel else block
+        return block
 
 
 @dataclass(frozen=True)

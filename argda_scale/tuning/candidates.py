@@ -10,7 +10,7 @@ from argda_scale.estimator import ARGDA
 _SCALINGS = {None: "", "joint": ", standardised jointly", "domain": ", standardised by domain"}
 _LINEAR = {"base_estimator": "linear", "propagate": False}
 # A ridge that outweighs every other term leaves the working space as it is.
-_UNADAPTED = {"regularization": 1e6, "max_iter": 0, "propagate": False, "balance": 0.0}
+_UNADAPTED = {"regularization": 1e6, "max_iter": 0, "propagate": False, "balance": 0.0, "safeguard": False}
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,10 @@ def candidates(model: ARGDA, linear: bool, balanced: bool, source_labels: np.nda
     found.append(Candidate("the nearest neighbour without adaptation", nearest, adapts=False))
     if linear:
         found.append(Candidate("ARG-DA with the neighbours' votes", {"base_estimator": None}))
-    if balanced:
+    decides = isinstance(model.class_prior, str)  # then each fit tries the shares, on better evidence than the scores
+    if balanced and not decides:
         found.append(UNBALANCED)
-    elif model.balance:
+    elif model.balance and not decides:
         shares = [float(f"{share:.3g}") for share in np.bincount(source_labels) / len(source_labels)]
         found.append(Candidate("ARG-DA balanced to the source's class shares", {"class_prior": shares}))
     defaults = ARGDA().get_params()

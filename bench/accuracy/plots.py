@@ -7,7 +7,7 @@ from sklearn.preprocessing import normalize
 
 from argda_scale import ARGDA
 from argda_scale.presets import PRESETS
-from bench.accuracy.runner import Runner
+from bench.accuracy.runner import UNGUARDED, Runner
 from bench.accuracy.tasks import BRIEF, PAPER
 
 _TASKS = [tasks[0] for tasks in (*BRIEF.values(), PAPER["SURF"])]
@@ -23,7 +23,7 @@ def rounds(runner: Runner) -> Figure:
     """Accuracy after each round."""
     figure = Figure(figsize=(12, 3), layout="constrained")
     for axes, task in zip(figure.subplots(1, len(_TASKS)), _TASKS, strict=True):
-        for name, settings in {"defaults": {}, "arg-da": PRESETS["arg-da"], "jda": PRESETS["jda"]}.items():
+        for name, settings in {"defaults": UNGUARDED, "arg-da": PRESETS["arg-da"], "jda": PRESETS["jda"]}.items():
             axes.plot(runner.rounds(task, settings)["accuracy"], marker=".", label=name)
         axes.set(title=task.name, xlabel="round", ylabel=_ACCURACY)
     axes.legend()
@@ -35,7 +35,12 @@ def sensitivity(runner: Runner) -> Figure:
     figure = Figure(figsize=(12, 3.4), layout="constrained")
     for axes, (name, (values, scale)) in zip(figure.subplots(1, len(_SWEEPS)), _SWEEPS.items(), strict=True):
         for task in _TASKS:
-            axes.plot(values, [runner.accuracy(task, {name: value}) for value in values], marker=".", label=task.name)
+            axes.plot(
+                values,
+                [runner.accuracy(task, UNGUARDED | {name: value}) for value in values],
+                marker=".",
+                label=task.name,
+            )
         axes.set(xlabel=name, ylabel=_ACCURACY, xscale=scale)
         axes.set_xticks(values, map(str, values))
         axes.minorticks_off()
@@ -47,7 +52,7 @@ def embedding(runner: Runner) -> Figure:
     """t-SNE of every third row of both domains, before and after, coloured by true class."""
     task = PAPER["digits"][1]
     source, target = runner.domains(task)
-    model = ARGDA(n_jobs=runner.n_jobs).fit(source.X, source.y, target.X)
+    model = ARGDA(**UNGUARDED, n_jobs=runner.n_jobs).fit(source.X, source.y, target.X)
     spaces = {
         "before": (normalize(source.X), normalize(target.X)),
         "after": (model.transform(source.X, sample_domain=1), model.transform(target.X)),

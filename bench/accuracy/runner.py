@@ -23,6 +23,7 @@ BASELINES = {
     "1-NN": KNeighborsClassifier(1, algorithm="brute"),
     "logistic regression": LogisticRegression(max_iter=1_000),
 }
+UNGUARDED = {"safeguard": False, "class_prior": None}  # the rounds alone, on the source's class shares
 _BASELINE_ROWS = 20_000  # of the target, evenly spaced: exact search of more would take hours
 
 
@@ -63,18 +64,19 @@ class Runner:
         return self._once(task, name, run)
 
     def rounds(self, task: Task, settings: dict[str, Any]) -> dict[str, Any]:
-        """The `accuracy` after each round of a fit, and whether it was `balanced`."""
+        """The `accuracy` after each round of a fit, the `final` one, and where its class `shares` came from."""
 
         def run(source: Domain, target: Domain) -> dict[str, Any]:
             guesses: list[np.ndarray] = []
             model = ARGDA(**settings, n_jobs=self.n_jobs, callback=lambda _, labels: guesses.append(labels))
-            last = model.fit(source.X, source.y, target.X).history_[-1]
-            return {"accuracy": [_percent(labels, target.y) for labels in guesses], "balanced": last["balance"] > 0}
+            model.fit(source.X, source.y, target.X)
+            *accuracy, final = (_percent(labels, target.y) for labels in (*guesses, model.target_labels_))
+            return {"accuracy": accuracy, "final": final, "shares": model.assessment_["shares"]}
 
         return self._once(task, settings, run)
 
     def accuracy(self, task: Task, settings: dict[str, Any]) -> float:
-        return self.rounds(task, settings)["accuracy"][-1]
+        return self.rounds(task, settings)["final"]
 
     def in_form(self, task: Task, settings: dict[str, Any], form: str) -> float:
         """The accuracy of a fit with one of `forms.FORMS`."""

@@ -1,0 +1,140 @@
+"""After the rounds: train the baseline, set the safeguard, and pass every target row through it."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from argda_scale.basics.samples import Draws, sample_size
+from argda_scale.basics.spans import Span
+from argda_scale.blocks.needs import MB, Held, Need, Room
+from argda_scale.blocks.readers import Derived, Reader, RowRange
+from argda_scale.blocks.reorder import reorder
+from argda_scale.blocks.runner import Runner
+from argda_scale.blocks.store import Store
+from argda_scale.blocks.tables import RamTable, Table
+from argda_scale.engine.job import Job
+from argda_scale.engine.trial import tested_rows
+from argda_scale.labelling.decisions import Decisions
+from argda_scale.labelling.labeller import Labelling
+from argda_scale.labelling.pinning import pinned
+from argda_scale.preparation.inputs import Inputs
+from argda_scale.preparation.working import WorkingSpace
+from argda_scale.safeguard.assessment import Grounds, assess
+from argda_scale.safeguard.baseline import KNOWN_ROWS, Baseline, fit_baseline
+from argda_scale.safeguard.classifiers import LEADING_AXES
+from argda_scale.safeguard.guard import Guard
+from argda_scale.safeguard.lengths import target_lengths
+from argda_scale.safeguard.remoteness import LANDMARKS, fit_remoteness
+from argda_scale.safeguard.retreat import adapted_weight
+
+PROBABILITIES, _ADAPTED = "probabilities", "adapted probabilities"
+
+
+@dataclass(frozen=True)
+class Unaligned:
+    """What the safeguard reads of the data as it was before any alignment."""
+
+    rows: Reader  # the working space, with no domain's offset taken off
+    inputs: Inputs
+    usual_lengths: np.ndarray
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """The target's final answers, in input order."""
+
+    proba: Table
+    labels: np.ndarray
+    baseline_labels: np.ndarray
+    guard: Guard | None = None
+    assessment: dict[str, Any] | None = None
+
+
+def guarding_need(room: Room) -> Need:
+    layout = room.layout
+    classes, rank, size = layout.n_classes, layout.rank, 4 * layout.n_target * layout.n_classes
+    rows = min(layout.n_source, sample_size(rank) + 5 * classes + KNOWN_ROWS)
+    training = (
+        20 * rows * rank + room.sampled(1, 28) + 64 * rank * (rank + classes) + 16 * rank * min(layout.width, 2_048)
+    )
+    ordering = 0 if _ADAPTED in room.place.resident else room.tasks(4 * classes, 1, layout.n_target)
+    passing = room.tiles(rank, 5) + room.tiles(classes, 8)
+    holds = (
+        Held(_ADAPTED, size, "safeguard", "safeguard", priority=25),
+        Held(PROBABILITIES, size, "safeguard", None, priority=30),
+        Held("safeguard", 4 * (rows + LANDMARKS) * LEADING_AXES + 16 * rank * classes + MB, "safeguard", None),
+    )
+    return Need(
+        "safeguard", max(training, ordering, passing, room.input_tasks(0)), holds, seconds=2e-5 * layout.n_target
+    )
+
+
+def guard_target(
+    runner: Runner, store: Store, job: Job, unaligned: Unaligned, space: WorkingSpace, last: Labelling | None
+) -> Guarded:
+    domains = job.domains
+    if last is None:
+        return Guarded(RamTable(np.empty((0, domains.n_classes), np.float32)), *np.empty((2, 0), np.int32))
+    with runner.stage("safeguard"):
+        baseline = fit_baseline(Draws(job.method.random_state), domains, space.projection, unaligned.rows)
+        plain, moved = (RowRange(rows, *domains.target) for rows in (unaligned.rows, space.rows))
+        baseline_labels = _best(runner, Derived(plain, baseline.classifier, domains.n_classes))
+        grounds = _grounds(job, baseline, baseline_labels, last)
+        guard, labels = None, last.labels
+        proba = reorder(runner, store, _ADAPTED if job.method.safeguard else PROBABILITIES, last.proba, last.order)
+        if job.method.safeguard:
+            guard = _guard(job, baseline, grounds, unaligned, space, last.decisions)
+            lengths = target_lengths(runner, space.projection.features, unaligned.inputs)
+            final = pinned(_Final(guard, proba, plain, moved, lengths), domains)
+            proba = store.table(PROBABILITIES, proba.shape)
+            labels = _best(runner, final, proba)
+    agreement, changed = float(np.mean(labels == baseline_labels)), float(np.mean(labels != last.labels))
+    assessment = assess(grounds, last.decisions, job.method.safeguard, agreement, changed)
+    return Guarded(proba, labels, baseline_labels, guard, assessment)
+
+
+def _grounds(job: Job, baseline: Baseline, baseline_labels: np.ndarray, last: Labelling) -> Grounds:
+    domains, decisions, wins, losses = job.domains, last.decisions, 0, 0
+    if decisions.unaided:
+        tested = tested_rows(Draws(job.method.random_state), domains)
+        answers = np.array(decisions.unaided), baseline_labels[domains.known[tested]]
+        ours, theirs = (each == domains.known_labels[tested] for each in answers)
+        wins, losses = int(np.sum(ours > theirs)), int(np.sum(ours < theirs))
+    agreement = float(np.mean(last.labels == baseline_labels))
+    weight = adapted_weight(decisions.purity, agreement, wins, losses) if job.method.safeguard else 1.0
+    return Grounds(baseline.name, baseline.accuracy, decisions.purity, agreement, wins, losses, weight)
+
+
+def _guard(
+    job: Job, baseline: Baseline, grounds: Grounds, unaligned: Unaligned, space: WorkingSpace, decisions: Decisions
+) -> Guard:
+    domains, draws = job.domains, Draws(job.method.random_state)
+    source = space.rows.take(domains.source_sample(draws, "landmarks", LANDMARKS))
+    target = space.rows.take(domains.target_rows(draws.sample("usual distance", domains.n_target, LANDMARKS)))
+    allowed = (np.array(decisions.class_shares) > 0) | (decisions.shares_from != "given")
+    return Guard(baseline.informed, grounds.weight, allowed, fit_remoteness(source, target), unaligned.usual_lengths)
+
+
+class _Final(Reader):
+    def __init__(self, guard: Guard, adapted: Reader, plain: Reader, moved: Reader, lengths: np.ndarray) -> None:
+        self.guard, self.readers, self.lengths = guard, (adapted, plain, moved), lengths
+        self.shape, self.dtype = adapted.shape, adapted.dtype
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        adapted, plain, moved = (reader.read(start, stop) for reader in self.readers)
+        return self.guard(adapted, plain, moved, self.lengths[start:stop])
+
+
+def _best(runner: Runner, proba: Reader, copy: Table | None = None) -> np.ndarray:
+    return np.concatenate(runner.map(partial(_best_of_span, proba, copy, runner.tile), runner.spans(len(proba), 4)))
+
+
+def _best_of_span(proba: Reader, copy: Table | None, tile: int, span: Span) -> np.ndarray:
+    labels = []
+    for first, block in proba.blocks(*span, tile):
+        if copy is not None:
+            copy.write(first, block)
+        labels.append(block.argmax(axis=1).astype(np.int32))
+    return np.concatenate(labels)

@@ -1,0 +1,145 @@
+"""Settle the target's class shares before round 0, by two short fits of a bounded sample."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from argda_scale.basics.domains import Domains
+from argda_scale.basics.samples import Draws, sample_size
+from argda_scale.basics.settings import Method
+from argda_scale.blocks.executors import Threads
+from argda_scale.blocks.layout import Layout
+from argda_scale.blocks.needs import Need, Placement, Room
+from argda_scale.blocks.plan import Host, make_plan
+from argda_scale.blocks.readers import MemoryReader
+from argda_scale.blocks.runner import Runner
+from argda_scale.blocks.scratch import Scratch
+from argda_scale.blocks.store import Store
+from argda_scale.embedding.embedder import embed_rows
+from argda_scale.embedding.mixture import mixture_shares
+from argda_scale.engine.job import Job
+from argda_scale.engine.loop import Rounds, round_needs
+from argda_scale.guessing.guesses import guessing_bytes
+from argda_scale.labelling.decisions import Decisions, decide, reach
+from argda_scale.preparation.working import WorkingSpace
+from argda_scale.safeguard.baseline import own_sample, training_sample
+from argda_scale.safeguard.retreat import purity
+from argda_scale.safeguard.share_evidence import ShareEvidence, cutting
+
+_ROWS, _ROWS_A_CLASS = 3_000, 20  # of each domain
+_FEWEST_A_CLASS = 5  # a sample that is thinner has no clusters to judge by
+_TESTED_ROWS = 256
+_NO_LIMIT = 2**62
+
+
+def tested_rows(draws: Draws, domains: Domains) -> np.ndarray:
+    """Which of the known rows a trial labels unaided, as places among them."""
+    return draws.sample("tested", len(domains.known), _TESTED_ROWS)
+
+
+def _size(layout: Layout) -> int:
+    return sample_size(max(layout.rank, layout.n_classes), max(_ROWS, _ROWS_A_CLASS * layout.n_classes))
+
+
+def _shortened(method: Method) -> Method:
+    search, embedding = replace(method.search, neighbors="exact"), replace(method.embedding, feel=False)
+    return replace(method, search=search, embedding=embedding, max_iter=min(method.max_iter, 1))
+
+
+def _needs(layout: Layout, method: Method, place: Placement) -> list[Need]:
+    return round_needs(Room(layout, place, 2, 0), method)
+
+
+def trial_need(room: Room, method: Method) -> Need:
+    """The rounds of the largest sample, with nothing spilled. They run on one thread."""
+    layout, size = room.layout, _size(room.layout)
+    deciding = 12 * min(layout.n_source, sample_size(layout.rank) + 5 * layout.n_classes) * layout.rank
+    deciding = max(deciding, guessing_bytes(room), room.sampled(layout.rank, 32))
+    if not layout.n_target or not (method.labelling.class_prior == "auto" or method.safeguard):
+        return Need("trial", deciding)
+    rows = min(layout.n_source, size + 5 * layout.n_classes), min(layout.n_target, size + _TESTED_ROWS)
+    layout = replace(layout, n_source=rows[0], n_target=rows[1], n_domains=2)
+    needs = _needs(layout, _shortened(method), Placement(frozenset(), 1, 1, 0))
+    held = sum(each.size for need in needs for each in need.holds)
+    return Need("trial", max(deciding, max(need.working for need in needs) + held + 12 * layout.n * layout.rank))
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """A small job of its own, in which the known rows are unlabelled like any other."""
+
+    rounds: Rounds
+    target: np.ndarray
+    tested: np.ndarray  # the places of the tested rows in `target`
+
+    def labels(self, decisions: Decisions) -> np.ndarray:
+        labelling = self.rounds.run(lambda: decisions, lambda *_: None).labelling
+        assert labelling is not None
+        return labelling.labels
+
+    def unshaped(self, free: Decisions) -> np.ndarray:
+        """The target in round 0's embedding, which has seen no pseudo-label."""
+        mapping = self.rounds.embedder.solve(None, matched=free.matched_shares)
+        return embed_rows(mapping, self.rounds.space.unit, self.target)
+
+
+@contextmanager
+def _sampled(job: Job, draws: Draws, space: WorkingSpace) -> Iterator[_Sample]:
+    domains, size = job.domains, _size(job.layout)
+    sources = own_sample(draws, "trial source", domains, size)
+    new = domains.copies[~np.isin(domains.labels[domains.copies], domains.labels[sources])]
+    sources = np.union1d(sources, new[np.unique(domains.labels[new], return_index=True)[1]])
+    tested = domains.known[tested_rows(draws, domains)]
+    targets = np.union1d(draws.sample("trial target", domains.n_target, size), tested)
+    rows = space.rows.take(np.concatenate([sources, domains.target_rows(targets)]))
+    source, target = np.split(rows, [len(sources)])
+    moments = np.array([side.T @ side / len(side) for side in (source.astype(float), target.astype(float))])
+    variance = np.average(moments, axis=0, weights=[len(source), len(target)])
+    space = replace(space, rows=MemoryReader(rows), moments=moments, variance=variance, offsets=None)
+    layout = replace(job.layout, n_source=len(source), n_target=len(target), n_domains=2)
+    domains, method = Domains(domains.labels[sources], len(target), domains.n_classes), _shortened(job.method)
+    plan = replace(make_plan(layout, partial(_needs, layout, method), Host(_NO_LIMIT, 0, 1, _NO_LIMIT)), task_bytes=0)
+    with Scratch(None) as scratch, closing(Threads(1)) as executor:
+        rounds = Rounds(Runner(executor, plan), Store(plan, scratch), layout, method, domains, space)
+        yield _Sample(rounds, target, np.searchsorted(targets, tested))
+
+
+def settle(runner: Runner, job: Job, space: WorkingSpace) -> Decisions:
+    """The decisions that round 0 starts from."""
+    domains, settings, draws = job.domains, job.method.labelling, Draws(job.method.random_state)
+    with runner.stage("trial"):
+        rows = training_sample(draws, domains, space.rows.shape[1])
+        found = purity(space.rows.take(rows), domains.labels[rows], space.unit)
+        decisions = replace(decide(draws, settings, domains, space), purity=found)
+        if settings.class_prior == "auto":
+            shares = mixture_shares(runner, domains, space.rows).tolist()
+            free = replace(decisions, shares_from="estimated", class_shares=shares)
+            if not settings.balance:
+                decisions = free
+            elif _size(job.layout) >= min(domains.n_target, _FEWEST_A_CLASS * domains.n_classes):
+                with _sampled(job, draws, space) as sample:
+                    truth = domains.known_labels[tested_rows(draws, domains)]
+                    return _contest(job, sample, free, replace(decisions, shares_from="source"), truth)
+        if job.method.safeguard and len(domains.known):
+            with _sampled(job, draws, space) as sample:
+                return replace(
+                    decisions, unaided=sample.labels(_scaled(job, sample, decisions))[sample.tested].tolist()
+                )
+        return decisions
+
+
+def _scaled(job: Job, sample: _Sample, decisions: Decisions) -> Decisions:
+    """With the reach that suits the sample's size."""
+    return replace(decisions, alpha=reach(job.method.labelling, decisions.first_guess, sample.rounds.domains))
+
+
+def _contest(job: Job, sample: _Sample, free: Decisions, assumed: Decisions, truth: np.ndarray) -> Decisions:
+    labels = [sample.labels(_scaled(job, sample, each)) for each in (free, assumed)]
+    right = [int(np.sum(each[sample.tested] == truth)) for each in labels]
+    found = cutting(sample.unshaped(free), *labels)
+    evidence = ShareEvidence(found, right[1] - right[0], job.domains.n_classes, free.purity)
+    winner = int(evidence.suits())
+    return replace((free, assumed)[winner], evidence=asdict(evidence), unaided=labels[winner][sample.tested].tolist())

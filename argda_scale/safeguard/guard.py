@@ -1,0 +1,55 @@
+"""The fitted safeguard, which the target's rows and unseen ones both pass after the readout."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from argda_scale.safeguard.classifiers import Classifier, Linear, Neighbors
+from argda_scale.safeguard.lengths import odd_lengths
+from argda_scale.safeguard.remoteness import Remoteness
+
+_FLOOR = 1e-3  # neither side can rule a class out
+_LEAST_FAMILIAR = 1e-3  # the farthest row keeps its order of classes
+
+
+def blend(adapted: np.ndarray, plain: np.ndarray, weight: float) -> np.ndarray:
+    """The weighted geometric mean, whose rows do not yet sum to 1."""
+    return (adapted + _FLOOR) ** np.float32(weight) * (plain + _FLOOR) ** np.float32(1 - weight)
+
+
+@dataclass(frozen=True)
+class Guard:
+    fallback: Classifier
+    weight: float  # of the adapted probabilities
+    allowed: np.ndarray  # False for a class whose given share is 0
+    remoteness: Remoteness
+    usual_lengths: np.ndarray
+
+    def __call__(self, adapted: np.ndarray, plain: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """The final probabilities, from the readout's and the rows: as they are, and less their domains' offsets."""
+        proba = adapted * self.allowed
+        if self.weight < 1:
+            proba = blend(adapted, self.fallback(plain), self.weight) * self.allowed
+        proba /= np.einsum("ij->i", proba)[:, None]
+        beyond = np.maximum(self.remoteness(rows), odd_lengths(self.usual_lengths, lengths))
+        familiar = np.maximum(np.exp(-np.square(beyond) / 8), _LEAST_FAMILIAR).astype(np.float32)[:, None]
+        return familiar * proba + (1 - familiar) * (self.allowed / self.allowed.sum()).astype(np.float32)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Saved models store these names."""
+        far, fallback = self.remoteness, self.fallback
+        arrays = {"guard": np.array([self.weight, far.fence, far.deviation]), "guard_allowed": self.allowed}
+        arrays |= {"guard_landmarks": far.landmarks, "guard_lengths": self.usual_lengths}
+        if isinstance(fallback, Linear):
+            return arrays | {"baseline_weights": fallback.weights}
+        return arrays | {"baseline_rows": fallback.rows, "baseline_classes": fallback.labels}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Guard":
+        (weight, *limits), allowed = arrays["guard"].tolist(), arrays["guard_allowed"]
+        fallback = (
+            Linear(arrays["baseline_weights"])
+            if "baseline_weights" in arrays
+            else Neighbors(arrays["baseline_rows"], arrays["baseline_classes"], len(allowed))
+        )
+        return cls(fallback, weight, allowed, Remoteness(arrays["guard_landmarks"], *limits), arrays["guard_lengths"])
