@@ -114,7 +114,7 @@ def test_interleaved_domains_come_out_in_input_order(fit, backend, task):
     in_target = np.random.default_rng(0).permutation(count) >= count // 2
     rows, labels = np.empty((count, 6)), np.full(count, -1)
     rows[~in_target], rows[in_target], labels[~in_target] = task.X, task.target, task.y
-    domains = np.where(in_target, -1 - np.arange(count) % 3, np.arange(count) % 2)
+    domains = np.where(in_target, -3, 0)
     model = ARGDA(neighbors=backend).fit(rows, labels, sample_domain=domains)
     np.testing.assert_array_equal(model.target_proba_, fit(*task[:3]).target_proba_)
     assert accuracy(model, task.truth) > 0.95

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -27,7 +28,8 @@ from argda_scale.blocks.store import Store
 from argda_scale.engine.doubts import warn_of_gaps, warn_of_result
 from argda_scale.engine.guarding import Unaligned, guard_target, guarding_need
 from argda_scale.engine.job import Job
-from argda_scale.engine.loop import Record, Rounds, round_needs
+from argda_scale.engine.loop import Outcome, Record, Rounds, round_needs
+from argda_scale.engine.repeats import Thinned, repeats_need, thin
 from argda_scale.engine.results import Fit, collect, output_need
 from argda_scale.engine.trial import settle, trial_need
 from argda_scale.neighbors.scan_kernels import scan_cells
@@ -47,6 +49,7 @@ def stage_needs(layout: Layout, method: Method, read_bytes: int, output_bytes: i
     return [
         *preparation_needs(room),
         offsets_need(room),
+        repeats_need(room),
         trial_need(room, method),
         *round_needs(room, method),
         guarding_need(room),
@@ -97,9 +100,7 @@ def run_job(job: Job, progress: Progress | None = None) -> Iterator[Fit]:
     with opened(job, progress) as (runner, store):
         prepared, unaligned = _working_space(runner, store, job)
         space = with_offsets(runner, job.domains, prepared)
-        rounds = Rounds(runner, store, job.layout, job.method, job.domains, space)
-        outcome = rounds.run(partial(settle, runner, job, space), partial(_announce, job))
-        del rounds
+        outcome = _adapt(runner, store, thin(runner, job, space))
         if outcome.history:
             warn_of_result(outcome.history, job.method, job.classes)
         guarded = guard_target(runner, store, job, unaligned, space, outcome.labelling)
@@ -109,12 +110,20 @@ def run_job(job: Job, progress: Progress | None = None) -> Iterator[Fit]:
         yield fit
 
 
-def _announce(job: Job, record: Record, labels: np.ndarray) -> None:
+def _adapt(runner: Runner, store: Store, thinned: Thinned) -> Outcome:
+    job, space = thinned.job, thinned.space
+    rounds = Rounds(runner, store, job.layout, job.method, job.domains, space)
+    outcome = rounds.run(partial(settle, runner, job, space), partial(_announce, thinned))
+    return replace(outcome, labelling=thinned.all_rows(outcome.labelling)) if outcome.labelling else outcome
+
+
+def _announce(thinned: Thinned, record: Record, labels: np.ndarray) -> None:
+    job = thinned.job
     changed = "" if record["changed"] is None else f", {record['changed']:.2%} of labels changed"
     level = logging.WARNING if job.resources.verbose else logging.INFO
     logger.log(level, "Round %d: %.1f s%s.", record["round"], sum(record["seconds"].values()), changed)
     if job.resources.callback:
-        job.resources.callback(record, job.classes[labels])
+        job.resources.callback(record, job.classes[thinned.all_labels(labels)])
 
 
 @contextmanager

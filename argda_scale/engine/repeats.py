@@ -1,0 +1,121 @@
+"""A crowd of equal target rows, such as blank records, takes part in the rounds as one row.
+
+Left in, it would pass for a large class, draw the means to itself and fill the neighbour lists. Data that repeats
+throughout, such as a few yes-or-no columns, is left as it is: there the counts are the class shares.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from argda_scale.basics.domains import TARGET, Domains
+from argda_scale.basics.samples import Draws, sample_size
+from argda_scale.basics.spans import Span
+from argda_scale.blocks.needs import Held, Need, Room
+from argda_scale.blocks.readers import Derived, MemoryReader, Reader, RowRange, RowSubset, Stacked
+from argda_scale.blocks.runner import Runner
+from argda_scale.engine.job import Job
+from argda_scale.labelling.labeller import Labelling
+from argda_scale.neighbors.links import link_rows, link_values
+from argda_scale.neighbors.scan import scan_all
+from argda_scale.preparation.working import WorkingSpace
+
+_SAMPLE_ROWS, _CROWD = 1_024, 20  # a crowd has so many rows in such a sample
+_EQUAL = 1e-10  # a squared distance in the working space that rounding alone can make
+
+
+def repeats_need(room: Room) -> Need:
+    layout = room.layout
+    working = 16 * min(layout.n_target, _SAMPLE_ROWS) * layout.rank + room.tiles(layout.rank, 2) + 32 * layout.rank**2
+    return Need("repeats", working, (Held("repeats", 4 * layout.n + layout.n_target, "repeats", "safeguard"),))
+
+
+@dataclass(frozen=True)
+class Thinned:
+    """What the rounds work on, and the way back to all rows."""
+
+    job: Job
+    space: WorkingSpace
+    crowds: np.ndarray | None = None  # for each target row that is left out, its crowd's number; else -1
+    delegates: np.ndarray | None = None  # the row of the thinned target that stands for each crowd
+
+    def all_labels(self, labels: np.ndarray) -> np.ndarray:
+        if self.crowds is None or self.delegates is None:
+            return labels
+        found = labels[self.delegates][self.crowds]
+        found[self.crowds < 0] = labels
+        return found
+
+    def all_rows(self, last: Labelling) -> Labelling:
+        """The rows that were left out follow the others, each with its delegate's scores."""
+        if self.crowds is None or self.delegates is None:
+            return last
+        kept, left = (np.flatnonzero(mask).astype(np.int32) for mask in (self.crowds < 0, self.crowds >= 0))
+        places = [int(np.argmax(last.order == row)) for row in self.delegates]
+
+        def extended(scores: Reader) -> Reader:
+            theirs = np.concatenate([scores.read(place, place + 1) for place in places])
+            assert self.crowds is not None
+            return Stacked(
+                scores, Derived(MemoryReader(self.crowds[left, None]), partial(_of_crowd, theirs), theirs.shape[1])
+            )
+
+        labels, order = self.all_labels(last.labels), np.concatenate([kept[last.order], left])
+        return replace(last, labels=labels, order=order, scores=extended(last.scores), proba=extended(last.proba))
+
+
+def _of_crowd(scores: np.ndarray, crowds: np.ndarray) -> np.ndarray:
+    return scores[crowds[:, 0]]
+
+
+def thin(runner: Runner, job: Job, space: WorkingSpace) -> Thinned:
+    """Shares that the user gives count every row, so with them none is left out."""
+    domains, target = job.domains, RowRange(space.rows, *job.domains.target)
+    if domains.n_target < 2 * _CROWD or isinstance(job.method.labelling.class_prior, tuple):
+        return Thinned(job, space)
+    with runner.stage("repeats"):
+        draws, size = Draws(job.method.random_state), sample_size(target.shape[1], _SAMPLE_ROWS)
+        if not len(crowded := _crowded_rows(target.take(draws.sample("repeats", len(target), size)), draws)):
+            return Thinned(job, space)
+        crowds = np.concatenate(
+            runner.map(partial(_crowds, target, crowded, runner.tile), runner.spans(len(target), 4))
+        )
+        delegates = np.array([np.argmax(crowds == number) for number in range(len(crowded))])
+        crowds[delegates] = crowds[domains.known] = -1
+        kept = np.flatnonzero(crowds < 0).astype(np.int32)
+        rows = np.concatenate([np.arange(domains.n_source, dtype=np.int32), domains.target_rows(kept)])
+        fewer = replace(
+            domains,
+            n_target=len(kept),
+            ids=None if domains.ids is None else domains.ids[rows],
+            known=np.searchsorted(kept, domains.known),
+        )
+        counts = np.bincount(crowds[crowds >= 0], minlength=len(crowded))
+        space = _without(replace(space, rows=RowSubset(space.rows, rows)), fewer, crowded.astype(np.float64), counts)
+        return Thinned(replace(job, domains=fewer), space, crowds, np.searchsorted(kept, delegates))
+
+
+def _crowded_rows(sample: np.ndarray, draws: Draws) -> np.ndarray:
+    """The rows that crowd a sample whose other rows are mostly distinct."""
+    sample = sample[np.argsort(sample @ draws.rng("repeats").standard_normal(sample.shape[1]))]
+    starts = np.flatnonzero(np.r_[True, np.square(np.diff(sample, axis=0)).sum(axis=1) > _EQUAL])
+    sizes = np.diff(starts, append=len(sample))
+    distinct = np.count_nonzero(sizes == 1) >= max(_CROWD, sizes[sizes < _CROWD].sum() / 2)
+    return sample[starts[(sizes >= _CROWD) & distinct]]
+
+
+def _crowds(target: Reader, crowded: np.ndarray, tile: int, span: Span) -> np.ndarray:
+    links = (scan_all(block, MemoryReader(crowded), (0, len(crowded)), 1) for _, block in target.blocks(*span, tile))
+    return np.concatenate(
+        [np.where(link_values(each) <= _EQUAL, link_rows(each), -1)[:, 0] for each in links], dtype=np.int8
+    )
+
+
+def _without(space: WorkingSpace, fewer: Domains, rows: np.ndarray, counts: np.ndarray) -> WorkingSpace:
+    """The moments, less so many of each of these target rows."""
+    moments = space.moments.copy()
+    moments[TARGET] = ((fewer.n_target + counts.sum()) * moments[TARGET] - (rows.T * counts) @ rows) / fewer.n_target
+    return replace(
+        space, moments=moments, variance=np.average(moments, axis=0, weights=[fewer.n_source, fewer.n_target])
+    )
