@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from argda_scale.basics.wording import fold, listing, warn
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
 from argda_scale.files.annotated_arrays import Elements, Wrap, encoding_of
-from argda_scale.files.base import LABEL_NAMES, Sink, fold, listing, warn
+from argda_scale.files.base import LABEL_NAMES, Sink
 from argda_scale.files.containers import Array, Container
 from argda_scale.files.genes import GeneRows
 from argda_scale.files.hints import Hints

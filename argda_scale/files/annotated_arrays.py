@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from argda_scale.basics.wording import warn
 from argda_scale.blocks.layout import cut
 from argda_scale.blocks.readers import STEP_VALUES, Reader
-from argda_scale.files.base import warn
 from argda_scale.files.containers import Array, sliced_vector
 from argda_scale.files.sparse_parts import StoredCsr, csc_by_rows
 from argda_scale.files.staging import Staging

@@ -6,9 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from argda_scale.basics.wording import fold as fold
-from argda_scale.basics.wording import listing as listing
-from argda_scale.basics.wording import warn as warn
+from argda_scale.basics.wording import fold
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import BudgetError, InputError
 

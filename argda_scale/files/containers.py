@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from argda_scale.basics.wording import fold, listing, warn
 from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.unwritten import Ranges, largest_chunk
 from argda_scale.errors import InputError
-from argda_scale.files.base import LABEL_NAMES, VECTOR_STEP, File, Sink, fold, listing, warn
+from argda_scale.files.base import LABEL_NAMES, VECTOR_STEP, File, Sink
 from argda_scale.files.staging import Staging
 
 # As in Xs and Yt, X_src and Y_tar: how this field's files name the arrays of two domains.

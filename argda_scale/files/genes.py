@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
+from argda_scale.basics.wording import listing, warn
 from argda_scale.blocks.readers import STEP_VALUES, Block, Reader, stack
 from argda_scale.errors import InputError
-from argda_scale.files.base import listing, warn
 from argda_scale.tabular.encoder import plain_numbers
 
 Overlap = dict[str, int]  # how many genes are "shared", in the "source" (or model) and in the "target"

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from argda_scale.basics.wording import warn
 from argda_scale.errors import InputError
-from argda_scale.files.base import warn
 from argda_scale.files.copies import Batch
 from argda_scale.files.staging import Staging
 from argda_scale.files.table_file import TableFile

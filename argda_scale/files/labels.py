@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from argda_scale.basics.settings import MAX_CLASSES
+from argda_scale.basics.wording import fold
 from argda_scale.errors import InputError
-from argda_scale.files.base import fold
 from argda_scale.tabular.tokens import MISSING
 
 _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")  # not 007, a code

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from argda_scale.basics.wording import fold, listing, warn
 from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
-from argda_scale.files.base import File, Sink, fold, listing, reading, warn
+from argda_scale.files.base import File, Sink, reading
 from argda_scale.files.containers import Container
 from argda_scale.files.copies import drop_unfinished, drop_unused
 from argda_scale.files.formats import open_file

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
+from argda_scale.basics.wording import listing, warn
 from argda_scale.errors import InputError
-from argda_scale.files.base import listing, warn
 
 _PARQUET_NAME = re.compile(r"\.(parquet|parq|pq)(\.\w+)?$", re.I)
 

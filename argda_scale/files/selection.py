@@ -3,8 +3,9 @@
 import os
 from dataclasses import dataclass, replace
 
+from argda_scale.basics.wording import fold, listing, warn
 from argda_scale.errors import InputError
-from argda_scale.files.base import File, fold, listing, warn
+from argda_scale.files.base import File
 from argda_scale.files.hints import Hints
 from argda_scale.files.table_file import TableFile
 

@@ -9,9 +9,10 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from argda_scale.basics.wording import fold, listing, warn
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
-from argda_scale.files.base import LABEL_NAMES, File, Sink, fold, listing, warn
+from argda_scale.files.base import LABEL_NAMES, File, Sink
 from argda_scale.files.copies import Batch, keep_copy, kept_copy, make_copy
 from argda_scale.files.staging import Staging
 from argda_scale.tabular.arrow_cells import CellCoder

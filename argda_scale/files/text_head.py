@@ -7,8 +7,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
+from argda_scale.basics.wording import fold
 from argda_scale.errors import InputError
-from argda_scale.files.base import LABEL_NAMES, fold
+from argda_scale.files.base import LABEL_NAMES
 from argda_scale.files.hints import Hints
 from argda_scale.files.table_file import Kind
 from argda_scale.tabular.tokens import DATE_LIKE, MISSING, NUMBER_LIKE

@@ -11,8 +11,8 @@ import numpy as np
 import openpyxl
 import pyarrow as pa
 
+from argda_scale.basics.wording import fold, listing, warn
 from argda_scale.errors import InputError
-from argda_scale.files.base import fold, listing, warn
 from argda_scale.files.grid import Grid, Lines
 from argda_scale.files.hints import Hints
 from argda_scale.files.ids import as_text

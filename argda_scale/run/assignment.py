@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from argda_scale.basics.wording import listing
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.machine import existing_parent, format_size, is_in_ram, parse_size
 from argda_scale.blocks.plan import Plan
@@ -19,7 +20,6 @@ from argda_scale.checks.roster import Named
 from argda_scale.engine.fitting import Job
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.estimator import ARGDA
-from argda_scale.files.base import listing
 from argda_scale.files.labels import Labels
 from argda_scale.files.loading import Loaded, read_domains
 from argda_scale.files.staging import Staging
