@@ -50,6 +50,7 @@ def test_the_command_predicts_with_the_model_and_repeats_the_run(tmp_path, monke
     monkeypatch.chdir(FOLDER)
     assert main(["predict", "model.zarr", "target.csv", "-o", str(tmp_path / "new.csv")]) == 0
     assert pd.read_csv(tmp_path / "new.csv")["label"][:6].tolist() == EXPECTED["model.zarr"]["predict"]
+    assert pd.read_csv(tmp_path / "new.csv")["novelty"].isna().all()
     assert main(["adapt", "--from", "run.json", "-o", str(tmp_path / "again")]) == 0
     again, stored = (pd.read_csv(folder / "labels.csv")["label"] for folder in (tmp_path / "again", FOLDER))
     assert np.mean(again == stored) >= 0.9  # the method may improve; the record must still run

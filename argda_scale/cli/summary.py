@@ -34,7 +34,24 @@ def describe_accuracy(record: dict[str, Any]) -> Lines:
     if "accuracy" not in record:
         return []
     rows = f"{record['scored_rows']:,} rows with a true label" + " that was not known" * bool(record.get("n_known"))
-    return [("accuracy", f"{record['accuracy']:.1%} of the {rows}")]
+    baseline = f"; the baseline has {record['baseline_accuracy']:.1%}" if "baseline_accuracy" in record else ""
+    return [("accuracy", f"{record['accuracy']:.1%} of the {rows}{baseline}")]
+
+
+def describe_safeguard(run: dict[str, Any]) -> Lines:
+    assessment, differing = run["assessment"], run["n_disagreeing"]
+    where = f"{differing:,} rows ({differing / run['n_target']:.1%}); labels.csv has both answers"
+    return [
+        ("baseline", f"{assessment['baseline']}, which differs on {where}"),
+        ("safeguard", assessment["reason"]),
+    ]
+
+
+def describe_novelty(novel: int | None, rows: int, unknown: Any) -> Lines:
+    if novel is None:
+        return [("novelty", "not given, as the model is from an earlier release")]
+    fate = ", yet were given one; see --unknown" if unknown is None else f", labelled {unknown!r}"
+    return [("novelty", f"{novel:,} rows ({novel / rows:.1%}) are unlike every source class{fate * bool(novel)}")]
 
 
 def describe_cost(run: dict[str, Any]) -> Lines:
@@ -61,6 +78,7 @@ def describe_run(run: dict[str, Any], out: Path) -> Lines:
     if tuning := run.get("tuning"):
         flags = " ".join(_as_flag(name, value) for name, value in tuning["settings"].items())
         lines += [("chose", flags or "the settings as they were"), ("because", tuning["reason"])]
+    lines += describe_safeguard(run) + describe_novelty(run["n_novel"], run["n_target"], run["settings"]["unknown"])
     return lines + describe_accuracy(run) + describe_cost(run) + describe_written(run, out)
 
 
@@ -96,6 +114,7 @@ def describe_plan(record: dict[str, Any]) -> Lines:
 def describe_prediction(record: dict[str, Any]) -> Lines:
     return [
         ("labelled", f"{record['n_rows']:,} rows"),
+        *describe_novelty(record["n_novel"], record["n_rows"], record["unknown"]),
         *describe_accuracy(record),
         ("time", format_duration(record["seconds"])),
         ("peak memory", f"{format_size(record['peak_bytes'])} (budget {format_size(record['budget'])})"),

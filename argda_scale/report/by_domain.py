@@ -7,6 +7,7 @@ import numpy as np
 
 from argda_scale.basics.domains import TARGET
 from argda_scale.engine.results import Fit
+from argda_scale.novelty.detector import LIMIT
 from argda_scale.report.tallies import row_blocks
 
 # From a first row and the labels from there on: which rows have a true label, and which are right.
@@ -15,16 +16,17 @@ Marks = Callable[[int, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 def figures_by_domain(fit: Fit, marks: Marks | None = None) -> list[dict[str, Any]]:
     """Empty unless the target has several domains."""
-    numbers, classes = fit.domains.roster.numbers(TARGET), fit.saved.classes
+    numbers, classes = fit.domains.roster.numbers(TARGET), fit.saved.answers
     if not numbers:
         return []
-    first = min(numbers.values())
+    first, answers = min(numbers.values()), fit.answers
     counts = np.zeros((len(numbers), len(classes)), np.int32)
     sums: dict[str, np.ndarray] = {}
     for rows in row_blocks(len(fit.labels)):
-        places, labels = np.asarray(fit.domains.domain_of(TARGET, rows)) - first, fit.labels[rows]
+        places, labels = np.asarray(fit.domains.domain_of(TARGET, rows)) - first, answers[rows]
         np.add.at(counts, (places, labels), np.int32(1))
-        values = {"confidence": fit.confidence[rows]}
+        values = {"confidence": fit.confidence[rows], "agreement": fit.labels[rows] == fit.baseline_labels[rows]}
+        values["novel_share"] = fit.novelty[rows] > LIMIT
         if marks:
             values["scored"], values["right"] = marks(rows.start, labels)
         for name, each in values.items():

@@ -28,6 +28,8 @@ def _cut_short(value: object) -> str:
 
 
 def _decision(value: Any) -> str:
+    if isinstance(value, dict):
+        return listing(f"{name} {_decision(each)}" for name, each in value.items())
     if isinstance(value, list):
         return listing(map(_decision, value), 20)
     return f"{value:.3g}" if isinstance(value, float) else str(value)
@@ -79,7 +81,9 @@ def render(digest: Digest, run: dict[str, Any], truth: TrueLabels | None, ids: S
         files=_short_names(*filter(None, (run["source"], run["target"]))),
         names=names,
         column_lines=column_lines(digest.columns) if digest.columns else [],
-        decision_lines=[(name.replace("_", " "), _decision(value)) for name, value in digest.decisions.items()],
+        decision_lines=[
+            (name.replace("_", " "), _decision(value)) for name, value in digest.decisions.items() if value is not None
+        ],
         tally=digest.tally,
         score=truth and truth.score,
         ids=ids and [_cut_short(each) for each in ids],

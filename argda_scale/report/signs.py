@@ -22,17 +22,18 @@ def doubts(digest: Digest, names: Sequence[str]) -> Iterator[str]:
             "Raise --max-iter, or let argda tune choose the settings."
         )
 
-    guess = 1 / len(names)
+    guess = 1 / digest.n_classes
     if tally.mean_confidence < guess + _NEAR_GUESS * (1 - guess):
         yield (
             f"Confidence is low: {tally.mean_confidence:.2f} on average; a blind guess has {guess:.2g}. "
             "The classes may overlap in these features. Check a sample of the labels, or try argda tune."
         )
 
-    source_shares = tally.source_rows / tally.source_rows.sum()
-    n_target = tally.target_rows.sum()
+    source_shares = tally.source_rows[: digest.n_classes] / tally.source_rows.sum()
+    target_rows = tally.target_rows[: digest.n_classes]
+    n_target = max(1, target_rows.sum())
     # In a small target, a rare class may be absent and the shares may differ by chance alone.
-    empty = np.flatnonzero((tally.target_rows == 0) & (source_shares * n_target >= 5))
+    empty = np.flatnonzero((target_rows == 0) & (source_shares * n_target >= 5))
     if len(empty):
         listed = ", ".join(names[index] for index in empty[:_NAMED_CLASSES])
         more = f" and {len(empty) - _NAMED_CLASSES:,} more" if len(empty) > _NAMED_CLASSES else ""
@@ -40,8 +41,8 @@ def doubts(digest: Digest, names: Sequence[str]) -> Iterator[str]:
             f"No target row was given these classes: {listed}{more}. "
             "If the target does hold them, their rows carry other labels."
         )
-    shift = np.abs(tally.target_rows / n_target - source_shares).sum() / 2
-    if shift > _SHIFTED + np.sqrt(source_shares / n_target).sum() / 2:
+    shift = np.abs(target_rows / n_target - source_shares).sum() / 2
+    if digest.assessment["shares"] == "source" and shift > _SHIFTED + np.sqrt(source_shares / n_target).sum() / 2:
         yield (
             f"The target's class shares are far from the source's: {shift:.0%} of its rows would have to "
             "change class to match. If you do not expect that, give the shares with --class-prior."

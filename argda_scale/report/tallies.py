@@ -1,6 +1,6 @@
 """Exact counts over all rows, taken in blocks so that their memory does not grow with the rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,7 @@ import pandas as pd
 
 CONFIDENCE_BINS = 20
 SHOWN_CLASSES = 20  # the most that a class-by-class table can show and stay readable
+_SHOWN_PAIRS = 6
 _BLOCK_ROWS = 2**16
 
 
@@ -70,15 +71,26 @@ def count(source_labels: np.ndarray, labels: np.ndarray, confidence: np.ndarray,
     )
 
 
-def least(values: np.ndarray, count: int) -> np.ndarray:
-    """The rows with the least values, in that order. The earlier row wins a tie."""
-    best = np.empty(0, np.intp)
-    for rows in row_blocks(len(values)):
-        block = values[rows]
-        rivals = np.flatnonzero(block < values[best[-1]]) if len(best) == count else np.arange(len(block))
-        best = np.concatenate([best, rows.start + rivals])
-        best = best[np.argsort(values[best], kind="stable")[:count]]
+def least(values: Callable[[slice], np.ndarray], n_rows: int, count: int) -> np.ndarray:
+    """The rows with the least finite values, in that order. The earlier row wins a tie."""
+    best, lows = np.empty(0, np.intp), np.empty(0)
+    for rows in row_blocks(n_rows):
+        block = values(rows)
+        rivals = np.flatnonzero(block < (lows[-1] if len(best) == count else np.inf))
+        best, lows = np.concatenate([best, rows.start + rivals]), np.concatenate([lows, block[rivals]])
+        order = np.argsort(lows, kind="stable")[:count]
+        best, lows = best[order], lows[order]
     return best
+
+
+def disagreements(baseline: np.ndarray, labels: np.ndarray, n_classes: int) -> list[tuple[int, int, int]]:
+    """The commonest (baseline's class, ours, rows) where the two differ. Holds C x C counts while it runs."""
+    counts = np.zeros(n_classes * n_classes, np.uint32)
+    for rows in row_blocks(len(labels)):
+        pairs = baseline[rows] * n_classes + labels[rows]
+        np.add.at(counts, pairs[baseline[rows] != labels[rows]], np.uint32(1))
+    commonest = least(lambda at: np.where(counts[at], -counts[at].astype(float), np.inf), len(counts), _SHOWN_PAIRS)
+    return [(pair // n_classes, pair % n_classes, int(counts[pair])) for pair in commonest.tolist()]
 
 
 def score(labels: np.ndarray, true_labels: np.ndarray, classes: np.ndarray) -> Score:

@@ -20,10 +20,10 @@ from argda_scale.checks.roster import Named
 from argda_scale.engine.fitting import Job
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.estimator import ARGDA
-from argda_scale.files.labels import Labels
+from argda_scale.files.labels import Labels, class_key
 from argda_scale.files.loading import Loaded, read_domains
 from argda_scale.files.staging import Staging
-from argda_scale.report.digest import with_room_for_digest
+from argda_scale.report.digest import ANSWER_BYTES, with_room_for_digest
 from argda_scale.report.document import REPORT_BYTES
 from argda_scale.report.tallies import sum_by
 from argda_scale.report.watch import Watch
@@ -64,8 +64,8 @@ class Assignment:
         """The memory and the disk that writing the result takes. Files on tmpfs are memory too."""
         outputs, classes = self.request.outputs, self.classes
         (n_source, width), n_target, n_classes = self.source.features.shape, len(self.target.features), len(classes)
-        name_bytes = max(len(str(name).encode()) for name in classes)
-        table = n_target * (2 * name_bytes + 28) + (self.target.ids.size if self.target.ids else 0)
+        name_bytes = max(len(str(name).encode()) for name in (*classes, self.model.unknown))
+        table = n_target * (2 * name_bytes + 40) + (self.target.ids.size if self.target.ids else 0)
         disk = table * (2 + ("parquet" in outputs))  # result.zarr holds the same as labels.csv
         if "proba" in outputs:
             disk += 4 * n_target * n_classes
@@ -76,6 +76,7 @@ class Assignment:
         memory = WRITING_BYTES
         if "report" in outputs:
             memory = max(memory, REPORT_BYTES + (8 * n_target if self.target.labels else 0))
+        memory += ANSWER_BYTES * n_target * (self.model.unknown is not None)
         memory += self.staging.size * self.staging.in_ram + disk * is_in_ram(self.out)
         return {"output_bytes": memory, "output_disk": disk}
 
@@ -171,6 +172,9 @@ def open_assignment(watch: Watch, request: Request, out: Path, staging: Staging,
         )
         if isinstance(model.class_prior, dict):
             model.set_params(class_prior=_shares_by_class(model.class_prior, assignment.classes))
+        if isinstance(model.unknown, str) and assignment.labels.classes.dtype.kind in "iuf":
+            number = class_key(model.unknown)  # as --unknown -1 is meant, among classes that are numbers
+            model.set_params(unknown=number if type(number) is int else model.unknown)
         watch.expect_rounds(model.max_iter)
         pa.default_memory_pool().release_unused()
         yield assignment

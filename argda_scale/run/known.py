@@ -26,10 +26,11 @@ def read_known(request: Request, source: Loaded, target: Loaded, staging: Stagin
     known = read_marked(paths, Marking(RowNames.of(target), classes, source.labels_from), hints, staging)
     if not (new := sorted(set(known.values()).difference(classes))):
         return labels, known
-    warn(
-        f"--known has labels that the source lacks, and each becomes a class: {listing(new)}. "
-        f"If one is a slip of the keys, correct it; the source's are {listing(map(str, classes))}."
-    )
+    if strange := [label for label in new if label != str(request.settings.get("unknown"))]:
+        warn(
+            f"--known has labels that the source lacks, and each becomes a class: {listing(strange)}. "
+            f"If one is a slip of the keys, correct it; the source's are {listing(map(str, classes))}."
+        )
     numbers = {label: class_key(label) for label in new}
     if labels.classes.dtype.kind in "iu" and all(type(number) is int for number in numbers.values()):
         return labels, {row: numbers.get(label, label) for row, label in known.items()}

@@ -53,6 +53,7 @@ METHOD = _panel(
     safeguard=(bool, None, "Retreat towards a plain classifier as far as the evidence says."),
     base_estimator=(str, "auto|linear|none|paper", "What makes the first guess. With none, the nearest rows vote."),
     soft=(bool, None, "Weigh votes by distance, and doubtful rows by their probabilities."),
+    unknown=(str, "LABEL", "The label for target rows that are unlike every source class."),
     n_components=(int, "N", "Dimensions of the embedding."),
     max_rank=(int, "N", "Principal components kept of the input."),
     n_neighbors=(int, "N", "Links from each row in the graph."),

@@ -5,11 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.engine.fitting import Job
 from argda_scale.engine.results import Fit
 from argda_scale.files.row_names import RowNames
 from argda_scale.model.storage import write_model
+from argda_scale.novelty.detector import LIMIT
 from argda_scale.report.by_domain import figures_by_domain
 from argda_scale.report.digest import compare, digest_of
 from argda_scale.report.document import Report
@@ -22,7 +25,12 @@ from argda_scale.run.scoring import Scorer
 
 def _columns(fit: Fit) -> Columns:
     """Those of labels.csv, after the ids. A new one goes at the end."""
-    return {"label": Coded(fit.saved.classes, fit.labels), "confidence": fit.confidence}
+    return {
+        "label": Coded(fit.saved.answers, fit.answers),
+        "confidence": fit.confidence,
+        "novelty": fit.novelty,
+        "baseline": Coded(fit.saved.classes, fit.baseline_labels),
+    }
 
 
 def _write_result(watch: Watch, path: Path, fit: Fit, names: RowNames, outputs: tuple[str, ...]) -> None:
@@ -45,7 +53,7 @@ def _write_report(
     release_freed_memory()
     digest = digest_of(job, fit, watch)
     assert digest is not None
-    truth = compare(digest, fit.labels, scorer.true_values()) if scorer else None
+    truth = compare(digest, fit.answers, scorer.true_values()) if scorer else None
     rows = digest.review.rows
     review = replace(digest.review, rows=names.numbers_at(rows))
     digest = replace(digest, review=review, columns=run["columns"], domains=run["by_domain"])
@@ -65,9 +73,9 @@ def write_outputs(
             with closing(LabelWriter(folder / name, names)) as writer:
                 writer.write(_columns(fit))
     run = run | {"settings": assignment.describe_settings(), "seed": job.method.random_state}
-    scorer = Scorer(target.labels, job.classes, fit.domains.known) if target.labels else None
+    scorer = Scorer(target.labels, fit.saved, fit.domains.known) if target.labels else None
     if scorer:
-        scorer.add(0, fit.labels)
+        scorer.add(0, fit.answers, fit.baseline_labels)
         run |= scorer.describe()
     run["by_domain"] = figures_by_domain(fit, scorer.marks if scorer else None)
     if "model" in outputs:
@@ -76,6 +84,10 @@ def write_outputs(
     if "report" in outputs:
         _write_report(watch, folder / "report.html", job, fit, run, names, scorer)
     return run | {
+        "assessment": fit.saved.assessment,
+        "n_disagreeing": int(np.count_nonzero(fit.labels != fit.baseline_labels)),
+        "n_novel": int(np.count_nonzero(fit.novelty > LIMIT)),
+        "class_shares": fit.saved.class_shares,
         "decisions": fit.saved.decisions,
         "variance_kept": fit.saved.variance_kept,
         "history": fit.history,

@@ -25,6 +25,7 @@ from argda_scale.files.row_names import RowNames
 from argda_scale.files.staging import Staging
 from argda_scale.model.prediction import predict_rows
 from argda_scale.model.storage import Saved, read_model
+from argda_scale.novelty.detector import LIMIT
 from argda_scale.preparation.survey import check_values
 from argda_scale.report.watch import Watch
 from argda_scale.run.assignment import budget_of, make_model
@@ -95,14 +96,17 @@ def _label(watch: Watch, saved: Saved, new: Loaded, staging: Staging, threads: i
     step = max(1, min(_STEP_ROWS, _STEP_VALUES // max(rows.row_values, len(saved.classes))))
     threads = min(threads, _threads_within(budget, saved, rows, step, staging.size * staging.in_ram))
     warn_of_gaps(rows)
-    scorer = Scorer(new.labels, saved.classes) if new.labels else None
+    scorer = Scorer(new.labels, saved) if new.labels else None
+    novel = 0
     with closing(LabelWriter(path, RowNames.of(new))) as writer:
         for first, block in rows.blocks(step=step):
             watch.progress("labelling", None, first, len(rows))
             check_values(rows, first, block)  # here the row's number in the file is known
             here = domains[first : first + block.shape[0]]
-            labels, confidence, _ = predict_rows(saved, MemoryReader(block), here, threads)
-            writer.write({"label": Coded(saved.answers, labels), "confidence": confidence})
+            labels, confidence, novelty = predict_rows(saved, MemoryReader(block), here, threads)
+            writer.write({"label": Coded(saved.answers, labels), "confidence": confidence, "novelty": novelty})
+            novel += int(np.count_nonzero(novelty > LIMIT))
             if scorer:
                 scorer.add(first, labels)
-    return {"n_rows": len(rows), "budget": budget, **(scorer.describe() if scorer else {})}
+    record = {"n_rows": len(rows), "n_novel": novel if saved.detector else None, "unknown": saved.unknown}
+    return record | {"budget": budget} | (scorer.describe() if scorer else {})

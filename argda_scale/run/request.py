@@ -66,7 +66,8 @@ def make_request(
         if source:  # the known labels were of the earlier target's rows
             run["files"].pop("known", None)
         source, target, files = source or run["source"], target or run["target"], _laid_over(run["files"], files)
-        settings = {name: value for name, value in run["settings"].items() if name not in _PLACES} | settings
+        recorded = {"safeguard": False} | run["settings"]  # release 0.1.0 had none
+        settings = {name: value for name, value in recorded.items() if name not in _PLACES} | settings
         chosen = tuple(run["outputs"]) if outputs is None else chosen
     if not source:
         raise InputError(f"Name the labelled file and the file to label: argda {command} SOURCE TARGET ...")

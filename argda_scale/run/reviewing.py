@@ -105,7 +105,7 @@ def run_score(watch: Watch, out: Path, file: str, hints: Hints, memory: str | No
     classes, unknown = list(map(str, run["classes"])), None if unknown is None else str(unknown)
     with tempfile.TemporaryDirectory(prefix="argda-score-") as folder:
         _require(staging := _staging(watch, result, Path(folder), memory), result, 0)
-        marking = Marking(result.names, classes + [unknown] * (unknown is not None), run["labels_from"])
+        marking = Marking(result.names, sorted({*classes, unknown or classes[0]}), run["labels_from"])
         hints = replace(hints, encoding=hints.encoding or run["files"].get("encoding"))
         marked = read_marked([file], marking, hints, staging)
     rows = np.array(list(marked), np.int64)

@@ -1,5 +1,6 @@
 """Accuracy against the labels that a target file happens to hold. Nothing here reaches a fit."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -7,33 +8,46 @@ import numpy as np
 from argda_scale.basics.wording import listing, warn
 from argda_scale.files.base import VECTOR_STEP
 from argda_scale.files.labels import Labels
+from argda_scale.model.storage import Saved
 
 
 class Scorer:
     """Counts hits over the rows that have a true label, but for the `known` ones, which would flatter the fit."""
 
-    def __init__(self, truth: Labels, classes: np.ndarray, known: np.ndarray | None = None) -> None:
-        self._classes, self._true_classes, self._codes = classes, truth.classes, truth.codes
+    def __init__(self, truth: Labels, saved: Saved, known: np.ndarray | None = None) -> None:
+        self._classes, self._true_classes, self._codes = saved.answers, truth.classes, truth.codes
         if known is not None and len(known):
             self._codes = truth.codes.copy()
             self._codes[known] = -1
-        self._positions = truth.positions_in(classes)
-        self._hits = self._rows = 0
-        if foreign := truth.classes[self._positions < 0].tolist():
-            warn(f"These true labels are not classes of the source, and count as errors: {listing(map(str, foreign))}.")
+        self._positions = truth.positions_in(saved.answers)
+        self._rows, self._hits = 0, Counter[str]()
+        foreign = listing(map(str, truth.classes[self._positions < 0].tolist()))
+        if (self._positions >= 0).all():
+            return
+        if saved.unknown is None:
+            warn(f"These true labels are not classes of the source, and count as errors: {foreign}.")
+        else:
+            warn(f"These true labels are not classes of the source, so {saved.unknown!r} is right for them: {foreign}.")
+            self._positions[self._positions < 0] = saved.answers.tolist().index(saved.unknown)
 
     def marks(self, first: int, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For the class numbers of the rows from `first` on: which are scored, and which are right."""
+        """For the answers of the rows from `first` on: which are scored, and which are right."""
         codes = self._codes[first : first + len(labels)]
         return codes >= 0, np.append(self._positions, -1)[codes] == labels
 
-    def add(self, first: int, labels: np.ndarray) -> None:
+    def add(self, first: int, labels: np.ndarray, baseline: np.ndarray | None = None) -> None:
         for start in range(0, len(labels), VECTOR_STEP):
-            scored, right = self.marks(first + start, labels[start : start + VECTOR_STEP])
-            self._rows, self._hits = self._rows + int(scored.sum()), self._hits + int(right.sum())
+            rows = slice(start, start + VECTOR_STEP)
+            scored, right = self.marks(first + start, labels[rows])
+            self._rows += int(scored.sum())
+            self._hits["accuracy"] += int(right.sum())
+            if baseline is not None:
+                self._hits["baseline_accuracy"] += int(self.marks(first + start, baseline[rows])[1].sum())
 
     def describe(self) -> dict[str, Any]:
-        return {"accuracy": self._hits / self._rows, "scored_rows": self._rows} if self._rows else {}
+        if not self._rows:
+            return {}
+        return {name: hits / self._rows for name, hits in self._hits.items()} | {"scored_rows": self._rows}
 
     def true_values(self) -> np.ndarray:
         """Each scored row's true label as the source spells it, or None."""

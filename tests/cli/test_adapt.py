@@ -67,7 +67,7 @@ def test_users_text_stays_text(argda, task):
     np.savez("t.npz", X=task.target, y=names[task.truth], key=ids)
     assert argda(ADAPT + ",parquet --id key --json").record["accuracy"] > 0.9
     header, *rows = rows_of("out/labels.csv")
-    assert header == ["key", "label", "confidence"]
+    assert header == ["key", "label", "confidence", "novelty", "baseline"]
     assert [row[0] for row in rows] == ["'@sum(A1)", *ids[1:]]
     assert {row[1] for row in rows} == {"'=1+1", *names[1:]}
     table = pd.read_parquet("out/labels.parquet")
@@ -85,7 +85,13 @@ def test_true_labels_match_however_their_file_spells_them(argda, task):
 def test_outputs_leaves_things_out(argda):
     assert argda("adapt s.npz t.npz -o out --outputs proba,model").code == 0
     assert sorted(os.listdir("out")) == ["labels.csv", "model.zarr", "result.zarr", "run.json"]
-    assert sorted(zarr.open_group("out/result.zarr", mode="r")) == ["confidence", "labels", "proba"]
+    assert sorted(zarr.open_group("out/result.zarr", mode="r")) == [
+        "baseline",
+        "confidence",
+        "labels",
+        "novelty",
+        "proba",
+    ]
 
 
 def test_a_run_repeats_from_its_record_in_another_folder(argda, task, monkeypatch):

@@ -54,7 +54,9 @@ def test_the_whole_loop_gives_the_estimators_answers(argda, finished):
     record = argda("score next audit.csv --json").record
     assert [record[key] for key in ("accuracy", "low", "high")] == pytest.approx(model.estimate_accuracy(checked))
     assert record["low"] < np.mean(model.target_labels_ == NAMES[TASK.truth]) < record["high"] < 1
-    assert f"{record['accuracy']:.1%}" in argda("score next audit.csv").out
+    plain = np.mean([model.baseline_labels_[row] == label for row, label in checked.items()])
+    assert record["baseline_low"] < record["baseline_accuracy"] == plain < record["baseline_high"]
+    assert f"{record['accuracy']:.1%} (95%" in argda("score next audit.csv").out
     argda("score next rows.csv").refused(2, "knew all")
     argda("score out rows.csv").refused(2, "not from the start of an audit", "--audit")
 

@@ -34,7 +34,7 @@ def test_the_choice_is_printed_as_flags_and_not_made_again_on_resuming(argda, mo
     settings = {"standardize": "domain", "propagate": False, "base_estimator": None, "class_prior": [0.5, 0.25, 0.25]}
     with monkeypatch.context() as patch:
         patch.setattr(tuning, "choose", lambda *_, **__: tuning.Choice(settings, "It scored best.", []))
-        patch.delattr(outputs, "write_result")
+        patch.delattr(outputs, "ResultWriter")
         assert argda(TUNE).code == 1
     monkeypatch.setattr(tuning, "choose", None)
     lines = dict(line.split(None, 1) for line in argda(TUNE).out.splitlines())

@@ -33,8 +33,10 @@ def sample_fit(n_classes=3, n_rows=90, width=8, **changes):
     fields = {
         "labels": labels,
         "source_labels": labels,
+        "baseline_labels": changes.get("labels", labels),
         "domains": Domains(labels, n_rows, n_classes),
         "confidence": np.broadcast_to(np.float32(0.9), n_rows),
+        "novelty": np.broadcast_to(np.float32(0), n_rows),
         "history": [
             {"round": 0, "changed": None, "mmd": 0.02, "conditional_mmd": None},
             {"round": 1, "changed": 0.001, "mmd": 0.01, "conditional_mmd": 0.03},
@@ -54,7 +56,9 @@ def digest(fit, classes=None, warnings=(), columns=None, earlier_peak=0):
     """Its working space stands in for the input."""
     fit.source_working.columns = columns
     classes = np.arange(len(fit.attention) // 2) if classes is None else classes
-    fit.saved = SimpleNamespace(classes=classes, encoding=None, decisions={"first_guess": "votes"})
+    fit.saved = SimpleNamespace(classes=classes, answers=classes, encoding=None, decisions={"first_guess": "votes"})
+    fit.answers = fit.labels
+    fit.saved.assessment = {"reason": "The safeguard kept the adapted labels.", "shares": "source"}
     rows = {"source": fit.source_working, "target": fit.target_working}
     job = SimpleNamespace(**rows, domains=fit.domains, classes=classes, settings={})
     return digest_of(job, fit, SimpleNamespace(warnings=warnings, earlier_peak=earlier_peak))

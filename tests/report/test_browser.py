@@ -77,7 +77,7 @@ def test_users_text_stays_text(show):
         ids=["<b>i</b>"] * 20,
     )
     assert sorted(page.locator("#differences tbody bdi").all_text_contents()) == sorted(LABELS[:8])
-    assert page.locator("#review tbody th").all_inner_texts() == ["<b>i</b>"] * 20
+    assert page.locator("#review tbody th").all_inner_texts() == ["<b>i</b>"] * 10
     assert page.locator("b").count() == 0
     assert page.inner_text("h1") == r"<b>s → t\udcff.csv"
     assert page.locator("#warnings li").all_inner_texts() == ["<b>w</b>"]

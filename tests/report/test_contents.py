@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -84,9 +85,20 @@ def test_a_peak_from_before_the_fit_is_not_the_fits():
 def test_the_rows_to_review_are_the_least_confident_of_all_blocks():
     confidence = np.random.default_rng(0).integers(20_000, size=150_000) / 20_000
     review = digest(sample_fit(n_rows=150_000, confidence=confidence)).review
-    assert review.rows.tolist() == np.argsort(confidence, kind="stable")[:20].tolist()
+    assert review.rows.tolist() == np.argsort(confidence, kind="stable")[:10].tolist()
     assert (review.labels == review.rows % 3).all()
     assert (review.runners_up != review.labels).all()
+
+
+def test_disagreements_with_the_baseline_are_counted_and_listed_but_for_known_rows():
+    baseline, confidence = np.arange(150_000, dtype=np.int32) % 3, np.linspace(0.1, 0.9, 150_000)
+    baseline[[0, 3, 70_001, 149_997]] = [1, 1, 0, 1]
+    fit = sample_fit(n_rows=150_000, baseline_labels=baseline, confidence=confidence)
+    fit.domains = replace(fit.domains, known=np.array([1, 70_001]))
+    taken = digest(fit)
+    assert taken.disagreements == [(1, 0, 3), (0, 2, 1)]
+    doubted, disputed = (taken.review.rows[places].tolist() for places in taken.review.reasons.values())
+    assert (doubted[:3], disputed) == ([0, 2, 3], [149_997, 3, 0])
 
 
 def test_no_picture_colours_a_target_row_by_our_own_label(tmp_path, monkeypatch):
