@@ -1,7 +1,9 @@
 """What the user sees: the summary on standard output; progress, warnings and errors on standard error."""
 
 import logging
+import shutil
 import sys
+import textwrap
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
@@ -11,6 +13,8 @@ from typing import Any
 from argda_scale.basics.progress import ProgressDisplay, say
 from argda_scale.basics.wording import one_line
 from argda_scale.run.record import as_json
+
+_NARROWEST = 40
 
 
 class Terminal(ProgressDisplay, logging.Handler):
@@ -78,7 +82,12 @@ class Terminal(ProgressDisplay, logging.Handler):
             sys.stdout.write(as_json(record))
         elif not self.quiet:
             width = max(len(name) for name, _ in lines)
-            print("\n".join(f"{name:<{width}}  {one_line(text)}" for name, text in lines))
+            for name, text in lines:
+                parts = [one_line(text)]
+                if sys.stdout.isatty():  # a script gets one line for each name
+                    room = max(_NARROWEST, shutil.get_terminal_size().columns - width - 2)
+                    parts = textwrap.wrap(parts[0], room, break_long_words=False, break_on_hyphens=False)
+                print(f"{name:<{width}}  " + ("\n" + " " * (width + 2)).join(parts))
 
     def fail(self, message: str, error: BaseException | None = None) -> None:
         self.close_bar()

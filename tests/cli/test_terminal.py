@@ -32,3 +32,11 @@ def test_a_terminal_gets_a_bar_and_its_cursor_back(monkeypatch):
     drawn, _, after = screen.getvalue().rpartition("\x1b[?25h")
     assert "reading [b].csv" in drawn
     assert after.endswith("error: stopped\n")
+
+
+def test_a_long_line_of_the_summary_is_wrapped_only_on_a_terminal(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    for is_terminal, widths in ((False, [105]), (True, [60, 50])):
+        monkeypatch.setattr("sys.stdout.isatty", lambda is_terminal=is_terminal: is_terminal)
+        Terminal().conclude({}, [("name", "word " * 20)])
+        assert list(map(len, capsys.readouterr().out.splitlines())) == widths

@@ -21,7 +21,7 @@ def test_the_baseline_stands_beside_our_answer_and_no_accuracy_is_claimed_withou
     assert (differing := (table.baseline != table.label).sum()) > 0
     assert f"differs on {differing} rows" in out
     assert (model.assessment_["reason"] in out, model.assessment_["reason"] in page) == (True, True)
-    assert ("\naccuracy" in out, "<dt>Accuracy" in page, "Baseline's accuracy" in page) == (False, False, False)
+    assert ("\naccuracy" in out, "<dt>Accuracy" in page, "<dt>The baseline's" in page) == (False, False, False)
     np.savez("t.npz", X=target + 1, y=truth)
     run = argda("adapt s.npz t.npz -o scored --outputs labels --json").record
     assert (run["assessment"], run["class_shares"]) == (model.assessment_, model.class_shares_.tolist())
