@@ -22,7 +22,7 @@ from argda_scale.files.row_names import IdColumn, RowNames
 from argda_scale.files.staging import Staging
 from argda_scale.tabular.tokens import MISSING
 
-ROW, LABEL = "row", "label"
+ROW, GUESS, CONFIDENCE, LABEL = "row", "guess", "confidence", "label"  # the columns of `argda suggest`
 _ROW_BYTES, _ID_COPIES = 600, 6  # that matching holds for each labelled row
 
 
@@ -53,17 +53,19 @@ def read_marked(paths: Sequence[str], marking: Marking, hints: Hints, staging: S
 def _read(path: str, marking: Marking, hints: Hints, staging: Staging) -> tuple[np.ndarray, list[Any], list[str]]:
     """The labelled rows, their labels, and what a message calls each."""
     ids = marking.names.ids
-    id_names = [ids.name, "id"] if ids else []
+    id_names = [name for name in (ids.name, "id") if fold(name) not in (GUESS, CONFIDENCE, LABEL)] if ids else []
     label_names = [LABEL, *filter(None, [marking.labels_from]), *LABEL_NAMES]
     expected = [*id_names, "id", ROW, *label_names]
     with closing(open_file(path, replace(hints, header=True), staging, expected)) as file, reading(path):
         by_id = _first_of(file, id_names, ())
         by_row = _first_of(file, [ROW], [by_id])
         by_label = _first_of(file, label_names, [by_id, by_row])
-        if not by_label and len(others := set(file.names) - {by_id, by_row, "guess", "confidence"}) == 1:
+        if not by_label and len(others := set(file.names) - {by_id, by_row, GUESS, CONFIDENCE}) == 1:
             (by_label,) = others
         if not (by_id or by_row) or not by_label:
-            key = f"{ids.name!r} or {ROW!r}" if ids else f"{ROW!r} (the target was read without ids, which --id names)"
+            key = (
+                f"{id_names[0]!r} or {ROW!r}" if ids else f"{ROW!r} (the target was read without ids, which --id names)"
+            )
             raise InputError(
                 f"{path} holds {file.describe()}; give it a header line, with a column {key} and a column {LABEL!r}."
             )

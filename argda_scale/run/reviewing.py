@@ -15,7 +15,7 @@ from argda_scale.blocks.executors import task_settings
 from argda_scale.blocks.machine import parse_size
 from argda_scale.errors import InputError
 from argda_scale.files.hints import Hints
-from argda_scale.files.marked import LABEL, ROW, Marking, read_marked
+from argda_scale.files.marked import CONFIDENCE, GUESS, LABEL, ROW, Marking, read_marked
 from argda_scale.files.staging import Staging
 from argda_scale.report.watch import Watch
 from argda_scale.review.audit import audit_rows, match_audit
@@ -57,8 +57,8 @@ def _write_rows(path: Path, result: Finished, rows: np.ndarray) -> None:
     names = result.names
     columns = {
         ROW: pa.array(names.numbers_at(rows)),
-        "guess": pa.array(result.labels_at("labels", rows), pa.string()),
-        "confidence": pa.array(result.confidence[rows]),
+        GUESS: pa.array(result.labels_at("labels", rows), pa.string()),
+        CONFIDENCE: pa.array(result.confidence[rows]),
         LABEL: pa.nulls(len(rows), pa.string()),
     }
     if names.ids:

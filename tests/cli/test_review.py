@@ -107,3 +107,13 @@ def test_a_result_of_format_1_is_reviewed(argda, key):
     if key == "name":
         labels.sort_values("confidence").to_csv("old/labels.csv", index=False)
         argda("score old audit.csv").refused(2, "labels.csv was changed")
+
+
+@pytest.mark.parametrize("name", ["guess", "row"])
+def test_ids_may_have_the_heading_of_one_of_our_columns(argda, task, name):
+    np.savez("t.npz", X=task.target, **{name: np.arange(60)[::-1]})
+    assert argda(f"adapt s.npz t.npz -o out --id {name} --outputs labels").code == 0
+    assert argda("suggest out --audit -n 30 -o rows.csv").code == 0
+    table = pd.read_csv("rows.csv")
+    table.assign(label=table.guess).to_csv("rows.csv", index=False)
+    assert argda("score out rows.csv --json").record["accuracy"] == 1
