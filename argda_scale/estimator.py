@@ -259,10 +259,6 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         self.class_shares_ = None if fitted.class_shares is None else np.array(fitted.class_shares)
 
     @property
-    def _columns(self) -> tuple[str, ...] | None:
-        return tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
-
-    @property
     def _n_features_out(self) -> int:
         return int(self._model.mapping.shape[1])
 
