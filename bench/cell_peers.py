@@ -1,6 +1,6 @@
 """The usual ways to transfer cell types, for bench.cells and bench.pancreas. It needs nothing of argda_scale.
 
-`python -m bench.cell_peers NAME REFERENCE QUERY [GRID]` prints, as JSON, the accuracy of the first and of the best
+`python -m bench.cell_peers NAME REFERENCE QUERY GRID` prints, as JSON, the accuracy of the first and of the best
 combination in GRID, which lists values for each setting. Its last line on stderr is its peak resident size in kB.
 """
 
@@ -22,11 +22,12 @@ _PCA_CELLS = 50_000  # enough for 50 axes, and far quicker than all cells
 _EXACT_CELLS = 20_000  # in a reference. Past it, the search is by inverted lists
 
 
-def _scaled(adata):
-    """Each gene to unit variance, within its own study."""
+def _scale(*studies):
+    """Each gene to unit variance within its study, in place. The components are centred instead, so X stays sparse."""
     import scanpy
 
-    return scanpy.pp.scale(adata, max_value=10, copy=True)
+    for adata in studies:
+        scanpy.pp.scale(adata, zero_center=False, max_value=10)
 
 
 def ingest(reference, query, scale=False, n_pcs=50, k=15, metric="euclidean"):
@@ -34,7 +35,7 @@ def ingest(reference, query, scale=False, n_pcs=50, k=15, metric="euclidean"):
 
     scanpy.settings.n_jobs = THREADS
     if scale:
-        reference, query = _scaled(reference), _scaled(query)
+        _scale(reference, query)
     scanpy.pp.pca(reference, n_comps=n_pcs)
     scanpy.pp.neighbors(reference, n_neighbors=k, n_pcs=n_pcs, metric=metric)
     unlabelled = anndata.AnnData(query.X, obs=query.obs[[]], var=query.var)
@@ -42,13 +43,13 @@ def ingest(reference, query, scale=False, n_pcs=50, k=15, metric="euclidean"):
     return unlabelled.obs[LABELS].to_numpy()
 
 
-def _components(reference, query, n_pcs):
+def _components(reference, query, n_pcs, centre_each):
     from sklearn.decomposition import PCA
 
     step = -(-(len(reference) + len(query)) // _PCA_CELLS)
-    join = sparse.vstack if sparse.issparse(query.X) else np.vstack
-    pca = PCA(n_pcs, svd_solver="arpack", random_state=0).fit(join([reference.X[::step], query.X[::step]]))
-    return np.vstack([pca.transform(each.X) for each in (reference, query)])
+    pca = PCA(n_pcs, svd_solver="arpack", random_state=0).fit(sparse.vstack([reference.X[::step], query.X[::step]]))
+    parts = [pca.transform(each.X) for each in (reference, query)]
+    return np.vstack([part - centre_each * part.mean(axis=0) for part in parts])
 
 
 def _vote(rows, labels, k, metric):
@@ -70,8 +71,8 @@ def _vote(rows, labels, k, metric):
 def neighbours(reference, query, scale=False, n_pcs=50, k=15, metric="euclidean", theta=2, correct=False):
     """k-NN on the principal components of both studies, which Harmony may first `correct`."""
     if scale:
-        reference, query = _scaled(reference), _scaled(query)
-    rows = _components(reference, query, n_pcs)
+        _scale(reference, query)
+    rows = _components(reference, query, n_pcs, centre_each=scale)
     if correct:
         from harmonypy import run_harmony
 
@@ -83,12 +84,16 @@ def neighbours(reference, query, scale=False, n_pcs=50, k=15, metric="euclidean"
 PEERS = {"knn": neighbours, "harmony": partial(neighbours, correct=True), "ingest": ingest}
 
 
-def main(name, reference, query, grid="{}"):
+def _accuracy(name, files, settings):
+    reference, query = map(anndata.read_h5ad, files)
+    return float(np.mean(PEERS[name](reference, query, **settings) == query.obs[LABELS].to_numpy()))
+
+
+def main(name, reference, query, grid):
     warnings.simplefilter("ignore")
-    reference, query, grid = anndata.read_h5ad(reference), anndata.read_h5ad(query), json.loads(grid)
+    grid = json.loads(grid)
     tried = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    truth = query.obs[LABELS].to_numpy()
-    scores = [float(np.mean(PEERS[name](reference, query, **settings) == truth)) for settings in tried]
+    scores = [_accuracy(name, (reference, query), settings) for settings in tried]
     best = int(np.argmax(scores))
     print(json.dumps({"accuracy": scores[0], "best": scores[best], "settings": tried[best], "tried": len(tried)}))
     print(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0], file=sys.stderr)

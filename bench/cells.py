@@ -21,6 +21,8 @@ TITLES = {
     "ingest": "scanpy's `ingest`",
     "knn": "k-NN, no correction",
 }
+# Chosen for each peer on the labels of smaller generated queries, where all three did best with the same.
+PEER_SETTINGS = {"scale": [True], "n_pcs": [30], "metric": ["cosine"], "k": [15]}
 
 
 def input_files(folder: Path, cells: int) -> list[Path]:
@@ -76,7 +78,7 @@ def main() -> int:
             record, peak, seconds = measure(words, options.threads)
             within = peak <= record["plan"]["peak"] <= parse_size(options.memory)
         else:
-            words = peer_command(options.peer_python, name, *files)
+            words = peer_command(options.peer_python, name, *files, json.dumps(PEER_SETTINGS))
             record, peak, seconds = measure(words, options.threads, options.limit)
         if record:
             print(f"| {TITLES[name]} | {record['accuracy']:.1%} | {seconds:.0f} s | {format_size(peak)} |", flush=True)

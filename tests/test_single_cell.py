@@ -10,8 +10,10 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
+from argda_scale import adapt
 from argda_scale.cli import main
 from argda_scale.errors import InputError
+from bench.pancreas import write_study
 from tests.files.cells import GENES, cells, plain_text, save
 from tests.small_task import fit, small_task
 
@@ -79,3 +81,12 @@ def test_the_estimator_reads_a_backed_matrix(expected, tmp_path):
     backed.file.close()
     with pytest.raises(InputError, match=r"X_target is AnnData.*argda_scale\.adapt"):
         fit(X, TYPES, adata)
+
+
+@pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")
+def test_the_pancreas_figures(data_dir, tmp_path):
+    paths = [write_study(data_dir, name, tmp_path) for name in ("wang", "xin")]
+    figures = re.search(r"^\| argda.*? (\S+)% \| (\S+)%", PAGE, re.M).groups()
+    for pair, figure in zip((paths, paths[::-1]), figures, strict=True):
+        record = adapt(*pair, tmp_path / "out", outputs="labels", overwrite=True)
+        assert record["accuracy"] == pytest.approx(float(figure) / 100, abs=0.015)
