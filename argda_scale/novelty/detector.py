@@ -27,7 +27,9 @@ class Detector:
         links = nearest(embedded, self.anchors, ANCHORS_A_ROW)
         from_centres, from_anchors = ((distances(working, self.centres, links) - self.usual[0]) / self.usual[1]).T
         stray = np.maximum(np.maximum(from_centres, from_anchors) - 2, 0)
-        odds = self.levels[link_rows(links)].mean(axis=1) + 0.3 * np.clip(from_centres, -1, 2) + 4 * stray
+        weights = 1 / (link_values(links).astype(np.float64) + 1e-30)  # so an anchor has its own level
+        level = np.average(self.levels[link_rows(links)], axis=1, weights=weights)
+        odds = level + 0.6 * np.clip(from_centres, -1, 2) + 4 * stray
         return special.expit(odds).astype(np.float32)
 
     def to_arrays(self) -> dict[str, np.ndarray]:

@@ -44,7 +44,7 @@ def log_odds(signs: Signs) -> np.ndarray:
     Remoteness counts only with doubt, since a new style of a known class is remote too. Neglect is capped, so that it
     never decides alone. And the larger the shift, the more of both is usual.
     """
-    return signs.doubt * (3 + 12 * signs.remoteness) + 1.4 * np.minimum(signs.neglect, 2) - 1.4 * signs.gap - 3.25
+    return signs.doubt * (3 + 12 * signs.remoteness) + 1.4 * np.minimum(signs.neglect, 2) - 1.4 * signs.gap - 3.7
 
 
 def judge(

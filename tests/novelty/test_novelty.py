@@ -11,14 +11,14 @@ from argda_scale import ARGDA, load
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.novelty import judging
 from argda_scale.novelty.answers import answer_labels
-from tests.blobs import COLUMNS, blobs, even
+from tests.blobs import CENTRES, COLUMNS, blobs, even
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(class shares|Class balancing)")
 NAMES = np.array(["ant", "bee", "cat", "dog", "eel", "fox"])
 RNG = np.random.default_rng(0)
 CODES, TRUTH = even(360) % 5, even(480)
 X, Y, TARGET, NEW = blobs(CODES, RNG), NAMES[CODES], blobs(TRUTH, RNG, 0.27), TRUTH == 5
-FAR = 20 * np.eye(COLUMNS)[0]
+FAR, ELSEWHERE = 20 * np.linalg.qr(np.c_[CENTRES.T, RNG.standard_normal((COLUMNS, 2))])[0][:, -2:].T
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ def test_rows_set_aside_do_not_shape_the_embedding():
         return np.linalg.norm(embedded - embedded[:, None], axis=2)
 
     def change(**settings):
-        return np.abs(distances(FAR, **settings) - distances(np.roll(FAR, 1), **settings)).mean()
+        return np.abs(distances(FAR, **settings) - distances(ELSEWHERE, **settings)).mean()
 
     with pytest.warns(AdaptationWarning, match="unlike every"):
         assert change(unknown="other") < change() / 3  # they still count in the total variance
