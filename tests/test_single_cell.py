@@ -90,3 +90,5 @@ def test_the_pancreas_figures(data_dir, tmp_path):
     for pair, figure in zip((paths, paths[::-1]), figures, strict=True):
         record = adapt(*pair, tmp_path / "out", outputs="labels", overwrite=True)
         assert record["accuracy"] == pytest.approx(float(figure) / 100, abs=0.015)
+    record = adapt(*paths[::-1], tmp_path / "out", outputs="labels", overwrite=True, unknown="other")
+    assert record["accuracy"] == pytest.approx(float(re.search(r"accuracy is\s(\S+)%", PAGE)[1]) / 100, abs=0.015)
