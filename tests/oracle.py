@@ -338,17 +338,19 @@ def balanced(F, prior, strength, settings):
     return shares(F * u)
 
 
+def reach(y, n_target, settings):
+    """α."""
+    rows = min(n_target, 2_000) if settings.class_prior == "estimated" else n_target
+    usual = 0.8 if settings.base_estimator == "linear" else np.clip(1 - 20 * (y.max() + 1) / rows, 0.8, 0.995)
+    return settings.alpha or usual
+
+
 def target_scores(Z, Y0, y, settings):
     """The target rows of F, as shares."""
     n_source, C, F = len(y), y.max() + 1, Y0
     if settings.propagate:
         groups = np.r_[y, C + Y0[n_source:].argmax(axis=1)]
-        alpha = settings.alpha
-        if alpha is None:
-            alpha = (
-                0.8 if settings.base_estimator == "linear" else np.clip(1 - 20 * C / (len(Z) - n_source), 0.8, 0.995)
-            )
-        F = propagate(graph(Z, groups, C, settings), Y0, alpha)
+        F = propagate(graph(Z, groups, C, settings), Y0, reach(y, len(Z) - n_source, settings))
     return np.maximum(shares(F[n_source:].clip(0)), 1e-12)
 
 
@@ -387,7 +389,8 @@ def adapt(source, y, target, **given):
         Y0 = first_guess(Z, y, settings, reverse=not checked or len(target) <= settings.sample, last=proba)
         F = target_scores(Z, Y0, y, settings)
         if settings.class_prior == "estimated":
-            proba = shares(F * (F.mean(axis=0) / np.bincount(y)) ** (0.375 * settings.balance * bool(rounds)))
+            power = 0.375 * settings.balance * bool(rounds) * min(1, 5 * (1 - reach(y, len(F), settings))) ** 0.4
+            proba = shares(F * (F.mean(axis=0) / np.bincount(y)) ** power)
         else:
             proba = balanced(F, expected_shares(y, settings), settings.balance, settings)
         rounds.append(Round(B, Q, A, Z, Y0, proba))

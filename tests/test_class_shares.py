@@ -7,6 +7,7 @@ from argda_scale.engine import trial
 from argda_scale.errors import AdaptationWarning
 from argda_scale.labelling.strain import STRAIN_LIMIT
 from tests import oracle
+from tests.blobs import blobs, even
 from tests.small_task import UNGUARDED, fit, fit_despite_doubts, small_task
 
 X, Y, EVEN, TRUTH = small_task(240, 240, n_features=10, n_classes=6, noise=1.5)
@@ -31,7 +32,9 @@ def test_absent_classes_switch_balance_off_with_a_warning():
 @pytest.mark.parametrize("rows", [3_000, 120, 20], ids=["whole", "sampled", "too thin to try"])
 def test_auto_keeps_the_sources_shares_only_where_they_suit(rows, monkeypatch):
     monkeypatch.setattr(trial, "_size", lambda _: rows)
-    assert [fit(X, Y, target).assessment_["shares"] for target in (EVEN, PARTIAL)] == ["source", "estimated"]
+    rng = np.random.default_rng(0)
+    source, targets = blobs(even(240), rng), [blobs(even(240) % classes, rng, 0.27) for classes in (6, 3)]
+    assert [fit(source, even(240), target).assessment_["shares"] for target in targets] == ["source", "estimated"]
 
 
 def test_a_given_prior_is_never_overruled():

@@ -16,7 +16,7 @@ from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import RamTable, Table
 from argda_scale.engine.job import Job
 from argda_scale.engine.trial import tested_rows
-from argda_scale.labelling.decisions import Decisions
+from argda_scale.labelling.decisions import Decisions, sharpening
 from argda_scale.labelling.labeller import Labelling
 from argda_scale.labelling.pinning import pinned
 from argda_scale.preparation.inputs import Inputs
@@ -24,6 +24,7 @@ from argda_scale.preparation.working import WorkingSpace
 from argda_scale.safeguard.assessment import Grounds, assess
 from argda_scale.safeguard.baseline import KNOWN_ROWS, Baseline, fit_baseline
 from argda_scale.safeguard.classifiers import LEADING_AXES
+from argda_scale.safeguard.confidence import calibrating_power
 from argda_scale.safeguard.guard import Guard
 from argda_scale.safeguard.lengths import target_lengths
 from argda_scale.safeguard.remoteness import LANDMARKS, fit_remoteness
@@ -114,7 +115,9 @@ def _guard(
     source = space.rows.take(domains.source_sample(draws, "landmarks", LANDMARKS))
     target = space.rows.take(domains.target_rows(draws.sample("usual distance", domains.n_target, LANDMARKS)))
     allowed = (np.array(decisions.class_shares) > 0) | (decisions.shares_from != "given")
-    return Guard(baseline.informed, grounds.weight, allowed, fit_remoteness(source, target), unaligned.usual_lengths)
+    power = calibrating_power(domains.n_classes, decisions.shares_from == "estimated", grounds.adapted_agreement)
+    blending = sharpening(job.method.labelling, decisions), grounds.weight, power
+    return Guard(baseline.informed, *blending, allowed, fit_remoteness(source, target), unaligned.usual_lengths)
 
 
 class _Final(Reader):

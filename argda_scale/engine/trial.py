@@ -23,7 +23,7 @@ from argda_scale.embedding.mixture import mixture_shares
 from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Rounds, round_needs
 from argda_scale.guessing.guesses import guessing_bytes
-from argda_scale.labelling.decisions import Decisions, decide, reach
+from argda_scale.labelling.decisions import Decisions, decide, estimating, reach
 from argda_scale.preparation.working import WorkingSpace
 from argda_scale.safeguard.baseline import own_sample, training_sample
 from argda_scale.safeguard.retreat import purity
@@ -54,7 +54,7 @@ def _needs(layout: Layout, method: Method, place: Placement) -> list[Need]:
 
 
 def trial_need(room: Room, method: Method) -> Need:
-    """The rounds of the largest sample, with nothing spilled. They run on one thread."""
+    """The rounds of the largest sample, with nothing spilled."""
     layout, size = room.layout, _size(room.layout)
     deciding = 12 * min(layout.n_source, sample_size(layout.rank) + 5 * layout.n_classes) * layout.rank
     deciding = max(deciding, guessing_bytes(room), room.sampled(layout.rank, 32))
@@ -62,7 +62,7 @@ def trial_need(room: Room, method: Method) -> Need:
         return Need("trial", deciding)
     rows = min(layout.n_source, size + 5 * layout.n_classes), min(layout.n_target, size + _TESTED_ROWS)
     layout = replace(layout, n_source=rows[0], n_target=rows[1], n_domains=2)
-    needs = _needs(layout, _shortened(method), Placement(frozenset(), 1, 1, 0))
+    needs = _needs(layout, _shortened(method), Placement(frozenset(), room.place.threads, 1, 0))
     held = sum(each.size for need in needs for each in need.holds)
     return Need("trial", max(deciding, max(need.working for need in needs) + held + 12 * layout.n * layout.rank))
 
@@ -87,7 +87,7 @@ class _Sample:
 
 
 @contextmanager
-def _sampled(job: Job, draws: Draws, space: WorkingSpace) -> Iterator[_Sample]:
+def _sampled(job: Job, draws: Draws, space: WorkingSpace, threads: int) -> Iterator[_Sample]:
     domains, size = job.domains, _size(job.layout)
     sources = own_sample(draws, "trial source", domains, size)
     new = domains.copies[~np.isin(domains.labels[domains.copies], domains.labels[sources])]
@@ -101,8 +101,12 @@ def _sampled(job: Job, draws: Draws, space: WorkingSpace) -> Iterator[_Sample]:
     space = replace(space, rows=MemoryReader(rows), moments=moments, variance=variance, offsets=None)
     layout = replace(job.layout, n_source=len(source), n_target=len(target), n_domains=2)
     domains, method = Domains(domains.labels[sources], len(target), domains.n_classes), _shortened(job.method)
-    plan = replace(make_plan(layout, partial(_needs, layout, method), Host(_NO_LIMIT, 0, 1, _NO_LIMIT)), task_bytes=0)
-    with Scratch(None) as scratch, closing(Threads(1)) as executor:
+    plan = replace(
+        make_plan(layout, partial(_needs, layout, method), Host(_NO_LIMIT, 0, threads, _NO_LIMIT)),
+        task_bytes=0,
+        solves_at_once=1,
+    )
+    with Scratch(None) as scratch, closing(Threads(threads)) as executor:
         rounds = Rounds(Runner(executor, plan), Store(plan, scratch), layout, method, domains, space)
         yield _Sample(rounds, target, np.searchsorted(targets, tested))
 
@@ -115,16 +119,15 @@ def settle(runner: Runner, job: Job, space: WorkingSpace) -> Decisions:
         found = purity(space.rows.take(rows), domains.labels[rows], space.unit)
         decisions = replace(decide(draws, settings, domains, space), purity=found)
         if settings.class_prior == "auto":
-            shares = mixture_shares(runner, domains, space.rows).tolist()
-            free = replace(decisions, shares_from="estimated", class_shares=shares)
+            free = estimating(settings, domains, decisions, mixture_shares(runner, domains, space.rows))
             if not settings.balance:
                 decisions = free
             elif _size(job.layout) >= min(domains.n_target, _FEWEST_A_CLASS * domains.n_classes):
-                with _sampled(job, draws, space) as sample:
+                with _sampled(job, draws, space, runner.threads) as sample:
                     truth = domains.known_labels[tested_rows(draws, domains)]
                     return _contest(job, sample, free, replace(decisions, shares_from="source"), truth)
         if job.method.safeguard and len(domains.known):
-            with _sampled(job, draws, space) as sample:
+            with _sampled(job, draws, space, runner.threads) as sample:
                 return replace(
                     decisions, unaided=sample.labels(_scaled(job, sample, decisions))[sample.tested].tolist()
                 )
@@ -132,7 +135,7 @@ def settle(runner: Runner, job: Job, space: WorkingSpace) -> Decisions:
 
 
 def _scaled(job: Job, sample: _Sample, decisions: Decisions) -> Decisions:
-    """With the reach that suits the sample's size."""
+    """With the reach that suits the sample's size. It is the same for both fits, since it too changes what they cut."""
     return replace(decisions, alpha=reach(job.method.labelling, decisions.first_guess, sample.rounds.domains))
 
 

@@ -1,6 +1,6 @@
 """What a fit decides from the data. Settings never change; this is checkpointed, saved and reported."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from argda_scale.basics.settings import LabelSettings
 from argda_scale.guessing.guesses import choose_guess
 from argda_scale.preparation.working import WorkingSpace
 
-_LINEAR_ALPHA = 0.8  # where neighbours often differ in class, a long reach only blurs the guess
+_SHORT_ALPHA = 0.8  # where neighbours often differ in class, a longer reach only blurs the guess
+_UNEVEN_ROWS = 2_000  # with estimated shares the reach stops growing here, or common classes would flood rare ones
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,24 @@ class Decisions:
         return np.array(self.class_shares) if self.shares_from in ("given", "estimated") else None
 
 
-def reach(settings: LabelSettings, guess: str, domains: Domains) -> float:
+def reach(settings: LabelSettings, guess: str, domains: Domains, estimated: bool = False) -> float:
     """α. A larger target needs a longer reach."""
-    usual = _LINEAR_ALPHA if guess == "linear" else np.clip(1 - 20 * domains.n_classes / domains.n_target, 0.8, 0.995)
+    rows = min(domains.n_target, _UNEVEN_ROWS) if estimated else domains.n_target
+    usual = _SHORT_ALPHA if guess == "linear" else np.clip(1 - 20 * domains.n_classes / rows, _SHORT_ALPHA, 0.995)
     return float(settings.alpha or usual)
+
+
+def sharpening(settings: LabelSettings, decisions: Decisions) -> float:
+    """A longer reach flattens the scores. To this power they are about as sharp as with the shortest."""
+    return max(1.0, (1 - _SHORT_ALPHA) / (1 - decisions.alpha)) ** 0.4 if settings.propagate else 1.0
+
+
+def estimating(settings: LabelSettings, domains: Domains, decisions: Decisions, shares: np.ndarray) -> Decisions:
+    """The decisions of a fit that has these shares for now, and goes on estimating them."""
+    alpha = reach(settings, decisions.first_guess, domains, estimated=True)
+    return replace(
+        decisions, shares_from="estimated", class_shares=shares.tolist(), balance=float(settings.balance), alpha=alpha
+    )
 
 
 def decide(draws: Draws, settings: LabelSettings, domains: Domains, space: WorkingSpace) -> Decisions:

@@ -20,7 +20,7 @@ from argda_scale.graph.weights import build_graph, graph_need
 from argda_scale.guessing.guesses import first_guess, guessing_bytes
 from argda_scale.guessing.question import Question
 from argda_scale.labelling.balance import Balanced, balance, balancing_bytes, follow
-from argda_scale.labelling.decisions import Decisions
+from argda_scale.labelling.decisions import Decisions, estimating, sharpening
 from argda_scale.labelling.pinning import pinned
 from argda_scale.labelling.readout import Readout
 from argda_scale.labelling.strain import STRAIN_LIMIT, strain, target_pairs
@@ -89,19 +89,19 @@ class Labeller:
             del result
             result = self._pass(make_index, negligible, decisions, first, False)
         result.record["strain"] = decisions.strain if check else None
-        if decisions.shares_from == "estimated" or (check and settings.class_prior == "auto" and not decisions.balance):
+        strained = check and not decisions.balance
+        if decisions.shares_from == "estimated" or (strained and settings.class_prior == "auto"):
             counted = result.labels if self.aside is None else result.labels[~self.aside]
             found = np.bincount(counted, minlength=self.domains.n_classes) / len(counted)
-            decisions = replace(
-                decisions, shares_from="estimated", class_shares=found.tolist(), balance=settings.balance
-            )
+            decisions = estimating(settings, self.domains, decisions, found)
         return replace(result, decisions=decisions)
 
     def _balanced(self, scores: Reader, decisions: Decisions, first: bool, aside: np.ndarray | None) -> Balanced:
         if decisions.shares_from != "estimated":
             return balance(self.runner, scores, np.array(decisions.class_shares), decisions.balance, aside)
         # Before the classes are aligned, the scores' skew is mostly the shift's.
-        return follow(self.runner, scores, self.domains.source_shares, 0 if first else decisions.balance, aside)
+        strength = 0 if first else decisions.balance / sharpening(self.settings, decisions)
+        return follow(self.runner, scores, self.domains.source_shares, strength, aside)
 
     def _pass(
         self, make_index: Callable[[], Index], negligible: float, decisions: Decisions, first: bool, check: bool

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from argda_scale.safeguard.classifiers import Classifier, Linear, Neighbors
+from argda_scale.safeguard.confidence import faded, powered
 from argda_scale.safeguard.lengths import odd_lengths
 from argda_scale.safeguard.remoteness import Remoteness
 
 _FLOOR = 1e-3  # neither side can rule a class out
-_LEAST_FAMILIAR = 1e-3  # the farthest row keeps its order of classes
 
 
 def blend(adapted: np.ndarray, plain: np.ndarray, weight: float) -> np.ndarray:
@@ -20,25 +20,28 @@ def blend(adapted: np.ndarray, plain: np.ndarray, weight: float) -> np.ndarray:
 @dataclass(frozen=True)
 class Guard:
     fallback: Classifier
-    weight: float  # of the adapted probabilities
+    sharpening: float  # the power of the adapted probabilities before the blend
+    weight: float  # theirs in it
+    power: float  # of the blend
     allowed: np.ndarray  # False for a class whose given share is 0
     remoteness: Remoteness
     usual_lengths: np.ndarray
 
     def __call__(self, adapted: np.ndarray, plain: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """The final probabilities, from the readout's and the rows: as they are, and less their domains' offsets."""
-        proba = adapted * self.allowed
+        proba = powered(adapted, self.sharpening)
         if self.weight < 1:
-            proba = blend(adapted, self.fallback(plain), self.weight) * self.allowed
-        proba /= np.einsum("ij->i", proba)[:, None]
+            proba = blend(proba, self.fallback(plain), self.weight)
         beyond = np.maximum(self.remoteness(rows), odd_lengths(self.usual_lengths, lengths))
-        familiar = np.maximum(np.exp(-np.square(beyond) / 8), _LEAST_FAMILIAR).astype(np.float32)[:, None]
-        return familiar * proba + (1 - familiar) * (self.allowed / self.allowed.sum()).astype(np.float32)
+        return faded(powered(proba * self.allowed, self.power), beyond, self.allowed)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Saved models store these names."""
         far, fallback = self.remoteness, self.fallback
-        arrays = {"guard": np.array([self.weight, far.fence, far.deviation]), "guard_allowed": self.allowed}
+        arrays = {
+            "guard": np.array([self.sharpening, self.weight, self.power, far.fence, far.deviation]),
+            "guard_allowed": self.allowed,
+        }
         arrays |= {"guard_landmarks": far.landmarks, "guard_lengths": self.usual_lengths}
         if isinstance(fallback, Linear):
             return arrays | {"baseline_weights": fallback.weights}
@@ -46,10 +49,18 @@ class Guard:
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Guard":
-        (weight, *limits), allowed = arrays["guard"].tolist(), arrays["guard_allowed"]
+        (sharpening, weight, power, *limits), allowed = arrays["guard"].tolist(), arrays["guard_allowed"]
         fallback = (
             Linear(arrays["baseline_weights"])
             if "baseline_weights" in arrays
             else Neighbors(arrays["baseline_rows"], arrays["baseline_classes"], len(allowed))
         )
-        return cls(fallback, weight, allowed, Remoteness(arrays["guard_landmarks"], *limits), arrays["guard_lengths"])
+        return cls(
+            fallback,
+            sharpening,
+            weight,
+            power,
+            allowed,
+            Remoteness(arrays["guard_landmarks"], *limits),
+            arrays["guard_lengths"],
+        )

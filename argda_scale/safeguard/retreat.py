@@ -10,7 +10,7 @@ from argda_scale.preparation.features import unit_rows
 
 _QUERIES, _NEAREST = 2_048, 5
 NO_TRUST, FULL_TRUST = 0.2, 0.75  # purities
-_MILD = 0.75, 0.95  # agreements
+_MILD = 0.8, 0.95  # agreements
 _DOUBTED_ROWS = 10  # known rows must settle this many disputes to count for half
 
 
