@@ -51,6 +51,7 @@ class Guarded:
     baseline_labels: np.ndarray
     guard: Guard | None = None
     assessment: dict[str, Any] | None = None
+    lengths: np.ndarray | None = None  # their logs, which are measured for the safeguard
 
 
 def guarding_need(room: Room) -> Need:
@@ -65,7 +66,12 @@ def guarding_need(room: Room) -> Need:
     holds = (
         Held(_ADAPTED, size, "safeguard", "safeguard", priority=25),
         Held(PROBABILITIES, size, "safeguard", None, priority=30),
-        Held("safeguard", 4 * (rows + LANDMARKS) * LEADING_AXES + 16 * rank * classes + MB, "safeguard", None),
+        Held(
+            "safeguard",
+            4 * layout.n_target + 4 * (rows + LANDMARKS) * LEADING_AXES + 16 * rank * classes + MB,
+            "safeguard",
+            None,
+        ),
     )
     return Need(
         "safeguard", max(training, ordering, passing, room.input_tasks(0)), holds, seconds=2e-5 * layout.n_target
@@ -83,7 +89,7 @@ def guard_target(
         plain, moved = (RowRange(rows, *domains.target) for rows in (unaligned.rows, space.rows))
         baseline_labels = _best(runner, Derived(plain, baseline.classifier, domains.n_classes))
         grounds = _grounds(job, baseline, baseline_labels, last)
-        guard, labels = None, last.labels
+        guard, lengths, labels = None, None, last.labels
         proba = reorder(runner, store, _ADAPTED if job.method.safeguard else PROBABILITIES, last.proba, last.order)
         if job.method.safeguard:
             guard = _guard(job, baseline, grounds, unaligned, space, last.decisions)
@@ -93,7 +99,7 @@ def guard_target(
             labels = _best(runner, final, proba)
     agreement, changed = float(np.mean(labels == baseline_labels)), float(np.mean(labels != last.labels))
     assessment = assess(grounds, last.decisions, job.method.safeguard, agreement, changed)
-    return Guarded(proba, labels, baseline_labels, guard, assessment)
+    return Guarded(proba, labels, baseline_labels, guard, assessment, lengths)
 
 
 def _grounds(job: Job, baseline: Baseline, baseline_labels: np.ndarray, last: Labelling) -> Grounds:

@@ -14,6 +14,7 @@ import zarr
 
 from argda_scale.basics.domains import Domains
 from argda_scale.basics.samples import Draws
+from argda_scale.basics.spans import cut
 from argda_scale.blocks.needs import Need, Room
 from argda_scale.blocks.plan import Plan
 from argda_scale.blocks.readers import Derived, MemoryReader, Reader, RowRange
@@ -32,9 +33,10 @@ from argda_scale.model.storage import Saved
 from argda_scale.neighbors.links import NEGLIGIBLE
 from argda_scale.neighbors.scan import scan_all
 from argda_scale.novelty.answers import answer_codes, warn_of_novelty
-from argda_scale.novelty.detector import LIMIT
+from argda_scale.novelty.detector import LIMIT, with_lengths
 from argda_scale.novelty.judging import detector_bytes, judge, judging_bytes
 from argda_scale.preparation.working import WorkingSpace
+from argda_scale.safeguard.lengths import odd_lengths
 
 _BANDWIDTH_ROWS = 1_024
 
@@ -97,6 +99,7 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
         for first, block in proba.blocks(step=runner.tile):
             block.max(axis=1, out=confidence[first : first + len(block)])
         detector, novelty = judge(runner, draws, domains, space, embed, last.labels if last else labels)
+        _count_lengths(novelty, guarded, domains, runner.tile)
         warn_of_novelty(novelty, job.method.unknown)
         rows, scores = keep_rows(draws, job.layout, domains, Derived(space.rows, embed, source.shape[1]), last)
         scale = (
@@ -148,6 +151,14 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
         plan=store.plan,
         resumed_from=resumed,
     )
+
+
+def _count_lengths(novelty: np.ndarray, guarded: Guarded, domains: Domains, tile: int) -> None:
+    if guarded.guard and guarded.lengths is not None:
+        for start, stop in cut(0, len(novelty), tile):
+            odd = odd_lengths(guarded.guard.usual_lengths, guarded.lengths[start:stop])
+            novelty[start:stop] = with_lengths(novelty[start:stop], odd)
+        novelty[domains.known] = 0
 
 
 def _shares(job: Job, labels: np.ndarray, novelty: np.ndarray) -> list[float]:

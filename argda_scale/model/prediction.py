@@ -15,7 +15,9 @@ from argda_scale.errors import InputError
 from argda_scale.model.fitted import Model, Projected
 from argda_scale.model.storage import Saved
 from argda_scale.novelty.answers import answer_codes
+from argda_scale.novelty.detector import with_lengths
 from argda_scale.preparation.survey import check_values
+from argda_scale.safeguard.lengths import odd_lengths
 
 Finish = Callable[[Projected], np.ndarray]
 _BLOCK_ROWS = 2_048
@@ -51,6 +53,8 @@ def predict_rows(saved: Saved, reader: Reader, domains: np.ndarray, threads: int
 def _predict(saved: Saved, rows: Projected) -> np.ndarray:
     proba, detector = saved.model.proba(rows), saved.detector
     novelty = detector(rows.working, saved.model.embed(rows.working)) if detector else np.full(len(proba), np.nan)
+    if guard := saved.model.guard:
+        novelty = with_lengths(novelty, odd_lengths(guard.usual_lengths, rows.lengths))
     return np.column_stack([proba.argmax(axis=1), proba.max(axis=1), novelty])
 
 

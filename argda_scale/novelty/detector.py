@@ -41,6 +41,12 @@ class Detector:
         return cls(*(arrays[_PREFIX + part.name] for part in fields(cls))) if _PREFIX + "anchors" in arrays else None
 
 
+def with_lengths(novelty: np.ndarray, odd_lengths: np.ndarray) -> np.ndarray:
+    """Raised for rows whose length, which scaling hid, is so many deviations beyond the usual. 2 reaches the limit."""
+    squares = np.square(odd_lengths)
+    return np.maximum(novelty, squares / (squares + 4)).astype(np.float32)
+
+
 def distances(working: np.ndarray, centres: np.ndarray, links: np.ndarray) -> np.ndarray:
     """Each row's distance to the nearest class mean, and to the last of the anchors in its `links`."""
     to_centres = nearest(working.clip(-_FARTHEST, _FARTHEST), centres, 1)

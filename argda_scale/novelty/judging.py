@@ -32,7 +32,7 @@ def judging_bytes(room: Room) -> int:
     layout = room.layout
     rows = min(layout.n_source, 2 * SAMPLE_ROWS + layout.n_classes) + min(layout.n_target or layout.n, SAMPLE_ROWS)
     axes = min(layout.rank, AXES)
-    sample = rows * (12 * layout.rank + 8 * layout.components + 24 * axes + 16 * layout.n_classes)
+    sample = rows * (8 * layout.rank + 8 * layout.components + 16 * axes + 12 * layout.n_classes)
     solver = 24 * axes * (layout.n_classes + axes) + 32 * MOST_VOTES * SAMPLE_ROWS
     passing = room.tiles(layout.rank + layout.components + 32, 2) + 4 * layout.n_target
     return detector_bytes(layout) + max(sample + solver, passing)

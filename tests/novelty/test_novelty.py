@@ -58,6 +58,13 @@ def test_a_far_cluster_is_unknown(normalize):
     assert taken[-100:].mean() > 0.95 > 0.03 > taken[:-100].mean()
 
 
+def test_far_rows_are_unknown_though_scaled_to_unit_length():
+    far = 5 * np.random.default_rng(1).standard_normal((40, COLUMNS))
+    model = ARGDA(unknown="other", normalize=True).fit(X, Y, np.r_[TARGET[~NEW], far], known={439: "ant"})
+    assert model.target_labels_[-40:].tolist() == ["other"] * 39 + ["ant"]
+    assert model.predict([-far[0], np.zeros(COLUMNS)]).tolist() == ["other"] * 2
+
+
 def test_rows_set_aside_do_not_shape_the_embedding():
     def distances(shift, **settings):
         far = np.random.default_rng(1).standard_normal((150, COLUMNS)) + shift

@@ -6,7 +6,7 @@ import pytest
 from argda_scale import ARGDA
 from argda_scale.basics import samples
 from argda_scale.blocks.readers import MemoryReader
-from argda_scale.errors import InputError
+from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.review.suggestion import gather_candidates, suggest_rows
 from tests.blobs import blobs, even
 
@@ -44,7 +44,8 @@ def test_a_large_target_is_sampled(monkeypatch):
 def test_suggestions_find_a_class_that_the_source_lacks():
     rng, truth = np.random.default_rng(0), even(360)
     X, y, target = blobs(even(300) % 5, rng), even(300) % 5, blobs(truth, rng, 0.27)
-    rows = ARGDA().fit(X, y, target).suggest(12)
+    with pytest.warns(AdaptationWarning, match="unlike every source class"):
+        rows = ARGDA().fit(X, y, target).suggest(12)
     taught = ARGDA().fit(X, y, target, known=dict(zip(rows, truth[rows], strict=True)))
     assert np.mean(taught.target_labels_ == truth) > 0.9
     assert not np.isin(taught.suggest(50), rows).any()
