@@ -13,7 +13,7 @@ from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.sums import block_means
 
 # The source's domains count for less: its scatter already holds their gaps, and its labels show which of them matter.
-_WEIGHTS = 0.5, 2.0
+_WEIGHTS = 0.15, 0.5
 _BORROWED_ROWS = 3  # a group's gap counts as if it had this many more rows, at the side's mean
 
 
