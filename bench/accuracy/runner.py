@@ -16,7 +16,6 @@ from argda_scale import ARGDA
 from argda_scale.checks.jobs import make_job
 from argda_scale.tuning.contest import hold_contest
 from argda_scale.tuning.trials import Sample
-from bench.accuracy.forms import using
 from bench.accuracy.tasks import Domain, Task
 
 BASELINES = {
@@ -77,16 +76,6 @@ class Runner:
 
     def accuracy(self, task: Task, settings: dict[str, Any]) -> float:
         return self.rounds(task, settings)["final"]
-
-    def in_form(self, task: Task, settings: dict[str, Any], form: str) -> float:
-        """The accuracy of a fit with one of `forms.FORMS`."""
-
-        def run(source: Domain, target: Domain) -> float:
-            with using(form):
-                model = ARGDA(**settings, n_jobs=self.n_jobs).fit(source.X, source.y, target.X)
-            return _percent(model.target_labels_, target.y)
-
-        return self._once(task, [form, settings], run)
 
     def contest(self, task: Task) -> dict[str, Any]:
         """What `tune` saw and chose, with each candidate's true accuracy on its sample."""

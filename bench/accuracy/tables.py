@@ -7,27 +7,24 @@ from typing import Any
 import numpy as np
 
 from argda_scale.presets import PRESETS
-from bench.accuracy.forms import FORMS
 from bench.accuracy.runner import BASELINES, Runner
 from bench.accuracy.tasks import BRIEF, LARGE, OTHER, PAPER, Task, half_the_classes, skewed
 
 Measure = Callable[[Task], float]
 
-# For the first four of `PAPER`. Their sources are in docs/accuracy.md.
+# For the first three of `PAPER`. Their sources are in docs/accuracy.md.
 PUBLISHED = {
-    "JDA": ("63.5", "88.9", "60.2", "46.3"),
-    "CDDA": ("69.1", "92.7", "", "48.2"),
-    "DGA-DA": ("76.5", "99.7", "about 65", "49.0"),
-    "ARG-DA": ("79.94", "100", "81.18", ""),
-    "best other": ("80.8", "99.7", "84.7", "54.2"),
+    "JDA": ("63.5", "88.9", "60.2"),
+    "CDDA": ("69.1", "92.7", ""),
+    "DGA-DA": ("76.5", "99.7", "about 65"),
+    "ARG-DA": ("79.94", "100", "81.18"),
+    "best other": ("80.8", "99.7", "84.7"),
 }
-# Each benchmark is scored with the best of its list, as papers do.
+# Changes to the `arg-da` preset. Each benchmark is scored with the best of its list, as papers do.
 GRIDS: dict[str, list[dict[str, Any]]] = {
-    "digits": [{}, {"n_components": 30}, {"n_neighbors": 6}, {"alpha": 0.95}, {"compactness": 0.2}, {"balance": 0.6}],
-    "COIL20": [{}, {"balance": 1.0}, {"balance": 1.0, "n_neighbors": 4}],
-    "PIE": [{}, {"compactness": 1.0, "balance": 0.9}],
-    "SURF": [{}, {"n_components": 20}, {"n_components": 20, "base_estimator": "linear"}, {"balance": 0.4}],
-    "DeCAF": [{}],
+    "digits": [{}, *({"n_components": count, "n_votes": votes} for count in (20, 30, 40) for votes in (1, 10))],
+    "COIL20": [{}, {"n_neighbors": 4, "alpha": 0.99}, {"n_neighbors": 3, "alpha": 0.99}],
+    "PIE": [{}, {"n_components": 200, "regularization": 0.0005, "alpha": 0.9}],
 }
 ABLATIONS: list[dict[str, Any]] = [
     {"attention": False},
@@ -84,15 +81,17 @@ def paper(runner: Runner) -> str:
 def presets(runner: Runner) -> str:
     """The paper's methods, beside the published figures."""
     measures = {f"`{name}`": partial(runner.accuracy, settings=settings) for name, settings in PRESETS.items()}
-    published = [[f"published: {name}", *figures, ""] for name, figures in PUBLISHED.items()]
-    return _markdown(PAPER, _rows(measures, PAPER) + published)
+    benchmarks = {name: PAPER[name] for name in GRIDS}
+    published = [[f"published: {name}", *figures] for name, figures in PUBLISHED.items()]
+    return _markdown(benchmarks, _rows(measures, benchmarks) + published)
 
 
 def oracle(runner: Runner) -> str:
-    """Tuned for each benchmark on its target labels."""
+    """The `arg-da` preset, tuned for each benchmark on its target labels."""
     rows = []
-    for name, tasks in PAPER.items():
-        means = {settings: _mean(measure, tasks) for settings, measure in _fits(runner, GRIDS[name]).items()}
+    for name, grid in GRIDS.items():
+        fits = {_spelled(each): partial(runner.accuracy, settings=PRESETS["arg-da"] | each) for each in grid}
+        means = {settings: _mean(measure, PAPER[name]) for settings, measure in fits.items()}
         best = max(means, key=means.__getitem__)
         rows.append([name, f"{means[best]:.2f}", best, str(len(means))])
     return _markdown(["tuned on target labels", "settings", "settings tried"], rows)
@@ -108,17 +107,6 @@ def ablation(runner: Runner) -> str:
     """The defaults, with one change at a time."""
     benchmarks = BRIEF | {"SURF": PAPER["SURF"]}
     return _markdown(benchmarks, _rows(_fits(runner, [{}, *ABLATIONS]), benchmarks))
-
-
-def attention(runner: Runner) -> str:
-    """The `arg-da` preset, with other forms of attention and other bandwidths."""
-    benchmarks, settings = BRIEF | {"SURF": PAPER["SURF"]}, PRESETS["arg-da"]
-    measures: dict[str, Measure] = {
-        "as it is": partial(runner.accuracy, settings=settings),
-        "no attention": partial(runner.accuracy, settings=PRESETS["dga+f"]),
-        **{form: partial(runner.in_form, settings=settings, form=form) for form in FORMS},
-    }
-    return _markdown(benchmarks, _rows(measures, benchmarks))
 
 
 def shares(runner: Runner) -> str:
@@ -178,7 +166,4 @@ def each_task(runner: Runner) -> str:
     return _markdown(measures, [[task.name, *(f"{each(task):.1f}" for each in measures.values())] for task in tasks])
 
 
-TABLES = {
-    table.__name__: table
-    for table in (paper, tuning, oracle, shares, selection, presets, each_task, ablation, attention)
-}
+TABLES = {table.__name__: table for table in (paper, tuning, oracle, shares, selection, presets, each_task, ablation)}
