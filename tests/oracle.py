@@ -10,7 +10,6 @@ from itertools import combinations
 
 import numpy as np
 from scipy.linalg import block_diag, eigh
-from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
 from sklearn.linear_model import LogisticRegression
 
@@ -27,6 +26,7 @@ class Settings:
     alpha: float | None = None
     balance: float = 0.8
     class_prior: tuple | str | None = None  # "estimated" is what "auto" does if its trial rejects the source's
+    baseline_labels: tuple = ()  # of the target, from which that estimate starts
     attention: bool = True
     feel: bool = True
     propagate: bool = True
@@ -223,15 +223,12 @@ def memberships(proba, settings):
     return np.where(soft[:, None], shares(proba**2 * hard.any(axis=0)), hard)
 
 
-def matched_shares(X, y, proba, settings):
+def matched_shares(y, proba, settings):
     """The shares that the MMD terms give the source's classes, if not their own."""
     if settings.class_prior != "estimated":
         return settings.class_prior and np.array(settings.class_prior)
-    if proba is not None:
-        return one_hot(proba.argmax(axis=1), proba.shape[1]).mean(axis=0)
-    gaps = np.array([X[: len(y)][y == c].mean(axis=0) for c in range(y.max() + 1)]) - X[len(y) :].mean(axis=0)
-    weights = nnls(np.vstack([gaps.T, np.ones(len(gaps))]), np.r_[np.zeros(X.shape[1]), 1])[0]
-    return weights / weights.sum()
+    labels = np.array(settings.baseline_labels) if proba is None else proba.argmax(axis=1)
+    return one_hot(labels, y.max() + 1).mean(axis=0)
 
 
 def pencil(X, tau, y, proba, settings, Z=None):
@@ -239,7 +236,7 @@ def pencil(X, tau, y, proba, settings, Z=None):
     n_source, C = len(y), y.max() + 1
     in_source = np.arange(len(X)) < n_source
     B = X.T @ X / len(X)
-    matched = matched_shares(X, y, proba, settings)
+    matched = matched_shares(y, proba, settings)
     weighed = in_source if matched is None else np.r_[(matched / np.bincount(y))[y], np.zeros(len(X) - n_source)]
     P = X.T @ mmd_matrix(weighed, ~in_source) @ X + settings.regularization * tau * np.eye(X.shape[1])
     if proba is None:
@@ -313,7 +310,7 @@ def first_guess(Z, y, settings, reverse, last=None):
         back = np.zeros_like(votes[some])
         np.put_along_axis(back.T, nearest(source, target[some], settings.n_votes)[0], 1, axis=1)
         if settings.class_prior == "estimated":
-            expected = votes[some].sum(axis=0) @ Y if last is None else matched_shares(Z, y, last, settings)
+            expected = votes[some].sum(axis=0) @ Y if last is None else matched_shares(y, last, settings)
         else:
             expected = expected_shares(y, settings)
         back *= (expected / np.bincount(y))[y]

@@ -120,9 +120,9 @@ def test_the_defaults_agree_at_the_usual_residual(monkeypatch):
 @pytest.mark.parametrize(("suits", "prior"), [(False, "estimated"), (True, None)])
 def test_both_outcomes_of_the_trial_of_shares_agree(suits, prior, monkeypatch):
     monkeypatch.setattr(ShareEvidence, "suits", lambda _: suits)
-    assert_agrees(
-        engine(**BASE, alpha=0.9, class_prior="auto"), oracle.adapt(X, Y, TARGET, **BASE, alpha=0.9, class_prior=prior)
-    )
+    model = engine(**BASE, alpha=0.9, class_prior="auto")
+    start = tuple(model.baseline_labels_)
+    assert_agrees(model, oracle.adapt(X, Y, TARGET, **BASE, alpha=0.9, class_prior=prior, baseline_labels=start))
 
 
 @pytest.mark.parametrize("name", PRESETS)

@@ -13,6 +13,7 @@ _STAGES = {
     "axes": "finding the main axes",
     "project": "projecting the rows",
     "graph term": "linking the rows",
+    "baseline": "training a plain classifier",
     "trial": "trying the class shares",
     "safeguard": "comparing with a plain classifier",
     "collect": "gathering the result",

@@ -26,7 +26,7 @@ from argda_scale.blocks.runner import Progress, Runner
 from argda_scale.blocks.scratch import Scratch
 from argda_scale.blocks.store import Store
 from argda_scale.engine.doubts import warn_of_gaps, warn_of_result
-from argda_scale.engine.guarding import Unaligned, guard_target, guarding_need
+from argda_scale.engine.guarding import Unaligned, baseline_need, guard_target, guarding_need
 from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Outcome, Record, Rounds, round_needs
 from argda_scale.engine.repeats import Thinned, repeats_need, thin
@@ -37,6 +37,7 @@ from argda_scale.preparation.inputs import Inputs
 from argda_scale.preparation.offsets import offsets_need, with_offsets
 from argda_scale.preparation.survey import survey
 from argda_scale.preparation.working import WorkingSpace, preparation_needs, prepare
+from argda_scale.safeguard.baseline import Baseline
 from argda_scale.safeguard.lengths import usual_lengths
 
 logger = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ def stage_needs(layout: Layout, method: Method, read_bytes: int, output_bytes: i
         *preparation_needs(room),
         offsets_need(room),
         repeats_need(room),
+        baseline_need(room),
         trial_need(room, method),
         *round_needs(room, method),
         guarding_need(room),
@@ -98,22 +100,23 @@ def _reusable_bytes(resources: Resources) -> int:
 def run_job(job: Job, progress: Progress | None = None) -> Iterator[Fit]:
     """Fit. The checkpoints stay until the caller is done with the result, and after any failure."""
     with opened(job, progress) as (runner, store):
-        prepared, unaligned = _working_space(runner, store, job)
+        prepared, unaligned = working_space(runner, store, job)
         space = with_offsets(runner, job.domains, prepared)
-        outcome = _adapt(runner, store, thin(runner, job, space))
+        baseline = train_baseline(runner, job, prepared)
+        outcome = _adapt(runner, store, thin(runner, job, space), baseline)
         if outcome.history:
             warn_of_result(outcome.history, job.method, job.classes)
-        guarded = guard_target(runner, store, job, unaligned, space, outcome.labelling)
+        guarded = guard_target(runner, store, job, baseline, unaligned, space, outcome.labelling)
         fit = collect(runner, store, job, space, outcome, guarded)
         del outcome
         machine.release_freed_memory()
         yield fit
 
 
-def _adapt(runner: Runner, store: Store, thinned: Thinned) -> Outcome:
+def _adapt(runner: Runner, store: Store, thinned: Thinned, baseline: Baseline | None) -> Outcome:
     job, space = thinned.job, thinned.space
     rounds = Rounds(runner, store, job.layout, job.method, job.domains, space)
-    outcome = rounds.run(partial(settle, runner, job, space), partial(_announce, thinned))
+    outcome = rounds.run(partial(settle, runner, job, space, baseline), partial(_announce, thinned))
     return replace(outcome, labelling=thinned.all_rows(outcome.labelling)) if outcome.labelling else outcome
 
 
@@ -141,7 +144,7 @@ def opened(job: Job, progress: Progress | None = None) -> Iterator[tuple[Runner,
             yield Runner(executor, plan, progress), Store(plan, scratch)
 
 
-def _working_space(runner: Runner, store: Store, job: Job) -> tuple[WorkingSpace, Unaligned]:
+def working_space(runner: Runner, store: Store, job: Job) -> tuple[WorkingSpace, Unaligned]:
     layout, settings, draws = job.layout, job.method.preparation, Draws(job.method.random_state)
     with runner.stage("survey"):
         for reader in (job.source, job.target):

@@ -1,4 +1,4 @@
-"""After the rounds: train the baseline, set the safeguard, and pass every target row through it."""
+"""Train the baseline before the rounds. After them, set the safeguard and pass every target row through it."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -8,7 +8,7 @@ import numpy as np
 
 from argda_scale.basics.samples import Draws, sample_size
 from argda_scale.basics.spans import Span
-from argda_scale.blocks.needs import MB, Held, Need, Room
+from argda_scale.blocks.needs import Held, Need, Room
 from argda_scale.blocks.readers import Derived, Reader, RowRange
 from argda_scale.blocks.reorder import reorder
 from argda_scale.blocks.runner import Runner
@@ -54,13 +54,27 @@ class Guarded:
     lengths: np.ndarray | None = None  # their logs, which are measured for the safeguard
 
 
+def baseline_need(room: Room) -> Need:
+    layout = room.layout
+    classes, rank = layout.n_classes, layout.rank
+    rows = min(layout.n_source, sample_size(rank) + 5 * classes + KNOWN_ROWS)
+    solving = 64 * rank * (rank + classes) + 16 * rank * min(layout.width, 2_048)
+    kept = Held("baseline", 8 * rows * LEADING_AXES + 16 * rank * classes, "baseline", None)
+    return Need("baseline", 20 * rows * rank + room.sampled(1, 28) + solving, (kept,), seconds=1)
+
+
+def train_baseline(runner: Runner, job: Job, prepared: WorkingSpace) -> Baseline | None:
+    """None with no target rows. It is cheap, so a resumed fit trains it again."""
+    if not job.domains.n_target:
+        return None
+    with runner.stage("baseline"):
+        return fit_baseline(Draws(job.method.random_state), job.domains, prepared.projection, prepared.rows)
+
+
 def guarding_need(room: Room) -> Need:
     layout = room.layout
     classes, rank, size = layout.n_classes, layout.rank, 4 * layout.n_target * layout.n_classes
-    rows = min(layout.n_source, sample_size(rank) + 5 * classes + KNOWN_ROWS)
-    training = (
-        20 * rows * rank + room.sampled(1, 28) + 64 * rank * (rank + classes) + 16 * rank * min(layout.width, 2_048)
-    )
+    landmarks = min(layout.n_source, 2 * LANDMARKS + classes)
     ordering = 0 if _ADAPTED in room.place.resident else room.tasks(4 * classes, 1, layout.n_target)
     passing = room.tiles(rank, 5) + room.tiles(classes, 8)
     holds = (
@@ -68,24 +82,32 @@ def guarding_need(room: Room) -> Need:
         Held(PROBABILITIES, size, "safeguard", None, priority=30),
         Held(
             "safeguard",
-            4 * layout.n_target + 4 * (rows + LANDMARKS) * LEADING_AXES + 16 * rank * classes + MB,
+            4 * layout.n_target + 4 * landmarks * LEADING_AXES,
             "safeguard",
             None,
         ),
     )
     return Need(
-        "safeguard", max(training, ordering, passing, room.input_tasks(0)), holds, seconds=2e-5 * layout.n_target
+        "safeguard",
+        max(32 * landmarks * rank, ordering, passing, room.input_tasks(0)),
+        holds,
+        seconds=2e-5 * layout.n_target,
     )
 
 
 def guard_target(
-    runner: Runner, store: Store, job: Job, unaligned: Unaligned, space: WorkingSpace, last: Labelling | None
+    runner: Runner,
+    store: Store,
+    job: Job,
+    baseline: Baseline | None,
+    unaligned: Unaligned,
+    space: WorkingSpace,
+    last: Labelling | None,
 ) -> Guarded:
     domains = job.domains
-    if last is None:
+    if last is None or baseline is None:
         return Guarded(RamTable(np.empty((0, domains.n_classes), np.float32)), *np.empty((2, 0), np.int32))
     with runner.stage("safeguard"):
-        baseline = fit_baseline(Draws(job.method.random_state), domains, space.projection, unaligned.rows)
         plain, moved = (RowRange(rows, *domains.target) for rows in (unaligned.rows, space.rows))
         baseline_labels = _best(runner, Derived(plain, baseline.classifier, domains.n_classes))
         grounds = _grounds(job, baseline, baseline_labels, last)

@@ -19,13 +19,12 @@ from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.scratch import Scratch
 from argda_scale.blocks.store import Store
 from argda_scale.embedding.embedder import embed_rows
-from argda_scale.embedding.mixture import mixture_shares
 from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Rounds, round_needs
 from argda_scale.guessing.guesses import guessing_bytes
 from argda_scale.labelling.decisions import Decisions, decide, estimating, reach
 from argda_scale.preparation.working import WorkingSpace
-from argda_scale.safeguard.baseline import own_sample, training_sample
+from argda_scale.safeguard.baseline import Baseline, own_sample, training_sample
 from argda_scale.safeguard.retreat import purity
 from argda_scale.safeguard.share_evidence import ShareEvidence, cutting
 
@@ -111,15 +110,16 @@ def _sampled(job: Job, draws: Draws, space: WorkingSpace, threads: int) -> Itera
         yield _Sample(rounds, target, np.searchsorted(targets, tested))
 
 
-def settle(runner: Runner, job: Job, space: WorkingSpace) -> Decisions:
+def settle(runner: Runner, job: Job, space: WorkingSpace, baseline: Baseline | None) -> Decisions:
     """The decisions that round 0 starts from."""
     domains, settings, draws = job.domains, job.method.labelling, Draws(job.method.random_state)
+    assert baseline is not None
     with runner.stage("trial"):
         rows = training_sample(draws, domains, space.rows.shape[1])
         found = purity(space.rows.take(rows), domains.labels[rows], space.unit)
         decisions = replace(decide(draws, settings, domains, space), purity=found)
         if settings.class_prior == "auto":
-            free = estimating(settings, domains, decisions, mixture_shares(runner, domains, space.rows))
+            free = estimating(settings, domains, decisions, plain_shares(job, space, baseline))
             if not settings.balance:
                 decisions = free
             elif _size(job.layout) >= min(domains.n_target, _FEWEST_A_CLASS * domains.n_classes):
@@ -132,6 +132,14 @@ def settle(runner: Runner, job: Job, space: WorkingSpace) -> Decisions:
                     decisions, unaided=sample.labels(_scaled(job, sample, decisions))[sample.tested].tolist()
                 )
         return decisions
+
+
+def plain_shares(job: Job, space: WorkingSpace, baseline: Baseline) -> np.ndarray:
+    """The estimate to start from: the baseline's, on a sample of the target."""
+    domains, draws = job.domains, Draws(job.method.random_state)
+    places = draws.sample("plain shares", domains.n_target, sample_size(max(space.rows.shape[1], domains.n_classes)))
+    labels = baseline.informed(space.rows.take(domains.target_rows(places))).argmax(axis=1)
+    return np.bincount(labels, minlength=domains.n_classes) / len(labels)
 
 
 def _scaled(job: Job, sample: _Sample, decisions: Decisions) -> Decisions:

@@ -32,8 +32,11 @@ class Guard:
         proba = powered(adapted, self.sharpening)
         if self.weight < 1:
             proba = blend(proba, self.fallback(plain), self.weight)
-        beyond = np.maximum(self.remoteness(rows), odd_lengths(self.usual_lengths, lengths))
-        return faded(powered(proba * self.allowed, self.power), beyond, self.allowed)
+        return faded(powered(proba * self.allowed, self.power), self.beyond(rows, lengths), self.allowed)
+
+    def beyond(self, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """The deviations by which each row is farther from the source, or odder in length, than is usual."""
+        return np.maximum(self.remoteness(rows), odd_lengths(self.usual_lengths, lengths))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Saved models store these names."""
