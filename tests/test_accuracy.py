@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from argda_scale import ARGDA
+from bench import left_out, scoreboard
 from bench.accuracy.__main__ import main
 from bench.accuracy.runner import BASELINES, Runner
-from bench.accuracy.tasks import LARGE, OTHER, PAPER, Domain, Task, half_the_classes, skewed
+from bench.accuracy.tasks import LARGE, OTHER, PAPER, Domain, Task, mixed
 from tests.small_task import small_task
 
 pytestmark = pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")
@@ -41,15 +42,30 @@ def test_tune_does_no_harm_on_wine(runner):
 
 
 def test_the_defaults_notice_that_half_the_digits_are_absent(runner):
-    assert runner.rounds(half_the_classes(PAPER["digits"][1], 0), {})["shares"] == "estimated"
+    assert runner.rounds(mixed(PAPER["digits"][1], "absent"), {})["shares"] == "estimated"
 
 
 def test_thinned_targets_have_the_shares_that_they_claim(tmp_path):
     labels = np.arange(40_000) % 4
     task = Task("even", None, lambda _: Domain(labels[:, None], labels))
-    assert sorted(np.bincount(half_the_classes(task, 0).target(tmp_path).y, minlength=4)) == [0, 0, 10_000, 10_000]
-    counts = np.bincount(skewed(task, 10, 0).target(tmp_path).y)
-    assert counts.max() / counts.min() == pytest.approx(10, rel=0.1)
+    absent, skewed, dominated = (
+        np.bincount(mixed(task, mix).target(tmp_path).y, minlength=4) for mix in ("absent", "skewed", "dominated")
+    )
+    assert sorted(absent) == [0, 0, 10_000, 10_000]
+    assert skewed.max() / skewed.min() == 10
+    assert dominated.max() / dominated.sum() == 0.8
+
+
+def test_a_target_of_mostly_one_digit_beats_the_baseline(runner):
+    found = runner.rounds(*LARGE["usps_9298 → mnist_70000, dominated"], {})
+    assert found["final"] > found["baseline"]
+
+
+def test_the_rules_of_the_benchmark_that_leaves_families_out_are_the_products(data_dir):
+    for case in scoreboard.cases(data_dir, ["heart"]):
+        model = ARGDA().fit(*case.task[:3])
+        expected = scoreboard.scored(case, model.target_proba_.max(axis=1), model.target_labels_ == case.task.y_target)
+        assert left_out.score(left_out.fit_both_ways(case), left_out.SHIPPED) == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_result_is_logged_and_not_computed_again(tmp_path):

@@ -26,7 +26,7 @@ from argda_scale.blocks.runner import Progress, Runner
 from argda_scale.blocks.scratch import Scratch
 from argda_scale.blocks.store import Store
 from argda_scale.engine.doubts import warn_of_gaps, warn_of_result
-from argda_scale.engine.guarding import Unaligned, baseline_need, guard_target, guarding_need
+from argda_scale.engine.guarding import Unaligned, baseline_need, guard_target, guarding_need, train_baseline
 from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Outcome, Record, Rounds, round_needs
 from argda_scale.engine.repeats import Thinned, repeats_need, thin

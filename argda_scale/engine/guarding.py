@@ -76,7 +76,7 @@ def guarding_need(room: Room) -> Need:
     classes, rank, size = layout.n_classes, layout.rank, 4 * layout.n_target * layout.n_classes
     landmarks = min(layout.n_source, 2 * LANDMARKS + classes)
     ordering = 0 if _ADAPTED in room.place.resident else room.tasks(4 * classes, 1, layout.n_target)
-    passing = room.tiles(rank, 5) + room.tiles(classes, 8)
+    passing = room.tiles(rank, 5) + room.tiles(classes, 12)
     holds = (
         Held(_ADAPTED, size, "safeguard", "safeguard", priority=25),
         Held(PROBABILITIES, size, "safeguard", None, priority=30),

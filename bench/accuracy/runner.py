@@ -12,10 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import normalize
 
-from argda_scale import ARGDA
-from argda_scale.checks.jobs import make_job
-from argda_scale.tuning.contest import hold_contest
-from argda_scale.tuning.trials import Sample
+from argda_scale import ARGDA, tune
 from bench.accuracy.tasks import Domain, Task
 
 BASELINES = {
@@ -63,40 +60,23 @@ class Runner:
         return self._once(task, name, run)
 
     def rounds(self, task: Task, settings: dict[str, Any]) -> dict[str, Any]:
-        """The `accuracy` after each round of a fit, the `final` one, and where its class `shares` came from."""
+        """The `accuracy` after each round of a fit, the `final` one, its `baseline`'s, and its kind of `shares`."""
 
         def run(source: Domain, target: Domain) -> dict[str, Any]:
             guesses: list[np.ndarray] = []
             model = ARGDA(**settings, n_jobs=self.n_jobs, callback=lambda _, labels: guesses.append(labels))
             model.fit(source.X, source.y, target.X)
-            *accuracy, final = (_percent(labels, target.y) for labels in (*guesses, model.target_labels_))
-            return {"accuracy": accuracy, "final": final, "shares": model.assessment_["shares"]}
+            labellings = *guesses, model.target_labels_, model.baseline_labels_
+            *accuracy, final, plain = (_percent(labels, target.y) for labels in labellings)
+            return {"accuracy": accuracy, "final": final, "baseline": plain, "shares": model.assessment_["shares"]}
 
         return self._once(task, settings, run)
 
     def accuracy(self, task: Task, settings: dict[str, Any]) -> float:
         return self.rounds(task, settings)["final"]
 
-    def contest(self, task: Task) -> dict[str, Any]:
-        """What `tune` saw and chose, with each candidate's true accuracy on its sample."""
-
-        def run(source: Domain, target: Domain) -> dict[str, Any]:
-            model = ARGDA(n_jobs=self.n_jobs)
-            job = make_job(model.get_params(), source.X, source.y, target.X)
-            contest = hold_contest(model, sample := Sample(model, job))
-            truth = target.y[sample.target_rows]
-            return {
-                "candidates": [vars(candidate) for candidate in contest.candidates],
-                "scores": [vars(scores) for scores in contest.scores],
-                "accuracy": [_percent(job.classes[labels], truth) for labels in contest.labellings],
-                "noisy": contest.noisy,
-                "skewed": contest.skewed,
-                "winner": contest.winner,
-            }
-
-        return self._once(task, "contest", run)
-
     def tuned(self, task: Task) -> float:
-        """The accuracy of `tune`: a whole fit with the settings that it chose."""
-        contest = self.contest(task)
-        return self.accuracy(task, contest["candidates"][contest["winner"]]["settings"])
+        def run(source: Domain, target: Domain) -> float:
+            return _percent(tune(source.X, source.y, target.X, n_jobs=self.n_jobs).target_labels_, target.y)
+
+        return self._once(task, "tune", run)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from argda_scale.presets import PRESETS
-from bench.accuracy.runner import BASELINES, Runner
-from bench.accuracy.tasks import BRIEF, LARGE, OTHER, PAPER, Task, half_the_classes, skewed
+from bench.accuracy.runner import BASELINES, UNGUARDED, Runner
+from bench.accuracy.tasks import BRIEF, LARGE, OTHER, PAPER, Task
 
 Measure = Callable[[Task], float]
 
@@ -39,12 +39,6 @@ ABLATIONS: list[dict[str, Any]] = [
     {"n_neighbors": 4},
     {"n_neighbors": 16},
 ]
-_TUNED = BRIEF | {name: PAPER[name] for name in ("SURF", "DeCAF")} | OTHER | LARGE
-_SCORES: dict[str, Callable[[dict[str, float]], float]] = {
-    "reverse validation, neighbours": lambda scores: scores["reverse_neighbors"],
-    "reverse validation, linear": lambda scores: scores["reverse_linear"],
-    "coherence": lambda scores: scores["coherence"],
-}
 
 
 def _markdown(columns: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
@@ -97,66 +91,24 @@ def oracle(runner: Runner) -> str:
     return _markdown(["tuned on target labels", "settings", "settings tried"], rows)
 
 
-def tuning(runner: Runner) -> str:
-    """Every kind of data, with and without `tune`."""
-    measures = _contenders(runner) | {"`tune`": runner.tuned}
-    return _markdown(measures, zip(_TUNED, *(row[1:] for row in _rows(measures, _TUNED)), strict=True))
+def other(runner: Runner) -> str:
+    """Other kinds of data."""
+    return _markdown(OTHER, _rows(_contenders(runner), OTHER))
+
+
+def large(runner: Runner) -> str:
+    """Whole data sets, with even and uneven targets."""
+    measures = {"the fit's baseline": lambda task: runner.rounds(task, {})["baseline"], **_fits(runner, [{}])}
+    return _markdown(measures, zip(LARGE, *(row[1:] for row in _rows(measures, LARGE)), strict=True))
 
 
 def ablation(runner: Runner) -> str:
-    """The defaults, with one change at a time."""
+    """The rounds alone, with one change at a time."""
     benchmarks = BRIEF | {"SURF": PAPER["SURF"]}
-    return _markdown(benchmarks, _rows(_fits(runner, [{}, *ABLATIONS]), benchmarks))
-
-
-def shares(runner: Runner) -> str:
-    """Targets whose class shares differ from the source's."""
-
-    def with_shares_of(side: int, task: Task) -> float:
-        domains = runner.domains(task)
-        counts = np.bincount(domains[side].y, minlength=domains[0].y.max() + 1)
-        return runner.accuracy(task, {"class_prior": counts.tolist()})
-
     measures: dict[str, Measure] = {
-        "always balanced to the source's shares": partial(with_shares_of, 0),
-        **_fits(runner, [{"balance": 0.0}, {}]),
-        "given the true `class_prior`": partial(with_shares_of, 1),
-        "% of tasks where the defaults switched balance off": lambda task: (
-            100 * (not runner.rounds(task, {})["balanced"])
-        ),
+        _spelled(each): partial(runner.accuracy, settings=UNGUARDED | each) for each in [{}, *ABLATIONS]
     }
-    changes: dict[str, Callable[..., Task]] = {
-        "Skew of 10:1": partial(skewed, ratio=10),
-        "Half the classes absent": half_the_classes,
-    }
-    parts = []
-    for title, change in changes.items():
-        benchmarks = {
-            name: [change(task, seed=seed) for seed, task in enumerate(tasks * (4 // len(tasks)))]
-            for name, tasks in BRIEF.items()
-        }
-        tuned = {"`tune`": runner.tuned} if change is half_the_classes else {}
-        parts.append(f"{title}:\n\n{_markdown(benchmarks, _rows(measures | tuned, benchmarks))}")
-    return "\n".join(parts)
-
-
-def selection(runner: Runner) -> str:
-    """Points by which each rule's choice falls short of the best candidate, on the sample that `tune` draws."""
-
-    def shortfall(pick: Callable[[dict[str, Any]], int], task: Task) -> float:
-        contest = runner.contest(task)
-        return max(contest["accuracy"]) - contest["accuracy"][pick(contest)]
-
-    def highest(score: Callable[[dict[str, float]], float], contest: dict[str, Any]) -> int:
-        return int(np.argmax([score(scores) for scores in contest["scores"]]))
-
-    picks: dict[str, Callable[[dict[str, Any]], int]] = {
-        "always the defaults": lambda _: 0,
-        **{name: partial(highest, score) for name, score in _SCORES.items()},
-        "`tune`": lambda contest: contest["winner"],
-    }
-    rows = _rows({name: partial(shortfall, pick) for name, pick in picks.items()}, _TUNED)
-    return _markdown(picks, zip(_TUNED, *(row[1:] for row in rows), strict=True))
+    return _markdown(benchmarks, _rows(measures, benchmarks))
 
 
 def each_task(runner: Runner) -> str:
@@ -166,4 +118,4 @@ def each_task(runner: Runner) -> str:
     return _markdown(measures, [[task.name, *(f"{each(task):.1f}" for each in measures.values())] for task in tasks])
 
 
-TABLES = {table.__name__: table for table in (paper, tuning, oracle, shares, selection, presets, each_task, ablation)}
+TABLES = {table.__name__: table for table in (paper, other, large, oracle, presets, each_task, ablation)}

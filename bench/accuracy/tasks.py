@@ -13,6 +13,8 @@ from scipy import io, sparse
 from sklearn.datasets import load_digits
 from sklearn.preprocessing import scale
 
+from bench.scoreboard import mixed_rows
+
 
 class Domain(NamedTuple):
     X: Any
@@ -88,13 +90,6 @@ OTHER = {
     "sensors": _pairs(_sensors, "dsads_1to4", "dsads_5to8")[:1],
     "SURF counts": _pairs(_npz, "surf_amazon", "surf_caltech") + _pairs(_npz, "surf_dslr", "surf_webcam"),
 }
-LARGE = {
-    task.name: [task]
-    for task in (
-        *_pairs(_npz, "usps_9298", "mnist_70000"),
-        _pairs(_npz, "lenet_mnist", "lenet_mnistm")[0],
-    )
-}
 # For experiments with many rows: the PIE pairs are the three small poses in a ring.
 _RING = ("pie_07 → pie_09", "pie_09 → pie_29", "pie_29 → pie_07")
 BRIEF = {
@@ -104,19 +99,16 @@ BRIEF = {
 }
 
 
-def half_the_classes(task: Task, seed: int) -> Task:
-    """The task with a random half of the target's classes removed."""
-    return Task(f"{task.name}, half {seed}", task.source, partial(_thinned, task.target, lambda at: at < 0.5, seed))
+def mixed(task: Task, mix: str) -> Task:
+    """The task with one of the scoreboard's mixes of target classes."""
+    return Task(f"{task.name}, {mix}", task.source, partial(_mixed, task.target, mix))
 
 
-def skewed(task: Task, ratio: float, seed: int) -> Task:
-    """The task with the target's classes thinned, in a random order, by factors from 1 to `ratio`."""
-    thinned = partial(_thinned, task.target, lambda at: ratio**-at, seed)
-    return Task(f"{task.name}, {ratio}:1 {seed}", task.source, thinned)
+def _mixed(read: Reader, mix: str, folder: Path) -> Domain:
+    rows, labels = read(folder)
+    chosen = mixed_rows(labels, 0)[mix]
+    return Domain(rows[chosen], labels[chosen])
 
 
-def _thinned(read: Reader, share_kept: Callable[[np.ndarray], np.ndarray], seed: int, folder: Path) -> Domain:
-    (rows, labels), rng = read(folder), np.random.default_rng(seed)
-    places = rng.permutation(np.linspace(0, 1, labels.max() + 1))
-    kept = rng.random(len(labels)) < share_kept(places)[labels]
-    return Domain(rows[kept], labels[kept])
+_DIGITS, _SENSORS = _pairs(_npz, "usps_9298", "mnist_70000"), _pairs(_npz, "dsads_1to4", "dsads_5to8")[0]
+LARGE = {task.name: [task] for task in (*_DIGITS, mixed(_DIGITS[0], "dominated"), _SENSORS, mixed(_SENSORS, "absent"))}
