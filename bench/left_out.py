@@ -47,11 +47,12 @@ class Fits(NamedTuple):
     adapted: dict[bool, np.ndarray]  # sharpened probabilities, by whether the source's shares were assumed
     plain: np.ndarray
     beyond: np.ndarray
+    likeness_lost: float  # with estimated shares
 
 
 def fit_both_ways(case: Case) -> Fits:
     """Only the ways that some rule would take."""
-    job, adapted = make_job(ARGDA().get_params(), *case.task[:3]), {}
+    job, adapted, lost = make_job(ARGDA().get_params(), *case.task[:3]), {}, 0.0
     settings, domains = job.method.labelling, job.domains
     with opened(job) as (runner, store):
         space, unaligned = working_space(runner, store, job)
@@ -65,13 +66,14 @@ def fit_both_ways(case: Case) -> Fits:
         for assumed in {evidence.suits(*rule[:2]) for rule in LABEL_RULES}:
             rounds = Rounds(runner, store, job.layout, job.method, domains, space)
             last = rounds.run(partial(ways.get, assumed), lambda *_: None).labelling
-            guard = guard_target(runner, store, job, baseline, unaligned, space, last).guard
+            guarded = guard_target(runner, store, job, baseline, unaligned, space, last)
+            guard, lost = guarded.guard, lost if assumed else guarded.assessment["likeness_lost"]
             proba = last.proba.read(0, domains.n_target)[np.argsort(last.order)]
             adapted[assumed] = confidence.powered(proba, guard.sharpening)
         rows = space.rows.read(*domains.target)
         beyond = guard.beyond(rows, target_lengths(runner, space.projection.features, unaligned.inputs))
         truth = case.task._make([None, None, None, np.searchsorted(job.classes, case.task.y_target)])
-        return Fits(case._replace(task=truth), evidence, adapted, guard.fallback(rows), beyond)
+        return Fits(case._replace(task=truth), evidence, adapted, guard.fallback(rows), beyond, lost)
 
 
 def score(fits: Fits, rule: tuple[float, ...]) -> dict:
@@ -79,7 +81,8 @@ def score(fits: Fits, rule: tuple[float, ...]) -> dict:
     assumed, classes = fits.evidence.suits(allowance, least_purity), fits.evidence.n_classes
     proba = fits.adapted[assumed]
     agreement = np.mean(proba.argmax(axis=1) == fits.plain.argmax(axis=1))
-    if (weight := retreat.adapted_weight(fits.evidence.purity, agreement, 0, 0, no_trust)) < 1:
+    evidence = retreat.Evidence(fits.evidence.purity, agreement, 0 if assumed else fits.likeness_lost)
+    if (weight := evidence.weight(no_trust)) < 1:
         proba = blend(proba, fits.plain, weight)
     proba = confidence.powered(proba, confidence.calibrating_power(classes, not assumed, agreement, *calibration))
     proba = confidence.faded(proba, fits.beyond, np.ones(classes, bool))

@@ -29,12 +29,12 @@ def test_absent_classes_switch_balance_off_with_a_warning():
     assert np.mean(model.target_labels_ == PARTIAL_TRUTH) > np.mean(forced.target_labels_ == PARTIAL_TRUTH) + 0.05
 
 
-@pytest.mark.parametrize("rows", [3_000, 120, 20], ids=["whole", "sampled", "too thin to try"])
+@pytest.mark.parametrize("rows", [3_000, 600, 20], ids=["whole", "sampled", "too thin to try"])
 def test_auto_keeps_the_sources_shares_only_where_they_suit(rows, monkeypatch):
     monkeypatch.setattr(trial, "_size", lambda _: rows)
     rng = np.random.default_rng(0)
-    source, targets = blobs(even(240), rng), [blobs(even(240) % classes, rng, 0.27) for classes in (6, 3)]
-    assert [fit(source, even(240), target).assessment_["shares"] for target in targets] == ["source", "estimated"]
+    source, targets = blobs(even(900), rng), [blobs(even(900) % classes, rng, 0.27) for classes in (6, 3)]
+    assert [fit(source, even(900), target).assessment_["shares"] for target in targets] == ["source", "estimated"]
 
 
 def test_a_given_prior_is_never_overruled():

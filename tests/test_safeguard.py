@@ -11,6 +11,8 @@ import argda_scale
 from argda_scale import ARGDA
 from argda_scale.errors import AdaptationWarning
 from argda_scale.safeguard import baseline, classifiers
+from argda_scale.safeguard.likeness import likeness_lost
+from argda_scale.safeguard.retreat import Evidence
 from tests.blobs import CLASSES, COLUMNS, blobs, even
 from tests.small_task import assert_probabilities, fit, fit_despite_doubts, topical_task
 
@@ -83,6 +85,14 @@ def test_it_retreats_where_neighbours_do_not_share_labels(tmp_path):
     np.testing.assert_array_equal(loaded.predict(target), model.baseline_labels_)
     assert loaded.assessment_ == said
     np.testing.assert_array_equal(loaded.class_shares_, model.class_shares_)
+
+
+def test_clusters_under_the_wrong_names_are_retreated_from():
+    truth = even(300)
+    X, target = (rows.astype(np.float32) / 7 for rows in drawn(Y, truth))
+    swapped = np.array([1, 0, 2, 3, 4, 5])[truth]
+    lost = [likeness_lost(X, Y, target + 5, truth, labels) for labels in (truth, swapped)]
+    assert [Evidence(0.9, 0.6, each).weight() for each in lost] == [1, 0]
 
 
 def test_known_rows_outlast_a_retreat_and_can_bring_a_class():

@@ -21,14 +21,15 @@ from argda_scale.labelling.labeller import Labelling
 from argda_scale.labelling.pinning import pinned
 from argda_scale.preparation.inputs import Inputs
 from argda_scale.preparation.working import WorkingSpace
-from argda_scale.safeguard.assessment import Grounds, assess
+from argda_scale.safeguard.assessment import assess
 from argda_scale.safeguard.baseline import KNOWN_ROWS, Baseline, fit_baseline
 from argda_scale.safeguard.classifiers import LEADING_AXES
 from argda_scale.safeguard.confidence import calibrating_power
 from argda_scale.safeguard.guard import Guard
 from argda_scale.safeguard.lengths import target_lengths
+from argda_scale.safeguard.likeness import likeness_lost
 from argda_scale.safeguard.remoteness import LANDMARKS, fit_remoteness
-from argda_scale.safeguard.retreat import adapted_weight
+from argda_scale.safeguard.retreat import Evidence
 
 PROBABILITIES, _ADAPTED = "probabilities", "adapted probabilities"
 
@@ -89,7 +90,13 @@ def guarding_need(room: Room) -> Need:
     )
     return Need(
         "safeguard",
-        max(32 * landmarks * rank, ordering, passing, room.input_tasks(0)),
+        max(
+            32 * landmarks * rank,
+            room.sampled(rank, 28) + 48 * rank * (rank + classes),
+            ordering,
+            passing,
+            room.input_tasks(0),
+        ),
         holds,
         seconds=2e-5 * layout.n_target,
     )
@@ -110,41 +117,45 @@ def guard_target(
     with runner.stage("safeguard"):
         plain, moved = (RowRange(rows, *domains.target) for rows in (unaligned.rows, space.rows))
         baseline_labels = _best(runner, Derived(plain, baseline.classifier, domains.n_classes))
-        grounds = _grounds(job, baseline, baseline_labels, last)
+        evidence = _evidence(job, space, baseline_labels, last)
         guard, lengths, labels = None, None, last.labels
         proba = reorder(runner, store, _ADAPTED if job.method.safeguard else PROBABILITIES, last.proba, last.order)
         if job.method.safeguard:
-            guard = _guard(job, baseline, grounds, unaligned, space, last.decisions)
+            guard = _guard(job, baseline, evidence, unaligned, space, last.decisions)
             lengths = target_lengths(runner, space.projection.features, unaligned.inputs)
             final = pinned(_Final(guard, proba, plain, moved, lengths), domains)
             proba = store.table(PROBABILITIES, proba.shape)
             labels = _best(runner, final, proba)
     agreement, changed = float(np.mean(labels == baseline_labels)), float(np.mean(labels != last.labels))
-    assessment = assess(grounds, last.decisions, job.method.safeguard, agreement, changed)
+    assessment = assess(baseline, evidence, last.decisions, guard.weight if guard else None, agreement, changed)
     return Guarded(proba, labels, baseline_labels, guard, assessment, lengths)
 
 
-def _grounds(job: Job, baseline: Baseline, baseline_labels: np.ndarray, last: Labelling) -> Grounds:
-    domains, decisions, wins, losses = job.domains, last.decisions, 0, 0
+def _evidence(job: Job, space: WorkingSpace, baseline_labels: np.ndarray, last: Labelling) -> Evidence:
+    domains, decisions, draws = job.domains, last.decisions, Draws(job.method.random_state)
+    lost, wins, losses = 0.0, 0, 0
+    if decisions.shares_from == "estimated":
+        size = sample_size(space.rows.shape[1])
+        rows, places = domains.source_sample(draws, "likeness", size), draws.sample("likeness", domains.n_target, size)
+        source, target = space.rows.take(rows), space.rows.take(domains.target_rows(places))
+        lost = likeness_lost(source, domains.labels[rows], target, baseline_labels[places], last.labels[places])
     if decisions.unaided:
-        tested = tested_rows(Draws(job.method.random_state), domains)
+        tested = tested_rows(draws, domains)
         answers = np.array(decisions.unaided), baseline_labels[domains.known[tested]]
         ours, theirs = (each == domains.known_labels[tested] for each in answers)
         wins, losses = int(np.sum(ours > theirs)), int(np.sum(ours < theirs))
-    agreement = float(np.mean(last.labels == baseline_labels))
-    weight = adapted_weight(decisions.purity, agreement, wins, losses) if job.method.safeguard else 1.0
-    return Grounds(baseline.name, baseline.accuracy, decisions.purity, agreement, wins, losses, weight)
+    return Evidence(decisions.purity, float(np.mean(last.labels == baseline_labels)), lost, wins, losses)
 
 
 def _guard(
-    job: Job, baseline: Baseline, grounds: Grounds, unaligned: Unaligned, space: WorkingSpace, decisions: Decisions
+    job: Job, baseline: Baseline, evidence: Evidence, unaligned: Unaligned, space: WorkingSpace, decisions: Decisions
 ) -> Guard:
     domains, draws = job.domains, Draws(job.method.random_state)
     source = space.rows.take(domains.source_sample(draws, "landmarks", LANDMARKS))
     target = space.rows.take(domains.target_rows(draws.sample("usual distance", domains.n_target, LANDMARKS)))
     allowed = (np.array(decisions.class_shares) > 0) | (decisions.shares_from != "given")
-    power = calibrating_power(domains.n_classes, decisions.shares_from == "estimated", grounds.adapted_agreement)
-    blending = sharpening(job.method.labelling, decisions), grounds.weight, power
+    power = calibrating_power(domains.n_classes, decisions.shares_from == "estimated", evidence.adapted_agreement)
+    blending = sharpening(job.method.labelling, decisions), evidence.weight(), power
     return Guard(baseline.informed, *blending, allowed, fit_remoteness(source, target), unaligned.usual_lengths)
 
 

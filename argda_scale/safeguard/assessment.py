@@ -1,10 +1,10 @@
 """The account of what the safeguard did and why. It claims no accuracy on the target."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from argda_scale.labelling.decisions import Decisions
-from argda_scale.safeguard.retreat import FULL_TRUST
+from argda_scale.safeguard.baseline import Baseline
+from argda_scale.safeguard.retreat import Evidence
 
 _SHARES = {
     "given": "The target's class shares were given.",
@@ -14,31 +14,25 @@ _SHARES = {
 }
 
 
-@dataclass(frozen=True)
-class Grounds:
-    """All that the safeguard knew before it acted."""
-
-    baseline: str
-    baseline_source_accuracy: float
-    purity: float
-    adapted_agreement: float  # with the baseline, before the safeguard
-    known_wins: int
-    known_losses: int
-    weight: float
-
-
-def assess(grounds: Grounds, decisions: Decisions, active: bool, agreement: float, changed: float) -> dict[str, Any]:
-    action = {1.0: "kept", 0.0: "retreated"}.get(grounds.weight, "blended") if active else "off"
+def assess(
+    baseline: Baseline, evidence: Evidence, decisions: Decisions, weight: float | None, agreement: float, changed: float
+) -> dict[str, Any]:
+    """`weight` is None with the safeguard off."""
+    action = "off" if weight is None else {1.0: "kept", 0.0: "retreated"}.get(weight, "blended")
+    weight = 1.0 if weight is None else weight
     shares = _SHARES[decisions.shares_from]
     if decisions.shares_from == "assumed" and not decisions.balance:
         shares = "The labels were not drawn to any class shares."
     sentences = [
-        _deed(action, grounds, changed),
-        f"The labels agree with the baseline, {grounds.baseline} trained on the source alone, "
+        _deed(action, evidence, weight, changed),
+        f"The labels agree with the baseline, {baseline.name} trained on the source alone, "
         f"on {agreement:.0%} of the target.",
         shares,
     ]
-    return vars(grounds) | {
+    return vars(evidence) | {
+        "baseline": baseline.name,
+        "baseline_source_accuracy": baseline.accuracy,
+        "weight": weight,
         "agreement": agreement,
         "action": action,
         "changed": changed,
@@ -47,26 +41,27 @@ def assess(grounds: Grounds, decisions: Decisions, active: bool, agreement: floa
     }
 
 
-def _deed(action: str, grounds: Grounds, changed: float) -> str:
+def _deed(action: str, evidence: Evidence, weight: float, changed: float) -> str:
     if action == "off":
         return "The safeguard is off, so the adapted labels stand whatever the evidence."
     deed = {
         "kept": "kept the adapted labels",
-        "blended": f"gave the baseline {1 - grounds.weight:.0%} of the say, which changed {changed:.0%} of the labels",
+        "blended": f"gave the baseline {1 - weight:.0%} of the say, which changed {changed:.0%} of the labels",
         "retreated": f"retreated to the baseline, which changed {changed:.0%} of the labels",
     }[action]
-    text = (
-        f"The safeguard {deed}. Adapting relies on neighbouring rows sharing a class, and in the source they score "
-        f"{max(grounds.purity, 0):.2f} for that, where 0 is chance and 1 is always."
-    )
-    if action == "blended" and grounds.purity >= FULL_TRUST and not grounds.known_losses:
-        text = (
-            f"The safeguard {deed}. Adapting left {grounds.adapted_agreement:.0%} of the baseline's labels as they "
-            "were, so the shift seems mild."
-        )
-    if grounds.known_wins or grounds.known_losses:
+    limits = evidence.limits()
+    cause = {
+        "purity": "Adapting relies on neighbouring rows sharing a class, and in the source they score "
+        f"{max(evidence.purity, 0):.2f} for that, where 0 is chance and 1 is always.",
+        "agreement": f"Adapting left {evidence.adapted_agreement:.0%} of the baseline's labels as they were, so the "
+        "shift seems mild.",
+        "likeness": "The adapted classes lie to each other less as the source's do than the baseline's classes, so "
+        "some clusters may have gone to the wrong class.",
+    }[min(limits, key=limits.__getitem__)]
+    text = f"The safeguard {deed}. {cause}"
+    if evidence.known_wins or evidence.known_losses:
         text += (
-            f" With the known labels hidden, adapting alone got {grounds.known_wins} of them right, "
-            f"and the baseline alone {grounds.known_losses}."
+            f" With the known labels hidden, adapting alone got {evidence.known_wins} of them right, "
+            f"and the baseline alone {evidence.known_losses}."
         )
     return text

@@ -1,5 +1,7 @@
 """How far to retreat from the adapted labels towards the baseline."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from argda_scale.basics.samples import spaced_rows
@@ -9,8 +11,9 @@ from argda_scale.neighbors.scan import scan_all
 from argda_scale.preparation.features import unit_rows
 
 _QUERIES, _NEAREST = 2_048, 5
-NO_TRUST, FULL_TRUST = 0.2, 0.75  # purities
+NO_TRUST, _FULL_TRUST = 0.2, 0.75  # purities
 _MILD = 0.8, 0.95  # agreements
+_ASTRAY = 0.1, 0.2  # losses of likeness
 _DOUBTED_ROWS = 10  # known rows must settle this many disputes to count for half
 
 
@@ -28,11 +31,27 @@ def purity(rows: np.ndarray, labels: np.ndarray, unit: bool) -> float:
     return float(((labels[near] == labels[own, None])[asked].mean() - chance) / (1 - chance))
 
 
-def adapted_weight(source_purity: float, agreement: float, wins: int, losses: int, no_trust: float = NO_TRUST) -> float:
-    """Adapting rests on neighbours sharing a label, so it is trusted as far as they do in the source.
+@dataclass(frozen=True)
+class Evidence:
+    """What speaks for and against the adapted labels."""
 
-    Where it is in close `agreement` with the baseline, the shift is mild, and the baseline has as much right to the
-    few rows in dispute. `wins` and `losses` are the known rows that only it, or only the baseline, got right unaided.
-    """
-    weight = min(np.interp(source_purity, (no_trust, FULL_TRUST), (0, 1)), np.interp(agreement, _MILD, (1, 0.5)))
-    return float(np.clip(weight + (wins - losses) / (wins + losses + _DOUBTED_ROWS), 0, 1))
+    purity: float
+    adapted_agreement: float  # with the baseline
+    likeness_lost: float  # 0 unless the shares were estimated
+    known_wins: int = 0  # known rows that adapting got right unaided, and the baseline did not
+    known_losses: int = 0
+
+    def limits(self, no_trust: float = NO_TRUST) -> dict[str, float]:
+        """The most weight that each sign leaves the adapted labels."""
+        return {
+            # Adapting rests on neighbours sharing a label.
+            "purity": float(np.interp(self.purity, (no_trust, _FULL_TRUST), (0, 1))),
+            # After a mild shift, the baseline is as likely to be right about the few rows in dispute.
+            "agreement": float(np.interp(self.adapted_agreement, _MILD, (1, 0.5))),
+            # With no shares to hold them, clusters can drift to the wrong classes.
+            "likeness": float(np.interp(self.likeness_lost, _ASTRAY, (1, 0))),
+        }
+
+    def weight(self, no_trust: float = NO_TRUST) -> float:
+        lead = (self.known_wins - self.known_losses) / (self.known_wins + self.known_losses + _DOUBTED_ROWS)
+        return float(np.clip(min(self.limits(no_trust).values()) + lead, 0, 1))
