@@ -56,9 +56,13 @@ def test_thinned_targets_have_the_shares_that_they_claim(tmp_path):
     assert dominated.max() / dominated.sum() == 0.8
 
 
-def test_a_target_of_mostly_one_digit_beats_the_baseline(runner):
-    found = runner.rounds(*LARGE["usps_9298 → mnist_70000, dominated"], {})
-    assert found["final"] > found["baseline"]
+@pytest.mark.parametrize("digit", [0, 1, 2])
+def test_a_target_of_mostly_one_digit_beats_the_baseline(digit, runner):
+    source, target = runner.domains(*LARGE["usps_9298 → mnist_70000"])
+    main, others = np.flatnonzero(target.y == digit), np.flatnonzero(target.y != digit)
+    rows = np.union1d(main, np.random.default_rng(0).permutation(others)[: len(main) // 4])
+    model = ARGDA().fit(source.X, source.y, target.X[rows])
+    assert np.mean(model.target_labels_ == target.y[rows]) > np.mean(model.baseline_labels_ == target.y[rows])
 
 
 def test_the_rules_of_the_benchmark_that_leaves_families_out_are_the_products(data_dir):

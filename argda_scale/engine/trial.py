@@ -151,6 +151,8 @@ def _contest(job: Job, sample: _Sample, free: Decisions, assumed: Decisions, tru
     labels = [sample.labels(_scaled(job, sample, each)) for each in (free, assumed)]
     right = [int(np.sum(each[sample.tested] == truth)) for each in labels]
     found = cutting(sample.unshaped(free), *labels)
-    evidence = ShareEvidence(found, right[1] - right[0], job.domains.n_classes, free.purity)
+    shares = np.bincount(labels[0], minlength=job.domains.n_classes) / len(labels[0])
+    excess = float(np.max(shares - assumed.class_shares))
+    evidence = ShareEvidence(found, excess, right[1] - right[0], job.domains.n_classes, free.purity)
     winner = int(evidence.suits())
     return replace((free, assumed)[winner], evidence=asdict(evidence), unaided=labels[winner][sample.tested].tolist())

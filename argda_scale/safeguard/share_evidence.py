@@ -12,6 +12,7 @@ from argda_scale.guessing.comparison import nearest_rows
 
 ALLOWANCE = 0.07  # of cutting, for each unit of log(classes): more classes have more borders for a right move to meet
 LEAST_PURITY = 0.6  # below this, clusters are not classes, and cutting few of them proves nothing
+_DOMINANT = 0.3, 0.5  # excesses that halve the allowance: a class so large has parts, between which few links run
 _LINKS = 8
 _FEW_CHANGED = 0.02
 _KNOWN_ROW = 0.03  # what one more known row labelled right is worth, in cutting
@@ -22,13 +23,16 @@ class ShareEvidence:
     """What assuming the source's shares does."""
 
     cutting: float  # the rise in the share of links between classes, over the share of labels that it changes
+    excess: float  # how much more of the target than of the source one class holds without it
     known: int  # the rise in the number of known rows that are labelled right
     n_classes: int
     purity: float
 
     def suits(self, allowance: float = ALLOWANCE, least_purity: float = LEAST_PURITY) -> bool:
         """Whether the source's shares suit the target."""
-        allowed = allowance * np.log(self.n_classes) + _KNOWN_ROW * self.known
+        allowed = (
+            allowance * np.log(self.n_classes) * np.interp(self.excess, _DOMINANT, (1, 0.5)) + _KNOWN_ROW * self.known
+        )
         return bool(self.purity >= least_purity and self.cutting < allowed)
 
 
