@@ -87,7 +87,7 @@ OTHER = {
     "Reuters": [replace(_pairs(_reuters, "source", "target")[0], name="Reuters")],
     "wine": _pairs(_wine, "red", "white"),
     "8 × 8 digits": _pairs(_small_digits, "optdigits", "usps"),
-    "sensors": _pairs(_sensors, "dsads_1to4", "dsads_5to8")[:1],
+    "sensors": [replace(_pairs(_sensors, "dsads_1to4", "dsads_5to8")[0], name="sensors")],
     "SURF counts": _pairs(_npz, "surf_amazon", "surf_caltech") + _pairs(_npz, "surf_dslr", "surf_webcam"),
 }
 # For experiments with many rows: the PIE pairs are the three small poses in a ring.
