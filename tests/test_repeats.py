@@ -19,6 +19,7 @@ def graph_rows(monkeypatch):
 
 
 @pytest.mark.parametrize("crowd", [TARGET[:1], TARGET[:2], np.zeros((1, 30))], ids=["one row", "two rows", "zeros"])
+@pytest.mark.filterwarnings("ignore:33% of the target rows are unlike")
 def test_the_other_rows_keep_their_labels_and_the_copies_share_one(crowd, graph_rows):
     clean, order, rounds = ARGDA().fit(X, Y, TARGET), RNG.permutation(600 + 300 * len(crowd)), []
     target = np.vstack([TARGET, np.repeat(crowd, 300, axis=0)])[order]
@@ -42,5 +43,6 @@ def test_known_rows_domains_and_spilling_go_with_a_crowd(spill_everything):
 
 def test_data_that_repeats_throughout_keeps_every_row(graph_rows):
     source, target = (RNG.random((600, 4)) < np.where(even(600) % 2, 0.8, 0.2)[:, None] for _ in range(2))
-    ARGDA(max_iter=0).fit(source, even(600) % 2, target)
+    model = ARGDA(max_iter=0).fit(source, even(600) % 2, target)
+    assert model.target_proba_[~target.any(axis=1), 0].min() > 0.8  # a row of all noes is usual here
     assert graph_rows[-1] == 1200

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from argda_scale.basics.domains import TARGET
+from argda_scale.basics.domains import SOURCE, TARGET
 from argda_scale.basics.spans import Span
 from argda_scale.blocks.readers import Block
 from argda_scale.blocks.runner import Runner
@@ -16,6 +16,7 @@ from argda_scale.safeguard.remoteness import median_and_deviation
 
 _LEAST_DEVIATION = 0.15  # of a log length, so that rows of equal length leave some room
 _USUAL = 3  # deviations from the median
+_COMMON = 0.02  # a share of the rows
 _SHORTEST = 1e-300
 
 
@@ -29,13 +30,19 @@ def log_lengths(features: Features, block: Block, domain: np.ndarray | int) -> n
 
 
 def usual_lengths(features: Features, inputs: Inputs, seen: Survey) -> np.ndarray:
-    """The median and the deviation of the log lengths in each side's sample."""
-    samples = (
+    """The median and the deviation of the log lengths in each side's sample.
+
+    A length that is common in the source is usual, however far from the median, as is that of a row of all noes.
+    """
+    samples = [
         log_lengths(features, rows, inputs.domains.domain_of(side, seen.rows[side]))
         for side, rows in enumerate(seen.samples)
         if rows.shape[0]
-    )
-    return np.maximum([median_and_deviation(logs) for logs in samples], [-np.inf, _LEAST_DEVIATION])
+    ]
+    usual = np.maximum([median_and_deviation(logs) for logs in samples], [-np.inf, _LEAST_DEVIATION])
+    reach = np.quantile(np.abs(samples[SOURCE] - usual[SOURCE, 0]), 1 - _COMMON, method="lower")
+    usual[SOURCE, 1] = max(usual[SOURCE, 1], reach / _USUAL)
+    return usual
 
 
 def odd_lengths(usual: np.ndarray, logs: np.ndarray) -> np.ndarray:
