@@ -45,10 +45,11 @@ def test_the_same_seed_gives_the_same_output(backend):
 @pytest.mark.parametrize("settings", [{}, {"normalize": False}, {"kernel": "rbf"}])
 def test_a_row_gets_the_same_answer_together_singly_and_shuffled(settings):
     model, order = fit(X, Y, TARGET, **settings), np.random.default_rng(0).permutation(60)
+    atol = 1e-7 * ("kernel" in settings)  # a kernel's float64 rounding can reach float32's last bit
     for method in (model.predict_proba, model.transform):
         together = method(TARGET + 0.3)
-        np.testing.assert_array_equal(np.concatenate([method([row]) for row in TARGET + 0.3]), together)
-        np.testing.assert_array_equal(method(TARGET[order] + 0.3), together[order])
+        np.testing.assert_allclose(np.concatenate([method([row]) for row in TARGET + 0.3]), together, 0, atol)
+        np.testing.assert_allclose(method(TARGET[order] + 0.3), together[order], 0, atol)
 
 
 @pytest.mark.parametrize("domain", [2, -2])

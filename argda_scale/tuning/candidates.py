@@ -52,4 +52,4 @@ def candidates(model: ARGDA, linear: bool, balanced: bool, source_labels: np.nda
 
 
 def _differs(value: Any, other: Any) -> bool:
-    return not np.array_equal(value, other)
+    return not np.array_equal(np.asarray(value, object), np.asarray(other, object))

@@ -71,7 +71,8 @@ def test_an_endless_svmlight_line_is_refused(tmp_path):
 
 def test_sparse_dask_chunks_stay_sparse():
     matrix = sparse.random_array((50, 9), density=0.2, rng=0, format="csr")
-    reader = as_reader(da.from_array(matrix.toarray(), chunks=(7, 4)).map_blocks(sparse.coo_array))
+    dense = da.from_array(matrix.toarray(), chunks=(7, 4))
+    reader = as_reader(dense.map_blocks(sparse.coo_array, meta=sparse.csr_matrix((1, 1))))
     assert reader.nnz == matrix.nnz
     for start, stop in ((0, 0), (3, 5), (6, 29), (0, 50)):
         np.testing.assert_array_equal(reader.read(start, stop).toarray(), matrix[start:stop].toarray())
