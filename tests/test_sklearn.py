@@ -1,7 +1,9 @@
 """`ARGDA` as scikit-learn and skada use it."""
 
 import copy
+import os
 import pickle
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -11,11 +13,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils import estimator_checks
 
 from argda_scale import ARGDA
 from argda_scale.errors import AdaptationWarning
 from tests.small_task import fit, small_task
+
+with patch.dict(os.environ, SCIPY_ARRAY_API="1"):  # beside array-api-compat, scikit-learn 1.6 asks for it on import
+    from sklearn.utils import estimator_checks
 
 X, Y, TARGET, TRUTH = small_task()
 BOTH, DOMAINS = np.vstack([X, TARGET]), np.repeat([1, -2], [len(X), len(TARGET)])
