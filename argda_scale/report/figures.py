@@ -4,7 +4,7 @@ import base64
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib import colormaps, style
@@ -46,7 +46,7 @@ def _axes(box: tuple[float, float, float, float] = (0.21, 0.18, 0.76, 0.78), hei
 
 
 def _encode(axes: Axes) -> str:
-    figure, image = axes.get_figure(root=True), io.BytesIO()
+    figure, image = cast(Figure, axes.figure), io.BytesIO()
     assert figure is not None
     figure.savefig(image, format="png", metadata={"Software": None})
     return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
