@@ -47,7 +47,6 @@ def _axes(box: tuple[float, float, float, float] = (0.21, 0.18, 0.76, 0.78), hei
 
 def _encode(axes: Axes) -> str:
     figure, image = cast(Figure, axes.figure), io.BytesIO()
-    assert figure is not None
     figure.savefig(image, format="png", metadata={"Software": None})
     return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
 
