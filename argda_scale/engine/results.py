@@ -71,13 +71,6 @@ class Fit:
         """`labels` as places in `saved.answers`, where a row of no known class has that of `unknown`."""
         return answer_codes(self.labels, self.novelty, self.saved.classes, self.saved.unknown)
 
-    def class_shares(self) -> np.ndarray | None:
-        return None if self.saved.class_shares is None else np.array(self.saved.class_shares)
-
-    @property
-    def assessment(self) -> dict[str, Any] | None:
-        return self.saved.assessment
-
 
 def output_need(room: Room, callers_bytes: int) -> Need:
     layout = room.layout

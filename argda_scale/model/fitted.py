@@ -9,13 +9,11 @@ from argda_scale.blocks.readers import Block, MemoryReader
 from argda_scale.embedding.embedder import embed_rows
 from argda_scale.graph.affinity import affinities
 from argda_scale.labelling.readout import Readout
-from argda_scale.neighbors.links import link_rows
+from argda_scale.neighbors.links import FARTHEST, link_rows
 from argda_scale.neighbors.scan import scan_all
 from argda_scale.preparation.features import Projection
 from argda_scale.safeguard.guard import Guard
 from argda_scale.safeguard.lengths import log_lengths
-
-_FARTHEST = 1e15  # coordinates are capped here, so that squared distances stay finite in float32
 
 
 class Projected(NamedTuple):
@@ -66,4 +64,4 @@ class Model:
 
 
 def _single(rows: np.ndarray) -> np.ndarray:
-    return rows.clip(-_FARTHEST, _FARTHEST).astype(np.float32)
+    return rows.clip(-FARTHEST, FARTHEST).astype(np.float32)

@@ -6,6 +6,7 @@ Links therefore sort by distance, with ties broken by row, whatever order they w
 import numpy as np
 
 UNFILLED = 0x7F7FFFFF_FFFFFFFF  # the largest float32, and row -1
+FARTHEST = 1e15  # coordinates are capped here, so that squared distances stay finite in float32
 NEGLIGIBLE = 1e-12  # a squared distance under this share of the mean squared row length counts as none
 
 

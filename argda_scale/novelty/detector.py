@@ -6,13 +6,12 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from argda_scale.neighbors.links import link_rows, link_values
+from argda_scale.neighbors.links import FARTHEST, link_rows, link_values
 from argda_scale.novelty.signs import nearest
 
 LIMIT = 0.5  # a row with more novelty is of no known class
 ANCHORS_A_ROW = 3
 _PREFIX = "novelty_"
-_FARTHEST = 1e15  # so that squared distances stay finite in float32
 
 
 @dataclass(frozen=True)
@@ -49,5 +48,5 @@ def with_lengths(novelty: np.ndarray, odd_lengths: np.ndarray) -> np.ndarray:
 
 def distances(working: np.ndarray, centres: np.ndarray, links: np.ndarray) -> np.ndarray:
     """Each row's distance to the nearest class mean, and to the last of the anchors in its `links`."""
-    to_centres = nearest(working.clip(-_FARTHEST, _FARTHEST), centres, 1)
+    to_centres = nearest(working.clip(-FARTHEST, FARTHEST), centres, 1)
     return np.sqrt(np.column_stack([link_values(to_centres)[:, 0], link_values(links)[:, -1]]), dtype=np.float64)
