@@ -1,0 +1,136 @@
+"""Class scores in either of two forms: a column for each class, or a slate of each row's few best classes.
+
+A slate's slot is one int64, a float32 score above an int32 class, so slates are stored and moved like any rows.
+A class has at most one slot in a row, and an empty slot has class -1 and score 0. Every function takes both forms.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from argda_scale.basics.spans import cut
+
+FEW_CLASSES = 128  # with more, a fit works on slates
+DENSE_CLASSES = 2_000  # with more, it also hands its probabilities over sparse
+SLOTS = 8  # a cache line
+_DENSE_VALUES = 2**19
+
+
+def are_slates(scores: Any) -> bool:
+    """Of a block or a reader."""
+    return bool(scores.dtype == np.int64)
+
+
+def slates_of(values: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    slates = np.empty(values.shape, np.int64)
+    values_in(slates)[...], classes_in(slates)[...] = values, classes
+    return slates
+
+
+def values_in(scores: np.ndarray) -> np.ndarray:
+    """A view."""
+    return scores.view(np.float32)[:, 1::2] if are_slates(scores) else scores
+
+
+def classes_in(scores: np.ndarray) -> np.ndarray:
+    """The class of each value, as a view."""
+    if are_slates(scores):
+        return scores.view(np.int32)[:, 0::2]
+    return np.broadcast_to(np.arange(scores.shape[1], dtype=np.int32), scores.shape)
+
+
+def with_values(scores: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Other values for the same classes. Empty slots stay empty."""
+    return slates_of(values * (classes_in(scores) >= 0), classes_in(scores)) if are_slates(scores) else values
+
+
+def scaled(scores: np.ndarray, factors: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    """Times a factor for each class. With `rows`, `factors` is a table, and row i takes its row `rows[i]`."""
+    if not are_slates(scores):
+        return scores * (factors if rows is None else factors[rows])
+    classes = classes_in(scores)
+    return slates_of(values_in(scores) * factors[classes if rows is None else (rows[:, None], classes)], classes)
+
+
+def normalised(scores: np.ndarray) -> np.ndarray:
+    """With rows scaled to sum to 1, in place. A row of zeros stays so."""
+    values = values_in(scores)
+    values /= np.maximum(np.einsum("ij->i", values), np.finfo(np.float32).tiny)[:, None]
+    return scores
+
+
+def best_class(scores: np.ndarray) -> np.ndarray:
+    places = values_in(scores).argmax(axis=1)
+    if not are_slates(scores):
+        return places.astype(np.int32)
+    return np.maximum(classes_in(scores)[np.arange(len(scores)), places], 0)
+
+
+def class_sums(scores: np.ndarray, n_classes: int) -> np.ndarray:
+    """Over the rows, in float64."""
+    if not are_slates(scores):
+        return scores.sum(axis=0, dtype=np.float64)
+    return np.bincount(classes_in(scores).ravel() + 1, values_in(scores).ravel(), n_classes + 1)[1:]
+
+
+def tallied(classes: np.ndarray, values: np.ndarray, n_classes: int, slots: int) -> np.ndarray:
+    """Each row's sum of `values` for each of `classes`: the best `slots` of them, or with no slots all."""
+    rows = np.arange(len(classes))[:, None]
+    if not slots:
+        scores = np.zeros((len(classes), n_classes), np.float32)
+        for column, weights in zip(classes.T, values.T, strict=True):
+            scores[rows[:, 0], column] += weights
+        return scores
+    order = np.argsort(classes, axis=1, kind="stable")
+    classes, values = classes[rows, order], values[rows, order].astype(np.float32)
+    for at in range(1, classes.shape[1]):  # each sum moves to the last place of its class
+        again = classes[:, at] == classes[:, at - 1]
+        values[:, at] += again * values[:, at - 1]
+        values[:, at - 1] *= ~again
+    return _best_slots(classes, values, slots)
+
+
+def _best_slots(classes: np.ndarray, values: np.ndarray, slots: int) -> np.ndarray:
+    slates = slates_of(np.maximum(values, 0), np.where(values > 0, classes, -1))
+    if slates.shape[1] < slots:
+        slates = np.pad(slates, ((0, 0), (slots - slates.shape[1], 0)), constant_values=0xFFFFFFFF)
+    return np.ascontiguousarray(np.sort(slates, axis=1)[:, : -slots - 1 : -1])
+
+
+def added(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    if not are_slates(left):
+        return left + right
+    both = np.hstack([left, right])
+    return tallied(classes_in(both), values_in(both), 0, left.shape[1])
+
+
+def cut_to_slates(score: Callable[[np.ndarray], np.ndarray], n_classes: int, rows: np.ndarray) -> np.ndarray:
+    """The slates of a function that scores every class, which sees a few `rows` at a time."""
+    slates = np.empty((len(rows), SLOTS), np.int64)
+    for start, stop in cut(0, len(rows), max(1, _DENSE_VALUES // n_classes)):
+        dense = score(rows[start:stop])
+        top = np.argpartition(dense, -min(SLOTS, n_classes), axis=1)[:, -SLOTS:]
+        slates[start:stop] = _best_slots(top, np.take_along_axis(dense, top, axis=1), SLOTS)
+    return slates
+
+
+def as_matrix(scores: np.ndarray, n_classes: int) -> Any:
+    """Rows × classes: slates become a CSR array."""
+    if not are_slates(scores):
+        return scores
+    from scipy import sparse  # slow to load, and `predict` seldom needs it
+
+    filled = classes_in(scores) >= 0
+    starts = np.r_[0, np.cumsum(filled.sum(axis=1))].astype(np.int32 if scores.size < 2**31 else np.int64)
+    return sparse.csr_array((values_in(scores)[filled], classes_in(scores)[filled], starts), (len(scores), n_classes))
+
+
+def handed_over(proba: np.ndarray, n_classes: int) -> np.ndarray:
+    """Probabilities in the form that users get. What a slate's own lack of 1 is spread over all classes."""
+    if not are_slates(proba) or n_classes > DENSE_CLASSES:
+        return proba
+    dense = tallied(classes_in(proba), values_in(proba), n_classes, 0)
+    lacking = 1 - values_in(proba).sum(axis=1, keepdims=True)
+    dense += np.where(lacking > 1e-6, lacking, 0) / np.float32(n_classes)
+    return dense
