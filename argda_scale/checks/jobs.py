@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from argda_scale.basics.coded import Coded
 from argda_scale.basics.domains import Domains
 from argda_scale.blocks.readers import Reader, RowSubset, Stacked
 from argda_scale.checks.known import check_known, with_known_classes
 from argda_scale.checks.parameters import check_parameters, method_of, portable_settings, resources_of
-from argda_scale.checks.roster import Named, by_side, enrol
+from argda_scale.checks.roster import by_side, enrol
 from argda_scale.checks.validation import check_domains
 from argda_scale.engine.job import Job
 from argda_scale.novelty.answers import check_unknown
@@ -23,7 +24,7 @@ def make_job(
     *,
     sample_domain: Any = None,
     known: Any = None,
-    named_domains: tuple[Named | None, Named | None] | None = None,
+    named_domains: tuple[Coded | None, Coded | None] | None = None,
 ) -> Job:
     """`params` are all of `ARGDA`'s. The data is as `ARGDA.fit` takes it, or readers. Only a frame is read yet.
 

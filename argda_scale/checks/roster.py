@@ -1,10 +1,11 @@
 """The domain of each row, from ids or names: at the fit, and for unseen rows."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from argda_scale.basics.coded import Coded
 from argda_scale.basics.domains import SOURCE, TARGET, Roster
 from argda_scale.basics.settings import MAX_DOMAINS
 from argda_scale.blocks.readers import Reader
@@ -12,27 +13,15 @@ from argda_scale.checks.validation import check_vector, target_mask
 from argda_scale.errors import AdaptationWarning
 
 
-class Named(NamedTuple):
-    """The domains of some rows, as each one's index into the distinct `names`."""
-
-    names: np.ndarray
-    codes: np.ndarray
-
-
-def _named(values: np.ndarray) -> Named:
-    names = np.unique(values)
-    return Named(names, np.searchsorted(names, values).astype(np.int32))
-
-
-def by_side(sample_domain: Any) -> tuple[Named | None, Named | None]:
+def by_side(sample_domain: Any) -> tuple[Coded | None, Coded | None]:
     """The ids of the source's rows and of the target's, which `check_domains` has passed."""
     if np.ndim(sample_domain) == 0:
         return None, None
     ids = check_vector(sample_domain, "sample_domain", np.shape(sample_domain)[0], "X")
-    return _named(ids[ids >= 0]), _named(ids[ids < 0])
+    return Coded.of(ids[ids >= 0]), Coded.of(ids[ids < 0])
 
 
-def enrol(named: tuple[Named | None, Named | None], sizes: tuple[int, int]) -> tuple[Roster, np.ndarray | None]:
+def enrol(named: tuple[Coded | None, Coded | None], sizes: tuple[int, int]) -> tuple[Roster, np.ndarray | None]:
     """The roster, and each row's domain number unless each side is one domain."""
     present = [np.empty(0, int) if each is None else np.flatnonzero(np.bincount(each.codes)) for each in named]
     if (count := sum(map(len, present))) > MAX_DOMAINS:
@@ -80,15 +69,15 @@ def domain_numbers(roster: Roster, sample_domain: Any, rows: Reader) -> np.ndarr
     values = np.full(len(rows), sample_domain) if np.ndim(sample_domain) == 0 else sample_domain
     values = check_vector(values, "sample_domain", len(rows), rows.name)
     if values.dtype.kind in "OUT" and any(isinstance(name, str) for name in (*roster.source, *roster.target)):
-        names, codes = _named(values.astype(str))
-        return numbers_by_name(roster, names)[codes]
+        named = Coded.of(values.astype(str))
+        return numbers_by_name(roster, named.names)[named.codes]
     numbers = target_mask(values, rows).astype(np.int16)
     for side, word in ((SOURCE, "source"), (TARGET, "target")):
         if roster.numbers(side) and (here := numbers == side).any():
-            names, codes = _named(values[here])
-            found = _look_up(roster, side, names)
-            _warn_of_new(names[found == side].tolist(), word)
-            numbers[here] = found[codes]
+            named = Coded.of(values[here])
+            found = _look_up(roster, side, named.names)
+            _warn_of_new(named.names[found == side].tolist(), word)
+            numbers[here] = found[named.codes]
     return numbers
 
 

@@ -10,13 +10,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
+from argda_scale.basics.coded import Coded
 from argda_scale.basics.settings import MAX_CLASSES, MAX_FEATURES, MAX_ROWS
 from argda_scale.basics.spans import cut
 from argda_scale.blocks.adapters import as_reader, is_instance
 from argda_scale.blocks.readers import MemoryReader, Reader
 from argda_scale.errors import InputError
 from argda_scale.model.storage import Saved
-from argda_scale.tabular.census import Sites
 from argda_scale.tabular.encoder import encode_domains, encode_new, input_columns, used_columns
 from argda_scale.tabular.frames import frame_table, is_frame
 from argda_scale.tabular.raw import RawTable, rows_of
@@ -189,13 +189,13 @@ def _check_row_count(rows: int) -> None:
         raise InputError(f"There are {rows:,} rows, and the limit is {MAX_ROWS:,}; sample them.")
 
 
-def _sites(source: Reader, sample_domain: Any) -> list[Sites | None]:
+def _sites(source: Reader, sample_domain: Any) -> list[Coded | None]:
     """The ids of a table's source rows and of its target rows, by which its gaps are counted."""
     if not isinstance(source, RawTable) or np.ndim(sample_domain) == 0:
         return [None, None]
     ids = np.ravel(sample_domain)
-    sides = (np.unique(side, return_inverse=True) for side in (ids[ids >= 0], ids[ids < 0]))
-    return [Sites([f"{name:.15g}" for name in names], codes) if len(codes) else None for names, codes in sides]
+    sides = map(Coded.of, (ids[ids >= 0], ids[ids < 0]))
+    return [Coded(np.array([f"{name:.15g}" for name in side.names]), side.codes) if side else None for side in sides]
 
 
 def check_domains(

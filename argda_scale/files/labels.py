@@ -2,12 +2,12 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from argda_scale.basics.coded import Coded
 from argda_scale.basics.settings import MAX_CLASSES
 from argda_scale.basics.wording import fold
 from argda_scale.errors import InputError
@@ -28,44 +28,17 @@ def class_key(value: Any) -> Any:
     return {"true": True, "false": False}.get(value.lower(), value)
 
 
-@dataclass(frozen=True)
-class Labels:
-    """A label for each row, as an index into `classes`, or -1 where the row has none."""
+def positions_in(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """For each of some distinct labels, its index in a list of classes, or -1."""
+    exact = {value: index for index, value in enumerate(classes.tolist())}
 
-    classes: np.ndarray
-    codes: np.ndarray
+    def loosely(value: Any) -> Any:
+        return fold(key) if isinstance(key := class_key(value), str) else key
 
-    def __len__(self) -> int:
-        return len(self.codes)
-
-    def values(self) -> np.ndarray:
-        """The user's values, in at most 8 bytes a row. Every row must have one."""
-        classes = self.classes
-        if classes.dtype.kind == "U":
-            classes = classes.astype(object)  # a pointer a row, however long the names
-        elif classes.dtype.kind == "i" and np.abs(classes).max() < 2**31:
-            classes = classes.astype(np.int32)
-        return classes[self.codes]
-
-    def at(self, rows: np.ndarray) -> "Labels":
-        """The labels of some rows, and only the classes that those have."""
-        codes = self.codes[rows]
-        present = np.zeros(len(self.classes) + 1, bool)
-        present[codes] = True
-        renumber = np.append(np.cumsum(present[:-1]) - 1, -1).astype(np.int16)
-        return Labels(self.classes[present[:-1]], renumber[codes])
-
-    def positions_in(self, classes: np.ndarray) -> np.ndarray:
-        """For each own class, its index in another list of classes, or -1."""
-        exact = {value: index for index, value in enumerate(classes.tolist())}
-
-        def loosely(value: Any) -> Any:
-            return fold(key) if isinstance(key := class_key(value), str) else key
-
-        alike = {loosely(value): index for value, index in exact.items()}
-        if len(alike) < len(exact):  # the classes themselves differ only so
-            alike = {}
-        return np.array([exact.get(own, alike.get(loosely(own), -1)) for own in self.classes.tolist()], np.int16)
+    alike = {loosely(value): index for value, index in exact.items()}
+    if len(alike) < len(exact):  # the classes themselves differ only so
+        alike = {}
+    return np.array([exact.get(own, alike.get(loosely(own), -1)) for own in labels.tolist()], np.int16)
 
 
 class LabelSink:
@@ -87,7 +60,7 @@ class LabelSink:
         known = [self._spellings.setdefault(value, len(self._spellings)) for value in values]
         self._blocks.append(np.array([*known, -1]).astype(np.int16)[codes])
 
-    def finish(self, where: str, flag: str) -> Labels:
+    def finish(self, where: str, flag: str) -> Coded:
         """The labels, as values that are written as they were spelled."""
         if self._longest > MOST_CHARACTERS:
             raise InputError(
@@ -107,7 +80,7 @@ class LabelSink:
         position = {value: index for index, value in enumerate(classes)}
         renumber = np.array([*(position.get(value, -1) for value in values), -1], np.int16)
         codes = np.concatenate([np.empty(0, np.int16), *(renumber[block] for block in self._blocks)])
-        return Labels(np.array(classes), codes)
+        return Coded(np.array(classes), codes)
 
 
 def _tidy(value: Any) -> Any:

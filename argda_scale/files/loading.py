@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from argda_scale.basics.coded import Coded
 from argda_scale.basics.wording import fold, listing, warn
 from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.blocks.readers import Reader
@@ -20,7 +21,7 @@ from argda_scale.files.formats import open_file
 from argda_scale.files.genes import Overlap, model_genes, share_genes
 from argda_scale.files.hints import Hints
 from argda_scale.files.ids import Ids
-from argda_scale.files.labels import Labels, LabelSink, class_key
+from argda_scale.files.labels import LabelSink, class_key
 from argda_scale.files.selection import (
     Selection,
     Wanted,
@@ -32,7 +33,6 @@ from argda_scale.files.selection import (
 )
 from argda_scale.files.staging import Staging
 from argda_scale.files.table_file import TableFile
-from argda_scale.tabular.census import Sites
 from argda_scale.tabular.encoder import encode_domains, encode_new, input_columns, used_columns
 from argda_scale.tabular.learning import learning_bytes
 from argda_scale.tabular.overview import describe_columns
@@ -45,10 +45,10 @@ class Loaded:
     """The rows of one file."""
 
     features: Reader
-    labels: Labels | None
+    labels: Coded | None
     ids: Ids | None
     labels_from: str | None  # the array, column or file
-    domains: Labels | None = None  # the values of --domain, if this file has them
+    domains: Coded | None = None  # the values of --domain, if this file has them
     rows: np.ndarray | None = None  # the rows' numbers in a file that holds both domains
     unused: dict[str, str] = field(default_factory=dict)  # a table's columns that were not read, and why
     genes: Overlap | None = None  # how they were matched to the source's or the model's, if by name
@@ -82,13 +82,9 @@ def read_domains(
         drop_unused(staging)
         matrices = first.features, second.features
         staging.require(learning_bytes(*matrices), f"Encoding the columns of {source}", "save the table as .npy")
-        matrices = encode_domains(*matrices, standardize, not hints.features, [_sites(first), _sites(second)])
+        matrices = encode_domains(*matrices, standardize, not hints.features, [first.domains, second.domains])
         release_freed_memory()
         yield replace(first, features=matrices[0]), replace(second, features=matrices[1])
-
-
-def _sites(rows: Loaded) -> Sites | None:
-    return Sites(list(map(str, rows.domains.classes.tolist())), rows.domains.codes) if rows.domains else None
 
 
 def _read_pair(first: Selection, target_file: File, hints: Hints, staging: Staging) -> tuple[Loaded, Loaded]:
@@ -151,7 +147,7 @@ def _divide(both: Loaded, path: str) -> tuple[Loaded, Loaded]:
             "empty in just the rows to label, or name a second file as the target."
         )
 
-    def part(rows: np.ndarray, labels: Labels | None, ids: Ids | None) -> Loaded:
+    def part(rows: np.ndarray, labels: Coded | None, ids: Ids | None) -> Loaded:
         features = rows_of(both.features, rows, f"the {'un' * (labels is None)}labelled part of {path}")
         labels, domains = (each.at(rows) if each else None for each in (labels, both.domains))
         return Loaded(features, labels, ids, both.labels_from if labels else None, domains, rows, both.unused)
@@ -220,14 +216,14 @@ def _read(choice: Selection, hints: Hints, staging: Staging) -> Loaded:
     return Loaded(rows, labels, ids, where, domains, unused=choice.unused(hints))
 
 
-def _domains(sink: LabelSink, name: str, rows: Reader) -> Labels:
+def _domains(sink: LabelSink, name: str, rows: Reader) -> Coded:
     domains = sink.finish(f"{name!r} in {rows.name}", "--domain")
     _check_count(len(domains), f"domains in {name!r}", rows)
     _refuse_gaps(domains, rows.name, f"domain in {name!r}", "give every row a domain")
     return domains
 
 
-def _refuse_gaps(values: Labels, path: str, what: str, remedy: str) -> None:
+def _refuse_gaps(values: Coded, path: str, what: str, remedy: str) -> None:
     if len(empty := np.flatnonzero(values.codes < 0)):
         raise InputError(
             f"{path}: row {empty[0]} (the first is 0) has no {what}"
@@ -243,7 +239,7 @@ def _check_count(count: int, what: str, rows: Reader) -> None:
         raise InputError(f"{rows.name} has {len(rows):,} rows, but there are {count:,} {what}; {remedy}.")
 
 
-def _read_label_file(path: str, flag: str, rows: int, hints: Hints, staging: Staging) -> Labels:
+def _read_label_file(path: str, flag: str, rows: int, hints: Hints, staging: Staging) -> Coded:
     with (
         closing(open_file(path, replace(hints, header=None, separator=None, sheet=None), staging)) as file,
         reading(path),
@@ -262,18 +258,18 @@ def _read_label_file(path: str, flag: str, rows: int, hints: Hints, staging: Sta
         codes = codes[filled] if filled.sum() >= rows else codes[: max(rows, np.flatnonzero(filled)[-1] + 1)]
     if len(codes) == rows + 1 and not file.has_header and (codes == codes[0]).sum() == 1:
         heading = codes[0]
-        if isinstance(class_key(labels.classes[heading].item()), str):
-            return Labels(np.delete(labels.classes, heading), codes[1:] - (codes[1:] > heading))
-    return Labels(labels.classes, codes)
+        if isinstance(class_key(labels.names[heading].item()), str):
+            return Coded(np.delete(labels.names, heading), codes[1:] - (codes[1:] > heading))
+    return Coded(labels.names, codes)
 
 
 def _check_source_labels(domain: Loaded, path: str) -> None:
     assert domain.labels is not None
     _refuse_gaps(domain.labels, path, f"label in {domain.labels_from!r}", "label or delete those source rows")
-    if markers := sorted(MISSING.intersection(domain.labels.classes.tolist()) - {"None"}):
+    if markers := sorted(MISSING.intersection(domain.labels.names.tolist()) - {"None"}):
         warn(f"{path}: the labels {listing(markers)} are stored as text, and count as classes. A gap must be empty.")
     spellings = defaultdict(list)
-    for name in domain.labels.classes.tolist():
+    for name in domain.labels.names.tolist():
         if isinstance(name, str) and len(name) > 1:
             spellings[fold(name).rstrip(".")].append(name)
     if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:

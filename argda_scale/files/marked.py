@@ -16,7 +16,7 @@ from argda_scale.files.base import LABEL_NAMES, File, reading
 from argda_scale.files.formats import open_file
 from argda_scale.files.hints import Hints
 from argda_scale.files.ids import as_text
-from argda_scale.files.labels import LabelSink
+from argda_scale.files.labels import LabelSink, positions_in
 from argda_scale.files.respelling import could_become, is_lossy, loosely
 from argda_scale.files.row_names import IdColumn, RowNames
 from argda_scale.files.staging import Staging
@@ -96,8 +96,8 @@ def _labels(file: File, column: str, classes: list[Any]) -> tuple[np.ndarray, li
     for name in classes:
         alike[loosely(str(name))].append(name)
     values = []
-    exact = given.positions_in(np.array(classes, object))
-    for own, at in zip(map(str, given.classes.tolist()), exact.tolist(), strict=True):
+    exact = positions_in(given.names, np.array(classes, object))
+    for own, at in zip(given.texts, exact.tolist(), strict=True):
         found = [classes[at]] if at >= 0 else alike[loosely(own)]
         if len(found) > 1:
             raise InputError(f"{file.path}: the label {own!r} could be {listing(map(str, found))}; spell it as one.")

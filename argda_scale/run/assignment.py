@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from argda_scale.basics.coded import Coded
 from argda_scale.basics.wording import listing
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.machine import existing_parent, format_size, is_in_ram, parse_size
 from argda_scale.blocks.plan import Plan
 from argda_scale.checks.jobs import make_job
 from argda_scale.checks.parameters import check_parameters, method_of
-from argda_scale.checks.roster import Named
 from argda_scale.engine.fitting import Job
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.estimator import ARGDA
-from argda_scale.files.labels import Labels, class_key
+from argda_scale.files.labels import class_key, positions_in
 from argda_scale.files.loading import Loaded, read_domains
 from argda_scale.files.staging import Staging
 from argda_scale.report.digest import ANSWER_BYTES, with_room_for_digest
@@ -42,20 +42,20 @@ class Assignment:
     target: Loaded
     staging: Staging
     out: Path
-    labels: Labels  # the source's
+    labels: Coded  # the source's
     known: dict[int, Any]
 
     @property
     def classes(self) -> np.ndarray:
         """The source's, and any that only known rows have."""
-        return np.array(sorted({*self.labels.classes.tolist(), *self.known.values()}))
+        return np.array(sorted({*self.labels.names.tolist(), *self.known.values()}))
 
     def data(self) -> tuple[Any, np.ndarray, Any]:
         """What a fit is given. The target's labels are not part of it."""
         return self.source.features, self.labels.values(), self.target.features
 
     def job(self) -> Job:
-        params, named = self.model.get_params(deep=False), (_named(self.source), _named(self.target))
+        params, named = self.model.get_params(deep=False), (self.source.domains, self.target.domains)
         job = make_job(params, *self.data(), known=self.known or None, named_domains=named)
         job = replace(job, **self.extra_needs())  # type: ignore[arg-type]
         return with_room_for_digest(job) if "report" in self.request.outputs else job
@@ -122,16 +122,12 @@ class Assignment:
         }
 
 
-def _named(rows: Loaded) -> Named | None:
-    return None if rows.domains is None else Named(rows.domains.classes, rows.domains.codes)
-
-
 def _sizes(rows: Loaded) -> dict[str, int]:
     """The rows of each domain. Empty for a file that lacks the column."""
     if rows.domains is None:
         return {}
-    sizes = sum_by(rows.domains.codes, len(rows.domains.classes))
-    return dict(zip(map(str, rows.domains.classes.tolist()), sizes.tolist(), strict=True))
+    sizes = sum_by(rows.domains.codes, len(rows.domains.names))
+    return dict(zip(rows.domains.texts, sizes.tolist(), strict=True))
 
 
 def budget_of(settings: dict[str, Any]) -> int | None:
@@ -153,7 +149,7 @@ def make_model(settings: dict[str, Any]) -> ARGDA:
 
 def _shares_by_class(shares: dict[str, float], classes: np.ndarray) -> dict[Any, float]:
     """--class-prior's names are text, and the classes may be numbers."""
-    positions = Labels(np.array(list(shares)), np.empty(0)).positions_in(classes)
+    positions = positions_in(np.array(list(shares)), classes)
     if unknown := [name for name, position in zip(shares, positions, strict=True) if position < 0]:
         raise InputError(
             f"--class-prior names {listing(unknown)}, but the source's classes are "
@@ -172,7 +168,7 @@ def open_assignment(watch: Watch, request: Request, out: Path, staging: Staging,
         )
         if isinstance(model.class_prior, dict):
             model.set_params(class_prior=_shares_by_class(model.class_prior, assignment.classes))
-        if isinstance(model.unknown, str) and assignment.labels.classes.dtype.kind in "iuf":
+        if isinstance(model.unknown, str) and assignment.labels.names.dtype.kind in "iuf":
             number = class_key(model.unknown)  # as --unknown -1 is meant, among classes that are numbers
             model.set_params(unknown=number if type(number) is int else model.unknown)
         watch.expect_rounds(model.max_iter)

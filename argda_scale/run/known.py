@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from argda_scale.basics.coded import Coded
 from argda_scale.basics.wording import listing, warn
-from argda_scale.files.labels import Labels, class_key
+from argda_scale.files.labels import class_key
 from argda_scale.files.loading import Loaded
 from argda_scale.files.marked import Marking, read_marked
 from argda_scale.files.row_names import RowNames
@@ -15,14 +16,14 @@ from argda_scale.files.staging import Staging
 from argda_scale.run.request import Request
 
 
-def read_known(request: Request, source: Loaded, target: Loaded, staging: Staging) -> tuple[Labels, dict[int, Any]]:
+def read_known(request: Request, source: Loaded, target: Loaded, staging: Staging) -> tuple[Coded, dict[int, Any]]:
     """The source's labels, as text if a new class is a word among numbers, and the known labels by target row."""
     labels, paths = source.labels, request.hints.known or []
     assert labels is not None
     # These flags describe the data, unless only the known file is of a kind that could need them.
     alone = not {Path(path).suffix for path in paths} & {Path(path).suffix for path in request.data_files()}
     hints = replace(request.hints, separator=None, decimal=None, sheet=request.hints.sheet if alone else None)
-    classes = labels.classes.tolist()
+    classes = labels.names.tolist()
     known = read_marked(paths, Marking(RowNames.of(target), classes, source.labels_from), hints, staging)
     if not (new := sorted(set(known.values()).difference(classes))):
         return labels, known
@@ -32,6 +33,6 @@ def read_known(request: Request, source: Loaded, target: Loaded, staging: Stagin
             f"If one is a slip of the keys, correct it; the source's are {listing(map(str, classes))}."
         )
     numbers = {label: class_key(label) for label in new}
-    if labels.classes.dtype.kind in "iu" and all(type(number) is int for number in numbers.values()):
+    if labels.names.dtype.kind in "iu" and all(type(number) is int for number in numbers.values()):
         return labels, {row: numbers.get(label, label) for row, label in known.items()}
-    return Labels(np.array(list(map(str, classes))), labels.codes), {row: str(label) for row, label in known.items()}
+    return Coded(np.array(labels.texts), labels.codes), {row: str(label) for row, label in known.items()}

@@ -1,8 +1,6 @@
 """Tables with a line for each labelled row, as CSV or Parquet, written a block at a time."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
+from argda_scale.basics.coded import Coded
 from argda_scale.basics.wording import fold
 from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.files.row_names import RowNames
@@ -19,30 +18,6 @@ _BLOCK_ROWS, _BLOCK_BYTES = 2**15, 2**20
 _FORMULA = r"^[=+\-@\t\r]"  # what a spreadsheet would run
 _NUMBER = r"^[-+]?\d+\.?\d*([eE][-+]?\d+)?$"
 _SPECIAL = r'[,;"\t\r\n]'  # semicolons and tabs separate cells in some locales
-
-
-@dataclass(frozen=True)
-class Coded:
-    """A column of labels, as each row's index into `names`."""
-
-    names: np.ndarray
-    codes: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.codes)
-
-    @property
-    def is_text(self) -> bool:
-        return self.names.dtype.kind not in "biuf"
-
-    @cached_property
-    def texts(self) -> list[str]:
-        return [str(name) for name in self.names.tolist()]
-
-    @cached_property
-    def longest(self) -> int:
-        """In bytes."""
-        return max(len(text.encode()) for text in self.texts)
 
 
 Columns = Mapping[str, Coded | np.ndarray]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from argda_scale.basics.coded import Coded
 from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.engine.fitting import Job
 from argda_scale.engine.results import Fit
@@ -18,7 +19,7 @@ from argda_scale.report.digest import compare, digest_of
 from argda_scale.report.document import Report
 from argda_scale.report.watch import Watch
 from argda_scale.run.assignment import Assignment
-from argda_scale.run.label_tables import Coded, Columns, LabelWriter
+from argda_scale.run.label_tables import Columns, LabelWriter
 from argda_scale.run.result_store import ResultWriter
 from argda_scale.run.scoring import Scorer
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from argda_scale.basics.coded import Coded
 from argda_scale.basics.domains import TARGET
 from argda_scale.basics.wording import listing, warn
 from argda_scale.blocks.layout import BLOCK_VALUES
@@ -30,7 +31,7 @@ from argda_scale.preparation.survey import check_values
 from argda_scale.report.watch import Watch
 from argda_scale.run.assignment import budget_of, make_model
 from argda_scale.run.guards import one_file
-from argda_scale.run.label_tables import WRITING_BYTES, Coded, LabelWriter
+from argda_scale.run.label_tables import WRITING_BYTES, LabelWriter
 from argda_scale.run.request import files_among
 from argda_scale.run.scoring import Scorer
 
@@ -77,7 +78,7 @@ def _domains_of(saved: Saved, new: Loaded) -> np.ndarray:
     """Each row's domain number. A warning says what becomes of a domain that the fit did not see."""
     if new.domains is None:
         return domain_numbers(saved.roster, None, new.features)
-    names = new.domains.classes.astype(str)
+    names = new.domains.names.astype(str)
     numbers = numbers_by_name(saved.roster, names)
     if not saved.roster.target:  # a roster does not name a lone domain
         fitted = np.isin(names, (saved.domain_column or {}).get("target", []))

@@ -5,23 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from argda_scale.basics.coded import Coded
 from argda_scale.basics.wording import listing, warn
 from argda_scale.files.base import VECTOR_STEP
-from argda_scale.files.labels import Labels
+from argda_scale.files.labels import positions_in
 from argda_scale.model.storage import Saved
 
 
 class Scorer:
     """Counts hits over the rows that have a true label, but for the `known` ones, which would flatter the fit."""
 
-    def __init__(self, truth: Labels, saved: Saved, known: np.ndarray | None = None) -> None:
-        self._classes, self._true_classes, self._codes = saved.answers, truth.classes, truth.codes
+    def __init__(self, truth: Coded, saved: Saved, known: np.ndarray | None = None) -> None:
+        self._classes, self._true_classes, self._codes = saved.answers, truth.names, truth.codes
         if known is not None and len(known):
             self._codes = truth.codes.copy()
             self._codes[known] = -1
-        self._positions = truth.positions_in(saved.answers)
+        self._positions = positions_in(truth.names, saved.answers)
         self._rows, self._hits = 0, Counter[str]()
-        foreign = listing(map(str, truth.classes[self._positions < 0].tolist()))
+        foreign = listing(map(str, truth.names[self._positions < 0].tolist()))
         if (self._positions >= 0).all():
             return
         if saved.unknown is None:

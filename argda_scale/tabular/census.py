@@ -2,24 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
+from argda_scale.basics.coded import Coded
 from argda_scale.errors import InputError
 from argda_scale.tabular.encoding import Encoding
 from argda_scale.tabular.levels import GAP, POOLED
 from argda_scale.tabular.raw import RawTable
 from argda_scale.tabular.tokens import LARGEST, Text, is_text
-
-
-class Sites(NamedTuple):
-    """The domains within the source or the target: their names, and each row's index into those."""
-
-    names: Sequence[str]
-    codes: np.ndarray
 
 
 @dataclass
@@ -31,8 +23,8 @@ class Census:
     site_gaps: Counter[tuple[int, str]] = field(default_factory=Counter)  # by column of the table, and site
 
 
-def take_census(table: RawTable, at: list[int], encoding: Encoding, sites: Sites | None = None) -> Census:
-    """`at` are the table's places of the encoding's used columns."""
+def take_census(table: RawTable, at: list[int], encoding: Encoding, sites: Coded | None = None) -> Census:
+    """`at` are the table's places of the encoding's used columns, and `sites` the rows' domains."""
     census, width = Census(np.zeros(len(at), int), np.zeros(len(encoding.levels), int)), len(encoding.numbers)
     for first, block in table.only(at).blocks(step=max(1, 2**18 // len(at))):
         numbers = block[:, :width]
@@ -53,7 +45,7 @@ def take_census(table: RawTable, at: list[int], encoding: Encoding, sites: Sites
             pairs, counts = np.unique(places * len(sites.names) + sites.codes[first + rows], return_counts=True)
             for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
                 place, site = divmod(pair, len(sites.names))
-                census.site_gaps[at[place], sites.names[site]] += count
+                census.site_gaps[at[place], sites.texts[site]] += count
         if len(empty := np.flatnonzero(gaps.all(axis=1))):
             census.first_empty_row = census.first_empty_row if census.empty_rows else first + int(empty[0])
             census.empty_rows += len(empty)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from argda_scale.basics.coded import Coded
 from argda_scale.basics.wording import listing, warn
 from argda_scale.blocks.readers import Reader
-from argda_scale.tabular.census import Census, Sites, require_numbers, take_census
+from argda_scale.tabular.census import Census, require_numbers, take_census
 from argda_scale.tabular.encoding import Encoded, Encoding
 from argda_scale.tabular.learning import learn_encoding
 from argda_scale.tabular.raw import RawTable
@@ -22,7 +23,7 @@ def encode_domains(
     target: Reader,
     standardize: Any,
     find_ids: bool = True,
-    sites: Sequence[Sites | None] = (None, None),
+    sites: Sequence[Coded | None] = (None, None),
 ) -> tuple[Reader, Reader]:
     """The two have the same columns. Any `standardize` but "auto" is the user's own choice of scale."""
     if not isinstance(source, RawTable) and not isinstance(target, RawTable):

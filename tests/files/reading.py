@@ -29,7 +29,7 @@ class Read:
 
 
 def _values(labels):
-    return labels and [[*labels.classes.tolist(), None][code] for code in labels.codes]
+    return labels and [[*labels.names.tolist(), None][code] for code in labels.codes]
 
 
 def _plain(domain):

@@ -14,9 +14,10 @@ import os, sys
 os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
 from contextlib import closing
 import numpy as np, pyarrow as pa
+from argda_scale.basics.coded import Coded
 from argda_scale.blocks.machine import peak_bytes, resident_bytes
 from argda_scale.files.row_names import IdColumn, RowNames
-from argda_scale.run.label_tables import Coded, LabelWriter, Path
+from argda_scale.run.label_tables import LabelWriter, Path
 from argda_scale.run.result_store import ResultWriter
 rows, folder = 30_000, Path(sys.argv[1])
 def blocks():
