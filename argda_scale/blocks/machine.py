@@ -2,18 +2,20 @@
 
 import ctypes
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-from dask.utils import parse_bytes
 
 from argda_scale.errors import InputError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_SIZE = re.compile(r"(?P<number>.+?)((?P<prefix>[kmgtp])(?P<binary>i)?)?b?")
 
 
 class _ControlGroup(NamedTuple):
@@ -44,10 +46,12 @@ _CGROUP_2 = _ControlGroup(
 
 def parse_size(size: str | float) -> int:
     """Bytes in a size such as "600MB" (decimal) or "1.5GiB" (binary). A bare number is bytes, never a share."""
-    text = str(size).strip()
-    with suppress(ValueError, OverflowError):
-        if any(map(str.isdigit, text)) and (count := parse_bytes(text)) > 0:  # dask reads "GB" as 1GB
-            return count + (count % 1000 == 999 and "." in text)  # dask truncates 2.09GB to a byte less
+    if parts := _SIZE.fullmatch(str(size).strip().replace(" ", "").lower()):
+        unit = (1024 if parts["binary"] else 1000) ** " kmgtp".index(parts["prefix"] or " ")
+        with suppress(ValueError, OverflowError):
+            # In decimals, since in floats 2.09 × 10⁹ is a byte short.
+            if (count := int(Decimal(str(float(parts["number"]))) * unit)) > 0:
+                return count
     raise InputError(f"memory is {size!r}; give a positive size with its unit, such as 600MB, 2GB or 1.5GiB.")
 
 

@@ -26,6 +26,10 @@ from tests.small_task import fit, small_task
         (np.int64(10**9), 10**9),
         (" .5GB\n", 500_000_000),
         ("2Gi", 2**31),
+        ("2.09GB", 2_090_000_000),
+        ("1.999kB", 1_999),
+        (600_000_999.0, 600_000_999),
+        ("1e3 MB", 10**9),
     ],
 )
 def test_sizes(text, size):
