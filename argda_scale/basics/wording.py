@@ -20,6 +20,11 @@ def listing(items: Iterable[str], most: int = 12) -> str:
     return ", ".join(items) or "nothing"
 
 
+def counted(count: int, one: str, many: str | None = None) -> str:
+    """A count and the words that agree with it: "1 row", "1,200 rows". `many` is for more than an added s."""
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
 def warn(message: str) -> None:
     warnings.warn(message, AdaptationWarning, stacklevel=2)
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from argda_scale.basics.settings import MAX_CLASSES
+from argda_scale.basics.wording import counted
 from argda_scale.errors import InputError
 
 
@@ -23,7 +24,7 @@ def check_known(known: Any, n_target: int, name: str = "known") -> Known:
         label = label.item() if isinstance(label, np.generic) and label.dtype.kind not in "mM" else label
         if not isinstance(row, Integral) or isinstance(row, bool) or not 0 <= int(row) < n_target:
             raise InputError(
-                f"{name} names row {row!r}, and the target has {n_target:,} rows; "
+                f"{name} names row {row!r}, and the target has {counted(n_target, 'row')}; "
                 "give whole numbers that count the target's rows from 0."
             )
         if np.ndim(label) or _is_blank(label):

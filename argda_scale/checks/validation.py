@@ -13,6 +13,7 @@ from sklearn.exceptions import DataConversionWarning
 from argda_scale.basics.coded import Coded
 from argda_scale.basics.settings import MAX_CLASSES, MAX_FEATURES, MAX_ROWS
 from argda_scale.basics.spans import cut
+from argda_scale.basics.wording import counted
 from argda_scale.blocks.adapters import as_reader, is_instance
 from argda_scale.blocks.readers import MemoryReader, Reader
 from argda_scale.errors import InputError
@@ -116,7 +117,9 @@ def check_vector(values: Any, name: str, rows: int, matrix: str) -> np.ndarray:
     if vector.ndim != 1:
         raise InputError(f"{name} should be a 1d array, and has shape {vector.shape}; give one value a row.")
     if len(vector) != rows:
-        raise InputError(f"{name} has {len(vector):,} values, and {matrix} has {rows:,} rows; give one for each.")
+        raise InputError(
+            f"{name} has {counted(len(vector), 'value')}, and {matrix} has {counted(rows, 'row')}; give one for each."
+        )
     return vector
 
 
@@ -221,7 +224,7 @@ def check_domains(
         check_same_columns(source.columns, target, source.name)
         if target.shape[1] != source.shape[1]:
             raise InputError(
-                f"{source.name} has {source.shape[1]:,} features and {target.name} has {target.shape[1]:,}; "
+                f"{source.name} has {counted(source.shape[1], 'feature')} and {target.name} has {target.shape[1]:,}; "
                 "give both domains the same columns."
             )
     _check_row_count(len(source) + len(target))

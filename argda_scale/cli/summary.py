@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from argda_scale.basics.wording import format_duration, listing
+from argda_scale.basics.wording import counted, format_duration, listing
 from argda_scale.blocks.machine import format_size
 from argda_scale.report.column_lines import column_lines
 
@@ -14,12 +14,12 @@ _GENES = "{shared:,} matched by name, of {source:,} in the source and {target:,}
 
 
 def describe_data(record: dict[str, Any]) -> Lines:
-    classes = f"{len(record['classes']):,} classes in {record['labels_from']!r}"
+    classes = f"{counted(len(record['classes']), 'class', 'classes')} in {record['labels_from']!r}"
     domains = record["domains"] or {"source": {}, "target": {}}
     known = f", {record['n_known']:,} of them with a known label" * bool(record["n_known"])
     return [
-        ("source", f"{record['n_source']:,} rows of {record['n_features']:,} features, {classes}"),
-        ("target", f"{record['n_target']:,} rows{known}"),
+        ("source", f"{counted(record['n_source'], 'row')} of {counted(record['n_features'], 'feature')}, {classes}"),
+        ("target", f"{counted(record['n_target'], 'row')}{known}"),
         *((f"{side} domains", _with_sizes(sizes)) for side, sizes in domains.items() if sizes),
         *([("genes", _GENES.format(**record["genes"]))] if record["genes"] else []),
         *(column_lines(record["columns"]) if record["columns"] else []),
@@ -27,20 +27,22 @@ def describe_data(record: dict[str, Any]) -> Lines:
 
 
 def _with_sizes(sizes: dict[str, int]) -> str:
-    return listing(f"{name} ({rows:,} rows)" for name, rows in sizes.items())
+    return listing(f"{name} ({counted(rows, 'row')})" for name, rows in sizes.items())
 
 
 def describe_accuracy(record: dict[str, Any]) -> Lines:
     if "accuracy" not in record:
         return []
-    rows = f"{record['scored_rows']:,} rows with a true label" + " that was not known" * bool(record.get("n_known"))
+    rows = f"{counted(record['scored_rows'], 'row')} with a true label" + " that was not known" * bool(
+        record.get("n_known")
+    )
     baseline = f"; the baseline has {record['baseline_accuracy']:.1%}" if "baseline_accuracy" in record else ""
     return [("accuracy", f"{record['accuracy']:.1%} of the {rows}{baseline}")]
 
 
 def describe_safeguard(run: dict[str, Any]) -> Lines:
     assessment, differing = run["assessment"], run["n_disagreeing"]
-    where = f"{differing:,} rows ({differing / run['n_target']:.1%}); labels.csv has both answers"
+    where = f"{counted(differing, 'row')} ({differing / run['n_target']:.1%}); labels.csv has both answers"
     return [
         ("baseline", f"{assessment['baseline']}, which differs on {where}"),
         ("safeguard", assessment["reason"]),
@@ -50,8 +52,14 @@ def describe_safeguard(run: dict[str, Any]) -> Lines:
 def describe_novelty(novel: int | None, rows: int, unknown: Any) -> Lines:
     if novel is None:
         return [("novelty", "not given, as the model is from an earlier release")]
-    fate = ", yet were given one; see --unknown" if unknown is None else f", labelled {unknown!r}"
-    return [("novelty", f"{novel:,} rows ({novel / rows:.1%}) are unlike every source class{fate * bool(novel)}")]
+    verb, past = ("is", "was") if novel == 1 else ("are", "were")
+    fate = f", yet {past} given one; see --unknown" if unknown is None else f", labelled {unknown!r}"
+    return [
+        (
+            "novelty",
+            f"{counted(novel, 'row')} ({novel / rows:.1%}) {verb} unlike every source class{fate * bool(novel)}",
+        )
+    ]
 
 
 def describe_cost(run: dict[str, Any]) -> Lines:
@@ -83,7 +91,7 @@ def describe_run(run: dict[str, Any], out: Path) -> Lines:
 
 
 def describe_demo(run: dict[str, Any], out: Path | None) -> Lines:
-    before = f"{run['accuracy_before']:.1%} (1-NN, no adaptation, on a sample of {run['sampled_rows']:,} rows)"
+    before = f"{run['accuracy_before']:.1%} (1-NN, no adaptation, on a sample of {counted(run['sampled_rows'], 'row')})"
     return [
         *describe_data(run),
         ("accuracy before", before),
@@ -97,7 +105,8 @@ def describe_plan(record: dict[str, Any]) -> Lines:
     plan = record["plan"]
     disk = f"{format_size(plan['scratch'])} of scratch, {format_size(plan['input_copies'])} of input copies, "
     disk += f"{format_size(plan['output_disk'])} of output" + " (in RAM, and counted)" * plan["files_in_ram"]
-    blocks = f"tiles of {plan['tile_rows']:,} rows, {plan['span']:,} held by a task, {plan['threads']} thread(s)"
+    blocks = f"tiles of {counted(plan['tile_rows'], 'row')}, {plan['span']:,} held by a task, "
+    blocks += counted(plan["threads"], "thread")
     return [
         *describe_data(record),
         ("budget", format_size(plan["budget"])),
@@ -113,7 +122,7 @@ def describe_plan(record: dict[str, Any]) -> Lines:
 
 def describe_prediction(record: dict[str, Any]) -> Lines:
     return [
-        ("labelled", f"{record['n_rows']:,} rows"),
+        ("labelled", f"{counted(record['n_rows'], 'row')}"),
         *describe_novelty(record["n_novel"], record["n_rows"], record["unknown"]),
         *describe_accuracy(record),
         ("time", format_duration(record["seconds"])),
@@ -127,7 +136,7 @@ def describe_suggestion(record: dict[str, Any]) -> Lines:
     rows = "a random sample" if record["audit"] else "the most useful first"
     command = f"score {out} {file}" if record["audit"] else f"adapt --from {out} --known {file} -o NEW"
     return [
-        ("written", f"{record['written']}: {record['n_rows']:,} rows, {rows}"),
+        ("written", f"{record['written']}: {counted(record['n_rows'], 'row')}, {rows}"),
         ("next", f"fill in its label column from the top, then: argda {command}"),
     ]
 
@@ -139,7 +148,7 @@ def describe_score(record: dict[str, Any]) -> Lines:
 
     lacking = "not in this result, which an earlier release wrote"
     return [
-        ("audited", f"{record['scored_rows']:,} rows"),
+        ("audited", f"{counted(record['scored_rows'], 'row')}"),
         ("accuracy", figure("")),
         ("baseline", f"{figure('baseline_')} on the same rows" if "baseline_accuracy" in record else lacking),
     ]

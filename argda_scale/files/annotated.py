@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from argda_scale.basics.wording import fold, listing, warn
+from argda_scale.basics.wording import counted, fold, listing, warn
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
 from argda_scale.files.annotated_arrays import Elements, Wrap, encoding_of
@@ -113,8 +113,9 @@ class Annotated(Container):
         hashes = np.concatenate([np.empty(0, np.uint64), *map(pd.util.hash_array, ids.vector())])
         if repeats := np.count_nonzero(np.diff(np.sort(hashes)) == 0):
             warn(
-                f"{self.path}: {repeats:,} cells repeat the name of another, so the result cannot be joined to obs by "
-                "name. Its rows are in the cells' order; or call obs_names_make_unique(), and save the file again."
+                f"{self.path}: {counted(repeats, 'cell repeats', 'cells repeat')} the name of another, so the "
+                "result cannot be joined to obs by name. Its rows are in the cells' order; or call "
+                "obs_names_make_unique(), and save the file again."
             )
 
     def _genes(self, matrix: str) -> list[str] | None:

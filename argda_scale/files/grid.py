@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from argda_scale.basics.wording import warn
+from argda_scale.basics.wording import counted, warn
 from argda_scale.errors import InputError
 from argda_scale.files.copies import Batch
 from argda_scale.files.staging import Staging
@@ -80,8 +80,9 @@ class Grid(TableFile):
             stops = lines.starts + lines.widths
             if len(long := np.flatnonzero(filled[stops] > filled[np.minimum(stops, lines.starts + width)])):
                 raise InputError(
-                    f"{self.path}, {self.line} {lines.numbers[long[0]]} has more cells than the table's {width} "
-                    "columns; name every column, and put quotes around cells that contain the separator."
+                    f"{self.path}, {self.line} {lines.numbers[long[0]]} has more cells than the table's "
+                    f"{counted(width, 'column')}; name every column, and put quotes around cells that contain "
+                    "the separator."
                 )
             if features or width > 1:  # in a lone column of labels, a blank line is a missing one
                 blank = filled[stops] == filled[lines.starts]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from argda_scale.basics.coded import Coded
-from argda_scale.basics.wording import fold, listing, warn
+from argda_scale.basics.wording import counted, fold, listing, warn
 from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
@@ -99,8 +99,8 @@ def _read_pair(first: Selection, target_file: File, hints: Hints, staging: Stagi
             rows.shape = (len(rows), widest)
         elif rows.shape[1] < widest and not all(each.records_width for each in files):
             raise InputError(
-                f"{file.path} has {rows.shape[1]:,} features, and the other file's indices reach {widest - 1:,}. "
-                "If they start at 1, save both domains as svmlight, or that one with indices from 0."
+                f"{file.path} has {counted(rows.shape[1], 'feature')}, and the other file's indices reach "
+                f"{widest - 1:,}. If they start at 1, save both domains as svmlight, or that one with indices from 0."
             )
     labelled, unlabelled = _with_shared_genes(labelled, unlabelled, second)
     _check_width(unlabelled.features, labelled.features.shape[1], first.file.path)
@@ -171,7 +171,7 @@ def _check_width(rows: Reader, width: int, owner: str) -> None:
             if len(rows) == width
             else "give both the same features, or choose them with --features and --ignore"
         )
-        raise InputError(f"{rows.name} has {rows.shape[1]:,} features and {owner} has {width:,}; {remedy}.")
+        raise InputError(f"{rows.name} has {counted(rows.shape[1], 'feature')} and {owner} has {width:,}; {remedy}.")
 
 
 def _read(choice: Selection, hints: Hints, staging: Staging) -> Loaded:
@@ -194,7 +194,7 @@ def _read(choice: Selection, hints: Hints, staging: Staging) -> Loaded:
     if rows.dtype.kind not in "biuf":
         raise InputError(f"{file.path} holds {rows.dtype} values; give real numbers.")
     if ids is not None:
-        _check_count(len(ids), f"ids in {choice.id!r}", rows)
+        _check_count(len(ids), "id", choice.id, rows)
     labels, where = None, choice.label_file or choice.labels
     try:
         if choice.label_file:
@@ -205,7 +205,7 @@ def _read(choice: Selection, hints: Hints, staging: Staging) -> Loaded:
                     file.pour(choice.labels, label_sink)
                 labels = label_sink.finish(f"{choice.labels!r} in {file.path}", choice.label_flag)
         if labels is not None:
-            _check_count(len(labels), f"labels in {where!r}", rows)
+            _check_count(len(labels), "label", where, rows)
     except InputError as error:
         if choice.needs_labels:
             raise
@@ -218,7 +218,7 @@ def _read(choice: Selection, hints: Hints, staging: Staging) -> Loaded:
 
 def _domains(sink: LabelSink, name: str, rows: Reader) -> Coded:
     domains = sink.finish(f"{name!r} in {rows.name}", "--domain")
-    _check_count(len(domains), f"domains in {name!r}", rows)
+    _check_count(len(domains), "domain", name, rows)
     _refuse_gaps(domains, rows.name, f"domain in {name!r}", "give every row a domain")
     return domains
 
@@ -227,16 +227,17 @@ def _refuse_gaps(values: Coded, path: str, what: str, remedy: str) -> None:
     if len(empty := np.flatnonzero(values.codes < 0)):
         raise InputError(
             f"{path}: row {empty[0]} (the first is 0) has no {what}"
-            f"{f', nor have {len(empty) - 1:,} more' if len(empty) > 1 else ''}. Empty cells count as none, and "
+            f"{f', like {len(empty) - 1:,} more' if len(empty) > 1 else ''}. Empty cells count as none, and "
             f"in a text file so do NA, null and ?; {remedy}."
         )
 
 
-def _check_count(count: int, what: str, rows: Reader) -> None:
+def _check_count(count: int, what: str, where: str | None, rows: Reader) -> None:
     if count != len(rows):
         turned = count == rows.shape[1]
         remedy = "if the samples are in columns, add --samples-in-columns" if turned else "give one for each row"
-        raise InputError(f"{rows.name} has {len(rows):,} rows, but there are {count:,} {what}; {remedy}.")
+        found = f"{'is' if count == 1 else 'are'} {counted(count, what)} in {where!r}"
+        raise InputError(f"{rows.name} has {counted(len(rows), 'row')}, but there {found}; {remedy}.")
 
 
 def _read_label_file(path: str, flag: str, rows: int, hints: Hints, staging: Staging) -> Coded:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from argda_scale.basics.wording import fold, listing, warn
+from argda_scale.basics.wording import counted, fold, listing, warn
 from argda_scale.errors import InputError
 from argda_scale.files.base import LABEL_NAMES, File, reading
 from argda_scale.files.formats import open_file
@@ -71,7 +71,7 @@ def _read(path: str, marking: Marking, hints: Hints, staging: Staging) -> tuple[
             )
         filled, labels = _labels(file, by_label, marking.classes)
         size = len(labels) * (_ROW_BYTES + _ID_COPIES * (ids.longest if ids else 0))
-        staging.require(size, f"Matching the {len(labels):,} labelled rows of {path}", "keep fewer")
+        staging.require(size, f"Matching the {counted(len(labels), 'labelled row')} of {path}", "keep fewer")
         cells, numbers = (_cells(file, name, filled) if name else [""] * len(labels) for name in (by_id, by_row))
     if not labels:
         warn(f"{path} has no label yet: its column {by_label!r} is empty.")
@@ -117,7 +117,10 @@ def _cells(file: File, column: str, wanted: np.ndarray) -> list[str]:
 
     file.pour(column, keep)
     if seen != len(wanted):
-        raise InputError(f"{file.path} has {len(wanted):,} labels and {seen:,} values in {column!r}; give one of each.")
+        raise InputError(
+            f"{file.path} has {counted(len(wanted), 'label')} and {counted(seen, 'value')} in {column!r}; "
+            "give one of each."
+        )
     return cells
 
 

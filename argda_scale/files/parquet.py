@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy import sparse
 
+from argda_scale.basics.wording import counted
 from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.blocks.readers import Block, MappedReader, MemoryReader
 from argda_scale.errors import InputError
@@ -230,7 +231,7 @@ class ParquetTable(TableFile):
             widths = vector_widths(batch.column(0))
             if len(odd := np.flatnonzero((widths != self.width) | (widths == 0))):
                 raise self._odd_vector(
-                    first + odd[0], name, f"has {widths[odd[0]]} values, and the first has {self.width}"
+                    first + odd[0], name, f"has {counted(widths[odd[0]], 'value')}, and the first has {self.width}"
                 )
             block = vector_block(batch.column(0), self.width, dtype)
             if not np.isfinite(block.data if sparse.issparse(block) else block).all():

@@ -9,6 +9,7 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
+from argda_scale.basics.wording import counted
 from argda_scale.errors import InputError
 from argda_scale.report.digest import Digest, TrueLabels
 
@@ -47,7 +48,7 @@ class Report:
         return f'<iframe sandbox title="ARG-DA report" style="{style}" srcdoc="{html.escape(self._page)}"></iframe>'
 
     def __repr__(self) -> str:
-        return f"<ARG-DA report on {self._digest.tally.target_rows.sum():,} target rows>"
+        return f"<ARG-DA report on {counted(self._digest.tally.target_rows.sum(), 'target row')}>"
 
 
 class Reporting:

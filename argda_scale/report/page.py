@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from argda_scale import __version__
-from argda_scale.basics.wording import format_duration, listing
+from argda_scale.basics.wording import counted, format_duration, listing
 from argda_scale.blocks.machine import format_size, release_freed_memory
 from argda_scale.report.column_lines import column_lines
 from argda_scale.report.digest import Digest, TrueLabels
@@ -44,7 +44,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        size=format_size, duration=format_duration, number="{:,}".format, percent="{:.1%}".format
+        size=format_size, duration=format_duration, number="{:,}".format, counted=counted, percent="{:.1%}".format
     )
     return environment.get_template("report.html.jinja")
 

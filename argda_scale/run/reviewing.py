@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from argda_scale.basics.samples import sample_size
-from argda_scale.basics.wording import warn
+from argda_scale.basics.wording import counted, warn
 from argda_scale.blocks.executors import task_settings
 from argda_scale.blocks.machine import parse_size
 from argda_scale.errors import InputError
@@ -93,7 +93,7 @@ def run_suggest(
         _require(staging, result, len(rows) * _LINE_COPIES * line, "ask for fewer rows")
         _write_rows(path, result, rows)
     if len(rows) < n:
-        warn(f"The target has only {len(rows):,} rows whose label the fit did not know, and all are listed.")
+        warn(f"The target has only {counted(len(rows), 'row')} whose label the fit did not know; none is left out.")
     record = {"out": str(result.out), "audit": audit, "n_rows": len(rows), "written": str(file)}
     return record | watch.describe()
 

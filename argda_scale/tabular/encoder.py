@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from argda_scale.basics.coded import Coded
-from argda_scale.basics.wording import listing, warn
+from argda_scale.basics.wording import counted, listing, warn
 from argda_scale.blocks.readers import Reader
 from argda_scale.tabular.census import Census, require_numbers, take_census
 from argda_scale.tabular.encoding import Encoded, Encoding
@@ -103,9 +103,12 @@ def _warn_of(census: Census, table: RawTable, encoding: Encoding) -> None:
     if census.gaps.any():
         also = {place: f", counting {' and '.join(f'{value:.15g}' for value in fills[place])}" for place in fills}
         found = (f"{names[place]} ({count:,}{also.get(place, '')})" for place, count in enumerate(census.gaps) if count)
-        warn(f"{table.name} has gaps in its {len(table):,} rows, filled from the source's values: {listing(found)}.")
+        warn(
+            f"{table.name} has gaps in its {counted(len(table), 'row')}, filled from the source's values: "
+            f"{listing(found)}."
+        )
     if census.empty_rows:
-        more = f", nor have {census.empty_rows - 1:,} more rows" if census.empty_rows > 1 else ""
+        more = f", like {counted(census.empty_rows - 1, 'more row')}" * (census.empty_rows > 1)
         where = table.locate(census.first_empty_row, 0)[0]
         warn(f"{where} has no value in any feature{more}. Such a row keeps its place, and its label is a guess.")
     for place, levels in enumerate(encoding.levels):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from argda_scale.basics.wording import counted
 from argda_scale.tabular.encoding import Encoding
 
 
@@ -20,7 +21,8 @@ def describe_columns(stored: dict[str, Any]) -> dict[str, Any]:
     return {
         "used": [names[at] for at in sorted(encoding.used)],
         "encoded": {
-            names[each.at]: f"{len(each.cells)} levels" + " and the rare ones" * (len(each.names) > len(each.cells))
+            names[each.at]: counted(len(each.cells), "level")
+            + " and the rare ones" * (len(each.names) > len(each.cells))
             for each in encoding.levels
         },
         "filled": filled,

@@ -4,6 +4,7 @@ import logging
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from argda_scale.basics.wording import counted
 from argda_scale.blocks.runner import Progress
 from argda_scale.checks.jobs import make_job
 from argda_scale.engine.fitting import plan_job
@@ -41,7 +42,7 @@ def _reason(contest: Contest) -> str:
     if len(totals) == 1:
         return "The given settings leave nothing to choose."
     measure = "reverse validation" if contest.noisy else "reverse validation and agreement among neighbours"
-    basis = f"by {measure} on {len(contest.labellings[0]):,} target rows"
+    basis = f"by {measure} on {counted(len(contest.labellings[0]), 'target row')}"
     skew = "The target's class shares seem far from the source's. " * contest.skewed
     name = contest.candidates[winner].name
     if winner != favourite:
