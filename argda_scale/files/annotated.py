@@ -113,7 +113,7 @@ class Annotated(Container):
         hashes = np.concatenate([np.empty(0, np.uint64), *map(pd.util.hash_array, ids.vector())])
         if repeats := np.count_nonzero(np.diff(np.sort(hashes)) == 0):
             warn(
-                f"{self.path}: {counted(repeats, 'cell repeats', 'cells repeat')} the name of another, so the "
+                f"{self.path}: {counted(int(repeats), 'cell repeats', 'cells repeat')} the name of another, so the "
                 "result cannot be joined to obs by name. Its rows are in the cells' order; or call "
                 "obs_names_make_unique(), and save the file again."
             )
