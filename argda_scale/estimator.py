@@ -11,18 +11,17 @@ from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeatures
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
-from argda_scale.blocks.readers import Reader
 from argda_scale.checks.jobs import make_job
 from argda_scale.checks.mistakes import warn_of_no_target, warn_of_skipped_steps
-from argda_scale.checks.parameters import portable_settings, resources_of
+from argda_scale.checks.parameters import portable_settings
 from argda_scale.checks.roster import domain_numbers
 from argda_scale.checks.validation import check_new_rows
-from argda_scale.engine.doubts import warn_of_gaps
 from argda_scale.engine.fitting import run_job
 from argda_scale.engine.loop import Record
 from argda_scale.engine.results import outliving_scratch
-from argda_scale.model.prediction import Finish, map_projected, predict_rows
+from argda_scale.model.prediction import Finish, Rows, map_projected, predict_answers
 from argda_scale.model.storage import Saved, read_model, write_model
+from argda_scale.preparation.values import warn_of_gaps
 from argda_scale.report.digest import digest_of, with_room_for_digest
 from argda_scale.report.document import Reporting
 from argda_scale.report.watch import watching
@@ -213,7 +212,7 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         """Labels of unseen rows. For the fitted target, `target_labels_` is the better answer."""
         rows = self._new_rows(X, sample_domain)
         saved = replace(self._saved, settings={"unknown": self.unknown})
-        return saved.answers[predict_rows(saved, *rows).answers]
+        return saved.answers[predict_answers(saved, rows)]
 
     def score(
         self,
@@ -263,16 +262,16 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         return int(self._model.mapping.shape[1])
 
     def _stream(self, X: Any, sample_domain: Any, finish: Finish) -> np.ndarray:
-        source, domains, threads = self._new_rows(X, sample_domain)
-        return map_projected(self._model, source, domains, finish, threads)
+        rows = self._new_rows(X, sample_domain)
+        return map_projected(self._model, rows, finish)
 
-    def _new_rows(self, X: Any, sample_domain: Any) -> tuple[Reader, np.ndarray, int]:
-        """Check unseen rows against the fitted ones. Their reader, their domain numbers, and the threads to use."""
+    def _new_rows(self, X: Any, sample_domain: Any) -> Rows:
+        """Check unseen rows against the fitted ones."""
         check_is_fitted(self)
         source = check_new_rows(X, self._saved)
         warn_of_gaps(source)
         domains = domain_numbers(self._saved.roster, sample_domain, source)
-        return source, domains, resources_of(self.get_params(deep=False)).n_jobs
+        return Rows(source, domains, self.n_jobs)
 
 
 def load(path: str | os.PathLike[str]) -> ARGDA:

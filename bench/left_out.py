@@ -25,7 +25,7 @@ from argda_scale.engine.trial import plain_shares, settle
 from argda_scale.labelling.decisions import estimating, reach
 from argda_scale.safeguard import confidence, retreat, share_evidence
 from argda_scale.safeguard.guard import blend
-from argda_scale.safeguard.lengths import target_lengths
+from argda_scale.safeguard.measuring import target_lengths
 from argda_scale.safeguard.share_evidence import ShareEvidence
 from bench.scoreboard import Case, cases, cells_of, scored, summary, table
 

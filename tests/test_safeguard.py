@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import argda_scale
 from argda_scale import ARGDA
 from argda_scale.errors import AdaptationWarning
-from argda_scale.safeguard import baseline, classifiers
+from argda_scale.safeguard import baseline, training
 from argda_scale.safeguard.likeness import likeness_lost
 from argda_scale.safeguard.retreat import Evidence
 from tests.blobs import CLASSES, COLUMNS, blobs, even
@@ -125,7 +125,7 @@ def test_a_prior_without_balance_is_not_ignored_in_silence():
 def test_logistic_regression_is_scikit_learns(n_classes):
     y = np.arange(200) % n_classes
     X = (blobs(y, np.random.default_rng(0)) / 10).astype(np.float32)
-    ours = classifiers.logistic(np.eye(COLUMNS), X, y, n_classes)
+    ours = training.logistic(np.eye(COLUMNS), X, y, n_classes)
     np.testing.assert_allclose(ours(X), LogisticRegression().fit(X, y).predict_proba(X), atol=0.01)
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import zarr
-from scipy import sparse
 from zarr.storage import LocalStore
 
+from argda_scale.basics import sparse
 from argda_scale.blocks.readers import STEP_VALUES, Block, MappedReader, MemoryReader, Reader
 from argda_scale.blocks.unwritten import hdf5_gaps, largest_chunk, zarr_gaps
 

@@ -14,6 +14,7 @@ import psutil
 
 from argda_scale.errors import InputError
 
+_SHARE_OF_FREE = 0.8
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _SIZE = re.compile(r"(?P<number>.+?)((?P<prefix>[kmgtp])(?P<binary>i)?)?b?")
 
@@ -90,6 +91,20 @@ def free_bytes(root: Path = Path("/")) -> int:
             for level in (own, *own.parents):
                 rooms += _rooms(root / "sys/fs/cgroup" / names.mount / level, names)
     return max(0, min(rooms))
+
+
+def memory_budget(memory: int | None) -> int:
+    """The budget given, or else what the process holds and most of what is free."""
+    return memory or resident_bytes() + int(_SHARE_OF_FREE * free_bytes())
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """The threads that `n_jobs` stands for: None and -1 are all cores, and -2 is all but one."""
+    if n_jobs and n_jobs > 0:
+        return int(n_jobs)
+    from dask.system import CPU_COUNT  # late: a few rows are labelled without threads, and without dask
+
+    return max(1, CPU_COUNT + 1 + int(n_jobs or -1))
 
 
 def _rooms(folder: Path, names: _ControlGroup) -> list[int]:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+
+from argda_scale.basics import sparse
 
 Block = Any  # an ndarray, or a CSR array from a sparse reader
 STEP_VALUES = 2**20  # dense values in a block that is read only to be filtered or copied

@@ -7,12 +7,9 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from dask.system import CPU_COUNT
-from sklearn.base import BaseEstimator, is_classifier
-from sklearn.utils import check_random_state
 
 from argda_scale.basics.settings import MAX_LANDMARKS, MAX_NEIGHBORS, MAX_RANK, Method, Resources
-from argda_scale.blocks.machine import parse_size
+from argda_scale.blocks.machine import parse_size, thread_count
 from argda_scale.errors import InputError
 
 KERNELS = ("rbf", "laplacian", "poly", "polynomial", "sigmoid", "cosine", "linear", "chi2", "additive_chi2")
@@ -59,6 +56,8 @@ def _is_kernel_params(value: Any) -> bool:
 def _is_base(value: Any) -> bool:
     if isinstance(value, str):
         return value in ("auto", "linear", "paper")
+    from sklearn.base import BaseEstimator, is_classifier  # late: `argda predict` needs no scikit-learn
+
     return isinstance(value, BaseEstimator) and is_classifier(value)
 
 
@@ -105,7 +104,7 @@ _RULES: dict[str, Rule] = {
 
 def check_parameters(params: Mapping[str, Any]) -> None:
     for name, (test, wanted) in _RULES.items():
-        if not test(params[name]):
+        if name in params and not test(params[name]):
             raise InputError(f"{name} is {params[name]!r}; give {wanted}.")
 
 
@@ -137,12 +136,12 @@ def portable_settings(params: Mapping[str, Any], classes: np.ndarray) -> dict[st
 
 
 def resources_of(params: Mapping[str, Any]) -> Resources:
-    memory, work_dir, n_jobs = params["memory"], params["work_dir"], int(params["n_jobs"] or -1)
+    memory, work_dir = params["memory"], params["work_dir"]
     if params["scheduler"] and work_dir is None:
         raise InputError("scheduler is set without work_dir; give a folder that every worker shares.")
     return Resources(
         memory=None if memory is None else parse_size(memory),
-        n_jobs=n_jobs if n_jobs > 0 else max(1, CPU_COUNT + 1 + n_jobs),
+        n_jobs=thread_count(params["n_jobs"]),
         work_dir=None if work_dir is None else os.path.abspath(os.path.expanduser(work_dir)),
         scheduler=params["scheduler"] or None,
         verbose=bool(params["verbose"]),
@@ -156,7 +155,7 @@ def _seed(random_state: Any) -> int:
     if random_state is None or isinstance(random_state, np.random.Generator):
         return int(np.random.default_rng(random_state).integers(2**31))
     if isinstance(random_state, np.random.RandomState):
-        return int(check_random_state(random_state).randint(2**31 - 1))
+        return int(random_state.randint(2**31 - 1))
     raise InputError(f"random_state is {random_state!r}; give a whole number, 0 or more, or None.")
 
 

@@ -9,7 +9,7 @@ from argda_scale.basics.coded import Coded
 from argda_scale.basics.domains import SOURCE, TARGET, Roster
 from argda_scale.basics.settings import MAX_DOMAINS
 from argda_scale.blocks.readers import Reader
-from argda_scale.checks.validation import check_vector, target_mask
+from argda_scale.checks.vectors import check_vector, target_mask
 from argda_scale.errors import AdaptationWarning
 
 

@@ -2,13 +2,10 @@
 
 import copy
 import os
-import warnings
 from numbers import Number
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from sklearn.exceptions import DataConversionWarning
 
 from argda_scale.basics.coded import Coded
 from argda_scale.basics.settings import MAX_CLASSES, MAX_FEATURES, MAX_ROWS
@@ -16,6 +13,7 @@ from argda_scale.basics.spans import cut
 from argda_scale.basics.wording import counted
 from argda_scale.blocks.adapters import as_reader, is_instance
 from argda_scale.blocks.readers import MemoryReader, Reader
+from argda_scale.checks.vectors import check_vector, target_mask
 from argda_scale.errors import InputError
 from argda_scale.model.storage import Saved
 from argda_scale.tabular.encoder import encode_domains, encode_new, input_columns, used_columns
@@ -99,30 +97,6 @@ def check_new_rows(X: Any, saved: Saved) -> Reader:
     return encode_new(rows, saved.encoding)
 
 
-def check_vector(values: Any, name: str, rows: int, matrix: str) -> np.ndarray:
-    """One value for each row of `matrix`."""
-    if sparse.issparse(values):
-        values = values.toarray()
-    elif is_instance(values, "dask.array", "Array"):  # not on whichever Client the user has open
-        values = values.compute(scheduler="synchronous")
-    elif np.ma.isMaskedArray(values) and np.ma.is_masked(values):
-        values = np.where(values.mask, np.array(None), values.data)
-    vector = np.asarray(values)
-    if vector.dtype.kind in "US" and isinstance(values, list | tuple):  # or a NaN would become the class "nan"
-        vector = vector if all(isinstance(value, str | bytes) for value in values) else np.array(values, object)
-    if vector.ndim == 2 and vector.shape[1] == 1:
-        message = f"A column-vector {name} was passed when a 1d array was expected; it is read as one."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
-        vector = vector[:, 0]
-    if vector.ndim != 1:
-        raise InputError(f"{name} should be a 1d array, and has shape {vector.shape}; give one value a row.")
-    if len(vector) != rows:
-        raise InputError(
-            f"{name} has {counted(len(vector), 'value')}, and {matrix} has {counted(rows, 'row')}; give one for each."
-        )
-    return vector
-
-
 def _is_missing(label: Any) -> bool:
     if isinstance(label, str | bytes):
         return not label.strip()
@@ -173,18 +147,6 @@ def encode_labels(labels: np.ndarray, name: str, rows: np.ndarray | None = None)
     for start, stop in cut(0, len(labels), _LABEL_ROWS):
         codes[start:stop] = np.searchsorted(classes, labels[start:stop].astype(classes.dtype, copy=False))
     return classes, codes
-
-
-def target_mask(sample_domain: Any, source: Reader) -> np.ndarray:
-    """skada's convention: a negative id marks a target row. One id stands for all rows."""
-    if np.ndim(sample_domain) == 0:
-        sample_domain = np.full(len(source), sample_domain)
-    domains = check_vector(sample_domain, "sample_domain", len(source), source.name)
-    if domains.dtype.kind not in "iuf":
-        raise InputError(f"sample_domain holds {domains.dtype}; give whole numbers, negative for target rows.")
-    if np.isnan(domains.min()):
-        raise InputError(f"sample_domain is NaN in row {np.isnan(domains).argmax()}; give every row a domain.")
-    return domains < 0
 
 
 def _check_row_count(rows: int) -> None:

@@ -20,20 +20,14 @@ from argda_scale.embedding.between import between_bytes, between_domains
 from argda_scale.embedding.graph_term import GraphTerm, find_links, graph_term_need
 from argda_scale.embedding.memberships import soften
 from argda_scale.embedding.pencil import cost_matrix, solve_pencil
+from argda_scale.embedding.rows import embed_rows
 from argda_scale.graph.attention import attention_table
 from argda_scale.neighbors.index import Searcher
 from argda_scale.neighbors.links import NEGLIGIBLE
 from argda_scale.neighbors.search import backend
-from argda_scale.preparation.features import unit_rows
 from argda_scale.preparation.working import WorkingSpace
 
 SORTED = "sorted embedding"
-
-
-def embed_rows(mapping: np.ndarray, unit: bool, rows: np.ndarray) -> np.ndarray:
-    """Z = X A, in the precision of `rows`."""
-    embedded = rows @ mapping.astype(rows.dtype)
-    return unit_rows(embedded) if unit else embedded
 
 
 def embedding_needs(room: Room, method: Method) -> list[Need]:

@@ -16,9 +16,9 @@ from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import Table
-from argda_scale.graph.affinity import affinities, bandwidth
+from argda_scale.graph.affinity import bandwidth
 from argda_scale.neighbors.index import Search, Searcher
-from argda_scale.neighbors.links import link_rows
+from argda_scale.neighbors.links import affinities, link_rows
 from argda_scale.neighbors.search import backend, build_index, find_neighbors
 
 _SORTED = "sorted working space"

@@ -6,7 +6,6 @@ import numpy as np
 
 from argda_scale.basics.settings import Method
 from argda_scale.basics.shortfall import ShortfallWarning
-from argda_scale.blocks.readers import Reader
 from argda_scale.engine.loop import Record
 from argda_scale.errors import AdaptationWarning
 from argda_scale.neighbors.index import RECALL_GOAL
@@ -14,17 +13,6 @@ from argda_scale.propagation import diffusion
 
 _MANY_MOVED = 0.25
 _ROWS_A_CLASS = 10  # with fewer, uneven shares are no news
-
-
-def warn_of_gaps(reader: Reader) -> None:
-    if gaps := reader.gaps():
-        ranges = ", ".join(f"{start} to {stop - 1}" for start, stop in gaps[:3]) + (", ..." * (len(gaps) > 3))
-        warnings.warn(
-            f"{reader.name} has no stored chunk for rows {ranges}, which therefore read as the fill value. "
-            "Unless they were all zeros, the store is incomplete: copy it again.",
-            AdaptationWarning,
-            stacklevel=2,
-        )
 
 
 def warn_of_result(history: list[Record], method: Method, classes: np.ndarray) -> None:

@@ -25,7 +25,7 @@ from argda_scale.blocks.reach import reachable
 from argda_scale.blocks.runner import Progress, Runner
 from argda_scale.blocks.scratch import Scratch
 from argda_scale.blocks.store import Store
-from argda_scale.engine.doubts import warn_of_gaps, warn_of_result
+from argda_scale.engine.doubts import warn_of_result
 from argda_scale.engine.guarding import Unaligned, baseline_need, guard_target, guarding_need, train_baseline
 from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Outcome, Record, Rounds, round_needs
@@ -36,12 +36,12 @@ from argda_scale.neighbors.scan_kernels import scan_cells
 from argda_scale.preparation.inputs import Inputs
 from argda_scale.preparation.offsets import offsets_need, with_offsets
 from argda_scale.preparation.survey import survey
+from argda_scale.preparation.values import warn_of_gaps
 from argda_scale.preparation.working import WorkingSpace, preparation_needs, prepare
 from argda_scale.safeguard.baseline import Baseline
-from argda_scale.safeguard.lengths import usual_lengths
+from argda_scale.safeguard.measuring import usual_lengths
 
 logger = logging.getLogger(__name__)
-_SHARE_OF_FREE = 0.8
 
 
 def stage_needs(layout: Layout, method: Method, read_bytes: int, output_bytes: int, place: Placement) -> list[Need]:
@@ -59,11 +59,6 @@ def stage_needs(layout: Layout, method: Method, read_bytes: int, output_bytes: i
     ]
 
 
-def memory_budget(memory: int | None) -> int:
-    """The budget given, or else what the process holds and most of what is free."""
-    return memory or machine.resident_bytes() + int(_SHARE_OF_FREE * machine.free_bytes())
-
-
 def plan_job(job: Job, worker_threads: int = 1) -> Plan:
     """Measure the host and plan the job on it. Raises `BudgetError` if it cannot fit."""
     layout, resources, readers = job.layout, job.resources, (job.source, job.target)
@@ -76,7 +71,7 @@ def plan_job(job: Job, worker_threads: int = 1) -> Plan:
     copies = sum(size * len(each) for each, size in zip(readers, row_bytes, strict=True) if not each.portable)
     machine.release_freed_memory()
     host = Host(
-        budget=memory_budget(resources.memory),
+        budget=machine.memory_budget(resources.memory),
         resident=machine.resident_bytes(),
         threads=worker_threads if cluster else resources.n_jobs,
         free_disk=shutil.disk_usage(machine.existing_parent(folder)).free + _reusable_bytes(resources),

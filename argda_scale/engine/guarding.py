@@ -26,8 +26,8 @@ from argda_scale.safeguard.baseline import KNOWN_ROWS, Baseline, fit_baseline
 from argda_scale.safeguard.classifiers import LEADING_AXES
 from argda_scale.safeguard.confidence import calibrating_power
 from argda_scale.safeguard.guard import Guard
-from argda_scale.safeguard.lengths import target_lengths
 from argda_scale.safeguard.likeness import likeness_lost
+from argda_scale.safeguard.measuring import target_lengths
 from argda_scale.safeguard.remoteness import LANDMARKS, fit_remoteness
 from argda_scale.safeguard.retreat import Evidence
 

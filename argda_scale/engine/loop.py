@@ -15,8 +15,9 @@ from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.needs import Held, Need, Room
 from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
-from argda_scale.embedding.embedder import SORTED, Embedder, embed_rows, embedding_needs
+from argda_scale.embedding.embedder import SORTED, Embedder, embedding_needs
 from argda_scale.embedding.memberships import softening
+from argda_scale.embedding.rows import embed_rows
 from argda_scale.guessing.start import nearest_labels, start_need
 from argda_scale.labelling.decisions import Decisions
 from argda_scale.labelling.labeller import Labeller, Labelling, labelling_needs

@@ -21,7 +21,7 @@ from argda_scale.blocks.readers import Derived, MemoryReader, Reader, RowRange
 from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import DiskTable, Table
-from argda_scale.embedding.embedder import embed_rows
+from argda_scale.embedding.rows import embed_rows
 from argda_scale.engine.guarding import Guarded
 from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Outcome, Record

@@ -18,7 +18,7 @@ from argda_scale.blocks.readers import MemoryReader
 from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.scratch import Scratch
 from argda_scale.blocks.store import Store
-from argda_scale.embedding.embedder import embed_rows
+from argda_scale.embedding.rows import embed_rows
 from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Rounds, round_needs
 from argda_scale.guessing.guesses import guessing_bytes

@@ -5,7 +5,6 @@ from posixpath import basename
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from argda_scale.basics.wording import counted, fold, listing, warn
 from argda_scale.blocks.readers import Reader
@@ -110,7 +109,7 @@ class Annotated(Container):
     def _check_unique_ids(self) -> None:
         ids = self.arrays[_IDS]
         self.staging.require(24 * ids.shape[0], f"Checking the obs_names of {self.path}", "name others with --id")
-        hashes = np.concatenate([np.empty(0, np.uint64), *map(pd.util.hash_array, ids.vector())])
+        hashes = np.fromiter((hash(name) for block in ids.vector() for name in block.tolist()), np.int64, ids.shape[0])
         if repeats := np.count_nonzero(np.diff(np.sort(hashes)) == 0):
             warn(
                 f"{self.path}: {counted(int(repeats), 'cell repeats', 'cells repeat')} the name of another, so the "

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
 
 from argda_scale import __version__
+from argda_scale.basics import sparse
 from argda_scale.blocks.readers import Block, Reader
 from argda_scale.files.staging import RawCsr, RawVector, Staging, mapped
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
 
+from argda_scale.basics import sparse
 from argda_scale.basics.wording import listing, warn
 from argda_scale.blocks.readers import STEP_VALUES, Block, Reader, stack
 from argda_scale.errors import InputError

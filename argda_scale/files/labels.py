@@ -5,7 +5,6 @@ import unicodedata
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from argda_scale.basics.coded import Coded
 from argda_scale.basics.settings import MAX_CLASSES
@@ -52,13 +51,13 @@ class LabelSink:
     def __call__(self, block: np.ndarray) -> None:
         if len(self._spellings) > _MOST_SPELLINGS or self._longest > MOST_CHARACTERS:
             return
-        if block.dtype.kind in "STU":
-            block = block.astype(object)
-        codes, distinct = pd.factorize(block.astype(block.dtype.newbyteorder("="), copy=False))
-        values = distinct.tolist()
+        values, codes = _factorized(block)
         self._longest = max([self._longest, *(len(value) for value in values if isinstance(value, str | bytes))])
-        known = [self._spellings.setdefault(value, len(self._spellings)) for value in values]
-        self._blocks.append(np.array([*known, -1]).astype(np.int16)[codes])
+        known = [
+            -1 if value is None or value != value else self._spellings.setdefault(value, len(self._spellings))
+            for value in values
+        ]
+        self._blocks.append(np.array(known).astype(np.int16)[codes])
 
     def finish(self, where: str, flag: str) -> Coded:
         """The labels, as values that are written as they were spelled."""
@@ -81,6 +80,16 @@ class LabelSink:
         renumber = np.array([*(position.get(value, -1) for value in values), -1], np.int16)
         codes = np.concatenate([np.empty(0, np.int16), *(renumber[block] for block in self._blocks)])
         return Coded(np.array(classes), codes)
+
+
+def _factorized(block: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    """The different values, and each row's place among them."""
+    if block.dtype.kind not in "OSTU":
+        distinct, codes = np.unique(block, return_inverse=True)
+        return distinct.tolist(), codes
+    values = block.tolist()
+    places = {value: place for place, value in enumerate(dict.fromkeys(values))}
+    return list(places), np.fromiter(map(places.__getitem__, values), np.intp, len(values))
 
 
 def _tidy(value: Any) -> Any:

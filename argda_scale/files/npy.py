@@ -10,9 +10,9 @@ from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy_format
-from scipy import sparse
 
-from argda_scale.blocks.readers import Reader
+from argda_scale.basics import sparse
+from argda_scale.blocks.readers import Block, Reader
 from argda_scale.files.base import VECTOR_STEP
 from argda_scale.files.containers import Array, Container, kind_of
 from argda_scale.files.hints import Hints
@@ -74,7 +74,7 @@ class SparseNpz(Array):
             self.format = archive["format"].astype(str).item()
         self.kind = kind_of(parts["data"].dtype)
 
-    def _load(self) -> sparse.sparray:
+    def _load(self) -> Block:
         size = 3 * sum(part.nbytes for part in self.parts.values()) + 8 * sum(self.shape)
         self.staging.require(size, f"Loading {self.path} ({self.format.upper()}) whole", "save it as CSR")
         return sparse.load_npz(self.path)

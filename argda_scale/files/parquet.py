@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from scipy import sparse
 
+from argda_scale.basics import sparse
 from argda_scale.basics.wording import counted
 from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.blocks.readers import Block, MappedReader, MemoryReader

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
 
+from argda_scale.basics import sparse
 from argda_scale.blocks.readers import Block
 from argda_scale.tabular.arrow_cells import floats, is_number
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from scipy import sparse
 
+from argda_scale.basics import sparse
 from argda_scale.blocks.machine import format_size, free_bytes, is_in_ram, resident_bytes
 from argda_scale.blocks.readers import Block, MappedReader, MemoryReader, Reader
 from argda_scale.errors import BudgetError

@@ -1,4 +1,4 @@
-"""Gaussian affinities of links (Eq. 5), and their bandwidth."""
+"""The bandwidth of the Gaussian affinities of links (Eq. 5)."""
 
 from functools import partial
 
@@ -19,10 +19,3 @@ def bandwidth(runner: Runner, links: Reader, negligible: float) -> float:
 
 def _length_sum(links: Reader, negligible: float, tile: int, span: Span) -> np.ndarray:
     return np.sum([edge_kernels.length_sum(block, negligible) for _, block in links.blocks(*span, tile)], axis=0)
-
-
-def affinities(links: np.ndarray, bandwidth: float) -> np.ndarray:
-    """exp(-d² / bandwidth) for each link, and 0 for an unfilled slot."""
-    weights = np.empty(links.shape, np.float32)
-    edge_kernels.fill_affinities(links, bandwidth, weights)
-    return weights

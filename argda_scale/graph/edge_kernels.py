@@ -9,13 +9,12 @@ import numpy as np
 
 from argda_scale.basics.jit import inlined, kernel
 from argda_scale.basics.lanes import pack, packed_row, packed_value
-
-_CAP = 30.0  # on d² / bandwidth, so that an outlier keeps a degree above zero
+from argda_scale.neighbors.links import AFFINITY_CAP
 
 
 @inlined
 def _affinity(link: int, bandwidth: float) -> float:
-    return math.exp(np.float32(-min(packed_value(link) / bandwidth, _CAP)))
+    return math.exp(np.float32(-min(packed_value(link) / bandwidth, AFFINITY_CAP)))
 
 
 @kernel
@@ -28,14 +27,6 @@ def length_sum(links: np.ndarray, negligible: float) -> tuple[float, float]:
                 total += packed_value(link)
                 count += 1
     return total, count
-
-
-@kernel
-def fill_affinities(links: np.ndarray, bandwidth: float, weights: np.ndarray) -> None:
-    for row in range(len(links)):
-        for slot in range(links.shape[1]):
-            link = links[row, slot]
-            weights[row, slot] = _affinity(link, bandwidth) if packed_row(link) >= 0 else 0
 
 
 @kernel

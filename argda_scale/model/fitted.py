@@ -1,16 +1,16 @@
 """What a fit leaves behind to embed and label unseen rows. Its size is bounded however many rows were fitted."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from argda_scale.blocks.readers import Block, MemoryReader
-from argda_scale.embedding.embedder import embed_rows
-from argda_scale.graph.affinity import affinities
+from argda_scale.blocks.readers import Block
+from argda_scale.embedding.rows import embed_rows
 from argda_scale.labelling.readout import Readout
-from argda_scale.neighbors.links import FARTHEST, link_rows
-from argda_scale.neighbors.scan import scan_all
+from argda_scale.neighbors.finder import Finder
+from argda_scale.neighbors.links import FARTHEST, affinities, link_rows
 from argda_scale.preparation.features import Projection
 from argda_scale.safeguard.guard import Guard
 from argda_scale.safeguard.lengths import log_lengths
@@ -37,6 +37,10 @@ class Model:
     tilts: np.ndarray | None = None  # domain numbers × classes, if the target has
     guard: Guard | None = None
 
+    @cached_property
+    def _finder(self) -> Finder:
+        return Finder(self.kept_rows)
+
     def project(self, block: Block, domain: np.ndarray) -> Projected:
         working = self.projection(block, domain, precise=True)
         working = working if self.offsets is None else working - self.offsets[domain]
@@ -50,10 +54,9 @@ class Model:
     def proba(self, projected: Projected) -> np.ndarray:
         """The weighted mean of the scores of each row's nearest kept rows, through the readout and the guard."""
         working, domain, lengths = projected
-        embedded, kept = self.embed(working), len(self.kept_rows)
-        links = scan_all(embedded, MemoryReader(self.kept_rows), (0, kept), min(self.n_neighbors, kept))
+        links = self._finder(self.embed(working), self.n_neighbors)
         weights = affinities(links, self.bandwidth).astype(np.float64)
-        scores = np.zeros((len(embedded), self.kept_scores.shape[1]))
+        scores = np.zeros((len(links), self.kept_scores.shape[1]))
         for rows, weight in zip(link_rows(links).T, weights.T, strict=True):
             scores += weight[:, None] * self.kept_scores[rows]
         proba = self.readout(scores if self.tilts is None else scores * self.tilts[domain])

@@ -1,30 +1,50 @@
-"""Pass unseen rows through a fitted model, a block at a time on each thread."""
+"""Pass unseen rows through a fitted model: a few in the calling thread, and more by blocks on threads."""
 
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
+from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
 
 from argda_scale.basics.spans import Span, cut
-from argda_scale.blocks.executors import Threads, task_settings
 from argda_scale.blocks.layout import BLOCK_VALUES
+from argda_scale.blocks.machine import thread_count
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
 from argda_scale.model.fitted import Model, Projected
 from argda_scale.model.storage import Saved
+from argda_scale.neighbors.finder import FEW_QUERIES
 from argda_scale.novelty.answers import answer_codes
 from argda_scale.novelty.detector import with_lengths
-from argda_scale.preparation.survey import check_values
+from argda_scale.preparation.values import check_values
 from argda_scale.safeguard.lengths import odd_lengths
 
 Finish = Callable[[Projected], np.ndarray]
 _BLOCK_ROWS = 2_048
 
 
-def map_projected(model: Model, reader: Reader, domains: np.ndarray, finish: Finish, threads: int) -> np.ndarray:
-    """`finish` of each block of projected rows, joined. `domains` are the rows' domain numbers."""
+class Rows(NamedTuple):
+    """Unseen rows, and how they are to be worked through."""
+
+    reader: Reader
+    domains: np.ndarray  # their domain numbers
+    n_jobs: int | None
+    few: int = FEW_QUERIES  # up to so many rows take neither threads nor the compiled search
+
+
+def load_libraries(model: Model, many: bool) -> None:
+    """Import now what the rows will need, so that it can be counted against a budget."""
+    features = model.projection.features
+    late = {"argda_scale.model.batches": many, "scipy.sparse": features.keep_sparse, "sklearn.metrics": features.kernel}
+    for name, needed in late.items():
+        if needed:
+            import_module(name)
+
+
+def map_projected(model: Model, rows: Rows, finish: Finish) -> np.ndarray:
+    """`finish` of each block of projected rows, joined."""
+    reader, domains, n_jobs, few = rows
     features = model.projection.features
     widest = max(
         reader.row_values if features.keep_sparse else reader.shape[1],
@@ -32,9 +52,12 @@ def map_projected(model: Model, reader: Reader, domains: np.ndarray, finish: Fin
         model.kept_scores.shape[1],
     )
     step = max(1, min(_BLOCK_ROWS, BLOCK_VALUES // widest))
+    if len(reader) <= few:
+        return _finish_span(model, reader, domains, min(step, FEW_QUERIES), finish, (0, len(reader)))
+    from argda_scale.model.batches import on_threads
+
     task = partial(_finish_span, model, reader, domains, step, finish)
-    with closing(Threads(threads)) as executor, task_settings():
-        return np.concatenate(executor.run(task, cut(0, len(reader), max(step, reader.chunk_rows)), lambda: None))
+    return on_threads(task, cut(0, len(reader), max(step, reader.chunk_rows)), thread_count(n_jobs))
 
 
 class Prediction(NamedTuple):
@@ -43,11 +66,18 @@ class Prediction(NamedTuple):
     novelty: np.ndarray  # NaN from a model of format version 1
 
 
-def predict_rows(saved: Saved, reader: Reader, domains: np.ndarray, threads: int) -> Prediction:
+def predict_rows(saved: Saved, rows: Rows) -> Prediction:
     if saved.unknown is not None and saved.detector is None:
         raise InputError("unknown is set, and this model is from a release that had no novelty; fit it again.")
-    labels, confidence, novelty = map_projected(saved.model, reader, domains, partial(_predict, saved), threads).T
+    labels, confidence, novelty = map_projected(saved.model, rows, partial(_predict, saved)).T
     return Prediction(answer_codes(labels.astype(np.int32), novelty, saved.classes, saved.unknown), confidence, novelty)
+
+
+def predict_answers(saved: Saved, rows: Rows) -> np.ndarray:
+    """The `answers` of `predict_rows`. Without `unknown` they do not depend on novelty, which is then not sought."""
+    if saved.unknown is not None:
+        return predict_rows(saved, rows).answers
+    return map_projected(saved.model, rows, lambda block: saved.model.proba(block).argmax(axis=1))
 
 
 def _predict(saved: Saved, rows: Projected) -> np.ndarray:

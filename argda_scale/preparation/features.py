@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from argda_scale.basics import sparse
 from argda_scale.blocks.readers import Block
 from argda_scale.errors import InputError
 

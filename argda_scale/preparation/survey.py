@@ -11,15 +11,14 @@ from scipy import sparse
 from argda_scale.basics.samples import SAMPLE_VALUES, Draws
 from argda_scale.basics.spans import Span
 from argda_scale.blocks.layout import Layout
-from argda_scale.blocks.readers import Block, Reader, stack
+from argda_scale.blocks.readers import Block, stack
 from argda_scale.blocks.runner import Runner
 from argda_scale.errors import InputError
 from argda_scale.preparation.features import as_float
 from argda_scale.preparation.inputs import Inputs
+from argda_scale.preparation.values import check_values
 
 SURVEY_ROWS = 1_000
-_FILL_GAPS = "drop that row, fill in the value, or give the rows as a data frame or table file, whose gaps are filled."
-_LARGEST = 1e150  # squares of larger values overflow
 
 
 class Cell(NamedTuple):
@@ -35,23 +34,6 @@ class Survey:
     rows: list[np.ndarray]  # those of each side that are in the sample
     samples: list[Block]  # for each side that has rows
     largest: Cell  # in magnitude
-
-
-def check_values(reader: Reader, first: int, block: Block) -> None:
-    """Refuse NaN and infinity, naming the first place that holds one."""
-    values = block.data if sparse.issparse(block) else block
-    if values.dtype.kind != "f" or not values.size:
-        return
-    if float(values.min()) > -_LARGEST and float(values.max()) < _LARGEST:
-        return
-    entries = sparse.coo_array(as_float(block, sparse.issparse(block)))
-    place = np.flatnonzero(~(np.abs(entries.data) < _LARGEST))[0]
-    row, column, value = first + entries.row[place], entries.col[place], entries.data[place]
-    found = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, which is too large,"
-    raise InputError(
-        f"{reader.name} holds {found} in row {row}, column {reader.column_name(column)} (counting from 0); "
-        + (_FILL_GAPS if found == "NaN" else "drop that row or fill in the value.")
-    )
 
 
 def sample_bytes(layout: Layout) -> int:

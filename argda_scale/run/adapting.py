@@ -58,8 +58,9 @@ def _fit_and_publish(watch: Watch, request: Request, folders: RunFolders, signat
     # Imported only now, so that a busy or finished folder is refused at once.
     from argda_scale.engine.fitting import run_job
     from argda_scale.files.staging import Staging
-    from argda_scale.run.assignment import budget_of, open_assignment
+    from argda_scale.run.assignment import open_assignment
     from argda_scale.run.outputs import write_outputs
+    from argda_scale.run.settings import budget_of
 
     folders.clear(keep_fit=True)
     folders.inputs.mkdir(exist_ok=True)

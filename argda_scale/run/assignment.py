@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet  # the writer loads it late, and the plan must count it
 
 from argda_scale.basics.coded import Coded
 from argda_scale.basics.wording import listing
 from argda_scale.blocks.layout import Layout
-from argda_scale.blocks.machine import existing_parent, format_size, is_in_ram, parse_size
+from argda_scale.blocks.machine import existing_parent, format_size, is_in_ram
 from argda_scale.blocks.plan import Plan
 from argda_scale.checks.jobs import make_job
-from argda_scale.checks.parameters import check_parameters, method_of
+from argda_scale.checks.parameters import method_of
 from argda_scale.engine.fitting import Job
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.estimator import ARGDA
@@ -32,6 +33,7 @@ from argda_scale.run.label_tables import WRITING_BYTES
 from argda_scale.run.options import SETTINGS
 from argda_scale.run.record import plain
 from argda_scale.run.request import Request
+from argda_scale.run.settings import check_settings
 
 
 @dataclass(frozen=True)
@@ -130,21 +132,13 @@ def _sizes(rows: Loaded) -> dict[str, int]:
     return dict(zip(rows.domains.texts, sizes.tolist(), strict=True))
 
 
-def budget_of(settings: dict[str, Any]) -> int | None:
-    return None if settings.get("memory") is None else parse_size(settings["memory"])
-
-
 def make_model(settings: dict[str, Any]) -> ARGDA:
     """An estimator with these settings, which are checked before any file is read."""
     model = ARGDA()
     if unknown := settings.keys() - model.get_params().keys():  # only a run.json can name one
         raise InputError(f"This argda has no setting {listing(sorted(unknown))}; upgrade argda-scale.")
-    try:
-        check_parameters(model.set_params(**settings).get_params(deep=False))
-    except InputError as error:
-        name, _, rest = str(error).partition(" ")
-        raise InputError(f"--{name.replace('_', '-')} {rest}" if name in settings else str(error)) from None
-    return model
+    check_settings(settings)
+    return model.set_params(**settings)
 
 
 def _shares_by_class(shares: dict[str, float], classes: np.ndarray) -> dict[Any, float]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet  # the writer loads it late, and the plan must count it
 import zarr
 from pyarrow import csv
 from zarr.storage import LocalStore

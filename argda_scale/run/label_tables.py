@@ -1,12 +1,14 @@
 """Tables with a line for each labelled row, as CSV or Parquet, written a block at a time."""
 
 from collections.abc import Collection, Iterator, Mapping
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv, parquet
+from pyarrow import csv
 
 from argda_scale.basics.coded import Coded
 from argda_scale.basics.wording import fold
@@ -39,7 +41,8 @@ class TableWriter:
     def __init__(self, path: Path) -> None:
         self.is_parquet = path.suffix.lower() in (".parquet", ".pq", ".parq")
         self._file = open(path, "wb")  # noqa: SIM115
-        self._parquet: parquet.ParquetWriter | None = None
+        self._library: Any = import_module("pyarrow.parquet") if self.is_parquet else None  # CSV need not wait for it
+        self._parquet: Any = None
 
     def cells(self, column: Coded | np.ndarray, rows: slice) -> pa.Array:
         """Some rows of a column. NaN is an empty cell."""
@@ -52,7 +55,9 @@ class TableWriter:
         if self.is_parquet:
             table = pa.table(columns)
             # Statistics would hold two ids of each block until the end.
-            self._parquet = self._parquet or parquet.ParquetWriter(self._file, table.schema, write_statistics=False)
+            self._parquet = self._parquet or self._library.ParquetWriter(
+                self._file, table.schema, write_statistics=False
+            )
             self._parquet.write_table(table)
             return
         if not self._file.tell():

@@ -12,30 +12,28 @@ from argda_scale.basics.coded import Coded
 from argda_scale.basics.domains import TARGET
 from argda_scale.basics.wording import listing, warn
 from argda_scale.blocks.layout import BLOCK_VALUES
-from argda_scale.blocks.machine import format_size, resident_bytes
+from argda_scale.blocks.machine import format_size, memory_budget, resident_bytes, thread_count
 from argda_scale.blocks.needs import COMPILE_BYTES, MB, THREAD_BYTES
 from argda_scale.blocks.readers import MemoryReader, Reader
-from argda_scale.checks.parameters import resources_of
 from argda_scale.checks.roster import domain_numbers, numbers_by_name
-from argda_scale.engine.doubts import warn_of_gaps
-from argda_scale.engine.fitting import memory_budget
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.files.hints import Hints
 from argda_scale.files.loading import Loaded, read_new
 from argda_scale.files.row_names import RowNames
 from argda_scale.files.staging import Staging
-from argda_scale.model.prediction import predict_rows
+from argda_scale.model.prediction import Rows, load_libraries, predict_rows
 from argda_scale.model.storage import Saved, read_model
 from argda_scale.novelty.detector import LIMIT
-from argda_scale.preparation.survey import check_values
+from argda_scale.preparation.values import check_values, warn_of_gaps
 from argda_scale.report.watch import Watch
-from argda_scale.run.assignment import budget_of, make_model
 from argda_scale.run.guards import one_file
 from argda_scale.run.label_tables import WRITING_BYTES, LabelWriter
 from argda_scale.run.request import files_among
 from argda_scale.run.scoring import Scorer
+from argda_scale.run.settings import budget_of, check_settings
 
 _STEP_ROWS, _STEP_VALUES = 2**14, 2**21
+_FEW_ROWS = 1_000  # NumPy labels so many in less time than dask and numba take to load
 
 
 def run_predict(
@@ -43,7 +41,7 @@ def run_predict(
 ) -> dict[str, Any]:
     """Write the labels to `out`, and return the record."""
     with one_file(out, map(Path, (model, new, *files_among(hints).values())), overwrite) as (path, scratch):
-        threads = resources_of(make_model(resources).get_params(deep=False)).n_jobs
+        check_settings(resources)
         staging = Staging(scratch, budget_of(resources), watch.progress)
         saved = read_model(
             model, lambda size: staging.require(size, f"Loading {model}", "fit with a smaller --max-rank")
@@ -53,7 +51,7 @@ def run_predict(
         with read_new(new, found, staging, saved.n_features, saved.feature_names, saved.encoding) as rows:
             if hints.domain and rows.domains is None:
                 raise InputError(f"{new} has no column or array {column!r}; correct --domain, or leave it out.")
-            record = _label(watch, saved, rows, staging, threads, path)
+            record = _label(watch, saved, rows, staging, resources.get("n_jobs"), path)
     return record | watch.describe() | {"written": str(out)}
 
 
@@ -61,7 +59,7 @@ def _threads_within(budget: int, saved: Saved, rows: Reader, step: int, other_by
     """The most threads that the budget has room for."""
     row_bytes = rows.row_values * (rows.dtype.itemsize + 8 * (rows.nnz is not None))
     block = rows.decode_bytes + row_bytes * min(len(rows), 2 * step + rows.chunk_rows) + 16 * step * len(saved.classes)
-    fixed = resident_bytes() + COMPILE_BYTES + WRITING_BYTES + block + other_bytes
+    fixed = resident_bytes() + WRITING_BYTES + block + other_bytes
     # A thread holds a few float64 copies of its rows, and one of the basis.
     basis = saved.model.projection.basis
     thread = THREAD_BYTES + 24 * min(BLOCK_VALUES, step * max(rows.shape[1], len(basis))) + 8 * min(basis.size, 2**22)
@@ -91,20 +89,23 @@ def _domains_of(saved: Saved, new: Loaded) -> np.ndarray:
     return numbers[new.domains.codes]
 
 
-def _label(watch: Watch, saved: Saved, new: Loaded, staging: Staging, threads: int, path: Path) -> dict[str, Any]:
+def _label(watch: Watch, saved: Saved, new: Loaded, staging: Staging, n_jobs: int | None, path: Path) -> dict[str, Any]:
     rows, budget = new.features, memory_budget(staging.budget)
     domains = _domains_of(saved, new)
-    step = max(1, min(_STEP_ROWS, _STEP_VALUES // max(rows.row_values, len(saved.classes))))
-    threads = min(threads, _threads_within(budget, saved, rows, step, staging.size * staging.in_ram))
+    step = max(1, min(len(rows), _STEP_ROWS, _STEP_VALUES // max(rows.row_values, len(saved.classes))))
+    many = len(rows) > _FEW_ROWS
+    load_libraries(saved.model, many)
     warn_of_gaps(rows)
     scorer = Scorer(new.labels, saved) if new.labels else None
     novel = 0
     with closing(LabelWriter(path, RowNames.of(new))) as writer:
+        most = _threads_within(budget, saved, rows, step, COMPILE_BYTES * many + staging.size * staging.in_ram)
+        threads, few = (min(thread_count(n_jobs), most), 0) if many else (1, _FEW_ROWS)
         for first, block in rows.blocks(step=step):
             watch.progress("labelling", None, first, len(rows))
             check_values(rows, first, block)  # here the row's number in the file is known
             here = domains[first : first + block.shape[0]]
-            labels, confidence, novelty = predict_rows(saved, MemoryReader(block), here, threads)
+            labels, confidence, novelty = predict_rows(saved, Rows(MemoryReader(block), here, threads, few))
             writer.write({"label": Coded(saved.answers, labels), "confidence": confidence, "novelty": novelty})
             novel += int(np.count_nonzero(novelty > LIMIT))
             if scorer:

@@ -8,8 +8,9 @@ from argda_scale.blocks.machine import existing_parent, is_in_ram
 from argda_scale.engine.fitting import plan_job
 from argda_scale.files.staging import Staging
 from argda_scale.report.watch import Watch
-from argda_scale.run.assignment import budget_of, open_assignment
+from argda_scale.run.assignment import open_assignment
 from argda_scale.run.request import Request
+from argda_scale.run.settings import budget_of
 
 
 def run_plan(watch: Watch, request: Request, out: Path) -> dict[str, Any]:

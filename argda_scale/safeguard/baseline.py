@@ -12,7 +12,8 @@ from argda_scale.basics.samples import Draws, sample_size, spaced_rows
 from argda_scale.blocks.readers import Reader
 from argda_scale.neighbors.scan import bucket
 from argda_scale.preparation.features import Projection
-from argda_scale.safeguard.classifiers import Classifier, discriminant, logistic, neighbors
+from argda_scale.safeguard.classifiers import Classifier
+from argda_scale.safeguard.training import discriminant, logistic, neighbors
 
 Trainer = Callable[[np.ndarray, np.ndarray, int], Classifier]  # of rows, their labels and the number of classes
 _FOLDS, _VALIDATED_ROWS, _VALIDATED_A_CLASS = 3, 2_048, 6

@@ -1,12 +1,12 @@
 """How far a row lies from the source, beyond what is usual in either domain."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from argda_scale.blocks.readers import MemoryReader
+from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import link_values
-from argda_scale.neighbors.scan import scan_all
 from argda_scale.safeguard.classifiers import LEADING_AXES, leading
 
 LANDMARKS = 1_024
@@ -22,9 +22,13 @@ class Remoteness:
     fence: float  # the log squared distance up to which a row is usual
     deviation: float
 
+    @cached_property
+    def _finder(self) -> Finder:
+        return Finder(self.landmarks)
+
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """The deviations by which each row is beyond the fence."""
-        return np.maximum(log_distances(self.landmarks, rows) - self.fence, 0) / self.deviation
+        return np.maximum(log_distances(self._finder, rows) - self.fence, 0) / self.deviation
 
 
 def median_and_deviation(values: np.ndarray) -> tuple[float, float]:
@@ -33,20 +37,20 @@ def median_and_deviation(values: np.ndarray) -> tuple[float, float]:
     return median, 1.48 * float(np.median(np.abs(values - median)))
 
 
-def log_distances(landmarks: np.ndarray, rows: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
+def log_distances(landmarks: Finder, rows: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
     """The log of the mean squared distance to the nearest landmarks, with a row's whole length on the other axes."""
-    k = min(_NEAREST, len(landmarks) - 1)
-    squares = link_values(scan_all(leading(rows), MemoryReader(landmarks), (0, len(landmarks)), k, own))
+    k = min(_NEAREST, len(landmarks.rows) - 1)
+    squares = link_values(landmarks(leading(rows), k, own))
     rest = np.square(rows[:, LEADING_AXES:], dtype=np.float64).sum(axis=1)
     return np.log(squares.mean(axis=1, dtype=np.float64) + rest + _LEAST_SQUARE)
 
 
 def fit_remoteness(source: np.ndarray, target: np.ndarray) -> Remoteness:
     """From a sample of each. Medians set the fence, so that far rows in the target cannot move it."""
-    landmarks = leading(source)
+    landmarks = Finder(leading(source))
     sides = [log_distances(landmarks, source, np.arange(len(source), dtype=np.int32))]
     sides += [log_distances(landmarks, target)] if len(target) else []
     fence, deviation = max(
         (median + _USUAL * deviation, deviation) for median, deviation in map(median_and_deviation, sides)
     )
-    return Remoteness(landmarks, float(fence), float(np.clip(deviation, _LEAST_DEVIATION, _MOST_DEVIATION)))
+    return Remoteness(landmarks.rows, float(fence), float(np.clip(deviation, _LEAST_DEVIATION, _MOST_DEVIATION)))

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
+from argda_scale.basics import sparse
 from argda_scale.blocks.readers import Block, Reader, RowSubset
 from argda_scale.tabular.tokens import is_text
 

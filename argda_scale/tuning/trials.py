@@ -16,7 +16,7 @@ from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Record
 from argda_scale.errors import NotedWarning, noting_warnings
 from argda_scale.estimator import ARGDA
-from argda_scale.preparation.survey import check_values
+from argda_scale.preparation.values import check_values
 
 _ROWS, _FEWEST_ROWS = 3_500, 500  # of each domain
 _VALUES = 2 * SAMPLE_VALUES

@@ -1,0 +1,73 @@
+"""The exact nearest among rows in RAM: by NumPy for a few queries, and by the compiled search for more.
+
+Both bound the distances by dot products and measure the survivors alike, so a query's links do not depend on its batch.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from argda_scale.basics.spans import cut
+from argda_scale.blocks.readers import MemoryReader
+from argda_scale.neighbors.links import unfilled
+
+FEW_QUERIES = 8  # with more, laying the rows out for the kernel repays itself
+_LANES = 512  # rows are dealt into this many lanes, and each lane's least bound caps the search
+_MEASURED_VALUES = 2**17  # at a time: if the rows tie, all of them survive
+_ROUNDING, _UNDERFLOW = 1.2e-7, 1e-35
+
+
+class Finder:
+    """Rows that are searched again and again."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        self.rows = np.ascontiguousarray(rows, np.float32)
+        self._slack = _ROUNDING * (rows.shape[1] + 8)  # covers the rounding of a dot product
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Finder, (self.rows,)
+
+    def __call__(self, queries: np.ndarray, k: int, own: np.ndarray | None = None) -> np.ndarray:
+        """Each query's links to its `k` nearest rows, or to all, leaving out row `own[query]`."""
+        queries, k = np.ascontiguousarray(queries, np.float32), min(k, len(self.rows) - (own is not None))
+        if len(queries) > FEW_QUERIES or own is not None:
+            from argda_scale.neighbors.scan import scan_all  # late: numba takes a second to load
+
+            return scan_all(queries, MemoryReader(self.rows), (0, len(self.rows)), k, own)
+        links = unfilled(len(queries), k)
+        for query, best in zip(queries, links, strict=True):
+            near = self._survivors(query, k)
+            parts = cut(0, len(near), max(1, _MEASURED_VALUES // len(query)))
+            squares = np.concatenate([_squares(self.rows[near[start:stop]] - query) for start, stop in parts])
+            best[:] = np.sort(squares.view(np.int32).astype(np.int64) << 32 | near)[:k]
+        return links
+
+    @cached_property
+    def _lengths(self) -> np.ndarray:
+        """Squared, and shrunk by the slack."""
+        return np.einsum("ij,ij->i", self.rows, self.rows) * np.float32(1 - self._slack)
+
+    def _survivors(self, query: np.ndarray, k: int) -> np.ndarray:
+        """The rows that may be among the `k` nearest."""
+        floors = self.rows @ (-2 * query)
+        floors += self._lengths
+        whole = len(floors) - len(floors) % _LANES
+        least = floors[:whole].reshape(-1, _LANES).min(axis=0) if whole and k <= _LANES else floors
+        cap = float(np.partition(least, k - 1)[k - 1])
+        # k rows are within the cap. It and the query's length bound their lengths, and so their rounding.
+        return np.flatnonzero(floors <= cap + 16 * self._slack * (abs(cap) + float(query @ query)) + _UNDERFLOW)
+
+
+def _squares(gaps: np.ndarray) -> np.ndarray:
+    """Each row's squared length, rounded as the kernel does: eight fused sums, added by halves, and then the rest."""
+    whole = gaps.shape[1] - gaps.shape[1] % 8
+    exact, sums = np.square(gaps.T[:whole], dtype=np.float64, order="C"), np.zeros((8, len(gaps)), np.float32)
+    for eight in exact.reshape(-1, 8, len(gaps)):
+        sums = (eight + sums).astype(np.float32)
+    for half in (4, 2, 1):
+        sums = sums[:half] + sums[half:]
+    total = sums[0]
+    for column in gaps.T[whole:]:
+        total += column * column
+    return total

@@ -1,0 +1,41 @@
+"""Checks of the rows' values, which fitted and unseen rows both pass."""
+
+import warnings
+
+import numpy as np
+
+from argda_scale.basics import sparse
+from argda_scale.blocks.readers import Block, Reader
+from argda_scale.errors import AdaptationWarning, InputError
+from argda_scale.preparation.features import as_float
+
+_FILL_GAPS = "drop that row, fill in the value, or give the rows as a data frame or table file, whose gaps are filled."
+_LARGEST = 1e150  # squares of larger values overflow
+
+
+def check_values(reader: Reader, first: int, block: Block) -> None:
+    """Refuse NaN and infinity, naming the first place that holds one."""
+    values = block.data if sparse.issparse(block) else block
+    if values.dtype.kind != "f" or not values.size:
+        return
+    if float(values.min()) > -_LARGEST and float(values.max()) < _LARGEST:
+        return
+    entries = sparse.coo_array(as_float(block, sparse.issparse(block)))
+    place = np.flatnonzero(~(np.abs(entries.data) < _LARGEST))[0]
+    row, column, value = first + entries.row[place], entries.col[place], entries.data[place]
+    found = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, which is too large,"
+    raise InputError(
+        f"{reader.name} holds {found} in row {row}, column {reader.column_name(column)} (counting from 0); "
+        + (_FILL_GAPS if found == "NaN" else "drop that row or fill in the value.")
+    )
+
+
+def warn_of_gaps(reader: Reader) -> None:
+    if gaps := reader.gaps():
+        ranges = ", ".join(f"{start} to {stop - 1}" for start, stop in gaps[:3]) + (", ..." * (len(gaps) > 3))
+        warnings.warn(
+            f"{reader.name} has no stored chunk for rows {ranges}, which therefore read as the fill value. "
+            "Unless they were all zeros, the store is incomplete: copy it again.",
+            AdaptationWarning,
+            stacklevel=2,
+        )
