@@ -201,7 +201,7 @@ def test_an_unknown_preset_lists_the_known_ones():
 @pytest.mark.parametrize(
     ("source", "labels", "target", "limit"),
     [
-        ((2_001, 6), np.arange(2_001), (60, 6), settings.MAX_CLASSES),
+        ((150_003, 6), np.arange(150_003) // 3, (60, 6), settings.MAX_CLASSES),
         ((10**6, 6), np.arange(10**6), (60, 6), settings.MAX_CLASSES),
         ((60, settings.MAX_FEATURES + 1), Y, (60, 6), settings.MAX_FEATURES),
         ((60, 6), Y, (settings.MAX_ROWS - 59, 6), settings.MAX_ROWS),
@@ -211,6 +211,11 @@ def test_an_unknown_preset_lists_the_known_ones():
 def test_a_limit_is_refused_before_any_work(source, labels, target, limit):
     with pytest.raises(InputError, match=f"the limit is {limit:,};"):
         fit(Unreadable(*source), labels, Unreadable(*target))
+
+
+def test_ids_are_not_taken_for_many_classes():
+    with pytest.raises(InputError, match=r"2,001 classes in 4,001 rows.*not ids"):
+        fit(Unreadable(4_001, 6), np.arange(4_001) // 2, Unreadable(60, 6))
 
 
 def test_a_store_that_is_one_huge_chunk_is_refused_before_any_work(tmp_path):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-MAX_CLASSES = 2_000
+MAX_CLASSES = 50_000
 MAX_DOMAINS = 2_000
 MAX_FEATURES = 5_000_000
 MAX_NEIGHBORS = 256

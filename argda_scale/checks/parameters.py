@@ -162,8 +162,8 @@ def _seed(random_state: Any) -> int:
 def _in_class_order(prior: Any, names: list[Any]) -> Any:
     if not hasattr(prior, "keys"):
         return prior
-    shares = dict(prior)
-    if unknown := [key for key in shares if key not in names]:
+    shares, known = dict(prior), set(names)
+    if unknown := [key for key in shares if key not in known]:
         raise InputError(f"class_prior names {unknown[0]!r}, which is not a source class; use {names[:10]}.")
     return [shares.get(name, 0) for name in names]
 
@@ -179,7 +179,7 @@ def _class_prior(prior: Any, classes: np.ndarray) -> tuple[float, ...] | str | N
         shares = np.empty(0)
     if shares.shape != (len(names),) or not (np.isfinite(shares).all() and shares.min() >= 0 and shares.any()):
         raise InputError(
-            f"class_prior is {prior!r}; give one share for each of the {len(names)} classes, "
+            f"class_prior is {prior!r:.200}; give one share for each of the {len(names):,} classes, "
             "none negative and not all 0; or 'auto' or None."
         )
     # Rounded, so that float32 thirds give the labels of float64 thirds.

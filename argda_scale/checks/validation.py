@@ -21,6 +21,7 @@ from argda_scale.tabular.frames import frame_table, is_frame
 from argda_scale.tabular.raw import RawTable, rows_of
 
 _LABEL_ROWS = 2**16
+_MANY_CLASSES = 2_000  # with more, labels that seldom repeat are taken for ids
 _AS_FRAME = "encode it as numbers, or give it as a data frame, whose text is encoded"
 
 
@@ -142,6 +143,11 @@ def encode_labels(labels: np.ndarray, name: str, rows: np.ndarray | None = None)
         raise InputError(
             f"{name} has at least {len(classes):,} classes, and the limit is {MAX_CLASSES:,}; "
             "check that the labels are not ids, or merge rare classes."
+        )
+    if len(classes) > max(_MANY_CLASSES, len(labels) / 2):
+        raise InputError(
+            f"{name} has {len(classes):,} classes in {len(labels):,} rows, and over {_MANY_CLASSES:,} classes need 2 "
+            "rows each on average; check that the labels are not ids or measurements, or merge rare classes."
         )
     codes = np.empty(len(labels), np.int32)
     for start, stop in cut(0, len(labels), _LABEL_ROWS):

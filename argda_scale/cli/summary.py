@@ -10,6 +10,7 @@ from argda_scale.blocks.machine import format_size
 from argda_scale.report.column_lines import column_lines
 
 Lines = list[tuple[str, str]]
+_MOST_VALUES = 100  # of a flag that is shown in full
 _GENES = "{shared:,} matched by name, of {source:,} in the source and {target:,} in the target"
 
 
@@ -158,6 +159,8 @@ def _as_flag(name: str, value: Any) -> str:
     flag = name.replace("_", "-")
     if isinstance(value, bool) and name != "normalize":
         return f"--{flag}" if value else f"--no-{flag}"
+    if isinstance(value, dict | list) and len(value) > _MOST_VALUES:
+        return f"--{flag} ({len(value):,} values, in run.json)"
     if isinstance(value, dict):
         value = [f"{key}={each}" for key, each in value.items()]
     return f"--{flag} {','.join(map(str, value)) if isinstance(value, list) else str(value).lower()}"

@@ -1,4 +1,4 @@
-"""Labels, gathered block by block into two bytes a row."""
+"""Labels, gathered block by block into two bytes a row, or four with very many classes."""
 
 import re
 import unicodedata
@@ -13,7 +13,8 @@ from argda_scale.errors import InputError
 from argda_scale.tabular.tokens import MISSING
 
 _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")  # not 007, a code
-_MOST_SPELLINGS = 8 * MAX_CLASSES  # such as "5", "5.0" and " 5"; it also keeps the codes within int16
+_MOST_SPELLINGS = 2 * MAX_CLASSES  # such as "5" and "5.0"
+_MOST_TEXT = 16_000_000  # characters in the distinct labels, each of which is held at the length of the longest
 _FEW_CLASSES = 20
 MOST_CHARACTERS = 1_000  # in one label
 
@@ -37,7 +38,7 @@ def positions_in(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     alike = {loosely(value): index for value, index in exact.items()}
     if len(alike) < len(exact):  # the classes themselves differ only so
         alike = {}
-    return np.array([exact.get(own, alike.get(loosely(own), -1)) for own in labels.tolist()], np.int16)
+    return np.array([exact.get(own, alike.get(loosely(own), -1)) for own in labels.tolist()], np.int32)
 
 
 class LabelSink:
@@ -48,8 +49,16 @@ class LabelSink:
         self._spellings: dict[Any, int] = {}
         self._blocks: list[np.ndarray] = []
 
+    @property
+    def _most_spellings(self) -> int:
+        return min(_MOST_SPELLINGS, _MOST_TEXT // max(1, self._longest))
+
+    @property
+    def _code_type(self) -> type:
+        return np.int16 if len(self._spellings) < 2**15 else np.int32
+
     def __call__(self, block: np.ndarray) -> None:
-        if len(self._spellings) > _MOST_SPELLINGS or self._longest > MOST_CHARACTERS:
+        if len(self._spellings) > self._most_spellings or self._longest > MOST_CHARACTERS:
             return
         values, codes = _factorized(block)
         self._longest = max([self._longest, *(len(value) for value in values if isinstance(value, str | bytes))])
@@ -57,7 +66,7 @@ class LabelSink:
             -1 if value is None or value != value else self._spellings.setdefault(value, len(self._spellings))
             for value in values
         ]
-        self._blocks.append(np.array(known).astype(np.int16)[codes])
+        self._blocks.append(np.array(known).astype(self._code_type)[codes])
 
     def finish(self, where: str, flag: str) -> Coded:
         """The labels, as values that are written as they were spelled."""
@@ -71,13 +80,18 @@ class LabelSink:
                 f"{where} has over {_MOST_SPELLINGS:,} different values, and the limit is {MAX_CLASSES:,} "
                 f"classes; name the right ones with {flag}."
             )
+        if len(self._spellings) > self._most_spellings:
+            raise InputError(
+                f"{where} has different values of up to {self._longest:,} characters, and the limit is "
+                f"{self._most_spellings:,} of that length; shorten them, or name the right ones with {flag}."
+            )
         values = [_tidy(value) for value in self._spellings]
         if any(isinstance(value, str) for value in values):
             values = [None if value is None else str(value) for value in values]
             values = values if self._typed else _interpreted(values, sum(map(len, self._blocks)))
         classes = sorted({value for value in values if value is not None})
         position = {value: index for index, value in enumerate(classes)}
-        renumber = np.array([*(position.get(value, -1) for value in values), -1], np.int16)
+        renumber: np.ndarray = np.array([*(position.get(value, -1) for value in values), -1], self._code_type)
         codes = np.concatenate([np.empty(0, np.int16), *(renumber[block] for block in self._blocks)])
         return Coded(np.array(classes), codes)
 

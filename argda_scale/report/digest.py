@@ -102,7 +102,8 @@ def compare(digest: Digest, labels: np.ndarray, true_labels: np.ndarray) -> True
     return TrueLabels(score, sampled) if score.rows else None
 
 
-def _attention(table: np.ndarray, n_classes: int) -> dict[str, np.ndarray]:
+def _attention(table: Any, n_classes: int) -> dict[str, np.ndarray]:
     """The two parts of the table that attention sets, for the classes pulled together hardest."""
-    shown = tallies.largest(table.diagonal(n_classes))
+    classes = np.arange(n_classes)
+    shown = tallies.largest(table[classes, n_classes + classes])
     return {"shown": shown, "within": table[np.ix_(shown, shown)], "across": table[np.ix_(shown, n_classes + shown)]}

@@ -14,7 +14,7 @@ from argda_scale.errors import InputError
 from argda_scale.report.digest import Digest, TrueLabels
 
 # What rendering adds to the resident size, matplotlib included. A test holds the measured peak under it.
-REPORT_BYTES = 60_000_000
+REPORT_BYTES, CLASS_BYTES = 60_000_000, 300
 
 
 class Report:

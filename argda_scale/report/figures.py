@@ -58,7 +58,7 @@ def scatter(points: np.ndarray, palette: Sequence[str], keys: np.ndarray) -> str
     with _axes((0, 0, 1, 1), height=3.4) as axes:
         size = np.clip(24_000 / len(points), 6, 40)
         sizes = np.where(keys < 0, size / 3, size)
-        axes.scatter(x, y, c=to_rgba_array(list(palette), 0.7)[keys], s=sizes, linewidths=0)
+        axes.scatter(x, y, c=to_rgba_array([palette[key] for key in keys], 0.7), s=sizes, linewidths=0)
         axes.set_axis_off()
         return _encode(axes)
 

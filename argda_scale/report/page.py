@@ -12,8 +12,10 @@ from argda_scale.blocks.machine import format_size, release_freed_memory
 from argda_scale.report.column_lines import column_lines
 from argda_scale.report.digest import Digest, TrueLabels
 from argda_scale.report.signs import doubts
+from argda_scale.report.tallies import largest
 
-_LONGEST = 300  # characters of a label or an id
+_LONGEST = 300  # characters of a label, an id or a setting
+_LISTED_CLASSES = 500
 
 
 def _short_names(*paths: str) -> list[str]:
@@ -80,6 +82,8 @@ def render(digest: Digest, run: dict[str, Any], truth: TrueLabels | None, ids: S
         run=run,
         files=_short_names(*filter(None, (run["source"], run["target"]))),
         names=names,
+        listed=largest(digest.tally.target_rows, _LISTED_CLASSES),
+        settings={name: _cut_short(value) for name, value in run["settings"].items()},
         column_lines=column_lines(digest.columns) if digest.columns else [],
         decision_lines=[
             (name.replace("_", " "), _decision(value)) for name, value in digest.decisions.items() if value is not None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from argda_scale.basics.slates import classes_in, values_in
 from argda_scale.engine.results import Fit
 from argda_scale.novelty.detector import LIMIT
 from argda_scale.report.tallies import least
@@ -52,5 +53,8 @@ def review_of(fit: Fit, answers: np.ndarray) -> Review:
 
 
 def _runner_up(fit: Fit, row: int, label: int) -> int:
-    proba = fit.proba.read(row, row + 1)[0]
-    return int(np.where(np.arange(len(proba)) == label, -1, proba).argmax())
+    """-1 if the row's slate holds no other class."""
+    proba = fit.proba.read(row, row + 1)
+    classes, values = classes_in(proba)[0], values_in(proba)[0]
+    others = np.flatnonzero((classes != label) & (classes >= 0))
+    return int(classes[others[values[others].argmax()]]) if len(others) else -1

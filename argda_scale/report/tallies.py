@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 CONFIDENCE_BINS = 20
 SHOWN_CLASSES = 20  # the most that a class-by-class table can show and stay readable
 _SHOWN_PAIRS = 6
-_BLOCK_ROWS = 2**16
+_BLOCK_ROWS, _HELD_PAIRS = 2**16, 2**19
+
+Pairs = Callable[[slice], tuple[np.ndarray, np.ndarray]]  # of some rows, two keys for each that counts
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,9 @@ def sum_by(keys: np.ndarray, n_keys: int, weights: np.ndarray | None = None) -> 
     return sums
 
 
-def largest(values: np.ndarray) -> np.ndarray:
+def largest(values: np.ndarray, count: int = SHOWN_CLASSES) -> np.ndarray:
     """The classes that a table shows: those with the largest values, in class order."""
-    return np.sort(np.argsort(-values, kind="stable")[:SHOWN_CLASSES])
+    return np.sort(np.argsort(-values, kind="stable")[:count])
 
 
 def count(source_labels: np.ndarray, labels: np.ndarray, confidence: np.ndarray, n_classes: int) -> Tally:
@@ -83,27 +86,48 @@ def least(values: Callable[[slice], np.ndarray], n_rows: int, count: int) -> np.
     return best
 
 
+def pair_counts(pairs: Pairs, n_rows: int, shape: tuple[int, int]) -> Iterator[sparse.csr_array]:
+    """The table of how often each pair occurs, in bands of its rows. Each band is a pass, and has a bounded size."""
+    totals = sum(np.bincount(pairs(rows)[0], minlength=shape[0]) for rows in row_blocks(n_rows))
+    bands = np.cumsum(np.minimum(totals, shape[1])) // _HELD_PAIRS
+    for band in np.unique(bands).tolist():
+        table = sparse.csr_array(shape, dtype=np.int32)
+        for first, second in map(pairs, row_blocks(n_rows)):
+            here = bands[first] == band
+            table = table + sparse.csr_array((np.ones(here.sum(), np.int32), (first[here], second[here])), shape)
+        yield table
+
+
 def disagreements(baseline: np.ndarray, labels: np.ndarray, n_classes: int) -> list[tuple[int, int, int]]:
-    """The commonest (baseline's class, ours, rows) where the two differ. Holds C x C counts while it runs."""
-    counts = np.zeros(n_classes * n_classes, np.uint32)
-    for rows in row_blocks(len(labels)):
-        pairs = baseline[rows] * n_classes + labels[rows]
-        np.add.at(counts, pairs[baseline[rows] != labels[rows]], np.uint32(1))
-    commonest = least(lambda at: np.where(counts[at], -counts[at].astype(float), np.inf), len(counts), _SHOWN_PAIRS)
-    return [(pair // n_classes, pair % n_classes, int(counts[pair])) for pair in commonest.tolist()]
+    """The commonest (baseline's class, ours, rows) where the two differ."""
+
+    def differing(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        differ = baseline[rows] != labels[rows]
+        return baseline[rows][differ], labels[rows][differ]
+
+    found: list[tuple[int, int, int]] = []
+    for table in map(sparse.coo_array, pair_counts(differing, len(labels), (n_classes, n_classes))):
+        top = largest(table.data, _SHOWN_PAIRS)
+        found += zip(table.row[top].tolist(), table.col[top].tolist(), table.data[top].tolist(), strict=True)
+    return sorted(found, key=lambda pair: -pair[2])[:_SHOWN_PAIRS]
 
 
 def score(labels: np.ndarray, true_labels: np.ndarray, classes: np.ndarray) -> Score:
-    """Compare class indices with true labels in the user's values. Holds C x C counts while it runs."""
+    """Compare class indices with true labels in the user's values."""
     n_classes, known = len(classes), pd.Index(classes.tolist())
-    counts = np.zeros((n_classes + 1) * n_classes, np.uint32)
-    for rows in row_blocks(len(labels)):
+
+    def scored(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The true class and ours. A label that is no class has the spare last number."""
         codes, values = pd.factorize(np.ravel(true_labels[rows]))
-        given = codes >= 0
-        # An unknown value has index -1, which lands in the spare last row.
-        truth = known.get_indexer(values.tolist())[codes[given]]
-        np.add.at(counts, truth * n_classes + labels[rows][given], np.uint32(1))
-    table = counts.reshape(-1, n_classes)
-    true_rows, hits = table[:-1].sum(axis=1, dtype=np.int64), table.diagonal().astype(np.int64)
-    shown = largest(true_rows - hits)
-    return Score(true_rows, hits, int(table[-1].sum()), shown, table[np.ix_(shown, shown)])
+        return known.get_indexer(values.tolist())[codes[codes >= 0]] % (n_classes + 1), labels[rows][codes >= 0]
+
+    true_rows, hits = np.zeros(n_classes + 1, np.int64), np.zeros(n_classes, np.int64)
+    for truth, ours in map(scored, row_blocks(len(labels))):
+        true_rows += sum_by(truth, n_classes + 1)
+        hits += sum_by(truth[truth == ours], n_classes)
+    shown = largest(true_rows[:-1] - hits)
+    places, confusion = np.full(n_classes + 1, -1), np.zeros((len(shown) + 1, len(shown) + 1), np.int64)
+    places[shown] = np.arange(len(shown))
+    for truth, ours in map(scored, row_blocks(len(labels))):
+        np.add.at(confusion, (places[truth], places[ours]), 1)
+    return Score(true_rows[:-1], hits, int(true_rows[-1]), shown, confusion[:-1, :-1])

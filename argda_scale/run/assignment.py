@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet  # the writer loads it late, and the plan must count it
 
 from argda_scale.basics.coded import Coded
+from argda_scale.basics.slates import DENSE_CLASSES, SLOTS
 from argda_scale.basics.wording import listing
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.machine import existing_parent, format_size, is_in_ram
@@ -25,7 +26,7 @@ from argda_scale.files.labels import class_key, positions_in
 from argda_scale.files.loading import Loaded, read_domains
 from argda_scale.files.staging import Staging
 from argda_scale.report.digest import ANSWER_BYTES, with_room_for_digest
-from argda_scale.report.document import REPORT_BYTES
+from argda_scale.report.document import CLASS_BYTES, REPORT_BYTES
 from argda_scale.report.tallies import sum_by
 from argda_scale.report.watch import Watch
 from argda_scale.run.known import read_known
@@ -70,14 +71,14 @@ class Assignment:
         table = n_target * (2 * name_bytes + 40) + (self.target.ids.size if self.target.ids else 0)
         disk = table * (2 + ("parquet" in outputs))  # result.zarr holds the same as labels.csv
         if "proba" in outputs:
-            disk += 4 * n_target * n_classes
+            disk += 4 * n_target * (n_classes if n_classes <= DENSE_CLASSES else 2 * SLOTS)
         if "embeddings" in outputs:
             method = method_of(self.model.get_params(deep=False), classes)
             layout = Layout(n_source, n_target, width, n_classes, width, False, method.sizes)
             disk += 4 * layout.n * layout.components
         memory = WRITING_BYTES
         if "report" in outputs:
-            memory = max(memory, REPORT_BYTES + (8 * n_target if self.target.labels else 0))
+            memory = max(memory, REPORT_BYTES + CLASS_BYTES * n_classes + (8 * n_target if self.target.labels else 0))
         memory += ANSWER_BYTES * n_target * (self.model.unknown is not None)
         memory += self.staging.size * self.staging.in_ram + disk * is_in_ram(self.out)
         return {"output_bytes": memory, "output_disk": disk}

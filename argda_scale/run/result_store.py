@@ -9,6 +9,7 @@ import pyarrow as pa
 import zarr
 
 from argda_scale.basics.coded import Coded
+from argda_scale.basics.slates import are_slates, classes_in, values_in
 from argda_scale.blocks.readers import Reader
 from argda_scale.files.row_names import RowNames
 from argda_scale.files.staging import Progress
@@ -50,13 +51,19 @@ class ResultWriter:
             for at, block in enumerate(_regrouped(ids.blocks(), step := array.chunks[0])):
                 array[at * step : (at + 1) * step] = block.to_numpy(zero_copy_only=False)
 
+    def _matrix(self, name: str, shape: tuple[int, ...], dtype: str, fill: float) -> zarr.Array:
+        chunks = (min(shape[0], max(1, _CHUNK_VALUES // shape[1])), shape[1])
+        return self._group.create_array(name, shape=shape, chunks=chunks, dtype=dtype, fill_value=fill, **_OPTIONS)
+
     def matrix(self, name: str, matrix: Reader, progress: Progress) -> None:
-        chunks = (min(len(matrix), max(1, _CHUNK_VALUES // matrix.shape[1])), matrix.shape[1])
-        array = self._group.create_array(
-            name, shape=matrix.shape, chunks=chunks, dtype="f4", fill_value=np.nan, **_OPTIONS
-        )
-        for start, block in matrix.blocks(step=chunks[0]):
-            array[start : start + len(block)] = block
+        """Slates become two arrays, of their values and of their classes."""
+        slates = are_slates(matrix)
+        values = self._matrix(f"{name}_values" if slates else name, matrix.shape, "f4", np.nan)
+        classes = self._matrix(f"{name}_classes", matrix.shape, "i4", -1) if slates else None
+        for start, block in matrix.blocks(step=values.chunks[0]):
+            values[start : start + len(block)] = values_in(block)
+            if classes is not None:
+                classes[start : start + len(block)] = classes_in(block)
             progress(f"writing {name}", None, start + len(block), len(matrix))
 
 

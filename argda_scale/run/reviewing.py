@@ -43,7 +43,8 @@ def _require(staging: Staging, result: Finished, more: int, remedy: str = "revie
 
 
 def _most_useful(result: Finished, staging: Staging, n: int) -> np.ndarray:
-    embedding, proba = result.matrix("target_embedding"), result.matrix("proba")
+    embedding = result.matrix("target_embedding")
+    proba = result.matrix("proba_values" if result.has("proba_values") else "proba")
     width = max(embedding.shape[1], proba.shape[1])
     candidates = min(len(proba), sample_size(width)) * (_CANDIDATE_BYTES + _COPIES * width)
     _require(staging, result, candidates + max(embedding.decode_bytes, proba.decode_bytes))

@@ -6,9 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
+import zarr
 
 from argda_scale import ARGDA
+from argda_scale.basics.slates import cut_to_slates
+from argda_scale.blocks.readers import MemoryReader
 from argda_scale.run import result_store
+from argda_scale.run.result_store import ResultWriter
 from tests.small_task import small_task
 from tests.test_format_1 import FOLDER
 
@@ -117,3 +122,23 @@ def test_ids_may_have_the_heading_of_one_of_our_columns(argda, task, name):
     table = pd.read_csv("rows.csv")
     table.assign(label=table.guess).to_csv("rows.csv", index=False)
     assert argda("score out rows.csv --json").record["accuracy"] == 1
+
+
+def test_probabilities_that_come_as_slates_are_stored_sparse_and_suggest_the_same_rows(argda, monkeypatch):
+    matrix = ResultWriter.matrix
+
+    def as_slates(self, name, rows, progress):
+        if name == "proba":
+            rows = MemoryReader(cut_to_slates(np.asarray, 3, rows.read(0, len(rows))))
+        matrix(self, name, rows, progress)
+
+    for out in ("dense", "sparse"):
+        assert argda(f"adapt s.npz t.npz -o {out} --outputs proba,embeddings").code == 0
+        assert argda(f"suggest {out} -n 5 -o {out}.csv").code == 0
+        monkeypatch.setattr(ResultWriter, "matrix", as_slates)
+    assert Path("sparse.csv").read_text() == Path("dense.csv").read_text()
+    group = zarr.open_group("sparse/result.zarr", mode="r")
+    at, p = group["proba_classes"][:], group["proba_values"][:]
+    found = scipy.sparse.csr_array((p[at >= 0], ((at >= 0).nonzero()[0], at[at >= 0])), (len(at), 3))
+    assert "proba" not in group
+    np.testing.assert_array_equal(found.toarray(), zarr.open_array("dense/result.zarr/proba", mode="r"))

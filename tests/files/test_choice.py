@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from argda_scale.errors import AdaptationWarning, InputError
+from argda_scale.files.labels import LabelSink
 from tests.files.reading import X, Y, read
 
 FRAME = pd.DataFrame(X, columns=list("abcdef"))
@@ -170,13 +171,23 @@ def test_the_sources_labels_are_not_taken_for_the_targets():
         ({"X": X[:0], "y": []}, "no rows"),
         ({"X": X, "y": np.eye(6)}, "one number or text for each row"),
         ({"X": X, "y": np.array(Y, object)}, "pickled.*astype"),
-        ({"X": np.zeros((20_000, 6)), "y": np.arange(20_000)}, "limit is 2,000 classes"),
+        ({"X": np.zeros((100_001, 6)), "y": np.arange(100_001)}, "limit is 50,000 classes"),
     ],
 )
 def test_unusable_arrays(arrays, message):
     np.savez("s.npz", **arrays)
     with pytest.raises(InputError, match=message):
         read("s.npz")
+
+
+def test_the_codes_widen_for_many_classes_and_long_names_are_bounded():
+    sink, labels = LabelSink(), np.arange(100_000) // 2
+    for block in np.split(labels, 4):
+        sink(block)
+    assert sink.finish("y", "--labels").values().tolist() == labels.tolist()
+    sink(np.array(["x" * 400]))
+    with pytest.raises(InputError, match="up to 400 characters, and the limit is 40,000 of"):
+        sink.finish("y", "--labels")
 
 
 def test_unusable_target_labels_that_nobody_asked_for_only_cost_the_accuracy():

@@ -41,7 +41,7 @@ def sample_fit(n_classes=3, n_rows=90, width=8, **changes):
             {"round": 0, "changed": None, "mmd": 0.02, "conditional_mmd": None},
             {"round": 1, "changed": 0.001, "mmd": 0.01, "conditional_mmd": 0.03},
         ],
-        "attention": np.ones((2 * n_classes, 2 * n_classes), np.float32),
+        "attention": np.broadcast_to(np.float32(1), (2 * n_classes, 2 * n_classes)),
         "stages": [{"stage": "search", "seconds": 2.5, "peak_bytes": 400 * 10**6}],
         "plan": SimpleNamespace(budget=600 * 10**6, peak=500 * 10**6, scratch=0, threads=2, spilled=()),
         "resumed_from": None,

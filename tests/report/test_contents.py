@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
+from argda_scale.basics.slates import slates_of
+from argda_scale.blocks.readers import MemoryReader
 from argda_scale.report import figures, tallies
-from argda_scale.report.document import REPORT_BYTES
+from argda_scale.report.document import CLASS_BYTES, REPORT_BYTES
 from argda_scale.report.signs import doubts
 from argda_scale.report.views import SAMPLE_ROWS, project
 from tests.report.sample_fit import digest, report, sample_fit
@@ -47,6 +49,23 @@ def test_among_many_classes_those_with_most_errors_are_shown():
     score = tallies.score(np.where(truth >= 80, 99, truth), truth, np.arange(100))
     assert set(range(80, 99)) < set(score.shown)
     assert len(score.shown) == tallies.SHOWN_CLASSES
+
+
+def test_pairs_are_counted_exactly_in_bands(monkeypatch):
+    monkeypatch.setattr(tallies, "_HELD_PAIRS", 100)
+    theirs, ours = np.random.default_rng(0).integers(30, size=(2, 70_000))
+    counts = confusion_matrix(theirs, ours) * (1 - np.eye(30, dtype=int))
+    top = np.argsort(-counts.ravel(), kind="stable")[:6]
+    assert tallies.disagreements(theirs, ours, 30) == [(at // 30, at % 30, counts.flat[at]) for at in top]
+    assert tallies.disagreements(ours, ours, 30) == []
+
+
+def test_the_next_likeliest_class_of_a_slate(tmp_path):
+    classes, values = np.tile([0, 2, 1, -1], (90, 1)), np.tile([0.6, 0.1, 0.3, 0], (90, 1))
+    classes[3, 1:] = -1
+    fit = sample_fit(proba=MemoryReader(slates_of(values, classes)))
+    assert digest(fit).review.runners_up[:4].tolist() == [1, 0, 0, -1]
+    assert "<td>–</td>" in report(tmp_path, fit).read_text(encoding="utf-8")
 
 
 def test_the_sample_spreads_over_all_rows_reads_no_others_and_keeps_their_labels():
@@ -126,8 +145,9 @@ from pathlib import Path
 import numpy as np, pandas
 from argda_scale.blocks.machine import peak_bytes, resident_bytes
 from tests.report.sample_fit import report, sample_fit
-fit = sample_fit(n_classes=2000, n_rows=3_000_000, width=256)
-truth = np.random.default_rng(0).integers(2000, size=len(fit.labels))
+fit = sample_fit(n_classes=50_000, n_rows=3_000_000, width=256)
+truth = np.random.default_rng(0).integers(50_000, size=len(fit.labels), dtype=np.int32)
+fit.baseline_labels = truth
 assert "matplotlib" not in sys.modules
 before = resident_bytes()
 report(Path(sys.argv[1]), fit, true_labels=truth)
@@ -138,7 +158,7 @@ print(peak_bytes() - before)
 def test_the_most_classes_and_millions_of_rows_fit_the_declared_memory(tmp_path):
     root = Path(__file__).parents[2]
     grown = subprocess.check_output([sys.executable, "-c", MEASURE, tmp_path], cwd=root)
-    assert REPORT_BYTES / 4 < int(grown) < REPORT_BYTES
+    assert REPORT_BYTES / 4 < int(grown) < REPORT_BYTES + 50_000 * CLASS_BYTES
     assert (tmp_path / "report.html").stat().st_size < 3_000_000
 
 
