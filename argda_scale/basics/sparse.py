@@ -7,7 +7,8 @@ from typing import Any
 
 def issparse(value: Any) -> bool:
     """Nothing is sparse before SciPy has been loaded."""
-    return "scipy.sparse" in sys.modules and import_module("scipy.sparse").issparse(value)
+    test = getattr(sys.modules.get("scipy.sparse"), "issparse", None)
+    return test is not None and test(value)
 
 
 def __getattr__(name: str) -> Any:

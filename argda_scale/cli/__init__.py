@@ -59,14 +59,6 @@ class _Interruption:
             _leave(_INTERRUPTED)
 
 
-class _WithoutPandas:
-    """Makes pandas look absent. Arrow works without it, but otherwise loads it for any array: 0.4 s and 45 MB."""
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("argda predict runs without pandas", name=name)
-
-
 def _leave(code: int) -> NoReturn:
     """Exit without waiting for tasks that are still running on other threads."""
     with suppress(OSError):
@@ -100,8 +92,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _run(arguments, terminal, interruption)
     # Arrow's own allocator keeps what it frees, which would count against the budget for the whole fit.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    if sys.argv[1:2] == ["predict"]:
-        sys.meta_path.insert(0, _WithoutPandas())
+    terminal.owns_process = True
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGINT, interruption)

@@ -8,6 +8,7 @@ import typer
 from argda_scale import __version__
 from argda_scale.cli import summary
 from argda_scale.cli.flags import GroupedHelp, with_flags
+from argda_scale.cli.quick_start import quick_imports
 from argda_scale.cli.terminal import Terminal
 from argda_scale.files.hints import Hints, require_file
 from argda_scale.run.options import BUDGET, FILE, FILES, MEMORY, SETTINGS, TABLE
@@ -142,7 +143,8 @@ def predict(
     """Label new rows with a saved model."""
     require_file(model)
     require_file(new)
-    from argda_scale.run.predicting import run_predict
+    with quick_imports(terminal.owns_process):
+        from argda_scale.run.predicting import run_predict
 
     record = terminal.watch(run_predict, model, new, out, Hints(**files), budget, overwrite)
     terminal.conclude(record, summary.describe_prediction(record))

@@ -23,7 +23,7 @@ class Terminal(ProgressDisplay, logging.Handler):
     def __init__(self) -> None:
         ProgressDisplay.__init__(self)
         logging.Handler.__init__(self)
-        self.json = self.verbose = False
+        self.json = self.verbose = self.owns_process = False
         self.next_step = "repeat the command"
         self.warnings: list[str] = []
         self._warnings_shown = 0

@@ -4,6 +4,7 @@ Both bound the distances by dot products and measure the survivors alike, so a q
 """
 
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from argda_scale.blocks.readers import MemoryReader
 from argda_scale.neighbors.links import unfilled
 
 FEW_QUERIES = 8  # with more, laying the rows out for the kernel repays itself
+_TRANSPOSE_AFTER = 64  # queries. By then a copy by coordinate, which is read faster, has repaid itself
 _LANES = 512  # rows are dealt into this many lanes, and each lane's least bound caps the search
 _MEASURED_VALUES = 2**17  # at a time: if the rows tie, all of them survive
 _ROUNDING, _UNDERFLOW = 1.2e-7, 1e-35
@@ -24,6 +26,7 @@ class Finder:
     def __init__(self, rows: np.ndarray) -> None:
         self.rows = np.ascontiguousarray(rows, np.float32)
         self._slack = _ROUNDING * (rows.shape[1] + 8)  # covers the rounding of a dot product
+        self._columns, self._asked = self.rows.T, count()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Finder, (self.rows,)
@@ -50,7 +53,9 @@ class Finder:
 
     def _survivors(self, query: np.ndarray, k: int) -> np.ndarray:
         """The rows that may be among the `k` nearest."""
-        floors = self.rows @ (-2 * query)
+        if next(self._asked) == _TRANSPOSE_AFTER:
+            self._columns = np.ascontiguousarray(self._columns)
+        floors = (-2 * query) @ self._columns
         floors += self._lengths
         whole = len(floors) - len(floors) % _LANES
         least = floors[:whole].reshape(-1, _LANES).min(axis=0) if whole and k <= _LANES else floors

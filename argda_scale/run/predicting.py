@@ -99,7 +99,8 @@ def _label(watch: Watch, saved: Saved, new: Loaded, staging: Staging, n_jobs: in
     scorer = Scorer(new.labels, saved) if new.labels else None
     novel = 0
     with closing(LabelWriter(path, RowNames.of(new))) as writer:
-        most = _threads_within(budget, saved, rows, step, COMPILE_BYTES * many + staging.size * staging.in_ram)
+        searching = COMPILE_BYTES if many else saved.model.kept_rows.nbytes
+        most = _threads_within(budget, saved, rows, step, searching + staging.size * staging.in_ram)
         threads, few = (min(thread_count(n_jobs), most), 0) if many else (1, _FEW_ROWS)
         for first, block in rows.blocks(step=step):
             watch.progress("labelling", None, first, len(rows))

@@ -23,6 +23,7 @@ KINDS = {
 @pytest.mark.parametrize(("n", "width", "k"), [(2, 1, 3), (511, 7, 1), (512, 8, 8), (1_700, 43, 8), (1_100, 256, 600)])
 def test_links_do_not_depend_on_the_batch(kind, n, width, k, monkeypatch):
     monkeypatch.setattr(finder, "_MEASURED_VALUES", 2**12)
+    monkeypatch.setattr(finder, "_TRANSPOSE_AFTER", FEW_QUERIES)
     rows = KINDS[kind](np.random.default_rng(0).standard_normal((n + 2 * FEW_QUERIES, width)))
     find, queries = Finder(rows[:n]), rows[-3 * FEW_QUERIES :]
     together = find(queries, k)
