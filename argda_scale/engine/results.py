@@ -27,7 +27,7 @@ from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Outcome, Record
 from argda_scale.graph.affinity import bandwidth
 from argda_scale.labelling.readout import Readout
-from argda_scale.model.fitted import Model
+from argda_scale.model.fitted import SAME_SHARE, Model
 from argda_scale.model.keeping import keep_rows, kept_bytes
 from argda_scale.model.storage import Saved
 from argda_scale.neighbors.links import NEGLIGIBLE
@@ -111,6 +111,7 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
             space.offsets,
             last.tilts if last else None,
             guarded.guard,
+            same_within=SAME_SHARE * scale,
         ),
         detector=detector,
         classes=job.classes,

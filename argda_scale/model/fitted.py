@@ -10,10 +10,13 @@ from argda_scale.blocks.readers import Block
 from argda_scale.embedding.rows import embed_rows
 from argda_scale.labelling.readout import Readout
 from argda_scale.neighbors.finder import Finder
-from argda_scale.neighbors.links import FARTHEST, affinities, link_rows
+from argda_scale.neighbors.links import FARTHEST, affinities, link_rows, link_values
 from argda_scale.preparation.features import Projection
 from argda_scale.safeguard.guard import Guard
 from argda_scale.safeguard.lengths import log_lengths
+
+SAME_SHARE = 1e-4  # of the bandwidth: far above the rounding of an embedding, and far below a usual link
+_MOST_WEIGHT = 1e6
 
 
 class Projected(NamedTuple):
@@ -36,6 +39,7 @@ class Model:
     offsets: np.ndarray | None = None  # domain numbers × rank, if the target has several domains
     tilts: np.ndarray | None = None  # domain numbers × classes, if the target has
     guard: Guard | None = None
+    same_within: float = 0.0  # the squared distance under which a row passes for a kept one; 0 in older models
 
     @cached_property
     def _finder(self) -> Finder:
@@ -55,7 +59,7 @@ class Model:
         """The weighted mean of the scores of each row's nearest kept rows, through the readout and the guard."""
         working, domain, lengths = projected
         links = self._finder(self.embed(working), self.n_neighbors)
-        weights = affinities(links, self.bandwidth).astype(np.float64)
+        weights = self._weights(links)
         scores = np.zeros((len(links), self.kept_scores.shape[1]))
         for rows, weight in zip(link_rows(links).T, weights.T, strict=True):
             scores += weight[:, None] * self.kept_scores[rows]
@@ -64,6 +68,13 @@ class Model:
             return proba
         plain = working if self.offsets is None else working + self.offsets[domain]
         return self.guard(proba, _single(plain), _single(working), lengths)
+
+    def _weights(self, links: np.ndarray) -> np.ndarray:
+        """The graph's. But a kept row's scores are already spread, so at its own place it outweighs all others."""
+        weights = affinities(links, self.bandwidth).astype(np.float64)
+        if self.same_within:
+            weights *= 1 + 1 / (link_values(links) / np.float64(self.same_within) + 1 / _MOST_WEIGHT)
+        return weights
 
 
 def _single(rows: np.ndarray) -> np.ndarray:

@@ -98,7 +98,7 @@ def read_model(path: str | os.PathLike[str], require: Callable[[int], None] = _r
 
 
 def _unflatten(place: Path, group: zarr.Group, require: Callable[[int], None]) -> Saved:
-    attributes: dict[str, Any] = dict(group.attrs)
+    attributes: dict[str, Any] = {"same_within": 0.0} | dict(group.attrs)
     if attributes["format_version"] > VERSION:
         raise InputError(
             f"{place} has format version {attributes['format_version']}, from argda-scale "
