@@ -16,13 +16,9 @@ from argda_scale.checks.mistakes import warn_of_no_target, warn_of_skipped_steps
 from argda_scale.checks.parameters import portable_settings
 from argda_scale.checks.roster import domain_numbers
 from argda_scale.checks.validation import check_new_rows
-from argda_scale.engine.fitting import run_job
-from argda_scale.engine.loop import Record
-from argda_scale.engine.results import outliving_scratch
 from argda_scale.model.prediction import Finish, Rows, map_projected, predict_answers
 from argda_scale.model.storage import Saved, read_model, write_model
 from argda_scale.preparation.values import warn_of_gaps
-from argda_scale.report.digest import digest_of, with_room_for_digest
 from argda_scale.report.document import Reporting
 from argda_scale.report.watch import watching
 from argda_scale.review.marking import agreements
@@ -127,7 +123,7 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         scheduler: str | None = None,
         verbose: bool = False,
         progress: bool = False,
-        callback: Callable[[Record, np.ndarray], None] | None = None,
+        callback: Callable[[dict[str, Any], np.ndarray], None] | None = None,
         random_state: int | None = 0,
     ) -> None:
         self.n_components = n_components
@@ -177,6 +173,11 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
 
         Each id in `sample_domain` is a domain of its own. `known` maps target row numbers to their labels.
         """
+        # Late, so that a loaded model predicts without waiting for dask and numba.
+        from argda_scale.engine.fitting import run_job
+        from argda_scale.engine.results import outliving_scratch
+        from argda_scale.report.digest import digest_of, with_room_for_digest
+
         with watching(self.progress) as watch:
             if X_target is not None:
                 warn_of_skipped_steps(self)

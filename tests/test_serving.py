@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -77,3 +78,18 @@ def test_a_row_has_the_same_answer_alone_and_among_many(container, settings, mon
     for method in (model.predict, model.predict_proba, model.transform):
         alone = [method(rows[row : row + 1]) for row in range(rows.shape[0])]
         np.testing.assert_array_equal(np.concatenate(alone), method(rows))
+
+
+def test_kept_rows_of_the_target_get_the_probabilities_of_the_fit():
+    model = fit_despite_doubts(X, Y, TARGET)
+    np.testing.assert_allclose(model.predict_proba(TARGET), model.target_proba_, atol=1e-3)
+    smoothed = replace(model._model, same_within=0)
+    rows, own = (smoothed.project(each, np.ones(len(each), int)) for each in (TARGET + 0.5, TARGET))
+    np.testing.assert_allclose(model._model.proba(rows), smoothed.proba(rows), atol=1e-2)
+    assert np.abs(smoothed.proba(own) - model.target_proba_).max() > 0.05
+
+
+def test_a_loaded_model_labels_a_row_without_dask_or_numba(tmp_path):
+    fit_despite_doubts(X, Y, TARGET).save(tmp_path / "model.zarr")
+    program = f"import argda_scale; argda_scale.load('model.zarr').predict({TARGET[:1].tolist()})"
+    assert loaded_by(program, folder=tmp_path) & HEAVY <= {"pandas", "scipy", "sklearn"}  # ARGDA is scikit-learn's

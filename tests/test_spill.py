@@ -28,7 +28,7 @@ def test_with_every_array_spilled_the_result_is_the_same_and_reading_is_bounded(
     spill_everything()
     monkeypatch.setattr(DiskTable, "read", counted)
     monkeypatch.setattr(RamTable, "filling", only_samples)
-    monkeypatch.setattr("argda_scale.estimator.digest_of", lambda *_: None)  # it seeks its few rows on purpose
+    monkeypatch.setattr("argda_scale.report.digest.digest_of", lambda *_: None)  # it seeks its few rows on purpose
     model = fit(n_jobs=2)
     assert isinstance(model.target_proba_, zarr.Array)
     assert_identical(model, expected)

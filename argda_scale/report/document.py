@@ -5,13 +5,15 @@ import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sklearn.utils.validation import check_is_fitted
 
 from argda_scale.basics.wording import counted
 from argda_scale.errors import InputError
-from argda_scale.report.digest import Digest, TrueLabels
+
+if TYPE_CHECKING:  # a loaded model does without the engine
+    from argda_scale.report.digest import Digest, TrueLabels
 
 # What rendering adds to the resident size, matplotlib included. A test holds the measured peak under it.
 REPORT_BYTES, CLASS_BYTES = 60_000_000, 300
@@ -22,9 +24,9 @@ class Report:
 
     def __init__(
         self,
-        digest: Digest,
+        digest: "Digest",
         run: dict[str, Any] | None = None,
-        truth: TrueLabels | None = None,
+        truth: "TrueLabels | None" = None,
         ids: Sequence[str] | None = None,
     ) -> None:
         self._digest, self._truth, self._ids = digest, truth, ids
@@ -54,7 +56,7 @@ class Report:
 class Reporting:
     """Gives a scikit-learn estimator its report. Its `fit` sets `_digest`."""
 
-    _digest: Digest | None = None
+    _digest: "Digest | None" = None
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Report:
         """The report of the fit, written to `path` if one is given. A notebook shows what this returns."""

@@ -3,18 +3,20 @@
 import warnings
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from argda_scale.checks.known import check_known
 from argda_scale.engine.job import Job
-from argda_scale.engine.results import Fit
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.review.audit import Estimate, audit_rows, match_audit
 from argda_scale.review.marking import mark
 from argda_scale.review.suggestion import Candidates, gather_candidates, gathering_bytes, suggest_rows
+
+if TYPE_CHECKING:  # a loaded model does without the engine
+    from argda_scale.engine.results import Fit
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ def with_room_for_review(job: Job) -> Job:
     return replace(job, output_bytes=job.output_bytes + gathering_bytes(job.layout))
 
 
-def reviewable(job: Job, fit: Fit) -> Reviewable | None:
+def reviewable(job: Job, fit: "Fit") -> Reviewable | None:
     """None for a fit with no target."""
     if not len(fit.labels):
         return None
