@@ -123,6 +123,8 @@ INTACT = {
     "sorted": np.repeat([0, 1, 2], 50),
     "a class to a chunk": np.repeat([0, 1, 2], 20),
     "two classes": np.repeat([False, True], 40),
+    "whole chunks of unequal classes": np.repeat([0, 1, 2], [60, 20, 40]),
+    "equal classes in halved chunks": np.repeat([0, 1], [40, 39]),
     "falling": np.repeat([2, 1, 0], 40),
     "around 0": np.repeat([-1.0, 0, 1], 40),
     "sorted in each batch": np.tile(np.repeat([0, 1, 2], 40), 3),
@@ -146,6 +148,28 @@ def test_a_lost_chunk_of_labels_is_told_from_those(tmp_path, labels):
     (labelled(tmp_path, labels) / "y/c/6").unlink()
     with pytest.warns(AdaptationWarning, match="y has no stored chunk for rows 120 to 139"):
         read(tmp_path / "a.zarr")
+
+
+@pytest.mark.parametrize(
+    ("labels", "lost", "options"),
+    [
+        (np.repeat([0, 1, 2], 50), 2, {}),  # where class 0 ends
+        (np.repeat([2, 1, 0], 50)[5:], 4, {}),  # where it begins
+        (np.repeat([0, 1], [50, 45]), 2, {"zarr_format": 2}),
+        (np.repeat([1, 2, 3], 50), 0, {}),  # which invents a class
+        (np.repeat([1, 2, 3], 50), 2, {}),
+        (np.repeat([1, 2, 3], 50), 7, {}),
+        (np.repeat([0, 1, 2], 40), 2, {"config": {"write_empty_chunks": True}}),
+    ],
+)
+def test_a_lost_chunk_at_the_edge_of_a_group_of_labels(tmp_path, labels, lost, options):
+    group = zarr.create_group(path := tmp_path / "a.zarr", zarr_format=options.get("zarr_format", 3))
+    group["X"] = np.ones((len(labels), 6))
+    group.create_array("y", data=labels, chunks=(20,), config=options.get("config"))
+    assert read(path)[0].y == labels.tolist()
+    next(path.glob(f"y/**/{lost}")).unlink()
+    with pytest.warns(AdaptationWarning, match="y has no stored chunk for rows"):
+        read(path)
 
 
 def test_a_zip_of_the_stores_folder(tmp_path):
