@@ -12,10 +12,12 @@ from typing import NamedTuple
 
 import psutil
 
-from argda_scale.errors import InputError
+from argda_scale.errors import BudgetError, InputError
 
 _SHARE_OF_FREE = 0.8
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# Any plan needs more than this, so a smaller load is left for the plan to refuse, with the right figure.
+_SMALL_LOAD = 32 * 10**6
 _SIZE = re.compile(r"(?P<number>.+?)((?P<prefix>[kmgtp])(?P<binary>i)?)?b?")
 
 
@@ -105,6 +107,18 @@ def thread_count(n_jobs: int | None) -> int:
     from dask.system import CPU_COUNT  # late: a few rows are labelled without threads, and without dask
 
     return max(1, CPU_COUNT + 1 + int(n_jobs or -1))
+
+
+def require_room(size: int, budget: int | None, what: str, remedy: str, setting: str = "--memory ") -> int:
+    """Refuse, before it is loaded, something that takes `size` bytes if the budget has no room. Return its peak."""
+    resident = resident_bytes()
+    budget, need = budget or resident + free_bytes(), resident + size
+    if size > _SMALL_LOAD and need > budget:
+        raise BudgetError(
+            f"{what} needs {setting}{format_size(1.02 * need)} or more, and the budget is {format_size(budget)}; "
+            f"raise it, or {remedy}."
+        )
+    return need
 
 
 def _rooms(folder: Path, names: _ControlGroup) -> list[int]:

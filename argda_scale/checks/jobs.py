@@ -32,7 +32,9 @@ def make_job(
     """
     check_parameters(params)
     resources = resources_of(params)
-    source, classes, labels, target = check_domains(X, y, X_target, sample_domain, params["standardize"])
+    source, classes, labels, target = check_domains(
+        X, y, X_target, sample_domain, params["standardize"], resources.memory
+    )
     check_unknown(params["unknown"], classes)
     named = named_domains or by_side(sample_domain)
     domains = Domains(labels, len(target), len(classes), *enrol(named, (len(source), len(target))))

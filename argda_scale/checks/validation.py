@@ -12,12 +12,14 @@ from argda_scale.basics.settings import MAX_CLASSES, MAX_FEATURES, MAX_ROWS
 from argda_scale.basics.spans import cut
 from argda_scale.basics.wording import counted
 from argda_scale.blocks.adapters import as_reader, is_instance
+from argda_scale.blocks.machine import require_room
 from argda_scale.blocks.readers import MemoryReader, Reader
 from argda_scale.checks.vectors import check_vector, target_mask
 from argda_scale.errors import InputError
 from argda_scale.model.storage import Saved
 from argda_scale.tabular.encoder import encode_domains, encode_new, input_columns, used_columns
 from argda_scale.tabular.frames import frame_table, is_frame
+from argda_scale.tabular.learning import learning_bytes
 from argda_scale.tabular.raw import RawTable, rows_of
 
 _LABEL_ROWS = 2**16
@@ -170,7 +172,7 @@ def _sites(source: Reader, sample_domain: Any) -> list[Coded | None]:
 
 
 def check_domains(
-    X: Any, y: Any, X_target: Any, sample_domain: Any, standardize: Any = None
+    X: Any, y: Any, X_target: Any, sample_domain: Any, standardize: Any = None, budget: int | None = None
 ) -> tuple[Reader, np.ndarray, np.ndarray, Reader]:
     """The source, its classes, its class numbers and the target. Labels on target rows are dropped unread."""
     source, rows = check_matrix(X, "X"), None
@@ -197,5 +199,7 @@ def check_domains(
             )
     _check_row_count(len(source) + len(target))
     classes, codes = encode_labels(labels, source.name, rows)
+    what, remedy = f"Encoding the columns of {source.name}", "give it as an array of numbers"
+    require_room(learning_bytes(source, target), budget, what, remedy, "a memory budget of ")
     source, target = encode_domains(source, target, standardize, sites=_sites(source, sample_domain))
     return source, classes, codes, target

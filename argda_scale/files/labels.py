@@ -85,7 +85,10 @@ class LabelSink:
                 f"{where} has different values of up to {self._longest:,} characters, and the limit is "
                 f"{self._most_spellings:,} of that length; shorten them, or name the right ones with {flag}."
             )
-        values = [_tidy(value) for value in self._spellings]
+        try:
+            values = [_tidy(value) for value in self._spellings]
+        except UnicodeDecodeError as error:
+            raise InputError(f"{where} holds the bytes {error.object[:40]!r}; save it as UTF-8 text.") from None
         if any(isinstance(value, str) for value in values):
             values = [None if value is None else str(value) for value in values]
             values = values if self._typed else _interpreted(values, sum(map(len, self._blocks)))

@@ -3,7 +3,6 @@
 import gc
 import os
 import re
-import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import chain
@@ -29,6 +28,7 @@ from argda_scale.files.parquet_vectors import value_type, vector_block, vector_w
 from argda_scale.files.staging import Staging
 from argda_scale.files.table_file import BLOCK_VALUES, Kind, TableFile
 from argda_scale.tabular.arrow_cells import floats, is_number
+from argda_scale.tabular.arrow_types import uuid_texts
 
 # Each column being read holds a page as stored, the page decoded and a dictionary, usually 1 MB each.
 _COLUMN_BYTES, _OPEN_BYTES = 3 * 2**20, 32 * 2**20
@@ -67,13 +67,23 @@ class _Part:
         pairs = (name.partition("=") for name in path.relative_to(root).parts[:-1])
         keys = {unquote(key): unquote(value) for key, _, value in pairs if value}
         self.keys = {key: value for key, value in keys.items() if key not in self.types}
-        self.index = (self.schema.pandas_metadata or {}).get("index_columns", [])
+        pandas = self.schema.pandas_metadata or {}
+        written_as = {each.get("field_name"): str(each.get("numpy_type")) for each in pandas.get("columns", [])}
+        self.periods = {name: written_as[name] for name in self.types if written_as.get(name, "").startswith("period[")}
+        self.types |= dict.fromkeys(self.periods, pa.string())
+        self.index = pandas.get("index_columns", [])
         ranges = {each["name"]: each for each in self.index if isinstance(each, dict) and isinstance(each["name"], str)}
         spans = {name: range(each["start"], each["stop"], each["step"]) for name, each in ranges.items()}
         self.ranges = {name: span for name, span in spans.items() if name not in self.types}
 
     def _open(self, **options: object) -> pq.ParquetFile:
-        return pq.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False, **options)
+        try:
+            return pq.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False, **options)
+        except pa.ArrowNotImplementedError as error:
+            raise InputError(
+                f"{self.path} has a column of a type that Arrow cannot read ({error}), such as polars' Int128; "
+                "cast it to Int64, Float64 or text, and save the file again."
+            ) from error
 
     def close(self) -> None:
         self.file.close()
@@ -87,10 +97,11 @@ class _Part:
         elif name in self.types:
             for batch in self.file.iter_batches(VECTOR_STEP, [group], [name], use_threads=False):
                 values = batch.column(0)
-                if name in self.uuids:
-                    raw = getattr(values, "storage", values).to_pylist()
-                    values = pa.array([each and str(uuid.UUID(bytes=each)) for each in raw], pa.string())
-                yield values
+                stored = getattr(values, "storage", values)
+                if name in self.periods:
+                    yield _period_texts(stored, self.periods[name])
+                else:
+                    yield uuid_texts(stored) if name in self.uuids else values
         else:
             for start in range(0, rows, VECTOR_STEP):
                 count = min(VECTOR_STEP, rows - start)
@@ -127,8 +138,8 @@ class ParquetTable(TableFile):
             raise InputError(f"{path} is a folder with no Zarr store or Parquet files in it; name a data file.")
         self.first = part = self._closed(self.parts[0])
         kinds: list[Kind] = [
-            "index" if name in part.index or _INDEX_NAME.fullmatch(name) else _kind(dtype)
-            for name, dtype in zip(part.schema.names, part.schema.types, strict=True)
+            "index" if name in part.index or _INDEX_NAME.fullmatch(name) else _kind(part.types[name])
+            for name in part.schema.names
         ]
         self.keys = list(part.keys)
         ranges = [name for name, span in part.ranges.items() if len(span) == part.rows]
@@ -247,6 +258,14 @@ class ParquetTable(TableFile):
             f"{self.path}, row {row}, column {name!r}: the vector {fault}; "
             "give every row a vector of as many finite numbers."
         )
+
+
+def _period_texts(ordinals: pa.Array, dtype: str) -> pa.Array:
+    """pandas stores a month or a quarter as a count since 1970."""
+    import pandas as pd
+
+    periods = pd.arrays.PeriodArray(ordinals.fill_null(pd.NaT.value).to_numpy(), dtype=pd.PeriodDtype(dtype))
+    return pa.array(list(map(str, periods)), pa.string(), mask=periods.isna())
 
 
 def _numbers(file: pq.ParquetFile, group: int, names: list[str], dtype: type) -> Iterator[np.ndarray]:

@@ -10,13 +10,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from argda_scale.basics import sparse
-from argda_scale.blocks.machine import format_size, free_bytes, is_in_ram, resident_bytes
+from argda_scale.blocks.machine import is_in_ram, require_room
 from argda_scale.blocks.readers import Block, MappedReader, MemoryReader, Reader
-from argda_scale.errors import BudgetError
 
 Progress = Callable[[str, int | None, int, int], None]
-# Any plan needs more than this, so a smaller load is left for the plan to refuse, with the right figure.
-_SMALL_LOAD = 32 * 10**6
 
 
 @dataclass(frozen=True)
@@ -72,14 +69,7 @@ class Staging:
 
     def require(self, size: int, what: str, remedy: str) -> None:
         """Refuse, before it is loaded, something that takes `size` bytes if the budget has no room."""
-        resident = resident_bytes()
-        budget, need = self.budget or resident + free_bytes(), resident + size
-        if size > _SMALL_LOAD and need > budget:
-            raise BudgetError(
-                f"{what} needs --memory {format_size(1.02 * need)} or more, and the budget is "
-                f"{format_size(budget)}; raise it, or {remedy}."
-            )
-        self.peak = max(self.peak, need)
+        self.peak = max(self.peak, require_room(size, self.budget, what, remedy))
 
     def create(self) -> BinaryIO:
         """A new file, open for writing."""

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from argda_scale.tabular.arrow_types import plain
 from argda_scale.tabular.tokens import DATE_LIKE, MISSING, NUMBER_LIKE, Text, token
 
 _NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?|nan)"
@@ -36,9 +37,8 @@ class CellCoder:
         self.spellings: dict[float, str] = {}
         self._gaps = pa.array(sorted(MISSING - {"None"}))
 
-    def __call__(self, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
-        if isinstance(values, pa.ChunkedArray):
-            return np.concatenate([np.empty(0), *map(self, values.chunks)])
+    def __call__(self, values: pa.Array) -> np.ndarray:
+        values = plain(values)
         if is_number(values.type):
             return floats(values)
         if pa.types.is_temporal(values.type):
@@ -55,12 +55,12 @@ class CellCoder:
 
     def numbers(self, text: pa.Array) -> np.ndarray:
         """The same for text that probably holds nothing but numbers and gaps, and is then read much faster."""
-        plain = self._with_points(text)
-        if pc.min(pc.binary_length(plain)).as_py() == 0:
-            plain = pc.if_else(pc.equal(plain, ""), None, plain)
+        pointed = self._with_points(text)
+        if pc.min(pc.binary_length(pointed)).as_py() == 0:
+            pointed = pc.if_else(pc.equal(pointed, ""), None, pointed)
         try:
-            floats(plain[:256])  # a cast goes on to the end after a failure, and slowly
-            return floats(plain)
+            floats(pointed[:256])  # a cast goes on to the end after a failure, and slowly
+            return floats(pointed)
         except pa.ArrowInvalid:
             return self(text)
 
@@ -76,9 +76,9 @@ class CellCoder:
 
     def _texts(self, text: pa.Array, common: np.ndarray) -> np.ndarray:
         cells = np.full(len(text), np.nan)
-        plain = self._with_points(pc.replace_substring(text, "−", "-"))
-        numeric = _matches(plain, _NUMBER)
-        cells[numeric] = floats(plain.filter(numeric))
+        pointed = self._with_points(pc.replace_substring(text, "−", "-"))
+        numeric = _matches(pointed, _NUMBER)
+        cells[numeric] = floats(pointed.filter(numeric))
         left = np.flatnonzero(~numeric & ~pc.is_in(text, self._gaps).to_numpy(zero_copy_only=False))
         if not len(left):
             return cells

@@ -1,10 +1,8 @@
 """pandas, polars and pyarrow frames as raw tables, converted a block at a time."""
 
 import copy
-from contextlib import suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from argda_scale.blocks.adapters import is_instance
@@ -12,21 +10,35 @@ from argda_scale.blocks.readers import Block, Reader
 from argda_scale.errors import InputError
 from argda_scale.tabular.raw import RawTable
 
-_TEXT_BYTES, _SLICE_ROWS = 2**22, 2**10  # text that is converted at a time, and the rows of a first try
+if TYPE_CHECKING:
+    from argda_scale.tabular.frame_columns import Column
+
+_PIECE_COPIES = 8  # of a piece of text, on its way to tokens
+_MEASURED_ROWS = 2**10  # a frame of no more has its columns measured, and a longer one may hold any piece
 
 
 class FrameCells(Reader):
-    """The cells of a frame. Its library slices it without a copy, and Arrow does the rest."""
+    """The cells of a frame."""
 
     def __init__(self, frame: Any) -> None:
-        from argda_scale.tabular.arrow_cells import CellCoder  # late: a fit on arrays need not load Arrow
+        from argda_scale.tabular import arrow_cells, frame_columns  # late: a fit on arrays need not load Arrow
 
-        self.is_pandas, self.coder = nw.dependencies.is_pandas_dataframe(frame), CellCoder()
-        self.frame = frame if self.is_pandas else nw.from_native(frame)  # narwhals refuses repeated names
-        self.shape, self.dtype, self.decode_bytes = tuple(frame.shape), np.dtype(np.float64), 8 * _TEXT_BYTES
-        self.names, self.at = list(self.frame.columns), list(range(self.shape[1]))
-        # pandas converts all of its numeric columns in one call, which a wide frame needs.
-        self.is_plain = [dtype.kind in "biuf" for dtype in frame.dtypes] if self.is_pandas else [False] * len(self.at)
+        self.frame, self.coder = frame, arrow_cells.CellCoder()
+        self.shape, self.dtype = tuple(frame.shape), np.dtype(np.float64)
+        self.at = list(range(self.shape[1]))
+        self.others: dict[int, Column]  # all but pandas' numbers, which it converts in one call, as a wide frame needs
+        if is_instance(frame, "pandas", "DataFrame"):
+            self.names = list(frame.columns)
+            others = (at for at, dtype in enumerate(frame.dtypes) if dtype.kind not in "biuf")
+            self.others = {at: frame_columns.PandasColumn(frame.iloc[:, at]) for at in others}
+        elif is_instance(frame, "polars", "DataFrame"):
+            self.names, self.others = frame.columns, dict(enumerate(map(frame_columns.PolarsColumn, frame)))
+        else:
+            self.names = frame.schema.names
+            self.others = dict(enumerate(map(frame_columns.ArrowColumn, frame.columns)))
+        sizes = (column.size(column.cut(0, min(len(self), _MEASURED_ROWS))) for column in self.others.values())
+        piece = frame_columns.PIECE_BYTES if len(self) > _MEASURED_ROWS else max(sizes, default=0)
+        self.decode_bytes = _PIECE_COPIES * min(piece, frame_columns.PIECE_BYTES)
         if self.names and all(isinstance(name, str) for name in self.names):
             self.columns = tuple(self.names)
 
@@ -35,35 +47,15 @@ class FrameCells(Reader):
         part.at, part.shape = at, (len(self), len(at))
         return part
 
-    def rows(self, start: int, stop: int) -> Any:
-        return self.frame.iloc[start:stop] if self.is_pandas else self.frame[start:stop].to_arrow()
-
     def read(self, start: int, stop: int) -> Block:
-        block, rows = np.empty((stop - start, len(self.at))), self.rows(start, stop)
-        if plain := {place: at for place, at in enumerate(self.at) if self.is_plain[at]}:
-            block[:, list(plain)] = rows.iloc[:, list(plain.values())].to_numpy(np.float64, na_value=np.nan)
+        block = np.empty((stop - start, len(self.at)))
+        if plain := {place: at for place, at in enumerate(self.at) if at not in self.others}:
+            rows = self.frame.iloc[start:stop].iloc[:, list(plain.values())]
+            block[:, list(plain)] = rows.to_numpy(np.float64, na_value=np.nan)
         for place, at in enumerate(self.at):
-            first, step = 0, _SLICE_ROWS
-            while place not in plain and first < len(block):
-                values = self.column(rows, at, first, first + step)
-                block[first : first + step, place] = self.coder(values)
-                first += step
-                step = max(_SLICE_ROWS // 16, min(16 * step, _TEXT_BYTES * step // (values.nbytes + 1)))
+            if at in self.others:
+                block[:, place] = np.concatenate([[], *map(self.coder, self.others[at].pieces(start, stop))])
         return block
-
-    def column(self, rows: Any, at: int, start: int, stop: int) -> Any:
-        """Part of a column of some `rows`, as Arrow has it."""
-        import pyarrow as pa
-
-        if not self.is_pandas:
-            return rows.column(at)[start:stop]
-        series = rows.iloc[start:stop, at]
-        with suppress(pa.ArrowException, OverflowError, TypeError):
-            values = pa.array(series, from_pandas=True)
-            if not isinstance(getattr(values.type, "value_type", values.type), pa.BaseExtensionType):
-                return values
-        # Objects of several types, or of pandas' own, such as intervals.
-        return pa.array(list(map(str, series)), pa.string(), mask=series.isna().to_numpy())
 
 
 def is_frame(matrix: Any) -> bool:
@@ -74,17 +66,20 @@ def is_frame(matrix: Any) -> bool:
 def frame_table(frame: Any, name: str) -> RawTable:
     import pyarrow as pa
 
+    from argda_scale.tabular.arrow_types import holds_several
+
     if is_instance(frame, "polars", "LazyFrame"):
         raise InputError(f"{name} is a lazy frame; collect it, or save it as Parquet and use argda_scale.adapt.")
-    cells = FrameCells(pa.table(frame) if isinstance(frame, pa.RecordBatch) else frame)
-    cells.name, categorical, head = name, [], cells.rows(0, 16)
-    for at, column in enumerate(cells.names):
-        if cells.is_plain[at]:
-            continue
-        if cells.is_pandas and head.iloc[:, at].dtype.kind == "c":
-            raise InputError(f"Complex data not supported: give {name} as real and imaginary columns.")
-        if pa.types.is_nested(dtype := cells.column(head, at, 0, 16).type):
-            raise InputError(f"Column {column!r} of {name} holds {dtype}; drop it, or give each value a column.")
-        if pa.types.is_dictionary(dtype):
+    if is_instance(frame, "pandas", "DataFrame") and any(dtype.kind == "c" for dtype in frame.dtypes):
+        raise InputError(f"Complex data not supported: give {name} as real and imaginary columns.")
+    cells = FrameCells(frame)
+    cells.name, categorical = name, []
+    for at, column in cells.others.items():
+        types = [values.type for values in column.pieces(0, min(16, len(cells)))]
+        if any(map(holds_several, types)):
+            raise InputError(
+                f"Column {cells.names[at]!r} of {name} holds lists or records; drop it, or give each value a column."
+            )
+        if any(map(pa.types.is_dictionary, types)):
             categorical.append(at)
     return RawTable(cells, cells.coder.spellings, categorical)

@@ -27,7 +27,8 @@ def learning_bytes(*domains: Reader) -> int:
     if not any(isinstance(rows, RawTable) for rows in domains):
         return 0
     values = sum(sample_size(*rows.shape) for rows in domains) * domains[0].shape[1]
-    return 40 * values + 16 * STEP_VALUES + 300 * domains[0].shape[1]
+    cells = [rows.cells if isinstance(rows, RawTable) else rows for rows in domains]
+    return 56 * values + 16 * STEP_VALUES + max(each.decode_bytes for each in cells) + 300 * domains[0].shape[1]
 
 
 def _sample(table: RawTable) -> tuple[np.ndarray, np.ndarray]:

@@ -1,17 +1,24 @@
 """The estimator and the command take a raw table, from any library or file, and the model repeats its encoding."""
 
+import shutil
+import uuid
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from argda_scale import ARGDA, adapt, load
-from argda_scale.checks.validation import check_domains
+from argda_scale.blocks.machine import resident_bytes
+from argda_scale.checks.validation import check_domains, check_matrix
 from argda_scale.cli import main
-from argda_scale.errors import InputError
+from argda_scale.errors import BudgetError, InputError
 from argda_scale.files import table_file
+from argda_scale.tabular.frames import FrameCells
 from argda_scale.tabular.overview import describe_columns
+from tests.files.reading import read
 from tests.small_task import small_task
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(has gaps|Not used as features)")
@@ -102,6 +109,69 @@ def test_files_give_what_frames_give(model, tmp_path, monkeypatch, suffix, write
     np.testing.assert_allclose(load("out/model.zarr").predict_proba(TARGET), model.predict_proba(TARGET), atol=1e-5)
     assert main(["predict", "out/model.zarr", f"new.{suffix}", "-o", "new_labels.csv"]) == 0
     assert pd.read_csv("new_labels.csv").label.tolist() == model.predict(TARGET).tolist()
+
+
+CODES, WORDS = np.arange(60) % 4, ["ab", "cd", "ef", "gh"] * 15
+UUIDS = [uuid.UUID(int=code) for code in CODES.tolist()]
+UNUSUAL = {
+    "Int128": (pl.DataFrame, pl.Series([code << 100 for code in CODES.tolist()], dtype=pl.Int128), CODES * 2.0**100),
+    "UInt128": (pl.DataFrame, pl.Series(CODES, dtype=pl.UInt128), CODES),
+    "Object": (pl.DataFrame, pl.Series(UUIDS, dtype=pl.Object), list(map(str, UUIDS))),
+    "string view": (pa.table, pa.array(WORDS, pa.string_view()), WORDS),
+    "binary view": (pa.table, pa.array(WORDS, pa.binary_view()), WORDS),
+    "dictionary of views": (pa.table, pa.DictionaryArray.from_arrays(CODES, pa.array(WORDS, pa.string_view())), WORDS),
+    "runs": (pa.table, pc.run_end_encode(pa.array(CODES)), CODES),
+    "surrogates": (
+        pd.DataFrame,
+        pd.Series([f"{w}\udc80" for w in WORDS], dtype=object),
+        [rf"{w}\udc80" for w in WORDS],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_an_unusual_type_reads_as_its_plain_kin(name):
+    library, column, plain = UNUSUAL[name]
+    found, wanted = (check_matrix(each, "X") for each in (library({"v": column}), pd.DataFrame({"v": plain})))
+    np.testing.assert_array_equal(found.read(3, 50), wanted.read(3, 50))
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pl.DataFrame({"v": pl.Series([[1]] * 60, dtype=pl.List(pl.Int128))}),
+        pa.table({"v": pa.array([[1]] * 60, pa.list_view(pa.int8()))}),
+        pa.table({"v": pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((60, 2)))}),
+        pa.table({"v": pa.DictionaryArray.from_arrays(CODES, pa.array([[1], [2], [3], [4]]))}),
+    ],
+)
+def test_several_values_in_a_cell_are_refused_by_column(frame):
+    with pytest.raises(InputError, match="Column 'v' of X holds lists"):
+        ARGDA().fit(frame, TASK.y, frame)
+
+
+def test_unusual_types_in_parquet(tmp_path):
+    months = pd.period_range("2020-01", periods=4, freq="M")[CODES]
+    pd.DataFrame({"x": TASK.X[:, 0], "id": months, "label": months}).to_parquet(path := tmp_path / "a.parquet")
+    source, target = read(path, shutil.copy(path, tmp_path / "b.parquet"))
+    assert source.y[:2] == target.ids[:2] == ["2020-01", "2020-02"]
+    pl.DataFrame({"x": pl.Series(CODES, dtype=pl.Int128), "label": CODES}).write_parquet(path)
+    with pytest.raises(InputError, match="Int128; cast it"):
+        read(path, path)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_text_that_grows_long_is_converted_in_small_pieces(library):
+    frame = LIBRARIES[library](pd.DataFrame({"v": ["short"] * 2000 + ["long" * 3000] * 1000}, dtype=object))
+    sizes = [piece.nbytes for piece in check_matrix(frame, "X").cells.others[0].pieces(0, 3000)]
+    assert sum(sizes) > 12e6 > 2 * max(sizes)
+
+
+def test_an_encoding_that_the_budget_cannot_hold_is_refused_before_a_cell_is_read(monkeypatch):
+    monkeypatch.setattr(FrameCells, "read", None)
+    frame = pd.DataFrame(np.zeros((60, 40_000), np.float32))
+    with pytest.raises(BudgetError, match="Encoding the columns of X needs a memory budget of"):
+        ARGDA(memory=resident_bytes() + 140 * 10**6).fit(frame, TASK.y, frame)
 
 
 def test_a_resumed_run_copies_only_a_file_that_changed(model, tmp_path, monkeypatch):
