@@ -6,6 +6,7 @@ import pytest
 
 from argda_scale import ARGDA, load
 from argda_scale.errors import InputError
+from argda_scale.safeguard.teaching import evened, pupil
 from tests.blobs import blobs, even
 
 NAMES = np.array(["ant", "bee", "cat", "dog", "eel", "flamingo"])
@@ -60,3 +61,28 @@ def test_the_result_is_the_same_on_disk_from_a_series_and_with_ids(spill_everyth
 def test_bad_known_labels_are_refused(known, message):
     with pytest.raises(InputError, match=message):
         ARGDA().fit(X, Y, TARGET, known=known)
+
+
+def test_known_rows_show_the_embedding_a_shift_that_swaps_two_classes():
+    """Column 0 tells the source's classes apart best, but the target has it reversed. Column 1 holds in both."""
+    rng, codes = np.random.default_rng(2), np.arange(400) % 2
+    source, target = (rng.standard_normal((400, 6)) + np.outer(codes - 0.5, [gap, 4, 0, 0, 0, 0]) for gap in (5, -5))
+
+    def leaning(**known):
+        model = ARGDA(normalize=False, n_components=1, max_iter=0).fit(source, codes, target, **known)
+        origin, *moved = model.transform(np.eye(3, 6, -1))[:, 0]
+        return abs((moved[0] - origin) / (moved[1] - origin))
+
+    assert leaning(known=dict(enumerate(codes[:8]))) < leaning() / 2
+
+
+def test_the_blend_is_evened_by_as_many_known_rows_as_classes():
+    assert [evened(1, 0), evened(1, 0.5), evened(1, 3), evened(0, 1), evened(0.5, 1)] == [1, 0.875, 0.75, 0.25, 0.5]
+    assessment = ARGDA().fit(X, Y, TARGET, known=dict(enumerate(TRUTH[:6]))).assessment_
+    assert 0.25 <= assessment["weight"] <= 0.75
+    assert "learned from the known rows" in assessment["reason"]
+
+
+@pytest.mark.parametrize(("local", "taught"), [(0.85, "scaled"), (0.95, "scaled"), (1.0, "local")])
+def test_a_linear_model_is_taught_unless_neighbours_are_far_better(local, taught):
+    assert pupil({"plain": 0.8, "scaled": 0.86, "local": local}, "local", np.arange(10) % 2) == taught

@@ -18,6 +18,7 @@ from argda_scale.blocks.tables import Table
 from argda_scale.embedding.aside import sums_without
 from argda_scale.embedding.between import between_bytes, between_domains
 from argda_scale.embedding.graph_term import GraphTerm, find_links, graph_term_need
+from argda_scale.embedding.known_term import known_term
 from argda_scale.embedding.memberships import soften
 from argda_scale.embedding.pencil import cost_matrix, solve_pencil
 from argda_scale.embedding.rows import embed_rows
@@ -134,6 +135,9 @@ class Embedder:
         if self.domains.several:
             between = between_domains(self.draws, self.domains, self.space.rows, groups, labelled)
             graph = between if graph is None else graph + between
+        if len(self.domains.copies):
+            known = known_term(self.draws, self.domains, self.space.rows, means)
+            graph = known if graph is None else graph + known
         cost = cost_matrix(self.settings, moments, means, sizes, labelled, graph, matched)
         return solve_pencil(self.settings, self.space.variance, cost, self.components)
 

@@ -30,6 +30,7 @@ from argda_scale.safeguard.likeness import likeness_lost
 from argda_scale.safeguard.measuring import target_lengths
 from argda_scale.safeguard.remoteness import LANDMARKS, fit_remoteness
 from argda_scale.safeguard.retreat import Evidence
+from argda_scale.safeguard.teaching import evened
 
 PROBABILITIES, _ADAPTED = "probabilities", "adapted probabilities"
 
@@ -155,7 +156,7 @@ def _guard(
     target = space.rows.take(domains.target_rows(draws.sample("usual distance", domains.n_target, LANDMARKS)))
     allowed = (np.array(decisions.class_shares) > 0) | (decisions.shares_from != "given")
     power = calibrating_power(domains.n_classes, decisions.shares_from == "estimated", evidence.adapted_agreement)
-    blending = sharpening(job.method.labelling, decisions), evidence.weight(), power
+    blending = sharpening(job.method.labelling, decisions), evened(evidence.weight(), baseline.known_a_class), power
     return Guard(baseline.informed, *blending, allowed, fit_remoteness(source, target), unaligned.usual_lengths)
 
 

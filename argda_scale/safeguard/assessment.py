@@ -29,6 +29,8 @@ def assess(
         f"on {agreement:.0%} of the target.",
         shares,
     ]
+    if baseline.known_a_class and action != "off":
+        sentences.insert(1, "The baseline in the blend has learned from the known rows, so the two count more alike.")
     return vars(evidence) | {
         "baseline": baseline.name,
         "baseline_source_accuracy": baseline.accuracy,

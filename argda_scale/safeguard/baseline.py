@@ -13,6 +13,7 @@ from argda_scale.blocks.readers import Reader
 from argda_scale.neighbors.scan import bucket
 from argda_scale.preparation.features import Projection
 from argda_scale.safeguard.classifiers import Classifier
+from argda_scale.safeguard.teaching import pupil, repeats
 from argda_scale.safeguard.training import discriminant, logistic, neighbors
 
 Trainer = Callable[[np.ndarray, np.ndarray, int], Classifier]  # of rows, their labels and the number of classes
@@ -21,6 +22,7 @@ _MANY_CLASSES = 128  # past this, logistic regression would take longer than the
 _STANDARDISED_COLUMNS = 2_048
 _RARE_ROWS = 5
 KNOWN_ROWS = 1_024
+NEIGHBORS = "5 nearest neighbours"
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class Baseline:
     name: str
     accuracy: float  # on the source, cross-validated
     classifier: Classifier
-    informed: Classifier  # the same, trained on the known rows too: a retreat must not forget them
+    informed: Classifier  # trained on the known rows too: a retreat must not forget them
+    known_a_class: float = 0.0  # the known rows that `informed` leans on, over the classes
 
 
 def own_sample(draws: Draws, purpose: str, domains: Domains, size: int) -> np.ndarray:
@@ -54,10 +57,11 @@ def fit_baseline(draws: Draws, domains: Domains, projection: Projection, working
     if len(copies := domains.copies):
         kinds = np.unique(domains.labels[copies], return_inverse=True)[1]
         copies = copies[draws.with_every_class("informed", kinds, KNOWN_ROWS)]
-        informed = candidates[name](
-            np.vstack([rows, working.take(copies)]), np.r_[labels, domains.labels[copies]], classes
+        taught = np.repeat(copies, repeats(len(copies), len(rows), KNOWN_ROWS))
+        informed = candidates[pupil(accuracies, NEIGHBORS, labels)](
+            np.vstack([rows, working.take(taught)]), np.r_[labels, domains.labels[taught]], classes
         )
-    return Baseline(name, accuracies[name], classifier, informed)
+    return Baseline(name, accuracies[name], classifier, informed, len(copies) / classes)
 
 
 def _accuracies(
@@ -71,14 +75,14 @@ def _accuracies(
 
 def _candidates(projection: Projection, rows: np.ndarray, n_classes: int) -> dict[str, Trainer]:
     if n_classes > _MANY_CLASSES:
-        return {"linear discriminant analysis": discriminant, "5 nearest neighbours": neighbors}
+        return {"linear discriminant analysis": discriminant, NEIGHBORS: neighbors}
     # C = 10 on rows of unit length, which the working space has divided by their spread.
     scale = np.sqrt(10) * (projection.spread if projection.features.unit else 1)
     found: dict[str, Trainer] = {"logistic regression": partial(logistic, scale * np.eye(rows.shape[1]))}
     if len(projection.basis) <= _STANDARDISED_COLUMNS:
         scaling = np.sqrt(0.1) * _standardising(projection.basis, rows)
         found["logistic regression on standardised columns"] = partial(logistic, scaling)
-    return found | {"5 nearest neighbours": neighbors}
+    return found | {NEIGHBORS: neighbors}
 
 
 def _standardising(basis: np.ndarray, rows: np.ndarray) -> np.ndarray:
