@@ -13,6 +13,7 @@ from zarr.storage import LocalStore
 from argda_scale.basics import sparse
 from argda_scale.blocks.readers import STEP_VALUES, Block, MappedReader, MemoryReader, Reader
 from argda_scale.blocks.unwritten import hdf5_gaps, largest_chunk, zarr_gaps
+from argda_scale.errors import InputError
 
 _ZARR_CHUNKS_IN_FLIGHT = 10
 
@@ -79,6 +80,10 @@ def _as_csr(chunk: Any) -> Block:
 
 
 def _as_dense(chunk: Any) -> Block:
+    if np.ma.is_masked(chunk):
+        raise InputError(
+            "The Dask array has masked values, which would be read as numbers; fill them or drop their rows."
+        )
     return _as_csr(chunk).toarray() if _is_sparse(chunk) else chunk
 
 

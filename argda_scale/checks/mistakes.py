@@ -19,16 +19,21 @@ def warn_of_skipped_steps(estimator: Any) -> None:
         pipeline = frame.f_locals.get("self")
         if not is_instance(pipeline, "sklearn.pipeline", "Pipeline") or pipeline is None:
             continue
-        steps = [step for _, step in pipeline.steps if step not in (None, "passthrough")]
-        if not isinstance(steps[0], type(estimator)) and "X_target" not in (pipeline.transform_input or ()):
+        first = _first_step(pipeline)
+        if not isinstance(first, type(estimator)) and "X_target" not in (pipeline.transform_input or ()):
             warnings.warn(
-                f"X_target does not pass through the pipeline's earlier steps, such as {type(steps[0]).__name__}, and "
+                f"X_target does not pass through the pipeline's earlier steps, such as {type(first).__name__}, and "
                 "X does. Unless you transformed it yourself, make the pipeline with transform_input=['X_target'], "
                 "which needs scikit-learn's metadata routing and set_fit_request(X_target=True).",
                 AdaptationWarning,
                 stacklevel=3,
             )
-        return
+            return
+
+
+def _first_step(pipeline: Any) -> Any:
+    first = next(step for _, step in pipeline.steps if step not in (None, "passthrough"))
+    return _first_step(first) if is_instance(first, "sklearn.pipeline", "Pipeline") else first
 
 
 def warn_of_no_target(classes: np.ndarray) -> None:

@@ -51,6 +51,8 @@ def check_matrix(matrix: Any, name: str, allow_empty: bool = False) -> Reader:
         )
     source = copy.copy(as_reader(matrix))
     source.name = name
+    if is_instance(matrix, "dask.dataframe", "DataFrame") and all(isinstance(each, str) for each in matrix.columns):
+        source.columns = tuple(matrix.columns)
     if source.dtype.kind == "c":
         raise InputError(f"Complex data not supported: give {name} as real and imaginary columns.")
     if source.dtype.kind not in "biuf":
@@ -69,6 +71,8 @@ def check_matrix(matrix: Any, name: str, allow_empty: bool = False) -> Reader:
 def _numeric(matrix: Any, name: str) -> np.ndarray:
     try:
         array = np.asarray(matrix)
+        if array.dtype == object and not array.ndim:
+            raise ValueError(f"it is of type {type(matrix).__name__}")
         return array.astype(np.float64) if array.dtype == object else array
     except ValueError as error:
         raise InputError(f"{name} is not a table of numbers ({error}); {_AS_FRAME}.") from None
@@ -82,6 +86,14 @@ def check_same_columns(expected: tuple[str, ...] | None, source: Reader, other: 
     moved = [name for name, wanted in zip(source.columns, expected, strict=False) if name != wanted]
     found = f"lacks {missing[:5]} and has {extra[:5]} besides" if missing or extra else f"has {moved[:5]} out of order"
     raise InputError(f"The feature names should match those of {other}, but {source.name} {found}; align them.")
+
+
+def _check_same_order(X: Any, X_target: Any) -> None:
+    """pandas' columns may be named by numbers or tuples. Those are matched by position, unless they are the same."""
+    if all(is_instance(each, "pandas", "DataFrame") for each in (X, X_target)):
+        ours, theirs = list(X.columns), list(X_target.columns)
+        if ours != theirs and set(ours) == set(theirs):
+            raise InputError("X_target has the columns of X out of order; align them, as by X_target[X.columns].")
 
 
 def check_new_rows(X: Any, saved: Saved) -> Reader:
@@ -192,6 +204,7 @@ def check_domains(
     elif X_target is not None:
         target = check_matrix(X_target, "X_target", allow_empty=True)
         check_same_columns(source.columns, target, source.name)
+        _check_same_order(X, X_target)
         if target.shape[1] != source.shape[1]:
             raise InputError(
                 f"{source.name} has {counted(source.shape[1], 'feature')} and {target.name} has {target.shape[1]:,}; "

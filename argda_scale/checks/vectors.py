@@ -18,6 +18,8 @@ def check_vector(values: Any, name: str, rows: int, matrix: str) -> np.ndarray:
         values = values.toarray()
     elif is_instance(values, "dask.array", "Array"):  # not on whichever Client the user has open
         values = values.compute(scheduler="synchronous")
+    elif is_instance(values, "polars", "Series") and str(values.dtype).endswith("Int128"):  # which NumPy lacks
+        values = values.to_list()
     elif np.ma.isMaskedArray(values) and np.ma.is_masked(values):
         values = np.where(values.mask, np.array(None), values.data)
     vector = np.asarray(values)
