@@ -15,6 +15,7 @@ from argda_scale.tabular.tokens import MISSING
 _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")  # not 007, a code
 _MOST_SPELLINGS = 2 * MAX_CLASSES  # such as "5" and "5.0"
 _MOST_TEXT = 16_000_000  # characters in the distinct labels, each of which is held at the length of the longest
+SHEET_ERRORS = frozenset({"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!"})  # #N/A is a gap
 _FEW_CLASSES = 20
 MOST_CHARACTERS = 1_000  # in one label
 

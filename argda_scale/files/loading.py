@@ -21,7 +21,7 @@ from argda_scale.files.formats import open_file
 from argda_scale.files.genes import Overlap, model_genes, share_genes
 from argda_scale.files.hints import Hints
 from argda_scale.files.ids import Ids
-from argda_scale.files.labels import LabelSink, class_key
+from argda_scale.files.labels import SHEET_ERRORS, LabelSink, class_key
 from argda_scale.files.selection import (
     Selection,
     Wanted,
@@ -269,6 +269,8 @@ def _check_source_labels(domain: Loaded, path: str) -> None:
     _refuse_gaps(domain.labels, path, f"label in {domain.labels_from!r}", "label or delete those source rows")
     if markers := sorted(MISSING.intersection(domain.labels.names.tolist()) - {"None"}):
         warn(f"{path}: the labels {listing(markers)} are stored as text, and count as classes. A gap must be empty.")
+    if errors := sorted(SHEET_ERRORS.intersection(domain.labels.texts)):
+        warn(f"{path}: these labels are a spreadsheet's errors, and count as classes: {listing(errors)}. Correct them.")
     spellings = defaultdict(list)
     for name in domain.labels.names.tolist():
         if isinstance(name, str) and len(name) > 1:

@@ -16,7 +16,7 @@ from argda_scale.files.base import LABEL_NAMES, File, reading
 from argda_scale.files.formats import open_file
 from argda_scale.files.hints import Hints
 from argda_scale.files.ids import as_text
-from argda_scale.files.labels import LabelSink, positions_in
+from argda_scale.files.labels import SHEET_ERRORS, LabelSink, positions_in
 from argda_scale.files.respelling import could_become, is_lossy, loosely
 from argda_scale.files.row_names import IdColumn, RowNames
 from argda_scale.files.staging import Staging
@@ -80,7 +80,8 @@ def _read(path: str, marking: Marking, hints: Hints, staging: Staging) -> tuple[
         rows = _match_ids(path, ids, cells, rows)
     shown = [f"the id {cell!r}" if cell.strip() else f"row {text}" for cell, text in zip(cells, numbers, strict=True)]
     if len(lacking := np.flatnonzero(rows < 0)):
-        raise _lacking(path, marking.names, cells[lacking[0]], numbers[lacking[0]], len(lacking) - 1)
+        at = lacking[0]
+        raise _lacking(path, marking.names, cells[at], numbers[at], labels[at], len(lacking) - 1)
     return rows, labels, shown
 
 
@@ -99,6 +100,8 @@ def _labels(file: File, column: str, classes: list[Any]) -> tuple[np.ndarray, li
     exact = positions_in(given.names, np.array(classes, object))
     for own, at in zip(given.texts, exact.tolist(), strict=True):
         found = [classes[at]] if at >= 0 else alike[loosely(own)]
+        if not found and own in SHEET_ERRORS:
+            raise InputError(f"{file.path} has the label {own}, a formula's error; correct or empty that cell.")
         if len(found) > 1:
             raise InputError(f"{file.path}: the label {own!r} could be {listing(map(str, found))}; spell it as one.")
         values.append(found[0] if found else None if own in MISSING else own)
@@ -162,7 +165,7 @@ def _rows_of(ids: IdColumn, keys: set[str], exactly: bool) -> dict[str, list[int
     return found
 
 
-def _lacking(path: str, names: RowNames, cell: str, number: str, more: int) -> InputError:
+def _lacking(path: str, names: RowNames, cell: str, number: str, label: Any, more: int) -> InputError:
     others = f", like {more:,} more" * bool(more)
     if cell.strip():
         remedy = "correct it, or delete its line"
@@ -170,7 +173,9 @@ def _lacking(path: str, names: RowNames, cell: str, number: str, more: int) -> I
             remedy = f"a spreadsheet may have changed it: keep the column {ROW!r}, or open the ids as text"
         return InputError(f"{path} names the id {cell!r}, which the target lacks{others}; {remedy}.")
     if not number.strip():
-        return InputError(f"{path} has a label with no id or row beside it{others}; complete that line, or delete it.")
+        return InputError(
+            f"{path} has the label {label!r} with no id or row beside it{others}; complete that line, or delete it."
+        )
     span = f"0 to {names.count - 1:,}" if names.numbers is None else "the unlabelled ones, counted from 0"
     return InputError(
         f"{path} names row {number!r}, which the target lacks{others}; its rows are {span}, as in labels.csv."

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from argda_scale.basics import sparse
-from argda_scale.basics.wording import counted
+from argda_scale.basics.wording import counted, listing
 from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.blocks.readers import Block, MappedReader, MemoryReader
 from argda_scale.errors import InputError
@@ -171,7 +171,7 @@ class ParquetTable(TableFile):
 
     def batches(self, features: list[int], vectors: list[int], notes: list[str]) -> Iterator[Batch]:
         names = [self.names[at] for at in features]
-        rows, dtype = self._survey(names, [self.names[at] for at in vectors])
+        rows, dtype = self._survey(names, [self.names[at] for at in vectors], notes)
         done = 0
         for path in self.parts:
             with self._open(path) as part:
@@ -191,11 +191,13 @@ class ParquetTable(TableFile):
                         self.staging.report(self.path, done, rows)
                     first += count
 
-    def _survey(self, features: list[str], others: list[str]) -> tuple[int, type]:
+    def _survey(self, features: list[str], others: list[str], notes: list[str]) -> tuple[int, type]:
         """Check that every part has the columns. Return the rows, and the float type that holds them."""
         rows, dtype = 0, np.float32
+        later: dict[str, None] = {}
         for part in chain([self.first], map(self._closed, self.parts[1:])):
             path, rows = part.path, rows + part.rows
+            later |= dict.fromkeys(name for name in part.types if name not in self.first.types)
             for name in (*features, *others):
                 if name not in part.types and name not in part.keys and name not in part.ranges:
                     raise InputError(f"{path} lacks the column {name!r}; give every part the same columns.")
@@ -208,6 +210,8 @@ class ParquetTable(TableFile):
             for value in (value_type(types[name]) or types[name] for name in features):
                 if value != pa.float32() and (_kind(value) != "numbers" or value.bit_width > 16):
                     dtype = np.float64  # type: ignore[assignment]
+        if unread := [name for name in later if not _INDEX_NAME.fullmatch(name)]:
+            notes.append(f"{self.path}: not read, as its first part lacks them: the columns {listing(unread)}.")
         return rows, dtype
 
     def _scalars(self, part: _Part, group: int, first: int, names: list[str], dtype: type) -> Iterator[np.ndarray]:

@@ -17,16 +17,32 @@ def find_parts(path: Path) -> list[Path]:
     """With part 2 before part 10."""
     if not path.is_dir():
         return [path]
-    if (path / ".hoodie").is_dir() or any(path.glob("metadata/*.metadata.json")):
-        raise _unreadable(path, "is a Hudi or Iceberg table, whose folder also holds deleted rows")
-    if (path / "_delta_log").is_dir():
-        parts = _live_parts(path)
+    if (root := _table_root(path)) is not None:
+        parts = _table_parts(path, root)
     else:
         is_part = {file: _is_parquet(file) for file in _files(path, {path.resolve()})}
         parts = [file for file in is_part if is_part[file]]
         if parts and (others := [str(file.relative_to(path)) for file in is_part if not is_part[file]]):
             warn(f"{path}: not read, as they are not Parquet files: {listing(others)}.")
     return sorted(parts, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+
+
+def _table_root(folder: Path) -> Path | None:
+    """The Delta Lake, Hudi or Iceberg table that a folder is, or is a partition or the data of."""
+    for root in (folder := folder.resolve(), *folder.parents):
+        if (root / "_delta_log").is_dir() or (root / ".hoodie").is_dir() or any(root.glob("metadata/*.metadata.json")):
+            return root
+        if "=" not in root.name and root.name != "data":
+            break
+    return None
+
+
+def _table_parts(folder: Path, root: Path) -> list[Path]:
+    """The live parts of the table at `root` that lie in `folder`."""
+    if not (root / "_delta_log").is_dir():
+        raise _unreadable(folder, "holds a Hudi or Iceberg table's files, deleted rows among them")
+    here = folder.resolve()
+    return [folder / part.relative_to(here) for part in _live_parts(root) if part.is_relative_to(here)]
 
 
 def _files(folder: Path, seen: set[Path]) -> Iterator[Path]:
@@ -38,7 +54,10 @@ def _files(folder: Path, seen: set[Path]) -> Iterator[Path]:
             raise InputError(f"{entry} links to {os.readlink(entry)}, which does not exist; mend or remove the link.")
         if entry.resolve() not in seen:
             seen.add(entry.resolve())
-            yield from _files(entry, seen) if entry.is_dir() else [entry] * entry.is_file()
+            if not entry.is_dir():
+                yield from [entry] * entry.is_file()
+            else:
+                yield from _table_parts(entry, root) if (root := _table_root(entry)) else _files(entry, seen)
 
 
 def _is_parquet(path: Path) -> bool:

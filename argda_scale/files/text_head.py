@@ -166,7 +166,9 @@ def _has_row_names(header: list[str], body: list[Row]) -> bool:
     """Whether the header leaves out a first column of row names, as R writes it."""
     names = _column(body, 0)
     longer = _usual_width(body) == len(header) + 1 and any(_column(body, len(header)))
-    return longer and len(set(names)) == len(names) and not any(map(_DECIMAL_POINT.fullmatch, names))
+    # A row that R has drawn again is named 5.1, after row 5. Any other fraction is a measurement.
+    stems = {name.partition(".")[0] for name in names if _DECIMAL_POINT.fullmatch(name)}
+    return longer and len(set(names)) == len(names) and stems <= set(names)
 
 
 def read_head(path: str, rows: list[Row], hints: Hints, known: Collection[str], separator: str | None) -> Head:

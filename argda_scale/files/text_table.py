@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import TextIO
@@ -17,6 +18,7 @@ from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
 from argda_scale.files.table_file import TableFile
 from argda_scale.files.text_head import HEAD_CHARACTERS, HEAD_ROWS, find_separator, is_numeric, read_head, split_rows
+from argda_scale.tabular.tokens import NOTHING_LIKE
 
 BLOCK_CHARACTERS, MOST_CHARACTERS = 2**19, 2**24  # in a block, and in one row
 _CELL_BYTES, _CHARACTER_BYTES = 90, 12  # held while a block is cut and converted
@@ -121,8 +123,9 @@ class TextTable(Grid):
         cells = line.split() if self.separator == " " else line.split(self.separator)
         if "numbers" not in self.kinds:  # then only the count tells a row from a line of prose
             return len(cells) == len(self.kinds) > 1
-        numeric = (cell.strip() for cell, kind in zip(cells, self.kinds, strict=False) if kind == "numbers")
-        return len(cells) >= len(self.kinds) and all(not cell or is_numeric(cell.strip('"')) for cell in numeric)
+        numeric = [cell.strip() for cell, kind in zip(cells, self.kinds, strict=False) if kind == "numbers"]
+        fitting = sum(bool(is_numeric(cell.strip('"')) or re.fullmatch(NOTHING_LIKE, cell, re.I)) for cell in numeric)
+        return len(cells) >= len(self.kinds) and 2 * fitting > len(numeric)
 
     def _lone_quote(self, line: int, fault: str) -> InputError:
         return InputError(

@@ -5,10 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from argda_scale.tabular.arrow_types import plain
-from argda_scale.tabular.tokens import DATE_LIKE, MISSING, NUMBER_LIKE, Text, token
+from argda_scale.tabular.tokens import DATE_LIKE, MISSING, NOTHING_LIKE, NUMBER_LIKE, Text, token
 
 _NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?|nan)"
-_NOTHING = r"none|nil|null|missing|unknown|n\.?/?[ad]\.?|[-–—.]+"
 _CHARACTERS = 100  # of a text, which tell it from others
 _MOST_SPELLINGS = 10_000
 
@@ -83,7 +82,7 @@ class CellCoder:
         if not len(left):
             return cells
         text = pc.utf8_normalize(text.take(left), "NFKC")
-        tests = [_matches(text, pattern) for pattern in (DATE_LIKE, NUMBER_LIKE, _NOTHING)]
+        tests = [_matches(text, pattern) for pattern in (DATE_LIKE, NUMBER_LIKE, NOTHING_LIKE)]
         kinds = np.select(tests, [Text.DATE, Text.ODD_NUMBER, Text.NOTHING], Text.WORD).tolist()
         words = text.to_pylist()
         truth = {"true": 1.0, "false": 0.0}

@@ -66,7 +66,7 @@ def _role_of_text(column: np.ndarray, categorical: bool) -> str:
 
 
 def _is_id(column: np.ndarray, rows: np.ndarray, name: str, width: int) -> bool:
-    """For whole numbers: they count the rows, never repeat where chance would have them, or are called ids."""
+    """For whole numbers: they go in even steps, never repeat where chance would have them, or are called ids."""
     filled = column[np.isfinite(column)]
     distinct = len(np.unique(filled))
     if _ID_NAME.search(name):
@@ -74,4 +74,5 @@ def _is_id(column: np.ndarray, rows: np.ndarray, name: str, width: int) -> bool:
     if distinct < len(column) or distinct < 10:
         return False
     repeats_expected = distinct**2 / (2 * (np.ptp(filled) + 1))
-    return bool(np.ptp(column - rows) == 0 or repeats_expected > _CHANCE + np.log(width))
+    steps = np.diff(column) / np.diff(rows)
+    return bool(np.ptp(steps) == 0 or repeats_expected > _CHANCE + np.log(width))

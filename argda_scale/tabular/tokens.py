@@ -22,6 +22,7 @@ DATE_LIKE = (
 NUMBER_LIKE = (
     r"[-+−(]?[$€£]?\s?([.,]?\d[\d.,'’\s" + "\u00a0\u202f" + r"]*(e[-+]?\d+)?\s?[-%$€£)]?|inf(inity)?|true|false)"
 )
+NOTHING_LIKE = r"none|nil|null|missing|unknown|n\.?/?[ad]\.?|[-–—.]+"
 _EXPONENT, _CASE_BITS = 1000, 20
 _SHORT = 2  # letters in a code, such as a genotype, whose case may matter
 
