@@ -1,6 +1,7 @@
 """Files of named arrays, and how the features and labels are found among them."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from posixpath import basename, dirname
@@ -17,7 +18,8 @@ from argda_scale.files.staging import Staging
 
 # As in Xs and Yt, X_src and Y_tar: how this field's files name the arrays of two domains.
 _SUFFIXES = {"source": ("s", "src", "source"), "target": ("t", "tar", "tgt", "target")}
-_TEXT_STEP = 2**12  # texts in a block, as their length is not known beforehand
+_TEXT_STEP = 2**10  # the most texts in a block, as their length is not known beforehand
+_TEXT_BYTES, _PACKING = 64, 2  # that a text takes besides its characters; how much smaller ids are as stored
 _BLOCK_BYTES = 2**22
 
 
@@ -47,14 +49,34 @@ def kind_of(dtype: np.dtype) -> str:
 def sliced_vector(array: Any, where: str, staging: Staging) -> Iterator[np.ndarray]:
     """`Array.vector` for whatever has `shape`, `dtype`, `chunks` and slicing. Each chunk is decoded once."""
     axis = int(np.argmax(array.shape))
-    chunk, size = largest_chunk(array)[axis], 64 if array.dtype.kind in "OT" else array.dtype.itemsize
-    step = _TEXT_STEP if array.dtype.kind in "OT" else max(1, min(VECTOR_STEP, _BLOCK_BYTES // size))
-    step += -step % chunk
-    staging.require(
-        3 * size * min(step, array.shape[axis]), f"Reading a chunk of {where}", "store it in smaller chunks"
-    )
-    for start in range(0, array.shape[axis], step):
-        yield np.ravel(array[(slice(None),) * axis + (slice(start, start + step),)])
+    chunk, length = largest_chunk(array)[axis], array.shape[axis]
+
+    def read(start: int, rows: int, row_bytes: int) -> np.ndarray:
+        size = 3 * row_bytes * min(rows, length - start)
+        staging.require(size, f"Reading a chunk of {where}", "store it in smaller chunks")
+        return np.ravel(array[(slice(None),) * axis + (slice(start, start + rows),)])
+
+    if array.dtype.kind in "OT":
+        # HDF5 keeps its texts apart from their chunk, which is cheap to decode again.
+        is_zarr = hasattr(array, "nbytes_stored")
+        stored = _PACKING * array.nbytes_stored() // max(1, length) if is_zarr else 0
+        yield from _texts(read, length, chunk if is_zarr else 1 + chunk // 64, stored)
+    else:
+        step = max(1, min(VECTOR_STEP, _BLOCK_BYTES // array.dtype.itemsize))
+        step += -step % chunk
+        yield from (read(start, step, array.dtype.itemsize) for start in range(0, length, step))
+
+
+def _texts(read: Callable[[int, int, int], np.ndarray], length: int, chunk: int, guess: int) -> Iterator[np.ndarray]:
+    """Each read is sized by the texts of the one before, and is handed on in small pieces."""
+    start, step, row_bytes = 0, 1, _TEXT_BYTES + guess
+    while start < length:
+        block = read(start, step + -step % chunk, row_bytes)
+        sizes = np.fromiter(map(sys.getsizeof, block), int, len(block))
+        most = max(1, _BLOCK_BYTES // int(sizes.max()))
+        yield from (block[first : first + most].copy() for first in range(0, len(block), most))
+        start, step, row_bytes = start + len(block), min(_TEXT_STEP, most), int(sizes.mean())
+        del block  # before the next is decoded
 
 
 def warn_of_unwritten(array: Any, where: str, gaps: Ranges, fill: Any) -> None:

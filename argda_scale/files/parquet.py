@@ -95,7 +95,10 @@ class _Part:
         if name in self.texts:
             yield from self._text(group, name)
         elif name in self.types:
-            for batch in self.file.iter_batches(VECTOR_STEP, [group], [name], use_threads=False):
+            width = self.types[name].byte_width if pa.types.is_fixed_size_binary(self.types[name]) else 8
+            for batch in self.file.iter_batches(
+                max(1, min(VECTOR_STEP, _TEXT_BYTES // width)), [group], [name], use_threads=False
+            ):
                 values = batch.column(0)
                 stored = getattr(values, "storage", values)
                 if name in self.periods:

@@ -2,11 +2,16 @@
 
 import json
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 
-from argda_scale.errors import AdaptationWarning, InputError
+from argda_scale.errors import AdaptationWarning, BudgetError, InputError
+from argda_scale.files.containers import sliced_vector
+from argda_scale.files.ids import as_text
+from argda_scale.files.staging import Staging
 from tests.files.reading import X, Y, read
 
 FRAME = pd.DataFrame(X, columns=list("abcdef")).assign(label=Y)
@@ -67,3 +72,17 @@ def test_a_column_that_only_later_parts_have(tmp_path):
     FRAME.assign(late=1.5).to_parquet(tmp_path / "2.parquet")
     with pytest.warns(AdaptationWarning, match="first part lacks them: the columns late"):
         assert read(tmp_path)[0].y == Y * 2
+
+
+def test_long_ids_in_an_array_come_in_small_blocks_or_are_refused_first(tmp_path):
+    rng = np.random.default_rng(0)
+    ids = np.array([rng.bytes(10_000).hex() for _ in range(1_000)], object)
+    in_zarr = zarr.create_array({}, shape=ids.shape, chunks=ids.shape, dtype=str)
+    in_zarr[:] = ids
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for array in (in_zarr, file.create_dataset("id", data=ids, dtype=h5py.string_dtype())):
+            blocks = list(sliced_vector(array, "id", Staging(tmp_path)))
+            assert [as_text(each) for block in blocks for each in block] == ids.tolist()
+            assert max(map(len, blocks)) < 250
+    with pytest.raises(BudgetError, match="Reading a chunk of id needs"):
+        next(sliced_vector(in_zarr, "id", Staging(tmp_path, budget=1)))
