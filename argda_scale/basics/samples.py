@@ -8,9 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from argda_scale.basics.spans import cut
+
 SAMPLE_ROWS = 8_192  # rows that are soft, get reverse votes, or train a classifier
 LARGE_SAMPLE_ROWS = 32_768  # rows that balancing is fitted on; a larger target gets no reverse votes
 SAMPLE_VALUES = 2**21  # bound on each sample of rows or class scores that is held in RAM
+_BLOCK_ROWS = 2**18
 
 
 def sample_size(width: int, most: int | None = None) -> int:
@@ -44,4 +47,9 @@ class Draws:
         """The same of labelled rows, with the first row of each class that it misses."""
         rows = self.sample(purpose, len(labels), size)
         missed = np.setdiff1d(np.arange(labels.max() + 1), labels[rows])
-        return np.union1d(rows, np.array([np.argmax(labels == label) for label in missed], int))
+        if not len(missed):
+            return rows
+        firsts = np.full(labels.max() + 1, len(labels))
+        for start, stop in cut(0, len(labels), _BLOCK_ROWS):
+            np.minimum.at(firsts, labels[start:stop], np.arange(start, stop))
+        return np.union1d(rows, firsts[missed] % len(labels))

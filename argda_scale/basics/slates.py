@@ -14,7 +14,23 @@ from argda_scale.basics.spans import cut
 FEW_CLASSES = 128  # with more, a fit works on slates
 DENSE_CLASSES = 2_000  # with more, it also hands its probabilities over sparse
 SLOTS = 8  # a cache line
+EMPTY = 0xFFFFFFFF
 _DENSE_VALUES = 2**19
+
+
+def slots_for(n_classes: int) -> int:
+    """0 for a column a class. A test can lower the limit."""
+    return SLOTS * (n_classes > FEW_CLASSES)
+
+
+def score_form(n_classes: int) -> tuple[int, type]:
+    """The width and the type of a fit's scores."""
+    return (SLOTS, np.int64) if slots_for(n_classes) else (n_classes, np.float32)
+
+
+def score_values(n_classes: int) -> int:
+    """The size of a row of them, in 4-byte values."""
+    return 2 * slots_for(n_classes) or n_classes
 
 
 def are_slates(scores: Any) -> bool:
@@ -91,10 +107,16 @@ def tallied(classes: np.ndarray, values: np.ndarray, n_classes: int, slots: int)
     return _best_slots(classes, values, slots)
 
 
+def one_hot(labels: np.ndarray, like: np.ndarray, heights: np.ndarray | float = 1) -> np.ndarray:
+    """In the form of `like`."""
+    values = np.broadcast_to(np.float32(heights), labels.shape)
+    return tallied(labels[:, None], values[:, None], like.shape[1], like.shape[1] * are_slates(like))
+
+
 def _best_slots(classes: np.ndarray, values: np.ndarray, slots: int) -> np.ndarray:
     slates = slates_of(np.maximum(values, 0), np.where(values > 0, classes, -1))
     if slates.shape[1] < slots:
-        slates = np.pad(slates, ((0, 0), (slots - slates.shape[1], 0)), constant_values=0xFFFFFFFF)
+        slates = np.pad(slates, ((0, 0), (slots - slates.shape[1], 0)), constant_values=EMPTY)
     return np.ascontiguousarray(np.sort(slates, axis=1)[:, : -slots - 1 : -1])
 
 
@@ -124,6 +146,17 @@ def as_matrix(scores: np.ndarray, n_classes: int) -> Any:
     filled = classes_in(scores) >= 0
     starts = np.r_[0, np.cumsum(filled.sum(axis=1))].astype(np.int32 if scores.size < 2**31 else np.int64)
     return sparse.csr_array((values_in(scores)[filled], classes_in(scores)[filled], starts), (len(scores), n_classes))
+
+
+def from_matrix(matrix: Any) -> np.ndarray:
+    """The reverse, from a CSR array to the form that a fit of so many classes has."""
+    if not slots_for(matrix.shape[1]):
+        return matrix.toarray()
+    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    order, places = np.lexsort((-matrix.data, rows)), np.arange(len(rows)) - matrix.indptr[rows]
+    slates, kept = np.full((matrix.shape[0], SLOTS), EMPTY), places < SLOTS
+    slates[rows[kept], places[kept]] = slates_of(matrix.data[order[kept], None], matrix.indices[order[kept], None])[:, 0]
+    return slates
 
 
 def handed_over(proba: np.ndarray, n_classes: int) -> np.ndarray:

@@ -6,6 +6,7 @@ The budget, the threads and the input's chunking never enter here, which is why 
 import math
 from dataclasses import dataclass
 
+from argda_scale.basics import slates
 from argda_scale.basics.settings import SizeSettings
 from argda_scale.basics.spans import Span, cut
 
@@ -79,9 +80,19 @@ class Layout:
         return min(self.settings.n_neighbors, self.n - 1)
 
     @property
+    def score_values(self) -> int:
+        """The size of a row's class scores, in 4-byte values."""
+        return slates.score_values(self.n_classes)
+
+    @property
+    def proba_values(self) -> int:
+        """The same of the probabilities that are handed over."""
+        return self.n_classes if self.n_classes <= slates.DENSE_CLASSES else self.score_values
+
+    @property
     def tile(self) -> int:
         """Rows in a scratch chunk. Small data still gets several tiles, for the threads to share."""
-        widest = max(self.rank, self.n_classes, 8 * self.n_neighbors, 64)
+        widest = max(self.rank, self.proba_values, 8 * self.n_neighbors, 64)
         return _power_of_two(min(TILE_VALUES / widest, max(self.n / 8, MIN_TILE)))
 
     @property

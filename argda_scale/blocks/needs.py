@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from argda_scale.basics.samples import SAMPLE_ROWS, SAMPLE_VALUES
+from argda_scale.basics.slates import slots_for
 from argda_scale.blocks.layout import Layout, parts
 
 MB = 10**6
@@ -78,13 +79,15 @@ class Room:
 
     def sampled(self, columns: int, value_bytes: int) -> int:
         """A bounded sample of rows, with their class scores."""
-        columns = max(columns, self.layout.n_classes)
+        columns = max(columns, self.layout.score_values)
         return value_bytes * min(SAMPLE_VALUES, min(self.layout.n, SAMPLE_ROWS) * columns)
 
     @property
     def group_tables(self) -> int:
-        """Tables with a cell for each pair of groups."""
-        return 24 * (2 * self.layout.n_classes) ** 2
+        """The groups' sums on each thread, their means, and with few classes a cell for each pair of groups."""
+        layout, groups = self.layout, 2 * self.layout.n_classes
+        pairs = 0 if slots_for(layout.n_classes) else 24 * groups**2
+        return pairs + 8 * groups * (layout.rank + 1) * (self.place.threads + 3)
 
     def every_round(self, seconds_a_row: float) -> float:
         """More rows need more probes, and miss the cache more often."""

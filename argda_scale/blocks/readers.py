@@ -182,9 +182,9 @@ class Stacked(Reader):
 class Derived(Reader):
     """A function of another reader's blocks, computed when read."""
 
-    def __init__(self, base: Reader, function: Callable[[Block], np.ndarray], width: int) -> None:
+    def __init__(self, base: Reader, function: Callable[[Block], np.ndarray], width: int, dtype: Any = np.float32) -> None:
         self.base, self.function = base, function
-        self.shape, self.dtype = (len(base), width), np.dtype(np.float32)
+        self.shape, self.dtype = (len(base), width), np.dtype(dtype)
 
     def read(self, start: int, stop: int) -> Block:
         return self.function(self.base.read(start, stop))

@@ -6,6 +6,7 @@ import numpy as np
 
 from argda_scale.basics.jit import kernel
 from argda_scale.basics.spans import Span
+from argda_scale.blocks.layout import parts
 from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.runner import Runner
 
@@ -31,7 +32,8 @@ def block_means(rows: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarr
 def group_means(runner: Runner, rows: Reader, groups: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
     """The mean and size of each group, in one pass. An empty group's mean is zero."""
     task = partial(_part_sums, rows, groups, n_groups, runner.tile)
-    sums = runner.total(task, runner.parts(len(rows)), 8 * n_groups * (rows.shape[1] + 1))
+    step = runner.tile * -(-4 * n_groups // runner.tile)  # so that a part has more rows than sums
+    sums = runner.total(task, parts(len(rows), step), 8 * n_groups * (rows.shape[1] + 1))
     return sums[:, :-1] / np.maximum(sums[:, -1:], 1), sums[:, -1]
 
 

@@ -22,7 +22,7 @@ from argda_scale.embedding.known_term import known_term
 from argda_scale.embedding.memberships import soften
 from argda_scale.embedding.pencil import cost_matrix, solve_pencil
 from argda_scale.embedding.rows import embed_rows
-from argda_scale.graph.attention import attention_table
+from argda_scale.graph.attention import Attention
 from argda_scale.neighbors.index import Searcher
 from argda_scale.neighbors.links import NEGLIGIBLE
 from argda_scale.neighbors.search import backend
@@ -78,8 +78,8 @@ class Embedder:
                 store.scratch.save("graph term", links := find_links(searcher, rows, k, self.negligible))
             self.graph_term = GraphTerm(runner, store, self.domains, rows, links, attention)
 
-    def _attention(self, means: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        return attention_table(means, sizes, self.negligible, self.settings.attention)
+    def _attention(self, means: np.ndarray, sizes: np.ndarray) -> Attention:
+        return Attention(means, sizes, self.negligible, self.settings.attention)
 
     def solve(
         self,
@@ -111,7 +111,7 @@ class Embedder:
             embedded = Derived(rows, partial(embed_rows, mapping, self.space.unit), mapping.shape[1])
             negligible, groups = self.negligible_in(mapping), domains.groups(target_labels)
             means, sizes = group_means(runner, embedded, groups, domains.n_groups)
-            attention = attention_table(means, sizes, negligible, self.settings.attention)
+            attention = Attention(means, sizes, negligible, self.settings.attention)
             links = find_links(searcher, embedded, k, negligible)
             term = GraphTerm(runner, self.store, domains, rows, links, attention)
             return self._solve(target_labels, softening, aside, matched, term, attention)
@@ -123,7 +123,7 @@ class Embedder:
         aside: np.ndarray | None,
         matched: np.ndarray | None,
         term: GraphTerm | None,
-        attention: np.ndarray | None = None,
+        attention: Attention | None = None,
     ) -> np.ndarray:
         labelled, groups = target_labels is not None, self.domains.groups(target_labels)
         means, sizes, moments = sums_without(self.runner, self.domains, self.space, groups, aside)

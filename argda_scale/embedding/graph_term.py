@@ -17,6 +17,7 @@ from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import Table
 from argda_scale.graph.affinity import bandwidth
+from argda_scale.graph.attention import Attention
 from argda_scale.neighbors.index import Search, Searcher
 from argda_scale.neighbors.links import affinities, link_rows
 from argda_scale.neighbors.search import backend, build_index, find_neighbors
@@ -73,7 +74,7 @@ class GraphTerm:
         domains: Domains,
         rows: Reader,
         links: dict[str, np.ndarray],
-        attention: np.ndarray,
+        attention: Attention,
     ) -> None:
         """`attention` may be any round's: only its source-source part is used here."""
         self.runner, groups = runner, domains.groups(None)
@@ -90,7 +91,7 @@ class GraphTerm:
         runner.map(partial(_keep, differences, self.across), cut(0, len(differences), self._step(differences)))
         self.ends, self.weights = (sample[near[across]], far[across]), weights[across]
 
-    def matrix(self, groups: np.ndarray, attention: np.ndarray) -> np.ndarray:
+    def matrix(self, groups: np.ndarray, attention: Attention) -> np.ndarray:
         """The r × r term for these groups."""
         total, weight = self._sum(self.across, self.weights * attention[groups[self.ends[0]], groups[self.ends[1]]])
         return (self.within_sum + total) / (2 * (self.within_weight + weight) or 1)

@@ -10,8 +10,9 @@ import numpy as np
 
 from argda_scale.basics.domains import Domains
 from argda_scale.basics.samples import spaced_rows
+from argda_scale.basics.slates import as_matrix, normalised, one_hot, scaled, score_values, values_in, with_values
 from argda_scale.basics.spans import Span, cut
-from argda_scale.blocks.readers import Reader
+from argda_scale.blocks.readers import Block, Reader
 from argda_scale.blocks.runner import Runner
 from argda_scale.labelling.labeller import Labelling
 
@@ -25,20 +26,21 @@ def softening(
 
     A row's memberships are its squared probabilities, among the classes that some row has, scaled to sum to 1.
     """
-    places = spaced_rows(domains.n_target, max(rows.shape[1], domains.n_classes))
+    places = spaced_rows(domains.n_target, max(rows.shape[1], score_values(domains.n_classes)))
     labels = labelling.labels if aside is None else labelling.labels[~aside]
     places = places if aside is None else places[~aside[labelling.order[places]]]
     by_row = np.argsort(labelling.order[places])
     members, present = labelling.order[places][by_row], np.bincount(labels, minlength=domains.n_classes) > 0
-    weights = np.square(labelling.proba.take(places)[by_row], dtype=np.float64) * present
-    weights /= weights.sum(axis=1, keepdims=True)
-    weights[np.arange(len(members)), labelling.labels[members]] -= 1
+    proba, own = scaled(labelling.proba.take(places)[by_row], present), labelling.labels[members]
+    proba = with_values(proba, normalised(np.square(values_in(proba), dtype=np.float64)))
+    weights = as_matrix(proba, domains.n_classes) - as_matrix(one_hot(own, proba), domains.n_classes)
     task = partial(_weighted_sums, rows, domains.target_rows(members), weights)
-    sums = runner.total(task, cut(0, len(members), _ROWS_A_TASK), 8 * domains.n_classes * rows.shape[1])
+    step = max(_ROWS_A_TASK, domains.n_classes)
+    sums = runner.total(task, cut(0, len(members), step), 8 * domains.n_classes * rows.shape[1])
     return np.column_stack([sums, weights.sum(axis=0)])
 
 
-def _weighted_sums(rows: Reader, members: np.ndarray, weights: np.ndarray, span: Span) -> np.ndarray:
+def _weighted_sums(rows: Reader, members: np.ndarray, weights: Block, span: Span) -> np.ndarray:
     return weights[slice(*span)].T @ rows.take(members[slice(*span)]).astype(np.float64)
 
 

@@ -11,7 +11,6 @@ from argda_scale.basics.settings import EmbeddingSettings
 from argda_scale.basics.shortfall import ShortfallWarning
 from argda_scale.basics.spellings import lanczos_start
 from argda_scale.embedding import terms
-from argda_scale.embedding.terms import Quadratic
 
 _EIGSH_RANK, _EIGSH_SHARE = 256, 20  # `auto` uses eigsh past this rank, for a twentieth of its eigenvectors or fewer
 
@@ -24,50 +23,48 @@ def cost_matrix(
     labelled: bool,
     extra: np.ndarray | None,
     matched: np.ndarray | None,
-) -> Quadratic:
+) -> np.ndarray:
     """Q. `moments` are the domains' mean outer products in the working space, where τ = 1.
     `extra` holds the terms that need more than the groups' means, and `matched` the shares of the MMD terms.
 
     Until the target is `labelled`, all its rows are in one group, and only its mean is used.
     """
     weight = settings.compactness
-    dense, core = terms.scatter(moments, sizes, (weight / 2, weight / 2) if labelled else (weight, 0))
-    dense[np.diag_indices_from(dense)] += settings.regularization
+    cost = terms.scatter(moments, means, sizes, (weight / 2, weight / 2) if labelled else (weight, 0))
+    cost[np.diag_indices_from(cost)] += settings.regularization
     if extra is not None:
-        dense += extra
+        cost += extra
     if sizes[len(sizes) // 2 :].any():
-        core += terms.marginal(sizes, matched)
+        cost += terms.marginal(means, sizes, matched)
     if not labelled:
-        return Quadratic(dense, means, core)
-    core += terms.conditional(sizes, matched)
-    cost = Quadratic(dense, means, core)
+        return cost
+    cost += terms.conditional(means, sizes, matched)
     if settings.repulsion:
         # CDDA and DGA-DA, which have neither attention nor the graph term, repel across the domains only.
-        repulsion = terms.repulsion(sizes, not settings.paper or settings.attention or settings.feel)
+        within_source = not settings.paper or settings.attention or settings.feel
         # At this weight Q stays positive definite for any `repulsion` under 1.
-        if (gamma := _largest_ratio(means, repulsion, cost.matrix())) > 1e-12:
-            core -= settings.repulsion / gamma * repulsion
+        if (gamma := linalg.eigvalsh(terms.repulsion(_whitened(means, cost), sizes, within_source))[-1]) > 1e-12:
+            cost -= settings.repulsion / gamma * terms.repulsion(means, sizes, within_source)
     return cost
 
 
-def _largest_ratio(means: np.ndarray, core: np.ndarray, cost: np.ndarray) -> float:
-    """The largest eigenvalue of `means`ᵀ `core` `means` against `cost`, from a problem no larger than the core."""
+def _whitened(means: np.ndarray, cost: np.ndarray) -> np.ndarray:
+    """The means where `cost` is the identity, on no more axes than they span."""
     whitened = linalg.solve_triangular(linalg.cholesky(cost, lower=True), means.T, lower=True)
-    triangle = np.asarray(np.linalg.qr(whitened, mode="r"))
-    return float(linalg.eigvalsh(triangle @ core @ triangle.T)[-1])
+    return (np.asarray(np.linalg.qr(whitened, mode="r")) if len(means) < len(cost) else whitened).T
 
 
-def solve_pencil(settings: EmbeddingSettings, variance: np.ndarray, cost: Quadratic, count: int) -> np.ndarray:
+def solve_pencil(settings: EmbeddingSettings, variance: np.ndarray, cost: np.ndarray, count: int) -> np.ndarray:
     """A: the `count` leading eigenvectors of `variance` against `cost`, each scaled to aᵀ Q a = 1."""
-    rank, matrix, vectors = len(variance), cost.matrix(), None
+    rank, vectors = len(variance), None
     count = min(count, rank)
     worthwhile = settings.eigen_solver == "auto" and rank > _EIGSH_RANK and _EIGSH_SHARE * count <= rank
     if (settings.eigen_solver == "eigsh" or worthwhile) and count < rank - 1:
         try:
-            vectors = _by_lanczos(variance, matrix, count)
+            vectors = _by_lanczos(variance, cost, count)
         except ArpackError as error:
             warnings.warn(f"eigsh stopped short ({error}); eigh was used.", ShortfallWarning, stacklevel=2)
-    vectors = (_directly(variance, matrix, count) if vectors is None else vectors)[:, ::-1]
+    vectors = (_directly(variance, cost, count) if vectors is None else vectors)[:, ::-1]
     return vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(count)])
 
 

@@ -9,7 +9,7 @@ from argda_scale.basics.shortfall import ShortfallWarning
 from argda_scale.engine.loop import Record
 from argda_scale.errors import AdaptationWarning
 from argda_scale.neighbors.index import RECALL_GOAL
-from argda_scale.propagation import diffusion
+from argda_scale.propagation import scores
 
 _MANY_MOVED = 0.25
 _ROWS_A_CLASS = 10  # with fewer, uneven shares are no news
@@ -28,7 +28,7 @@ def warn_of_result(history: list[Record], method: Method, classes: np.ndarray) -
             stacklevel=2,
         )
     residual = max(record["cg_residual"] or 0 for record in history)
-    if residual > diffusion.RESIDUAL:
+    if residual > scores.RESIDUAL:
         warnings.warn(
             f"Label propagation stopped short, at a residual of {residual:.1e}; lower alpha.",
             ShortfallWarning,

@@ -30,6 +30,7 @@ from argda_scale.labelling.readout import Readout
 from argda_scale.model.fitted import SAME_SHARE, Model
 from argda_scale.model.keeping import keep_rows, kept_bytes
 from argda_scale.model.storage import Saved
+from argda_scale.graph.attention import Attention
 from argda_scale.neighbors.links import NEGLIGIBLE
 from argda_scale.neighbors.scan import scan_all
 from argda_scale.novelty.answers import answer_codes, warn_of_novelty
@@ -56,7 +57,7 @@ class Fit:
     target_embedding: Reader
     source_working: Reader
     target_working: Reader
-    attention: np.ndarray
+    attention: Attention | None
     saved: Saved  # the model, with all else that outlives the fit
     stages: list[dict[str, Any]]
     plan: Plan
@@ -139,7 +140,7 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
         target_embedding=target,
         source_working=working[0],
         target_working=working[1],
-        attention=last.attention if last else np.ones((domains.n_groups,) * 2, np.float32),
+        attention=last.attention if last else None,
         saved=saved,
         stages=list(runner.stages.values()),
         plan=store.plan,

@@ -31,17 +31,18 @@ def length_sum(links: np.ndarray, negligible: float) -> tuple[float, float]:
 
 @kernel
 def reverse_links(
-    links: np.ndarray, first: int, held: np.ndarray, start: int, rows: np.ndarray, turned: np.ndarray
+    links: np.ndarray, first: int, held: np.ndarray, start: int, whole: bool, rows: np.ndarray, turned: np.ndarray
 ) -> int:
-    """Collect the links from `links` up to later rows of `held` that do not link back. Returns their number.
+    """Collect the links from `links` to rows of `held` that do not link back. Returns their number.
 
     `links` are the lists of the rows from `first`, and `held` those from `start`. Each is turned round into
-    `turned`, with the place in `held` of the row that now owns it in `rows`.
+    `turned`, with the place in `held` of the row that now owns it in `rows`. Unless the graph is `whole`, only
+    links up to later rows count.
     """
     count = 0
     for offset in range(len(links)):
         row = first + offset
-        lowest = max(start, row + 1)
+        lowest = start if whole else max(start, row + 1)
         for link in links[offset]:
             other = packed_row(link)
             if lowest <= other < start + len(held):
@@ -54,32 +55,30 @@ def reverse_links(
 
 
 @kernel
-def lower_edges(
+def row_edges(
     links: np.ndarray,
     first: int,
     turned: np.ndarray,
     order: np.ndarray,
     offsets: np.ndarray,
     bandwidth: float,
-    groups: np.ndarray,
-    attention: np.ndarray,
+    whole: bool,
     counts: np.ndarray,
     edges: np.ndarray,
 ) -> int:
-    """Write each row's weighted edges to earlier rows: its own links, then `turned[order[offsets...]]`."""
+    """Write each row's edges, all or those to earlier rows: its own links, then `turned[order[offsets...]]`."""
     count = 0
     for offset in range(len(links)):
         row, before = first + offset, count
         for link in links[offset]:
             edges[count] = link
-            count += 0 <= packed_row(link) < row
+            count += (packed_row(link) >= 0) & (whole | (packed_row(link) < row))
         for place in range(offsets[offset], offsets[offset + 1]):
             edges[count] = turned[order[place]]
             count += 1
-        counts[offset], factors = count - before, attention[groups[row]]
+        counts[offset] = count - before
         for place in range(before, count):
-            other = packed_row(edges[place])
-            edges[place] = pack(_affinity(edges[place], bandwidth) * factors[groups[other]], other)
+            edges[place] = pack(_affinity(edges[place], bandwidth), packed_row(edges[place]))
     return count
 
 

@@ -1,6 +1,7 @@
 """The symmetric, attention-weighted graph W_AM (Eq. 11), from directed neighbour lists.
 
-Only the lower triangle is stored, a tile of rows at a time: at most k edges of 8 bytes a row on average.
+It is stored a tile of rows at a time. Its lower triangle, which is enough for CG, has at most k edges of 8 bytes a row
+on average.
 """
 
 from collections.abc import Iterator
@@ -17,12 +18,14 @@ from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import Shelf, Table
 from argda_scale.graph import edge_kernels
+from argda_scale.graph.attention import Attention
+from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.neighbors.scan import bucket
 
 
 @dataclass(frozen=True)
 class Graph:
-    counts: Table  # for each row, its edges to earlier rows
+    counts: Table  # for each row, its edges: all, or those to earlier rows
     edges: list[Table]  # those edges, for each tile
     tile: int
     shelf: Shelf  # owns the scratch of `edges`
@@ -34,7 +37,7 @@ class Graph:
             yield self.counts.read(*span), edges.read(0, len(edges)), span[0]
 
     def degree(self) -> np.ndarray:
-        """D, the row sums. A row that a back end left without any edge gets 1, and so keeps its votes."""
+        """D, from the lower triangle. A row that a back end left without any edge gets 1, and so keeps its votes."""
         degree = np.zeros(len(self.counts))
         for tile in self.tiles():
             edge_kernels.add_degrees(*tile, degree)
@@ -42,57 +45,64 @@ class Graph:
         return degree.astype(np.float32)
 
 
-def build_graph(
-    runner: Runner, store: Store, links: Reader, bandwidth: float, groups: np.ndarray, attention: np.ndarray
-) -> Graph:
+@dataclass(frozen=True)
+class Weighing:
+    bandwidth: float
+    groups: np.ndarray  # of each row
+    attention: Attention
+
+
+def build_graph(runner: Runner, store: Store, links: Reader, weighing: Weighing, whole: bool) -> Graph:
     """Symmetrise by maximum: both directions of a link have one length, so that is the union of the links.
 
-    A task holds the lists of a span of rows, and scans the lists before them for links that land in it.
+    A task holds the lists of a span of rows, and scans the other lists for links that land in it.
     """
     counts, shelf, tile = store.table("graph", (len(links),), np.int32), store.shelf("graph"), runner.tile
-    task = partial(_merge_span, links, bandwidth, groups, attention, counts, shelf, tile)
-    spans = runner.spans(len(links), 24 * links.shape[1] + 8, per_slot=2)
+    task = partial(_merge_span, links, weighing, whole, counts, shelf, tile)
+    spans = runner.spans(len(links), _row_bytes(links.shape[1], whole), per_slot=2)
     return Graph(counts, [edges for tiles in runner.map(task, spans) for edges in tiles], tile, shelf)
 
 
-def graph_need(room: Room, settings: LabelSettings) -> Need:
-    k = room.layout.n_neighbors
-    graph = Held("graph", room.layout.n * (8 * k + 4) * settings.propagate, "graph", "propagate", priority=100)
-    return Need("graph", room.tasks(24 * k + 8, 2) + room.tiles(k, 10) + room.group_tables, (graph,))
+def _row_bytes(k: int, whole: bool) -> int:
+    return (24 + 8 * whole) * k + 8
+
+
+def graph_need(room: Room, settings: LabelSettings, whole: bool) -> Need:
+    k, copies = room.layout.n_neighbors, 1 + whole
+    size = room.layout.n * (8 * k * copies + 4) * settings.propagate
+    working = room.tasks(_row_bytes(k, whole), 2) + room.tiles(k, 14 + 30 * whole) + room.group_tables
+    return Need("graph", working, (Held("graph", size, "graph", "propagate", priority=100),))
 
 
 def _merge_span(
-    links: Reader,
-    bandwidth: float,
-    groups: np.ndarray,
-    attention: np.ndarray,
-    counts: Table,
-    shelf: Shelf,
-    tile: int,
-    span: Span,
+    links: Reader, weighing: Weighing, whole: bool, counts: Table, shelf: Shelf, tile: int, span: Span
 ) -> list[Table]:
     start, stop = span
-    held = links.read(start, stop)
-    rows, turned = _reversed_links(links, held, start, tile)
+    held, groups = links.read(start, stop), weighing.groups
+    rows, turned = _reversed_links(links, held, start, whole, tile)
     order, offsets = bucket(rows[:, None], len(held))
     pieces = []
     for low, high in cut(0, len(held), tile):
         edges = np.empty(held[low:high].size + offsets[high] - offsets[low] + 1, np.int64)
         with counts.filling(start + low, start + high) as row_counts:
             arrivals = (turned, order, offsets[low : high + 1])
-            used = edge_kernels.lower_edges(
-                held[low:high], start + low, *arrivals, bandwidth, groups, attention, row_counts, edges
+            used = edge_kernels.row_edges(
+                held[low:high], start + low, *arrivals, weighing.bandwidth, whole, row_counts, edges
             )
-        pieces.append(shelf.put(edges[:used].copy()))
+            edges, near = edges[:used].copy(), np.repeat(groups[start + low : start + high], row_counts)
+        link_values(edges)[...] *= weighing.attention[near, groups[link_rows(edges)]]
+        pieces.append(shelf.put(edges))
     return pieces
 
 
-def _reversed_links(links: Reader, held: np.ndarray, start: int, tile: int) -> tuple[np.ndarray, np.ndarray]:
+def _reversed_links(
+    links: Reader, held: np.ndarray, start: int, whole: bool, tile: int
+) -> tuple[np.ndarray, np.ndarray]:
     room = tile * links.shape[1] + 1
     rows, turned = np.empty(room, np.int32), np.empty(room, np.int64)
     all_rows, all_turned = [], []
-    for first, block in links.blocks(0, start + len(held), tile):
-        count = edge_kernels.reverse_links(block, first, held, start, rows, turned)
+    for first, block in links.blocks(0, len(links) if whole else start + len(held), tile):
+        count = edge_kernels.reverse_links(block, first, held, start, whole, rows, turned)
         all_rows.append(rows[:count].copy())
         all_turned.append(turned[:count].copy())
     return np.concatenate(all_rows), np.concatenate(all_turned)

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from argda_scale.basics.samples import sample_size
+from argda_scale.basics.slates import cut_to_slates, score_form, slots_for
 from argda_scale.basics.spellings import logistic_regression, old_solver_options
 from argda_scale.blocks.readers import Derived, RowRange
 from argda_scale.errors import InputError
@@ -40,7 +41,10 @@ def _trained(question: Question, make: Callable[[np.ndarray], Any]) -> Guess:
             classifier.fit(embedded, domains.labels[sample])
     except ValueError as error:
         raise InputError(f"base_estimator cannot be fitted on the embedding ({error}); choose another.") from error
-    return Guess(Derived(RowRange(rows, *domains.target), partial(_probabilities, classifier), domains.n_classes))
+    score = partial(_probabilities, classifier)
+    if slots_for(domains.n_classes):
+        score = partial(cut_to_slates, score, domains.n_classes)
+    return Guess(Derived(RowRange(rows, *domains.target), score, *score_form(domains.n_classes)))
 
 
 def _probabilities(classifier: Any, rows: np.ndarray) -> np.ndarray:

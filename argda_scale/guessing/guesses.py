@@ -5,6 +5,7 @@ from typing import Any
 
 from argda_scale.basics.domains import Domains
 from argda_scale.basics.samples import Draws
+from argda_scale.basics.slates import slots_for
 from argda_scale.blocks.needs import MB, Room
 from argda_scale.blocks.readers import Reader
 from argda_scale.guessing.classifier import by_classifier, by_logistic_regression
@@ -20,14 +21,14 @@ GUESSES: dict[str, Callable[[Question], Guess]] = {
 
 def guessing_bytes(room: Room) -> int:
     """Tiles of scores, a sample of the embedding, and scikit-learn's linear models."""
-    return room.tiles(room.layout.n_classes, 4) + room.sampled(room.layout.components, 44) + 10 * MB
+    return room.tiles(room.layout.score_values, 8 if slots_for(room.layout.n_classes) else 4) + room.sampled(room.layout.components, 44) + 10 * MB
 
 
 def choose_guess(base_estimator: Any, draws: Draws, domains: Domains, rows: Reader, unit: bool) -> str:
     """The name of the first guess. "auto" is decided on the source's `rows` in the working space."""
-    if base_estimator == "auto":
+    if base_estimator == "auto" and not slots_for(domains.n_classes):  # a sample has too few rows of so many classes
         return "linear" if compare_on_source(draws, domains, rows, unit).favours_linear else "neighbors"
-    if base_estimator in (None, "paper"):
+    if base_estimator in (None, "paper", "auto"):
         return "neighbors"
     return base_estimator if isinstance(base_estimator, str) else type(base_estimator).__name__
 

@@ -8,9 +8,11 @@ samples of the two domains, and so fade as the target grows and propagation reac
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from argda_scale.basics import samples
 from argda_scale.basics.samples import sample_size, spaced_rows
+from argda_scale.basics.slates import added, class_sums, from_matrix, score_values, values_in, with_values
 from argda_scale.basics.spans import Span, cut
 from argda_scale.blocks.readers import MemoryReader, Reader
 from argda_scale.guessing.question import Question
@@ -30,7 +32,8 @@ class _Blend(Reader):
     def read(self, start: int, stop: int) -> np.ndarray:
         block, within = self.votes.read(start, stop).copy(), slice(*np.searchsorted(self.rows, (start, stop)))
         rows = self.rows[within] - start
-        block[rows] = (1 - self.weight) * block[rows] + self.weight * self.added[within]
+        parts = (block[rows], 1 - self.weight), (self.added[within], self.weight)
+        block[rows] = added(*(with_values(part, weight * values_in(part)) for part, weight in parts))
         return block
 
 
@@ -40,18 +43,18 @@ def reverse_votes(question: Question, votes: Reader) -> Reader:
     if not question.balance or domains.n_target > samples.LARGE_SAMPLE_ROWS:  # too few rows would get one
         return votes
     voters = domains.source_sample(question.draws, "reverse votes", sample_size(rows.shape[1], _VOTERS))
-    targets = spaced_rows(domains.n_target, max(rows.shape[1], domains.n_classes))
+    targets = spaced_rows(domains.n_target, max(rows.shape[1], score_values(domains.n_classes)))
     k = min(question.settings.n_votes, len(targets))
     search = partial(_nearest, rows.take(voters), MemoryReader(rows.take(domains.target_rows(targets))), k)
     links = np.concatenate(question.index.searcher.runner.map(search, cut(0, len(voters), _VOTERS_A_TASK)))
-    labels, added = domains.labels[voters], np.zeros((len(targets), domains.n_classes), np.float32)
-    np.add.at(added, (link_rows(links), labels[:, None]), 1)
-    shares = question.shares
+    labels, shares = domains.labels[voters], question.shares
     if shares is None:
-        shares = votes.take(targets).sum(axis=0, dtype=np.float64)
+        shares = class_sums(votes.take(targets), domains.n_classes)
         shares /= shares.sum()
-    added *= shares * len(targets) / (k * np.bincount(labels))
-    return _Blend(votes, targets, added, question.balance / 2)
+    ends = link_rows(links).ravel(), np.repeat(labels, k)
+    cast = sparse.csr_array((np.ones(links.size), ends), (len(targets), domains.n_classes))
+    cast.data *= (shares * len(targets) / (k * np.bincount(labels)))[cast.indices]
+    return _Blend(votes, targets, from_matrix(cast.astype(np.float32)), question.balance / 2)
 
 
 def _nearest(voters: np.ndarray, targets: Reader, k: int, span: Span) -> np.ndarray:

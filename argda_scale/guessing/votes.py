@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from argda_scale.basics.samples import spaced_rows
+from argda_scale.basics.slates import score_form, slots_for, tallied
 from argda_scale.blocks.readers import Derived
 from argda_scale.guessing.question import Guess, Question
 from argda_scale.guessing.reverse import reverse_votes
@@ -25,7 +26,7 @@ def by_votes(question: Question) -> Guess:
     weigh: Callable[[np.ndarray], np.ndarray] = _evenly
     if settings.soft:
         weigh = _by_distance(voters.links.take(spaced_rows(domains.n_target, k)), question.negligible)
-    votes = Derived(voters.links, partial(_count_votes, weigh, domains.labels, domains.n_classes), domains.n_classes)
+    votes = Derived(voters.links, partial(_count_votes, weigh, domains.labels, domains.n_classes), *score_form(domains.n_classes))
     return Guess(reverse_votes(question, votes), voters.recall)
 
 
@@ -47,7 +48,4 @@ def _gaussian(scale: float, height: float, links: np.ndarray) -> np.ndarray:
 
 
 def _count_votes(weigh: Any, source_labels: np.ndarray, classes: int, links: np.ndarray) -> np.ndarray:
-    votes, rows = np.zeros((len(links), classes), np.float32), np.arange(len(links))
-    for voters, weights in zip(link_rows(links).T, weigh(links).T, strict=True):
-        votes[rows, source_labels[voters]] += weights
-    return votes
+    return tallied(source_labels[link_rows(links)], weigh(links), classes, slots_for(classes))

@@ -7,6 +7,7 @@ import numpy as np
 
 from argda_scale.basics import samples
 from argda_scale.basics.samples import SAMPLE_VALUES, spaced_rows
+from argda_scale.basics.slates import as_matrix, best_class, class_sums, scaled, slots_for
 from argda_scale.basics.spans import Span
 from argda_scale.blocks.needs import Room
 from argda_scale.blocks.readers import Reader
@@ -14,7 +15,9 @@ from argda_scale.blocks.runner import Runner
 from argda_scale.labelling.readout import Readout, shares
 
 _STEPS = 10
+_ROWS_A_CLASS = 32
 _FOLLOWING = 0.375
+_TINY = 1e-100
 
 
 @dataclass(frozen=True)
@@ -24,16 +27,30 @@ class Balanced:
     moved: float  # the share of labels that balancing changed
 
 
+def sample_places(rows: int, n_classes: int) -> np.ndarray:
+    """The rows that the factors are fitted on."""
+    if slots_for(n_classes):
+        count = _slates_sampled(rows, n_classes)
+        return np.arange(count) * rows // count
+    return spaced_rows(rows, n_classes, samples.LARGE_SAMPLE_ROWS)
+
+
+def _slates_sampled(rows: int, n_classes: int) -> int:
+    return min(rows, max(samples.LARGE_SAMPLE_ROWS, _ROWS_A_CLASS * n_classes))
+
+
 def balancing_bytes(room: Room) -> int:
-    layout = room.layout
-    return 20 * min(SAMPLE_VALUES, layout.n_target * layout.n_classes) + room.tiles(layout.n_classes, 3)
+    rows, classes = room.layout.n_target, room.layout.n_classes
+    slots = slots_for(classes)
+    sample = 36 * slots * _slates_sampled(rows, classes) if slots else 20 * min(SAMPLE_VALUES, rows * classes)
+    return sample + room.tiles(room.layout.score_values, 4)
 
 
 def balance(
     runner: Runner, scores: Reader, expected: np.ndarray, strength: float, aside: np.ndarray | None = None
 ) -> Balanced:
     """Fit one factor a class on a sample of the rows that are not set `aside`, and apply it to all."""
-    sample = _sample(scores, aside)
+    sample = _sample(scores, len(expected), aside)
     return _applied(runner, scores, sample, class_factors(sample, expected, strength) * (expected > 0))
 
 
@@ -44,20 +61,19 @@ def follow(
 
     Bayes' rule would multiply by the whole ratio of the shares. A shift skews them too, so only a root is used.
     """
-    sample = _sample(scores, aside)
-    factors = (sample.mean(axis=0, dtype=np.float64) / source_shares) ** (_FOLLOWING * strength)
+    sample = _sample(scores, len(source_shares), aside)
+    factors = (class_sums(sample, len(source_shares)) / len(sample) / source_shares) ** (_FOLLOWING * strength)
     return _applied(runner, scores, sample, factors / factors.max())
 
 
-def _sample(scores: Reader, aside: np.ndarray | None) -> np.ndarray:
-    rows, classes = scores.shape
-    places = spaced_rows(rows, classes, samples.LARGE_SAMPLE_ROWS)
+def _sample(scores: Reader, n_classes: int, aside: np.ndarray | None) -> np.ndarray:
+    places = sample_places(len(scores), n_classes)
     return shares(scores.take(places if aside is None else places[~aside[places]]))
 
 
 def _applied(runner: Runner, scores: Reader, sample: np.ndarray, factors: np.ndarray) -> Balanced:
     readout = Readout(factors.astype(np.float32))
-    moved = float(np.mean(sample.argmax(axis=1) != (sample * readout.factors).argmax(axis=1)))
+    moved = float(np.mean(best_class(sample) != best_class(scaled(sample, readout.factors))))
     return Balanced(readout, best_classes(runner, scores, readout), moved)
 
 
@@ -65,10 +81,11 @@ def class_factors(sample: np.ndarray, expected: np.ndarray, strength: float) -> 
     """u, after repeating u = (u · expected / column means of G) ^ strength, with G = shares · u by unit rows."""
     factors = np.ones(len(expected))
     if strength:
-        sample = sample.astype(np.float64)
+        matrix = as_matrix(sample, len(expected)).astype(np.float64)
         for _ in range(_STEPS):
             # The column means of G are u times this, so u cancels, and an absent class gives no 0 / 0.
-            factors = (expected / ((1 / (sample @ factors)) @ sample / len(sample))) ** strength
+            means = (1 / np.maximum(matrix @ factors, _TINY)) @ matrix / len(sample)
+            factors = (expected / np.where(means > 0, means, 1 / len(sample))) ** strength
     return factors / factors.max()
 
 
@@ -78,4 +95,4 @@ def best_classes(runner: Runner, scores: Reader, readout: Readout) -> np.ndarray
 
 def _label(scores: Reader, readout: Readout, tile: int, span: Span) -> np.ndarray:
     blocks = scores.blocks(*span, tile)
-    return np.concatenate([readout(block).argmax(axis=1).astype(np.int32) for _, block in blocks])
+    return np.concatenate([best_class(readout(block)) for _, block in blocks])

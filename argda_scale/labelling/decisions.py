@@ -7,10 +7,12 @@ import numpy as np
 from argda_scale.basics.domains import Domains
 from argda_scale.basics.samples import Draws
 from argda_scale.basics.settings import LabelSettings
+from argda_scale.basics.slates import slots_for
 from argda_scale.guessing.guesses import choose_guess
 from argda_scale.preparation.working import WorkingSpace
 
 _SHORT_ALPHA = 0.8  # where neighbours often differ in class, a longer reach only blurs the guess
+_LONG_ALPHA, _LONG_ALPHA_OF_SLATES = 0.995, 0.9  # sweeps on slates grow as 1 / (1 - α), and CG only as its root
 _UNEVEN_ROWS = 2_000  # with estimated shares the reach stops growing here, or common classes would flood rare ones
 
 
@@ -39,7 +41,8 @@ class Decisions:
 def reach(settings: LabelSettings, guess: str, domains: Domains, estimated: bool = False) -> float:
     """α. A larger target needs a longer reach."""
     rows = min(domains.n_target, _UNEVEN_ROWS) if estimated else domains.n_target
-    usual = _SHORT_ALPHA if guess == "linear" else np.clip(1 - 20 * domains.n_classes / rows, _SHORT_ALPHA, 0.995)
+    longest = _LONG_ALPHA_OF_SLATES if slots_for(domains.n_classes) else _LONG_ALPHA
+    usual = _SHORT_ALPHA if guess == "linear" else np.clip(1 - 20 * domains.n_classes / rows, _SHORT_ALPHA, longest)
     return float(settings.alpha or usual)
 
 

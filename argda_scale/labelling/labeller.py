@@ -15,8 +15,8 @@ from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
 from argda_scale.blocks.sums import group_means
 from argda_scale.graph.affinity import bandwidth
-from argda_scale.graph.attention import attention_table
-from argda_scale.graph.weights import build_graph, graph_need
+from argda_scale.graph.attention import Attention
+from argda_scale.graph.weights import Weighing, build_graph, graph_need
 from argda_scale.guessing.guesses import first_guess, guessing_bytes
 from argda_scale.guessing.question import Question
 from argda_scale.labelling.balance import Balanced, balance, balancing_bytes, follow
@@ -41,7 +41,7 @@ class Labelling:
     tilts: np.ndarray | None
     readout: Readout
     decisions: Decisions
-    attention: np.ndarray
+    attention: Attention
     bandwidth: float | None  # None without propagation
     record: dict[str, Any]  # for `history_`
 
@@ -58,11 +58,12 @@ def labelling_needs(room: Room, method: Method, shortlist: int) -> list[Need]:
         disk=shortlists.size,  # a checkpoint's stay until their successors are whole
         seconds=room.every_round(5e-11 * index.compared_rows(layout.n, dims) * dims),
     )
-    spreading = propagator_for(layout).need(room, settings.propagate)
+    propagator = propagator_for(layout)
+    spreading = propagator.need(room, settings.propagate)
     after = max(balancing_bytes(room), room.sampled(layout.rank, 24))  # the latter for the soft memberships
     return [
         search,
-        graph_need(room, settings),
+        graph_need(room, settings, propagator.whole_graph),
         replace(spreading, working=max(spreading.working, after) + room.group_tables),
     ]
 
@@ -119,7 +120,7 @@ class Labeller:
             )
             groups = domains.groups(propagator.seeds.fill(runner, pinned(guess.scores, domains, weighted=True)))
             means, sizes = group_means(runner, index.rows, groups, domains.n_groups)
-        attention = attention_table(means, sizes, negligible, settings.attention and settings.propagate)
+        attention = Attention(means, sizes, negligible, settings.attention and settings.propagate)
         record: dict[str, Any] = {**_discrepancies(means, sizes), "vote_recall": guess.recall}
         record |= dict.fromkeys(("recall", "n_probes", "cg_steps", "cg_residual"))
         scores: Reader = propagator.seeds
@@ -134,7 +135,7 @@ class Labeller:
                 del index, request
             with runner.stage("graph"):
                 scale = bandwidth(runner, neighbors.links, negligible)
-                graph = build_graph(runner, self.store, neighbors.links, scale, groups, attention)
+                graph = build_graph(runner, self.store, neighbors.links, Weighing(scale, groups, attention), propagator.whole_graph)
                 del neighbors, groups
             with runner.stage("propagate"):
                 spread = propagator.spread(graph, decisions.alpha)
@@ -154,7 +155,7 @@ class Labeller:
                 tilts = tilted.tilts
             best[domains.known], labels = domains.known_labels, np.empty_like(best)
             labels[order] = best
-            proba = pinned(Derived(tilted, balanced.readout, domains.n_classes), domains)
+            proba = pinned(Derived(tilted, balanced.readout, scores.shape[1], scores.dtype), domains)
         drawn = 0.0 if decisions.shares_from == "estimated" else decisions.balance
         record.update(base=decisions.first_guess, balance=drawn, balance_moved=balanced.moved)
         return Labelling(labels, order, scores, proba, tilts, balanced.readout, decisions, attention, scale, record)

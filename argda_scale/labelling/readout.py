@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from argda_scale.basics.slates import are_slates, normalised, one_hot, scaled, values_in, with_values
+
 _FLOOR = 1e-12
 
 
 def shares(scores: np.ndarray) -> np.ndarray:
     """Rows clipped at 0, scaled to sum to 1, and floored so that any class can still be raised."""
-    clipped = np.maximum(scores, 0)
-    clipped /= np.maximum(np.einsum("ij->i", clipped), np.finfo(np.float32).tiny)[:, None]
-    return np.maximum(clipped, _FLOOR, out=clipped)
+    clipped = normalised(np.maximum(values_in(scores), 0))
+    return with_values(scores, np.maximum(clipped, _FLOOR, out=clipped))
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,8 @@ class Readout:
     factors: np.ndarray  # one for each class, float32
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
-        weighted = shares(scores)
-        weighted *= self.factors
-        weighted /= np.einsum("ij->i", weighted)[:, None]
-        return weighted
+        weighted = scaled(shares(scores), self.factors)
+        if are_slates(weighted):  # a slate may hold only classes that are ruled out
+            lost = ~values_in(weighted).any(axis=1)
+            weighted[lost] = one_hot(self.factors.argmax(keepdims=True), weighted)
+        return normalised(weighted)

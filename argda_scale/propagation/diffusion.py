@@ -11,6 +11,7 @@ A task holds six float32 vectors of n × batch in RAM. Only the edges stream.
 import math
 from functools import partial
 from itertools import pairwise
+from typing import ClassVar
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
@@ -23,11 +24,9 @@ from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import Columns, Table
 from argda_scale.graph.weights import Graph
-from argda_scale.propagation import sweep_kernels
+from argda_scale.propagation import scores, sweep_kernels
 from argda_scale.propagation.scores import Scores, Spread
 
-RESIDUAL = 1e-3  # relative, in each class column
-MAX_STEPS = 500
 _ATTEMPTS = 3
 _OMEGA = 1.3
 _VECTORS = 6
@@ -70,6 +69,8 @@ class _Seeds(Scores):
 
 
 class Diffusion:
+    whole_graph: ClassVar[bool] = False
+
     def __init__(self, runner: Runner, store: Store, domains: Domains) -> None:
         self.runner, self.store, self.domains = runner, store, domains
         self.batches = _column_batches(domains.n, domains.n_classes)
@@ -140,7 +141,7 @@ class _System:
         )
         self.result = self._forward(scaled, right)  # CG copies it into its residual first, and never looks again
         del scaled
-        y, _ = cg(product, self.result, rtol=0, atol=tolerance, maxiter=MAX_STEPS, M=preconditioner)
+        y, _ = cg(product, self.result, rtol=0, atol=tolerance, maxiter=scores.MAX_STEPS, M=preconditioner)
         return self._back(y)
 
     def subtract_product(self, solution: np.ndarray, right: np.ndarray) -> None:
@@ -161,8 +162,8 @@ def _solve_batch(
     seeds: _Seeds,
     batch: tuple[Span, Table],
 ) -> tuple[int, float]:
-    classes, scores = batch
-    columns = scores.shape[1]
+    classes, table = batch
+    columns = table.shape[1]
 
     def initial() -> np.ndarray:
         right = np.empty((len(diagonal), columns), np.float32)
@@ -179,16 +180,16 @@ def _solve_batch(
     system, solution = _System(graph, diagonal, alpha, columns), None
     # CG watches the residual of the preconditioned system, so the true one is checked, and solved for again.
     for attempt in range(_ATTEMPTS):
-        change = system.solve(right.ravel(), RESIDUAL * np.sqrt(columns) / 2**attempt)
+        change = system.solve(right.ravel(), scores.RESIDUAL * np.sqrt(columns) / 2**attempt)
         solution = change.copy() if solution is None else np.add(solution, change, out=solution)
         del change
         right = initial()
         right /= norms
         system.subtract_product(solution, right.ravel())
-        if (residual := float(_column_norms(right, graph.tile).max())) <= RESIDUAL:
+        if (residual := float(_column_norms(right, graph.tile).max())) <= scores.RESIDUAL:
             break
     assert solution is not None
     target = solution.reshape(-1, columns)[slice(*domains.target)]
     target *= norms
-    scores.write(0, target)
+    table.write(0, target)
     return system.steps, residual

@@ -3,8 +3,9 @@
 from argda_scale.blocks.layout import Layout
 from argda_scale.propagation.diffusion import Diffusion
 from argda_scale.propagation.scores import Propagator
+from argda_scale.propagation.truncated import Truncated
 
-PROPAGATORS: tuple[type[Propagator], ...] = (Diffusion,)
+PROPAGATORS: tuple[type[Propagator], ...] = (Truncated, Diffusion)
 
 
 def propagator_for(layout: Layout) -> type[Propagator]:

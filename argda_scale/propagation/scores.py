@@ -3,11 +3,12 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
 from argda_scale.basics.domains import Domains
+from argda_scale.basics.slates import best_class
 from argda_scale.basics.spans import Span
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.needs import Need, Room
@@ -16,9 +17,12 @@ from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
 from argda_scale.graph.weights import Graph
 
+RESIDUAL = 1e-3  # relative
+MAX_STEPS = 500
+
 
 class Scores(Reader):
-    """Target rows × classes."""
+    """Target rows × classes, or their slates."""
 
     @abstractmethod
     def write(self, start: int, block: Block) -> None:
@@ -32,7 +36,7 @@ class Scores(Reader):
         labels = []
         for first, block in guess.blocks(*span, tile):
             self.write(first, block)
-            labels.append(block.argmax(axis=1).astype(np.int32))
+            labels.append(best_class(block))
         return np.concatenate(labels)
 
 
@@ -45,6 +49,8 @@ class Spread:
 
 class Propagator(Protocol):
     """Solves (D - αW) F = Y0, where a source row of Y0 is one-hot."""
+
+    whole_graph: ClassVar[bool]  # whether it needs more than the lower triangle
 
     def __init__(self, runner: Runner, store: Store, domains: Domains) -> None:
         """`domains` are in the graph's order."""
