@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeatures
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
+from argda_scale.basics.slates import as_matrix
 from argda_scale.checks.jobs import make_job
 from argda_scale.checks.mistakes import warn_of_no_target, warn_of_skipped_steps
 from argda_scale.checks.parameters import portable_settings
@@ -71,6 +72,7 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
     classes_, n_features_in_, feature_names_in_, n_iter_ : as in scikit-learn.
     target_labels_ : one label for each target row, in input order.
     target_proba_ : n_target × classes. If too large for the budget, a Zarr array in a temporary folder.
+        With over 2,000 classes, a CSR array of each row's 8 best.
     target_novelty_ : from 0 to 1 for each target row: how unlike every source class it is.
     baseline_labels_ : what a plain classifier, trained on the source alone, says of the target.
     class_shares_ : the target's estimated class shares, in `classes_` order.
@@ -191,7 +193,7 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
                 self._set_fitted(fit.saved)
                 self.target_labels_, self.target_novelty_ = fit.saved.answers[fit.answers], fit.novelty
                 self.baseline_labels_ = job.classes[fit.baseline_labels]
-                self.target_proba_ = outliving_scratch(fit.proba, job.resources.work_dir)
+                self.target_proba_ = outliving_scratch(fit.proba, len(job.classes), job.resources.work_dir)
         return self
 
     def fit_transform(
@@ -205,9 +207,9 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         """Embed rows. They are taken as target rows unless `sample_domain` says otherwise."""
         return self._stream(X, sample_domain, lambda rows: self._model.embed(rows.working))
 
-    def predict_proba(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:
-        """Class probabilities of unseen rows, from their nearest fitted rows."""
-        return self._stream(X, sample_domain, lambda rows: self._model.proba(rows))
+    def predict_proba(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> Any:
+        """Class probabilities of unseen rows, from their nearest fitted rows. With over 2,000 classes, a CSR array."""
+        return as_matrix(self._stream(X, sample_domain, lambda rows: self._model.proba(rows)), len(self.classes_))
 
     def predict(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:
         """Labels of unseen rows. For the fitted target, `target_labels_` is the better answer."""

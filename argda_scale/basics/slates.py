@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from argda_scale.basics import sparse
 from argda_scale.basics.spans import cut
 
 FEW_CLASSES = 128  # with more, a fit works on slates
@@ -28,8 +29,13 @@ def score_form(n_classes: int) -> tuple[int, type]:
     return (SLOTS, np.int64) if slots_for(n_classes) else (n_classes, np.float32)
 
 
+def handed_form(n_classes: int) -> tuple[int, type]:
+    """The same of its probabilities, as `handed_over`."""
+    return (n_classes, np.float32) if n_classes <= DENSE_CLASSES else score_form(n_classes)
+
+
 def score_values(n_classes: int) -> int:
-    """The size of a row of them, in 4-byte values."""
+    """The size of a row of scores, in 4-byte values."""
     return 2 * slots_for(n_classes) or n_classes
 
 
@@ -141,8 +147,6 @@ def as_matrix(scores: np.ndarray, n_classes: int) -> Any:
     """Rows × classes: slates become a CSR array."""
     if not are_slates(scores):
         return scores
-    from scipy import sparse  # slow to load, and `predict` seldom needs it
-
     filled = classes_in(scores) >= 0
     starts = np.r_[0, np.cumsum(filled.sum(axis=1))].astype(np.int32 if scores.size < 2**31 else np.int64)
     return sparse.csr_array((values_in(scores)[filled], classes_in(scores)[filled], starts), (len(scores), n_classes))
@@ -155,7 +159,9 @@ def from_matrix(matrix: Any) -> np.ndarray:
     rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
     order, places = np.lexsort((-matrix.data, rows)), np.arange(len(rows)) - matrix.indptr[rows]
     slates, kept = np.full((matrix.shape[0], SLOTS), EMPTY), places < SLOTS
-    slates[rows[kept], places[kept]] = slates_of(matrix.data[order[kept], None], matrix.indices[order[kept], None])[:, 0]
+    slates[rows[kept], places[kept]] = slates_of(matrix.data[order[kept], None], matrix.indices[order[kept], None])[
+        :, 0
+    ]
     return slates
 
 

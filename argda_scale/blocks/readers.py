@@ -182,7 +182,9 @@ class Stacked(Reader):
 class Derived(Reader):
     """A function of another reader's blocks, computed when read."""
 
-    def __init__(self, base: Reader, function: Callable[[Block], np.ndarray], width: int, dtype: Any = np.float32) -> None:
+    def __init__(
+        self, base: Reader, function: Callable[[Block], np.ndarray], width: int, dtype: Any = np.float32
+    ) -> None:
         self.base, self.function = base, function
         self.shape, self.dtype = (len(base), width), np.dtype(dtype)
 

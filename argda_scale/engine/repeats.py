@@ -58,7 +58,10 @@ class Thinned:
             theirs = np.concatenate([scores.read(place, place + 1) for place in places])
             assert self.crowds is not None
             return Stacked(
-                scores, Derived(MemoryReader(self.crowds[left, None]), partial(_of_crowd, theirs), theirs.shape[1], theirs.dtype)
+                scores,
+                Derived(
+                    MemoryReader(self.crowds[left, None]), partial(_of_crowd, theirs), theirs.shape[1], theirs.dtype
+                ),
             )
 
         labels, order = self.all_labels(last.labels), np.concatenate([kept[last.order], left])

@@ -14,6 +14,7 @@ import zarr
 
 from argda_scale.basics.domains import Domains
 from argda_scale.basics.samples import Draws
+from argda_scale.basics.slates import are_slates, as_matrix
 from argda_scale.basics.spans import cut
 from argda_scale.blocks.needs import Need, Room
 from argda_scale.blocks.plan import Plan
@@ -26,11 +27,11 @@ from argda_scale.engine.guarding import Guarded
 from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Outcome, Record
 from argda_scale.graph.affinity import bandwidth
+from argda_scale.graph.attention import Attention
 from argda_scale.labelling.readout import Readout
 from argda_scale.model.fitted import SAME_SHARE, Model
 from argda_scale.model.keeping import keep_rows, kept_bytes
 from argda_scale.model.storage import Saved
-from argda_scale.graph.attention import Attention
 from argda_scale.neighbors.links import NEGLIGIBLE
 from argda_scale.neighbors.scan import scan_all
 from argda_scale.novelty.answers import answer_codes, warn_of_novelty
@@ -75,7 +76,7 @@ class Fit:
 
 def output_need(room: Room, callers_bytes: int) -> Need:
     layout = room.layout
-    streaming = room.tiles(max(layout.n_classes, layout.rank), 3)
+    streaming = room.tiles(max(layout.proba_values, layout.rank), 3)
     afterwards = kept_bytes(layout) + detector_bytes(layout) + max(streaming, callers_bytes)
     working = max(judging_bytes(room), afterwards) + room.group_tables
     return Need("output", working)
@@ -89,9 +90,6 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
     source, target = (Derived(rows, embed, outcome.mapping.shape[1]) for rows in working)
     with runner.stage("collect"):
         proba, labels = guarded.proba, guarded.labels
-        confidence = np.empty(domains.n_target, np.float32)
-        for first, block in proba.blocks(step=runner.tile):
-            block.max(axis=1, out=confidence[first : first + len(block)])
         detector, novelty = judge(runner, draws, domains, space, embed, last.labels if last else labels)
         _count_lengths(novelty, guarded, domains, runner.tile)
         warn_of_novelty(novelty, job.method.unknown)
@@ -133,7 +131,7 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
         baseline_labels=guarded.baseline_labels,
         source_labels=domains.labels[:own],
         domains=domains,
-        confidence=confidence,
+        confidence=guarded.confidence,
         novelty=novelty,
         proba=proba,
         source_embedding=source,
@@ -170,8 +168,13 @@ def _bandwidth_of(runner: Runner, draws: Draws, rows: np.ndarray, k: int) -> flo
     return bandwidth(runner, MemoryReader(links), NEGLIGIBLE * float(np.square(rows[own]).sum(axis=1).mean()))
 
 
-def outliving_scratch(proba: Table, work_dir: str | None) -> Any:
-    """The probabilities as an ndarray or, if they were spilled, as a Zarr array whose folder goes when it does."""
+def outliving_scratch(proba: Table, n_classes: int, work_dir: str | None) -> Any:
+    """The probabilities as an ndarray or, if they were spilled, as a Zarr array whose folder goes when it does.
+
+    Slates become a CSR array.
+    """
+    if are_slates(proba):
+        return as_matrix(proba.read(0, len(proba)), n_classes)
     if not isinstance(proba, DiskTable):
         return proba.read(0, len(proba))
     folder = Path(tempfile.mkdtemp(prefix="argda-proba-", dir=work_dir))

@@ -10,11 +10,12 @@ import numpy as np
 from argda_scale.basics.domains import Domains
 from argda_scale.basics.samples import Draws, sample_size
 from argda_scale.basics.settings import Method
+from argda_scale.basics.slates import best_class, score_values, slots_for
 from argda_scale.blocks.executors import Threads
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.needs import Need, Placement, Room
 from argda_scale.blocks.plan import Host, make_plan
-from argda_scale.blocks.readers import MemoryReader
+from argda_scale.blocks.readers import MemoryReader, Reader, RowRange
 from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.scratch import Scratch
 from argda_scale.blocks.store import Store
@@ -115,8 +116,7 @@ def settle(runner: Runner, job: Job, space: WorkingSpace, baseline: Baseline | N
     domains, settings, draws = job.domains, job.method.labelling, Draws(job.method.random_state)
     assert baseline is not None
     with runner.stage("trial"):
-        rows = training_sample(draws, domains, space.rows.shape[1])
-        found = purity(space.rows.take(rows), domains.labels[rows], space.unit)
+        found = purity(*_with_classmates(draws, domains, space.rows), space.unit)
         decisions = replace(decide(draws, settings, domains, space), purity=found)
         if settings.class_prior == "auto":
             free = estimating(settings, domains, decisions, plain_shares(job, space, baseline))
@@ -134,11 +134,22 @@ def settle(runner: Runner, job: Job, space: WorkingSpace, baseline: Baseline | N
         return decisions
 
 
+def _with_classmates(draws: Draws, domains: Domains, rows: Reader) -> tuple[Reader, np.ndarray]:
+    """Source rows and their labels: a sample or, if that would part the rows of so many classes, all."""
+    if slots_for(domains.n_classes):
+        own = domains.n_source - len(domains.copies)
+        return RowRange(rows, 0, own), domains.labels[:own]
+    sample = training_sample(draws, domains, rows.shape[1])
+    return MemoryReader(rows.take(sample)), domains.labels[sample]
+
+
 def plain_shares(job: Job, space: WorkingSpace, baseline: Baseline) -> np.ndarray:
     """The estimate to start from: the baseline's, on a sample of the target."""
     domains, draws = job.domains, Draws(job.method.random_state)
-    places = draws.sample("plain shares", domains.n_target, sample_size(max(space.rows.shape[1], domains.n_classes)))
-    labels = baseline.informed(space.rows.take(domains.target_rows(places))).argmax(axis=1)
+    places = draws.sample(
+        "plain shares", domains.n_target, sample_size(max(space.rows.shape[1], score_values(domains.n_classes)))
+    )
+    labels = best_class(baseline.informed(space.rows.take(domains.target_rows(places))))
     return np.bincount(labels, minlength=domains.n_classes) / len(labels)
 
 

@@ -21,7 +21,11 @@ GUESSES: dict[str, Callable[[Question], Guess]] = {
 
 def guessing_bytes(room: Room) -> int:
     """Tiles of scores, a sample of the embedding, and scikit-learn's linear models."""
-    return room.tiles(room.layout.score_values, 8 if slots_for(room.layout.n_classes) else 4) + room.sampled(room.layout.components, 44) + 10 * MB
+    return (
+        room.tiles(room.layout.score_values, 8 if slots_for(room.layout.n_classes) else 4)
+        + room.sampled(room.layout.components, 44)
+        + 10 * MB
+    )
 
 
 def choose_guess(base_estimator: Any, draws: Draws, domains: Domains, rows: Reader, unit: bool) -> str:

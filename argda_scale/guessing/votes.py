@@ -26,7 +26,9 @@ def by_votes(question: Question) -> Guess:
     weigh: Callable[[np.ndarray], np.ndarray] = _evenly
     if settings.soft:
         weigh = _by_distance(voters.links.take(spaced_rows(domains.n_target, k)), question.negligible)
-    votes = Derived(voters.links, partial(_count_votes, weigh, domains.labels, domains.n_classes), *score_form(domains.n_classes))
+    votes = Derived(
+        voters.links, partial(_count_votes, weigh, domains.labels, domains.n_classes), *score_form(domains.n_classes)
+    )
     return Guess(reverse_votes(question, votes), voters.recall)
 
 

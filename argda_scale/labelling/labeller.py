@@ -135,7 +135,9 @@ class Labeller:
                 del index, request
             with runner.stage("graph"):
                 scale = bandwidth(runner, neighbors.links, negligible)
-                graph = build_graph(runner, self.store, neighbors.links, Weighing(scale, groups, attention), propagator.whole_graph)
+                graph = build_graph(
+                    runner, self.store, neighbors.links, Weighing(scale, groups, attention), propagator.whole_graph
+                )
                 del neighbors, groups
             with runner.stage("propagate"):
                 spread = propagator.spread(graph, decisions.alpha)

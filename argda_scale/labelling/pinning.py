@@ -3,6 +3,7 @@
 import numpy as np
 
 from argda_scale.basics.domains import Domains
+from argda_scale.basics.slates import one_hot
 from argda_scale.blocks.readers import Reader
 
 # The known rows together weigh this share of the target. Suggested rows lie near borders, so more would flood across.
@@ -16,8 +17,7 @@ class _Pinned(Reader):
 
     def _pin(self, block: np.ndarray, places: np.ndarray, which: np.ndarray | slice) -> np.ndarray:
         block = block.copy()
-        block[places] = 0
-        block[places, self.labels[which]] = self.heights[which]
+        block[places] = one_hot(self.labels[which], block, self.heights[which])
         return block
 
     def read(self, start: int, stop: int) -> np.ndarray:

@@ -6,12 +6,11 @@ where it strains the domain, whose shares then really differ. A small domain bor
 
 import numpy as np
 
-from argda_scale.basics import samples
 from argda_scale.basics.domains import TARGET, Domains
-from argda_scale.basics.samples import spaced_rows
+from argda_scale.basics.slates import class_sums, scaled
 from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.runner import Runner
-from argda_scale.labelling.balance import Balanced, best_classes, class_factors
+from argda_scale.labelling.balance import Balanced, best_classes, class_factors, sample_places
 from argda_scale.labelling.readout import shares
 from argda_scale.labelling.strain import Pairs
 
@@ -25,20 +24,20 @@ class Tilted(Reader):
         self.ids = np.asarray(domains.domain_of(TARGET, slice(None)))
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return shares(self.scores.read(start, stop)) * self.tilts[self.ids[start:stop]]
+        return scaled(shares(self.scores.read(start, stop)), self.tilts, self.ids[start:stop])
 
     def take(self, rows: np.ndarray, step: int | None = None) -> np.ndarray:
-        return shares(self.scores.take(rows, step)) * self.tilts[self.ids[rows]]
+        return scaled(shares(self.scores.take(rows, step)), self.tilts, self.ids[rows])
 
 
 def tilt(
     runner: Runner, scores: Reader, pooled: Balanced, domains: Domains, pairs: Pairs, strength: float
 ) -> tuple[Tilted, np.ndarray]:
     """The tilted scores, and each row's best class under them."""
-    rows, classes = spaced_rows(len(scores), domains.n_classes, samples.LARGE_SAMPLE_ROWS), domains.n_classes
+    rows, classes = sample_places(len(scores), domains.n_classes), domains.n_classes
     tilted = Tilted(scores, domains, np.ones((len(domains.roster.sides), classes), np.float32))
     proba, ids = pooled.readout(scores.take(rows)), tilted.ids[rows]
-    large, pool = np.flatnonzero(np.bincount(ids) >= _ROWS_A_CLASS * classes), proba.mean(axis=0)
+    large, pool = np.flatnonzero(np.bincount(ids) >= _ROWS_A_CLASS * classes), class_sums(proba, classes) / len(rows)
     for number in large:
         tilted.tilts[number] = class_factors(proba[ids == number], pool, strength)
     labels, near = best_classes(runner, tilted, pooled.readout), tilted.ids[pairs.near]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from argda_scale.basics.slates import SLOTS, are_slates, classes_in, handed_over, scaled, tallied, values_in
 from argda_scale.blocks.readers import Block
 from argda_scale.embedding.rows import embed_rows
 from argda_scale.labelling.readout import Readout
@@ -32,7 +33,7 @@ class Model:
     projection: Projection
     mapping: np.ndarray  # A: rank × components
     kept_rows: np.ndarray  # embedded samples of the target and of every source class, float32
-    kept_scores: np.ndarray  # their class scores, which sum to 1 in each row, float32
+    kept_scores: np.ndarray  # their class scores, which sum to 1 in each row: float32, or slates
     readout: Readout
     bandwidth: float
     n_neighbors: int
@@ -59,15 +60,23 @@ class Model:
         """The weighted mean of the scores of each row's nearest kept rows, through the readout and the guard."""
         working, domain, lengths = projected
         links = self._finder(self.embed(working), self.n_neighbors)
+        scores = self._mean_scores(links)
+        proba = self.readout(scores if self.tilts is None else scaled(scores, self.tilts, domain))
+        if (guard := self.guard) is not None:
+            plain = working if self.offsets is None else working + self.offsets[domain]
+            proba = guard(proba, lambda: guard.fallback(_single(plain)), _single(working), lengths)
+        return handed_over(proba, len(self.readout.factors))
+
+    def _mean_scores(self, links: np.ndarray) -> np.ndarray:
         weights = self._weights(links)
+        if are_slates(self.kept_scores):
+            near = self.kept_scores[link_rows(links)].reshape(len(links), -1)
+            values = values_in(near) * np.repeat(weights / weights[:, :1], SLOTS, axis=1)
+            return tallied(classes_in(near), values, len(self.readout.factors), SLOTS)
         scores = np.zeros((len(links), self.kept_scores.shape[1]))
         for rows, weight in zip(link_rows(links).T, weights.T, strict=True):
             scores += weight[:, None] * self.kept_scores[rows]
-        proba = self.readout(scores if self.tilts is None else scores * self.tilts[domain])
-        if self.guard is None:
-            return proba
-        plain = working if self.offsets is None else working + self.offsets[domain]
-        return self.guard(proba, _single(plain), _single(working), lengths)
+        return scores
 
     def _weights(self, links: np.ndarray) -> np.ndarray:
         """The graph's. But a kept row's scores are already spread, so at its own place it outweighs all others."""

@@ -5,17 +5,22 @@ from typing import Any
 
 from argda_scale.basics.settings import MAX_CLASSES, MAX_DOMAINS, MAX_FEATURES, MAX_LANDMARKS, MAX_NEIGHBORS, MAX_RANK
 
-MAX_KEPT_ROWS = 55_000
+_TARGET_ROWS, _SOURCE_ROWS, _TARGET_ROWS_A_CLASS = 50_000, 5_000, 8
+
+
+def most_kept(n_classes: int) -> tuple[int, int]:
+    """The source rows and the target rows that a model may keep."""
+    return max(_SOURCE_ROWS, n_classes), max(_TARGET_ROWS, _TARGET_ROWS_A_CLASS * n_classes)
 
 
 def check_limits(shapes: Mapping[str, tuple[int, ...]], attributes: Mapping[str, Any]) -> None:
     """Raise ValueError for a size that no fit gives."""
-    features = attributes["n_features"]
+    features, kept = attributes["n_features"], sum(most_kept(len(attributes["classes"])))
     mapped = MAX_LANDMARKS if "normalization" in shapes else features
     limits = {
-        "kept_rows": (MAX_KEPT_ROWS, MAX_RANK),
-        "kept_scores": (MAX_KEPT_ROWS, MAX_CLASSES),
-        "kept_proba": (MAX_KEPT_ROWS, MAX_CLASSES),
+        "kept_rows": (kept, MAX_RANK),
+        "kept_scores": (kept, MAX_CLASSES),
+        "kept_proba": (kept, MAX_CLASSES),
         "mapping": (MAX_RANK, MAX_RANK),
         "origin": (MAX_RANK,),
         "mean": (mapped,),

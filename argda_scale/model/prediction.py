@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from argda_scale.basics.slates import SLOTS, are_slates, best_class, handed_form, values_in
 from argda_scale.basics.spans import Span, cut
 from argda_scale.blocks.layout import BLOCK_VALUES
 from argda_scale.blocks.machine import thread_count
@@ -49,6 +50,8 @@ def map_projected(model: Model, rows: Rows, finish: Finish) -> np.ndarray:
     widest = max(
         reader.row_values if features.keep_sparse else reader.shape[1],
         len(features.kernel.normalization) if features.kernel else 0,
+        handed_form(len(model.readout.factors))[0],
+        4 * model.n_neighbors * SLOTS * are_slates(model.kept_scores),
         model.kept_scores.shape[1],
     )
     step = max(1, min(_BLOCK_ROWS, BLOCK_VALUES // widest))
@@ -77,7 +80,7 @@ def predict_answers(saved: Saved, rows: Rows) -> np.ndarray:
     """The `answers` of `predict_rows`. Without `unknown` they do not depend on novelty, which is then not sought."""
     if saved.unknown is not None:
         return predict_rows(saved, rows).answers
-    return map_projected(saved.model, rows, lambda block: saved.model.proba(block).argmax(axis=1))
+    return map_projected(saved.model, rows, lambda block: best_class(saved.model.proba(block)))
 
 
 def _predict(saved: Saved, rows: Projected) -> np.ndarray:
@@ -85,7 +88,7 @@ def _predict(saved: Saved, rows: Projected) -> np.ndarray:
     novelty = detector(rows.working, saved.model.embed(rows.working)) if detector else np.full(len(proba), np.nan)
     if guard := saved.model.guard:
         novelty = with_lengths(novelty, odd_lengths(guard.usual_lengths, rows.lengths))
-    return np.column_stack([proba.argmax(axis=1), proba.max(axis=1), novelty])
+    return np.column_stack([best_class(proba), values_in(proba).max(axis=1), novelty])
 
 
 def _finish_span(

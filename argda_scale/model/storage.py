@@ -28,7 +28,7 @@ from argda_scale.novelty.detector import Detector
 from argda_scale.preparation.features import Projection
 from argda_scale.safeguard.guard import Guard
 
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,10 @@ from argda_scale.neighbors.scan import bucket
 from argda_scale.preparation.features import Projection
 from argda_scale.safeguard.classifiers import Classifier
 from argda_scale.safeguard.teaching import pupil, repeats
-from argda_scale.safeguard.training import discriminant, logistic, neighbors
+from argda_scale.safeguard.training import logistic, neighbors
 
 Trainer = Callable[[np.ndarray, np.ndarray, int], Classifier]  # of rows, their labels and the number of classes
 _FOLDS, _VALIDATED_ROWS, _VALIDATED_A_CLASS = 3, 2_048, 6
-_MANY_CLASSES = 128  # past this, logistic regression would take longer than the fit
 _STANDARDISED_COLUMNS = 2_048
 _RARE_ROWS = 5
 KNOWN_ROWS = 1_024
@@ -47,16 +46,20 @@ def training_sample(draws: Draws, domains: Domains, rank: int) -> np.ndarray:
     return own_sample(draws, "baseline", domains, sample_size(rank))
 
 
+def known_sample(draws: Draws, domains: Domains) -> np.ndarray:
+    """Of the copies of known rows, with each of their classes."""
+    kinds = np.unique(domains.labels[domains.copies], return_inverse=True)[1]
+    return domains.copies[draws.with_every_class("informed", kinds, KNOWN_ROWS)] if len(kinds) else domains.copies
+
+
 def fit_baseline(draws: Draws, domains: Domains, projection: Projection, working: Reader) -> Baseline:
     sample, classes = training_sample(draws, domains, working.shape[1]), domains.n_classes
     rows, labels = working.take(sample), domains.labels[sample]
-    candidates = _candidates(projection, rows, classes)
+    candidates = _candidates(projection, rows)
     accuracies = _accuracies(draws, candidates, rows, labels, classes)
     name = max(accuracies, key=accuracies.__getitem__)  # the earlier candidate wins a tie
     informed = classifier = candidates[name](rows, labels, classes)
-    if len(copies := domains.copies):
-        kinds = np.unique(domains.labels[copies], return_inverse=True)[1]
-        copies = copies[draws.with_every_class("informed", kinds, KNOWN_ROWS)]
+    if len(copies := known_sample(draws, domains)):
         taught = np.repeat(copies, repeats(len(copies), len(rows), KNOWN_ROWS))
         informed = candidates[pupil(accuracies, NEIGHBORS, labels)](
             np.vstack([rows, working.take(taught)]), np.r_[labels, domains.labels[taught]], classes
@@ -73,9 +76,7 @@ def _accuracies(
     return {name: _cross_validated(train, rows[some], labels[some], n_classes) for name, train in candidates.items()}
 
 
-def _candidates(projection: Projection, rows: np.ndarray, n_classes: int) -> dict[str, Trainer]:
-    if n_classes > _MANY_CLASSES:
-        return {"linear discriminant analysis": discriminant, NEIGHBORS: neighbors}
+def _candidates(projection: Projection, rows: np.ndarray) -> dict[str, Trainer]:
     # C = 10 on rows of unit length, which the working space has divided by their spread.
     scale = np.sqrt(10) * (projection.spread if projection.features.unit else 1)
     found: dict[str, Trainer] = {"logistic regression": partial(logistic, scale * np.eye(rows.shape[1]))}

@@ -2,15 +2,16 @@
 
 import numpy as np
 
+from argda_scale.basics.slates import are_slates, classes_in, normalised, values_in, with_values
+
 CLASS_POWER, DOUBT = 0.11, 1.45
 _LEAST_FAMILIAR = 1e-3  # above 0, so that the farthest row keeps its order
 
 
 def powered(proba: np.ndarray, exponent: float) -> np.ndarray:
     """Each probability to this power, with rows scaled to sum to 1."""
-    raised = (proba / proba.max(axis=1, keepdims=True)) ** np.float32(exponent)
-    raised /= np.einsum("ij->i", raised)[:, None]
-    return raised
+    values = values_in(proba)
+    return normalised(with_values(proba, (values / values.max(axis=1, keepdims=True)) ** np.float32(exponent)))
 
 
 def calibrating_power(
@@ -25,6 +26,11 @@ def calibrating_power(
 
 
 def faded(proba: np.ndarray, beyond: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    """Mixed with even odds, by a bell curve in the deviations that a row lies `beyond` the usual ones."""
+    """Mixed with even odds, by a bell curve in the deviations that a row lies `beyond` the usual ones.
+
+    A slate then sums to under 1, and the rest is that of the classes which it lacks.
+    """
     familiar = np.maximum(np.exp(-np.square(beyond) / 8), _LEAST_FAMILIAR).astype(np.float32)[:, None]
-    return familiar * proba + (1 - familiar) * (allowed / allowed.sum()).astype(np.float32)
+    even = (allowed / allowed.sum()).astype(np.float32)
+    even = even[classes_in(proba)] if are_slates(proba) else even
+    return with_values(proba, familiar * values_in(proba) + (1 - familiar) * even)

@@ -1,10 +1,12 @@
 """The fitted safeguard, which the target's rows and unseen ones both pass after the readout."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from argda_scale.safeguard.classifiers import Classifier, Linear, Neighbors
+from argda_scale.basics.slates import SLOTS, added, are_slates, scaled, values_in, with_values
+from argda_scale.safeguard.classifiers import Centres, Classifier, Linear, Neighbors
 from argda_scale.safeguard.confidence import faded, powered
 from argda_scale.safeguard.lengths import odd_lengths
 from argda_scale.safeguard.remoteness import Remoteness
@@ -14,7 +16,12 @@ _FLOOR = 1e-3  # neither side can rule a class out
 
 def blend(adapted: np.ndarray, plain: np.ndarray, weight: float) -> np.ndarray:
     """The weighted geometric mean, whose rows do not yet sum to 1."""
-    return (adapted + _FLOOR) ** np.float32(weight) * (plain + _FLOOR) ** np.float32(1 - weight)
+    if not are_slates(adapted):
+        return (adapted + _FLOOR) ** np.float32(weight) * (plain + _FLOOR) ** np.float32(1 - weight)
+    # As logs above the floor's, a class that one slate lacks adds nothing.
+    sides = (adapted, weight), (plain, 1 - weight)
+    logs = added(*(with_values(side, say * np.log1p(values_in(side) / _FLOOR)) for side, say in sides))
+    return with_values(logs, np.exp(values_in(logs)))
 
 
 @dataclass(frozen=True)
@@ -27,12 +34,17 @@ class Guard:
     remoteness: Remoteness
     usual_lengths: np.ndarray
 
-    def __call__(self, adapted: np.ndarray, plain: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """The final probabilities, from the readout's and the rows: as they are, and less their domains' offsets."""
+    def __call__(
+        self, adapted: np.ndarray, plain: Callable[[], np.ndarray], rows: np.ndarray, lengths: np.ndarray
+    ) -> np.ndarray:
+        """The final probabilities, from the readout's, the fallback's, and the rows less their domains' offsets."""
         proba = powered(adapted, self.sharpening)
         if self.weight < 1:
-            proba = blend(proba, self.fallback(plain), self.weight)
-        return faded(powered(proba * self.allowed, self.power), self.beyond(rows, lengths), self.allowed)
+            proba = scaled(blend(proba, plain(), self.weight), self.allowed)
+            lost = ~values_in(proba).any(axis=1)  # a slate of the fallback's classes, which are all ruled out
+            proba[lost] = adapted[lost]
+        proba = powered(scaled(proba, self.allowed), self.power)
+        return faded(proba, self.beyond(rows, lengths), self.allowed)
 
     def beyond(self, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """The deviations by which each row is farther from the source, or odder in length, than is usual."""
@@ -48,16 +60,21 @@ class Guard:
         arrays |= {"guard_landmarks": far.landmarks, "guard_lengths": self.usual_lengths}
         if isinstance(fallback, Linear):
             return arrays | {"baseline_weights": fallback.weights}
+        if isinstance(fallback, Centres):
+            return arrays | {"baseline_whitening": fallback.whitening, "baseline_centres": fallback.centres}
         return arrays | {"baseline_rows": fallback.rows, "baseline_classes": fallback.labels}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Guard":
         (sharpening, weight, power, *limits), allowed = arrays["guard"].tolist(), arrays["guard_allowed"]
-        fallback = (
-            Linear(arrays["baseline_weights"])
-            if "baseline_weights" in arrays
-            else Neighbors(arrays["baseline_rows"], arrays["baseline_classes"], len(allowed))
-        )
+        fallback: Classifier
+        if "baseline_weights" in arrays:
+            fallback = Linear(arrays["baseline_weights"])
+        elif "baseline_centres" in arrays:
+            fallback = Centres(arrays["baseline_whitening"], arrays["baseline_centres"])
+        else:
+            slots = SLOTS * are_slates(arrays["kept_scores"])
+            fallback = Neighbors(arrays["baseline_rows"], arrays["baseline_classes"], len(allowed), slots)
         return cls(
             fallback,
             sharpening,

@@ -8,10 +8,11 @@ from argda_scale.blocks.sums import block_means
 _RIDGE = 0.003  # of the total variance
 
 
-def likeness_lost(
+def likeness(
     source: np.ndarray, source_labels: np.ndarray, target: np.ndarray, plain: np.ndarray, adapted: np.ndarray
-) -> float:
-    """How much lower the cosine between the two domains' class means is for the `adapted` labels than the `plain`.
+) -> tuple[float, float]:
+    """How much lower the cosine between the two domains' class means is for the `adapted` labels than the `plain`;
+    and how much of the source's class differences survives among the former, in size or in shape.
 
     The means are centred, so a shift of the whole target does not count. Clusters under the wrong names do.
     `source` has rows of every class.
@@ -21,11 +22,14 @@ def likeness_lost(
     scatter = (within.T @ within).astype(np.float64) / len(source)
     root = linalg.cholesky(scatter + _RIDGE * np.eye(len(scatter)), lower=True)
     if len(np.unique(plain)) == 1 or len(np.unique(adapted)) == 1:  # one class has no arrangement
-        return 0.0
-    return _cosine(root, means, target, plain) - _cosine(root, means, target, adapted)
+        return 0.0, 1.0
+    cosine, slope = _cosine_and_slope(root, means, target, adapted)
+    return _cosine_and_slope(root, means, target, plain)[0] - cosine, max(slope, cosine * abs(cosine))
 
 
-def _cosine(root: np.ndarray, source_means: np.ndarray, target: np.ndarray, labels: np.ndarray) -> float:
+def _cosine_and_slope(
+    root: np.ndarray, source_means: np.ndarray, target: np.ndarray, labels: np.ndarray
+) -> tuple[float, float]:
     """Classes count by their shares of the target, in the space where the source's classes are round."""
     present, sizes = np.unique(labels, return_counts=True)
     shares = sizes / len(labels)
@@ -33,4 +37,5 @@ def _cosine(root: np.ndarray, source_means: np.ndarray, target: np.ndarray, labe
         linalg.solve_triangular(root, (means - shares @ means).T, lower=True) * np.sqrt(shares)
         for means in (source_means[present], block_means(target, labels, len(source_means)))
     )
-    return float(np.sum(ours * theirs) / (np.linalg.norm(ours) * np.linalg.norm(theirs) or 1))
+    product, length = float(np.sum(ours * theirs)), float(np.linalg.norm(ours))
+    return product / (length * float(np.linalg.norm(theirs)) or 1), product / (length**2 or 1)

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import linalg, optimize, special
 
-from argda_scale.blocks.sums import block_means
-from argda_scale.safeguard.classifiers import Linear, Neighbors, leading
+from argda_scale.basics.slates import slots_for
+from argda_scale.safeguard.classifiers import Centres, Linear, Neighbors, leading
 
 _STEPS = 100
 _NEVER = -1e4  # the logit of a class without rows
@@ -12,7 +12,7 @@ _RIDGE = 0.1  # of the mean variance
 
 
 def neighbors(rows: np.ndarray, labels: np.ndarray, n_classes: int) -> Neighbors:
-    return Neighbors(leading(rows), labels, n_classes)
+    return Neighbors(leading(rows), labels, n_classes, slots_for(n_classes))
 
 
 def logistic(scaling: np.ndarray, rows: np.ndarray, labels: np.ndarray, n_classes: int) -> Linear:
@@ -40,15 +40,16 @@ def logistic(scaling: np.ndarray, rows: np.ndarray, labels: np.ndarray, n_classe
     return _linear(weights, found[-1] - mean @ weights, labels)
 
 
-def discriminant(rows: np.ndarray, labels: np.ndarray, n_classes: int) -> Linear:
-    """Linear discriminant analysis, whose cost hardly grows with the classes."""
-    sizes, means = np.bincount(labels, minlength=n_classes), np.zeros((n_classes, rows.shape[1]), np.float32)
-    means[sizes > 0] = block_means(rows, labels, n_classes)
-    within = rows - means[labels]
-    scatter = (within.T @ within).astype(np.float64) / len(rows)
-    scatter[np.diag_indices_from(scatter)] += _RIDGE * rows.var(axis=0).mean() or 1
-    weights = linalg.solve(scatter, means.T, assume_a="pos")
-    return _linear(weights, np.log(np.maximum(sizes, 1)) - np.einsum("ij,ji->i", means, weights) / 2, labels)
+def discriminant(means: np.ndarray, sizes: np.ndarray, moments: np.ndarray) -> Centres:
+    """From the classes' means and sizes, and their rows' mean outer product."""
+    shares, rank = sizes / sizes.sum(), len(moments)
+    scatter = moments - (means.T * shares) @ means
+    variance = np.trace(moments) - np.square(shares @ means).sum()
+    values, vectors = linalg.eigh(scatter)
+    whitening = vectors / np.sqrt(np.maximum(values, 0) + (_RIDGE * variance / rank if variance > 0 else 1))
+    rarity = np.where(sizes > 0, np.log(sizes.max() / np.maximum(sizes, 1)), -_NEVER)
+    centres = np.column_stack([means @ whitening, np.sqrt(2 * rarity)])
+    return Centres(np.column_stack([whitening, np.zeros(rank)]), centres.astype(np.float32))
 
 
 def _linear(weights: np.ndarray, intercepts: np.ndarray, labels: np.ndarray) -> Linear:
