@@ -54,7 +54,8 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         those of a data frame or table file if they are in mixed units. None never scales.
     normalize : scale rows to unit length. "auto" does unless that would lose the classes.
     kernel, kernel_params, n_landmarks : kernel ARG-DA, on this many Nyström features.
-    max_iter, tol : rounds after round 0, and the share of changed labels under which they stop.
+    max_iter, tol : rounds after round 0, and the share of changed labels under which they stop. None means 0.002,
+        or 0.01 for a large job, whose rounds run on a sample first.
     neighbors : "exact", "cells", "nndescent" or "auto".
     n_probes : cells that each query visits. None takes the fewest that reach a recall of 0.95.
     eigen_solver : "eigh", "eigsh" or "auto".
@@ -115,7 +116,7 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         kernel_params: Mapping[str, float] | None = None,
         n_landmarks: int = 1024,
         max_iter: int = 10,
-        tol: float = 0.002,
+        tol: float | None = None,
         neighbors: str = "auto",
         n_probes: int | None = None,
         eigen_solver: str = "auto",

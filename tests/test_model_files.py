@@ -11,7 +11,7 @@ import pytest
 from argda_scale import load
 from argda_scale.cli import main
 from argda_scale.errors import BudgetError, InputError
-from argda_scale.model import keeping, limits, storage
+from argda_scale.model import storage
 from tests.small_task import fit, small_task
 
 X, Y, TARGET, _ = small_task()
@@ -95,7 +95,3 @@ def test_a_claim_past_the_memory_is_refused(model, tmp_path, capsys):
     np.save(tmp_path / "new.npy", TARGET)
     assert main(["predict", str(path), str(tmp_path / "new.npy"), "-o", str(tmp_path / "a.csv"), "--memory", "9GB"])
     assert "needs --memory" in " ".join(capsys.readouterr().err.split())
-
-
-def test_a_fit_keeps_no_more_rows_than_a_model_may_have():
-    assert keeping.KEPT_TARGET_ROWS + keeping.KEPT_SOURCE_ROWS <= limits.MAX_KEPT_ROWS

@@ -21,7 +21,7 @@ from argda_scale import ARGDA, load
 from argda_scale.basics import samples
 from argda_scale.engine import guarding
 from argda_scale.errors import InputError
-from argda_scale.model import bundle, keeping, storage
+from argda_scale.model import bundle, limits, storage
 from argda_scale.novelty import judging
 from argda_scale.safeguard import baseline
 from tests.small_task import fit, fit_despite_doubts, small_task
@@ -151,7 +151,7 @@ def test_a_base_classifier_is_recorded_by_name(tmp_path):
 
 
 def test_the_size_does_not_grow_with_the_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(keeping, "KEPT_TARGET_ROWS", 90)
+    monkeypatch.setattr(limits, "_TARGET_ROWS", 90)
     monkeypatch.setattr(judging, "SAMPLE_ROWS", 90)
     monkeypatch.setattr(samples, "SAMPLE_ROWS", 90)
     monkeypatch.setattr(guarding, "LANDMARKS", 90)

@@ -15,6 +15,7 @@ _STAGES = {
     "graph term": "linking the rows",
     "baseline": "training a plain classifier",
     "trial": "trying the class shares",
+    "rehearsal": "adapting a sample",
     "safeguard": "comparing with a plain classifier",
     "collect": "gathering the result",
 }

@@ -1,6 +1,6 @@
 """Seeded draws, and the bounded samples of rows on which a fit sets its few parameters.
 
-The method changes where the target outgrows a sample. Stages read the two limits through this module when they
+The method changes where the target outgrows a sample. Stages read the limits on rows through this module when they
 run, so that a test can lower them and hold both sides of each against the oracle.
 """
 
@@ -12,6 +12,7 @@ from argda_scale.basics.spans import cut
 
 SAMPLE_ROWS = 8_192  # rows that are soft, get reverse votes, or train a classifier
 LARGE_SAMPLE_ROWS = 32_768  # rows that balancing is fitted on; a larger target gets no reverse votes
+REHEARSAL_ROWS = 16_384  # of each domain, on which a much larger job runs its rounds first
 SAMPLE_VALUES = 2**21  # bound on each sample of rows or class scores that is held in RAM
 _BLOCK_ROWS = 2**18
 

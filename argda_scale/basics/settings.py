@@ -79,7 +79,7 @@ class Method:
     safeguard: bool
     unknown: str | int | None
     max_iter: int
-    tol: float
+    tol: float | None
     random_state: int
 
 

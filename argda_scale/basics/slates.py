@@ -159,9 +159,8 @@ def from_matrix(matrix: Any) -> np.ndarray:
     rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
     order, places = np.lexsort((-matrix.data, rows)), np.arange(len(rows)) - matrix.indptr[rows]
     slates, kept = np.full((matrix.shape[0], SLOTS), EMPTY), places < SLOTS
-    slates[rows[kept], places[kept]] = slates_of(matrix.data[order[kept], None], matrix.indices[order[kept], None])[
-        :, 0
-    ]
+    slots = slates_of(matrix.data[order, None], matrix.indices[order, None])[:, 0]
+    slates[rows[kept], places[kept]] = slots[kept]
     return slates
 
 

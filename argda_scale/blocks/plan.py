@@ -126,6 +126,11 @@ def _holdings(needs: list[Need], place: Placement) -> Iterator[tuple[Need, int, 
         yield need, sum(held.size for held in live) - spilled, spilled
 
 
+def most_in_ram(needs: list[Need], place: Placement, rows: int) -> int:
+    """What the stages themselves take at their peak."""
+    return max(need.working + need.row_bytes * rows + in_ram for need, in_ram, _ in _holdings(needs, place))
+
+
 def _scratch_bytes(needs: list[Need], place: Placement) -> int:
     return max(spilled for _, _, spilled in _holdings(needs, place)) + sum(need.disk for need in needs)
 

@@ -90,7 +90,7 @@ _RULES: dict[str, Rule] = {
     "kernel_params": _optional((_is_kernel_params, f"a dict with any of: {_KERNEL_WANTED}")),
     "n_landmarks": _whole(1, MAX_LANDMARKS),
     "max_iter": _whole(0, 10_000),
-    "tol": _number(lambda value: value >= 0, "a number, 0 or more"),
+    "tol": _optional(_number(lambda value: value >= 0, "a number, 0 or more")),
     "neighbors": _one_of("auto", "exact", "cells", "nndescent"),
     "n_probes": _optional(_whole(1, 1_024)),
     "eigen_solver": _one_of("auto", "eigh", "eigsh"),

@@ -31,7 +31,8 @@ from argda_scale.preparation.working import WorkingSpace
 SORTED = "sorted embedding"
 
 
-def embedding_needs(room: Room, method: Method) -> list[Need]:
+def embedding_needs(room: Room, method: Method, links: bool) -> list[Need]:
+    """Unless it `links` rows, the embedder is given its graph term."""
     layout, index = room.layout, backend(method.search, room.layout.n)
     rank, size = layout.rank, 4 * layout.n * layout.components
     summing = room.tiles(rank, 2 if method.unknown is None else 4) + room.place.threads * 24 * rank**2 + FOLD_BYTES
@@ -46,7 +47,7 @@ def embedding_needs(room: Room, method: Method) -> list[Need]:
         Held("search library", index.library_bytes, None, None),
     )
     return [
-        graph_term_need(room, method.search, method.embedding.feel, "graph term", "propagate"),
+        graph_term_need(room, method.search, method.embedding.feel and links, "graph term", "propagate"),
         Need("solve", solving, seconds=room.every_round(3e-6)),
         *[replace(again, working=max(again.working, solving))] * (method.embedding.paper and method.embedding.feel),
         Need("index", max(embedding, index.arranging_bytes(room, SORTED, layout.components)), holds),
@@ -68,6 +69,7 @@ class Embedder:
         self.components, self.negligible = components, NEGLIGIBLE * float(np.trace(space.variance))
         self.draws = draws
         self.graph_term: GraphTerm | None = None
+        self.graph_matrix: np.ndarray | None = None  # the last solve's. With no `graph_term`, it stays as it is set
 
     def link(self, searcher: Searcher, k: int) -> None:
         """Find the links of the graph term, once for all rounds."""
@@ -129,9 +131,9 @@ class Embedder:
         means, sizes, moments = sums_without(self.runner, self.domains, self.space, groups, aside)
         if softening is not None:
             means, sizes = soften(means, sizes, softening)
-        graph = None
         if labelled and term:
-            graph = term.matrix(groups, self._attention(means, sizes) if attention is None else attention)
+            self.graph_matrix = term.matrix(groups, attention or self._attention(means, sizes))
+        graph = self.graph_matrix if labelled else None
         if self.domains.several:
             between = between_domains(self.draws, self.domains, self.space.rows, groups, labelled)
             graph = between if graph is None else graph + between

@@ -23,7 +23,7 @@ from argda_scale.neighbors.links import affinities, link_rows
 from argda_scale.neighbors.search import backend, build_index, find_neighbors
 
 _SORTED = "sorted working space"
-_SAMPLE_ROWS, _SAMPLE_LINKS = 32_768, 2**20
+_SAMPLE_ROWS, _SAMPLE_LINKS = 8_192, 2**20
 
 
 def _sample_rows(n: int, k: int) -> int:

@@ -30,7 +30,8 @@ def marginal(means: np.ndarray, sizes: np.ndarray, matched: np.ndarray | None) -
 def conditional(means: np.ndarray, sizes: np.ndarray, matched: np.ndarray | None) -> np.ndarray:
     """The mean over classes of o(source class mean - target class mean), weighted by any `matched` shares."""
     weights = (sizes.reshape(2, -1) > 0).all(axis=0) * (1.0 if matched is None else matched)
-    return _weighted_outer(np.subtract(*np.split(means, 2)), weights / (weights.sum() or 1))
+    source, target = np.split(means, 2)
+    return _weighted_outer(source - target, weights / (weights.sum() or 1))
 
 
 def repulsion(means: np.ndarray, sizes: np.ndarray, within_source: bool) -> np.ndarray:

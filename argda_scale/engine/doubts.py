@@ -28,7 +28,7 @@ def warn_of_result(history: list[Record], method: Method, classes: np.ndarray) -
             stacklevel=2,
         )
     residual = max(record["cg_residual"] or 0 for record in history)
-    if residual > scores.RESIDUAL:
+    if residual > scores.residual_goal(sum(last["class_counts"])):
         warnings.warn(
             f"Label propagation stopped short, at a residual of {residual:.1e}; lower alpha.",
             ShortfallWarning,

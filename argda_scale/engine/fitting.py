@@ -29,6 +29,7 @@ from argda_scale.engine.doubts import warn_of_result
 from argda_scale.engine.guarding import Unaligned, baseline_need, guard_target, guarding_need, train_baseline
 from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Outcome, Record, Rounds, round_needs
+from argda_scale.engine.rehearsal import rehearsal_need, rehearse, rehearses
 from argda_scale.engine.repeats import Thinned, repeats_need, thin
 from argda_scale.engine.results import Fit, collect, output_need
 from argda_scale.engine.trial import settle, trial_need
@@ -53,7 +54,8 @@ def stage_needs(layout: Layout, method: Method, read_bytes: int, output_bytes: i
         repeats_need(room),
         baseline_need(room),
         trial_need(room, method),
-        *round_needs(room, method),
+        rehearsal_need(room, method),
+        *round_needs(room, method, rehearses(layout, method)),
         guarding_need(room),
         output_need(room, output_bytes),
     ]
@@ -98,7 +100,7 @@ def run_job(job: Job, progress: Progress | None = None) -> Iterator[Fit]:
         prepared, unaligned = working_space(runner, store, job)
         space = with_offsets(runner, job.domains, prepared)
         baseline = train_baseline(runner, job, prepared)
-        outcome = _adapt(runner, store, thin(runner, job, space), baseline)
+        outcome = _adapt(runner, store, thin(runner, job, space), baseline, rehearses(job.layout, job.method))
         if outcome.history:
             warn_of_result(outcome.history, job.method, job.classes)
         guarded = guard_target(runner, store, job, baseline, unaligned, space, outcome.labelling)
@@ -108,10 +110,13 @@ def run_job(job: Job, progress: Progress | None = None) -> Iterator[Fit]:
         yield fit
 
 
-def _adapt(runner: Runner, store: Store, thinned: Thinned, baseline: Baseline | None) -> Outcome:
+def _adapt(runner: Runner, store: Store, thinned: Thinned, baseline: Baseline | None, rehearsed: bool) -> Outcome:
     job, space = thinned.job, thinned.space
     rounds = Rounds(runner, store, job.layout, job.method, job.domains, space)
-    outcome = rounds.run(partial(settle, runner, job, space, baseline), partial(_announce, thinned))
+    begin = (
+        rehearse(runner, store, job, space, baseline) if rehearsed else partial(settle, runner, job, space, baseline)
+    )
+    outcome = rounds.run(begin, partial(_announce, thinned))
     return replace(outcome, labelling=thinned.all_rows(outcome.labelling)) if outcome.labelling else outcome
 
 

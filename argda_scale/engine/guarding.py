@@ -120,11 +120,10 @@ def guard_target(
     space: WorkingSpace,
     last: Labelling | None,
 ) -> Guarded:
-    domains = job.domains
+    domains, (width, dtype) = job.domains, handed_form(job.domains.n_classes)
     if last is None or baseline is None:
-        return Guarded(
-            RamTable(np.empty((0, domains.n_classes), np.float32)), *np.empty((2, 0), np.int32), np.empty(0, np.float32)
-        )
+        none = np.empty(0, np.int32)
+        return Guarded(RamTable(np.empty((0, width), dtype)), none, none, np.empty(0, np.float32))
     with runner.stage("safeguard"):
         plain, moved = (RowRange(rows, *domains.target) for rows in (unaligned.rows, space.rows))
         evidence = _evidence(job, space, baseline, plain, last)
@@ -133,7 +132,6 @@ def guard_target(
             guard = _guard(job, baseline, evidence, unaligned, space, last.decisions)
             lengths = target_lengths(runner, space.projection.features, unaligned.inputs)
         adapted = reorder(runner, store, _ADAPTED, last.proba, last.order)
-        width, dtype = handed_form(domains.n_classes)
         proba = store.table(PROBABILITIES, (domains.n_target, width), dtype)
         answering = Answering(domains, adapted, plain, moved, baseline.classifier, guard, lengths)
         labels, baseline_labels, confidence = answering.fill(runner, proba)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from argda_scale.basics import samples
 from argda_scale.basics.domains import Domains
 from argda_scale.basics.samples import Draws
 from argda_scale.basics.settings import Method
@@ -29,6 +30,7 @@ from argda_scale.preparation.working import WorkingSpace
 from argda_scale.propagation.propagators import propagator_for
 
 Record = dict[str, Any]
+_TOL, LARGE_TOL = 0.002, 0.01  # the defaults. In a large job the searches' own misses change more than the former
 _MOST_ASIDE = 0.9  # past this share, too few rows would be left to align
 
 
@@ -40,12 +42,23 @@ class Outcome:
     first_round: int  # above 0 if the run was resumed
 
 
+@dataclass(frozen=True)
+class HeadStart:
+    """What the rounds of a sample leave to those of all rows."""
+
+    mapping: np.ndarray  # round 0's
+    graph: np.ndarray | None  # the graph term, which stays as it is
+    decisions: Decisions
+
+
 def _shortlist(layout: Layout, method: Method) -> int:
     return shortlist_length(layout, method.search, (method.max_iter + 1) * method.labelling.propagate)
 
 
-def round_needs(room: Room, method: Method) -> list[Need]:
-    *earlier, last = embedding_needs(room, method) + labelling_needs(room, method, _shortlist(room.layout, method))
+def round_needs(room: Room, method: Method, head_start: bool = False) -> list[Need]:
+    *earlier, last = embedding_needs(room, method, not head_start) + labelling_needs(
+        room, method, _shortlist(room.layout, method)
+    )
     earlier[1:1] = [start_need(room, method.search)] * method.embedding.paper
     if method.unknown is not None:
         aside = Held("rows set aside", 3 * room.layout.n_target, "solve", last.stage)
@@ -68,31 +81,39 @@ class Rounds:
         self.labeller = Labeller(runner, store, method.labelling, domains, layout.n_neighbors, propagator_for(layout))
         self.reuse = Reuse(store, layout.n, _shortlist(layout, method))
 
-    def run(self, settle: Callable[[], Decisions], on_round: Callable[[Record, np.ndarray], None]) -> Outcome:
-        """`settle` gives the first decisions, unless there is a checkpoint."""
+    def run(
+        self, begin: Callable[[], Decisions] | HeadStart, on_round: Callable[[Record, np.ndarray], None]
+    ) -> Outcome:
+        """`begin` gives the first decisions, unless there is a checkpoint."""
         runner, method, embedder = self.runner, self.method, self.embedder
         if not self.domains.n_target:
             return Outcome(embedder.solve(None), None, [], 0)
-        if method.embedding.feel and (method.max_iter or method.embedding.paper):
+        start, tol = begin if isinstance(begin, HeadStart) else None, method.tol
+        if start:
+            embedder.graph_matrix, self.reuse.first_round = start.graph, 0
+        elif method.embedding.feel and (method.max_iter or method.embedding.paper):
             embedder.link(self._searcher(None), self.labeller.n_neighbors)
-        labels, soft, aside, decisions, history = self._start(settle)
+        if tol is None:
+            tol = LARGE_TOL if start or self.domains.n_target > samples.LARGE_SAMPLE_ROWS else _TOL
+        labels, soft, aside, decisions, history = self._start(begin)
         first_round = len(history)
         while True:
             runner.start_round(number := len(history))
-            mapping = embedder.solve(labels, soft, aside, matched := decisions.matched_shares)
+            matched = decisions.matched_shares
+            mapping = start.mapping if start and not number else embedder.solve(labels, soft, aside, matched)
             if labels is not None and method.embedding.paper and method.embedding.feel:
                 mapping = embedder.solve_again(
                     self._searcher(number), self.labeller.n_neighbors, mapping, labels, soft, aside, matched
                 )
             make_index = partial(self._index, mapping, number)
             labeller = replace(self.labeller, aside=aside)
-            result = labeller.label(make_index, embedder.negligible_in(mapping), decisions, first=not number)
+            result = labeller.label(make_index, embedder.negligible_in(mapping), decisions, first=not (number or start))
             changed = float(np.mean(labels != result.labels)) if number else None
             labels, decisions = result.labels, result.decisions
             counts = np.bincount(labels, minlength=self.domains.n_classes).tolist()
             record = {"round": number, "changed": changed, "class_counts": counts, **result.record}
             history.append(record | {"seconds": runner.seconds})
-            finished = number >= method.max_iter or (changed is not None and changed < method.tol)
+            finished = number >= method.max_iter or (changed is not None and changed < tol)
             if not finished:  # the last round is redone after a kill, since the outputs need its scores
                 aside = self._set_aside(mapping, labels)
                 soft = self._checkpoint(result, aside, history)
@@ -103,14 +124,14 @@ class Rounds:
             del result
 
     def _start(
-        self, settle: Callable[[], Decisions]
+        self, begin: Callable[[], Decisions] | HeadStart
     ) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None, Decisions, list[Record]]:
         """The state after the last checkpoint, or before round 0."""
         saved = self.store.scratch.load("round")
         if saved is not None and self.reuse.restore(saved):
             decisions, history = json.loads(str(saved["records"]))
             return saved["labels"], saved.get("soft"), saved.get("aside"), Decisions(**decisions), history
-        decisions = settle()
+        decisions = begin.decisions if isinstance(begin, HeadStart) else begin()
         if not self.method.embedding.paper:
             return None, None, None, decisions, []
         with self.runner.stage("start"):

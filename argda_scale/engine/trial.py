@@ -1,9 +1,8 @@
 """Settle the target's class shares before round 0, by two short fits of a bounded sample."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -11,17 +10,14 @@ from argda_scale.basics.domains import Domains
 from argda_scale.basics.samples import Draws, sample_size
 from argda_scale.basics.settings import Method
 from argda_scale.basics.slates import best_class, score_values, slots_for
-from argda_scale.blocks.executors import Threads
 from argda_scale.blocks.layout import Layout
-from argda_scale.blocks.needs import Need, Placement, Room
-from argda_scale.blocks.plan import Host, make_plan
+from argda_scale.blocks.needs import Need, Room
 from argda_scale.blocks.readers import MemoryReader, Reader, RowRange
 from argda_scale.blocks.runner import Runner
-from argda_scale.blocks.scratch import Scratch
-from argda_scale.blocks.store import Store
 from argda_scale.embedding.rows import embed_rows
 from argda_scale.engine.job import Job
-from argda_scale.engine.loop import Rounds, round_needs
+from argda_scale.engine.loop import Rounds
+from argda_scale.engine.miniature import miniature, miniature_bytes
 from argda_scale.guessing.guesses import guessing_bytes
 from argda_scale.labelling.decisions import Decisions, decide, estimating, reach
 from argda_scale.preparation.working import WorkingSpace
@@ -49,10 +45,6 @@ def _shortened(method: Method) -> Method:
     return replace(method, search=search, embedding=embedding, max_iter=min(method.max_iter, 1))
 
 
-def _needs(layout: Layout, method: Method, place: Placement) -> list[Need]:
-    return round_needs(Room(layout, place, 2, 0), method)
-
-
 def trial_need(room: Room, method: Method) -> Need:
     """The rounds of the largest sample, with nothing spilled."""
     layout, size = room.layout, _size(room.layout)
@@ -62,9 +54,7 @@ def trial_need(room: Room, method: Method) -> Need:
         return Need("trial", deciding)
     rows = min(layout.n_source, size + 5 * layout.n_classes), min(layout.n_target, size + _TESTED_ROWS)
     layout = replace(layout, n_source=rows[0], n_target=rows[1], n_domains=2)
-    needs = _needs(layout, _shortened(method), Placement(frozenset(), room.place.threads, 1, 0))
-    held = sum(each.size for need in needs for each in need.holds)
-    return Need("trial", max(deciding, max(need.working for need in needs) + held + 12 * layout.n * layout.rank))
+    return Need("trial", max(deciding, miniature_bytes(layout, _shortened(method), room.place.threads)))
 
 
 @dataclass(frozen=True)
@@ -94,21 +84,10 @@ def _sampled(job: Job, draws: Draws, space: WorkingSpace, threads: int) -> Itera
     sources = np.union1d(sources, new[np.unique(domains.labels[new], return_index=True)[1]])
     tested = domains.known[tested_rows(draws, domains)]
     targets = np.union1d(draws.sample("trial target", domains.n_target, size), tested)
-    rows = space.rows.take(np.concatenate([sources, domains.target_rows(targets)]))
-    source, target = np.split(rows, [len(sources)])
-    moments = np.array([side.T @ side / len(side) for side in (source.astype(float), target.astype(float))])
-    variance = np.average(moments, axis=0, weights=[len(source), len(target)])
-    space = replace(space, rows=MemoryReader(rows), moments=moments, variance=variance, offsets=None)
-    layout = replace(job.layout, n_source=len(source), n_target=len(target), n_domains=2)
-    domains, method = Domains(domains.labels[sources], len(target), domains.n_classes), _shortened(job.method)
-    plan = replace(
-        make_plan(layout, partial(_needs, layout, method), Host(_NO_LIMIT, 0, threads, _NO_LIMIT)),
-        task_bytes=0,
-        solves_at_once=1,
-    )
-    with Scratch(None) as scratch, closing(Threads(threads)) as executor:
-        rounds = Rounds(Runner(executor, plan), Store(plan, scratch), layout, method, domains, space)
-        yield _Sample(rounds, target, np.searchsorted(targets, tested))
+    rows = np.concatenate([sources, domains.target_rows(targets)])
+    domains = Domains(domains.labels[sources], len(targets), domains.n_classes)
+    with miniature(job.layout, _shortened(job.method), domains, space, rows, threads) as rounds:
+        yield _Sample(rounds, rounds.space.rows.read(*domains.target), np.searchsorted(targets, tested))
 
 
 def settle(runner: Runner, job: Job, space: WorkingSpace, baseline: Baseline | None) -> Decisions:

@@ -31,6 +31,7 @@ class Decisions:
     purity: float = 1.0  # how far neighbouring source rows share a label
     evidence: dict[str, float] | None = None  # of the trial
     unaided: list[int] | None = None  # the trial's labels for known rows, whose own it did not see
+    rehearsed: int | None = None  # the rounds that a sample ran before all rows did
 
     @property
     def matched_shares(self) -> np.ndarray | None:

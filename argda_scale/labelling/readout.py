@@ -23,5 +23,5 @@ class Readout:
         weighted = scaled(shares(scores), self.factors)
         if are_slates(weighted):  # a slate may hold only classes that are ruled out
             lost = ~values_in(weighted).any(axis=1)
-            weighted[lost] = one_hot(self.factors.argmax(keepdims=True), weighted)
+            weighted[lost] = one_hot(np.array([self.factors.argmax()]), weighted)
         return normalised(weighted)

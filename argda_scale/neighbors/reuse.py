@@ -47,9 +47,10 @@ class Reuse:
         self.arrangement: Arrangement | None = None
         self.shortlists: Table | None = None
         self.made_in = 0  # the round of the shortlists
+        self.first_round = 1  # whose embedding has seen pseudo-labels, and so will move little
 
     def index(self, searcher: Searcher, rows: Reader, name: str) -> Index:
-        if not (searcher.draws.round and self.shape[1]):
+        if (searcher.draws.round or 0) < self.first_round or not self.shape[1]:
             return build_index(searcher, rows, name)
         self.arrangement = self.arrangement or arrange(searcher, rows)
         return _ReusingIndex(searcher, rows, name, self)

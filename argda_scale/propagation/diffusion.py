@@ -163,7 +163,7 @@ def _solve_batch(
     batch: tuple[Span, Table],
 ) -> tuple[int, float]:
     classes, table = batch
-    columns = table.shape[1]
+    columns, goal = table.shape[1], scores.residual_goal(len(table))
 
     def initial() -> np.ndarray:
         right = np.empty((len(diagonal), columns), np.float32)
@@ -180,13 +180,13 @@ def _solve_batch(
     system, solution = _System(graph, diagonal, alpha, columns), None
     # CG watches the residual of the preconditioned system, so the true one is checked, and solved for again.
     for attempt in range(_ATTEMPTS):
-        change = system.solve(right.ravel(), scores.RESIDUAL * np.sqrt(columns) / 2**attempt)
+        change = system.solve(right.ravel(), goal * np.sqrt(columns) / 2**attempt)
         solution = change.copy() if solution is None else np.add(solution, change, out=solution)
         del change
         right = initial()
         right /= norms
         system.subtract_product(solution, right.ravel())
-        if (residual := float(_column_norms(right, graph.tile).max())) <= scores.RESIDUAL:
+        if (residual := float(_column_norms(right, graph.tile).max())) <= goal:
             break
     assert solution is not None
     target = solution.reshape(-1, columns)[slice(*domains.target)]

@@ -7,6 +7,7 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
+from argda_scale.basics import samples
 from argda_scale.basics.domains import Domains
 from argda_scale.basics.slates import best_class
 from argda_scale.basics.spans import Span
@@ -17,8 +18,13 @@ from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
 from argda_scale.graph.weights import Graph
 
-RESIDUAL = 1e-3  # relative
+RESIDUAL, LARGE_RESIDUAL = 1e-3, 2e-2  # relative
 MAX_STEPS = 500
+
+
+def residual_goal(n_target: int) -> float:
+    """Labels settle long before the residual does, so a large target, where the steps cost most, stops sooner."""
+    return LARGE_RESIDUAL if n_target > samples.SAMPLE_ROWS else RESIDUAL
 
 
 class Scores(Reader):

@@ -71,7 +71,7 @@ def _solve(graph: Graph, alpha: float, seeds: Reader, n_classes: int, target: Ta
     solution = np.full(seeds.shape, slates.EMPTY)
     room = np.zeros(n_classes, np.float32), np.empty(n_classes + 1, np.int32)
     steps, residual = 0, 1.0
-    while residual > scores.RESIDUAL and steps < scores.MAX_STEPS:
+    while residual > scores.residual_goal(len(target)) and steps < scores.MAX_STEPS:
         steps, residual = steps + 1, 0.0
         for counts, edges, first in graph.tiles():
             block = seeds.read(first, first + len(counts))

@@ -59,8 +59,8 @@ def _deed(action: str, evidence: Evidence, weight: float, changed: float) -> str
         "shift seems mild.",
         "likeness": "The adapted classes lie to each other less as the source's do than the baseline's classes, so "
         "some clusters may have gone to the wrong class.",
-        "survival": f"Only {max(evidence.survival, 0):.0%} of the differences between the source's classes show between "
-        "the adapted ones, so the target's clusters may not be its classes.",
+        "survival": f"Only {max(evidence.survival, 0):.0%} of the differences between the source's classes show "
+        "between the adapted ones, so the target's clusters may not be its classes.",
     }[min(limits, key=limits.__getitem__)]
     text = f"The safeguard {deed}. {cause}"
     if evidence.known_wins or evidence.known_losses:
