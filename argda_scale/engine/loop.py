@@ -56,6 +56,7 @@ def _shortlist(layout: Layout, method: Method) -> int:
 
 
 def round_needs(room: Room, method: Method, head_start: bool = False) -> list[Need]:
+    shortlist = 0 if head_start else _shortlist(room.layout, method)
     *earlier, last = embedding_needs(room, method, not head_start) + labelling_needs(
         room, method, _shortlist(room.layout, method)
     )
@@ -90,7 +91,7 @@ class Rounds:
             return Outcome(embedder.solve(None), None, [], 0)
         start, tol = begin if isinstance(begin, HeadStart) else None, method.tol
         if start:
-            embedder.graph_matrix, self.reuse.first_round = start.graph, 0
+            embedder.graph_matrix, self.reuse = start.graph, Reuse(self.store, self.domains.n, 0, settled=True)
         elif method.embedding.feel and (method.max_iter or method.embedding.paper):
             embedder.link(self._searcher(None), self.labeller.n_neighbors)
         if tol is None:

@@ -42,17 +42,20 @@ def shortlists_held(n: int, length: int) -> Held:
 class Reuse:
     """Its state decides later rounds' neighbours, so it is part of the checkpoint."""
 
-    def __init__(self, store: Store, n: int, length: int) -> None:
-        self.store, self.shape = store, (n, length)
+    def __init__(self, store: Store, n: int, length: int, settled: bool = False) -> None:
+        """Rounds that start from a `settled` embedding are too few to repay shortlists, and share only the cells."""
+        self.store, self.shape, self.settled = store, (n, length), settled
         self.arrangement: Arrangement | None = None
         self.shortlists: Table | None = None
         self.made_in = 0  # the round of the shortlists
-        self.first_round = 1  # whose embedding has seen pseudo-labels, and so will move little
 
     def index(self, searcher: Searcher, rows: Reader, name: str) -> Index:
-        if (searcher.draws.round or 0) < self.first_round or not self.shape[1]:
+        shares_cells = self.settled and backend(searcher.settings, len(rows)) is CellIndex
+        if not (shares_cells or (searcher.draws.round and self.shape[1])):
             return build_index(searcher, rows, name)
         self.arrangement = self.arrangement or arrange(searcher, rows)
+        if shares_cells:
+            return CellIndex(searcher, rows, name, self.arrangement)
         return _ReusingIndex(searcher, rows, name, self)
 
     def _on_disk(self) -> DiskTable:
@@ -81,7 +84,7 @@ class Reuse:
         """Take up a checkpoint, unless its shortlists are damaged."""
         if "made_in" in saved:
             self.made_in = int(saved["made_in"])
-            if not (shortlists := self._on_disk()).intact():
+            if (shortlists := None if self.settled else self._on_disk()) is not None and not shortlists.intact():
                 return False
             self.arrangement, self.shortlists = Arrangement(saved["order"], saved["bounds"]), shortlists
         return True
