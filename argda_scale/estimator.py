@@ -46,7 +46,8 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         off, with a warning, if the target's shares seem to be far from them.
     safeguard : retreat towards a plain classifier as far as the evidence says, and calibrate the probabilities.
     unknown : the label of target rows that fit no source class, which then stay out of the alignment.
-    attention, feel, propagate : the attention table, the graph term of SP.1, and label propagation.
+    attention, feel, propagate : the attention table, the graph term of SP.1, and label propagation. "auto" leaves
+        the graph term out of a large job.
     soft : weigh votes by distance, and share a doubtful target row among its likely classes in SP.1.
     base_estimator : what makes the first guess. None is the votes, "linear" is logistic regression, and "auto"
         tries both on the source. Or any scikit-learn classifier; a copy is trained on a sample in each round.
@@ -106,7 +107,7 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         safeguard: bool = True,
         unknown: str | int | None = None,
         attention: bool = True,
-        feel: bool = True,
+        feel: bool | str = "auto",
         propagate: bool = True,
         soft: bool = True,
         base_estimator: Any = "auto",

@@ -13,7 +13,7 @@ _NO_EXTENSIONS: dict[str, Any] = {
     "safeguard": False,
 }
 _STEPS = {"base_estimator": "paper", "n_votes": 1}
-_PAPER = _NO_EXTENSIONS | _STEPS | {"n_neighbors": 6, "alpha": 0.96, "regularization": 0.0015}
+_PAPER = _NO_EXTENSIONS | _STEPS | {"n_neighbors": 6, "alpha": 0.96, "regularization": 0.0015, "tol": 0.002}
 _BARE = _PAPER | {"propagate": False, "attention": False, "feel": False}
 
 PRESETS: dict[str, dict[str, Any]] = {

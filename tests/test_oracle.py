@@ -15,7 +15,7 @@ from argda_scale.embedding import embedder, pencil
 from argda_scale.labelling import labeller
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.presets import PRESETS
-from argda_scale.propagation import diffusion
+from argda_scale.propagation import diffusion, scores
 from argda_scale.safeguard.share_evidence import ShareEvidence
 from tests import oracle
 from tests.small_task import UNGUARDED, small_task
@@ -33,7 +33,7 @@ CLOSE = 2e-4  # between probabilities; float32 and the residual below set it
 @pytest.fixture(autouse=True)
 def solve_tightly(monkeypatch):
     """The oracle solves directly. At the engine's usual residual, a near tie could change a pseudo-label."""
-    monkeypatch.setattr(diffusion, "RESIDUAL", 1e-5)
+    monkeypatch.setattr(scores, "residual_goal", lambda _: 1e-5)
     with task_settings():  # the oracle's many small products crawl when BLAS threads share a busy machine
         yield
 
@@ -75,7 +75,7 @@ def seen(monkeypatch):
 
         monkeypatch.setattr(module, name, watched)
 
-    watch(embedder, "solve_pencil", lambda A, method, B, Q, *_: (B, Q.matrix(), A))
+    watch(embedder, "solve_pencil", lambda A, method, B, Q, *_: (B, Q, A))
     watch(labeller, "build_graph", lambda graph, *_: dense(graph))
     watch(diffusion.Diffusion, "spread", lambda result, *_: result.scores.read(0, len(TARGET)))
     return records

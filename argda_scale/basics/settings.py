@@ -44,7 +44,7 @@ class EmbeddingSettings:
     compactness: float
     repulsion: float
     attention: bool
-    feel: bool
+    feel: bool | str
     soft: bool
     eigen_solver: str
     base_estimator: Any

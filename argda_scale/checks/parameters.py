@@ -79,7 +79,7 @@ _RULES: dict[str, Rule] = {
     "balance": _number(lambda value: 0 <= value <= 1, "a number from 0 to 1"),
     "safeguard": _one_of(True, False),
     "attention": _one_of(True, False),
-    "feel": _one_of(True, False),
+    "feel": _one_of(True, False, "auto"),
     "propagate": _one_of(True, False),
     "soft": _one_of(True, False),
     "base_estimator": _optional((_is_base, "'auto', 'linear', 'paper' or a scikit-learn classifier")),

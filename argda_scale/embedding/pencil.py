@@ -41,7 +41,7 @@ def cost_matrix(
     cost += terms.conditional(means, sizes, matched)
     if settings.repulsion:
         # CDDA and DGA-DA, which have neither attention nor the graph term, repel across the domains only.
-        within_source = not settings.paper or settings.attention or settings.feel
+        within_source = not settings.paper or settings.attention or bool(settings.feel)
         # At this weight Q stays positive definite for any `repulsion` under 1.
         if (gamma := linalg.eigvalsh(terms.repulsion(_whitened(means, cost), sizes, within_source))[-1]) > 1e-12:
             cost -= settings.repulsion / gamma * terms.repulsion(means, sizes, within_source)

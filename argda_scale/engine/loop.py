@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics import samples
+from argda_scale.basics import samples, slates
 from argda_scale.basics.domains import Domains
 from argda_scale.basics.samples import Draws
 from argda_scale.basics.settings import Method
@@ -22,7 +22,7 @@ from argda_scale.embedding.rows import embed_rows
 from argda_scale.guessing.start import nearest_labels, start_need
 from argda_scale.labelling.decisions import Decisions
 from argda_scale.labelling.labeller import Labeller, Labelling, labelling_needs
-from argda_scale.neighbors.index import Index, Searcher
+from argda_scale.neighbors.index import Index, Searcher, most_probes
 from argda_scale.neighbors.reuse import Reuse, shortlist_length
 from argda_scale.novelty.detector import LIMIT
 from argda_scale.novelty.judging import judge, judging_bytes
@@ -30,7 +30,8 @@ from argda_scale.preparation.working import WorkingSpace
 from argda_scale.propagation.propagators import propagator_for
 
 Record = dict[str, Any]
-_TOL, LARGE_TOL = 0.002, 0.01  # the defaults. In a large job the searches' own misses change more than the former
+# The defaults of `tol`. The searches' own misses change more labels in a large job, and far more among many classes.
+_TOL, LARGE_TOL, _CROWDED_TOL = 0.002, 0.01, 0.1
 _MOST_ASIDE = 0.9  # past this share, too few rows would be left to align
 
 
@@ -57,9 +58,7 @@ def _shortlist(layout: Layout, method: Method) -> int:
 
 def round_needs(room: Room, method: Method, head_start: bool = False) -> list[Need]:
     shortlist = 0 if head_start else _shortlist(room.layout, method)
-    *earlier, last = embedding_needs(room, method, not head_start) + labelling_needs(
-        room, method, _shortlist(room.layout, method)
-    )
+    *earlier, last = embedding_needs(room, method, not head_start) + labelling_needs(room, method, shortlist)
     earlier[1:1] = [start_need(room, method.search)] * method.embedding.paper
     if method.unknown is not None:
         aside = Held("rows set aside", 3 * room.layout.n_target, "solve", last.stage)
@@ -89,13 +88,12 @@ class Rounds:
         runner, method, embedder = self.runner, self.method, self.embedder
         if not self.domains.n_target:
             return Outcome(embedder.solve(None), None, [], 0)
-        start, tol = begin if isinstance(begin, HeadStart) else None, method.tol
+        start = begin if isinstance(begin, HeadStart) else None
         if start:
             embedder.graph_matrix, self.reuse = start.graph, Reuse(self.store, self.domains.n, 0, settled=True)
         elif method.embedding.feel and (method.max_iter or method.embedding.paper):
             embedder.link(self._searcher(None), self.labeller.n_neighbors)
-        if tol is None:
-            tol = LARGE_TOL if start or self.domains.n_target > samples.LARGE_SAMPLE_ROWS else _TOL
+        tol = self._tol(start is not None)
         labels, soft, aside, decisions, history = self._start(begin)
         first_round = len(history)
         while True:
@@ -123,6 +121,13 @@ class Rounds:
                 runner.start_round(None)
                 return Outcome(mapping, result, history, first_round)
             del result
+
+    def _tol(self, head_start: bool) -> float:
+        if self.method.tol is not None:
+            return self.method.tol
+        if head_start or self.domains.n_target > samples.LARGE_SAMPLE_ROWS:
+            return _CROWDED_TOL if self.domains.n_classes > slates.DENSE_CLASSES else LARGE_TOL
+        return _TOL
 
     def _start(
         self, begin: Callable[[], Decisions] | HeadStart
@@ -162,7 +167,9 @@ class Rounds:
 
     def _searcher(self, round: int | None) -> Searcher:
         draws = Draws(self.method.random_state, round)
-        return Searcher(self.runner, self.store, draws, self.domains.sides, self.method.search)
+        return Searcher(
+            self.runner, self.store, draws, self.domains.sides, self.method.search, most_probes(self.domains.n_classes)
+        )
 
     def _index(self, mapping: np.ndarray, round: int) -> Index:
         with self.runner.stage("index"):

@@ -39,13 +39,19 @@ def rehearses(layout: Layout, method: Method) -> bool:
     return bool(wanted and 2 * sampled < layout.n and size >= _FEWEST_A_CLASS * layout.n_classes)
 
 
+def _of_sample(method: Method) -> Method:
+    """With so many rows the classes' scatter holds all that the graph term would, so "auto" leaves it out."""
+    embedding = replace(method.embedding, feel=False) if method.embedding.feel == "auto" else method.embedding
+    return replace(method, embedding=embedding, tol=LARGE_TOL if method.tol is None else method.tol)
+
+
 def rehearsal_need(room: Room, method: Method) -> Need:
     layout, size = room.layout, _size(room.layout) + KNOWN_ROWS
     if not rehearses(layout, method):
         return Need(_NAME, 0)
     rows = min(layout.n_source, size + 6 * layout.n_classes), min(layout.n_target, size)
     layout = replace(layout, n_source=rows[0], n_target=rows[1])
-    return Need(_NAME, miniature_bytes(layout, method, room.place.threads), seconds=2)
+    return Need(_NAME, miniature_bytes(layout, _of_sample(method), room.place.threads), seconds=2)
 
 
 def rehearse(runner: Runner, store: Store, job: Job, space: WorkingSpace, baseline: Baseline | None) -> HeadStart:
@@ -53,7 +59,7 @@ def rehearse(runner: Runner, store: Store, job: Job, space: WorkingSpace, baseli
     if (saved := store.scratch.load(_NAME)) is not None:
         return HeadStart(saved["mapping"], saved.get("graph"), Decisions(**json.loads(str(saved["decisions"]))))
     decisions, settings = settle(runner, job, space, baseline), job.method.labelling
-    method = replace(job.method, tol=LARGE_TOL if job.method.tol is None else job.method.tol)
+    method = _of_sample(job.method)
 
     def for_size(decisions: Decisions, domains: Domains) -> Decisions:
         estimated = decisions.shares_from == "estimated"

@@ -19,14 +19,13 @@ from argda_scale.blocks.reorder import invert, reorder
 from argda_scale.blocks.sums import block_means
 from argda_scale.blocks.tables import Table
 from argda_scale.neighbors.centres import Lookup, fit_centres
-from argda_scale.neighbors.index import RECALL_GOAL, Search, Searcher, Truth
+from argda_scale.neighbors.index import MAX_PROBES, RECALL_GOAL, Search, Searcher, Truth
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import MAX_CELL, bucket, scan_all, scan_probed
 
 Keep = Callable[[int, np.ndarray], None]  # takes the first query of a span, and the span's links
-_MAX_PROBES = 128
 _CELL_ROWS, _CELL_SAMPLE = (128, 256, 512), 12
-_EFFORTS = (3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 80, 96, _MAX_PROBES)
+_EFFORTS = (3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 80, 96, MAX_PROBES)
 _LOOKUP_LINKS = 2**18  # probes chosen at a time
 _MEAN_VALUES = 2**11  # values of cell means found at a time
 
@@ -45,11 +44,11 @@ class _Prober:
             np.take(cells, self.lookup.nearest(queries[start:stop], effort), out=probes[start:stop], mode="wrap")
         return probes
 
-    def effort_for(self, truth: Truth, goal: float) -> int:
+    def effort_for(self, truth: Truth, goal: float, most: int) -> int:
         """The fewest probes that visit enough of the sample's true neighbours."""
         homes = np.searchsorted(self.bounds, link_rows(truth.links), side="right") - 1
         for effort in _EFFORTS:
-            if truth.covered(homes, self.probes(truth.queries, effort)) >= goal:
+            if effort >= most or truth.covered(homes, self.probes(truth.queries, effort)) >= goal:
                 break
         return effort
 
@@ -101,7 +100,8 @@ class CellIndex:
         """Search with enough probes for a recall of `goal`, and return how many that is."""
         runner, n_cells = self.searcher.runner, int(np.searchsorted(self.bounds, request.among))
         prober = _Prober(Lookup(self.centres[:n_cells], self.searcher.draws.rng("probes")), self.bounds[: n_cells + 1])
-        effort = min(self.searcher.settings.n_probes or prober.effort_for(truth, goal), n_cells)
+        most = self.searcher.most_probes[request.among == len(self.rows)]
+        effort = min(self.searcher.settings.n_probes or prober.effort_for(truth, goal, most), n_cells)
         spans = runner.spans(len(request.own), 4 * self.rows.shape[1] + 8 * request.k + 8 * effort + 8)
         runner.map(partial(_search, self.rows, request, prober, effort, keep), spans)
         return effort
@@ -115,7 +115,7 @@ class CellIndex:
     @staticmethod
     def searching_bytes(room: Room, settings: SearchSettings, dims: int, queries: int, k: int) -> int:
         """A task holds its queries' probes, or else ranks their shortlists."""
-        lists = 8 * settings.n_probes if settings.n_probes else max(8 * _MAX_PROBES, 12 * k)
+        lists = 8 * settings.n_probes if settings.n_probes else max(8 * MAX_PROBES, 12 * k)
         centres = 12 * dims * room.layout.n // _cell_sizes(room.layout.n, dims)[0]
         return room.tasks(4 * dims + 8 * k + lists + 8, 4, queries) + centres
 

@@ -20,7 +20,7 @@ from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import DiskTable, Table
 from argda_scale.neighbors.cells import Arrangement, CellIndex, arrange
-from argda_scale.neighbors.index import RECALL_GOAL, Index, Search, Searcher, Truth
+from argda_scale.neighbors.index import MAX_PROBES, RECALL_GOAL, Index, Search, Searcher, Truth, most_probes
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import scan_listed
 from argda_scale.neighbors.search import backend, build_index
@@ -30,8 +30,11 @@ _SHORTLIST_RECALL = 0.98  # leaves room for the rows to move
 
 
 def shortlist_length(layout: Layout, settings: SearchSettings, graphs: int) -> int:
-    """Near rows that each row keeps, in a fit that builds so many `graphs`. With a fixed effort or few graphs, none."""
+    """Near rows that each row keeps, in a fit that builds so many `graphs`. With few graphs, or an effort that is
+    fixed or capped, none.
+    """
     reuse = backend(settings, layout.n) is CellIndex and settings.n_probes is None and graphs > 3
+    reuse &= min(most_probes(layout.n_classes)) == MAX_PROBES
     return min(2 * layout.n_neighbors - 1, layout.n - 1) * reuse
 
 
