@@ -12,7 +12,7 @@ _NO_EXTENSIONS: dict[str, Any] = {
     "class_prior": None,
     "safeguard": False,
 }
-_STEPS = {"base_estimator": "paper", "n_votes": 1}
+_STEPS = {"base_estimator": "paper", "n_votes": 1, "feel": True}
 _PAPER = _NO_EXTENSIONS | _STEPS | {"n_neighbors": 6, "alpha": 0.96, "regularization": 0.0015, "tol": 0.002}
 _BARE = _PAPER | {"propagate": False, "attention": False, "feel": False}
 

@@ -29,13 +29,14 @@ from argda_scale.safeguard.measuring import target_lengths
 from argda_scale.safeguard.share_evidence import ShareEvidence
 from bench.scoreboard import Case, cases, cells_of, scored, summary, table
 
-# The allowance for cutting, the least purity for the source's shares, and the purity of a full retreat.
-LABEL_RULES = list(product((0.03, 0.05, 0.07, 0.09, 0.11), (0.5, 0.6, 0.7), (0.1, 0.2, 0.3, 0.4)))
+# The allowance for cutting, the least purity for the source's shares, and a full retreat's purity and survival.
+LABEL_RULES = list(product((0.03, 0.05, 0.07, 0.09, 0.11), (0.5, 0.6, 0.7), (0.2, 0.3, 0.4), (0.05, 0.15, 0.25, 0.35)))
 CONFIDENCE_RULES = list(product((0, 0.05, 0.11, 0.16), (0.5, 1, 1.45, 2)))
 SHIPPED = (
     share_evidence.ALLOWANCE,
     share_evidence.LEAST_PURITY,
     retreat.NO_TRUST,
+    retreat.FAINT,
     confidence.CLASS_POWER,
     confidence.DOUBT,
 )
@@ -47,12 +48,13 @@ class Fits(NamedTuple):
     adapted: dict[bool, np.ndarray]  # sharpened probabilities, by whether the source's shares were assumed
     plain: np.ndarray
     beyond: np.ndarray
-    likeness_lost: float  # with estimated shares
+    arrangement: tuple[float, float]  # the likeness lost and the survival, with estimated shares
+    chance: float
 
 
 def fit_both_ways(case: Case) -> Fits:
     """Only the ways that some rule would take."""
-    job, adapted, lost = make_job(ARGDA().get_params(), *case.task[:3]), {}, 0.0
+    job, adapted, arrangement = make_job(ARGDA().get_params(), *case.task[:3]), {}, (0.0, 1.0)
     settings, domains = job.method.labelling, job.domains
     with opened(job) as (runner, store):
         space, unaligned = working_space(runner, store, job)
@@ -67,22 +69,27 @@ def fit_both_ways(case: Case) -> Fits:
             rounds = Rounds(runner, store, job.layout, job.method, domains, space)
             last = rounds.run(partial(ways.get, assumed), lambda *_: None).labelling
             guarded = guard_target(runner, store, job, baseline, unaligned, space, last)
-            guard, lost = guarded.guard, lost if assumed else guarded.assessment["likeness_lost"]
+            guard, found = guarded.guard, guarded.assessment
+            arrangement = arrangement if assumed else (found["likeness_lost"], found["survival"])
             proba = last.proba.read(0, domains.n_target)[np.argsort(last.order)]
             adapted[assumed] = confidence.powered(proba, guard.sharpening)
         rows = space.rows.read(*domains.target)
         beyond = guard.beyond(rows, target_lengths(runner, space.projection.features, unaligned.inputs))
         truth = case.task._make([None, None, None, np.searchsorted(job.classes, case.task.y_target)])
-        return Fits(case._replace(task=truth), evidence, adapted, guard.fallback(rows), beyond, lost)
+        return Fits(
+            case._replace(task=truth), evidence, adapted, guard.fallback(rows), beyond, arrangement, found["chance"]
+        )
 
 
 def score(fits: Fits, rule: tuple[float, ...]) -> dict:
-    allowance, least_purity, no_trust, *calibration = rule
+    allowance, least_purity, no_trust, faint, *calibration = rule
     assumed, classes = fits.evidence.suits(allowance, least_purity), fits.evidence.n_classes
     proba = fits.adapted[assumed]
     agreement = np.mean(proba.argmax(axis=1) == fits.plain.argmax(axis=1))
-    evidence = retreat.Evidence(fits.evidence.purity, agreement, 0 if assumed else fits.likeness_lost)
-    if (weight := evidence.weight(no_trust)) < 1:
+    evidence = retreat.Evidence(
+        fits.evidence.purity, fits.chance, agreement, *((0, 1) if assumed else fits.arrangement)
+    )
+    if (weight := evidence.weight(no_trust, faint)) < 1:
         proba = blend(proba, fits.plain, weight)
     proba = confidence.powered(proba, confidence.calibrating_power(classes, not assumed, agreement, *calibration))
     proba = confidence.faded(proba, fits.beyond, np.ones(classes, bool))
@@ -95,7 +102,7 @@ def left_out(cells: Callable[[tuple], pd.DataFrame], family: str) -> pd.DataFram
     def on_others(column: str, rule: tuple) -> float:
         return cells(rule)[column].drop(family).mean()
 
-    labelling = max(LABEL_RULES, key=lambda rule: on_others("gain", rule + SHIPPED[3:]))
+    labelling = max(LABEL_RULES, key=lambda rule: on_others("gain", rule + SHIPPED[4:]))
     calibration = min(CONFIDENCE_RULES, key=lambda rule: on_others("error", labelling + rule))
     return cells(labelling + calibration).loc[[family]]
 

@@ -47,3 +47,15 @@ def spill_everything(monkeypatch):
         monkeypatch.setattr("argda_scale.blocks.store.SMALL_TABLE_BYTES", -1)
 
     return switch_on
+
+
+@pytest.fixture
+def rehearse(monkeypatch):
+    """Call the result to make later fits run their rounds first on so many rows of each domain."""
+
+    def switch_on(rows):
+        monkeypatch.setattr("argda_scale.basics.samples.REHEARSAL_ROWS", rows)
+        monkeypatch.setattr("argda_scale.engine.rehearsal._ROWS_A_CLASS", 0)
+        monkeypatch.setattr("argda_scale.engine.rehearsal._FEWEST_A_CLASS", 0)
+
+    return switch_on

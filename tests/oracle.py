@@ -40,6 +40,7 @@ class Settings:
     tol: float = 0.002
     sample: int = 8_192  # the target rows that are soft and get reverse votes
     large_sample: int = 32_768  # those that balancing is fitted on
+    rehearsed: tuple = ()  # the source rows and the target rows on which the rounds run first
 
 
 _PAPER = {"compactness": 0, "balance": 0, "n_votes": 1, "n_neighbors": 6, "alpha": 0.96, "regularization": 0.0015}
@@ -367,10 +368,21 @@ def adapt(source, y, target, **given):
     X, tau, normalize = prepare(source, y, target, settings)
     if settings.base_estimator == "auto":
         settings = replace(settings, base_estimator="linear" if favours_linear(X[: len(y)], y, normalize) else None)
+    start = None
+    if settings.rehearsed:
+        sources, targets = settings.rehearsed
+        sampled, settings = run_rounds(X[np.r_[sources, len(y) + targets]], tau, normalize, y[sources], settings)
+        start = sampled[-1].A
+    return run_rounds(X, tau, normalize, y, settings, start)[0]
+
+
+def run_rounds(X, tau, normalize, y, settings, start=None):
+    """The rounds, and the settings that they end with. `start` is round 0's A, if a sample has found it."""
 
     def embed(proba, graph_on=None):
         B, Q = pencil(X, tau, y, proba, settings, graph_on)
         A = subspace(B, Q, settings.n_components or max(40, 2 * (y.max() + 1)))
+        A = start if proba is None and start is not None else A
         return B, Q, A, unit_rows(X @ A) if normalize else X @ A
 
     rounds, proba, paper = [], None, settings.base_estimator == "paper"
@@ -380,10 +392,10 @@ def adapt(source, y, target, **given):
         B, Q, A, Z = embed(proba)
         if paper and settings.feel:
             B, Q, A, Z = embed(proba, Z)
-        checked = not rounds and settings.propagate and settings.class_prior is None
+        checked = not rounds and start is None and settings.propagate and settings.class_prior is None
         if checked and strain(Z, y, settings) > 0.27:
             settings = replace(settings, balance=0)
-        Y0 = first_guess(Z, y, settings, reverse=not checked or len(target) <= settings.sample, last=proba)
+        Y0 = first_guess(Z, y, settings, reverse=not checked or len(X) - len(y) <= settings.sample, last=proba)
         F = target_scores(Z, Y0, y, settings)
         if settings.class_prior == "estimated":
             power = 0.375 * settings.balance * bool(rounds) * min(1, 5 * (1 - reach(y, len(F), settings))) ** 0.4
@@ -393,4 +405,4 @@ def adapt(source, y, target, **given):
         rounds.append(Round(B, Q, A, Z, Y0, proba))
         if len(rounds) > 1 and np.mean(rounds[-1].labels != rounds[-2].labels) < settings.tol:
             break
-    return rounds
+    return rounds, settings

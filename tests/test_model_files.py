@@ -74,7 +74,7 @@ def claim(path, change):
     ("name", "change", "message"),
     [
         ("kept_rows", lambda it: it.update(shape=[10**7, it["shape"][1]]), "10,000,000 rows, and the limit is 55,000"),
-        ("kept_scores", lambda it: it.update(shape=[9, 10**7]), "10,000,000 columns, and the limit is 2,000"),
+        ("kept_scores", lambda it: it.update(shape=[9, 10**7]), "10,000,000 columns, and the limit is 50,000"),
         ("basis", lambda it: it.update(shape=[10**6, 6]), "basis claims 1,000,000 rows, and the limit is 6"),
         (".", lambda it: it["attributes"].update(n_neighbors=10**4), "10,000 neighbours, and the limit is 256"),
     ],

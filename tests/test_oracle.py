@@ -8,10 +8,11 @@ from scipy.linalg import subspace_angles
 from sklearn.naive_bayes import GaussianNB
 
 from argda_scale import ARGDA, preset
-from argda_scale.basics import samples
+from argda_scale.basics import samples, slates
 from argda_scale.blocks import layout
 from argda_scale.blocks.executors import task_settings
 from argda_scale.embedding import embedder, pencil
+from argda_scale.engine import rehearsal
 from argda_scale.labelling import labeller
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.presets import PRESETS
@@ -177,6 +178,30 @@ def test_both_sides_of_the_switches_on_the_size_of_the_target_agree(sample, larg
     model = engine(**BASE)
     assert_agrees(model, oracle.adapt(X, Y, TARGET, **BASE, sample=sample, large_sample=large_sample))
     assert (np.abs(model.target_proba_ - whole).max() > 50 * CLOSE) == (sample < len(TARGET))
+
+
+def test_the_rounds_after_a_rehearsal_agree(monkeypatch, rehearse):
+    rehearse(24)
+    taken, sample = [], rehearsal._sample
+    monkeypatch.setattr(rehearsal, "_sample", lambda *given: taken.append(sample(*given)) or taken[-1])
+    settings = BASE | {"balance": 0, "base_estimator": None}
+    model, rows = engine(**settings), taken[0][0]
+    sampled = rows[rows < len(Y)], rows[rows >= len(Y)] - len(Y)
+    assert_agrees(model, oracle.adapt(X, Y, TARGET, **settings, feel=False, rehearsed=sampled))
+    unrehearsed = oracle.adapt(X, Y, TARGET, **settings, feel=False)[-1].proba
+    assert np.abs(model.target_proba_ - unrehearsed).max() > 50 * CLOSE
+
+
+@pytest.mark.parametrize(
+    "switch", [{}, {"propagate": False}, {"base_estimator": "linear"}, {"class_prior": (0.4, 0.3, 0.2, 0.1)}], ids=str
+)
+def test_slates_with_a_slot_for_every_class_agree(switch, monkeypatch, spill_everything):
+    monkeypatch.setattr(slates, "FEW_CLASSES", 0)
+    settings = BASE | {"base_estimator": None} | switch
+    in_ram = engine(**settings)
+    assert_agrees(in_ram, oracle.adapt(X, Y, TARGET, **settings))
+    spill_everything()
+    np.testing.assert_array_equal(engine(**settings).target_proba_, in_ram.target_proba_)
 
 
 @pytest.mark.parametrize("n_features", [2, 6])

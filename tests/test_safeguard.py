@@ -9,9 +9,10 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import argda_scale
 from argda_scale import ARGDA
+from argda_scale.basics import slates
 from argda_scale.errors import AdaptationWarning
-from argda_scale.safeguard import baseline, training
-from argda_scale.safeguard.likeness import likeness_lost
+from argda_scale.safeguard import training
+from argda_scale.safeguard.likeness import likeness
 from argda_scale.safeguard.retreat import Evidence
 from tests.blobs import CLASSES, COLUMNS, blobs, even
 from tests.small_task import assert_probabilities, fit, fit_despite_doubts, topical_task
@@ -91,8 +92,21 @@ def test_clusters_under_the_wrong_names_are_retreated_from():
     truth = even(300)
     X, target = (rows.astype(np.float32) / 7 for rows in drawn(Y, truth))
     swapped = np.array([1, 0, 2, 3, 4, 5])[truth]
-    lost = [likeness_lost(X, Y, target + 5, truth, labels) for labels in (truth, swapped)]
-    assert [Evidence(0.9, 0.6, each).weight() for each in lost] == [1, 0]
+    lost = [likeness(X, Y, target + 5, truth, labels) for labels in (truth, swapped)]
+    assert [Evidence(0.9, 0.25, 0.6, *each).weight() for each in lost] == [1, 0]
+
+
+def test_classes_that_have_faded_into_other_clusters_are_doubted_but_not_ones_that_only_shrank():
+    X = drawn(Y, Y)[0]
+    styles = np.random.default_rng(0).standard_normal((Y.max() + 1, X.shape[1]))[Y] * X.std()
+    targets = X / 20, X / 20 + styles / 5
+    found = [likeness(X, Y, target.astype(X.dtype), Y, Y) for target in targets]
+    assert [Evidence(0.9, 0.25, 0.6, *each).weight() for each in found] == [1, 0]
+
+
+def test_purity_is_judged_against_the_chance_that_so_many_classes_give():
+    weights = [Evidence(0.17, 1 / classes, 0.1, 0, 1).weight() for classes in (2, 1_000)]
+    assert weights[0] == 0 and weights[1] > 0.9
 
 
 def test_known_rows_outlast_a_retreat_and_can_bring_a_class():
@@ -130,7 +144,7 @@ def test_logistic_regression_is_scikit_learns(n_classes):
 
 
 def test_the_baseline_of_many_classes_is_a_discriminant(monkeypatch):
-    monkeypatch.setattr(baseline, "_MANY_CLASSES", CLASSES - 1)
+    monkeypatch.setattr(slates, "FEW_CLASSES", CLASSES - 1)
     X, target = drawn(Y, truth := even(300))
     model = fit(X, Y, target)
     assert model.assessment_["baseline"] == "linear discriminant analysis"

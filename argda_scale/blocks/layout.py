@@ -6,7 +6,7 @@ The budget, the threads and the input's chunking never enter here, which is why 
 import math
 from dataclasses import dataclass
 
-from argda_scale.basics import slates
+from argda_scale.basics import samples, slates
 from argda_scale.basics.settings import SizeSettings
 from argda_scale.basics.spans import Span, cut
 
@@ -78,6 +78,11 @@ class Layout:
     @property
     def n_neighbors(self) -> int:
         return min(self.settings.n_neighbors, self.n - 1)
+
+    @property
+    def crowded(self) -> bool:
+        """Whether a large target has thousands of classes."""
+        return self.n_classes > slates.DENSE_CLASSES and self.n_target > samples.LARGE_SAMPLE_ROWS
 
     @property
     def score_values(self) -> int:

@@ -29,7 +29,7 @@ def marginal(means: np.ndarray, sizes: np.ndarray, matched: np.ndarray | None) -
 
 def conditional(means: np.ndarray, sizes: np.ndarray, matched: np.ndarray | None) -> np.ndarray:
     """The mean over classes of o(source class mean - target class mean), weighted by any `matched` shares."""
-    weights = (sizes.reshape(2, -1) > 0).all(axis=0) * (1.0 if matched is None else matched)
+    weights = (sizes.reshape(2, -1).min(axis=0) > 0) * (np.ones(len(sizes) // 2) if matched is None else matched)
     source, target = np.split(means, 2)
     return _weighted_outer(source - target, weights / (weights.sum() or 1))
 

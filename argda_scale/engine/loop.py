@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics import samples, slates
+from argda_scale.basics import samples
 from argda_scale.basics.domains import Domains
 from argda_scale.basics.samples import Draws
 from argda_scale.basics.settings import Method
@@ -22,7 +22,7 @@ from argda_scale.embedding.rows import embed_rows
 from argda_scale.guessing.start import nearest_labels, start_need
 from argda_scale.labelling.decisions import Decisions
 from argda_scale.labelling.labeller import Labeller, Labelling, labelling_needs
-from argda_scale.neighbors.index import Index, Searcher, most_probes
+from argda_scale.neighbors.index import CROWDED_PROBES, MAX_PROBES, Index, Searcher
 from argda_scale.neighbors.reuse import Reuse, shortlist_length
 from argda_scale.novelty.detector import LIMIT
 from argda_scale.novelty.judging import judge, judging_bytes
@@ -76,7 +76,7 @@ class Rounds:
         self, runner: Runner, store: Store, layout: Layout, method: Method, domains: Domains, space: WorkingSpace
     ) -> None:
         self.runner, self.store, self.method, self.domains, self.space = runner, store, method, domains, space
-        draws = Draws(method.random_state)
+        draws, self.crowded = Draws(method.random_state), layout.crowded
         self.embedder = Embedder(runner, store, draws, method.embedding, domains, space, layout.components)
         self.labeller = Labeller(runner, store, method.labelling, domains, layout.n_neighbors, propagator_for(layout))
         self.reuse = Reuse(store, layout.n, _shortlist(layout, method))
@@ -125,9 +125,9 @@ class Rounds:
     def _tol(self, head_start: bool) -> float:
         if self.method.tol is not None:
             return self.method.tol
-        if head_start or self.domains.n_target > samples.LARGE_SAMPLE_ROWS:
-            return _CROWDED_TOL if self.domains.n_classes > slates.DENSE_CLASSES else LARGE_TOL
-        return _TOL
+        if self.crowded:
+            return _CROWDED_TOL
+        return LARGE_TOL if head_start or self.domains.n_target > samples.LARGE_SAMPLE_ROWS else _TOL
 
     def _start(
         self, begin: Callable[[], Decisions] | HeadStart
@@ -167,9 +167,8 @@ class Rounds:
 
     def _searcher(self, round: int | None) -> Searcher:
         draws = Draws(self.method.random_state, round)
-        return Searcher(
-            self.runner, self.store, draws, self.domains.sides, self.method.search, most_probes(self.domains.n_classes)
-        )
+        most = CROWDED_PROBES if self.crowded else (MAX_PROBES, MAX_PROBES)
+        return Searcher(self.runner, self.store, draws, self.domains.sides, self.method.search, most)
 
     def _index(self, mapping: np.ndarray, round: int) -> Index:
         with self.runner.stage("index"):

@@ -5,7 +5,6 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
-from argda_scale.basics import slates
 from argda_scale.basics.samples import Draws
 from argda_scale.basics.settings import SearchSettings
 from argda_scale.basics.spans import Span
@@ -17,14 +16,9 @@ from argda_scale.blocks.tables import Table
 from argda_scale.neighbors.links import link_rows, link_values
 
 RECALL_GOAL, MAX_PROBES = 0.95, 128
-
-
-def most_probes(n_classes: int) -> tuple[int, int]:
-    """That a search takes unasked: among the source, and among all rows.
-
-    Thousands of classes leave no few dimensions for cells to follow, and the goal can then cost nearly an exact search.
-    """
-    return (40, 16) if n_classes > slates.DENSE_CLASSES else (MAX_PROBES, MAX_PROBES)
+# Among the source and among all rows. A crowded job's classes leave no few dimensions for cells to follow, and the
+# goal can then cost nearly an exact search.
+CROWDED_PROBES = 40, 16
 
 
 @dataclass(frozen=True)

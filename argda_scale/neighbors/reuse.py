@@ -20,7 +20,7 @@ from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import DiskTable, Table
 from argda_scale.neighbors.cells import Arrangement, CellIndex, arrange
-from argda_scale.neighbors.index import MAX_PROBES, RECALL_GOAL, Index, Search, Searcher, Truth, most_probes
+from argda_scale.neighbors.index import RECALL_GOAL, Index, Search, Searcher, Truth
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import scan_listed
 from argda_scale.neighbors.search import backend, build_index
@@ -34,7 +34,7 @@ def shortlist_length(layout: Layout, settings: SearchSettings, graphs: int) -> i
     fixed or capped, none.
     """
     reuse = backend(settings, layout.n) is CellIndex and settings.n_probes is None and graphs > 3
-    reuse &= min(most_probes(layout.n_classes)) == MAX_PROBES
+    reuse &= not layout.crowded
     return min(2 * layout.n_neighbors - 1, layout.n - 1) * reuse
 
 

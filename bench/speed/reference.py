@@ -15,7 +15,7 @@ from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from argda_scale import ARGDA
-from argda_scale.graph.attention import attention_table
+from argda_scale.graph.attention import Attention
 
 DEFAULTS = ARGDA()
 
@@ -92,7 +92,7 @@ def _mapping(form, rows, n_source, groups, classes, affinity):
     else:
         cost += DEFAULTS.compactness * (_mean_outer(within[:n_source]) + _mean_outer(within[n_source:])) / 2
         cost += _mean_outer((means[:classes] - means[classes:])[sizes[classes:] > 0])
-        weights = form.attend(affinity, attention_table(means, sizes, 1e-12), groups)
+        weights = form.attend(affinity, Attention(means, sizes, 1e-12), groups)
         degree = weights.sum(axis=1)
         cost += rows.T @ (degree[:, None] * rows - weights @ rows) / degree.sum()
         pairs = [(g, h) for g in range(classes) for h in range(g + 1, 2 * classes) if h != g + classes and sizes[h]]
@@ -111,7 +111,7 @@ def _labels(form, embedded, y, classes):
     one_hot = np.eye(classes, dtype=form.dtype)[y]
     guess = np.einsum("ij,ijc->ic", votes / votes.sum(axis=1).mean(), one_hot[voters]).astype(form.dtype)
     groups = np.concatenate([y, classes + guess.argmax(axis=1)])
-    table = attention_table(*_means(embedded, groups, 2 * classes), 1e-12)
+    table = Attention(*_means(embedded, groups, 2 * classes), 1e-12)
     alpha = np.clip(1 - 20 * classes / n_target, 0.8, 0.995)
     scores = form.solve(form.attend(form.affinity(embedded), table, groups), alpha, np.vstack([one_hot, guess]))
     shares, factors = np.maximum(normalize(np.maximum(scores[n_source:], 0), "l1"), 1e-12), np.ones(classes)
@@ -131,5 +131,5 @@ def adapt(form, X, y, target, max_iter=DEFAULTS.max_iter):
         mapping = _mapping(form, rows, len(y), np.concatenate([y, classes + labels]), classes, affinity)
         labels, before = _labels(form, normalize(rows @ mapping), y, classes), labels
         yield labels
-        if number and np.mean(labels != before) < DEFAULTS.tol:
+        if number and np.mean(labels != before) < 0.002:
             return
