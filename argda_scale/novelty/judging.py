@@ -7,6 +7,7 @@ import numpy as np
 
 from argda_scale.basics.domains import Domains
 from argda_scale.basics.samples import Draws
+from argda_scale.basics.slates import FEW_CLASSES
 from argda_scale.basics.spans import Span
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.needs import Room
@@ -14,7 +15,7 @@ from argda_scale.blocks.readers import Reader, RowRange
 from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.sums import block_means
 from argda_scale.novelty.detector import ANCHORS_A_ROW, Detector, distances
-from argda_scale.novelty.signs import AXES, MOST_VOTES, Sample, Signs, nearest, read_signs
+from argda_scale.novelty.signs import AXES, BLOCK_ROWS, MOST_VOTES, Sample, Signs, nearest, read_signs
 from argda_scale.preparation.working import WorkingSpace
 
 Embed = Callable[[np.ndarray], np.ndarray]
@@ -32,7 +33,8 @@ def judging_bytes(room: Room) -> int:
     layout = room.layout
     rows = min(layout.n_source, 2 * SAMPLE_ROWS + layout.n_classes) + min(layout.n_target or layout.n, SAMPLE_ROWS)
     axes = min(layout.rank, AXES)
-    sample = rows * (8 * layout.rank + 8 * layout.components + 16 * axes + 12 * layout.n_classes)
+    modelled = layout.n_classes * (layout.n_classes <= FEW_CLASSES)
+    sample = rows * (8 * layout.rank + 8 * layout.components + 24 * axes + max(12 * modelled, 20 * BLOCK_ROWS))
     solver = 24 * axes * (layout.n_classes + axes) + 32 * MOST_VOTES * SAMPLE_ROWS
     passing = room.tiles(layout.rank + layout.components + 32, 2) + 4 * layout.n_target
     return detector_bytes(layout) + max(sample + solver, passing)
@@ -42,9 +44,13 @@ def log_odds(signs: Signs) -> np.ndarray:
     """The weights are set so that about 0 is seldom passed when no class is new.
 
     Remoteness counts only with doubt, since a new style of a known class is remote too. Neglect is capped, so that it
-    never decides alone. And the larger the shift, the more of both is usual.
+    never decides alone. The larger the shift, the more of both is usual. And the more novel the whole target is than
+    the rows that the source reaches, the likelier it is that some class is new.
     """
-    return signs.doubt * (3 + 12 * signs.remoteness) + 1.4 * np.minimum(signs.neglect, 2) - 1.4 * signs.gap - 3.7
+    odds = signs.doubt * (3 + 12 * signs.remoteness) + 1.4 * np.minimum(signs.neglect, 2)
+    odds += 2 * signs.rivalry + 4 * signs.ambiguity
+    excess = np.clip(odds.mean() - np.average(odds, weights=signs.reached), 0, 1)
+    return odds + 2 * excess - 1.75 * signs.gap - 5.7
 
 
 def judge(

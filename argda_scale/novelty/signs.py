@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, sparse, special
 
+from argda_scale.basics.slates import FEW_CLASSES
+from argda_scale.basics.spans import cut
 from argda_scale.blocks.readers import MemoryReader
 from argda_scale.blocks.sums import block_means
 from argda_scale.neighbors.links import link_rows, link_values
@@ -17,10 +19,12 @@ from argda_scale.preparation.features import unit_rows
 
 AXES = 256  # the leading axes of the working space that are looked at
 MOST_VOTES = 64
+BLOCK_ROWS = 64  # target rows that are compared with the whole source sample at a time
 _LINKS, _REACH, _STEPS = 8, 0.85, 25  # of the averaging over the graph
 _PENALTY, _DESCENT_STEPS = 0.1, 40  # of the linear model
 _GAP_ROWS = 256
-_TINY = 1e-12
+_WIDTH = 0.03  # of the votes of source rows, as a share of the mean squared distance
+_LEAST_SQUARE, _TINY = 1e-6, 1e-12
 
 
 @dataclass(frozen=True)
@@ -34,25 +38,49 @@ class Sample:
 
 @dataclass(frozen=True)
 class Signs:
-    doubt: np.ndarray  # 0 to 1: how little a linear model of the source believes the row's label
+    doubt: np.ndarray  # 0 to 1: how little a model of the source believes the row's label
+    rivalry: np.ndarray  # its doubt, less that of the least doubted rows with the same label
     remoteness: np.ndarray  # its distance to the nearest source row, less that of the rows that the source reaches
+    ambiguity: np.ndarray  # -0.5 to 0.5: how much nearer it is to another class's source rows than to its own's
     neglect: np.ndarray  # how seldom a source row has it among its nearest, against the chance spread of that
+    reached: np.ndarray  # how often that is, where 1 is a fair share
     gap: float  # the log of how much farther source rows are from the target than from each other
 
 
 def read_signs(source: Sample, target: Sample, unit: bool) -> Signs:
-    near, far = _centred(_tamed(source.working[:, :AXES]), _tamed(target.working[:, :AXES]), unit=False)
-    belief = _linear_belief(*_centred(near, far, unit), source.labels)
-    doubt = 1 - belief[np.arange(len(far)), target.labels]
-    near, far = _centred(*_whitened(near, far, source.labels), unit)
-    typical = np.square(far).sum(axis=1) + np.square(near).sum(axis=1).mean() - 2 * far @ near.mean(axis=0)
-    distance = link_values(nearest(far, near, 1))[:, 0] / np.maximum(typical, _TINY)
+    centred = _centred(_tamed(source.working[:, :AXES]), _tamed(target.working[:, :AXES]), unit=False)
+    near, far = _centred(*_whitened(*centred, source.labels), unit)
+    blocks = [_compared(far[a:b], target.labels[a:b], near, source.labels) for a, b in cut(0, len(far), BLOCK_ROWS)]
+    distance, ambiguity, belief = np.concatenate(blocks, axis=1)
+    if source.labels.max() < FEW_CLASSES:  # with more, a linear model would hold rows × classes
+        belief = _linear_belief(*_centred(*centred, unit), source.labels)[np.arange(len(far)), target.labels]
     votes = _reverse_votes(source, target)
-    doubt, remoteness, reached = _averaged(target.embedded, np.column_stack([doubt, distance, votes])).T
+    doubt, remoteness, reached = _averaged(target.embedded, np.column_stack([1 - belief, distance, votes])).T
     neglect = -np.log(reached + 0.1)
     # No class is missing among the rows that get many votes, so their spread is chance and clumping alone.
     chance = max(float(np.median(neglect) - np.quantile(neglect, 0.05)), 0.3)
-    return Signs(doubt, remoteness - np.average(distance, weights=votes), neglect / chance, _gap(near, far))
+    remoteness -= np.average(distance, weights=votes)
+    return Signs(
+        doubt, _rivalry(doubt, target.labels), remoteness, ambiguity, neglect / chance, reached, _gap(near, far)
+    )
+
+
+def _compared(rows: np.ndarray, labels: np.ndarray, source: np.ndarray, source_labels: np.ndarray) -> np.ndarray:
+    """3 × rows: the least squared distance to the source over the mean one, ambiguity, and the label's vote share."""
+    squares = np.einsum("ij,ij->i", source, source) - 2 * rows @ source.T + np.square(rows).sum(axis=1)[:, None]
+    np.maximum(squares, _LEAST_SQUARE, out=squares)
+    same, least, mean = labels[:, None] == source_labels, squares.min(axis=1), squares.mean(axis=1)
+    own, other = (squares.min(axis=1, where=among, initial=squares.max()) for among in (same, ~same))
+    weights = np.exp(np.maximum((least[:, None] - squares) / (_WIDTH * mean[:, None]), -40))
+    return np.array([least / mean, own / (own + other) - 0.5, weights.sum(axis=1, where=same) / weights.sum(axis=1)])
+
+
+def _rivalry(doubt: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A new class shares its label with the class that owns it, whose rows are less in doubt."""
+    rivalry = doubt.copy()
+    for label in np.unique(labels):
+        rivalry[labels == label] -= np.quantile(doubt[labels == label], 0.1)
+    return rivalry
 
 
 def nearest(queries: np.ndarray, rows: np.ndarray, k: int, own: np.ndarray | None = None) -> np.ndarray:
