@@ -150,7 +150,7 @@ class Rounds:
             return None
         embed, draws = partial(embed_rows, mapping, self.space.unit), Draws(self.method.random_state)
         with self.runner.stage("balance"):
-            novel = judge(self.runner, draws, self.domains, self.space, embed, labels)[1] > LIMIT
+            novel = judge(self.runner, draws, self.domains, self.space, embed, labels, cautious=True)[1] > LIMIT
         return novel if 0 < novel.mean() < _MOST_ASIDE else None
 
     def _checkpoint(self, result: Labelling, aside: np.ndarray | None, history: list[Record]) -> np.ndarray | None:

@@ -20,6 +20,7 @@ from argda_scale.preparation.working import WorkingSpace
 
 Embed = Callable[[np.ndarray], np.ndarray]
 SAMPLE_ROWS = 2_048  # of each domain
+_MILD_GAP = 0.5
 _FEW_ROWS = 20  # of a smaller sample, the spread of distances is too uncertain to call a row far
 
 
@@ -53,16 +54,34 @@ def log_odds(signs: Signs) -> np.ndarray:
     return odds + 2 * excess - 1.75 * signs.gap - 5.7
 
 
+def _caution(signs: Signs) -> float:
+    """The further log odds that a row needs to be set aside.
+
+    A strong shift leaves clusters of known classes as neglected as new ones, and out of the alignment they stay so.
+    """
+    return 16 * max(signs.gap - _MILD_GAP, 0)
+
+
 def judge(
-    runner: Runner, draws: Draws, domains: Domains, space: WorkingSpace, embed: Embed, labels: np.ndarray
+    runner: Runner,
+    draws: Draws,
+    domains: Domains,
+    space: WorkingSpace,
+    embed: Embed,
+    labels: np.ndarray,
+    cautious: bool = False,
 ) -> tuple[Detector, np.ndarray]:
-    """The detector, and the novelty of each target row, given their `labels`. A known row's is 0."""
+    """The detector, and the novelty of each target row, given their `labels`. A known row's is 0.
+
+    It is `cautious` when the novel rows will be left out of the next round.
+    """
     rows, chosen = space.rows, domains.source_sample(draws, "novelty", SAMPLE_ROWS)
     source = target = _distinct(rows.take(chosen), domains.labels[chosen], embed)
     if domains.n_target:
         places = draws.sample("novelty target", domains.n_target, SAMPLE_ROWS)
         target = _distinct(rows.take(domains.target_rows(places)), labels[places], embed)
-    levels = log_odds(read_signs(source, target, space.unit))
+    signs = read_signs(source, target, space.unit)
+    levels = log_odds(signs) - cautious * _caution(signs)
     centres = block_means(source.working, source.labels, domains.n_classes)
     detector = Detector(target.embedded, levels, centres, _usual(source, target, centres, levels))
     task = partial(_judge_span, detector, RowRange(rows, *domains.target), embed, runner.tile)
