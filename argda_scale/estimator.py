@@ -56,7 +56,7 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
     normalize : scale rows to unit length. "auto" does unless that would lose the classes.
     kernel, kernel_params, n_landmarks : kernel ARG-DA, on this many Nyström features.
     max_iter, tol : rounds after round 0, and the share of changed labels under which they stop. None means 0.002,
-        or 0.01 for a large job, whose rounds run on a sample first.
+        or more for a large job, whose rounds run on a sample first.
     neighbors : "exact", "cells", "nndescent" or "auto".
     n_probes : cells that each query visits. None takes the fewest that reach a recall of 0.95.
     eigen_solver : "eigh", "eigsh" or "auto".

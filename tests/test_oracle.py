@@ -204,6 +204,18 @@ def test_slates_with_a_slot_for_every_class_agree(switch, monkeypatch, spill_eve
     np.testing.assert_array_equal(engine(**settings).target_proba_, in_ram.target_proba_)
 
 
+@pytest.mark.parametrize("tile", [32, 512])
+@pytest.mark.parametrize("alpha", [0.5, 0.99])
+def test_over_relaxation_agrees(tile, alpha, monkeypatch, spill_everything):
+    monkeypatch.setattr(samples, "RELAXED_ROWS", 0)
+    monkeypatch.setattr(layout.Layout, "tile", tile)
+    monkeypatch.delattr(diffusion, "cg")
+    in_ram = engine(**BASE, alpha=alpha)
+    assert_agrees(in_ram, oracle.adapt(X, Y, TARGET, **BASE, alpha=alpha))
+    spill_everything()
+    np.testing.assert_array_equal(engine(**BASE, alpha=alpha).target_proba_, in_ram.target_proba_)
+
+
 @pytest.mark.parametrize("n_features", [2, 6])
 def test_auto_normalization_agrees_on_classes_along_one_line(n_features):
     rng, y = np.random.default_rng(0), np.arange(90) % 3

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics import samples
 from argda_scale.basics.domains import Domains
 from argda_scale.basics.samples import Draws
 from argda_scale.basics.settings import Method
@@ -31,7 +30,7 @@ from argda_scale.propagation.propagators import propagator_for
 
 Record = dict[str, Any]
 # The defaults of `tol`. The searches' own misses change more labels in a large job, and far more among many classes.
-_TOL, LARGE_TOL, _CROWDED_TOL = 0.002, 0.01, 0.1
+_TOL, _TOL_AFTER_HEAD_START, _CROWDED_TOL = 0.002, 0.02, 0.1
 _MOST_ASIDE = 0.9  # past this share, too few rows would be left to align
 
 
@@ -125,9 +124,7 @@ class Rounds:
     def _tol(self, head_start: bool) -> float:
         if self.method.tol is not None:
             return self.method.tol
-        if self.crowded:
-            return _CROWDED_TOL
-        return LARGE_TOL if head_start or self.domains.n_target > samples.LARGE_SAMPLE_ROWS else _TOL
+        return _CROWDED_TOL if self.crowded else _TOL_AFTER_HEAD_START if head_start else _TOL
 
     def _start(
         self, begin: Callable[[], Decisions] | HeadStart

@@ -14,7 +14,7 @@ from argda_scale.blocks.needs import Need, Room
 from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
 from argda_scale.engine.job import Job
-from argda_scale.engine.loop import LARGE_TOL, HeadStart
+from argda_scale.engine.loop import HeadStart
 from argda_scale.engine.miniature import miniature, miniature_bytes
 from argda_scale.engine.trial import settle
 from argda_scale.labelling.decisions import Decisions, reach
@@ -23,6 +23,7 @@ from argda_scale.safeguard.baseline import KNOWN_ROWS, Baseline, known_sample, o
 
 _ROWS_A_CLASS, _FEWEST_A_CLASS = 25, 10
 _VALUES = 2**23  # in the sample of one domain
+_TOL = 0.01
 _NAME = "rehearsal"
 
 
@@ -42,7 +43,7 @@ def rehearses(layout: Layout, method: Method) -> bool:
 def _of_sample(method: Method) -> Method:
     """With so many rows the classes' scatter holds all that the graph term would, so "auto" leaves it out."""
     embedding = replace(method.embedding, feel=False) if method.embedding.feel == "auto" else method.embedding
-    return replace(method, embedding=embedding, tol=LARGE_TOL if method.tol is None else method.tol)
+    return replace(method, embedding=embedding, tol=_TOL if method.tol is None else method.tol)
 
 
 def rehearsal_need(room: Room, method: Method) -> Need:

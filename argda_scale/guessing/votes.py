@@ -21,7 +21,7 @@ _LIGHTEST = -8.0  # the log of the least weight: rows far from all the source st
 def by_votes(question: Question) -> Guess:
     domains, settings = question.domains, question.settings
     k = min(settings.n_votes, int(domains.class_sizes.min()))
-    request = Search(np.arange(*domains.target, dtype=np.int32), domains.n_source, k)
+    request = Search(np.arange(*domains.target, dtype=np.int32), domains.n_source, k, domains.labels)
     voters = find_neighbors(question.index, request, question.negligible, "links")
     weigh: Callable[[np.ndarray], np.ndarray] = _evenly
     if settings.soft:

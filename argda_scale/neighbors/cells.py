@@ -26,6 +26,7 @@ from argda_scale.neighbors.scan import MAX_CELL, bucket, scan_all, scan_probed
 Keep = Callable[[int, np.ndarray], None]  # takes the first query of a span, and the span's links
 _CELL_ROWS, _CELL_SAMPLE = (128, 256, 512), 12
 _EFFORTS = (3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 80, 96, MAX_PROBES)
+_CLASS_EFFORTS, _CLASS_GOAL = (4, 8, 12, 16, 24, 32, 48, 64), 0.97  # these are tried by searching
 _LOOKUP_LINKS = 2**18  # probes chosen at a time
 _MEAN_VALUES = 2**11  # values of cell means found at a time
 
@@ -44,12 +45,16 @@ class _Prober:
             np.take(cells, self.lookup.nearest(queries[start:stop], effort), out=probes[start:stop], mode="wrap")
         return probes
 
-    def effort_for(self, truth: Truth, goal: float, most: int) -> int:
-        """The fewest probes that visit enough of the sample's true neighbours."""
+    def effort_for(self, rows: Reader, truth: Truth, goal: float, most: int) -> int:
+        """The fewest probes that visit enough of the sample's true neighbours, or find nearly all their classes."""
         homes = np.searchsorted(self.bounds, link_rows(truth.links), side="right") - 1
         for effort in _EFFORTS:
-            if effort >= most or truth.covered(homes, self.probes(truth.queries, effort)) >= goal:
+            if effort >= most or truth.covered(homes, probes := self.probes(truth.queries, effort)) >= goal:
                 break
+            if truth.classes is not None and effort in _CLASS_EFFORTS:
+                found = scan_probed(truth.queries, rows, self.bounds, probes, truth.links.shape[1])
+                if truth.class_recall(found) >= _CLASS_GOAL:
+                    break
         return effort
 
 
@@ -101,7 +106,7 @@ class CellIndex:
         runner, n_cells = self.searcher.runner, int(np.searchsorted(self.bounds, request.among))
         prober = _Prober(Lookup(self.centres[:n_cells], self.searcher.draws.rng("probes")), self.bounds[: n_cells + 1])
         most = self.searcher.most_probes[request.among == len(self.rows)]
-        effort = min(self.searcher.settings.n_probes or prober.effort_for(truth, goal, most), n_cells)
+        effort = min(self.searcher.settings.n_probes or prober.effort_for(self.rows, truth, goal, most), n_cells)
         spans = runner.spans(len(request.own), 4 * self.rows.shape[1] + 8 * request.k + 8 * effort + 8)
         runner.map(partial(_search, self.rows, request, prober, effort, keep), spans)
         return effort

@@ -28,6 +28,7 @@ class Search:
     own: np.ndarray  # ascending, int32
     among: int
     k: int
+    classes: np.ndarray | None = None  # of those rows, if one of the same class is as good as the true neighbour
 
     def queries(self, rows: Reader, start: int, stop: int) -> np.ndarray:
         first, last = int(self.own[start]), int(self.own[stop - 1]) + 1
@@ -42,6 +43,7 @@ class Truth:
     queries: np.ndarray
     links: np.ndarray
     negligible: float
+    classes: np.ndarray | None
 
     def covered(self, homes: np.ndarray, visited: np.ndarray) -> float:
         """The share of true neighbours whose entry in `homes` is among those that their query has `visited`."""
@@ -52,7 +54,17 @@ class Truth:
         """The share of slots filled with a row as near as the true k-th. Ties may go either way."""
         links = found.take(self.sample)
         reach = link_values(self.links)[:, -1:].astype(np.float64) * (1 + 1e-5) + self.negligible
-        return float(np.mean((link_rows(links) >= 0) & (link_values(links) <= reach)))
+        recall = float(np.mean((link_rows(links) >= 0) & (link_values(links) <= reach)))
+        return max(recall, self.class_recall(links))
+
+    def class_recall(self, links: np.ndarray) -> float:
+        """The share of the true neighbours' classes that the sample's `links` have, each as often. 0 without classes."""
+        if self.classes is None:
+            return 0.0
+        true, found = self.classes[link_rows(self.links)], self.classes[link_rows(links)]
+        found[link_rows(links) < 0] = -1
+        wanted, met = ((true[:, :, None] == each[:, None, :]).sum(axis=2) for each in (true, found))
+        return float(np.mean(np.minimum(met / wanted, 1)))
 
 
 @dataclass(frozen=True)

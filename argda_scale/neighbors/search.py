@@ -55,4 +55,6 @@ def _exact_sample(runner: Runner, draws: Draws, rows: Reader, request: Search, n
     queries = rows.take(own)
     spans = cut(0, request.among, max(runner.tile, -(-request.among // runner.slots)))
     links = np.hstack(runner.map(partial(scan_all, queries, rows, k=request.k, own=own), spans))
-    return Truth(sample, queries, np.ascontiguousarray(np.sort(links, axis=1)[:, : request.k]), negligible)
+    return Truth(
+        sample, queries, np.ascontiguousarray(np.sort(links, axis=1)[:, : request.k]), negligible, request.classes
+    )

@@ -2,10 +2,11 @@
 
 from argda_scale.blocks.layout import Layout
 from argda_scale.propagation.diffusion import Diffusion
+from argda_scale.propagation.relaxation import Relaxation
 from argda_scale.propagation.scores import Propagator
 from argda_scale.propagation.truncated import Truncated
 
-PROPAGATORS: tuple[type[Propagator], ...] = (Truncated, Diffusion)
+PROPAGATORS: tuple[type[Propagator], ...] = (Truncated, Relaxation, Diffusion)
 
 
 def propagator_for(layout: Layout) -> type[Propagator]:

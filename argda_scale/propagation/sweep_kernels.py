@@ -109,6 +109,52 @@ def sweep_forward(
 
 
 @kernel
+def relax(
+    counts: np.ndarray,
+    edges: np.ndarray,
+    first: int,
+    degree: np.ndarray,
+    alpha: float,
+    omega: float,
+    one_hots: np.ndarray,
+    labels: np.ndarray,
+    guessed: np.ndarray,
+    pairs: np.ndarray,
+    squares: np.ndarray,
+    width: Width,
+) -> None:
+    """A sweep of over-relaxation, which sums the squares of the residuals that it meets into `squares`.
+
+    The right-hand side is `one_hots[labels]` for the tile's source rows, and then `guessed`.
+    A row of `pairs` holds x, and then Σ w x over the later rows as of the last sweep: one cache miss serves both.
+    """
+    columns, place, met = len(width), 0, repeat(0, width)
+    for offset in range(len(counts)):
+        at, begin, end = 2 * columns * (first + offset), place, place + item(counts, offset)
+        total, own, pivot = load(pairs, at + columns, width), load(pairs, at, width), item(degree, first + offset)
+        while place < end:
+            ahead = 2 * columns * row_at(edges, min(place + _AHEAD, len(edges) - 1))
+            prefetch(pairs, ahead)
+            prefetch(pairs, ahead + 2 * columns - 1)
+            other = load(pairs, 2 * columns * row_at(edges, place), width)
+            total = multiply_add(repeat(value_at(edges, place), width), other, total)
+            place += 1
+        if offset < len(labels):
+            right = load(one_hots, item(labels, offset) * columns, width)
+        else:
+            right = load(guessed, (offset - len(labels)) * columns, width)
+        residual = multiply_add(total, repeat(alpha, width), right)
+        residual = subtract(residual, multiply(own, repeat(pivot, width)))
+        met, own = multiply_add(residual, residual, met), multiply_add(residual, repeat(omega / pivot, width), own)
+        store(pairs, at, own)
+        store(pairs, at + columns, repeat(0, width))
+        for edge in range(begin, end):
+            at = columns * (2 * row_at(edges, edge) + 1)
+            store(pairs, at, multiply_add(repeat(value_at(edges, edge), width), own, load(pairs, at, width)))
+    store(squares, 0, met)
+
+
+@kernel
 def divide_rows(x: np.ndarray, diagonal: np.ndarray, out: np.ndarray, width: Width) -> None:
     for row in range(len(diagonal)):
         scale = repeat(np.float32(1) / item(diagonal, row), width)
