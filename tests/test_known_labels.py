@@ -6,6 +6,7 @@ import pytest
 
 from argda_scale import ARGDA, load
 from argda_scale.errors import InputError
+from argda_scale.safeguard.share_evidence import ShareEvidence
 from argda_scale.safeguard.teaching import evened, pupil
 from tests.blobs import blobs, even
 
@@ -76,13 +77,19 @@ def test_known_rows_show_the_embedding_a_shift_that_swaps_two_classes():
     assert leaning(known=dict(enumerate(codes[:8]))) < leaning() / 2
 
 
-def test_the_blend_is_evened_by_as_many_known_rows_as_classes():
-    assert [evened(1, 0), evened(1, 0.5), evened(1, 3), evened(0, 1), evened(0.5, 1)] == [1, 0.875, 0.75, 0.25, 0.5]
+def test_the_blend_is_evened_as_more_rows_are_known():
+    cases = [(1, 0, 0), (1, 0, 1.5), (1, 0, 9), (1, 0.375, 3), (1, 0.9, 3), (0, -0.5, 3)]
+    assert [evened(*case) for case in cases] == [1, 0.875, 0.75, 0.875, 1, 0.25]
     assessment = ARGDA().fit(X, Y, TARGET, known=dict(enumerate(TRUTH[:6]))).assessment_
-    assert 0.25 <= assessment["weight"] <= 0.75
+    assert 0.25 <= assessment["weight"] < 1
     assert "learned from the known rows" in assessment["reason"]
 
 
-@pytest.mark.parametrize(("local", "taught"), [(0.85, "scaled"), (0.95, "scaled"), (1.0, "local")])
-def test_a_linear_model_is_taught_unless_neighbours_are_far_better(local, taught):
-    assert pupil({"plain": 0.8, "scaled": 0.86, "local": local}, "local", np.arange(10) % 2) == taught
+@pytest.mark.parametrize(("local", "taught"), [(0.6, "plain"), (0.95, "scaled"), (1.0, "local")])
+def test_the_plainest_model_is_taught_unless_another_is_far_better(local, taught):
+    assert pupil({"plain": 0.8, "scaled": 0.86, "local": local}, np.arange(10) % 2) == taught
+
+
+@pytest.mark.parametrize(("lead", "suits"), [(0, True), (-2, True), (-3, False)])
+def test_a_chance_lead_on_the_known_rows_does_not_decide_the_shares(lead, suits):
+    assert ShareEvidence(cutting=0.15, excess=0.1, known=lead, n_classes=10, purity=0.9).suits() == suits

@@ -63,7 +63,7 @@ def baseline_need(room: Room) -> Need:
     classes, rank = layout.n_classes, layout.rank
     rows = min(layout.n_source, sample_size(rank) + 5 * classes + KNOWN_ROWS)
     solving = 64 * rank * (rank + layout.score_values) + room.group_tables + 16 * rank * min(layout.width, 2_048)
-    kept = Held("baseline", 8 * rows * LEADING_AXES + 16 * rank * classes, "baseline", None)
+    kept = Held("baseline", 8 * rows * LEADING_AXES + 24 * rank * classes, "baseline", None)
     return Need("baseline", 20 * rows * rank + room.sampled(1, 28) + solving, (kept,), seconds=1)
 
 
@@ -169,5 +169,9 @@ def _guard(
     power = calibrating_power(
         min(domains.n_classes, FEW_CLASSES), decisions.shares_from == "estimated", evidence.adapted_agreement
     )
-    blending = sharpening(job.method.labelling, decisions), evened(evidence.weight(), baseline.known_a_class), power
-    return Guard(baseline.informed, *blending, allowed, fit_remoteness(source, target), unaligned.usual_lengths)
+    weight = evened(evidence.weight(), evidence.lead, baseline.known_a_class)
+    blending, fallback = (
+        (sharpening(job.method.labelling, decisions), weight, power),
+        baseline.taught or baseline.informed,
+    )
+    return Guard(fallback, *blending, allowed, fit_remoteness(source, target), unaligned.usual_lengths)

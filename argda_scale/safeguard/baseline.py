@@ -30,7 +30,8 @@ class Baseline:
     accuracy: float  # on the source, cross-validated
     classifier: Classifier
     informed: Classifier  # trained on the known rows too: a retreat must not forget them
-    known_a_class: float = 0.0  # the known rows that `informed` leans on, over the classes
+    known_a_class: float = 0.0  # the known rows over the classes
+    taught: Classifier | None = None  # a linear model that leans on them, which takes `informed`'s place in the blend
 
 
 def own_sample(draws: Draws, purpose: str, domains: Domains, size: int) -> np.ndarray:
@@ -58,13 +59,17 @@ def fit_baseline(draws: Draws, domains: Domains, projection: Projection, working
     candidates = _candidates(projection, rows)
     accuracies = _accuracies(draws, candidates, rows, labels, classes)
     name = max(accuracies, key=accuracies.__getitem__)  # the earlier candidate wins a tie
-    informed = classifier = candidates[name](rows, labels, classes)
-    if len(copies := known_sample(draws, domains)):
-        taught = np.repeat(copies, repeats(len(copies), len(rows), KNOWN_ROWS))
-        informed = candidates[pupil(accuracies, NEIGHBORS, labels)](
-            np.vstack([rows, working.take(taught)]), np.r_[labels, domains.labels[taught]], classes
-        )
-    return Baseline(name, accuracies[name], classifier, informed, len(copies) / classes)
+
+    def train(candidate: str, known: np.ndarray) -> Classifier:
+        more = np.vstack([rows, working.take(known)]), np.r_[labels, domains.labels[known]]
+        return candidates[candidate](*more, classes)
+
+    classifier = candidates[name](rows, labels, classes)
+    if not len(copies := known_sample(draws, domains)):
+        return Baseline(name, accuracies[name], classifier, classifier)
+    chosen, repeated = pupil(accuracies, labels), np.repeat(copies, repeats(len(copies), len(rows), KNOWN_ROWS))
+    taught = None if chosen == NEIGHBORS else train(chosen, repeated)
+    return Baseline(name, accuracies[name], classifier, train(name, copies), len(copies) / classes, taught)
 
 
 def _accuracies(

@@ -63,6 +63,10 @@ class Evidence:
         odds = 1 + max(self.purity, 0) * (1 - self.chance) / self.chance
         return float(np.log(odds) / -np.log(self.chance)) if self.chance < 1 else 1.0
 
+    @property
+    def lead(self) -> float:
+        """From -1 to 1: that of adapting over the baseline, on the known rows."""
+        return (self.known_wins - self.known_losses) / (self.known_wins + self.known_losses + _DOUBTED_ROWS)
+
     def weight(self, no_trust: float = NO_TRUST, faint: float = FAINT) -> float:
-        lead = (self.known_wins - self.known_losses) / (self.known_wins + self.known_losses + _DOUBTED_ROWS)
-        return float(np.clip(min(self.limits(no_trust, faint).values()) + lead, 0, 1))
+        return float(np.clip(min(self.limits(no_trust, faint).values()) + self.lead, 0, 1))

@@ -16,6 +16,7 @@ _DOMINANT = 0.3, 0.5  # excesses that halve the allowance: a class so large has 
 _LINKS = 8
 _FEW_CHANGED = 0.02
 _KNOWN_ROW = 0.03  # what one more known row labelled right is worth, in cutting
+_CHANCE_ROWS = 2  # a lead of so few known rows is worth nothing
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,8 @@ class ShareEvidence:
 
     def suits(self, allowance: float = ALLOWANCE, least_purity: float = LEAST_PURITY) -> bool:
         """Whether the source's shares suit the target."""
-        allowed = (
-            allowance * np.log(self.n_classes) * np.interp(self.excess, _DOMINANT, (1, 0.5)) + _KNOWN_ROW * self.known
-        )
+        lead = self.known - np.clip(self.known, -_CHANCE_ROWS, _CHANCE_ROWS)
+        allowed = allowance * np.log(self.n_classes) * np.interp(self.excess, _DOMINANT, (1, 0.5)) + _KNOWN_ROW * lead
         return bool(self.purity >= least_purity and self.cutting < allowed)
 
 

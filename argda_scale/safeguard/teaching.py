@@ -7,7 +7,8 @@ moved the same way. So they err on different rows, and their blend beats both.
 import numpy as np
 
 _SHARE, _MOST_REPEATS = 0.2, 10  # of the source's rows; a few rows with the whole share would set the classes' odds
-_LINEAR_LEAD = 0.75  # of the best candidate's lead over chance; with less, the classes' borders are not flat
+_BEHIND = 0.25  # of the best candidate's lead over chance
+_ROWS_A_CLASS = 3  # with fewer known rows, the linear model has learned less and gains less weight
 
 
 def repeats(known: int, source: int, most: int) -> int:
@@ -15,14 +16,16 @@ def repeats(known: int, source: int, most: int) -> int:
     return int(np.clip(min(_SHARE * source, most) // known, 1, _MOST_REPEATS))
 
 
-def pupil(accuracies: dict[str, float], local: str, labels: np.ndarray) -> str:
-    """The candidate to teach: the best linear one, unless the `local` one is far better on the source's `labels`."""
-    chance = np.bincount(labels).max() / len(labels)
-    linear = max((name for name in accuracies if name != local), key=accuracies.__getitem__)
-    behind = accuracies[local] - accuracies[linear]
-    return local if behind > (1 - _LINEAR_LEAD) * max(accuracies[local] - chance, 0) else linear
+def pupil(accuracies: dict[str, float], labels: np.ndarray) -> str:
+    """The candidate to teach: the first, and so the plainest, that is not far behind the best on the source."""
+    best, chance = max(accuracies.values()), np.bincount(labels).max() / len(labels)
+    return next(name for name, accuracy in accuracies.items() if best - accuracy <= _BEHIND * max(best - chance, 0))
 
 
-def evened(weight: float, known_a_class: float) -> float:
-    """The adapted labels' weight in the blend: halfway to a half, once there is a known row for each class."""
-    return weight + min(known_a_class, 1) * (0.5 - weight) / 2
+def evened(weight: float, lead: float, known_a_class: float) -> float:
+    """The adapted labels' weight in the blend: halfway to a half, once enough rows are known.
+
+    Their `lead` over the baseline on the known rows wins some of it back.
+    """
+    change = (0.5 - weight) / 2 + max(lead, 0) / 3
+    return min(weight + min(known_a_class / _ROWS_A_CLASS, 1) * change, 1)
