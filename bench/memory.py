@@ -34,13 +34,16 @@ TASKS = {
     "kernel": Task("700MB", (100_000, 64, 10), flags=("--kernel", "rbf")),
     "wide": Task("800MB", (10_000, 8_192, 10)),
     "1000-classes": Task("1GB", (20_000, 64, 1_000)),
+    "20-classes": Task("2GB", (1_000_000, 64, 20)),
+    "20000-classes": Task("2GB", (1_000_000, 64, 20_000)),
+    "100m-8": Task("4GB", (100_000_000, 8, 3), flags=("--outputs", "proba,model")),
 }
 
 
 def measure(name: str, data: Path, folder: Path) -> dict:
     task = TASKS[name]
     files = tasks.generated_as_zarr(folder, *task.shape) if task.shape else tasks.real_as_zarr(folder, data, name)
-    flags = ("--max-iter", 2, *task.flags) if task.shape else ()
+    flags = task.flags
     run = argda("adapt", *files, "-o", folder / "tight", "--memory", task.budget, *flags, first_run=True)
     plan = run.record["plan"]
     result = {
@@ -66,7 +69,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of real benchmarks")
     parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"of {', '.join(TASKS)}; all if none is named")
-    parser.add_argument("--folder", help="for up to 15 GB of files, if the temporary folder is small or in RAM")
+    parser.add_argument("--folder", help="for up to 30 GB of files, if the temporary folder is small or in RAM")
     options, kept = parser.parse_args(), True
     for name in options.tasks or TASKS:
         with tempfile.TemporaryDirectory(dir=options.folder) as folder:

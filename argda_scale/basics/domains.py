@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from argda_scale.basics.samples import Draws
-from argda_scale.basics.spans import Span
+from argda_scale.basics.spans import Span, cut
 
 SOURCE, TARGET = 0, 1  # the two sides, which are also the numbers of their pools
+_COUNTED_ROWS = 2**20
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,11 @@ class Domains:
     @property
     def class_sizes(self) -> np.ndarray:
         """Source rows in each class."""
-        return np.bincount(self.labels, minlength=self.n_classes)
+        blocks = cut(0, self.n_source, _COUNTED_ROWS)  # bincount would widen all the labels at once
+        return sum(
+            (np.bincount(self.labels[slice(*span)], minlength=self.n_classes) for span in blocks),
+            np.zeros(self.n_classes, int),
+        )
 
     @property
     def source_shares(self) -> np.ndarray:

@@ -14,7 +14,7 @@ HEAP_BYTES = 40 * MB  # freed but not yet handed back, and small objects
 THREAD_BYTES = 12 * MB  # BLAS buffers, a run of cells being scanned, and its lookups
 FOLD_BYTES = 8 * MB  # partial sums that wait to be added
 SMALL_TABLE_BYTES = 16 * MB
-ROW_BYTES = 36  # a row's label, group, order and degree, with their temporaries
+ROW_BYTES = 26  # a row's label, group and order, with their temporaries
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Room:
 
     layout: Layout
     place: Placement
-    rounds: int  # the most that the fit can take
+    rounds: int  # that the fit is likely to take at most
     read_bytes: int  # to read one block of input
 
     def tasks(self, row_bytes: int, per_slot: int, rows: int | None = None) -> int:

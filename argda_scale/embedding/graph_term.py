@@ -44,7 +44,7 @@ def graph_term_need(room: Room, settings: SearchSettings, wanted: bool, stage: s
         Held(_SORTED, 4 * layout.n * rank * index.reorders, stage, stage, priority=10),
         Held("graph term", 16 * rows * k + min(SMALL_TABLE_BYTES, crossing), stage, last),
     )
-    return Need(stage, max(finding, summing) + 48 * rows * k + room.group_tables, holds, disk=crossing)
+    return Need(stage, max(finding, summing) + 48 * rows * k + room.group_tables, holds, row_bytes=36, disk=crossing)
 
 
 def find_links(searcher: Searcher, rows: Reader, k: int, negligible: float) -> dict[str, np.ndarray]:

@@ -28,7 +28,7 @@ from argda_scale.blocks.store import Store
 from argda_scale.engine.doubts import warn_of_result
 from argda_scale.engine.guarding import Unaligned, baseline_need, guard_target, guarding_need, train_baseline
 from argda_scale.engine.job import Job
-from argda_scale.engine.loop import Outcome, Record, Rounds, round_needs
+from argda_scale.engine.loop import Outcome, Record, Rounds, likely_rounds, round_needs
 from argda_scale.engine.rehearsal import rehearsal_need, rehearse, rehearses
 from argda_scale.engine.repeats import Thinned, repeats_need, thin
 from argda_scale.engine.results import Fit, collect, output_need
@@ -47,7 +47,7 @@ logger = logging.getLogger(__name__)
 
 def stage_needs(layout: Layout, method: Method, read_bytes: int, output_bytes: int, place: Placement) -> list[Need]:
     """Every stage's own declaration, in the order in which they run."""
-    room = Room(layout, place, method.max_iter + 1, read_bytes)
+    room = Room(layout, place, likely_rounds(layout, method, rehearses(layout, method)), read_bytes)
     return [
         *preparation_needs(room),
         offsets_need(room),
@@ -83,7 +83,7 @@ def plan_job(job: Job, worker_threads: int = 1) -> Plan:
         cluster=cluster,
         other_disk=job.output_disk + copies * cluster,
     )
-    output_bytes = job.output_bytes + len(job.target) * job.classes.itemsize  # with the labels in the user's values
+    output_bytes = job.output_bytes + 2 * len(job.target) * job.classes.itemsize  # labels in the user's values
     return make_plan(layout, partial(stage_needs, layout, job.method, max(reads), output_bytes), host)
 
 

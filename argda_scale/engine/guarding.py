@@ -100,13 +100,14 @@ def guarding_need(room: Room) -> Need:
         "safeguard",
         max(
             32 * landmarks * rank,
-            12 * layout.n_target,
             room.sampled(rank, 28) + 48 * rank * (rank + classes),
             ordering,
             passing,
             room.input_tasks(0),
-        ),
+        )
+        + 26 * layout.n_target,  # the last round's labels and order, and three answers a row, in parts and joined
         holds,
+        row_bytes=14,
         seconds=2e-5 * layout.n_target,
     )
 

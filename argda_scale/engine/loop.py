@@ -55,6 +55,12 @@ def _shortlist(layout: Layout, method: Method) -> int:
     return shortlist_length(layout, method.search, (method.max_iter + 1) * method.labelling.propagate)
 
 
+def likely_rounds(layout: Layout, method: Method, head_start: bool) -> int:
+    """For the plan's time."""
+    few = method.tol is None and (head_start or layout.crowded)
+    return min(method.max_iter + 1, 2 + layout.crowded) if few else method.max_iter + 1
+
+
 def round_needs(room: Room, method: Method, head_start: bool = False) -> list[Need]:
     shortlist = 0 if head_start else _shortlist(room.layout, method)
     *earlier, last = embedding_needs(room, method, not head_start) + labelling_needs(room, method, shortlist)

@@ -22,6 +22,8 @@ from argda_scale.graph.attention import Attention
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.neighbors.scan import bucket
 
+_FEW_SPANS = 8
+
 
 @dataclass(frozen=True)
 class Graph:
@@ -58,9 +60,23 @@ def build_graph(runner: Runner, store: Store, links: Reader, weighing: Weighing,
     A task holds the lists of a span of rows, and scans the other lists for links that land in it.
     """
     counts, shelf, tile = store.table("graph", (len(links),), np.int32), store.shelf("graph"), runner.tile
-    task = partial(_merge_span, links, weighing, whole, counts, shelf, tile)
     spans = runner.spans(len(links), _row_bytes(links.shape[1], whole), per_slot=2)
-    return Graph(counts, [edges for tiles in runner.map(task, spans) for edges in tiles], tile, shelf)
+    tiles = np.array(cut(0, len(links), tile))
+    landing = np.ones((len(tiles), len(spans)), bool)
+    if len(spans) > _FEW_SPANS:  # near rows are mostly stored near each other, so a task can skip most lists
+        landing = np.array(runner.map(partial(_landing, links, spans[0][1], len(spans)), tiles.tolist()))
+    items = [
+        (span, tiles[lands & (whole | (tiles[:, 0] < span[1]))]) for span, lands in zip(spans, landing.T, strict=True)
+    ]
+    task = partial(_merge_span, links, weighing, whole, counts, shelf, tile)
+    return Graph(counts, [edges for tiles in runner.map(task, items) for edges in tiles], tile, shelf)
+
+
+def _landing(links: Reader, span_rows: int, n_spans: int, tile: Span) -> np.ndarray:
+    """Whether any link of a tile ends in each span."""
+    lands = np.zeros(n_spans, bool)
+    lands[link_rows(links.read(*tile)) // span_rows] = True
+    return lands
 
 
 def _row_bytes(k: int, whole: bool) -> int:
@@ -75,11 +91,17 @@ def graph_need(room: Room, settings: LabelSettings, whole: bool) -> Need:
 
 
 def _merge_span(
-    links: Reader, weighing: Weighing, whole: bool, counts: Table, shelf: Shelf, tile: int, span: Span
+    links: Reader,
+    weighing: Weighing,
+    whole: bool,
+    counts: Table,
+    shelf: Shelf,
+    tile: int,
+    item: tuple[Span, np.ndarray],
 ) -> list[Table]:
-    start, stop = span
+    (start, stop), senders = item
     held, groups = links.read(start, stop), weighing.groups
-    rows, turned = _reversed_links(links, held, start, whole, tile)
+    rows, turned = _reversed_links(links, held, start, whole, tile, senders)
     order, offsets = bucket(rows[:, None], len(held))
     pieces = []
     for low, high in cut(0, len(held), tile):
@@ -96,13 +118,13 @@ def _merge_span(
 
 
 def _reversed_links(
-    links: Reader, held: np.ndarray, start: int, whole: bool, tile: int
+    links: Reader, held: np.ndarray, start: int, whole: bool, tile: int, senders: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     room = tile * links.shape[1] + 1
     rows, turned = np.empty(room, np.int32), np.empty(room, np.int64)
-    all_rows, all_turned = [], []
-    for first, block in links.blocks(0, len(links) if whole else start + len(held), tile):
-        count = edge_kernels.reverse_links(block, first, held, start, whole, rows, turned)
+    all_rows, all_turned = [rows[:0]], [turned[:0]]
+    for first, last in senders.tolist():
+        count = edge_kernels.reverse_links(links.read(first, last), first, held, start, whole, rows, turned)
         all_rows.append(rows[:count].copy())
         all_turned.append(turned[:count].copy())
     return np.concatenate(all_rows), np.concatenate(all_turned)

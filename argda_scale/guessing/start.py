@@ -21,7 +21,7 @@ def start_need(room: Room, settings: SearchSettings) -> Need:
         Held(_SORTED, 4 * layout.n * layout.rank * index.reorders, "start", "start", priority=10),
         Held(_LINKS, 8 * layout.n_target, "start", "start", priority=80),
     )
-    return Need("start", max(arranging, searching), holds)
+    return Need("start", max(arranging, searching), holds, row_bytes=36)
 
 
 def nearest_labels(searcher: Searcher, domains: Domains, rows: Reader, negligible: float) -> np.ndarray:

@@ -58,7 +58,7 @@ class Truth:
         return max(recall, self.class_recall(links))
 
     def class_recall(self, links: np.ndarray) -> float:
-        """The share of the true neighbours' classes that the sample's `links` have, each as often. 0 without classes."""
+        """The share of the true neighbours' classes that the sample's `links` have as often. 0 without classes."""
         if self.classes is None:
             return 0.0
         true, found = self.classes[link_rows(self.links)], self.classes[link_rows(links)]
