@@ -18,7 +18,7 @@ _PREFIX = "novelty_"
 class Detector:
     anchors: np.ndarray  # embedded target rows, float32
     levels: np.ndarray  # their novelty, as log odds
-    centres: np.ndarray  # the source's class means in the working space, float32
+    centres: np.ndarray  # the source's class means in the working space, or a sample of them, float32
     usual: np.ndarray  # 2 × 2: the median and the spread of a row's two `distances`
 
     @cached_property

@@ -20,13 +20,15 @@ from argda_scale.preparation.working import WorkingSpace
 
 Embed = Callable[[np.ndarray], np.ndarray]
 SAMPLE_ROWS = 2_048  # of each domain
+MOST_CENTRES = 2_000  # every row is compared with these. Of more class means, a sample still shows which rows are far
 _MILD_GAP = 0.5
 _FEW_ROWS = 20  # of a smaller sample, the spread of distances is too uncertain to call a row far
 
 
 def detector_bytes(layout: Layout) -> int:
     """The detector and the target's novelty."""
-    return 4 * (SAMPLE_ROWS * (layout.components + 2) + layout.n_classes * layout.rank + layout.n_target)
+    centres = min(layout.n_classes, MOST_CENTRES)
+    return 4 * (SAMPLE_ROWS * (layout.components + 2) + centres * layout.rank + layout.n_target)
 
 
 def judging_bytes(room: Room) -> int:
@@ -83,6 +85,7 @@ def judge(
     signs = read_signs(source, target, space.unit)
     levels = log_odds(signs) - cautious * _caution(signs)
     centres = block_means(source.working, source.labels, domains.n_classes)
+    centres = centres[draws.sample("novelty centres", len(centres), MOST_CENTRES)]
     detector = Detector(target.embedded, levels, centres, _usual(source, target, centres, levels))
     task = partial(_judge_span, detector, RowRange(rows, *domains.target), embed, runner.tile)
     spans = runner.spans(domains.n_target, 4, 1)

@@ -108,6 +108,14 @@ def test_rows_outside_the_sample_are_judged_too(monkeypatch):
     assert [model.target_labels_[-1], *model.predict([-FAR, 1e20 * FAR])] == ["other"] * 3
 
 
+def test_a_sample_of_the_class_means_still_shows_far_rows(monkeypatch, tmp_path):
+    monkeypatch.setattr(judging, "MOST_CENTRES", 3)
+    ARGDA(unknown="other", normalize=False, max_iter=1).fit(X, Y, TARGET[~NEW]).save(tmp_path / "model")
+    said = load(tmp_path / "model").predict(np.r_[TARGET[~NEW], [FAR]])
+    assert said[-1] == "other"
+    assert np.mean(said == "other") < 0.03
+
+
 def test_a_known_row_keeps_its_label_and_may_be_called_unknown():
     assert ARGDA(unknown="other").fit(X, Y, TARGET, known={5: "ant"}).target_labels_[5] == "ant"
     model = ARGDA(unknown="other").fit(X, Y, TARGET, known={5: "other", 11: "other"})
