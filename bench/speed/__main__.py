@@ -6,6 +6,7 @@ Results go to a JSON file, in which a suite that is run again replaces its earli
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -23,10 +24,20 @@ from bench.speed.suites import suites
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 
+def checked_out(commit: str, scratch: str) -> Path:
+    """An earlier commit's files, whose own bench/ then runs its trials."""
+    if not (folder := Path(scratch, commit)).exists():
+        subprocess.run(["git", "archive", "-o", f"{folder}.zip", commit], check=True)
+        shutil.unpack_archive(f"{folder}.zip", folder)
+    return folder
+
+
 def run_trial(trial: dict, seconds: float, memory: int) -> dict:
+    home = checked_out(trial["commit"], trial["scratch"]) if "commit" in trial else None
     environment = benchmark_environment() | dict.fromkeys(_THREAD_SETTINGS, str(trial["threads"]))
     command, started = [sys.executable, "-m", "bench.speed.trial", json.dumps(trial)], time.monotonic()
-    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with psutil.Popen(command, cwd=home, env=environment, **pipes) as process:
         while True:
             with suppress(subprocess.TimeoutExpired):
                 output, errors = process.communicate(timeout=0.1)
@@ -60,7 +71,7 @@ def main() -> int:
             results[suite] = []
             for trial in planned[suite]:
                 cap = options.exact_seconds if trial["contender"] == "scikit-learn exact" else options.seconds
-                paths = {"folder": options.data, "scratch": scratch}
+                paths = {"folder": str(Path(options.data).resolve()), "scratch": scratch}
                 results[suite].append(trial | run_trial(trial | paths, cap, parse_size(options.memory)))
                 print(summary.line(results[suite][-1]), flush=True)
                 path.write_text(json.dumps(results, indent=1))

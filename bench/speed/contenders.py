@@ -47,7 +47,7 @@ def ours(X, y, target, workers=0, **settings):
             "features": X.shape[1],
             "classes": len(history[0]["class_counts"]),
             "input_bytes": X.nbytes + target.nbytes,
-            **dict(zip(("rank", "dims"), fits[0].model.mapping.shape, strict=True)),
+            **dict(zip(("rank", "dims"), fits[0].saved.model.mapping.shape, strict=True)),
         },
         "spilled": fits[0].plan.spilled,
         **{key: float(np.mean([record[key] or 0 for record in history])) for key in ("recall", "n_probes", "cg_steps")},

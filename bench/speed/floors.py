@@ -8,14 +8,11 @@ from unittest.mock import patch
 import numpy as np
 
 from argda_scale import ARGDA
-from argda_scale.blocks.layout import Layout
-from argda_scale.checks.parameters import method_of
-from argda_scale.embedding import graph_term
 from argda_scale.neighbors import scan_kernels
-from argda_scale.propagation import diffusion
+from argda_scale.propagation.relaxation import Relaxation
 
 _EDGES = 6  # in the lower triangle, for each row of a graph of 8 neighbours
-_CG_PASSES = 31  # over a vector in a step: 9 in the sweeps, and 22 in scipy's `cg` and its preconditioner
+_SWEEP_PASSES = 5  # over a vector in a sweep: the seeds, and both halves of a pair, read and written
 
 
 @contextmanager
@@ -47,14 +44,11 @@ def work_of(trial):
     """For each stage, its multiply-adds (a float64 one counts twice), or else the bytes that it moves."""
     shape, steps = trial["shape"], trial["steps_by_round"]
     n, targets, width, rank, classes = (shape[key] for key in ("n", "targets", "features", "rank", "classes"))
-    layout = Layout(
-        n - targets, targets, width, classes, width, False, method_of(ARGDA().get_params(), np.arange(classes)).sizes
-    )
-    rounds, k, compared = len(steps), layout.n_neighbors, trial["compared"]
+    rounds, k, compared = len(steps), ARGDA().n_neighbors, defaultdict(int, trial["compared"])
     products = {
         "axes": n * width**2,
         "project": n * rank * (width + rank),
-        "graph term": compared["graph term"] + graph_term._sample_rows(n, k) * k * rank**2 / 2,
+        **{stage: compared[stage] for stage in ("trial", "rehearsal", "safeguard", "collect")},
         "index": compared["index"] + rounds * n * rank * shape["dims"],
         "votes": compared["votes"],
         "search": compared["search"],
@@ -63,11 +57,8 @@ def work_of(trial):
         "survey": shape["input_bytes"],
         "solve": rounds * n * rank * 4,
         "graph": rounds * n * 8 * (2 * k + 2 * _EDGES),
-        "propagate": sum(steps)
-        * n
-        * (len(diffusion._column_batches(n, classes)) * 2 * 8 * _EDGES + 4 * classes * _CG_PASSES),
+        "propagate": sum(steps) * n * (len(Relaxation.batches(n, classes)) * 8 * _EDGES + 4 * classes * _SWEEP_PASSES),
         "balance": rounds * targets * classes * 8,
-        "collect": targets * classes * 12,
     }
     return products, traffic
 
@@ -78,6 +69,8 @@ def stage_lines(trial, machine):
     limits = (("matrix products", machine["multiply_adds_per_second"][1]), ("memory", machine["bytes_per_second"][1]))
     for (limit, rate), work in zip(limits, work_of(trial), strict=True):
         for stage, amount in work.items():
+            if stage not in trial["stages"]:
+                continue
             seconds = trial["stages"][stage]
             reached = amount / rate / seconds
             yield f"{stage}: {seconds:.2f} s, {seconds / total:.0%} of the fit, {reached:.0%} of the rate of {limit}"

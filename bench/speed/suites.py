@@ -2,6 +2,7 @@
 
 from bench.speed.graphs import BUILDERS
 
+EARLIER = "e7f0f44"  # the first release
 # The peers' grids are scored on target labels, and the best of each is reported.
 _PEERS = {
     "CORAL": [{"reg": reg} for reg in ("auto", 0.5, 0.9, 0.99)],
@@ -37,7 +38,10 @@ def suites(quick):
         return {"name": name, "rows": rows // 10 if quick else rows, **shape}
 
     def short(data, repeats=3, **settings):
-        return _trial("argda", data, repeats, max_iter=2, tol=0, **settings)
+        return _trial("argda", data, repeats, max_iter=1, tol=0, **settings)
+
+    def beside_earlier(trial):
+        return [trial, trial | {"commit": EARLIER}]
 
     def sweep(*values):
         return values[:2] if quick else values
@@ -45,11 +49,14 @@ def suites(quick):
     headline, sizes = real("headline"), sweep(10**4, 10**5, 10**6, 10**7)
     plan = {
         "machine": [_trial("rates", {})],
-        "headline": [_trial(name, headline) for name in ("argda", "exact graph", "stock parts")],
+        "headline": [
+            *beside_earlier(_trial("argda", headline, 5)),
+            *(_trial(name, headline, 1) for name in ("exact graph", "stock parts")),
+        ],
+        "dsads": beside_earlier(_trial("argda", real("dsads"), 1, memory="1GB")),
         "threads": [_trial("argda", headline, threads=threads) for threads in (1, 2)],
-        "rows": [short(generated(rows), 1 if rows == 10**7 else 3, n_probes=8) for rows in sizes],
-        "rows at recall": [short(generated(rows), 1 if rows == 10**7 else 3) for rows in sizes],
-        "real rows": [short(real("dsads", rows)) for rows in sweep(11_400, 114_000, 1_140_000)],
+        "rows at recall": [short(generated(rows), 1 if rows >= 10**6 else 3) for rows in sizes],
+        "real rows": [short(real("dsads", rows), 1) for rows in sweep(11_400, 114_000, 1_140_000)],
         "blobs": [short(generated(rows, "blobs")) for rows in (20_000, 200_000)],
         "graph": [
             _trial(name, real(data), 1 if name == "scikit-learn exact" else 3)
@@ -71,9 +78,9 @@ def suites(quick):
         ],
         "classes": [
             *(short(real("dsads", 100_000, classes=count)) for count in sweep(2, 5, 10, 19)),
-            *(short(generated(50_000, classes=count)) for count in sweep(3, 10, 30, 100)),
+            *(short(generated(50_000, classes=count)) for count in sweep(3, 10, 100, 1_000)),
         ],
-        "budget": [short(real("dsads"), 1, memory=size) for size in sweep("700MB", "800MB", "1GB", "2GB")],
+        "budget": [short(real("dsads"), 1, memory=size) for size in sweep("700MB", "1GB", "2GB")],
         "workers": [short(real("dsads", 570_000), 1, workers=count) for count in (1, 2)],
         "back ends": [
             _trial("argda", real("headline", rows), tol=0, neighbors=backend)

@@ -10,7 +10,7 @@ _SHOWN = ("seconds", "round_seconds", "accuracy", "recall", "n_probes", "cg_step
 
 
 def line(trial):
-    named = f"{trial['suite']}: {trial['contender']} {trial['data']} {trial['settings']}"
+    named = f"{trial['suite']}: {trial.get('commit') or trial['contender']} {trial['data']} {trial['settings']}"
     if ended := trial.get("capped") or trial.get("failed"):
         return f"{named}: {ended}"
     figures = [f"{key} {trial[key]:.4g}" for key in _SHOWN if trial.get(key) is not None]
@@ -20,23 +20,27 @@ def line(trial):
     return f"{named}: {', '.join(figures)}, peak {trial['peak_bytes'] / 1e6:.0f} MB"
 
 
+def _ours(results, suite):
+    return finished(results, suite, contender="argda", commit=None)
+
+
 def _stages(results):
     for machine in results.get("machine", []):
-        for trial in [*finished(results, "headline", contender="argda"), *finished(results, "real rows")[-1:]]:
+        for trial in (each for suite in ("headline", "dsads") for each in _ours(results, suite)):
             yield f"stages on {trial['data']['name']}, {trial['rows']:,} rows:"
             yield from (f"  {text}" for text in stage_lines(trial, machine))
 
 
 def _whole_fits(results):
     """A contender that has rounds is also timed up to the first of them that is as accurate as our result."""
-    for suite in ("headline", "dense"):
-        for ours in finished(results, suite, contender="argda"):
-            for other in (trial for trial in finished(results, suite) if trial is not ours):
+    for suite in ("headline", "dsads", "dense"):
+        for ours in _ours(results, suite):
+            for other in (trial for trial in finished(results, suite) if trial != ours):
                 as_good = [seconds for seconds, accuracy in other.get("rounds", ()) if accuracy >= ours["accuracy"]]
                 times = [("", other["seconds"]), *((" at our accuracy", seconds) for seconds in as_good[:1])]
                 for note, took in times:
                     share = ours["seconds"] / took
-                    yield f"{other['contender']}{note}, {took:.1f} s: we take {share:.3f} of it, {1 / share:.1f} ×"
+                    yield f"{other['commit'] or other['contender']}{note}, {took:.1f} s: we take {share:.3f} of it, {1 / share:.1f} ×"
 
 
 def _graphs(results):

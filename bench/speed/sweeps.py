@@ -9,7 +9,6 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from argda_scale.blocks.machine import parse_size
 
 _ROW_SUITES = {
-    "rows": "generated, 8 probes",
     "rows at recall": "generated, recall 0.95",
     "real rows": "dsads, recall 0.95",
     "blobs": "blobs, recall 0.95",
@@ -26,7 +25,8 @@ _VALUES = {
 
 def finished(results, suite, **wanted):
     """The suite's trials that ran to their end, and have the `wanted` entries."""
-    return [trial for trial in results.get(suite, []) if "seconds" in trial and wanted.items() <= trial.items()]
+    trials = ({"commit": None} | trial for trial in results.get(suite, []))
+    return [trial for trial in trials if "seconds" in trial and wanted.items() <= trial.items()]
 
 
 def row_sweeps(results):
