@@ -40,7 +40,8 @@ def _whole_fits(results):
                 times = [("", other["seconds"]), *((" at our accuracy", seconds) for seconds in as_good[:1])]
                 for note, took in times:
                     share = ours["seconds"] / took
-                    yield f"{other['commit'] or other['contender']}{note}, {took:.1f} s: we take {share:.3f} of it, {1 / share:.1f} ×"
+                    name = other["commit"] or other["contender"]
+                    yield f"{name}{note}, {took:.1f} s: we take {share:.3f} of it, {1 / share:.1f} ×"
 
 
 def _graphs(results):
