@@ -60,7 +60,7 @@ def fit_both_ways(case: Case) -> Fits:
         space, unaligned = working_space(runner, store, job)
         baseline = train_baseline(runner, job, space)
         settled = settle(runner, job, space, baseline)
-        evidence, alpha = ShareEvidence(**settled.evidence), reach(settings, settled.first_guess, domains)
+        evidence, alpha = ShareEvidence(**settled.evidence), reach(settings, settled, domains)
         ways = {
             True: replace(settled, shares_from="source", class_shares=domains.source_shares.tolist(), alpha=alpha),
             False: estimating(settings, domains, settled, plain_shares(job, space, baseline)),

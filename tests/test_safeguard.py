@@ -10,7 +10,10 @@ from sklearn.neighbors import KNeighborsClassifier
 import argda_scale
 from argda_scale import ARGDA
 from argda_scale.basics import slates
+from argda_scale.basics.domains import Domains
+from argda_scale.checks.parameters import method_of
 from argda_scale.errors import AdaptationWarning
+from argda_scale.labelling.decisions import Decisions, reach
 from argda_scale.safeguard import training
 from argda_scale.safeguard.likeness import likeness
 from argda_scale.safeguard.retreat import Evidence
@@ -149,3 +152,10 @@ def test_the_baseline_of_many_classes_is_a_discriminant(monkeypatch):
     model = fit(X, Y, target)
     assert model.assessment_["baseline"] == "linear discriminant analysis"
     assert np.mean(model.baseline_labels_ == truth) > 0.97
+
+
+@pytest.mark.parametrize(("purity", "alpha"), [(0.5, 0.9), (0.8, 0.9), (0.86, 0.9776), (0.95, 0.995)])
+def test_a_large_target_gets_a_long_reach_only_where_neighbours_share_their_class(purity, alpha):
+    settings = method_of(ARGDA().get_params(), np.arange(CLASSES)).labelling
+    decisions = Decisions(True, "neighbors", 0, [], 0, purity=purity)
+    assert reach(settings, decisions, Domains(Y, 10**6, CLASSES)) == pytest.approx(alpha, abs=1e-4)

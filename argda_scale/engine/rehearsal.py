@@ -64,7 +64,7 @@ def rehearse(runner: Runner, store: Store, job: Job, space: WorkingSpace, baseli
 
     def for_size(decisions: Decisions, domains: Domains) -> Decisions:
         estimated = decisions.shares_from == "estimated"
-        return replace(decisions, alpha=reach(settings, decisions.first_guess, domains, estimated))
+        return replace(decisions, alpha=reach(settings, decisions, domains, estimated))
 
     with runner.stage(_NAME):
         rows, domains = _sample(Draws(method.random_state), job.domains, _size(job.layout))

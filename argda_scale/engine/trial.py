@@ -96,7 +96,7 @@ def settle(runner: Runner, job: Job, space: WorkingSpace, baseline: Baseline | N
     assert baseline is not None
     with runner.stage("trial"):
         found = purity(*_with_classmates(draws, domains, space.rows), space.unit)
-        decisions = replace(decide(draws, settings, domains, space), purity=found)
+        decisions = decide(draws, settings, domains, space, found)
         if settings.class_prior == "auto":
             free = estimating(settings, domains, decisions, plain_shares(job, space, baseline))
             if not settings.balance:
@@ -134,7 +134,7 @@ def plain_shares(job: Job, space: WorkingSpace, baseline: Baseline) -> np.ndarra
 
 def _scaled(job: Job, sample: _Sample, decisions: Decisions) -> Decisions:
     """With the reach that suits the sample's size. It is the same for both fits, since it too changes what they cut."""
-    return replace(decisions, alpha=reach(job.method.labelling, decisions.first_guess, sample.rounds.domains))
+    return replace(decisions, alpha=reach(job.method.labelling, decisions, sample.rounds.domains))
 
 
 def _contest(job: Job, sample: _Sample, free: Decisions, assumed: Decisions, truth: np.ndarray) -> Decisions:

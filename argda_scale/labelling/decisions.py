@@ -12,7 +12,7 @@ from argda_scale.guessing.guesses import choose_guess
 from argda_scale.preparation.working import WorkingSpace
 
 _SHORT_ALPHA = 0.8  # where neighbours often differ in class, a longer reach only blurs the guess
-_LONG_ALPHA, _LONG_ALPHA_OF_SLATES = 0.995, 0.9  # sweeps on slates grow as 1 / (1 - α), and CG only as its root
+_PURITIES, _LONGEST_ALPHAS = (0.8, 0.92), (0.9, 0.995)  # where classes overlap, a long walk forgets where it began
 _UNEVEN_ROWS = 2_000  # with estimated shares the reach stops growing here, or common classes would flood rare ones
 
 
@@ -39,12 +39,13 @@ class Decisions:
         return np.array(self.class_shares) if self.shares_from in ("given", "estimated") else None
 
 
-def reach(settings: LabelSettings, guess: str, domains: Domains, estimated: bool = False) -> float:
-    """α. A larger target needs a longer reach."""
+def reach(settings: LabelSettings, decisions: Decisions, domains: Domains, estimated: bool = False) -> float:
+    """α. A larger target needs a longer reach, but only pure neighbourhoods can bear one."""
     rows = min(domains.n_target, _UNEVEN_ROWS) if estimated else domains.n_target
-    longest = _LONG_ALPHA_OF_SLATES if slots_for(domains.n_classes) else _LONG_ALPHA
-    usual = _SHORT_ALPHA if guess == "linear" else np.clip(1 - 20 * domains.n_classes / rows, _SHORT_ALPHA, longest)
-    return float(settings.alpha or usual)
+    purity = 0 if slots_for(domains.n_classes) else decisions.purity  # sweeps on slates grow as 1 / (1 - α)
+    longest = 1 - np.exp(np.interp(purity, _PURITIES, np.log(1 - np.array(_LONGEST_ALPHAS))))
+    usual = np.clip(1 - 20 * domains.n_classes / rows, _SHORT_ALPHA, longest)
+    return float(settings.alpha or (_SHORT_ALPHA if decisions.first_guess == "linear" else usual))
 
 
 def sharpening(settings: LabelSettings, decisions: Decisions) -> float:
@@ -54,15 +55,16 @@ def sharpening(settings: LabelSettings, decisions: Decisions) -> float:
 
 def estimating(settings: LabelSettings, domains: Domains, decisions: Decisions, shares: np.ndarray) -> Decisions:
     """The decisions of a fit that has these shares for now, and goes on estimating them."""
-    alpha = reach(settings, decisions.first_guess, domains, estimated=True)
+    alpha = reach(settings, decisions, domains, estimated=True)
     return replace(
         decisions, shares_from="estimated", class_shares=shares.tolist(), balance=float(settings.balance), alpha=alpha
     )
 
 
-def decide(draws: Draws, settings: LabelSettings, domains: Domains, space: WorkingSpace) -> Decisions:
+def decide(draws: Draws, settings: LabelSettings, domains: Domains, space: WorkingSpace, purity: float) -> Decisions:
     guess = choose_guess(settings.base_estimator, draws, domains, space.rows, space.unit)
     given = isinstance(settings.class_prior, tuple)
     expected = np.array(settings.class_prior) if given else domains.source_shares
-    shares, alpha = (expected / expected.sum()).tolist(), reach(settings, guess, domains)
-    return Decisions(space.unit, guess, alpha, shares, float(settings.balance), None, "given" if given else "assumed")
+    shares, origin = (expected / expected.sum()).tolist(), "given" if given else "assumed"
+    decisions = Decisions(space.unit, guess, 0, shares, float(settings.balance), None, origin, purity)
+    return replace(decisions, alpha=reach(settings, decisions, domains))
