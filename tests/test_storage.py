@@ -152,6 +152,7 @@ def test_a_base_classifier_is_recorded_by_name(tmp_path):
 
 def test_the_size_does_not_grow_with_the_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "_TARGET_ROWS", 90)
+    monkeypatch.setattr(limits, "_SOURCE_ROWS", 90)
     monkeypatch.setattr(judging, "SAMPLE_ROWS", 90)
     monkeypatch.setattr(samples, "SAMPLE_ROWS", 90)
     monkeypatch.setattr(guarding, "LANDMARKS", 90)

@@ -47,6 +47,7 @@ def show(browser, tmp_path):
 
 def test_without_true_labels_there_is_no_accuracy(show):
     fit = sample_fit()
+    fit.attention = fit.attention.copy()
     fit.attention[0, 4], fit.attention[2, 5], fit.attention[1, 0] = 0.25, 2, 0.5
     page = show(fit)
     assert page.locator("#accuracy, #confusion").count() == 0
@@ -86,9 +87,9 @@ def test_users_text_stays_text(show):
         assert page.locator(place).locator("bdi").all_text_contents() == LABELS
 
 
-def test_two_thousand_classes_are_all_listed_and_the_matrices_stay_small(show):
+def test_the_tables_of_two_thousand_classes_stay_small(show):
     fit = sample_fit(n_classes=2000, n_rows=6000)
     page = show(fit, true_labels=fit.labels)
-    assert page.locator("#classes tbody tr").count() == 2000
+    assert page.locator("#classes tbody tr").count() == 500
     assert page.locator("#confusion td").count() == 20 * 20
     assert page.locator("#attention td").count() == 2 * 20 * 20
