@@ -34,7 +34,7 @@ CLOSE = 2e-4  # between probabilities; float32 and the residual below set it
 @pytest.fixture(autouse=True)
 def solve_tightly(monkeypatch):
     """The oracle solves directly. At the engine's usual residual, a near tie could change a pseudo-label."""
-    monkeypatch.setattr(scores, "residual_goal", lambda _: 1e-5)
+    monkeypatch.setattr(scores, "residual_goal", lambda *_: 1e-5)
     with task_settings():  # the oracle's many small products crawl when BLAS threads share a busy machine
         yield
 

@@ -84,7 +84,7 @@ def _solve_batch(
     batch: tuple[Span, Table],
 ) -> tuple[int, float]:
     (classes, table), diagonal = batch, degree / np.float32(_OMEGA)
-    columns, goal = table.shape[1], scores.residual_goal(len(table))
+    columns, goal = table.shape[1], scores.residual_goal(len(table), alpha > scores.SLOW_ALPHA)
 
     def initial() -> np.ndarray:
         right = np.empty((len(diagonal), columns), np.float32)

@@ -23,7 +23,7 @@ def _solve_batch(
 ) -> tuple[int, float]:
     """The residual is scaled by √(1 - α), which makes it an estimate of the relative error in F."""
     (classes, table), root = batch, math.sqrt(1 - alpha)
-    columns, goal = table.shape[1], scores.residual_goal(len(table))
+    columns, goal = table.shape[1], scores.residual_goal(len(table), alpha > scores.SLOW_ALPHA)
     one_hots = np.equal.outer(np.arange(domains.n_classes), np.arange(*classes)).astype(np.float32)
     pairs, norms = np.zeros((domains.n, 2 * columns), np.float32), domains.class_sizes[slice(*classes)].astype(float)
     steps, residual = 0, math.inf

@@ -20,11 +20,15 @@ from argda_scale.graph.weights import Graph
 
 RESIDUAL, LARGE_RESIDUAL = 1e-3, 2e-2  # relative
 MAX_STEPS = 500
+SLOW_ALPHA = 0.98
 
 
-def residual_goal(n_target: int) -> float:
-    """Labels settle long before the residual does, so a large target, where the steps cost most, stops sooner."""
-    return LARGE_RESIDUAL if n_target > samples.SAMPLE_ROWS else RESIDUAL
+def residual_goal(n_target: int, slow: bool = True) -> float:
+    """Where a large target's solve is `slow`, its labels settle long before the residual does.
+
+    A quick one must go on: a few steps leave an error that differs by class, and estimated shares drift on it.
+    """
+    return LARGE_RESIDUAL if slow and n_target > samples.SAMPLE_ROWS else RESIDUAL
 
 
 class Scores(Reader):
