@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from argda_scale import ARGDA
-from argda_scale.checks.validation import check_domains
+from argda_scale.checks.validation import check_domains, check_matrix
 from argda_scale.errors import AdaptationWarning, InputError
 from tests.small_task import small_task
 
@@ -30,6 +30,11 @@ def test_columns_in_another_order_whatever_names_them(name, library):
     frame = pd.DataFrame(X).rename(columns=name)
     with pytest.raises(InputError, match="out of order"):
         ARGDA().fit(library(frame), Y, library(frame.iloc[:, ::-1]))
+
+
+def test_a_dask_frame_is_read_by_its_partitions():
+    rows = check_matrix(dd.from_pandas(pd.DataFrame(X), chunksize=10), "X")
+    assert rows.shape == X.shape and rows.chunk_rows == 10
 
 
 @pytest.mark.parametrize("given", [{"a": [1, 2]}, pa.table({"a": [1, 2]}).to_reader()])

@@ -3,6 +3,7 @@
 import copy
 
 import dask.array as da
+import dask.dataframe as dd
 import h5py
 import numpy as np
 import pandas as pd
@@ -92,6 +93,7 @@ CONTAINERS = {
     "Dask, of sparse chunks that it takes for dense": lambda rows, _: sparse_chunks(
         rows, sparse.csr_array, meta=np.empty((0, 0))
     ),
+    "Dask frame": lambda rows, _: dd.from_pandas(pd.DataFrame(rows).astype({1: "u1"}), npartitions=3),
     "HDF5": hdf5(),
     "HDF5, compressed": hdf5(chunks=(7, 4), compression="gzip", dtype=">f4"),
 }

@@ -99,6 +99,9 @@ def test_hundreds_of_classes_stay_dense_and_keep_every_setting(safeguard, spill_
     assert model.target_proba_.shape == (len(y), 150) and model.target_proba_[20, 77] == 1
     np.testing.assert_allclose(model.target_proba_.sum(axis=1), 1, atol=1e-4)
     assert 0 not in model.target_labels_ and np.mean(model.target_labels_ == y) > 0.95
+    if safeguard:  # far rows fade towards even odds, but not towards the class that is ruled out
+        far = model.predict_proba(1e3 * target[:5], sample_domain=-1)
+        assert far.max() < 0.5 and not far[:, 0].any() and not model.target_proba_[:, 0].any()
     spill_everything()
     np.testing.assert_array_equal(fit().target_proba_[:], model.target_proba_)
 

@@ -164,11 +164,12 @@ def from_matrix(matrix: Any) -> np.ndarray:
     return slates
 
 
-def handed_over(proba: np.ndarray, n_classes: int) -> np.ndarray:
-    """Probabilities in the form that users get. What a slate's own lack of 1 is spread over all classes."""
+def handed_over(proba: np.ndarray, n_classes: int, allowed: np.ndarray | None) -> np.ndarray:
+    """Probabilities in the form that users get. What a slate lacks of 1 is spread over the `allowed` classes."""
     if not are_slates(proba) or n_classes > DENSE_CLASSES:
         return proba
     dense = tallied(classes_in(proba), values_in(proba), n_classes, 0)
     lacking = 1 - values_in(proba).sum(axis=1, keepdims=True)
-    dense += np.where(lacking > 1e-6, lacking, 0) / np.float32(n_classes)
+    even = np.float32(1 / n_classes) if allowed is None else (allowed / allowed.sum()).astype(np.float32)
+    dense += np.where(lacking > 1e-6, lacking, 0) * even
     return dense

@@ -154,6 +154,8 @@ def as_reader(matrix: Any) -> Reader:
         return Hdf5Reader(matrix)
     if is_instance(matrix, "dask.array", "Array"):
         return DaskReader(matrix)
+    if is_instance(matrix, "dask.dataframe", "DataFrame"):
+        return DaskReader(matrix.to_dask_array())
     if is_instance(matrix, "anndata.abc", "CSRDataset"):
         return BackedReader(matrix)
     if sparse.issparse(matrix):

@@ -37,9 +37,10 @@ class Answering:
 
     def _fill_span(self, table: Table, tile: int, span: Span) -> list[tuple[np.ndarray, ...]]:
         found: list[tuple[np.ndarray, ...]] = []
+        allowed = self.guard.allowed if self.guard else None
         for start, stop in cut(*span, tile):
             said = self.baseline(plain := self.plain.read(start, stop))
-            proba = handed_over(self._guarded(start, stop, plain, said), self.domains.n_classes)
+            proba = handed_over(self._guarded(start, stop, plain, said), self.domains.n_classes, allowed)
             table.write(start, proba)
             found.append((best_class(proba), best_class(said), values_in(proba).max(axis=1)))
         return found

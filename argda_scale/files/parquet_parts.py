@@ -49,6 +49,8 @@ def _files(folder: Path, seen: set[Path]) -> Iterator[Path]:
     """Through links, and each file once. Names that start with _ or . are not data, unless they name a partition."""
     for entry in sorted(folder.iterdir(), key=lambda entry: (entry.is_symlink(), entry)):
         if (entry.name.startswith(("_", ".")) and "=" not in entry.name) or entry.name.endswith("_$folder$"):
+            if entry.name.startswith("_") and entry.suffix.lower() == ".parquet":
+                warn(f"{entry} is not read, as its name starts with _. If it holds rows, rename it.")
             continue
         if not entry.exists():
             raise InputError(f"{entry} links to {os.readlink(entry)}, which does not exist; mend or remove the link.")

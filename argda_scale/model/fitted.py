@@ -65,7 +65,7 @@ class Model:
         if (guard := self.guard) is not None:
             plain = working if self.offsets is None else working + self.offsets[domain]
             proba = guard(proba, lambda: guard.fallback(_single(plain)), _single(working), lengths)
-        return handed_over(proba, len(self.readout.factors))
+        return handed_over(proba, len(self.readout.factors), guard.allowed if guard else None)
 
     def _mean_scores(self, links: np.ndarray) -> np.ndarray:
         weights = self._weights(links)

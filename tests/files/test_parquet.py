@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from argda_scale.blocks.machine import resident_bytes
-from argda_scale.errors import BudgetError, InputError
+from argda_scale.errors import AdaptationWarning, BudgetError, InputError
 from argda_scale.files import parquet
 from argda_scale.files.parquet_pages import page_sizes
 from tests.files.reading import X, Y, read
@@ -48,6 +48,13 @@ def test_parts_are_read_in_number_order_and_by_column_name(tmp_path):
     FRAME.drop(columns="b").to_parquet(tmp_path / "part.11.parquet")
     with pytest.raises(InputError, match=r"part\.11\.parquet lacks the column 'b'"):
         read(tmp_path)
+
+
+def test_a_part_that_its_name_hides_is_named(tmp_path):
+    for name in ("part.parquet", "_more.parquet", "_metadata"):
+        FRAME.to_parquet(tmp_path / name)
+    with pytest.warns(AdaptationWarning, match=r"_more\.parquet is not read"):
+        np.testing.assert_array_equal(read(tmp_path)[0].X, X)
 
 
 def test_a_partition_key_is_a_column(tmp_path):
