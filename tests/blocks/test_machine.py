@@ -132,15 +132,15 @@ _PAGE_FAULTS = """
 import resource
 from argda_scale.blocks.machine import lean_heap
 
-def count():
+def count(blocks):
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     for _ in range(100):
-        b"x" * 2**20
+        [b"x" * 2**20 for _ in range(blocks)]
     print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 
 with lean_heap():
-    count()
-count()
+    count(1)
+count(4)  # more than fit in a hole that the first count may leave in the heap
 """
 
 
@@ -149,4 +149,4 @@ def test_tasks_reuse_freed_blocks_under_the_heap_settings_of_a_dask_worker_which
     environment = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
     output = subprocess.check_output([sys.executable, "-c", _PAGE_FAULTS], env=environment, text=True)
     during, after = map(int, output.split())
-    assert 10 * during < after
+    assert 40 * during < after
