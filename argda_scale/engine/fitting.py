@@ -28,10 +28,11 @@ from argda_scale.blocks.store import Store
 from argda_scale.engine.doubts import warn_of_result
 from argda_scale.engine.guarding import Unaligned, baseline_need, guard_target, guarding_need, train_baseline
 from argda_scale.engine.job import Job
-from argda_scale.engine.loop import Outcome, Record, Rounds, likely_rounds, round_needs
+from argda_scale.engine.loop import Outcome, Record, Rounds, round_needs
 from argda_scale.engine.rehearsal import rehearsal_need, rehearse, rehearses
 from argda_scale.engine.repeats import Thinned, repeats_need, thin
 from argda_scale.engine.results import Fit, collect, output_need
+from argda_scale.engine.stopping import likely_rounds
 from argda_scale.engine.trial import settle, trial_need
 from argda_scale.neighbors.scan_kernels import scan_cells
 from argda_scale.preparation.inputs import Inputs

@@ -18,6 +18,7 @@ from argda_scale.blocks.store import Store
 from argda_scale.embedding.embedder import SORTED, Embedder, embedding_needs
 from argda_scale.embedding.memberships import softening
 from argda_scale.embedding.rows import embed_rows
+from argda_scale.engine.stopping import finished
 from argda_scale.guessing.start import nearest_labels, start_need
 from argda_scale.labelling.decisions import Decisions
 from argda_scale.labelling.labeller import Labeller, Labelling, labelling_needs
@@ -29,8 +30,6 @@ from argda_scale.preparation.working import WorkingSpace
 from argda_scale.propagation.propagators import propagator_for
 
 Record = dict[str, Any]
-# The defaults of `tol`. The searches' own misses change more labels in a large job, and far more among many classes.
-_TOL, _TOL_AFTER_HEAD_START, _CROWDED_TOL = 0.002, 0.02, 0.1
 _MOST_ASIDE = 0.9  # past this share, too few rows would be left to align
 
 
@@ -53,12 +52,6 @@ class HeadStart:
 
 def _shortlist(layout: Layout, method: Method) -> int:
     return shortlist_length(layout, method.search, (method.max_iter + 1) * method.labelling.propagate)
-
-
-def likely_rounds(layout: Layout, method: Method, head_start: bool) -> int:
-    """For the plan's time."""
-    few = method.tol is None and (head_start or layout.crowded)
-    return min(method.max_iter + 1, 2 + layout.crowded) if few else method.max_iter + 1
 
 
 def round_needs(room: Room, method: Method, head_start: bool = False) -> list[Need]:
@@ -98,7 +91,6 @@ class Rounds:
             embedder.graph_matrix, self.reuse = start.graph, Reuse(self.store, self.domains.n, 0, settled=True)
         elif method.embedding.feel and (method.max_iter or method.embedding.paper):
             embedder.link(self._searcher(None), self.labeller.n_neighbors)
-        tol = self._tol(start is not None)
         labels, soft, aside, decisions, history = self._start(begin)
         first_round = len(history)
         while True:
@@ -117,20 +109,15 @@ class Rounds:
             counts = np.bincount(labels, minlength=self.domains.n_classes).tolist()
             record = {"round": number, "changed": changed, "class_counts": counts, **result.record}
             history.append(record | {"seconds": runner.seconds})
-            finished = number >= method.max_iter or (changed is not None and changed < tol)
-            if not finished:  # the last round is redone after a kill, since the outputs need its scores
+            last = finished(history, method, self.crowded, start is not None)
+            if not last:  # the last round is redone after a kill, since the outputs need its scores
                 aside = self._set_aside(mapping, labels)
                 soft = self._checkpoint(result, aside, history)
             on_round(history[-1], labels)
-            if finished:
+            if last:
                 runner.start_round(None)
                 return Outcome(mapping, result, history, first_round)
             del result
-
-    def _tol(self, head_start: bool) -> float:
-        if self.method.tol is not None:
-            return self.method.tol
-        return _CROWDED_TOL if self.crowded else _TOL_AFTER_HEAD_START if head_start else _TOL
 
     def _start(
         self, begin: Callable[[], Decisions] | HeadStart

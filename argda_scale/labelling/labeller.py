@@ -56,7 +56,7 @@ def labelling_needs(room: Room, method: Method, shortlist: int) -> list[Need]:
         max(searching, guessing_bytes(room)) + room.group_tables,
         (Held("links", 8 * layout.n * k, "search", "graph", priority=80), shortlists),
         disk=shortlists.size,  # a checkpoint's stay until their successors are whole
-        seconds=room.every_round(5e-11 * index.compared_rows(layout.n, dims) * dims),
+        seconds=room.every_round(5e-11 * index.compared_rows(layout.n, dims) * dims * (3 if layout.crowded else 1)),
     )
     propagator = propagator_for(layout)
     spreading = propagator.need(room, settings.propagate)

@@ -58,7 +58,7 @@ class Truncated:
             Held("scores", row_bytes * layout.n_target * spreads, "propagate", None, priority=40),
         )
         solving = row_bytes * layout.n * spreads + room.tiles(layout.n_neighbors + slates.SLOTS, 8)
-        return Need("propagate", solving, holds, seconds=room.every_round(4e-6))
+        return Need("propagate", solving, holds, seconds=room.every_round(9e-6))
 
 
 def _sure_slates(labels: np.ndarray) -> np.ndarray:

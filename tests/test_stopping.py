@@ -1,0 +1,28 @@
+"""When the rounds end."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from argda_scale.engine.stopping import finished
+
+
+def last_round(changes, recall=0.96, tol=None, crowded=False, head_start=False):
+    history = [{"changed": changed, "recall": recall, "vote_recall": None} for changed in (None, *changes)]
+    method = SimpleNamespace(tol=tol, max_iter=len(changes))
+    return next(at for at in range(len(history)) if finished(history[: at + 1], method, crowded, head_start))
+
+
+@pytest.mark.parametrize(
+    ("job", "last"), [({}, 4), ({"head_start": True}, 3), ({"crowded": True}, 2), ({"crowded": True, "tol": 0}, 5)]
+)
+def test_a_larger_job_stops_sooner_unless_tol_is_given(job, last):
+    assert last_round([0.3, 0.05, 0.01, 0.001, 0], **job) == last
+
+
+@pytest.mark.parametrize("large", ["crowded", "head_start"])
+def test_changes_that_level_off_end_a_large_job_only_if_its_search_is_poor(large):
+    changes = [0.9, 0.56, 0.5, 0.5, 0.5]
+    assert last_round(changes, recall=0.4, **{large: True}) == 3
+    assert last_round(changes, recall=0.4, tol=0.1, **{large: True}) == 5
+    assert last_round(changes, **{large: True}) == last_round(changes, recall=0.4) == 5
