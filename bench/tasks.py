@@ -51,7 +51,7 @@ def generated_as_zarr(folder: Path, rows: int, features: int, classes: int) -> l
 
 
 def unadapted_accuracy(source: Path, target: Path) -> float:
-    """1-NN against the whole source for 1,000 evenly spaced target rows, by distance or by angle if that is better."""
+    """1-NN against up to a million source rows for 1,000 evenly spaced target rows, by distance or else by angle."""
     return max(_nearest_accuracy(source, target, unit) for unit in (False, True))
 
 
@@ -60,7 +60,7 @@ def _nearest_accuracy(source: Path, target: Path, unit: bool, queries: int = 1_0
     rows = np.linspace(0, target["X"].shape[0] - 1, queries).astype(int)
     sample, truth = target["X"].oindex[rows].astype(np.float32), target["y"][:][rows]
     best, nearest = np.full(queries, -np.inf), np.zeros(queries, int)
-    for start in range(0, source["X"].shape[0], 50_000):
+    for start in range(0, min(source["X"].shape[0], 1_000_000), 50_000):
         block = source["X"][start : start + 50_000].astype(np.float32)
         block = normalize(block) if unit else block
         closeness = sample @ block.T
