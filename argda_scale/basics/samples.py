@@ -13,7 +13,7 @@ from argda_scale.basics.spans import cut
 SAMPLE_ROWS = 8_192  # rows that are soft, get reverse votes, or train a classifier
 LARGE_SAMPLE_ROWS = 32_768  # rows that balancing is fitted on; a larger target gets no reverse votes
 REHEARSAL_ROWS = 16_384  # of each domain, on which a much larger job runs its rounds first
-RELAXED_ROWS = 65_536  # of both domains; a larger graph is solved by over-relaxation
+RELAXED_ROWS = 65_536  # of both domains; a larger graph is solved by over-relaxation, and may settle for less recall
 SAMPLE_VALUES = 2**21  # bound on each sample of rows or class scores that is held in RAM
 _BLOCK_ROWS = 2**18
 

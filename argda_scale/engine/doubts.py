@@ -22,7 +22,7 @@ def warn_of_result(history: list[Record], method: Method, classes: np.ndarray) -
     recall = min((recall for recall in recalls if recall is not None), default=1)
     if recall < RECALL_GOAL and method.search.n_probes is None:
         warnings.warn(
-            f"The neighbour search found only {recall:.0%} of the true neighbours at its highest effort; "
+            f"The neighbour search found only {recall:.0%} of the true neighbours; to find more, "
             "raise n_probes, lower n_components, or set neighbors to 'exact'.",
             ShortfallWarning,
             stacklevel=2,

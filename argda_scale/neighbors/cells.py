@@ -11,6 +11,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from argda_scale.basics import samples
 from argda_scale.basics.settings import SearchSettings
 from argda_scale.basics.spans import Span, cut
 from argda_scale.blocks.needs import Room
@@ -27,6 +28,9 @@ Keep = Callable[[int, np.ndarray], None]  # takes the first query of a span, and
 _CELL_ROWS, _CELL_SAMPLE = (128, 256, 512), 12
 _EFFORTS = (3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 80, 96, MAX_PROBES)
 _CLASS_EFFORTS, _CLASS_GOAL = (4, 8, 12, 16, 24, 32, 48, 64), 0.97  # these are tried by searching
+# A large graph that is this far from the goal at this effort has no few dimensions to follow. Rows are then nearly as
+# far from their nearest as from the next, and the goal would cost several times as much for much the same links.
+_PATIENCE, _FAR_SHORT = 24, 0.85
 _LOOKUP_LINKS = 2**18  # probes chosen at a time
 _MEAN_VALUES = 2**11  # values of cell means found at a time
 
@@ -48,8 +52,12 @@ class _Prober:
     def effort_for(self, rows: Reader, truth: Truth, goal: float, most: int) -> int:
         """The fewest probes that visit enough of the sample's true neighbours, or find nearly all their classes."""
         homes = np.searchsorted(self.bounds, link_rows(truth.links), side="right") - 1
+        large_graph = truth.classes is None and len(rows) > samples.RELAXED_ROWS
         for effort in _EFFORTS:
-            if effort >= most or truth.covered(homes, probes := self.probes(truth.queries, effort)) >= goal:
+            if effort >= most:
+                break
+            covered = truth.covered(homes, probes := self.probes(truth.queries, effort))
+            if covered >= goal or (large_graph and effort >= _PATIENCE and covered < _FAR_SHORT):
                 break
             if truth.classes is not None and effort in _CLASS_EFFORTS:
                 found = scan_probed(truth.queries, rows, self.bounds, probes, truth.links.shape[1])

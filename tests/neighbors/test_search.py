@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
 from argda_scale import ARGDA
+from argda_scale.basics import samples
 from argda_scale.basics.samples import Draws
 from argda_scale.blocks.readers import MemoryReader
 from argda_scale.checks.jobs import make_job
@@ -66,6 +67,18 @@ def test_a_low_fixed_effort_shows_in_the_recall(rows):
     few, many = (search(rows, 1500, range(4100), 4100, 8, neighbors="cells", n_probes=n)[2] for n in (1, 32))
     assert (few.n_probes, many.recall) == (1, 1)
     assert few.recall < 0.9
+
+
+def test_a_large_graph_far_short_of_the_goal_stops_chasing_it(rows, monkeypatch):
+    def graph(rows):
+        return search(rows, 1500, range(len(rows)), len(rows), 8, neighbors="cells")[2]
+
+    noise = np.random.default_rng(0).standard_normal((20_000, 40), np.float32)
+    assert graph(noise).recall >= 0.95
+    monkeypatch.setattr(samples, "RELAXED_ROWS", 0)
+    assert graph(rows).recall >= 0.95
+    found = graph(noise)
+    assert found.n_probes == 24 and found.recall < 0.85
 
 
 def test_reaching_the_cap_on_effort_warns(monkeypatch):
