@@ -63,7 +63,7 @@ def suites(quick):
             for data in ("headline", "dsads")
             for name in BUILDERS
         ],
-        "dense": [_trial(name, real("headline", 10_000)) for name in ("argda", "dense")],
+        "dense": [_trial("argda", real("headline", 10_000)), _trial("dense", real("headline", 10_000), 1)],
         "dense rows": [
             _trial("dense", real("headline", rows), 1, max_iter=1) for rows in sweep(2_500, 5_000, 10_000, 20_000)
         ],
