@@ -33,7 +33,8 @@ class Dense:
         return np.exp(np.maximum(weights, -60, out=weights), out=weights)
 
     def attend(self, weights, table, groups):
-        attended = table.astype(np.float64)[:, groups][groups]
+        present, places = np.unique(groups, return_inverse=True)
+        attended = table[present[:, None], present].astype(np.float64)[:, places][places]
         attended *= weights
         return attended
 

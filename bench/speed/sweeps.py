@@ -11,7 +11,7 @@ from argda_scale.blocks.machine import parse_size
 _ROW_SUITES = {
     "rows at recall": "generated, recall 0.95",
     "real rows": "dsads, recall 0.95",
-    "blobs": "blobs, recall 0.95",
+    "blobs": "blobs",
     "dense rows": "dense form",
 }
 _VALUES = {
