@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from argda_scale import ARGDA
+from argda_scale.basics import slates
 from bench.families import Task, families, plain
 
 MIXES = ["natural", "skewed", "absent", "dominated"]
@@ -92,7 +93,9 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("families", nargs="*")
     parser.add_argument("--unguarded", action="store_true", help="with safeguard=False and class_prior=None")
+    parser.add_argument("--slates-over", type=int, default=slates.FEW_CLASSES, help="classes, past which slates serve")
     options, scores = parser.parse_args(), []
+    slates.FEW_CLASSES = options.slates_over
     warnings.simplefilter("ignore")
     for case in cases(options.data, options.families):
         model = ARGDA(safeguard=False, class_prior=None) if options.unguarded else ARGDA()
