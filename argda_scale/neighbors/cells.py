@@ -122,14 +122,14 @@ class CellIndex:
     @staticmethod
     def arranging_bytes(room: Room, name: str, dims: int) -> int:
         cell_rows, seen = _cell_sizes(room.layout.n, dims)
-        sample = room.layout.n // cell_rows * (seen * (8 * dims + 60) + 32 * dims)
+        sample = room.layout.n // cell_rows * (seen * (8 * dims + 60) + 36 * dims)
         return max(sample, 0 if name in room.place.resident else room.tasks(4 * dims, 1)) + room.tiles(dims, 2)
 
     @staticmethod
     def searching_bytes(room: Room, settings: SearchSettings, dims: int, queries: int, k: int) -> int:
         """A task holds its queries' probes, or else ranks their shortlists."""
         lists = 8 * settings.n_probes if settings.n_probes else max(8 * MAX_PROBES, 12 * k)
-        centres = 12 * dims * room.layout.n // _cell_sizes(room.layout.n, dims)[0]
+        centres = 16 * dims * room.layout.n // _cell_sizes(room.layout.n, dims)[0]
         return room.tasks(4 * dims + 8 * k + lists + 8, 4, queries) + centres
 
     @staticmethod

@@ -12,7 +12,7 @@ _EXACT_CELL = 320  # rows compared with every query while they are in cache
 _RUN_VALUES = 2**19  # values read at a time
 
 
-def _aligned(size: int) -> np.ndarray:
+def aligned(size: int) -> np.ndarray:
     """float32 values that start on a cache line."""
     room = np.zeros(size + 16, np.float32)
     return room[-room.ctypes.data % 64 // 4 :][:size]
@@ -25,8 +25,8 @@ class _Scanner:
         own = np.full(len(queries), -1, np.int32) if own is None else own
         self.queries, self.best = (queries, np.einsum("ij,ij->i", queries, queries), own), unfilled(len(queries), k)
         size += -size % scan_kernels.SWEEP
-        floors = _aligned(scan_kernels.GROUP * (size + scan_kernels.PANEL)).reshape(scan_kernels.GROUP, -1)
-        self.room = _aligned(size * (queries.shape[1] + 1)), floors
+        floors = aligned(scan_kernels.GROUP * (size + scan_kernels.PANEL)).reshape(scan_kernels.GROUP, -1)
+        self.room = aligned(size * (queries.shape[1] + 1)), floors
 
     def scan(
         self, members: np.ndarray, first: np.ndarray, last: np.ndarray, rows: np.ndarray, bounds: np.ndarray

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import numpy as np
 
 from argda_scale import ARGDA
-from argda_scale.neighbors import scan_kernels
+from argda_scale.neighbors import centre_kernels, scan_kernels
 from argda_scale.propagation.relaxation import Relaxation
 
 _EDGES = 6  # in the lower triangle, for each row of a graph of 8 neighbours
@@ -19,7 +19,7 @@ _SWEEP_PASSES = 5  # over a vector in a sweep: the seeds, and both halves of a p
 def counting():
     """Give a `progress` function for a fit, and the multiply-adds of its distances by stage, counted as it runs."""
     stage, counts, lock = [""], defaultdict(int), Lock()
-    scan_cells, scan_pairs = scan_kernels.scan_cells, scan_kernels.scan_pairs
+    scan_cells, scan_pairs, choose = scan_kernels.scan_cells, scan_kernels.scan_pairs, centre_kernels.choose
 
     def count(pairs, queries):
         with lock:
@@ -33,10 +33,17 @@ def counting():
         count(len(pairs), queries)
         scan_pairs(queries, lists, pairs, *rest)
 
+    def centres(queries, families, starts, *rest):
+        count(np.append(np.diff(starts), 0)[families].sum() * centre_kernels.PANEL, queries)
+        choose(queries, families, starts, *rest)
+
     def progress(name, *_):
         stage[0] = name
 
-    with patch.multiple(scan_kernels, scan_cells=cells, scan_pairs=listed):
+    with (
+        patch.multiple(scan_kernels, scan_cells=cells, scan_pairs=listed),
+        patch.object(centre_kernels, "choose", centres),
+    ):
         yield progress, counts
 
 

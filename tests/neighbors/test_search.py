@@ -115,6 +115,19 @@ def test_a_lookup_of_three_levels_finds_the_nearest_centre():
     assert np.mean(lookup.order[lookup.nearest(queries, 4)[:, 0]] == cdist(queries, centres).argmin(axis=1)) > 0.95
 
 
+@settings(max_examples=80, derandomize=True, deadline=None, database=None)
+@given(st.integers(1, 320), st.integers(1, 9), st.integers(1, 40), st.sampled_from([2, 4, 500]), st.integers(-60, 50))
+def test_a_flat_lookup_is_exact_at_any_scale_and_among_ties(count, dims, k, levels, exponent):
+    points = np.random.default_rng(count).integers(levels, size=(count + 20, dims)).astype(np.float32) * 2.0**exponent
+    centres, queries = points[:count], points[-30:]
+    found, distances = Lookup(centres, None).nearest(queries, k), cdist(queries, centres, "sqeuclidean")
+    assert (found[:, count:] == -1).all()
+    assert all(len(set(row)) == min(k, count) and min(row) >= 0 for row in found[:, :count])
+    chosen = np.take_along_axis(distances, found[:, :count], axis=1)
+    np.testing.assert_array_equal(chosen[:, 0], distances.min(axis=1))
+    np.testing.assert_array_equal(np.sort(chosen, axis=1), np.sort(distances, axis=1)[:, :k])
+
+
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.integers(2, 700), st.integers(1, 20), st.integers(1, 20), st.sampled_from([0, 50, 3000]), st.integers(0, 99))
 def test_the_scan_is_exact_far_from_the_origin_and_breaks_ties_by_row(count, dims, k, offset, seed):
