@@ -36,7 +36,7 @@ TASKS = {
     "1000-classes": Task("1GB", (20_000, 64, 1_000)),
     "20-classes": Task("2GB", (1_000_000, 64, 20)),
     "20000-classes": Task("2GB", (1_000_000, 64, 20_000)),
-    "100m-8": Task("4.5GB", (100_000_000, 8, 3), flags=("--max-iter", "1", "--outputs", "proba,model")),
+    "100m-8": Task("4GB", (100_000_000, 8, 3), flags=("--max-iter", "1", "--outputs", "proba,model")),
 }
 
 

@@ -50,7 +50,7 @@ def embedding_needs(room: Room, method: Method, links: bool) -> list[Need]:
         graph_term_need(room, method.search, bool(method.embedding.feel) and links, "graph term", "propagate"),
         Need("solve", solving, seconds=room.every_round(3e-6)),
         *[replace(again, working=max(again.working, solving))] * bool(method.embedding.paper and method.embedding.feel),
-        Need("index", max(embedding, index.arranging_bytes(room, SORTED, layout.components)), holds, row_bytes=22),
+        Need("index", max(embedding, index.arranging_bytes(room, SORTED, layout.components)), holds, row_bytes=18),
     ]
 
 

@@ -107,7 +107,7 @@ def guarding_need(room: Room) -> Need:
         )
         + 26 * layout.n_target,  # the last round's labels and order, and three answers a row, in parts and joined
         holds,
-        row_bytes=14,
+        row_bytes=11,
         seconds=2e-5 * layout.n_target,
     )
 

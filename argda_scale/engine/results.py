@@ -79,7 +79,7 @@ def output_need(room: Room, callers_bytes: int) -> Need:
     streaming = room.tiles(max(layout.proba_values, layout.rank), 3)
     afterwards = kept_bytes(layout) + detector_bytes(layout) + max(streaming, callers_bytes)
     working = max(judging_bytes(room) + 22 * layout.n_target, afterwards + 12 * layout.n_target) + room.group_tables
-    return Need("output", working, row_bytes=18)
+    return Need("output", working, row_bytes=12)
 
 
 def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome: Outcome, guarded: Guarded) -> Fit:

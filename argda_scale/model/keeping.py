@@ -48,6 +48,8 @@ def keep_rows(
     width, dtype = score_form(domains.n_classes)
     scores = [one_hot(domains.labels[from_source], np.empty((0, width), dtype))]
     if last:
-        places = np.flatnonzero(np.isin(last.order, from_target, kind="table"))
+        kept = np.zeros(domains.n_target, bool)  # `np.isin` would copy all the row numbers, and widen them
+        kept[from_target] = True
+        places = np.flatnonzero(kept[last.order])
         scores.append(shares(last.scores.take(places))[np.argsort(last.order[places])])
     return np.concatenate(rows), np.concatenate(scores)

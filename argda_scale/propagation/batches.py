@@ -94,4 +94,4 @@ class ByBatches:
             Held("seeds", size, "search", "propagate" if spreads else None, priority=50),
             Held("scores", size * spreads, "propagate", None, priority=40),
         )
-        return Need("propagate", solving, holds, row_bytes=17, seconds=room.every_round(cls.seconds * layout.n_classes))
+        return Need("propagate", solving, holds, row_bytes=15, seconds=room.every_round(cls.seconds * layout.n_classes))

@@ -45,7 +45,7 @@ def test_what_does_not_fit_spills_and_the_tiles_stay():
 
 @pytest.mark.parametrize("features", [16, 256, 4096])
 def test_a_hundred_million_rows_need_tens_of_bytes_each(features):
-    assert plan(10**8, features).smallest < 80 * 10**8
+    assert plan(10**8, features).smallest < 40 * 10**8
 
 
 @pytest.mark.parametrize(
