@@ -37,7 +37,7 @@ def test_tallies_are_the_best_of_the_dense_sums():
     best = np.where(dense >= np.sort(dense, axis=1)[:, -slates.SLOTS, None], dense, 0)
     for found in (
         slates.tallied(classes, values, 30, slates.SLOTS),
-        slates.cut_to_slates(lambda rows: rows, 30, dense),
+        slates.cut_to_slates(lambda rows: rows, 30, slates.SLOTS, dense),
     ):
         np.testing.assert_allclose(slates.as_matrix(found, 30).toarray(), best, rtol=1e-6)
         np.testing.assert_array_equal(slates.best_class(found), dense.argmax(axis=1))

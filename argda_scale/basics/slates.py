@@ -14,19 +14,20 @@ from argda_scale.basics.spans import cut
 
 FEW_CLASSES = 128  # with more, a fit works on slates
 DENSE_CLASSES = 2_000  # with more, it also hands its probabilities over sparse
-SLOTS = 8  # a cache line
+SLOTS = 8  # of those: a cache line
+MORE_SLOTS = 16  # in between, since balancing can raise only the classes that a slate holds
 EMPTY = 0xFFFFFFFF
 _DENSE_VALUES = 2**19
 
 
 def slots_for(n_classes: int) -> int:
     """0 for a column a class. A test can lower the limit."""
-    return SLOTS * (n_classes > FEW_CLASSES)
+    return 0 if n_classes <= FEW_CLASSES else MORE_SLOTS if n_classes <= DENSE_CLASSES else SLOTS
 
 
 def score_form(n_classes: int) -> tuple[int, type]:
     """The width and the type of a fit's scores."""
-    return (SLOTS, np.int64) if slots_for(n_classes) else (n_classes, np.float32)
+    return (slots, np.int64) if (slots := slots_for(n_classes)) else (n_classes, np.float32)
 
 
 def handed_form(n_classes: int) -> tuple[int, type]:
@@ -42,6 +43,11 @@ def score_values(n_classes: int) -> int:
 def are_slates(scores: Any) -> bool:
     """Of a block or a reader."""
     return bool(scores.dtype == np.int64)
+
+
+def slots_in(scores: np.ndarray) -> int:
+    """0 for a column a class."""
+    return scores.shape[1] * are_slates(scores)
 
 
 def slates_of(values: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -116,7 +122,7 @@ def tallied(classes: np.ndarray, values: np.ndarray, n_classes: int, slots: int)
 def one_hot(labels: np.ndarray, like: np.ndarray, heights: np.ndarray | float = 1) -> np.ndarray:
     """In the form of `like`."""
     values = np.broadcast_to(np.float32(heights), labels.shape)
-    return tallied(labels[:, None], values[:, None], like.shape[1], like.shape[1] * are_slates(like))
+    return tallied(labels[:, None], values[:, None], like.shape[1], slots_in(like))
 
 
 def _best_slots(classes: np.ndarray, values: np.ndarray, slots: int) -> np.ndarray:
@@ -133,13 +139,15 @@ def added(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return tallied(classes_in(both), values_in(both), 0, left.shape[1])
 
 
-def cut_to_slates(score: Callable[[np.ndarray], np.ndarray], n_classes: int, rows: np.ndarray) -> np.ndarray:
+def cut_to_slates(
+    score: Callable[[np.ndarray], np.ndarray], n_classes: int, slots: int, rows: np.ndarray
+) -> np.ndarray:
     """The slates of a function that scores every class, which sees a few `rows` at a time."""
-    slates = np.empty((len(rows), SLOTS), np.int64)
+    slates = np.empty((len(rows), slots), np.int64)
     for start, stop in cut(0, len(rows), max(1, _DENSE_VALUES // n_classes)):
         dense = score(rows[start:stop])
-        top = np.argpartition(dense, -min(SLOTS, n_classes), axis=1)[:, -SLOTS:]
-        slates[start:stop] = _best_slots(top, np.take_along_axis(dense, top, axis=1), SLOTS)
+        top = np.argpartition(dense, -min(slots, n_classes), axis=1)[:, -slots:]
+        slates[start:stop] = _best_slots(top, np.take_along_axis(dense, top, axis=1), slots)
     return slates
 
 
@@ -154,11 +162,11 @@ def as_matrix(scores: np.ndarray, n_classes: int) -> Any:
 
 def from_matrix(matrix: Any) -> np.ndarray:
     """The reverse, from a CSR array to the form that a fit of so many classes has."""
-    if not slots_for(matrix.shape[1]):
+    if not (width := slots_for(matrix.shape[1])):
         return matrix.toarray()
     rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
     order, places = np.lexsort((-matrix.data, rows)), np.arange(len(rows)) - matrix.indptr[rows]
-    slates, kept = np.full((matrix.shape[0], SLOTS), EMPTY), places < SLOTS
+    slates, kept = np.full((matrix.shape[0], width), EMPTY), places < width
     slots = slates_of(matrix.data[order, None], matrix.indices[order, None])[:, 0]
     slates[rows[kept], places[kept]] = slots[kept]
     return slates

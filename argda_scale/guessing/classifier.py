@@ -42,8 +42,8 @@ def _trained(question: Question, make: Callable[[np.ndarray], Any]) -> Guess:
     except ValueError as error:
         raise InputError(f"base_estimator cannot be fitted on the embedding ({error}); choose another.") from error
     score = partial(_probabilities, classifier)
-    if slots_for(domains.n_classes):
-        score = partial(cut_to_slates, score, domains.n_classes)
+    if slots := slots_for(domains.n_classes):
+        score = partial(cut_to_slates, score, domains.n_classes, slots)
     return Guess(Derived(RowRange(rows, *domains.target), score, *score_form(domains.n_classes)))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from argda_scale.basics.slates import SLOTS, are_slates, classes_in, handed_over, scaled, tallied, values_in
+from argda_scale.basics.slates import classes_in, handed_over, scaled, slots_in, tallied, values_in
 from argda_scale.blocks.readers import Block
 from argda_scale.embedding.rows import embed_rows
 from argda_scale.labelling.readout import Readout
@@ -69,10 +69,10 @@ class Model:
 
     def _mean_scores(self, links: np.ndarray) -> np.ndarray:
         weights = self._weights(links)
-        if are_slates(self.kept_scores):
+        if slots := slots_in(self.kept_scores):
             near = self.kept_scores[link_rows(links)].reshape(len(links), -1)
-            values = values_in(near) * np.repeat(weights / weights[:, :1], SLOTS, axis=1)
-            return tallied(classes_in(near), values, len(self.readout.factors), SLOTS)
+            values = values_in(near) * np.repeat(weights / weights[:, :1], slots, axis=1)
+            return tallied(classes_in(near), values, len(self.readout.factors), slots)
         scores = np.zeros((len(links), self.kept_scores.shape[1]))
         for rows, weight in zip(link_rows(links).T, weights.T, strict=True):
             scores += weight[:, None] * self.kept_scores[rows]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from argda_scale.basics.slates import SLOTS, are_slates, best_class, handed_form, values_in
+from argda_scale.basics.slates import best_class, handed_form, slots_in, values_in
 from argda_scale.basics.spans import Span, cut
 from argda_scale.blocks.layout import BLOCK_VALUES
 from argda_scale.blocks.machine import thread_count
@@ -51,7 +51,7 @@ def map_projected(model: Model, rows: Rows, finish: Finish) -> np.ndarray:
         reader.row_values if features.keep_sparse else reader.shape[1],
         len(features.kernel.normalization) if features.kernel else 0,
         handed_form(len(model.readout.factors))[0],
-        4 * model.n_neighbors * SLOTS * are_slates(model.kept_scores),
+        4 * model.n_neighbors * slots_in(model.kept_scores),
         model.kept_scores.shape[1],
     )
     step = max(1, min(_BLOCK_ROWS, BLOCK_VALUES // widest))

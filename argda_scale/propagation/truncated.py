@@ -37,11 +37,12 @@ class Truncated:
 
     def __init__(self, runner: Runner, store: Store, domains: Domains) -> None:
         self.runner, self.store, self.domains = runner, store, domains
-        self.seeds: Scores = _Seeds(store.table("seeds", (domains.n_target, slates.SLOTS), np.int64))
+        self.slots = slates.slots_for(domains.n_classes)
+        self.seeds: Scores = _Seeds(store.table("seeds", (domains.n_target, self.slots), np.int64))
 
     def spread(self, graph: Graph, alpha: float) -> Spread:
         table = self.store.table("scores", self.seeds.shape, np.int64)
-        sources = Derived(MemoryReader(self.domains.labels), _sure_slates, slates.SLOTS, np.int64)
+        sources = Derived(MemoryReader(self.domains.labels), partial(_sure_slates, self.slots), self.slots, np.int64)
         task = partial(_solve, graph, alpha, Stacked(sources, self.seeds), self.domains.n_classes)
         ((steps, residual),) = self.runner.map(task, [table])
         return Spread(table, steps, residual)
@@ -52,17 +53,18 @@ class Truncated:
 
     @staticmethod
     def need(room: Room, spreads: bool) -> Need:
-        layout, row_bytes = room.layout, 8 * slates.SLOTS
+        layout, slots = room.layout, slates.slots_for(room.layout.n_classes)
+        row_bytes = 8 * slots
         holds = (
             Held("seeds", row_bytes * layout.n_target, "search", "propagate" if spreads else None, priority=50),
             Held("scores", row_bytes * layout.n_target * spreads, "propagate", None, priority=40),
         )
-        solving = row_bytes * layout.n * spreads + room.tiles(layout.n_neighbors + slates.SLOTS, 8)
-        return Need("propagate", solving, holds, seconds=room.every_round(9e-6))
+        solving = row_bytes * layout.n * spreads + room.tiles(layout.n_neighbors + slots, 8)
+        return Need("propagate", solving, holds, seconds=room.every_round(1.1e-6 * slots))
 
 
-def _sure_slates(labels: np.ndarray) -> np.ndarray:
-    sure = np.full((len(labels), slates.SLOTS), slates.EMPTY)
+def _sure_slates(slots: int, labels: np.ndarray) -> np.ndarray:
+    sure = np.full((len(labels), slots), slates.EMPTY)
     slates.values_in(sure)[:, 0], slates.classes_in(sure)[:, 0] = 1, labels
     return sure
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from argda_scale.basics.slates import SLOTS, normalised, tallied
+from argda_scale.basics.slates import normalised, tallied
 from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import FARTHEST, link_rows, link_values
 
@@ -48,6 +48,7 @@ class Centres:
 
     whitening: np.ndarray  # rank × (rank + 1): to where the classes are round. Its last column is 0
     centres: np.ndarray  # the classes' means there. The last coordinate moves a rare class away
+    slots: int
 
     @cached_property
     def _finder(self) -> Finder:
@@ -55,9 +56,9 @@ class Centres:
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         whitened = rows.astype(np.float64) @ np.ascontiguousarray(self.whitening)
-        links = self._finder(whitened.clip(-FARTHEST, FARTHEST), SLOTS)
+        links = self._finder(whitened.clip(-FARTHEST, FARTHEST), self.slots)
         odds = np.exp((link_values(links)[:, :1] - link_values(links)) / 2)
-        return normalised(tallied(link_rows(links), odds, len(self.centres), SLOTS))
+        return normalised(tallied(link_rows(links), odds, len(self.centres), self.slots))
 
 
 Classifier = Linear | Neighbors | Centres

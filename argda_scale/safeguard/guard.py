@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from argda_scale.basics.slates import SLOTS, added, are_slates, scaled, values_in, with_values
+from argda_scale.basics.slates import added, are_slates, scaled, slots_in, values_in, with_values
 from argda_scale.safeguard.classifiers import Centres, Classifier, Linear, Neighbors
 from argda_scale.safeguard.confidence import faded, powered
 from argda_scale.safeguard.lengths import odd_lengths
@@ -67,13 +67,13 @@ class Guard:
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Guard":
         (sharpening, weight, power, *limits), allowed = arrays["guard"].tolist(), arrays["guard_allowed"]
+        slots = slots_in(arrays["kept_scores"])
         fallback: Classifier
         if "baseline_weights" in arrays:
             fallback = Linear(arrays["baseline_weights"])
         elif "baseline_centres" in arrays:
-            fallback = Centres(arrays["baseline_whitening"], arrays["baseline_centres"])
+            fallback = Centres(arrays["baseline_whitening"], arrays["baseline_centres"], slots)
         else:
-            slots = SLOTS * are_slates(arrays["kept_scores"])
             fallback = Neighbors(arrays["baseline_rows"], arrays["baseline_classes"], len(allowed), slots)
         return cls(
             fallback,

@@ -49,7 +49,7 @@ def discriminant(means: np.ndarray, sizes: np.ndarray, moments: np.ndarray) -> C
     whitening = vectors / np.sqrt(np.maximum(values, 0) + (_RIDGE * variance / rank if variance > 0 else 1))
     rarity = np.where(sizes > 0, np.log(sizes.max() / np.maximum(sizes, 1)), -_NEVER)
     centres = np.column_stack([means @ whitening, np.sqrt(2 * rarity)])
-    return Centres(np.column_stack([whitening, np.zeros(rank)]), centres.astype(np.float32))
+    return Centres(np.column_stack([whitening, np.zeros(rank)]), centres.astype(np.float32), slots_for(len(means)))
 
 
 def _linear(weights: np.ndarray, intercepts: np.ndarray, labels: np.ndarray) -> Linear:
