@@ -10,7 +10,7 @@ import scipy.sparse
 import zarr
 
 from argda_scale import ARGDA
-from argda_scale.basics.slates import cut_to_slates
+from argda_scale.basics.slates import SLOTS, cut_to_slates
 from argda_scale.blocks.readers import MemoryReader
 from argda_scale.run import result_store
 from argda_scale.run.result_store import ResultWriter
@@ -129,7 +129,7 @@ def test_probabilities_that_come_as_slates_are_stored_sparse_and_suggest_the_sam
 
     def as_slates(self, name, rows, progress):
         if name == "proba":
-            rows = MemoryReader(cut_to_slates(np.asarray, 3, rows.read(0, len(rows))))
+            rows = MemoryReader(cut_to_slates(np.asarray, 3, SLOTS, rows.read(0, len(rows))))
         matrix(self, name, rows, progress)
 
     for out in ("dense", "sparse"):
