@@ -25,6 +25,8 @@ def _add_slate(slates: np.ndarray, row: int, weight: float, sums: np.ndarray, to
 @inlined
 def _offer(slate: np.ndarray, offered: int) -> None:
     """Put a slot in its place in a descending slate, whose last drops out."""
+    if offered < item(slate, len(slate) - 1):
+        return
     for slot in range(len(slate)):
         held = item(slate, slot)
         slate[np.uint64(slot)] = max(held, offered)
