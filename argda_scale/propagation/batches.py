@@ -88,7 +88,7 @@ class ByBatches:
         batches, size = cls.batches(layout.n, layout.n_classes), 4 * layout.n_target * layout.n_classes
         columns = max(high - low for low, high in batches)
         vectors = min(room.place.solves_at_once, len(batches)) * 4 * cls.vectors * layout.n * columns
-        solving = max(vectors * spreads, 9 * layout.n) + 6 * layout.n_source  # the degrees' sums; the labels, sorted
+        solving = max(vectors * spreads, 9 * layout.n) + 2 * layout.n_source  # before the vectors, the degrees' sums
         solving += room.tiles(layout.n_neighbors, 6) + room.tiles(columns, CHUNK_TILES + 2)
         holds = (
             Held("seeds", size, "search", "propagate" if spreads else None, priority=50),
