@@ -15,7 +15,7 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 
 Ranges = list[tuple[int, int]]
-_ABSENT = 2**64 - 1  # in a shard's index
+ABSENT = 2**64 - 1  # in a shard's index
 _PROBED_VALUES = 2**16
 
 
@@ -24,6 +24,18 @@ def chunk_edges(array: zarr.Array) -> list[np.ndarray]:
     if hasattr(array, "read_chunk_sizes"):  # from Zarr 3.2
         return [np.cumsum([0, *sizes]) for sizes in array.read_chunk_sizes]
     return _even_edges(array.shape, array.chunks)
+
+
+def file_edges(array: zarr.Array) -> list[np.ndarray]:
+    """The same for its files, which are shards if it has any."""
+    if hasattr(array, "write_chunk_sizes"):
+        return [np.cumsum([0, *sizes]) for sizes in array.write_chunk_sizes]
+    return _even_edges(array.shape, array.shards or array.chunks)
+
+
+def sharding_of(array: zarr.Array) -> Any:
+    codecs = list(getattr(array.metadata, "codecs", ()))
+    return codecs[0] if len(codecs) == 1 and isinstance(codecs[0], ShardingCodec) else None
 
 
 def largest_chunk(array: Any) -> tuple[int, ...]:
@@ -60,13 +72,7 @@ def zarr_gaps(array: zarr.Array, axis: int) -> Ranges:
 
 async def _lacking_chunks(array: zarr.Array, edges: list[np.ndarray]) -> np.ndarray:
     lacking = np.ones([len(each) - 1 for each in edges], bool)
-    codecs = list(getattr(array.metadata, "codecs", ()))
-    sharding = codecs[0] if len(codecs) == 1 and isinstance(codecs[0], ShardingCodec) else None
-    files = edges
-    if hasattr(array, "write_chunk_sizes"):
-        files = [np.cumsum([0, *sizes]) for sizes in array.write_chunk_sizes]
-    elif array.shards:
-        files = _even_edges(array.shape, array.shards)
+    files = file_edges(array)
     # The chunks of each file, along each axis.
     spans = [list(itertools.pairwise(np.searchsorted(own, outer))) for own, outer in zip(edges, files, strict=True)]
     for cell in np.ndindex(*map(len, spans)):
@@ -74,9 +80,8 @@ async def _lacking_chunks(array: zarr.Array, edges: list[np.ndarray]) -> np.ndar
         if await place.exists():
             inside = lacking[tuple(slice(*span[at]) for span, at in zip(spans, cell, strict=True))]
             inside[...] = False
-            if sharding:
-                shape = np.floor_divide(_shard_shape(array, cell), sharding.chunk_shape).tolist()
-                inside[...] = (await _absent_in_shard(place, sharding, shape))[tuple(map(slice, inside.shape))]
+            if sharding_of(array):
+                inside[...] = (await shard_index(array, place, cell))[(*map(slice, inside.shape), 0)] == ABSENT
     return lacking
 
 
@@ -97,8 +102,10 @@ def _size_at(sizes: Any, at: int) -> int:
     return int(runs[np.searchsorted(np.cumsum(runs[:, 1]), at, "right"), 0])
 
 
-async def _absent_in_shard(place: Any, sharding: Any, shape: list[int]) -> np.ndarray:
-    """A shard's index is an offset and a length for each chunk, and then 4 bytes for each checksum."""
+async def shard_index(array: zarr.Array, place: Any, cell: tuple[int, ...]) -> np.ndarray:
+    """An offset and a length for each chunk. As stored, they are followed by 4 bytes for each checksum."""
+    sharding = sharding_of(array)
+    shape = np.floor_divide(_shard_shape(array, cell), sharding.chunk_shape).tolist()
     count = math.prod(shape)
     size = 16 * count + 4 * (len(sharding.index_codecs) - 1)
     at_start = sharding.to_dict()["configuration"]["index_location"] == "start"
@@ -106,8 +113,8 @@ async def _absent_in_shard(place: Any, sharding: Any, shape: list[int]) -> np.nd
         default_buffer_prototype(), RangeByteRequest(0, size) if at_start else SuffixByteRequest(size)
     )
     if len(index) < size:  # cut short, which reading it reports
-        return np.zeros(shape, bool)
-    return np.frombuffer(index.to_bytes(), np.uint64, 2 * count)[::2].reshape(shape) == _ABSENT
+        return np.zeros((*shape, 2), np.uint64)
+    return np.frombuffer(index.to_bytes(), np.uint64, 2 * count).reshape(*shape, 2)
 
 
 def _excuse_blank_columns(array: zarr.Array, lacking: np.ndarray, edges: list[np.ndarray], axis: int) -> None:

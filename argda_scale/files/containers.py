@@ -8,6 +8,7 @@ from posixpath import basename, dirname
 from typing import Any
 
 import numpy as np
+import zarr
 
 from argda_scale.basics.wording import fold, listing, warn
 from argda_scale.blocks.readers import Reader
@@ -15,11 +16,12 @@ from argda_scale.blocks.unwritten import Ranges, largest_chunk
 from argda_scale.errors import InputError
 from argda_scale.files.base import LABEL_NAMES, VECTOR_STEP, File, Sink
 from argda_scale.files.staging import Staging
+from argda_scale.files.text_chunks import largest_unpacked
 
 # As in Xs and Yt, X_src and Y_tar: how this field's files name the arrays of two domains.
 _SUFFIXES = {"source": ("s", "src", "source"), "target": ("t", "tar", "tgt", "target")}
 _TEXT_STEP = 2**10  # the most texts in a block, as their length is not known beforehand
-_TEXT_BYTES, _PACKING = 64, 2  # that a text takes besides its characters; how much smaller ids are as stored
+_TEXT_BYTES = 64  # that a text takes besides its characters
 _BLOCK_BYTES = 2**22
 
 
@@ -52,30 +54,30 @@ def sliced_vector(array: Any, where: str, staging: Staging) -> Iterator[np.ndarr
     chunk, length = largest_chunk(array)[axis], array.shape[axis]
 
     def read(start: int, rows: int, row_bytes: int) -> np.ndarray:
-        size = 3 * row_bytes * min(rows, length - start)
+        size = (4 if array.dtype.kind in "OT" else 3) * row_bytes * min(rows, length - start)  # copies in decoding
         staging.require(size, f"Reading a chunk of {where}", "store it in smaller chunks")
         return np.ravel(array[(slice(None),) * axis + (slice(start, start + rows),)])
 
-    if array.dtype.kind in "OT":
-        # HDF5 keeps its texts apart from their chunk, which is cheap to decode again.
-        is_zarr = hasattr(array, "nbytes_stored")
-        stored = _PACKING * array.nbytes_stored() // max(1, length) if is_zarr else 0
-        yield from _texts(read, length, chunk if is_zarr else 1 + chunk // 64, stored)
+    if array.dtype.kind in "OT" and isinstance(array, zarr.Array):
+        yield from _texts(read, length, chunk, largest_unpacked(array) // max(1, min(chunk, length)))
+    elif array.dtype.kind in "OT":  # HDF5 keeps its texts apart from their chunk, which is cheap to decode again
+        yield from _texts(read, length, 1 + chunk // 64, 0)
     else:
         step = max(1, min(VECTOR_STEP, _BLOCK_BYTES // array.dtype.itemsize))
         step += -step % chunk
         yield from (read(start, step, array.dtype.itemsize) for start in range(0, length, step))
 
 
-def _texts(read: Callable[[int, int, int], np.ndarray], length: int, chunk: int, guess: int) -> Iterator[np.ndarray]:
-    """Each read is sized by the texts of the one before, and is handed on in small pieces."""
-    start, step, row_bytes = 0, 1, _TEXT_BYTES + guess
+def _texts(read: Callable[[int, int, int], np.ndarray], length: int, chunk: int, stated: int) -> Iterator[np.ndarray]:
+    """Each read is sized by the texts of the one before, or by the bytes a row `stated`, and is handed on in pieces."""
+    start, step, row_bytes = 0, 1, _TEXT_BYTES + stated
     while start < length:
         block = read(start, step + -step % chunk, row_bytes)
         sizes = np.fromiter(map(sys.getsizeof, block), int, len(block))
         most = max(1, _BLOCK_BYTES // int(sizes.max()))
         yield from (block[first : first + most].copy() for first in range(0, len(block), most))
-        start, step, row_bytes = start + len(block), min(_TEXT_STEP, most), int(sizes.mean())
+        row_bytes = max(int(sizes.mean()), _TEXT_BYTES + stated)
+        start, step = start + len(block), max(1, min(_TEXT_STEP, most, _BLOCK_BYTES // row_bytes))
         del block  # before the next is decoded
 
 

@@ -38,7 +38,12 @@ class Hdf5Array(Array):
         where = f"{self.dataset.file.filename}:{self.dataset.name}"
         gaps = hdf5_gaps(self.dataset, int(np.argmax(self.dataset.shape)))
         warn_of_unwritten(self.dataset, where, gaps, self.dataset.fillvalue)
-        return sliced_vector(self.dataset, where, self.staging)
+        blocks = sliced_vector(self.dataset, where, self.staging)
+        if not (codes := h5py.check_enum_dtype(self.dataset.dtype)):
+            return blocks
+        # Two files may number the same names differently. A number without a name is a gap.
+        names = {code: name for name, code in codes.items()}
+        return (np.fromiter(map(names.get, block.tolist()), object, len(block)) for block in blocks)
 
 
 def arrays_in(file: h5py.File, wrap: Callable[[h5py.HLObject], Array | None]) -> dict[str, Array]:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from argda_scale import __version__
 from argda_scale.report.watch import Watch
-from argda_scale.run.folders import RUN, RunFolders, run_folders
-from argda_scale.run.record import FORMAT, VERSION, as_json
+from argda_scale.run.folders import RunFolders, run_folders
+from argda_scale.run.record import FORMAT, RUN, VERSION, as_json
 from argda_scale.run.request import Request
 
 if TYPE_CHECKING:

@@ -17,8 +17,7 @@ from argda_scale.blocks.adapters import ZarrReader
 from argda_scale.errors import InputError
 from argda_scale.files.base import reading
 from argda_scale.files.row_names import IdColumn, RowNames
-from argda_scale.run.folders import RUN
-from argda_scale.run.record import read_run
+from argda_scale.run.record import RUN, read_run
 
 _OUTPUT_OF = {"proba": "proba", "target_embedding": "embeddings"}
 

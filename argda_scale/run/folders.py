@@ -15,20 +15,11 @@ from typing import Any
 from argda_scale.blocks.claims import claimed
 from argda_scale.errors import BudgetError, BusyError, InputError
 from argda_scale.run.guards import spare_inputs
-from argda_scale.run.record import read_run
-
-RUN = "run.json"
+from argda_scale.run.record import RUN, finished_run, read_run
 
 
 def remove(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
-
-
-def finished_run(path: Path) -> dict[str, Any] | None:
-    try:
-        return read_run(path)
-    except InputError:
-        return None
 
 
 class RunFolders:

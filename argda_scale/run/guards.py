@@ -8,6 +8,7 @@ from pathlib import Path
 
 from argda_scale.blocks.claims import claimed
 from argda_scale.errors import BusyError, InputError
+from argda_scale.run.record import RUN, finished_run
 
 
 def _within(path: Path, place: Path) -> bool:
@@ -35,6 +36,15 @@ def spare_inputs(inputs: Iterable[Path], written: Sequence[Path], flag: str) -> 
                 )
 
 
+def _spare_results(out: Path) -> None:
+    """A finished result's table of labels may be replaced by another. Its other files may not."""
+    for folder in Path(os.path.realpath(out.parent), out.name).parents:
+        run = finished_run(folder / RUN) if os.path.isfile(folder / RUN) else None
+        for name in run["written"] if run else []:
+            if Path(name).stem != "labels" and _within(out, folder / name):
+                raise InputError(f"Writing {out} would damage the result in {folder}; give -o another name.")
+
+
 @contextmanager
 def one_file(out: Path, inputs: Iterable[Path], overwrite: bool) -> Iterator[tuple[Path, Path]]:
     """Give a path to write, which becomes `out` on success, and an empty folder for scratch."""
@@ -44,6 +54,7 @@ def one_file(out: Path, inputs: Iterable[Path], overwrite: bool) -> Iterator[tup
         raise InputError(f"{out} is a pipe or a device; give -o the name of a CSV or Parquet file.")
     hidden = out.parent / f".{out.name}.argda"
     spare_inputs(inputs, [out, hidden], "-o")
+    _spare_results(out)
     if os.path.lexists(out) and not overwrite:
         raise BusyError(f"{out} exists; add --overwrite, or choose another name.")
     with claimed(hidden):

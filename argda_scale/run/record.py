@@ -7,6 +7,7 @@ from typing import Any
 
 from argda_scale.errors import InputError
 
+RUN = "run.json"
 FORMAT, VERSION = "argda-run", 1
 
 
@@ -40,3 +41,10 @@ def read_run(path: Path) -> dict[str, Any]:
             "upgrade argda-scale."
         )
     return run
+
+
+def finished_run(path: Path) -> dict[str, Any] | None:
+    try:
+        return read_run(path)
+    except InputError:
+        return None

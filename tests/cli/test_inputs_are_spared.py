@@ -35,6 +35,15 @@ def test_each_way_of_writing_an_input_is_refused(argda, finished, tree):
     assert tree() == before
 
 
+def test_predict_replaces_no_part_of_a_result_but_its_labels(argda, finished, tree):
+    before = tree()
+    for name in ("out/run.json", "alias/run.json", "out/result.zarr/zarr.json", "out/result.zarr/labels/new.csv"):
+        argda(f"predict out/model.zarr t.npz -o {name} --overwrite").refused(2, "would damage the result")
+    assert tree() == before
+    for name in ("out/labels.csv", "out/later.csv"):
+        assert argda(f"predict out/model.zarr t.npz -o {name} --overwrite").code == 0
+
+
 def test_an_input_may_lie_in_out_under_a_name_of_its_own(argda, finished):
     shutil.copy("t.npz", "out/t.npz")
     assert argda("adapt s.npz out/t.npz -o out --outputs labels --overwrite").code == 0

@@ -3,15 +3,19 @@
 import json
 
 import h5py
+import numcodecs
 import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec
 
+from argda_scale.blocks.machine import resident_bytes
 from argda_scale.errors import AdaptationWarning, BudgetError, InputError
 from argda_scale.files.containers import sliced_vector
 from argda_scale.files.ids import as_text
 from argda_scale.files.staging import Staging
+from argda_scale.files.text_chunks import largest_unpacked
 from tests.files.reading import X, Y, read
 
 FRAME = pd.DataFrame(X, columns=list("abcdef")).assign(label=Y)
@@ -86,3 +90,42 @@ def test_long_ids_in_an_array_come_in_small_blocks_or_are_refused_first(tmp_path
             assert max(map(len, blocks)) < 250
     with pytest.raises(BudgetError, match="Reading a chunk of id needs"):
         next(sliced_vector(in_zarr, "id", Staging(tmp_path, budget=1)))
+
+
+@pytest.mark.parametrize("length", [2, 30, 20_000])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"shards": (200,)},
+        {"compressors": None},
+        {"compressors": [BloscCodec(), Crc32cCodec()]},
+        {"compressors": GzipCodec()},
+        {"zarr_format": 2},
+        {"zarr_format": 2, "compressors": numcodecs.Zstd()},
+        {"zarr_format": 2, "compressors": numcodecs.GZip()},
+    ],
+    ids=str,
+)
+def test_repetitive_text_counts_as_it_unpacks_wherever_its_chunk_lies(options, length):
+    array = zarr.create_array({}, shape=(300,), chunks=(20,), dtype=str, **options)
+    array[:20], array[280:] = np.full(20, "a"), np.full(20, "b" * length)
+    size = 4 + 20 * (4 + length)  # the count, and each text after its length
+    assert largest_unpacked(array) == size * (1 if array.compressors else 2)
+
+
+def test_a_late_chunk_of_long_texts_is_refused_before_any_is_read(tmp_path):
+    array = zarr.create_array({}, shape=(2_000,), chunks=(1_000,), dtype=str)
+    array[:1_000], array[1_000:] = np.full(1_000, "a"), np.array(["b" * 50_000] * 1_000, object)
+    with pytest.raises(BudgetError, match="store it in smaller chunks"):
+        next(sliced_vector(array, "id", Staging(tmp_path, budget=resident_bytes() + 100 * 10**6)))
+
+
+def test_hdf5_enumerations_give_their_names(tmp_path):
+    for name, codes in {"s": {"cat": 0, "dog": 1}, "t": {"dog": 0, "cat": 1}}.items():
+        with h5py.File(tmp_path / f"{name}.h5", "w") as file:
+            file["X"] = X
+            file.create_dataset("y", data=[0, 1, 1, 0, 0, 1 + (name == "t")], dtype=h5py.enum_dtype(codes))
+    source, target = read(tmp_path / "s.h5", tmp_path / "t.h5")
+    assert source.y == ["cat", "dog", "dog", "cat", "cat", "dog"]
+    assert target.y == ["dog", "cat", "cat", "dog", "dog", None]
