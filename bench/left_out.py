@@ -50,12 +50,13 @@ class Fits(NamedTuple):
     beyond: np.ndarray
     arrangement: tuple[float, float]  # the likeness lost and the survival, with estimated shares
     chance: float
+    collapse: tuple[float, float]  # the doubt and the trust, with estimated shares
 
 
 def fit_both_ways(case: Case) -> Fits:
     """Only the ways that some rule would take."""
     job, adapted, arrangement = make_job(ARGDA().get_params(), *case.task[:3]), {}, (0.0, 1.0)
-    settings, domains = job.method.labelling, job.domains
+    settings, domains, collapse = job.method.labelling, job.domains, (0.0, 1.0)
     with opened(job) as (runner, store):
         space, unaligned = working_space(runner, store, job)
         baseline = train_baseline(runner, job, space)
@@ -71,13 +72,21 @@ def fit_both_ways(case: Case) -> Fits:
             guarded = guard_target(runner, store, job, baseline, unaligned, space, last)
             guard, found = guarded.guard, guarded.assessment
             arrangement = arrangement if assumed else (found["likeness_lost"], found["survival"])
+            collapse = collapse if assumed else (found["collapse"], guard.trust)
             proba = last.proba.read(0, domains.n_target)[np.argsort(last.order)]
             adapted[assumed] = confidence.powered(proba, guard.sharpening)
         rows = space.rows.read(*domains.target)
         beyond = guard.beyond(rows, target_lengths(runner, space.projection.features, unaligned.inputs))
         truth = case.task._make([None, None, None, np.searchsorted(job.classes, case.task.y_target)])
         return Fits(
-            case._replace(task=truth), evidence, adapted, guard.fallback(rows), beyond, arrangement, found["chance"]
+            case._replace(task=truth),
+            evidence,
+            adapted,
+            guard.fallback(rows),
+            beyond,
+            arrangement,
+            found["chance"],
+            collapse,
         )
 
 
@@ -86,13 +95,14 @@ def score(fits: Fits, rule: tuple[float, ...]) -> dict:
     assumed, classes = fits.evidence.suits(allowance, least_purity), fits.evidence.n_classes
     proba = fits.adapted[assumed]
     agreement = np.mean(proba.argmax(axis=1) == fits.plain.argmax(axis=1))
+    doubt, trust = (0, 1) if assumed else fits.collapse
     evidence = retreat.Evidence(
-        fits.evidence.purity, fits.chance, agreement, *((0, 1) if assumed else fits.arrangement)
+        fits.evidence.purity, fits.chance, agreement, *((0, 1) if assumed else fits.arrangement), collapse=doubt
     )
     if (weight := evidence.weight(no_trust, faint)) < 1:
         proba = blend(proba, fits.plain, weight)
     proba = confidence.powered(proba, confidence.calibrating_power(classes, not assumed, agreement, *calibration))
-    proba = confidence.faded(proba, fits.beyond, np.ones(classes, bool))
+    proba = confidence.faded(proba, fits.beyond, np.ones(classes, bool), trust)
     return scored(fits.case, proba.max(axis=1), proba.argmax(axis=1) == fits.case.task.y_target)
 
 

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -66,8 +67,6 @@ def test_far_rows_get_little_confidence():
 
 
 def test_blank_and_noisy_images_get_less_confidence_than_real_ones():
-    from sklearn.datasets import load_digits
-
     X, y = load_digits(return_X_y=True)
     model = fit(X[:600], y[:600], X[600:1200])
     odd = np.r_[np.zeros((1, 64)), np.random.default_rng(0).uniform(0, 16, (20, 64))]
@@ -105,6 +104,47 @@ def test_classes_that_have_faded_into_other_clusters_are_doubted_but_not_ones_th
     targets = X / 20, X / 20 + styles / 5
     found = [likeness(X, Y, target.astype(X.dtype), Y, Y) for target in targets]
     assert [Evidence(0.9, 0.25, 0.6, *each).weight() for each in found] == [1, 0]
+
+
+def test_low_purity_gives_way_to_classes_that_lie_better_than_the_baselines():
+    assert [Evidence(0.2, 0.5, 0.6, lost, 1).weight() for lost in (0.05, 0, -0.2)] == [0, 0, 0.75]
+    assert Evidence(0.2, 0.5, 0.6, -0.2, 0.2).weight() == 0  # unless they have faded
+
+
+@pytest.mark.parametrize("shares", [np.ones(10), np.geomspace(1, 0.1, 10)], ids=["even", "skewed"])
+def test_a_target_that_a_large_shift_has_left_beside_one_class_does_not_get_only_that(shares):
+    X, y = load_digits(return_X_y=True)
+    rows = 900 + np.flatnonzero(np.random.default_rng(0).random(len(y) - 900) < shares[y[900:]])
+    model = fit_despite_doubts(X[:900], y[:900], X[rows] + 100)
+    assert np.mean(model.target_labels_ == y[rows]) > 0.8
+
+
+def test_one_class_for_a_target_of_other_features_is_not_given_with_confidence(tmp_path):
+    X, y = load_digits(return_X_y=True)
+    target = np.random.default_rng(0).uniform(8, 16, (400, 64))
+    with pytest.warns(AdaptationWarning, match="Every target row got one class"):
+        model = ARGDA().fit(X[:900], y[:900], target)
+    assert model.assessment_["collapse"] > 0.9 and "the same features" in model.assessment_["reason"]
+    model.save(tmp_path / "model")
+    for proba in (model.target_proba_, argda_scale.load(tmp_path / "model").predict_proba(target)):
+        assert_probabilities(proba)
+        assert proba.max() < 0.3
+
+
+@pytest.mark.parametrize("nuisance", [0, 40])
+@pytest.mark.parametrize("columns", [2, 3, 30])
+def test_a_target_that_is_of_one_class_is_not_split_however_far_it_has_moved(columns, nuisance):
+    rng, y = np.random.default_rng(0), np.arange(600) % 2
+    X, target = rng.standard_normal((600, columns)), rng.standard_normal((300, columns))
+    X[:, 0] += 8 * y - 4
+    target[:, :2] += 4, nuisance
+    model = fit_despite_doubts(X, y, target, normalize=False)
+    assert np.mean(model.target_labels_ == 1) > 0.98
+    assert (model.assessment_["collapse"] > 0) == (nuisance > 0)
+    vouched = ARGDA(normalize=False)
+    with pytest.warns(AdaptationWarning, match="one class"):
+        vouched.fit(X, y, target, known={0: 1, 1: 1})
+    assert vouched.assessment_["collapse"] == 0
 
 
 def test_purity_is_judged_against_the_chance_that_so_many_classes_give():

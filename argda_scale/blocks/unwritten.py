@@ -81,7 +81,8 @@ async def _lacking_chunks(array: zarr.Array, edges: list[np.ndarray]) -> np.ndar
             inside = lacking[tuple(slice(*span[at]) for span, at in zip(spans, cell, strict=True))]
             inside[...] = False
             if sharding_of(array):
-                inside[...] = (await shard_index(array, place, cell))[(*map(slice, inside.shape), 0)] == ABSENT
+                offsets = (await shard_index(array, place, cell))[..., 0]
+                inside[...] = offsets[tuple(map(slice, inside.shape))] == ABSENT
     return lacking
 
 

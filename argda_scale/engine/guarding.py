@@ -1,6 +1,6 @@
 """Train the baseline before the rounds. After them, set the safeguard and pass every target row through it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from argda_scale.preparation.working import WorkingSpace
 from argda_scale.safeguard.assessment import assess
 from argda_scale.safeguard.baseline import KNOWN_ROWS, Baseline, fit_baseline
 from argda_scale.safeguard.classifiers import LEADING_AXES
+from argda_scale.safeguard.collapse import Collapse, collapse
 from argda_scale.safeguard.confidence import calibrating_power
 from argda_scale.safeguard.guard import Guard
 from argda_scale.safeguard.likeness import likeness
@@ -127,10 +128,10 @@ def guard_target(
         return Guarded(RamTable(np.empty((0, width), dtype)), none, none, np.empty(0, np.float32))
     with runner.stage("safeguard"):
         plain, moved = (RowRange(rows, *domains.target) for rows in (unaligned.rows, space.rows))
-        evidence = _evidence(job, space, baseline, plain, last)
+        evidence, trust = _evidence(job, space, baseline, plain, last)
         guard, lengths = None, None
         if job.method.safeguard:
-            guard = _guard(job, baseline, evidence, unaligned, space, last.decisions)
+            guard = replace(_guard(job, baseline, evidence, unaligned, space, last.decisions), trust=trust)
             lengths = target_lengths(runner, space.projection.features, unaligned.inputs)
         adapted = reorder(runner, store, _ADAPTED, last.proba, last.order)
         proba = store.table(PROBABILITIES, (domains.n_target, width), dtype)
@@ -141,23 +142,29 @@ def guard_target(
     return Guarded(proba, labels, baseline_labels, confidence, guard, assessment, lengths)
 
 
-def _evidence(job: Job, space: WorkingSpace, baseline: Baseline, plain: Reader, last: Labelling) -> Evidence:
+def _evidence(
+    job: Job, space: WorkingSpace, baseline: Baseline, plain: Reader, last: Labelling
+) -> tuple[Evidence, float]:
+    """And the share of the probabilities that a collapse leaves standing."""
     domains, decisions, draws = job.domains, last.decisions, Draws(job.method.random_state)
     size = sample_size(max(space.rows.shape[1], job.layout.score_values))
     places = draws.sample("likeness", domains.n_target, size)
     said, labels = best_class(baseline.classifier(plain.take(places))), last.labels[places]
-    arrangement, wins, losses = (0.0, 1.0), 0, 0
+    arrangement, lone, wins, losses = (0.0, 1.0), Collapse(), 0, 0
     if decisions.shares_from == "estimated" and size >= _ROWS_A_CLASS * domains.n_classes:
         rows = domains.source_sample(draws, "likeness", size)
         source, target = space.rows.take(rows), space.rows.take(domains.target_rows(places))
         arrangement = likeness(source, domains.labels[rows], target, said, labels)
+        if not len(domains.known) or (domains.known_labels != np.bincount(labels).argmax()).any():  # else they vouch
+            lone = collapse(source, domains.labels[rows], target, labels)
     if decisions.unaided:
         tested = tested_rows(draws, domains)
         answers = np.array(decisions.unaided), best_class(baseline.classifier(plain.take(domains.known[tested])))
         ours, theirs = (each == domains.known_labels[tested] for each in answers)
         wins, losses = int(np.sum(ours > theirs)), int(np.sum(ours < theirs))
     chance = float(np.square(domains.source_shares).sum())
-    return Evidence(decisions.purity, chance, float(np.mean(labels == said)), *arrangement, wins, losses)
+    agreement = float(np.mean(labels == said))
+    return Evidence(decisions.purity, chance, agreement, *arrangement, wins, losses, lone.doubt), lone.trust
 
 
 def _guard(

@@ -22,6 +22,7 @@ from argda_scale.guessing.guesses import guessing_bytes
 from argda_scale.labelling.decisions import Decisions, decide, estimating, reach
 from argda_scale.preparation.working import WorkingSpace
 from argda_scale.safeguard.baseline import Baseline, own_sample, training_sample
+from argda_scale.safeguard.collapse import collapse
 from argda_scale.safeguard.retreat import purity
 from argda_scale.safeguard.share_evidence import ShareEvidence, cutting
 
@@ -143,6 +144,8 @@ def _contest(job: Job, sample: _Sample, free: Decisions, assumed: Decisions, tru
     found = cutting(sample.unshaped(free), *labels)
     shares = np.bincount(labels[0], minlength=job.domains.n_classes) / len(labels[0])
     excess = float(np.max(shares - assumed.class_shares))
-    evidence = ShareEvidence(found, excess, right[1] - right[0], job.domains.n_classes, free.purity)
+    source, source_labels = sample.rounds.space.rows, sample.rounds.domains.labels
+    doubt, mixture, _ = collapse(source.read(0, len(source_labels)), source_labels, sample.target, labels[0])
+    evidence = ShareEvidence(found, excess, right[1] - right[0], job.domains.n_classes, free.purity, doubt * mixture)
     winner = int(evidence.suits())
     return replace((free, assumed)[winner], evidence=asdict(evidence), unaided=labels[winner][sample.tested].tolist())

@@ -1,5 +1,7 @@
 """What a Zarr array's chunks of text unpack to. Zarr decodes a chunk whole, and its metadata does not say."""
 
+from typing import Any
+
 import numpy as np
 import zarr
 from zarr.abc.store import RangeByteRequest
@@ -19,7 +21,7 @@ def largest_unpacked(array: zarr.Array) -> int:
 async def _largest(array: zarr.Array) -> int:
     largest = 0
     for cell in np.ndindex(*(len(edges) - 1 for edges in file_edges(array))):
-        place = array.store_path / array.metadata.encode_chunk_key(cell)
+        place: Any = array.store_path / array.metadata.encode_chunk_key(cell)
         if not await place.exists():
             continue
         if sharding_of(array):

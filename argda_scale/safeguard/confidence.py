@@ -25,12 +25,12 @@ def calibrating_power(
     return float(n_classes**class_power * np.exp(-doubt * estimated * (1 - agreement)))
 
 
-def faded(proba: np.ndarray, beyond: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    """Mixed with even odds, by a bell curve in the deviations that a row lies `beyond` the usual ones.
+def faded(proba: np.ndarray, beyond: np.ndarray, allowed: np.ndarray, trust: float) -> np.ndarray:
+    """Mixed with even odds. A row keeps `trust` times a bell curve in the deviations that it lies `beyond` the usual.
 
     A slate then sums to under 1, and the rest is that of the classes which it lacks.
     """
-    familiar = np.maximum(np.exp(-np.square(beyond) / 8), _LEAST_FAMILIAR).astype(np.float32)[:, None]
+    familiar = np.maximum(trust * np.exp(-np.square(beyond) / 8), _LEAST_FAMILIAR).astype(np.float32)[:, None]
     even = (allowed / allowed.sum()).astype(np.float32)
     even = even[classes_in(proba)] if are_slates(proba) else even
     return with_values(proba, familiar * values_in(proba) + (1 - familiar) * even)

@@ -33,6 +33,7 @@ class Guard:
     allowed: np.ndarray  # False for a class whose given share is 0
     remoteness: Remoteness
     usual_lengths: np.ndarray
+    trust: float = 1.0  # lower after a collapse
 
     def __call__(
         self, adapted: np.ndarray, plain: Callable[[], np.ndarray], rows: np.ndarray, lengths: np.ndarray
@@ -44,7 +45,7 @@ class Guard:
             lost = ~values_in(proba).any(axis=1)  # a slate of the fallback's classes, which are all ruled out
             proba[lost] = adapted[lost]
         proba = powered(scaled(proba, self.allowed), self.power)
-        return faded(proba, self.beyond(rows, lengths), self.allowed)
+        return faded(proba, self.beyond(rows, lengths), self.allowed, self.trust)
 
     def beyond(self, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """The deviations by which each row is farther from the source, or odder in length, than is usual."""
@@ -56,6 +57,7 @@ class Guard:
         arrays = {
             "guard": np.array([self.sharpening, self.weight, self.power, far.fence, far.deviation]),
             "guard_allowed": self.allowed,
+            "guard_trust": np.array([self.trust]),
         }
         arrays |= {"guard_landmarks": far.landmarks, "guard_lengths": self.usual_lengths}
         if isinstance(fallback, Linear):
@@ -83,4 +85,5 @@ class Guard:
             allowed,
             Remoteness(arrays["guard_landmarks"], *limits),
             arrays["guard_lengths"],
+            *arrays.get("guard_trust", np.ones(1)).tolist(),
         )

@@ -8,6 +8,14 @@ from argda_scale.blocks.sums import block_means
 _RIDGE = 0.003  # of the total variance
 
 
+def means_and_root(source: np.ndarray, source_labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The class means, and the lower Cholesky factor of the scatter about them."""
+    means = block_means(source, source_labels, int(source_labels.max()) + 1)
+    within = source - means[source_labels]
+    scatter = (within.T @ within).astype(np.float64) / len(source)
+    return means, linalg.cholesky(scatter + _RIDGE * np.eye(len(scatter)), lower=True)
+
+
 def likeness(
     source: np.ndarray, source_labels: np.ndarray, target: np.ndarray, plain: np.ndarray, adapted: np.ndarray
 ) -> tuple[float, float]:
@@ -17,10 +25,7 @@ def likeness(
     The means are centred, so a shift of the whole target does not count. Clusters under the wrong names do.
     `source` has rows of every class.
     """
-    means = block_means(source, source_labels, int(source_labels.max()) + 1)
-    within = source - means[source_labels]
-    scatter = (within.T @ within).astype(np.float64) / len(source)
-    root = linalg.cholesky(scatter + _RIDGE * np.eye(len(scatter)), lower=True)
+    means, root = means_and_root(source, source_labels)
     if len(np.unique(plain)) == 1 or len(np.unique(adapted)) == 1:  # one class has no arrangement
         return 0.0, 1.0
     cosine, slope = _cosine_and_slope(root, means, target, adapted)

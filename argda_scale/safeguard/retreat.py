@@ -14,6 +14,7 @@ _QUERIES, _NEAREST = 2_048, 5
 NO_TRUST, _FULL_TRUST = 0.3, 0.75  # purities, on the scale of logarithms
 _MILD = 0.8, 0.95  # agreements
 _ASTRAY = 0.1, 0.2  # losses of likeness
+_RIGHTED, _RIGHTED_WEIGHT = 0.1, 0.75  # a gain of likeness, and the weight that it earns however low the purity
 FAINT, _FAINT_RANGE = 0.25, 0.2  # of survival
 _DOUBTED_ROWS = 10  # known rows must settle this many disputes to count for half
 
@@ -44,12 +45,15 @@ class Evidence:
     survival: float  # of the source's class differences; 1 unless the shares were estimated
     known_wins: int = 0  # known rows that adapting got right unaided, and the baseline did not
     known_losses: int = 0
+    collapse: float = 0.0  # the doubt that the target is of the one class that it got
 
     def limits(self, no_trust: float = NO_TRUST, faint: float = FAINT) -> dict[str, float]:
         """The most weight that each sign leaves the adapted labels."""
+        righted = np.interp(-self.likeness_lost, (0, _RIGHTED), (0, _RIGHTED_WEIGHT))
         return {
-            # Adapting rests on neighbours sharing a label.
-            "purity": float(np.interp(self._log_purity(), (no_trust, _FULL_TRUST), (0, 1))),
+            "collapse": 1 - self.collapse,
+            # Adapting rests on neighbours sharing a label, unless its classes visibly lie better than the baseline's.
+            "purity": float(max(np.interp(self._log_purity(), (no_trust, _FULL_TRUST), (0, 1)), righted)),
             # After a mild shift, the baseline is as likely to be right about the few rows in dispute.
             "agreement": float(np.interp(self.adapted_agreement, _MILD, (1, 0.5))),
             # With no shares to hold them, clusters can drift to the wrong classes.

@@ -13,6 +13,7 @@ from argda_scale.guessing.comparison import nearest_rows
 ALLOWANCE = 0.07  # of cutting, for each unit of log(classes): more classes have more borders for a right move to meet
 LEAST_PURITY = 0.6  # below this, clusters are not classes, and cutting few of them proves nothing
 _DOMINANT = 0.3, 0.5  # excesses that halve the allowance: a class so large has parts, between which few links run
+_HIDDEN = 0.5  # nearer to a mix than to one class
 _LINKS = 8
 _FEW_CHANGED = 0.02
 _KNOWN_ROW = 0.03  # what one more known row labelled right is worth, in cutting
@@ -28,12 +29,13 @@ class ShareEvidence:
     known: int  # the rise in the number of known rows that are labelled right
     n_classes: int
     purity: float
+    hidden: float = 0.0  # how far the one class that the target gets without it looks like a shifted mix of classes
 
     def suits(self, allowance: float = ALLOWANCE, least_purity: float = LEAST_PURITY) -> bool:
         """Whether the source's shares suit the target."""
         lead = self.known - np.clip(self.known, -_CHANCE_ROWS, _CHANCE_ROWS)
         allowed = allowance * np.log(self.n_classes) * np.interp(self.excess, _DOMINANT, (1, 0.5)) + _KNOWN_ROW * lead
-        return bool(self.purity >= least_purity and self.cutting < allowed)
+        return bool(self.purity >= least_purity and (self.cutting < allowed or (self.hidden > _HIDDEN and lead >= 0)))
 
 
 def cutting(embedded: np.ndarray, free: np.ndarray, assumed: np.ndarray) -> float:
