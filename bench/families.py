@@ -63,7 +63,7 @@ def on_one_scale(source: np.ndarray, target: np.ndarray) -> list[np.ndarray]:
     return np.split(StandardScaler().fit_transform(both), [len(source)])
 
 
-def _task(folder: Path, family: str, pair: tuple[str, str], open_set: bool) -> Task:
+def pair_task(folder: Path, family: str, pair: Iterable[str], open_set: bool = False) -> Task:
     (source, source_labels), (target, target_labels) = (read_domain(folder, family, name) for name in pair)
     if family in MIXED_UNITS:
         source, target = on_one_scale(source, target)
@@ -74,7 +74,7 @@ def _task(folder: Path, family: str, pair: tuple[str, str], open_set: bool) -> T
 def families(folder: Path | str, names: Iterable[str] = (), open_set: bool = False) -> Iterator[tuple[str, list[Task]]]:
     """Each named family, or all, with its tasks. With `open_set`, a target keeps classes that its source lacks."""
     for family in list(names) or FAMILIES:
-        yield family, [_task(Path(folder), family, pair, open_set) for pair in FAMILIES[family]]
+        yield family, [pair_task(Path(folder), family, pair, open_set) for pair in FAMILIES[family]]
 
 
 def plain(X_source: Any, y_source: np.ndarray) -> Pipeline:

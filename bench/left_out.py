@@ -31,7 +31,7 @@ from bench.scoreboard import Case, cases, cells_of, scored, summary, table
 
 # The allowance for cutting, the least purity for the source's shares, and a full retreat's purity and survival.
 LABEL_RULES = list(product((0.03, 0.05, 0.07, 0.09, 0.11), (0.5, 0.6, 0.7), (0.2, 0.3, 0.4), (0.05, 0.15, 0.25, 0.35)))
-CONFIDENCE_RULES = list(product((0, 0.05, 0.11, 0.16), (0.5, 1, 1.45, 2)))
+CONFIDENCE_RULES = list(product((0.05, 0.1, 0.15, 0.2, 0.25), (0.25, 0.55, 0.85, 1.15)))
 SHIPPED = (
     share_evidence.ALLOWANCE,
     share_evidence.LEAST_PURITY,

@@ -15,6 +15,7 @@ import pandas as pd
 from argda_scale import ARGDA
 from argda_scale.basics import slates
 from bench.families import Task, families, plain
+from bench.further import further
 
 MIXES = ["natural", "skewed", "absent", "dominated"]
 _SMALLEST_TARGET, _BINS = 50, 5
@@ -47,8 +48,8 @@ def mixed_rows(labels: np.ndarray, seed: int) -> dict[str, np.ndarray]:
     return {mix: np.sort(rows) for mix, rows in chosen.items() if len(rows) >= _SMALLEST_TARGET}
 
 
-def cases(folder: Path, names: Iterable[str] = ()) -> Iterator[Case]:
-    for family, tasks in families(folder, names):
+def cases(folder: Path, names: Iterable[str] = (), others: bool = False) -> Iterator[Case]:
+    for family, tasks in (further if others else families)(folder, names):
         for seed, (X, y, target, truth) in enumerate(tasks):
             right = plain(X, y).predict(target) == truth
             for mix, rows in mixed_rows(truth, seed).items():
@@ -92,12 +93,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("families", nargs="*")
+    parser.add_argument("--further", action="store_true", help="the further families")
     parser.add_argument("--unguarded", action="store_true", help="with safeguard=False and class_prior=None")
     parser.add_argument("--slates-over", type=int, default=slates.FEW_CLASSES, help="classes, past which slates serve")
     options, scores = parser.parse_args(), []
     slates.FEW_CLASSES = options.slates_over
     warnings.simplefilter("ignore")
-    for case in cases(options.data, options.families):
+    for case in cases(options.data, options.families, options.further):
         model = ARGDA(safeguard=False, class_prior=None) if options.unguarded else ARGDA()
         model.fit(case.task.X_source, case.task.y_source, case.task.X_target)
         scores.append(scored(case, np.max(model.target_proba_, axis=1), model.target_labels_ == case.task.y_target))

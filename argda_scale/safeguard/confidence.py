@@ -4,7 +4,7 @@ import numpy as np
 
 from argda_scale.basics.slates import are_slates, classes_in, normalised, values_in, with_values
 
-CLASS_POWER, DOUBT = 0.11, 1.45
+CLASS_POWER, DOUBT = 0.2, 0.85
 _LEAST_FAMILIAR = 1e-3  # above 0, so that the farthest row keeps its order
 
 
@@ -19,10 +19,10 @@ def calibrating_power(
 ) -> float:
     """With many classes, much of a row's mass lies thinly on those that it is not, so the power is higher.
 
-    With `estimated` shares nothing stops a whole cluster from confirming a wrong label. The less the adapted labels
-    agree with the baseline's, the likelier that is, and the lower the power.
+    The less the adapted labels agree with the baseline's, the likelier a whole cluster has confirmed a wrong label, and
+    the lower the power. That counts twice with `estimated` shares, which do nothing to stop it.
     """
-    return float(n_classes**class_power * np.exp(-doubt * estimated * (1 - agreement)))
+    return float(n_classes**class_power * np.exp(-doubt * (1 + estimated) * (1 - agreement)))
 
 
 def faded(proba: np.ndarray, beyond: np.ndarray, allowed: np.ndarray, trust: float) -> np.ndarray:

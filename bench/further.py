@@ -1,0 +1,107 @@
+"""Further families for the scoreboard: other pairs of its domains, other data, and shifts made of real rows."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import io, ndimage, sparse
+from sklearn import datasets
+
+from bench.families import ROWS, Task, on_one_scale, pair_task, read_domain
+
+OTHER_PAIRS = {
+    "pie": "07>05 29>09 05>27",
+    "surf": "dslr>amazon caltech>dslr webcam>amazon caltech>webcam",
+    "pacs": "art>photo art>sketch cartoon>sketch sketch>photo photo>cartoon sketch>art",
+    "banking77": "en>moroccan msa>en",
+    "xsid": "it>tr it>kk ar>de gsw>it",
+    "fdumtl": "books>mr apparel>electronics electronics>books mr>apparel",
+    "heart": "hungarian>cleveland va>cleveland va>hungarian hungarian>switzerland",
+    "adult": "latam>us latam>asia asia>latam",
+    "lenet": "mnistm>mnist",
+    "decaf6": "dslr>webcam webcam>dslr",
+    "hint3": "curekart_live>curekart_authored sofmattress_live>sofmattress_authored",
+}
+_DRAWN = 2_000  # rows of each domain that is made here
+Families = Iterator[tuple[str, list[Task]]]
+
+
+def further(folder: Path, names: Iterable[str] = ()) -> Families:
+    """Each named family, or all."""
+    pairs = (
+        (family, [pair_task(folder, family, pair.split(">")) for pair in text.split()])
+        for family, text in OTHER_PAIRS.items()
+    )
+    for found in (pairs, _images(folder), _texts(folder), _tables(folder), _people(folder)):
+        yield from ((family, tasks) for family, tasks in found if not names or family in names)
+
+
+def _both_ways(task: Task) -> list[Task]:
+    return [task, Task(*task[2:], *task[:2])]
+
+
+def _images(folder: Path) -> Families:
+    rng = np.random.default_rng(1)
+    with np.load(folder / "mnist_70000.npz") as arrays:
+        rows = rng.permutation(len(arrays["y"]))[: 2 * _DRAWN]
+        (source, target), labels = np.split(arrays["X"][rows].astype(np.float32), 2), np.split(arrays["y"][rows], 2)
+    images = target.reshape(-1, 16, 16)
+    changed = {
+        "no shift": [images],
+        "rotated": [ndimage.rotate(images, angle, axes=(1, 2), reshape=False, order=1) for angle in (20, -35)],
+        "spoilt": [
+            images + rng.normal(0, 70, images.shape).astype(np.float32),
+            ndimage.gaussian_filter(images, (0, 1.3, 1.3)),
+            np.roll(images, 1, axis=2),
+            0.3 * images + 100,
+        ],
+    }
+    for family, targets in changed.items():
+        yield family, [Task(source, labels[0], each.reshape(source.shape), labels[1]) for each in targets]
+    small, small_labels = datasets.load_digits(return_X_y=True)
+    usps, usps_labels = read_domain(folder, "digits", "usps_1800")
+    halved = usps.reshape(-1, 8, 2, 8, 2).mean(axis=(2, 4)).reshape(-1, 64)
+    yield "8 × 8 digits", _both_ways(Task(small.astype(np.float32) / 16, small_labels, halved, usps_labels))
+
+
+def _texts(folder: Path) -> Families:
+    arrays = io.loadmat(folder / "formats" / "reuters_org_vs_people.mat")
+    X = [sparse.csr_matrix(arrays[name].T, dtype=np.float32) for name in ("Xs", "Xt")]
+    y = [(arrays[name].toarray().ravel() > 0).astype(int) for name in ("Ys", "Yt")]
+    yield "Reuters", _both_ways(Task(X[0], y[0], X[1], y[1]))
+
+
+def _split_table(X: Any, y: Any, in_source: Any) -> Task:
+    X, y, in_source = np.asarray(X, np.float32), np.asarray(y, int), np.asarray(in_source)
+    source, target = on_one_scale(X[in_source], X[~in_source])
+    shared = np.isin(y[~in_source], y[in_source])
+    return Task(source, y[in_source], target[shared], y[~in_source][shared])
+
+
+def _tables(folder: Path) -> Families:
+    red, white = (
+        pd.read_csv(folder / "formats" / f"winequality-{colour}.csv").sample(frac=1, random_state=0).head(ROWS)
+        for colour in ("red", "white")
+    )
+    wines, is_red = pd.concat([red, white]), np.arange(len(red) + len(white)) < len(red)
+    grades = wines.pop("quality")
+    yield "wine", [_split_table(wines, y, side) for side in (is_red, ~is_red) for y in (grades, grades > 5)]
+    X, y = datasets.load_breast_cancer(return_X_y=True)
+    yield "tumours", [_split_table(X, y, X[:, column] < np.median(X[:, column])) for column in (1, 4, 8)]
+    people = pd.read_csv(folder / "adult_us.csv")
+    groups = people["sex"] == people["sex"][0], people["age"] < 38
+    with np.load(folder / "adult_us.npz") as arrays:
+        yield "census", [_split_table(arrays["X"], arrays["y"], side) for group in groups for side in (group, ~group)]
+
+
+def _people(folder: Path) -> Families:
+    """Each activity's rows are in order of person, so a quarter of them is one person's."""
+    with np.load(folder / "dsads_1to4.npz") as arrays:
+        X, y, rng = arrays["X"].astype(np.float32), arrays["y"], np.random.default_rng(1)
+    quarters = np.hstack([np.flatnonzero(y == label).reshape(4, -1) for label in np.unique(y)])
+    rows, tasks = rng.permuted(quarters, axis=1)[:, :_DRAWN], []
+    for source, target, sensors in ((0, 1, slice(45)), (2, 3, slice(18)), (1, 2, slice(27, 45))):
+        tasks.append(Task(X[rows[source], sensors], y[rows[source]], X[rows[target], sensors], y[rows[target]]))
+    yield "one person", tasks
