@@ -117,12 +117,13 @@ def test_a_target_that_a_large_shift_has_left_beside_one_class_does_not_get_only
     rows = 900 + np.flatnonzero(np.random.default_rng(0).random(len(y) - 900) < shares[y[900:]])
     model = fit_despite_doubts(X[:900], y[:900], X[rows] + 100)
     assert np.mean(model.target_labels_ == y[rows]) > 0.8
+    assert "one class" not in model.assessment_["reason"]
 
 
 def test_one_class_for_a_target_of_other_features_is_not_given_with_confidence(tmp_path):
     X, y = load_digits(return_X_y=True)
     target = np.random.default_rng(0).uniform(8, 16, (400, 64))
-    with pytest.warns(AdaptationWarning, match="Every target row got one class"):
+    with pytest.warns(AdaptationWarning, match="nearly every row one class"):
         model = ARGDA().fit(X[:900], y[:900], target)
     assert model.assessment_["collapse"] > 0.9 and "the same features" in model.assessment_["reason"]
     model.save(tmp_path / "model")

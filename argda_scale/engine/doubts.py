@@ -10,12 +10,13 @@ from argda_scale.engine.loop import Record
 from argda_scale.errors import AdaptationWarning
 from argda_scale.neighbors.index import RECALL_GOAL
 from argda_scale.propagation import scores
+from argda_scale.safeguard.assessment import COLLAPSE
 
-_MANY_MOVED = 0.25
+_MANY_MOVED, _LIKELY = 0.25, 0.5
 _ROWS_A_CLASS = 10  # with fewer, uneven shares are no news
 
 
-def warn_of_result(history: list[Record], method: Method, classes: np.ndarray) -> None:
+def warn_of_result(history: list[Record], method: Method) -> None:
     """Judged from the history, so that a resumed run warns as an unbroken one does."""
     last = history[-1]
     recalls = [record[key] for record in history for key in ("recall", "vote_recall")]
@@ -35,13 +36,6 @@ def warn_of_result(history: list[Record], method: Method, classes: np.ndarray) -
             stacklevel=2,
         )
     counts = np.array(last["class_counts"])
-    if np.count_nonzero(counts) == 1 and counts.sum() > 1:
-        warnings.warn(
-            f"Every target row got one class (counts: {classes.tolist()[counts.argmax()]!r} {counts.sum()}, "
-            "all others 0). Unless that is expected, the domains may be too far apart: try standardize='domain'.",
-            AdaptationWarning,
-            stacklevel=2,
-        )
     prior, balance = method.labelling.class_prior, method.labelling.balance
     if isinstance(prior, tuple) and not balance:
         warnings.warn(
@@ -64,3 +58,16 @@ def warn_of_result(history: list[Record], method: Method, classes: np.ndarray) -
             AdaptationWarning,
             stacklevel=2,
         )
+
+
+def warn_of_one_class(labels: np.ndarray, classes: np.ndarray, collapse: float) -> None:
+    """Of the final `labels`, which a retreat from a `collapse` may have spread over the classes again."""
+    if len(labels) > 1 and labels.min() == labels.max():
+        warnings.warn(
+            f"Every target row got one class (counts: {classes.tolist()[labels[0]]!r} {len(labels)}, "
+            "all others 0). Unless that is expected, the domains may be too far apart: try standardize='domain'.",
+            AdaptationWarning,
+            stacklevel=2,
+        )
+    elif collapse > _LIKELY:
+        warnings.warn(COLLAPSE, AdaptationWarning, stacklevel=2)

@@ -25,7 +25,7 @@ from argda_scale.blocks.reach import reachable
 from argda_scale.blocks.runner import Progress, Runner
 from argda_scale.blocks.scratch import Scratch
 from argda_scale.blocks.store import Store
-from argda_scale.engine.doubts import warn_of_result
+from argda_scale.engine.doubts import warn_of_one_class, warn_of_result
 from argda_scale.engine.guarding import Unaligned, baseline_need, guard_target, guarding_need, train_baseline
 from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Outcome, Record, Rounds, round_needs
@@ -103,8 +103,10 @@ def run_job(job: Job, progress: Progress | None = None) -> Iterator[Fit]:
         baseline = train_baseline(runner, job, prepared)
         outcome = _adapt(runner, store, thin(runner, job, space), baseline, rehearses(job.layout, job.method))
         if outcome.history:
-            warn_of_result(outcome.history, job.method, job.classes)
+            warn_of_result(outcome.history, job.method)
         guarded = guard_target(runner, store, job, baseline, unaligned, space, outcome.labelling)
+        if guarded.assessment:
+            warn_of_one_class(guarded.labels, job.classes, guarded.assessment["collapse"] * job.method.safeguard)
         fit = collect(runner, store, job, space, outcome, guarded)
         del outcome
         machine.release_freed_memory()

@@ -12,7 +12,7 @@ _SHARES = {
     "source": "A trial found the target's class shares to be near the source's, so the labels were drawn to those.",
     "estimated": "The target's class shares were not taken to be the source's, but estimated along with the labels.",
 }
-_COLLAPSE = (
+COLLAPSE = (
     "Adapting gave nearly every row one class, yet the target lies apart from that class's source rows, so confidence "
     "is lowered. Check that both domains have the same features, prepared in the same way."
 )
@@ -57,7 +57,7 @@ def _deed(action: str, evidence: Evidence, weight: float, changed: float) -> str
     }[action]
     limits = evidence.limits()
     cause = {
-        "collapse": _COLLAPSE,
+        "collapse": COLLAPSE,
         "purity": "Adapting relies on neighbouring rows sharing a class, and in the source they score "
         f"{max(evidence.purity, 0):.2f} for that, where 0 is chance and 1 is always.",
         "agreement": f"Adapting left {evidence.adapted_agreement:.0%} of the baseline's labels as they were, so the "
@@ -68,8 +68,8 @@ def _deed(action: str, evidence: Evidence, weight: float, changed: float) -> str
         "between the adapted ones, so the target's clusters may not be its classes.",
     }[min(limits, key=limits.__getitem__)]
     text = f"The safeguard {deed}. {cause}"
-    if evidence.collapse and cause != _COLLAPSE:
-        text += f" {_COLLAPSE}"
+    if evidence.collapse and cause != COLLAPSE:
+        text += f" {COLLAPSE}"
     if evidence.known_wins or evidence.known_losses:
         text += (
             f" With the known labels hidden, adapting alone got {evidence.known_wins} of them right, "

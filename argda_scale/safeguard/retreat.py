@@ -51,7 +51,6 @@ class Evidence:
         """The most weight that each sign leaves the adapted labels."""
         righted = np.interp(-self.likeness_lost, (0, _RIGHTED), (0, _RIGHTED_WEIGHT))
         return {
-            "collapse": 1 - self.collapse,
             # Adapting rests on neighbours sharing a label, unless its classes visibly lie better than the baseline's.
             "purity": float(max(np.interp(self._log_purity(), (no_trust, _FULL_TRUST), (0, 1)), righted)),
             # After a mild shift, the baseline is as likely to be right about the few rows in dispute.
@@ -60,6 +59,7 @@ class Evidence:
             "likeness": float(np.interp(self.likeness_lost, _ASTRAY, (1, 0))),
             # Where the features hardly tell the target's classes apart, its clusters are of something else.
             "survival": float(np.interp(self.survival, (faint, faint + _FAINT_RANGE), (0, 1))),
+            "collapse": 1 - self.collapse,
         }
 
     def _log_purity(self) -> float:
