@@ -1,6 +1,6 @@
 """What a few known target labels gain, on the rows that were not labelled.
 
-python -m bench.known DATA [FAMILY ...] [--tasks N]
+python -m bench.known DATA [FAMILY ...] [--tasks N] [--further]
 """
 
 import argparse
@@ -13,6 +13,7 @@ from sklearn.base import clone
 from argda_scale import ARGDA
 from argda_scale.blocks.readers import stack
 from bench.families import Task, families, plain
+from bench.further import further
 
 LABELS_A_CLASS, COMPARED = (1, 3, 10), 3
 
@@ -50,11 +51,12 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("families", nargs="*")
     parser.add_argument("--tasks", type=int, help="only the first so many of each family")
+    parser.add_argument("--further", action="store_true", help="the further families")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     print("| family | 1 a class | 3 a class | 10 a class | gain at 3 | suggested / random |\n" + "|---" * 6 + "|")
     rows, gains = [], []
-    for family, tasks in families(arguments.data, arguments.families):
+    for family, tasks in (further if arguments.further else families)(arguments.data, arguments.families):
         rows.append(100 * np.mean([measure(task, seed) for seed, task in enumerate(tasks[: arguments.tasks])], axis=0))
         ours, *rivals = rows[-1][3 * LABELS_A_CLASS.index(COMPARED) :][:3]
         gains.append(ours - max(rivals))

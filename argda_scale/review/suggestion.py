@@ -26,7 +26,7 @@ class Candidates:
 
     rows: np.ndarray
     embedded: np.ndarray
-    doubt: np.ndarray  # 1 less the lead of the best class, or the novelty if that is more
+    doubt: np.ndarray  # the root of 1 less the lead of the best class, or of the novelty if that is more
     known: np.ndarray  # embedded known rows
     unlabelled: int  # the rows that it stands for
 
@@ -44,7 +44,8 @@ def gather_candidates(
     most = sample_size(max(embedding.shape[1], proba.shape[1]))
     rows = open_rows(len(embedding), known, seed, "suggest", most)
     second, best = np.partition(proba.take(rows), -2, axis=1)[:, -2:].T
-    doubt = np.maximum(1 - (best - second), 0 if novelty is None else novelty[rows])
+    # The root gives nearly sure rows a say: after a shift, a whole cluster can be sure and wrong.
+    doubt = np.sqrt(np.maximum(1 - (best - second), 0 if novelty is None else novelty[rows]))
     known_rows = embedding.take(known[Draws(seed).sample("suggest", len(known), most)])
     return Candidates(rows, embedding.take(rows), doubt, known_rows, len(embedding) - len(known))
 
