@@ -92,21 +92,20 @@ def test_long_ids_in_an_array_come_in_small_blocks_or_are_refused_first(tmp_path
         next(sliced_vector(in_zarr, "id", Staging(tmp_path, budget=1)))
 
 
+PACKINGS = {
+    "default": {},
+    "sharded": {"shards": (200,)},
+    "uncompressed": {"compressors": None},
+    "Blosc with a checksum": {"compressors": [BloscCodec(), Crc32cCodec()]},
+    "gzip": {"compressors": GzipCodec()},
+    "Zarr 2": {"zarr_format": 2},
+    "Zarr 2, Zstandard": {"zarr_format": 2, "compressors": numcodecs.Zstd()},
+    "Zarr 2, gzip": {"zarr_format": 2, "compressors": numcodecs.GZip()},
+}
+
+
 @pytest.mark.parametrize("length", [2, 30, 20_000])
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"shards": (200,)},
-        {"compressors": None},
-        {"compressors": [BloscCodec(), Crc32cCodec()]},
-        {"compressors": GzipCodec()},
-        {"zarr_format": 2},
-        {"zarr_format": 2, "compressors": numcodecs.Zstd()},
-        {"zarr_format": 2, "compressors": numcodecs.GZip()},
-    ],
-    ids=str,
-)
+@pytest.mark.parametrize("options", PACKINGS.values(), ids=PACKINGS)
 def test_repetitive_text_counts_as_it_unpacks_wherever_its_chunk_lies(options, length):
     array = zarr.create_array({}, shape=(300,), chunks=(20,), dtype=str, **options)
     array[:20], array[280:] = np.full(20, "a"), np.full(20, "b" * length)
