@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+import pandas as pd
+from scipy import io, sparse
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -54,6 +55,15 @@ def read_domain(folder: Path, family: str, name: str) -> tuple[Any, np.ndarray]:
     if family == "surf":  # the convention for these counts
         X = StandardScaler().fit_transform(X / X.sum(axis=1, keepdims=True))
     return X, y[chosen].astype(int)
+
+
+def read_reuters(folder: Path, side: str) -> tuple[Any, np.ndarray]:
+    file = io.loadmat(folder / "formats" / "reuters_org_vs_people.mat", spmatrix=False)
+    return file[f"X{side[0]}"].T.tocsr(), file[f"Y{side[0]}"].toarray().ravel().astype(int)
+
+
+def read_wine(folder: Path, colour: str) -> pd.DataFrame:
+    return pd.read_csv(folder / "formats" / f"winequality-{colour}.csv", sep=None, engine="python")
 
 
 def on_one_scale(source: np.ndarray, target: np.ndarray) -> list[np.ndarray]:

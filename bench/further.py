@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import io, ndimage, sparse
+from scipy import ndimage
 from sklearn import datasets
 
-from bench.families import ROWS, Task, on_one_scale, pair_task, read_domain
+from bench.families import ROWS, Task, on_one_scale, pair_task, read_domain, read_reuters, read_wine
 
 OTHER_PAIRS = {
     "pie": "07>05 29>09 05>27",
@@ -67,10 +67,9 @@ def _images(folder: Path) -> Families:
 
 
 def _texts(folder: Path) -> Families:
-    arrays = io.loadmat(folder / "formats" / "reuters_org_vs_people.mat")
-    X = [sparse.csr_matrix(arrays[name].T, dtype=np.float32) for name in ("Xs", "Xt")]
-    y = [(arrays[name].toarray().ravel() > 0).astype(int) for name in ("Ys", "Yt")]
-    yield "Reuters", _both_ways(Task(X[0], y[0], X[1], y[1]))
+    (X, y), (target, truth) = (read_reuters(folder, side) for side in ("source", "target"))
+    task = Task(X.astype(np.float32), (y > 0).astype(int), target.astype(np.float32), (truth > 0).astype(int))
+    yield "Reuters", _both_ways(task)
 
 
 def _split_table(X: Any, y: Any, in_source: Any) -> Task:
@@ -81,10 +80,7 @@ def _split_table(X: Any, y: Any, in_source: Any) -> Task:
 
 
 def _tables(folder: Path) -> Families:
-    red, white = (
-        pd.read_csv(folder / "formats" / f"winequality-{colour}.csv").sample(frac=1, random_state=0).head(ROWS)
-        for colour in ("red", "white")
-    )
+    red, white = (read_wine(folder, colour).sample(frac=1, random_state=0).head(ROWS) for colour in ("red", "white"))
     wines, is_red = pd.concat([red, white]), np.arange(len(red) + len(white)) < len(red)
     grades = wines.pop("quality")
     yield "wine", [_split_table(wines, y, side) for side in (is_red, ~is_red) for y in (grades, grades > 5)]

@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -26,16 +26,11 @@ def chunk_edges(array: zarr.Array) -> list[np.ndarray]:
     return _even_edges(array.shape, array.chunks)
 
 
-def file_edges(array: zarr.Array) -> list[np.ndarray]:
+def _file_edges(array: zarr.Array) -> list[np.ndarray]:
     """The same for its files, which are shards if it has any."""
     if hasattr(array, "write_chunk_sizes"):
         return [np.cumsum([0, *sizes]) for sizes in array.write_chunk_sizes]
     return _even_edges(array.shape, array.shards or array.chunks)
-
-
-def sharding_of(array: zarr.Array) -> Any:
-    codecs = list(getattr(array.metadata, "codecs", ()))
-    return codecs[0] if len(codecs) == 1 and isinstance(codecs[0], ShardingCodec) else None
 
 
 def largest_chunk(array: Any) -> tuple[int, ...]:
@@ -72,18 +67,23 @@ def zarr_gaps(array: zarr.Array, axis: int) -> Ranges:
 
 async def _lacking_chunks(array: zarr.Array, edges: list[np.ndarray]) -> np.ndarray:
     lacking = np.ones([len(each) - 1 for each in edges], bool)
-    files = file_edges(array)
+    files = _file_edges(array)
     # The chunks of each file, along each axis.
     spans = [list(itertools.pairwise(np.searchsorted(own, outer))) for own, outer in zip(edges, files, strict=True)]
-    for cell in np.ndindex(*map(len, spans)):
+    async for cell, _, index in stored_files(array):
+        inside = lacking[tuple(slice(*span[at]) for span, at in zip(spans, cell, strict=True))]
+        inside[...] = False if index is None else index[..., 0][tuple(map(slice, inside.shape))] == ABSENT
+    return lacking
+
+
+async def stored_files(array: zarr.Array) -> AsyncIterator[tuple[tuple[int, ...], Any, np.ndarray | None]]:
+    """Each file that exists: its cell in the grid of files, its place in the store and, of a shard, its index."""
+    codecs = list(getattr(array.metadata, "codecs", ()))
+    sharding = codecs[0] if len(codecs) == 1 and isinstance(codecs[0], ShardingCodec) else None
+    for cell in np.ndindex(*(len(edges) - 1 for edges in _file_edges(array))):
         place = array.store_path / array.metadata.encode_chunk_key(cell)
         if await place.exists():
-            inside = lacking[tuple(slice(*span[at]) for span, at in zip(spans, cell, strict=True))]
-            inside[...] = False
-            if sharding_of(array):
-                offsets = (await shard_index(array, place, cell))[..., 0]
-                inside[...] = offsets[tuple(map(slice, inside.shape))] == ABSENT
-    return lacking
+            yield cell, place, await _shard_index(place, sharding, _shard_shape(array, cell)) if sharding else None
 
 
 def _shard_shape(array: Any, cell: tuple[int, ...]) -> tuple[int, ...]:
@@ -103,10 +103,9 @@ def _size_at(sizes: Any, at: int) -> int:
     return int(runs[np.searchsorted(np.cumsum(runs[:, 1]), at, "right"), 0])
 
 
-async def shard_index(array: zarr.Array, place: Any, cell: tuple[int, ...]) -> np.ndarray:
+async def _shard_index(place: Any, sharding: Any, shard_shape: tuple[int, ...]) -> np.ndarray:
     """An offset and a length for each chunk. As stored, they are followed by 4 bytes for each checksum."""
-    sharding = sharding_of(array)
-    shape = np.floor_divide(_shard_shape(array, cell), sharding.chunk_shape).tolist()
+    shape = np.floor_divide(shard_shape, sharding.chunk_shape).tolist()
     count = math.prod(shape)
     size = 16 * count + 4 * (len(sharding.index_codecs) - 1)
     at_start = sharding.to_dict()["configuration"]["index_location"] == "start"

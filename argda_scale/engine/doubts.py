@@ -6,6 +6,7 @@ import numpy as np
 
 from argda_scale.basics.settings import Method
 from argda_scale.basics.shortfall import ShortfallWarning
+from argda_scale.basics.wording import warn
 from argda_scale.engine.loop import Record
 from argda_scale.errors import AdaptationWarning
 from argda_scale.neighbors.index import RECALL_GOAL
@@ -63,11 +64,9 @@ def warn_of_result(history: list[Record], method: Method) -> None:
 def warn_of_one_class(labels: np.ndarray, classes: np.ndarray, collapse: float) -> None:
     """Of the final `labels`, which a retreat from a `collapse` may have spread over the classes again."""
     if len(labels) > 1 and labels.min() == labels.max():
-        warnings.warn(
+        warn(
             f"Every target row got one class (counts: {classes.tolist()[labels[0]]!r} {len(labels)}, "
-            "all others 0). Unless that is expected, the domains may be too far apart: try standardize='domain'.",
-            AdaptationWarning,
-            stacklevel=2,
+            "all others 0). Unless that is expected, the domains may be too far apart: try standardize='domain'."
         )
     elif collapse > _LIKELY:
-        warnings.warn(COLLAPSE, AdaptationWarning, stacklevel=2)
+        warn(COLLAPSE)

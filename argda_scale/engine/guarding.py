@@ -1,6 +1,6 @@
 """Train the baseline before the rounds. After them, set the safeguard and pass every target row through it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -131,7 +131,7 @@ def guard_target(
         evidence, trust = _evidence(job, space, baseline, plain, last)
         guard, lengths = None, None
         if job.method.safeguard:
-            guard = replace(_guard(job, baseline, evidence, unaligned, space, last.decisions), trust=trust)
+            guard = _guard(job, baseline, evidence, trust, unaligned, space, last.decisions)
             lengths = target_lengths(runner, space.projection.features, unaligned.inputs)
         adapted = reorder(runner, store, _ADAPTED, last.proba, last.order)
         proba = store.table(PROBABILITIES, (domains.n_target, width), dtype)
@@ -168,7 +168,13 @@ def _evidence(
 
 
 def _guard(
-    job: Job, baseline: Baseline, evidence: Evidence, unaligned: Unaligned, space: WorkingSpace, decisions: Decisions
+    job: Job,
+    baseline: Baseline,
+    evidence: Evidence,
+    trust: float,
+    unaligned: Unaligned,
+    space: WorkingSpace,
+    decisions: Decisions,
 ) -> Guard:
     domains, draws = job.domains, Draws(job.method.random_state)
     source = space.rows.take(domains.source_sample(draws, "landmarks", LANDMARKS))
@@ -182,4 +188,4 @@ def _guard(
         (sharpening(job.method.labelling, decisions), weight, power),
         baseline.taught or baseline.informed,
     )
-    return Guard(fallback, *blending, allowed, fit_remoteness(source, target), unaligned.usual_lengths)
+    return Guard(fallback, *blending, allowed, fit_remoteness(source, target), unaligned.usual_lengths, trust)

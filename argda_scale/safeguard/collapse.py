@@ -31,9 +31,10 @@ def collapse(source: np.ndarray, source_labels: np.ndarray, target: np.ndarray, 
     if not (lone := np.interp((1 - after @ after) / (1 - before @ before), _VARIETIES, (1, 0))):
         return Collapse()
     means, root = means_and_root(source, source_labels)
+    root = root.astype(np.float32)
 
     def rounded(rows: np.ndarray) -> np.ndarray:
-        return linalg.solve_triangular(root.astype(np.float32), rows.astype(np.float32).T, lower=True).T
+        return linalg.solve_triangular(root, rows.astype(np.float32).T, lower=True).T
 
     centre = before @ means
     classes, moved = rounded(means - centre), rounded(target.mean(axis=0) - centre)

@@ -33,7 +33,7 @@ class Guard:
     allowed: np.ndarray  # False for a class whose given share is 0
     remoteness: Remoteness
     usual_lengths: np.ndarray
-    trust: float = 1.0  # lower after a collapse
+    trust: float  # 1, or lower after a collapse
 
     def __call__(
         self, adapted: np.ndarray, plain: Callable[[], np.ndarray], rows: np.ndarray, lengths: np.ndarray

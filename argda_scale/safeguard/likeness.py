@@ -25,9 +25,9 @@ def likeness(
     The means are centred, so a shift of the whole target does not count. Clusters under the wrong names do.
     `source` has rows of every class.
     """
-    means, root = means_and_root(source, source_labels)
     if len(np.unique(plain)) == 1 or len(np.unique(adapted)) == 1:  # one class has no arrangement
         return 0.0, 1.0
+    means, root = means_and_root(source, source_labels)
     cosine, slope = _cosine_and_slope(root, means, target, adapted)
     return _cosine_and_slope(root, means, target, plain)[0] - cosine, max(slope, cosine * abs(cosine))
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy import io, sparse
+from scipy import sparse
 from sklearn.datasets import load_digits
 from sklearn.preprocessing import scale
 
+from bench.families import read_reuters, read_wine
 from bench.scoreboard import mixed_rows
 
 
@@ -46,12 +46,11 @@ def _news(side: str, folder: Path) -> Domain:
 
 
 def _reuters(side: str, folder: Path) -> Domain:
-    file = io.loadmat(folder / "formats" / "reuters_org_vs_people.mat", spmatrix=False)
-    return Domain(file[f"X{side[0]}"].T.tocsr(), file[f"Y{side[0]}"].toarray().ravel().astype(int))
+    return Domain(*read_reuters(folder, side))
 
 
 def _wine(colour: str, folder: Path) -> Domain:
-    table = pd.read_csv(folder / "formats" / f"winequality-{colour}.csv", sep=None, engine="python")
+    table = read_wine(folder, colour)
     return Domain(table.drop(columns="quality").to_numpy(), table["quality"].to_numpy())
 
 
