@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from argda_scale.run.api import adapt
     from argda_scale.tuning import tune
 
-__version__ = "0.1.0"
+__version__ = "0.4.0"
 __all__ = ["ARGDA", "adapt", "load", "preset", "tune"]
 
 # Imported on first use, so that `argda --help` does not wait for numba and scikit-learn.

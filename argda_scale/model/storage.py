@@ -28,7 +28,7 @@ from argda_scale.novelty.detector import Detector
 from argda_scale.preparation.features import Projection
 from argda_scale.safeguard.guard import Guard
 
-VERSION = 3
+VERSION = 4
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,8 @@ class Saved:
     class_shares: list[float] | None = None  # of the fitted target
     assessment: dict[str, Any] | None = None
     detector: Detector | None = None  # of novelty; a model of format version 1 has none
+    counts: bool | None = None  # whether the fitted rows were raw counts of genes, if that is known
+    calibration: dict[str, Any] | None = None  # what an audit found
 
     @property
     def unknown(self) -> Any:
@@ -71,6 +73,8 @@ _ATTRIBUTES = (
     "domain_column",
     "class_shares",
     "assessment",
+    "counts",
+    "calibration",
 )
 _MODEL_PARTS = [part.name for part in fields(Model) if part.name not in ("projection", "readout", "guard")]
 
