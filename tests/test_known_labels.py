@@ -82,7 +82,6 @@ def test_the_blend_is_evened_as_more_rows_are_known():
     assert [evened(*case) for case in cases] == [1, 0.875, 0.75, 0.875, 1, 0.25]
     assessment = ARGDA().fit(X, Y, TARGET, known=dict(enumerate(TRUTH[:6]))).assessment_
     assert 0.25 <= assessment["weight"] < 1
-    assert "learned from the known rows" in assessment["reason"]
 
 
 @pytest.mark.parametrize(("local", "taught"), [(0.6, "plain"), (0.95, "scaled"), (1.0, "local")])

@@ -7,7 +7,7 @@ import argda_scale
 
 LAYERS = """
 errors basics synthetic blocks tabular neighbors graph preparation novelty guessing propagation labelling
-embedding safeguard model engine checks files report review estimator presets tuning run cli __main__
+embedding panel safeguard model engine checks files report review estimator presets tuning run cli __main__
 """.split()  # noqa: SIM905
 PACKAGE = Path(argda_scale.__file__).parent
 

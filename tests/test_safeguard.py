@@ -79,7 +79,6 @@ def test_it_retreats_where_neighbours_do_not_share_labels(tmp_path):
     said = json.loads(json.dumps(model.assessment_))
     assert (said["action"], said["agreement"], unguarded.assessment_["action"]) == ("retreated", 1, "off")
     assert said["changed"] == np.mean(model.target_labels_ != unguarded.target_labels_) > 0
-    assert "retreated to the baseline" in said["reason"]
     np.testing.assert_array_equal(model.target_labels_, model.baseline_labels_)
     np.testing.assert_array_equal(unguarded.baseline_labels_, model.baseline_labels_)
     assert np.mean(model.target_labels_ == truth) > LogisticRegression().fit(X, y).score(target, truth) - 0.02

@@ -4,7 +4,7 @@ import unicodedata
 import warnings
 from collections.abc import Iterable
 
-from argda_scale.errors import AdaptationWarning
+from argda_scale.errors import AdaptationWarning, DoubtWarning
 
 
 def fold(name: str) -> str:
@@ -26,7 +26,13 @@ def counted(count: int, one: str, many: str | None = None) -> str:
 
 
 def warn(message: str) -> None:
+    """A note on something that was dealt with. It leaves the verdict alone."""
     warnings.warn(message, AdaptationWarning, stacklevel=2)
+
+
+def doubt(message: str) -> None:
+    """A warning that the labels may well be wrong, with the cause and what to do. It becomes the verdict's reason."""
+    warnings.warn(message, DoubtWarning, stacklevel=2)
 
 
 def format_duration(seconds: float) -> str:

@@ -137,8 +137,10 @@ def guard_target(
         proba = store.table(PROBABILITIES, (domains.n_target, width), dtype)
         answering = Answering(domains, adapted, plain, moved, baseline.classifier, guard, lengths)
         labels, baseline_labels, confidence = answering.fill(runner, proba)
-    agreement, changed = float(np.mean(labels == baseline_labels)), float(np.mean(labels != last.labels))
-    assessment = assess(baseline, evidence, last.decisions, guard.weight if guard else None, agreement, changed)
+    weight, changed = guard.weight if guard else None, float(np.mean(labels != last.labels))
+    assessment = assess(
+        baseline, evidence, last.decisions, weight, labels != baseline_labels, changed, len(domains.known)
+    )
     return Guarded(proba, labels, baseline_labels, confidence, guard, assessment, lengths)
 
 
