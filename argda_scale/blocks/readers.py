@@ -31,6 +31,7 @@ class Reader(ABC):
     name: str = "X"  # what error messages call it
     columns: tuple[str, ...] | None = None
     encoding: dict[str, Any] | None = None  # how a table's columns became these, for the model to repeat
+    counts: bool | None = None  # of genes: whether the values are raw counts, if that can be told
     nnz: int | None = None  # stored values, if blocks are sparse
     chunk_rows: int = 1  # rows that are decoded together
     decode_bytes: int = 0  # memory that one read needs besides its result
@@ -137,7 +138,7 @@ class RowSubset(Reader):
     def __init__(self, base: Reader, rows: np.ndarray) -> None:
         self.base, self.rows = base, rows
         self.shape, self.dtype, self.columns = (len(rows), base.shape[1]), base.dtype, base.columns
-        self.encoding = base.encoding
+        self.encoding, self.counts = base.encoding, base.counts
         self.nnz = None if base.nnz is None else base.nnz * len(rows) // max(len(base), 1)
         self.portable = base.portable
         self.decode_bytes = base.decode_bytes + 8 * max(STEP_VALUES, base.chunk_rows * base.row_values)
@@ -155,12 +156,8 @@ class Stacked(Reader):
     def __init__(self, upper: Reader, lower: Reader) -> None:
         self.upper, self.lower = upper, lower
         self.shape, self.dtype = (len(upper) + len(lower), upper.shape[1]), np.result_type(upper.dtype, lower.dtype)
-        self.name, self.columns, self.encoding, self.chunk_rows = (
-            upper.name,
-            upper.columns,
-            upper.encoding,
-            upper.chunk_rows,
-        )
+        self.name, self.columns, self.encoding = upper.name, upper.columns, upper.encoding
+        self.counts, self.chunk_rows = upper.counts, upper.chunk_rows
         self.nnz = None if upper.nnz is None else upper.nnz + lower.row_values * len(lower)
         self.decode_bytes = max(upper.decode_bytes, lower.decode_bytes)
         self.portable = upper.portable and lower.portable

@@ -5,12 +5,14 @@ import warnings
 import numpy as np
 
 from argda_scale.basics import sparse
+from argda_scale.basics.wording import warn
 from argda_scale.blocks.readers import Block, Reader
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.preparation.features import as_float
 
 _FILL_GAPS = "drop that row, fill in the value, or give the rows as a data frame or table file, whose gaps are filled."
 _LARGEST = 1e150  # squares of larger values overflow
+_PROBED_VALUES = 2**16
 
 
 def check_values(reader: Reader, first: int, block: Block) -> None:
@@ -38,4 +40,23 @@ def warn_of_gaps(reader: Reader) -> None:
             "Unless they were all zeros, the store is incomplete: copy it again.",
             AdaptationWarning,
             stacklevel=2,
+        )
+
+
+def holds_counts(rows: Reader) -> bool | None:
+    """Whether the first rows are raw counts, or None if their values are too small to tell."""
+    block = rows.read(0, min(len(rows), max(1, _PROBED_VALUES // rows.row_values)))
+    values = block.data if sparse.issparse(block) else block
+    if (values != np.round(values)).any():
+        return False
+    return True if values.max(initial=0) > 1 else None
+
+
+def warn_of_counts(rows: Reader, expected: bool | None, other: str = "the data of the model's fit") -> None:
+    """Warn if just one of `rows` and `other` is raw counts of genes. `expected` is `holds_counts` of the other."""
+    if expected is not None and holds_counts(rows) == (not expected):
+        counts, normalised = (other, rows.name) if expected else (rows.name, other)
+        warn(
+            f"{counts} holds whole numbers, as raw counts are, and {normalised} does not. Normalise both in the "
+            "same way, or name layers that are alike with --features and --target-features."
         )
