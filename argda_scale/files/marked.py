@@ -1,9 +1,12 @@
 """Files of rows that a person has labelled: a column of ids or of row numbers, and a column of labels."""
 
+import tempfile
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from argda_scale.basics.wording import counted, fold, listing, warn
-from argda_scale.errors import InputError
+from argda_scale.errors import BusyError, InputError, NotedWarning, noting_warnings
 from argda_scale.files.base import LABEL_NAMES, File, reading
 from argda_scale.files.formats import open_file
 from argda_scale.files.hints import Hints
@@ -70,6 +73,11 @@ def _read(path: str, marking: Marking, hints: Hints, staging: Staging) -> tuple[
                 f"{path} holds {file.describe()}; give it a header line, with a column {key} and a column {LABEL!r}."
             )
         filled, labels = _labels(file, by_label, marking.classes)
+        if _is_ours(file) and 2 * len(labels) > marking.names.count:
+            raise InputError(
+                f"{path} has the columns of labels.csv and a label in most rows, so these are a fit's own answers; "
+                "give only the rows that a person checked. `argda suggest` lists rows with an empty label column."
+            )
         size = len(labels) * (_ROW_BYTES + _ID_COPIES * (ids.longest if ids else 0))
         staging.require(size, f"Matching the {counted(len(labels), 'labelled row')} of {path}", "keep fewer")
         cells, numbers = (_cells(file, name, filled) if name else [""] * len(labels) for name in (by_id, by_row))
@@ -83,6 +91,32 @@ def _read(path: str, marking: Marking, hints: Hints, staging: Staging) -> tuple[
         at = lacking[0]
         raise _lacking(path, marking.names, cells[at], numbers[at], labels[at], len(lacking) - 1)
     return rows, labels, shown
+
+
+def _is_ours(file: File) -> bool:
+    """Whether argda filled its label column. A list of `argda suggest` has its answers in a column of their own."""
+    return bool(file.find(CONFIDENCE) and file.find(LABEL) and not file.find(GUESS))
+
+
+def spare_labels(path: Path, predictions: bool) -> None:
+    """Refuse to replace a file that holds a person's labels or, with `predictions`, any labels."""
+    with tempfile.TemporaryDirectory() as folder, noting_warnings(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotedWarning)
+        try:
+            # Latin-1 reads any byte, and whether a cell is empty does not depend on the encoding.
+            hints, names = Hints(header=True, encoding="latin-1"), [ROW, "id", *LABEL_NAMES]
+            with closing(open_file(str(path), hints, Staging(Path(folder)), names)) as file, reading(str(path)):
+                if _is_ours(file) and not predictions:
+                    return
+                columns = [name for name in map(file.find, LABEL_NAMES) if name]
+                if file.find(GUESS) or file.find(ROW):  # a person may have given the column another heading
+                    columns += [name for name in file.names[1:] if fold(name) not in (ROW, GUESS, CONFIDENCE)]
+                cause = "holds labels" * any(_labels(file, name, list(MISSING))[1] for name in columns)
+        except InputError:
+            with path.open("rb") as raw:
+                cause = "may hold labels" * (len(raw.read(2**16).splitlines()) > 1)
+    if cause:
+        raise BusyError(f"{path} {cause}, so it is never replaced; choose another name, or delete it yourself.")
 
 
 def _first_of(file: File, names: Sequence[str], taken: Sequence[str | None]) -> str | None:
@@ -134,10 +168,13 @@ def _number(cell: str) -> int:
 
 def _match_ids(path: str, ids: IdColumn, cells: list[str], numbered: np.ndarray) -> np.ndarray:
     """The id decides, as the target may have been sorted since. A row's number only restores an id that was spoiled."""
+    spoiled: dict[str, set[str]] = defaultdict(set)  # the ids that each such cell was taken for
     rows, named = numbered.copy(), np.array([bool(cell.strip()) for cell in cells], bool)
     if len(both := np.flatnonzero(named & (numbered >= 0))):
         for at, original in zip(both.tolist(), ids.at(numbered[both]), strict=True):
             rows[at] = numbered[at] if could_become(original, cells[at]) else -1
+            if rows[at] >= 0 and loosely(original) != loosely(cells[at]):
+                spoiled[cells[at]].add(original)
     for exactly in (True, False):
         if not (open_ := np.flatnonzero(named & (rows < 0)).tolist()):
             break
@@ -150,6 +187,16 @@ def _match_ids(path: str, ids: IdColumn, cells: list[str], numbered: np.ndarray)
                     f"target's ids unique, or add the row's number in a column {ROW!r}."
                 )
             rows[at] = found[key][0] if found[key] else -1
+    if spoiled and (moved := both[(rows[both] >= 0) & (rows[both] != numbered[both])]).size:
+        raise InputError(
+            f"{path} has ids that a spreadsheet changed, such as {next(iter(spoiled))!r}, and its row numbers are not "
+            f"this target's, as {cells[moved[0]]!r} shows; restore the ids, and open them as text."
+        )
+    if vague := [cell for cell, originals in spoiled.items() if len(originals) > 1]:
+        warn(
+            f"{path} has ids that a spreadsheet rounded, such as {vague[0]!r}, so {ROW!r} decided unchecked. "
+            "That is right only if the target's rows have kept their order."
+        )
     return rows
 
 

@@ -15,7 +15,7 @@ from argda_scale.blocks.executors import task_settings
 from argda_scale.blocks.machine import parse_size
 from argda_scale.errors import InputError
 from argda_scale.files.hints import Hints
-from argda_scale.files.marked import CONFIDENCE, GUESS, LABEL, ROW, Marking, read_marked
+from argda_scale.files.marked import CONFIDENCE, GUESS, LABEL, ROW, Marking, read_marked, spare_labels
 from argda_scale.files.staging import Staging
 from argda_scale.report.watch import Watch
 from argda_scale.review.audit import audit_rows, match_audit
@@ -84,6 +84,8 @@ def run_suggest(
     if file.suffix.lower() not in (".csv", ".txt", ".parquet", ".pq", ".parq"):
         raise InputError(f"-o is {file}; give a name that ends in .csv, which any spreadsheet opens, or .parquet.")
     with one_file(file, result.files(), overwrite) as (path, scratch):
+        if file.exists():
+            spare_labels(file, predictions=True)
         staging = _staging(watch, result, scratch, memory)
         if audit:
             _require(staging, result, 0)
@@ -99,7 +101,9 @@ def run_suggest(
     return record | watch.describe()
 
 
-def run_score(watch: Watch, out: Path, file: str, hints: Hints, memory: str | None) -> dict[str, Any]:
+def run_score(
+    watch: Watch, out: Path, file: str, hints: Hints, memory: str | None, apply: bool = False
+) -> dict[str, Any]:
     """The accuracy of the fit and of its baseline, each with its 95% interval."""
     result = Finished(out)
     run, unknown = result.run, result.run["settings"].get("unknown")
