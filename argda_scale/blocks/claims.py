@@ -1,29 +1,29 @@
 """One run at a time in a folder."""
 
+import errno
 import itertools
 import os
+import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
 from argda_scale.errors import BusyError, InputError
 
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[Path]:
-    """Make and lock a folder of our own. Afterwards it goes if it is empty, with any made to hold it."""
+def claimed(folder: Path, name: object = None) -> Iterator[Path]:
+    """Make and lock a folder of our own, on behalf of `name`. Afterwards it goes if empty, with any made to hold it."""
     made = list(itertools.takewhile(lambda parent: not parent.exists(), folder.parents))
-    lock = FileLock(folder / "lock", timeout=0)
     try:
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout:
-            raise BusyError(
-                f"Another run is using {folder.parent}; wait for it to end, or choose another folder."
-            ) from None
+            _make(folder)
+            lock = _acquire(folder / "lock", name or folder.parent)
         except (FileExistsError, NotADirectoryError, PermissionError) as error:
             raise InputError(
                 f"{folder.parent} is not a folder that can be written ({error.strerror}); choose another."
@@ -38,3 +38,37 @@ def claimed(folder: Path) -> Iterator[Path]:
         for empty in (folder, *made):
             with suppress(OSError):
                 empty.rmdir()
+
+
+def _make(folder: Path) -> None:
+    """In a folder that all users share, such as /tmp, ours is private, and one that another user made is refused."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    shared = folder.parent.stat().st_mode & stat.S_ISVTX
+    folder.mkdir(0o700 if shared else 0o777, exist_ok=True)
+    if shared and folder.lstat().st_uid != os.geteuid():
+        raise PermissionError(errno.EACCES, f"{folder.name} in it belongs to another user")
+
+
+def _acquire(path: Path, name: object) -> BaseFileLock:
+    """The system frees its own lock when a run dies. Where it has none, the lock is the file, which stays."""
+    has_flock = _has_flock(path.parent)
+    lock = (FileLock if has_flock else SoftFileLock)(path, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        stale = "" if has_flock else f" If no run is alive, one was killed and left its lock; delete {path}."
+        raise BusyError(f"Another run is using {name}; wait for it to end, or choose another folder.{stale}") from None
+    return lock
+
+
+def _has_flock(folder: Path) -> bool:
+    if os.name != "posix":
+        return True
+    import fcntl
+
+    with tempfile.TemporaryFile(dir=folder) as probe:
+        try:
+            fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return error.errno not in _NO_FLOCK
+    return True

@@ -1,8 +1,11 @@
 """Run a function over items through dask, on threads or on a cluster, with one BLAS thread a task."""
 
 import pickle
+import queue
+import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,7 +17,8 @@ from argda_scale.blocks.scratch import Scratch
 from argda_scale.blocks.task_settings import task_settings
 from argda_scale.errors import InputError
 
-_CONNECT_SECONDS = 30
+_CONNECT_SECONDS = 30  # also how long a cluster may be without workers
+_POLL_SECONDS = 1
 
 
 class Executor(Protocol):
@@ -81,23 +85,46 @@ class Cluster:
         except TimeoutError:
             self._client.close()
             raise InputError(f"The scheduler at {address} has no workers; start some.") from None
+        self._address = address
         threads = self._client.nthreads().values()
         self.slots, self.threads_per_worker, self._scratch = sum(threads), max(threads), scratch
 
     def run(self, function: Callable[[Any], Any], items: Sequence[Any], tick: Callable[[], None]) -> list[Any]:
-        from distributed import as_completed
+        import cloudpickle  # unlike pickle, it takes a user's classifier that holds a lambda or lives in __main__
+        from distributed import KilledWorker
 
         job: Path = self._scratch.new_folder("job") / "function.pickle"
         with open(job, "wb") as file:
-            pickle.dump(function, file, protocol=5)
+            cloudpickle.dump(function, file, protocol=5)
         futures = self._client.map(_run_on_worker, list(items), path=str(job), pure=False)
-        results = {}
-        for future in as_completed(futures, loop=self._client.loop):
-            results[future.key] = future.result()
-            tick()
+        done, results = queue.SimpleQueue[Any](), {}
+        for future in futures:
+            future.add_done_callback(done.put)
+        try:
+            for _ in futures:
+                future = self._next(done)
+                results[future.key] = future.result()
+                tick()
+        except KilledWorker:
+            raise ConnectionError("A task killed each worker that took it; give the workers more memory") from None
+        except CancelledError:
+            raise ConnectionError(f"The scheduler at {self._address} has stopped; start it again") from None
         job.unlink()
         job.parent.rmdir()
         return [results[future.key] for future in futures]
+
+    def _next(self, done: queue.SimpleQueue[Any]) -> Any:
+        """The next task to end. dask itself would wait for ever for a worker to come back."""
+        staffed = time.monotonic()
+        while time.monotonic() - staffed < _CONNECT_SECONDS:
+            with suppress(queue.Empty):
+                return done.get(timeout=_POLL_SECONDS)
+            if self._client.status == "running" and self._client.nthreads():
+                staffed = time.monotonic()
+        raise ConnectionError(
+            f"The scheduler at {self._address} has had no workers for {_CONNECT_SECONDS} s; start some. "
+            "The fit resumes from its checkpoints"
+        )
 
     def close(self) -> None:
         self._client.close()

@@ -18,6 +18,8 @@ _SHARE_OF_FREE = 0.8
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # Any plan needs more than this, so a smaller load is left for the plan to refuse, with the right figure.
 _SMALL_LOAD = 32 * 10**6
+# What a thread reserves: its stack and two BLAS buffers, and as address space a heap of its own as well.
+_THREAD_RESERVES = {"VmData:": 72 * 2**20, "VmSize:": 136 * 2**20}
 _SIZE = re.compile(r"(?P<number>.+?)((?P<prefix>[kmgtp])(?P<binary>i)?)?b?")
 
 
@@ -84,8 +86,8 @@ def peak_bytes(root: Path = Path("/")) -> int:
 
 
 def free_bytes(root: Path = Path("/")) -> int:
-    """What the machine has free, or less if this process's control group or one above it has less."""
-    rooms = [int(psutil.virtual_memory().available)]
+    """What the machine has free, or less if `ulimit`, this process's control group or one above it leaves less."""
+    rooms = [int(psutil.virtual_memory().available), *_rooms_under_ulimit(root)]
     for line in _kernel_text(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or "memory" in controllers.split(","):
@@ -119,6 +121,18 @@ def require_room(size: int, budget: int | None, what: str, remedy: str, setting:
             f"raise it, or {remedy}."
         )
     return need
+
+
+def _rooms_under_ulimit(root: Path) -> Iterator[int]:
+    """`ulimit -v` and `-d` count what is reserved and never touched too, for which up to half is set aside."""
+    if sys.platform == "linux":
+        import resource
+
+        status, threads = _figures(root / "proc/self/status"), len(os.sched_getaffinity(0))
+        for kind, used in ((resource.RLIMIT_AS, "VmSize:"), (resource.RLIMIT_DATA, "VmData:")):
+            if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+                room = limit - (1024 * status.get(used, 0) or resident_bytes())
+                yield max(room // 2, room - threads * _THREAD_RESERVES[used])
 
 
 def _rooms(folder: Path, names: _ControlGroup) -> list[int]:

@@ -6,8 +6,9 @@ import numpy as np
 
 from argda_scale.basics.settings import Method
 from argda_scale.basics.shortfall import ShortfallWarning
-from argda_scale.basics.wording import warn
+from argda_scale.basics.wording import doubt
 from argda_scale.engine.loop import Record
+from argda_scale.engine.stopping import unsettled
 from argda_scale.errors import AdaptationWarning
 from argda_scale.neighbors.index import RECALL_GOAL
 from argda_scale.propagation import scores
@@ -23,11 +24,18 @@ def warn_of_result(history: list[Record], method: Method) -> None:
     recalls = [record[key] for record in history for key in ("recall", "vote_recall")]
     recall = min((recall for recall in recalls if recall is not None), default=1)
     if recall < RECALL_GOAL and method.search.n_probes is None:
+        # The default search has weighed recall against time already, so there is nothing to advise.
+        chosen = method.search.neighbors != "auto"
+        advice = "; neighbors='exact' finds them all" if chosen else ", as finding more takes far longer in this data"
         warnings.warn(
-            f"The neighbour search found only {recall:.0%} of the true neighbours; to find more, "
-            "raise n_probes, lower n_components, or set neighbors to 'exact'.",
+            f"The neighbour search found only {recall:.0%} of the true neighbours{advice}.",
             ShortfallWarning,
             stacklevel=2,
+        )
+    if unsettled(history, method):
+        doubt(
+            f"The rounds ended at max_iter={method.max_iter} with {last['changed']:.0%} of the labels still changing; "
+            "check a sample of them before you rely on them."
         )
     residual = max(record["cg_residual"] or 0 for record in history)
     if residual > scores.residual_goal(sum(last["class_counts"])):
@@ -64,9 +72,9 @@ def warn_of_result(history: list[Record], method: Method) -> None:
 def warn_of_one_class(labels: np.ndarray, classes: np.ndarray, collapse: float) -> None:
     """Of the final `labels`, which a retreat from a `collapse` may have spread over the classes again."""
     if len(labels) > 1 and labels.min() == labels.max():
-        warn(
+        doubt(
             f"Every target row got one class (counts: {classes.tolist()[labels[0]]!r} {len(labels)}, "
             "all others 0). Unless that is expected, the domains may be too far apart: try standardize='domain'."
         )
     elif collapse > _LIKELY:
-        warn(COLLAPSE)
+        doubt(COLLAPSE)

@@ -8,6 +8,7 @@ from argda_scale.blocks.layout import Layout
 # The defaults of `tol`. The searches' own misses change more labels in a large job, and far more among many classes.
 _TOL, _TOL_AFTER_HEAD_START, _CROWDED_TOL = 0.002, 0.02, 0.1
 _POOR_RECALL, _LEVEL = 0.9, 0.75
+_MANY_CHANGES = 0.05  # of the labels, in the last round
 
 
 def likely_rounds(layout: Layout, method: Method, head_start: bool) -> int:
@@ -27,6 +28,13 @@ def finished(history: list[dict[str, Any]], method: Method, crowded: bool, head_
     if not (crowded or head_start):
         return bool(changed < _TOL)
     return changed < (_CROWDED_TOL if crowded else _TOL_AFTER_HEAD_START) or _only_misses_change(*history[-2:])
+
+
+def unsettled(history: list[dict[str, Any]], method: Method) -> bool:
+    """Whether `max_iter` ended the rounds while many labels still changed, and not just by the search's misses."""
+    if len(history) <= method.max_iter or (changed := history[-1]["changed"]) is None:
+        return False
+    return changed >= max(_MANY_CHANGES, method.tol or 0) and not _only_misses_change(*history[-2:])
 
 
 def _only_misses_change(before: dict[str, Any], last: dict[str, Any]) -> bool:
