@@ -70,6 +70,13 @@ def join(folder: Place, *names: str) -> str:
     return url
 
 
+def parent(place: Place) -> str:
+    if not isinstance(place := locate(place), Url):
+        return os.path.dirname(place)
+    base, mark, query = place.given.partition("?")
+    return locate(base.rpartition("/")[0] + mark + query) if place.count("/") > 2 else place
+
+
 def absolute(place: Place) -> str:
     return locate(place) if is_url(place) else os.path.abspath(place)
 
@@ -90,7 +97,8 @@ def _driver(place: Place) -> Iterator[tuple[Any, str]]:
         # A cached listing would hide what another process wrote.
         yield url_to_fs(url.given, use_listings_cache=False)
     except FileNotFoundError as error:
-        if not isinstance(error.__cause__, OSError):  # the HTTP driver reports a failed connection so too
+        # The HTTP driver reports a failed connection so too.
+        if isinstance(error.__cause__, FileNotFoundError) or not isinstance(error.__cause__, OSError):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(url)) from None
         raise ConnectionError(f"{url} cannot be reached") from None
     except MemoryError:
@@ -164,6 +172,12 @@ def files_under(place: Place) -> dict[str, str]:
 def _stamp(info: dict[str, Any]) -> str:
     changing = ("size", "etag", "lastmodified", "last_modified", "last-modified", "mtime", "modify", "created")
     return repr(sorted((key.lower(), str(value)) for key, value in info.items() if key.lower() in changing))
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file manager left this file. It is nobody's work."""
+    name = name.rpartition("/")[2].lower()
+    return name in (".ds_store", "thumbs.db", "desktop.ini", ".directory") or name.startswith("._")
 
 
 def read_bytes(place: Place, start: int | None = None, stop: int | None = None) -> bytes:

@@ -38,7 +38,7 @@ class _Zip(ZipFileSystem):
     """Lists its names with the leading slash that Zarr strips from them."""
 
     def ls(self, path: str, detail: bool = False, **options: Any) -> list[str]:
-        return ["/" + name for name in super().ls(path, detail=False)]
+        return ["/" + name for name in super().ls(path.strip("/"), detail=False)]
 
     def find(self, path: str, **options: Any) -> list[str]:
         return ["/" + name for name in super().find(path.lstrip("/"))]

@@ -1,6 +1,7 @@
 """The `argda` command: runs one subcommand, and turns whatever stops it into one line and an exit code."""
 
 import errno
+import gc
 import io
 import os
 import signal
@@ -17,6 +18,7 @@ from argda_scale.cli.terminal import Terminal
 from argda_scale.errors import BudgetError, BusyError, InputError
 
 _INTERRUPTED = 130
+_YOUNG_OBJECTS = 50_000  # between two runs of the garbage collector
 _GRACE_SECONDS = 1.0  # for cleaning up after Ctrl-C. A folder can resume whenever the process ends.
 
 
@@ -92,10 +94,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _run(arguments, terminal, interruption)
     # Arrow's own allocator keeps what it frees, which would count against the budget for the whole fit.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    terminal.owns_process = True
+    # Nearly all objects are those of modules, which live to the end. Going through them takes a tenth of the start.
+    gc.set_threshold(_YOUNG_OBJECTS)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGINT, interruption)
     if code := _run(sys.argv[1:], terminal, interruption):
         _leave(code)
+    gc.freeze()  # or the interpreter collects them all once more as it ends
     return 0

@@ -1,18 +1,17 @@
 """The subcommands and their arguments. Each imports its work when it runs, so that --help is quick."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from argda_scale import __version__
+from argda_scale.basics.urls import locate
 from argda_scale.cli import summary
 from argda_scale.cli.flags import GroupedHelp, with_flags
-from argda_scale.cli.quick_start import quick_imports
 from argda_scale.cli.terminal import Terminal
 from argda_scale.files.hints import Hints, require_file
 from argda_scale.run.options import BUDGET, FILE, FILES, MEMORY, SETTINGS, TABLE
-from argda_scale.run.request import USUAL_OUTPUTS, make_request
+from argda_scale.run.request import USUAL_OUTPUTS, locate_files, make_request
 
 app = typer.Typer(
     help="Label a target data set from a labelled source that looks different. Start with: argda demo",
@@ -22,15 +21,24 @@ app = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"]},
 )
 
+
+def _located(place: str | None) -> str | None:
+    return place and locate(place)
+
+
 Given = dict[str, Any]
-SourceFile = Annotated[str | None, typer.Argument(metavar="SOURCE", help="The file of labelled rows.")]
+SourceFile = Annotated[
+    str | None, typer.Argument(metavar="SOURCE", callback=_located, help="The file of labelled rows.")
+]
 TargetFile = Annotated[
     str | None,
     typer.Argument(
-        metavar="TARGET", help="The file of rows to label. Without it, they are SOURCE's rows with no label."
+        metavar="TARGET",
+        callback=_located,
+        help="The file of rows to label. Without it, they are SOURCE's rows with no label.",
     ),
 ]
-Out = Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="The folder for the result.")]
+Out = Annotated[str, typer.Option("--out", "-o", metavar="OUT", callback=_located, help="The folder for the result.")]
 Outputs = Annotated[
     str | None,
     typer.Option(
@@ -39,10 +47,12 @@ Outputs = Annotated[
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a finished result.")]
 OverwriteFile = Annotated[bool, typer.Option("--overwrite", help="Replace that file if it exists.")]
-Result = Annotated[Path, typer.Argument(metavar="OUT", help="The folder of a finished result.")]
+Result = Annotated[str, typer.Argument(metavar="OUT", callback=_located, help="The folder of a finished result.")]
 Earlier = Annotated[
-    Path | None,
-    typer.Option("--from", metavar="RUN.JSON", help="Repeat an earlier run, with any changes that are given."),
+    str | None,
+    typer.Option(
+        "--from", metavar="RUN.JSON", callback=_located, help="Repeat an earlier run, with any changes that are given."
+    ),
 ]
 
 
@@ -67,7 +77,8 @@ def demo(
     terminal: Terminal,
     settings: Given,
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", metavar="OUT", help="Keep the result in this folder.")
+        str | None,
+        typer.Option("--out", "-o", metavar="OUT", callback=_located, help="Keep the result in this folder."),
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -114,8 +125,11 @@ def plan(
     source: SourceFile = None,
     target: TargetFile = None,
     out: Annotated[
-        Path, typer.Option("--out", "-o", metavar="OUT", help="Where the result would go. Nothing is written.")
-    ] = Path(),
+        str,
+        typer.Option(
+            "--out", "-o", metavar="OUT", callback=_located, help="Where the result would go. Nothing is written."
+        ),
+    ] = ".",
     outputs: Outputs = None,
     earlier: Earlier = None,
 ) -> None:
@@ -133,20 +147,27 @@ def predict(
     terminal: Terminal,
     files: Given,
     budget: Given,
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A saved model, such as OUT/model.zarr or model.zip.")],
-    new: Annotated[str, typer.Argument(metavar="NEW", help="The file of new rows from the target domain.")],
+    model: Annotated[
+        str,
+        typer.Argument(metavar="MODEL", callback=_located, help="A saved model, such as OUT/model.zarr or model.zip."),
+    ],
+    new: Annotated[
+        str, typer.Argument(metavar="NEW", callback=_located, help="The file of new rows from the target domain.")
+    ],
     out: Annotated[
-        Path, typer.Option("--out", "-o", metavar="FILE", help="The file of labels to write: CSV, or .parquet.")
+        str,
+        typer.Option(
+            "--out", "-o", metavar="FILE", callback=_located, help="The file of labels to write: CSV, or .parquet."
+        ),
     ],
     overwrite: OverwriteFile = False,
 ) -> None:
     """Label new rows with a saved model."""
     require_file(model)
     require_file(new)
-    with quick_imports(terminal.owns_process):
-        from argda_scale.run.predicting import run_predict
+    from argda_scale.run.predicting import run_predict
 
-    record = terminal.watch(run_predict, model, new, out, Hints(**files), budget, overwrite)
+    record = terminal.watch(run_predict, model, new, out, Hints(**locate_files(files)), budget, overwrite)
     terminal.conclude(record, summary.describe_prediction(record))
 
 
@@ -156,7 +177,9 @@ def suggest(
     terminal: Terminal,
     budget: Given,
     result: Result,
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="The file to write: .csv or .parquet.")],
+    out: Annotated[
+        str, typer.Option("--out", "-o", metavar="FILE", callback=_located, help="The file to write: .csv or .parquet.")
+    ],
     n: Annotated[
         int | None, typer.Option("-n", metavar="N", min=1, help="How many rows, if not 50, or 100 for an audit.")
     ] = None,
@@ -180,7 +203,10 @@ def score(
     files: Given,
     budget: Given,
     result: Result,
-    rows: Annotated[str, typer.Argument(metavar="FILE", help="The file of suggest --audit, with labels filled in.")],
+    rows: Annotated[
+        str,
+        typer.Argument(metavar="FILE", callback=_located, help="The file of suggest --audit, with labels filled in."),
+    ],
 ) -> None:
     """Measure a result's accuracy, from an audit that you have labelled."""
     require_file(rows)

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from argda_scale.basics.progress import ProgressDisplay, say
+from argda_scale.basics.urls import redact
 from argda_scale.basics.wording import one_line
 from argda_scale.run.record import as_json
 
@@ -23,7 +24,7 @@ class Terminal(ProgressDisplay, logging.Handler):
     def __init__(self) -> None:
         ProgressDisplay.__init__(self)
         logging.Handler.__init__(self)
-        self.json = self.verbose = self.owns_process = False
+        self.json = self.verbose = False
         self.next_step = "repeat the command"
         self.warnings: list[str] = []
         self._warnings_shown = 0
@@ -92,5 +93,5 @@ class Terminal(ProgressDisplay, logging.Handler):
     def fail(self, message: str, error: BaseException | None = None) -> None:
         self.close_bar()
         if self.verbose and error:
-            traceback.print_exception(error)
-        say(f"error: {message}")
+            sys.stderr.write(redact("".join(traceback.format_exception(error))))
+        say(f"error: {redact(message)}")

@@ -3,9 +3,9 @@
 import difflib
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
+from argda_scale.basics import urls
 from argda_scale.errors import InputError
 from argda_scale.report.watch import watching
 from argda_scale.run.adapting import run_adapt
@@ -53,18 +53,19 @@ def adapt(
         {name: value for name, value in given.items() if name in FILES and value is not None},
         {name: value for name, value in given.items() if name in SETTINGS or name == "verbose"},
         None if outputs is None else _names("outputs", outputs),
-        None if earlier is None else Path(_path("from_", earlier)),
+        None if earlier is None else _path("from_", earlier),
     )
     with watching(_switch("progress", progress) and not given.get("quiet")) as watch:
-        return run_adapt(watch, request, Path(_path("out", out)), _switch("overwrite", overwrite))
+        return run_adapt(watch, request, _path("out", out), _switch("overwrite", overwrite))
 
 
 def _path(name: str, value: Any) -> str:
     if not isinstance(value, str | os.PathLike):
         raise FlagError(
-            f"{name} is of type {type(value).__name__}; give a path. For data that is in memory, use ARGDA().fit."
+            f"{name} is of type {type(value).__name__}; give a path. "
+            "For arrays or frames, use ARGDA().fit; for AnnData objects, argda_scale.annotate."
         )
-    return os.path.expanduser(os.fsdecode(value))
+    return urls.locate(value)
 
 
 def _names(name: str, value: Any) -> str:

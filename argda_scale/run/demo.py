@@ -36,12 +36,12 @@ def _unadapted_accuracy(generator: Generator, rows: int) -> float:
     return float((y[np.concatenate(nearest)] == truth).mean())
 
 
-def run_demo(watch: Watch, settings: dict[str, Any], out: Path | None, overwrite: bool) -> dict[str, Any]:
+def run_demo(watch: Watch, settings: dict[str, Any], out: str | None, overwrite: bool) -> dict[str, Any]:
     generator, sample = Generator(), min(_SAMPLE_ROWS, ROWS["target"])
     with tempfile.TemporaryDirectory(prefix="argda-demo-") as folder:
         watch.progress("generating two domains", None, 0, 1)
         source, target = (_write(generator, domain, Path(folder, f"{domain}.zarr")) for domain in ROWS)
         before = _unadapted_accuracy(generator, sample)
         request = make_request("demo", source, target, {}, settings, None if out else "labels", None)
-        run = run_adapt(watch, request, out or Path(folder, "out"), overwrite)
+        run = run_adapt(watch, request, out or str(Path(folder, "out")), overwrite)
     return run | {"accuracy_before": before, "sampled_rows": sample}

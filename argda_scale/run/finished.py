@@ -10,32 +10,33 @@ import pyarrow as pa
 import pyarrow.parquet  # the writer loads it late, and the plan must count it
 import zarr
 from pyarrow import csv
-from zarr.storage import LocalStore
 
+from argda_scale.basics import urls
 from argda_scale.basics.spans import cut
 from argda_scale.blocks.adapters import ZarrReader
+from argda_scale.blocks.stores import open_store
 from argda_scale.errors import InputError
 from argda_scale.files.base import reading
 from argda_scale.files.row_names import IdColumn, RowNames
-from argda_scale.run.record import RUN, read_run
+from argda_scale.run.record import RESULT, RUN, read_run
 
 _OUTPUT_OF = {"proba": "proba", "target_embedding": "embeddings"}
 
 
 class Finished:
-    def __init__(self, out: Path) -> None:
-        self.out = out.parent if out.name == RUN else out
-        if not (self.out / RUN).is_file():
+    def __init__(self, out: urls.Place) -> None:
+        self.out = (urls.parent(out) or ".") if Path(out).name == RUN else urls.locate(out)
+        if not urls.exists(record := urls.join(self.out, RUN)):
             raise InputError(f"{self.out} holds no finished result; name the folder that `argda adapt` wrote.")
-        self.run: dict[str, Any] = read_run(self.out / RUN)
-        self._path = self.out / "result.zarr"
-        with reading(str(self._path)):
-            self._group = zarr.open_group(LocalStore(self._path, read_only=True), mode="r")
+        self.run: dict[str, Any] = read_run(record)
+        self._path = urls.join(self.out, RESULT)
+        with reading(self._path):
+            self._group = zarr.open_group(open_store(self._path)[0], mode="r", use_consolidated=False)
 
-    def files(self) -> list[Path]:
+    def files(self) -> list[str]:
         """The result's, and the data's."""
         data = filter(None, (self.run["source"], self.run["target"]))
-        return [*(self.out / name for name in self.run["written"]), *map(Path, data)]
+        return [*(urls.join(self.out, name) for name in self.run["written"]), *data]
 
     def has(self, name: str) -> bool:
         return name in self._group
@@ -57,7 +58,7 @@ class Finished:
 
     def _chunks(self, array: zarr.Array) -> Iterator[tuple[int, np.ndarray]]:
         for start, stop in cut(0, array.shape[0], array.chunks[0]):
-            with reading(str(self._path)):
+            with reading(self._path):
                 block = np.asarray(array[start:stop])
             yield start, block
 
@@ -73,23 +74,23 @@ class Finished:
         array, found = self._array(name), np.empty(len(rows), object)
         chunks = rows // (step := array.chunks[0])
         for chunk in np.unique(chunks).tolist():
-            with reading(str(self._path)):
+            with reading(self._path):
                 block = np.asarray(array[chunk * step : (chunk + 1) * step])
             found[chunks == chunk] = block[rows[chunks == chunk] % step].tolist()
         return list(map(str, found))
 
     @property
     def _is_early(self) -> bool:
-        """Whether it is of release 0.1.0, which kept the ids and the confidence only in labels.csv."""
-        return "seed" not in self.run
+        """Whether it is one of the first results, which kept the ids and the confidence only in labels.csv."""
+        return f"{RESULT}/confidence" not in self.run["checksums"]
 
     @property
     def seed(self) -> int:
-        return int(self.run["settings"]["random_state"] or 0 if self._is_early else self.run["seed"])
+        return int(self.run["seed"])
 
     @cached_property
     def known(self) -> np.ndarray:
-        return self.vector("known") if self.run.get("n_known") else np.empty(0, np.int32)
+        return self.vector("known") if self.run["n_known"] else np.empty(0, np.int32)
 
     @cached_property
     def confidence(self) -> np.ndarray:
@@ -117,16 +118,18 @@ class Finished:
         return IdColumn(about["name"], about["longest"], blocks)
 
     def _early_ids(self) -> IdColumn | None:
-        path, first, longest = self.out / "labels.csv", 0, 0
-        with reading(str(path)):
-            with csv.open_csv(path, parse_options=(parsing := csv.ParseOptions(newlines_in_values=True))) as head:
+        path, first, longest = urls.join(self.out, "labels.csv"), 0, 0
+        with reading(path):
+            parsing = csv.ParseOptions(newlines_in_values=True)
+            with urls.open_binary(path) as file, csv.open_csv(file, parse_options=parsing) as head:
                 if (name := head.schema.names[0]) == "row":
                     return None
             types = csv.ConvertOptions(column_types={name: pa.string(), "confidence": pa.float32()})
             types.include_columns = [name, "confidence"]
 
             def batches() -> Iterator[pa.RecordBatch]:
-                return iter(csv.open_csv(path, parse_options=parsing, convert_options=types))
+                with urls.open_binary(path) as file:
+                    yield from csv.open_csv(file, parse_options=parsing, convert_options=types)
 
             for batch in batches():
                 ours = self.confidence[first : first + len(batch)]

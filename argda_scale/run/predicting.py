@@ -24,7 +24,7 @@ from argda_scale.files.staging import Staging
 from argda_scale.model.prediction import Rows, load_libraries, predict_rows
 from argda_scale.model.storage import Saved, read_model
 from argda_scale.novelty.detector import LIMIT
-from argda_scale.preparation.values import check_values, warn_of_gaps
+from argda_scale.preparation.values import check_values, warn_of_counts, warn_of_gaps
 from argda_scale.report.watch import Watch
 from argda_scale.run.guards import one_file
 from argda_scale.run.label_tables import WRITING_BYTES, LabelWriter
@@ -37,10 +37,10 @@ _FEW_ROWS = 1_000  # NumPy labels so many in less time than dask and numba take 
 
 
 def run_predict(
-    watch: Watch, model: str, new: str, out: Path, hints: Hints, resources: dict[str, Any], overwrite: bool
+    watch: Watch, model: str, new: str, out: str, hints: Hints, resources: dict[str, Any], overwrite: bool
 ) -> dict[str, Any]:
     """Write the labels to `out`, and return the record."""
-    with one_file(out, map(Path, (model, new, *files_among(hints).values())), overwrite) as (path, scratch):
+    with one_file(out, (model, new, *files_among(hints).values()), overwrite) as (path, scratch):
         check_settings(resources)
         staging = Staging(scratch, budget_of(resources), watch.progress)
         saved = read_model(
@@ -96,6 +96,7 @@ def _label(watch: Watch, saved: Saved, new: Loaded, staging: Staging, n_jobs: in
     many = len(rows) > _FEW_ROWS
     load_libraries(saved.model, many)
     warn_of_gaps(rows)
+    warn_of_counts(rows, saved.counts)
     scorer = Scorer(new.labels, saved) if new.labels else None
     novel = 0
     with closing(LabelWriter(path, RowNames.of(new))) as writer:

@@ -5,9 +5,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from argda_scale.basics import urls
 from argda_scale.errors import InputError
 from argda_scale.files.hints import Hints, require_file
-from argda_scale.run.record import read_run
+from argda_scale.run.record import RUN, read_run
 
 USUAL_OUTPUTS = ("labels", "proba", "embeddings", "model", "report")
 OUTPUTS = (*USUAL_OUTPUTS, "parquet")
@@ -23,29 +24,43 @@ class Request:
     hints: Hints
     settings: dict[str, Any]  # for the estimator
     outputs: tuple[str, ...]
+    baseline: str | None = None  # a table of the user's own model's probabilities for the target
 
     def absolute_hints(self) -> dict[str, Any]:
         """The file flags that were given, with files named so that any folder can repeat the run."""
         hints = {name: value for name, value in asdict(self.hints).items() if value is not None}
-        files = {name: os.path.abspath(path) for name, path in files_among(self.hints).items() if Path(path).suffix}
-        return hints | files | ({"known": list(map(os.path.abspath, self.hints.known))} if self.hints.known else {})
+        named = files_among(self.hints) | ({"baseline": self.baseline} if self.baseline else {})
+        files = {name: urls.absolute(path) for name, path in named.items() if Path(path).suffix or name == "baseline"}
+        return hints | files | ({"known": list(map(urls.absolute, self.hints.known))} if self.hints.known else {})
 
     def data_files(self) -> list[str]:
         return [self.source, *filter(None, [self.target])]
 
-    def inputs(self) -> list[Path]:
+    def inputs(self) -> list[str]:
         """Every file and folder that the run reads."""
-        return list(map(Path, (*self.data_files(), *files_among(self.hints).values(), *(self.hints.known or ()))))
+        tables = (*files_among(self.hints).values(), *(self.hints.known or ()), self.baseline)
+        return [*self.data_files(), *filter(None, tables)]
 
 
 def files_among(hints: Hints) -> dict[str, str]:
     """The flags for labels that name a file of their own, and not an array or a column."""
     named = {"labels": hints.labels, "target_labels": hints.target_labels}
-    return {name: path for name, path in named.items() if path and (os.path.isfile(path) or _is_store(path))}
+    return {name: path for name, path in named.items() if path and _is_file(path)}
 
 
-def _is_store(path: str) -> bool:
-    return bool(Path(path).suffix) and os.path.isdir(path)
+def _is_file(name: str) -> bool:
+    return urls.is_url(name) or os.path.isfile(name) or (bool(Path(name).suffix) and os.path.isdir(name))
+
+
+def locate_files(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags for files, with each path or URL in the form that the package passes around."""
+    files = dict(flags)
+    for name, value in flags.items():
+        if name == "known":
+            files[name] = list(map(urls.locate, value))
+        elif name == "baseline" or (name in ("labels", "target_labels") and urls.is_url(value)):
+            files[name] = urls.locate(value)
+    return files
 
 
 def make_request(
@@ -55,22 +70,23 @@ def make_request(
     files: dict[str, Any],
     settings: dict[str, Any],
     outputs: str | None,
-    earlier: Path | None,
+    earlier: str | None,
 ) -> Request:
-    settings = parse_settings(settings)
+    settings, files = parse_settings(settings), locate_files(files)
     chosen = USUAL_OUTPUTS if outputs is None else tuple(name.strip().lower() for name in outputs.split(","))
     if earlier:
-        run = read_run(earlier / "run.json" if earlier.is_dir() else earlier)
+        earlier = urls.locate(earlier)
+        run = read_run(urls.join(earlier, RUN) if urls.is_dir(earlier) else earlier)
         if source and not target and run["target"]:
             raise InputError("With --from, give both SOURCE and TARGET, or neither.")
-        if source:  # the known labels were of the earlier target's rows
-            run["files"].pop("known", None)
+        if source:  # these were about the earlier target's rows
+            run["files"] = {name: value for name, value in run["files"].items() if name not in ("known", "baseline")}
         source, target, files = source or run["source"], target or run["target"], _laid_over(run["files"], files)
-        recorded = {"safeguard": False} | run["settings"]  # release 0.1.0 had none
-        settings = {name: value for name, value in recorded.items() if name not in _PLACES} | settings
+        settings = {name: value for name, value in run["settings"].items() if name not in _PLACES} | settings
         chosen = tuple(run["outputs"]) if outputs is None else chosen
     if not source:
         raise InputError(f"Name the labelled file and the file to label: argda {command} SOURCE TARGET ...")
+    source, target = urls.locate(source), target and urls.locate(target)
     if not target and (lone := [name for name in files if name.startswith("target_")]):
         raise InputError(
             f"--{lone[0].replace('_', '-')} is about a TARGET file, and only {source} is named; name both files, "
@@ -78,15 +94,18 @@ def make_request(
         )
     if unknown := [name for name in chosen if name not in OUTPUTS]:
         raise InputError(f"--outputs has {unknown[0]!r}; choose among {', '.join(OUTPUTS)}.")
-    for path in filter(None, (source, target, *files.get("known", ()))):
-        require_file(path)
+    baseline = files.pop("baseline", None)
     wanted = tuple(name for name in OUTPUTS if name in ("labels", *chosen))
-    return Request(command, source, target, Hints(**files), settings, wanted)
+    request = Request(command, source, target, Hints(**files), settings, wanted, baseline)
+    for path in request.inputs():
+        require_file(path)
+    return request
 
 
 def _laid_over(earlier: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """A flag replaces the record's, but known labels add up: each round of labelling has a file of its own."""
-    known = list(dict.fromkeys(map(os.path.abspath, [*earlier.get("known", ()), *given.get("known", ())])))
+    paths = map(urls.absolute, [*earlier.get("known", ()), *given.get("known", ())])
+    known = list({path: path for path in paths}.values())  # of a URL named twice, the later has its credentials
     return earlier | given | ({"known": known} if known else {})
 
 
@@ -101,7 +120,9 @@ def parse_settings(flags: dict[str, Any]) -> dict[str, Any]:
         if isinstance(settings.get(name), str):
             settings[name] = _parse_numbers(settings[name], "--" + name.replace("_", "-"))
     if settings.get("work_dir") is not None:
-        settings["work_dir"] = os.path.abspath(settings["work_dir"])
+        if urls.is_url(folder := urls.locate(settings["work_dir"])):
+            raise InputError(f"--work-dir is {folder}; give a folder on a disk. OUT may be a URL.")
+        settings["work_dir"] = os.path.abspath(folder)
     if (name := settings.pop("preset", None)) is not None:
         from argda_scale.presets import PRESETS
 

@@ -77,11 +77,11 @@ def _write_rows(path: Path, result: Finished, rows: np.ndarray) -> None:
 
 
 def run_suggest(
-    watch: Watch, out: Path, n: int | None, file: Path, audit: bool, memory: str | None, overwrite: bool
+    watch: Watch, out: str, n: int | None, file: str, audit: bool, memory: str | None, overwrite: bool
 ) -> dict[str, Any]:
     """Write `file`, and return the record."""
     result, n = Finished(out), (100 if audit else 50) if n is None else n
-    if file.suffix.lower() not in (".csv", ".txt", ".parquet", ".pq", ".parq"):
+    if Path(file).suffix.lower() not in (".csv", ".txt", ".parquet", ".pq", ".parq"):
         raise InputError(f"-o is {file}; give a name that ends in .csv, which any spreadsheet opens, or .parquet.")
     with one_file(file, result.files(), overwrite) as (path, scratch):
         if file.exists():
@@ -102,7 +102,7 @@ def run_suggest(
 
 
 def run_score(
-    watch: Watch, out: Path, file: str, hints: Hints, memory: str | None, apply: bool = False
+    watch: Watch, out: str, file: str, hints: Hints, memory: str | None, apply: bool = False
 ) -> dict[str, Any]:
     """The accuracy of the fit and of its baseline, each with its 95% interval."""
     result = Finished(out)
