@@ -2,6 +2,8 @@
 
 import copy
 import os
+import re
+from collections import defaultdict
 from numbers import Number
 from typing import Any
 
@@ -10,7 +12,7 @@ import numpy as np
 from argda_scale.basics.coded import Coded
 from argda_scale.basics.settings import MAX_CLASSES, MAX_FEATURES, MAX_ROWS
 from argda_scale.basics.spans import cut
-from argda_scale.basics.wording import counted
+from argda_scale.basics.wording import counted, doubt, fold, listing
 from argda_scale.blocks.adapters import as_reader, is_instance
 from argda_scale.blocks.machine import require_room
 from argda_scale.blocks.readers import MemoryReader, Reader
@@ -18,12 +20,13 @@ from argda_scale.checks.vectors import check_vector, target_mask
 from argda_scale.errors import InputError
 from argda_scale.model.storage import Saved
 from argda_scale.tabular.encoder import encode_domains, encode_new, input_columns, used_columns
-from argda_scale.tabular.frames import frame_table, is_frame
 from argda_scale.tabular.learning import learning_bytes
 from argda_scale.tabular.raw import RawTable, rows_of
 
 _LABEL_ROWS = 2**16
 _MANY_CLASSES = 2_000  # with more, labels that seldom repeat are taken for ids
+_FRAMES = ("pandas.DataFrame", "polars.DataFrame", "polars.LazyFrame", "pyarrow.Table", "pyarrow.RecordBatch")
+_HYPHEN = re.compile(r"(?<=[^\W\d])[-–](?=\w)|(?<=\w)[-–](?=[^\W\d])")  # as in T-cell, but not CD4- or 1-2
 _AS_FRAME = "encode it as numbers, or give it as a data frame, whose text is encoded"
 
 
@@ -35,10 +38,12 @@ def check_matrix(matrix: Any, name: str, allow_empty: bool = False) -> Reader:
         raise InputError(f"{name} is the path {matrix}, not an array; open the file first, or use the argda command.")
     elif is_instance(matrix, "anndata", "AnnData") or is_instance(matrix, "anndata.abc", "CSCDataset"):
         raise InputError(
-            f"{name} is AnnData, or its CSC matrix on disk. Give the files to argda_scale.adapt, which matches genes "
-            "by name; or give X, a layer or an obsm matrix, with the same columns for both domains."
+            f"{name} is AnnData, or its CSC matrix on disk. Use argda_scale.annotate(reference, query), which matches "
+            "genes by name; or give X, a layer or an obsm matrix, with the same columns for both domains."
         )
-    elif is_frame(matrix):
+    elif any(is_instance(matrix, *kind.split(".")) for kind in _FRAMES):
+        from argda_scale.tabular.frames import frame_table  # late: a fit on arrays need not load Arrow
+
         matrix = frame_table(matrix, name)
     elif np.ma.isMaskedArray(matrix) and np.ma.is_masked(matrix):  # or the hidden values would be read
         matrix = _numeric(np.where(matrix.mask, np.nan, matrix.data), name)
@@ -51,8 +56,9 @@ def check_matrix(matrix: Any, name: str, allow_empty: bool = False) -> Reader:
         )
     source = copy.copy(as_reader(matrix))
     source.name = name
-    if is_instance(matrix, "dask.dataframe", "DataFrame") and all(isinstance(each, str) for each in matrix.columns):
-        source.columns = tuple(matrix.columns)
+    if is_instance(matrix, "dask.dataframe", "DataFrame"):
+        source.columns = tuple(matrix.columns) if all(isinstance(each, str) for each in matrix.columns) else None
+        source = RawTable(source)
     if source.dtype.kind == "c":
         raise InputError(f"Complex data not supported: give {name} as real and imaginary columns.")
     if source.dtype.kind not in "biuf":
@@ -163,10 +169,23 @@ def encode_labels(labels: np.ndarray, name: str, rows: np.ndarray | None = None)
             f"{name} has {len(classes):,} classes in {len(labels):,} rows, and over {_MANY_CLASSES:,} classes need 2 "
             "rows each on average; check that the labels are not ids or measurements, or merge rare classes."
         )
+    _doubt_spellings(classes, name)
     codes = np.empty(len(labels), np.int32)
     for start, stop in cut(0, len(labels), _LABEL_ROWS):
         codes[start:stop] = np.searchsorted(classes, labels[start:stop].astype(classes.dtype, copy=False))
     return classes, codes
+
+
+def _doubt_spellings(classes: np.ndarray, name: str) -> None:
+    spellings = defaultdict(list)
+    for label in classes.tolist():
+        if isinstance(label, str) and len(label) > 1:
+            spellings[fold(_HYPHEN.sub("", label)).rstrip(".")].append(label)
+    if alike := [" and ".join(labels) for labels in spellings.values() if len(labels) > 1]:
+        doubt(
+            f"{name} has labels that differ only in case, spacing or hyphens, and count as different classes: "
+            f"{listing(alike)}; if they mean the same, spell them alike."
+        )
 
 
 def _check_row_count(rows: int) -> None:
@@ -214,5 +233,5 @@ def check_domains(
     classes, codes = encode_labels(labels, source.name, rows)
     what, remedy = f"Encoding the columns of {source.name}", "give it as an array of numbers"
     require_room(learning_bytes(source, target), budget, what, remedy, "a memory budget of ")
-    source, target = encode_domains(source, target, standardize, sites=_sites(source, sample_domain))
+    source, target = encode_domains(source, codes, target, standardize, sites=_sites(source, sample_domain))
     return source, classes, codes, target

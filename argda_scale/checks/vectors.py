@@ -20,6 +20,8 @@ def check_vector(values: Any, name: str, rows: int, matrix: str) -> np.ndarray:
         values = values.compute(scheduler="synchronous")
     elif is_instance(values, "polars", "Series") and str(values.dtype).endswith("Int128"):  # which NumPy lacks
         values = values.to_list()
+    elif hasattr(getattr(values, "dtype", None), "pyarrow_dtype") or type(values).__module__ == "pyarrow.lib":
+        values = _from_arrow(values)
     elif np.ma.isMaskedArray(values) and np.ma.is_masked(values):
         values = np.where(values.mask, np.array(None), values.data)
     vector = np.asarray(values)
@@ -38,6 +40,18 @@ def check_vector(values: Any, name: str, rows: int, matrix: str) -> np.ndarray:
             f"{name} has {counted(len(vector), 'value')}, and {matrix} has {counted(rows, 'row')}; give one for each."
         )
     return vector
+
+
+def _from_arrow(values: Any) -> np.ndarray:
+    """NumPy would read the nulls of a dictionary column as one of its levels."""
+    import pyarrow as pa
+
+    if isinstance(values, pa.Table | pa.RecordBatch):
+        return np.column_stack([_from_arrow(column) for column in values.columns])
+    values = values if isinstance(values, pa.ChunkedArray | pa.Array) else pa.array(values)
+    if pa.types.is_dictionary(values.type) and values.null_count:
+        values = values.cast(values.type.value_type)
+    return np.asarray(values)
 
 
 def target_mask(sample_domain: Any, source: Reader) -> np.ndarray:

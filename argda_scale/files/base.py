@@ -20,7 +20,7 @@ def reading(path: str) -> Iterator[None]:
     """Report whatever a format's library raises on a damaged file as an error that names the file."""
     try:
         yield
-    except (InputError, BudgetError, MemoryError):
+    except (InputError, BudgetError, MemoryError, ConnectionError, PermissionError):
         raise
     except UnicodeError as error:
         raise InputError(
@@ -30,7 +30,7 @@ def reading(path: str) -> Iterator[None]:
     except Exception as error:
         if type(error) is LookupError:
             raise InputError(f"--encoding: {error}; give one such as cp1252 or utf-16.") from error
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES):
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise InputError(
             f"{path} cannot be read ({str(error).strip() or type(error).__name__}); "
@@ -44,6 +44,7 @@ class File(ABC):
     noun: str  # "array" or "column"
     path: str
     names: list[str]
+    keys: Collection[str] = ()  # columns that are named by folders, where no word is a gap
     records_width = True  # if not, its rows are as wide as the other domain's
 
     def find(self, name: str | None) -> str | None:

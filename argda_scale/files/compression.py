@@ -17,5 +17,6 @@ OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".
 @contextmanager
 def open_bytes(path: str, staging: Staging) -> Iterator[tuple[Any, Callable[[], None]]]:
     """The uncompressed bytes, and a function that reports how far they have been read."""
-    with open(path, "rb") as raw, OPENERS.get(Path(path).suffix.lower(), lambda file: file)(raw) as stream:
-        yield stream, lambda: staging.report(path, raw.tell(), os.path.getsize(path))
+    local = staging.local(path)
+    with open(local, "rb") as raw, OPENERS.get(Path(path).suffix.lower(), lambda file: file)(raw) as stream:
+        yield stream, lambda: staging.report(path, raw.tell(), os.path.getsize(local))

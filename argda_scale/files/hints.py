@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 
+from argda_scale.basics import urls
 from argda_scale.errors import InputError
 
 
@@ -29,7 +30,7 @@ class Hints:
 
 
 def require_file(path: str) -> None:
-    if not os.path.exists(path):
+    if not urls.exists(path):
         raise InputError(f"{path} does not exist; check the path.")
-    if not os.path.isfile(path) and not os.path.isdir(path):
+    if not (urls.is_url(path) or os.path.isfile(path) or os.path.isdir(path)):
         raise InputError(f"{path} is a pipe or a device, which cannot be read twice; save it to a file.")

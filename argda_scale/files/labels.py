@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -69,8 +70,12 @@ class LabelSink:
         ]
         self._blocks.append(np.array(known).astype(self._code_type)[codes])
 
-    def finish(self, where: str, flag: str) -> Coded:
-        """The labels, as values that are written as they were spelled."""
+    def finish(self, where: str, flag: str, classes: Collection[str] | None = None) -> Coded:
+        """The labels, as values that are written as they were spelled.
+
+        In text of no stated type, NA and its like are gaps unless they are among `classes`. Without those, they are
+        classes among words where empty cells mark the gaps.
+        """
         if self._longest > MOST_CHARACTERS:
             raise InputError(
                 f"{where} has a value of {self._longest:,} characters, and the limit is {MOST_CHARACTERS:,}; "
@@ -92,12 +97,14 @@ class LabelSink:
             raise InputError(f"{where} holds the bytes {error.object[:40]!r}; save it as UTF-8 text.") from None
         if any(isinstance(value, str) for value in values):
             values = [None if value is None else str(value) for value in values]
-            values = values if self._typed else _interpreted(values, sum(map(len, self._blocks)))
-        classes = sorted({value for value in values if value is not None})
-        position = {value: index for index, value in enumerate(classes)}
+            if not self._typed:
+                counts = sum(np.bincount(block + np.int32(1), minlength=len(values) + 1) for block in self._blocks)
+                values = _interpreted(values, np.asarray(counts), classes)
+        names = sorted({value for value in values if value is not None})
+        position = {value: index for index, value in enumerate(names)}
         renumber: np.ndarray = np.array([*(position.get(value, -1) for value in values), -1], self._code_type)
         codes = np.concatenate([np.empty(0, np.int16), *(renumber[block] for block in self._blocks)])
-        return Coded(np.array(classes), codes)
+        return Coded(np.array(names), codes)
 
 
 def _factorized(block: np.ndarray) -> tuple[list[Any], np.ndarray]:
@@ -119,15 +126,37 @@ def _tidy(value: Any) -> Any:
     return unicodedata.normalize("NFC", value.decode() if isinstance(value, bytes) else str(value)).strip() or None
 
 
-def _interpreted(spellings: list[Any], rows: int) -> list[Any]:
-    """Text of no stated type: gaps become None, and numbers become numbers where that loses nothing."""
+def _interpreted(spellings: list[Any], counts: np.ndarray, classes: Collection[str] | None) -> list[Any]:
+    """Gaps become None, and numbers become numbers where that loses nothing. `counts` begin with that of the nulls."""
     keys = {text: class_key(text) for text in spellings if text is not None and text not in MISSING}
-    if any(isinstance(key, str) for key in keys.values()):  # among words, None is one: None, Mild, Severe
-        return [text if text in keys or text == "None" else None for text in spellings]
+    has_words = any(isinstance(key, str) for key in keys.values())
+    if classes is None:
+        classes = MISSING if has_words and (counts[0] or None in spellings) else ()
+    numbers = {text: class_key(text.replace(",", ".")) for text in keys}
+    rows = {numbers[text]: count for text, count in zip(spellings, counts[1:].tolist(), strict=True) if text in keys}
+    if len(rows) == len(keys) and _are_measurements(rows):  # as numbers, which the fit refuses
+        return [numbers.get(text) for text in spellings]
+    if has_words or any(text in classes for text in MISSING.intersection(spellings)):
+        # Among words, None is one: None, Mild, Severe.
+        return [text if text in keys or text in classes or text == "None" else None for text in spellings]
     whole = all(float(key).is_integer() for key in keys.values())
     if whole and len(set(keys.values())) < len(keys):  # 5 beside 5.0
         keys = {text: int(key) if isinstance(key, float) else key for text, key in keys.items()}
-    elif whole or len(keys) <= max(_FEW_CLASSES, rows // 4):  # or else they are measurements, which the fit refuses
-        plain = whole and len(set(map(type, keys.values()))) == 1 and all(str(keys[text]) == text for text in keys)
-        keys = keys if plain else {text: text for text in keys}
+    elif not whole or len(set(map(type, keys.values()))) > 1 or any(str(keys[text]) != text for text in keys):
+        keys = {text: text for text in keys}
     return [keys.get(text) for text in spellings]
+
+
+def _are_measurements(rows: dict[Any, int]) -> bool:
+    """Whether many fractions, with the rows of each, are a scale's readings rather than dotted codes.
+
+    Readings seldom repeat, or run evenly through the whole numbers. Codes jump there, as from 1.4 to 2.1.
+    """
+    if len(rows) <= _FEW_CLASSES or any(isinstance(key, str) for key in rows):
+        return False
+    values, counts = np.array(sorted(rows.items()), float).T
+    gaps, crossing = np.diff(values), np.diff(np.floor(values)) > 0
+    step = np.median(gaps)
+    even = gaps <= 1.25 * step if step < 1 else np.isclose(gaps, step, rtol=0.25)
+    runs_through = not crossing.any() or np.average(even, weights=crossing * (counts[1:] + counts[:-1])) > 0.5
+    return bool((values % 1).any() and (runs_through or len(rows) > counts.sum() / 4))

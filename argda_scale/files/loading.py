@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from argda_scale.basics.coded import Coded
-from argda_scale.basics.wording import counted, fold, listing, warn
+from argda_scale.basics.wording import counted, listing, warn
 from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
@@ -63,7 +63,7 @@ class Loaded:
 
 @contextmanager
 def read_domains(
-    source: str, target: str | None, hints: Hints, staging: Staging, standardize: Any = "auto"
+    source: str | File, target: str | File | None, hints: Hints, staging: Staging, standardize: Any = "auto"
 ) -> Iterator[tuple[Loaded, Loaded]]:
     """Both domains as plain numbers, with the target's columns in the source's order. Every source row has a label.
 
@@ -73,7 +73,7 @@ def read_domains(
     with ExitStack() as stack:
         source_file = stack.enter_context(closing(open_file(source, hints, staging)))
         if target is None:
-            first, second = _divide(_read(choose_both(source_file, hints), hints, staging), source)
+            first, second = _divide(_read(choose_both(source_file, hints), hints, staging), source_file.path)
         else:
             choice = choose_source(source_file, hints)
             target_file = open_file(target, replace(hints, is_target=True), staging, choice.columns or ())
@@ -81,8 +81,12 @@ def read_domains(
             first, second = _read_pair(with_shared_text(choice, target_file, hints), target_file, hints, staging)
         drop_unused(staging)
         matrices = first.features, second.features
-        staging.require(learning_bytes(*matrices), f"Encoding the columns of {source}", "save the table as .npy")
-        matrices = encode_domains(*matrices, standardize, not hints.features, [first.domains, second.domains])
+        staging.require(
+            learning_bytes(*matrices), f"Encoding the columns of {source_file.path}", "save the table as .npy"
+        )
+        assert first.labels is not None
+        chosen, sites = bool(hints.features), [first.domains, second.domains]
+        matrices = encode_domains(first.features, first.labels.codes, second.features, standardize, chosen, sites)
         release_freed_memory()
         yield replace(first, features=matrices[0]), replace(second, features=matrices[1])
 
@@ -91,7 +95,7 @@ def _read_pair(first: Selection, target_file: File, hints: Hints, staging: Stagi
     second = choose_target(target_file, hints, first)
     labelled = _read(first, hints, staging)
     _check_source_labels(labelled, first.file.path)
-    unlabelled = _read(second, hints, staging)
+    unlabelled = _read(second, hints, staging, labelled.labels and labelled.labels.texts)
     files, matrices = (first.file, target_file), (labelled.features, unlabelled.features)
     widest = max(rows.shape[1] for rows in matrices)
     for file, rows in zip(files, matrices, strict=True):
@@ -174,7 +178,8 @@ def _check_width(rows: Reader, width: int, owner: str) -> None:
         raise InputError(f"{rows.name} has {counted(rows.shape[1], 'feature')} and {owner} has {width:,}; {remedy}.")
 
 
-def _read(choice: Selection, hints: Hints, staging: Staging) -> Loaded:
+def _read(choice: Selection, hints: Hints, staging: Staging, classes: Any = None) -> Loaded:
+    """`classes` are the source's, if these are the target's rows."""
     file = choice.file
     label_sink, domain_sink = (LabelSink(file.is_typed(name or "")) for name in (choice.labels, choice.domain))
     sinks: dict[str, list[Sink]] = defaultdict(list)
@@ -198,12 +203,13 @@ def _read(choice: Selection, hints: Hints, staging: Staging) -> Loaded:
     labels, where = None, choice.label_file or choice.labels
     try:
         if choice.label_file:
-            labels = _read_label_file(choice.label_file, choice.label_flag, len(rows), hints, staging)
+            labels = _read_label_file(choice.label_file, choice.label_flag, len(rows), hints, staging, classes or ())
         elif choice.labels:
             with reading(file.path):
                 if isinstance(file, Container):
                     file.pour(choice.labels, label_sink)
-                labels = label_sink.finish(f"{choice.labels!r} in {file.path}", choice.label_flag)
+                classes = MISSING if choice.labels in file.keys else classes
+                labels = label_sink.finish(f"{choice.labels!r} in {file.path}", choice.label_flag, classes)
         if labels is not None:
             _check_count(len(labels), "label", where, rows)
     except InputError as error:
@@ -211,13 +217,13 @@ def _read(choice: Selection, hints: Hints, staging: Staging) -> Loaded:
             raise
         warn(f"No accuracy is given: {error}")
         labels = None
-    domains = _domains(domain_sink, choice.domain, rows) if choice.domain else None
+    domains = _domains(domain_sink, choice.domain, rows, choice.domain in file.keys) if choice.domain else None
     release_freed_memory()
     return Loaded(rows, labels, ids, where, domains, unused=choice.unused(hints))
 
 
-def _domains(sink: LabelSink, name: str, rows: Reader) -> Coded:
-    domains = sink.finish(f"{name!r} in {rows.name}", "--domain")
+def _domains(sink: LabelSink, name: str, rows: Reader, is_key: bool) -> Coded:
+    domains = sink.finish(f"{name!r} in {rows.name}", "--domain", MISSING if is_key else None)
     _check_count(len(domains), "domain", name, rows)
     _refuse_gaps(domains, rows.name, f"domain in {name!r}", "give every row a domain")
     return domains
@@ -228,7 +234,7 @@ def _refuse_gaps(values: Coded, path: str, what: str, remedy: str) -> None:
         raise InputError(
             f"{path}: row {empty[0]} (the first is 0) has no {what}"
             f"{f', like {len(empty) - 1:,} more' if len(empty) > 1 else ''}. Empty cells count as none, and "
-            f"in a text file so do NA, null and ?; {remedy}."
+            f"in a text file without any so do NA, null and ?; {remedy}."
         )
 
 
@@ -240,7 +246,7 @@ def _check_count(count: int, what: str, where: str | None, rows: Reader) -> None
         raise InputError(f"{rows.name} has {counted(len(rows), 'row')}, but there {found}; {remedy}.")
 
 
-def _read_label_file(path: str, flag: str, rows: int, hints: Hints, staging: Staging) -> Coded:
+def _read_label_file(path: str, flag: str, rows: int, hints: Hints, staging: Staging, classes: Any) -> Coded:
     with (
         closing(open_file(path, replace(hints, header=None, separator=None, sheet=None), staging)) as file,
         reading(path),
@@ -250,7 +256,7 @@ def _read_label_file(path: str, flag: str, rows: int, hints: Hints, staging: Sta
                 f"{path}, given by {flag}, holds {file.describe()}; keep only the labels in it, or name them 'label'."
             )
         file.pour(names[0], sink := LabelSink(file.is_typed(names[0])))
-        labels = sink.finish(path, flag)
+        labels = sink.finish(path, flag, classes)
     if not (isinstance(file, TableFile) and len(file.names) == 1):
         return labels
     # In a lone column, only the count tells a blank line from a missing label, and a heading from a class.
@@ -268,12 +274,6 @@ def _check_source_labels(domain: Loaded, path: str) -> None:
     assert domain.labels is not None
     _refuse_gaps(domain.labels, path, f"label in {domain.labels_from!r}", "label or delete those source rows")
     if markers := sorted(MISSING.intersection(domain.labels.names.tolist()) - {"None"}):
-        warn(f"{path}: the labels {listing(markers)} are stored as text, and count as classes. A gap must be empty.")
+        warn(f"{path}: the labels {listing(markers)} count as classes. If they are gaps, empty those cells.")
     if errors := sorted(SHEET_ERRORS.intersection(domain.labels.texts)):
-        warn(f"{path}: these labels are a spreadsheet's errors, and count as classes: {listing(errors)}. Correct them.")
-    spellings = defaultdict(list)
-    for name in domain.labels.names.tolist():
-        if isinstance(name, str) and len(name) > 1:
-            spellings[fold(name).rstrip(".")].append(name)
-    if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
-        warn(f"{path}: these labels differ only in case or spacing, and count as different classes: {listing(alike)}.")
+        raise InputError(f"{path} has a spreadsheet's errors among its labels, {listing(errors)}; correct those cells.")

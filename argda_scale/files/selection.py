@@ -3,7 +3,8 @@
 import os
 from dataclasses import dataclass, replace
 
-from argda_scale.basics.wording import fold, listing, warn
+from argda_scale.basics import urls
+from argda_scale.basics.wording import doubt, fold, listing, warn
 from argda_scale.errors import InputError
 from argda_scale.files.base import File
 from argda_scale.files.hints import Hints
@@ -36,7 +37,7 @@ class Selection:
         }
         ignored = set(_ignored(self.file, hints).values())
         reasons = {
-            "text": "text that the target lacks, or that names the labels",
+            "text": "text that the target lacks",
             "nested": "nested values",
             "key": "a partition's key",
         }
@@ -62,7 +63,7 @@ def _named_labels(file: File, named: str | None, flag: str) -> tuple[str | None,
     """What a flag's value is: (an array or column, None), or (None, a file of its own)."""
     if named is None or (found := file.find(named)):
         return named and found, None
-    if os.path.exists(named):
+    if urls.exists(named):
         return None, named
     raise file.unclear(f"has no {file.noun} {named!r}, nor is that a file", flag)
 
@@ -139,12 +140,6 @@ def _same_layout(source: File, target: TableFile) -> bool:
     return not target.has_header and isinstance(source, TableFile) and len(target.names) == len(source.names)
 
 
-def _label_names(file: File, labels: str) -> set[str]:
-    """Text such as label_name beside label, which in the target would give its true labels away."""
-    twins = {fold(labels) + end for end in ("name", "names", "text", "str")}
-    return {name for name in file.of_kind(["text"]) if fold(name) in twins} if isinstance(file, TableFile) else set()
-
-
 def choose_source(file: File, hints: Hints) -> Selection:
     labels, label_file = _named_labels(file, hints.labels, "--labels")
     ignored = _taken(file, hints)
@@ -160,9 +155,6 @@ def choose_source(file: File, hints: Hints) -> Selection:
         )
     # With the labels in a file of their own, a column of labels here is still no feature.
     taken = _taken(file, hints, labels, hints.target_labels, *(usual if label_file else ()))
-    if labels and not hints.features and (twins := _label_names(file, labels) - taken):
-        warn(f"{file.path}: not used, as they seem to spell out the labels: {listing(twins)}. --ignore confirms it.")
-        taken |= twins
     transposed = bool(hints.samples_in_columns)
     features = _pick(file, "source", hints.features, taken, "--features", text=not transposed)
     _check_apart(file, features, labels)
@@ -184,7 +176,7 @@ def choose_target(file: File, hints: Hints, source: Selection) -> Selection:
     _check_ignored(hints, source.file, file)
     if hints.domain and not source.domain and not file.find(hints.domain):
         source.file.require(hints.domain, "--domain")
-    same_file = os.path.samefile(file.path, source.file.path)
+    same_file = os.path.realpath(file.path) == os.path.realpath(source.file.path)
     inherited, features = source.labels, hints.target_features
     if isinstance(file, TableFile) and not file.has_header:
         if isinstance(source.file, TableFile) and _same_layout(source.file, file):
@@ -204,7 +196,7 @@ def choose_target(file: File, hints: Hints, source: Selection) -> Selection:
     if isinstance(file, TableFile) and isinstance(source.file, TableFile):
         same_file = file.version() == source.file.version()  # two sheets of one workbook differ
     if same_file and choice.features == source.features:
-        warn(f"The target is the source itself ({listing(choice.features)} in {file.path}).")
+        doubt(f"The target is the source itself ({listing(choice.features)} in {file.path}); name the rows to label.")
     return choice
 
 

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from argda_scale.basics import sparse
+from argda_scale.basics import sparse, urls
 from argda_scale.blocks.machine import is_in_ram, require_room
 from argda_scale.blocks.readers import Block, MappedReader, MemoryReader, Reader
 
@@ -57,6 +57,7 @@ class Staging:
         self.in_ram = is_in_ram(folder)
         self.peak = 0  # the most that any whole-file load was predicted to need
         self.in_use: set[str] = set()  # the files that this run made, or took over from a stopped one
+        self._fetched: dict[str, str] = {}
 
     @property
     def size(self) -> int:
@@ -76,10 +77,23 @@ class Staging:
         self.in_use.add(path := str(self.folder / f"{uuid.uuid4().hex}.raw"))
         return open(path, "wb")
 
+    def local(self, path: str) -> str:
+        """A path that any library can open: the file's own, or that of a copy of a URL's, which is fetched once."""
+        if urls.is_url(path) and path not in self._fetched:
+            self.report(path, 0, 1)
+            self._require_ram(urls.size(path))
+            with self.create() as file:
+                self._fetched[path] = file.name
+            urls.copy_file(path, file.name)
+        return self._fetched.get(path, path)
+
+    def _require_ram(self, more: int = 0) -> None:
+        if self.in_ram:
+            self.require(self.size + more, f"Copying the input to {self.folder}, which is in RAM,", "use --work-dir")
+
     def write(self, file: BinaryIO, content: Any) -> None:
         file.write(np.ascontiguousarray(content).data if isinstance(content, np.ndarray) else content)
-        if self.in_ram:
-            self.require(self.size, f"Copying the input to {self.folder}, which is in RAM,", "use --work-dir")
+        self._require_ram()
 
     def dense(self, blocks: Iterable[np.ndarray], transposed: bool = False) -> Reader:
         """Copy row blocks of one width and type. With `transposed`, their columns are the samples."""

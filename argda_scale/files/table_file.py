@@ -1,6 +1,5 @@
 """Files of named columns, and how the features and labels are found among them."""
 
-import os
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -9,6 +8,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from argda_scale.basics import urls
 from argda_scale.basics.wording import fold, listing, warn
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
@@ -43,7 +43,7 @@ class TableFile(File):
 
     def version(self) -> object:
         """What changes if the file does, or the way that it is read."""
-        return os.path.abspath(self.path), os.path.getsize(self.path), os.stat(self.path).st_mtime_ns
+        return urls.absolute(self.path), urls.files_under(self.path)
 
     def locate(self, row: int, column: int) -> tuple[str, str] | None:
         """The place and text of a cell, if the user knows it by something else than its row's number."""

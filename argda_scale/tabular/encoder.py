@@ -20,16 +20,20 @@ _MOST_SITES = 50  # whose gaps are counted apart
 
 def encode_domains(
     source: Reader,
+    labels: np.ndarray,
     target: Reader,
     standardize: Any,
-    find_ids: bool = True,
+    chosen: bool = False,
     sites: Sequence[Coded | None] = (None, None),
 ) -> tuple[Reader, Reader]:
-    """The two have the same columns. Any `standardize` but "auto" is the user's own choice of scale."""
+    """The one way from columns to features, for files and frames. `labels` are the source's class numbers.
+
+    The two have the same columns. Any `standardize` but "auto" is the user's own choice of scale.
+    """
     if not isinstance(source, RawTable) and not isinstance(target, RawTable):
         return source, target
     tables = _as_table(source), _as_table(target)
-    encoding = learn_encoding(*tables, standardize == "auto", find_ids)
+    encoding = learn_encoding(tables[0], labels, tables[1], standardize == "auto", chosen)
     used = encoding.used
     if not 2 < sum(len(each.names) if each else 1 for each in sites) <= _MOST_SITES:
         sites = None, None
@@ -62,7 +66,9 @@ def plain_numbers(rows: Reader) -> Reader:
     if not isinstance(rows, RawTable):
         return rows
     require_numbers(rows)
-    return _renamed(copy.copy(rows.cells), rows, rows.columns)
+    plain = copy.copy(rows.cells)
+    plain.name, plain.columns = rows.name, rows.columns
+    return plain
 
 
 def input_columns(
@@ -80,11 +86,6 @@ def used_columns(names: Sequence[str], stored: dict[str, Any] | None) -> tuple[s
     return tuple(name for at, name in enumerate(names) if at not in left_out)
 
 
-def _renamed(rows: Reader, table: RawTable, columns: tuple[str, ...] | None) -> Reader:
-    rows.name, rows.columns = table.name, columns
-    return rows
-
-
 def _as_table(rows: Reader) -> RawTable:
     return rows if isinstance(rows, RawTable) else RawTable(rows)
 
@@ -94,8 +95,9 @@ def _encoded(table: RawTable, at: list[int], encoding: Encoding, census: Census)
     rows = (
         copy.copy(table.cells) if encoding.only_fills and not census.gaps.any() else Encoded(table.only(at), encoding)
     )
-    rows.encoding = encoding.to_dict()
-    return _renamed(rows, table, tuple(encoding.names) if encoding.named else None)
+    rows.name, rows.encoding = table.name, encoding.to_dict()
+    rows.columns = tuple(encoding.names) if encoding.named else None
+    return rows
 
 
 def _warn_of(census: Census, table: RawTable, encoding: Encoding) -> None:

@@ -8,8 +8,9 @@ from argda_scale.basics.wording import listing
 from argda_scale.blocks.readers import STEP_VALUES, Reader
 from argda_scale.errors import InputError
 from argda_scale.tabular.encoding import Encoding
+from argda_scale.tabular.leaks import find_leaks
 from argda_scale.tabular.levels import fit_levels
-from argda_scale.tabular.quantities import find_disguised_gaps, find_fills, fit_scale, in_mixed_units, quantile
+from argda_scale.tabular.quantities import find_fills, fit_scale, in_mixed_units, quantile
 from argda_scale.tabular.raw import RawTable
 from argda_scale.tabular.roles import assign_roles
 from argda_scale.tabular.tokens import numbers_only
@@ -36,26 +37,27 @@ def _sample(table: RawTable) -> tuple[np.ndarray, np.ndarray]:
     return rows, table.only(list(range(table.shape[1]))).take(rows)
 
 
-def learn_encoding(source: RawTable, target: RawTable, may_scale: bool, find_ids: bool) -> Encoding:
-    """Without `may_scale`, every number stays as it is."""
+def learn_encoding(source: RawTable, labels: np.ndarray, target: RawTable, may_scale: bool, chosen: bool) -> Encoding:
+    """Without `may_scale`, every number stays as it is. Columns that the user has `chosen` stay if they can."""
     (rows, first), (_, second) = _sample(source), _sample(target)
     columns = source.columns or target.columns
     names = list(columns or source.names)
-    roles = assign_roles(first, rows, names, source.categorical, find_ids)
-    left_out, numbers = roles.left_out, roles.numbers
+    numbers, text, left_out = assign_roles(first, rows, names, source.categorical, not chosen)
+    labels, used = labels[rows], numbers + text
     if len(second):  # a classifier would lean on what the target lacks
         lacking = np.isnan(second).mean(axis=0) >= _NEARLY_ALL
-        left_out |= {at: "nearly empty in the target" for at in numbers + roles.levels if lacking[at]}
-    numbers, text = ([at for at in each if at not in left_out] for each in (numbers, roles.levels))
+        left_out |= {at: "nearly empty in the target" for at in used if lacking[at]}
+    if used and not chosen:
+        places = range(len(numbers), len(used))
+        leaks = find_leaks(first[:, used], labels, second[:, used], [names[at] for at in used], places)
+        left_out = {used[place]: why for place, why in leaks.items()} | left_out
+    numbers, text = ([at for at in each if at not in left_out] for each in (numbers, text))
     both = numbers_only(np.r_[first[:, numbers], second[:, numbers]])
-    fills = find_fills(both) if may_scale else {}
+    fills = find_fills(both, labels) if may_scale else {}
     plain = _filled(_without(both, fills), len(first))
     scaled = may_scale and in_mixed_units(plain[: len(first)], bool(text))
-    if scaled:
-        for place, values in find_disguised_gaps(*np.split(_without(both, fills), [len(first)])).items():
-            fills[place] = fills.get(place, []) + values
-    elif fills:  # on one scale, a value that is usual in any column is a number in all
-        fills = find_fills(both, bound=3 * np.abs(plain).max())
+    if fills and not scaled:  # on one scale, a value that is usual in any column is a number in all
+        fills = find_fills(both, labels, bound=3 * np.abs(plain).max())
     both = _without(both, fills)
     medians = np.nan_to_num(quantile(both[: len(first)], 0.5))
     spread = 1.0 if scaled or not numbers else float(np.sqrt(np.median(plain.var(axis=0)))) or 1.0
@@ -76,7 +78,7 @@ def learn_encoding(source: RawTable, target: RawTable, may_scale: bool, find_ids
     if not encoding.used:
         why = listing(f"{names[at]} ({reason})" for at, reason in encoding.left_out)
         raise InputError(f"{source.name} has no column to use as a feature: {why}; give it numbers or categories.")
-    return replace(encoding, scale=fit_scale(both, medians)) if scaled else encoding
+    return replace(encoding, scale=fit_scale(both, medians, len(first))) if scaled else encoding
 
 
 def _without(sample: np.ndarray, fills: dict[int, list[float]]) -> np.ndarray:

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# What programs and code books write for "no value".
-_NINES = [sign * (10.0**digits - less) for sign in (-1, 1) for digits in range(2, 13) for less in (1, 0.1, 0.01)]
-_FILLS = [-9.0, *_NINES, *(2.0**bits - 1 for bits in (15, 16, 31, 32, 63)), *(-(2.0**bits) for bits in (15, 31, 63))]
+from argda_scale.tabular.tokens import LARGEST
+
+# What programs and code books write for "no value". 99 and 99.9 are too often real.
+_NINES = [sign * (10.0**digits - less) for sign in (-1, 1) for digits in range(3, 13) for less in (1, 0.1, 0.01)]
+_LIMITS = [*(2.0**bits - 1 for bits in (15, 16, 31, 32, 63)), *(-(2.0**bits) for bits in (15, 31, 63))]
+_FILLS = [-9.0, -99.0, -99.9, -99.99, *_NINES, *_LIMITS]
 _HUGE, _APART = 1e20, 3  # a fill value lies this many times the others' range outside it
 _MANY, _WIDE = 32, 100  # columns, from which a table is likely one kind of measurement: beside text, and at all
 _UNIT, _REACH = 3, 5  # where the scale turns logarithmic, in median deviations; and its end, in standard ones
@@ -20,8 +23,10 @@ class Scale:
     unit: list[float]
     mean: list[float]
     deviation: list[float]
+    floor: list[float] | None = None  # where the scale ends below, if earlier than that
 
     def __call__(self, block: np.ndarray) -> np.ndarray:
+        block = block if self.floor is None else np.maximum(block, self.floor)
         block = (np.arcsinh((block - self.centre) / self.unit) - self.mean) / self.deviation
         return np.clip(block, -_REACH, _REACH, out=block)
 
@@ -36,8 +41,11 @@ def quantile(sample: np.ndarray, share: float) -> np.ndarray:
     return (ordered[np.floor(place).astype(int), columns] + ordered[np.ceil(place).astype(int), columns]) / 2
 
 
-def find_fills(sample: np.ndarray, bound: float = 0) -> dict[int, list[float]]:
-    """The customary fill values that stand far from the rest of their column, and are larger than `bound`."""
+def find_fills(sample: np.ndarray, labels: np.ndarray, bound: float = 0) -> dict[int, list[float]]:
+    """The customary fill values that stand far from the rest of their column, and are larger than `bound`.
+
+    `labels` are those of the first rows. A value that goes with a class, as a timeout of 9999 may, is real.
+    """
     suspect = np.isin(sample, _FILLS) | (np.abs(sample) >= _HUGE)
     found = {}
     for at in np.flatnonzero(suspect.any(axis=0)).tolist():
@@ -46,21 +54,17 @@ def find_fills(sample: np.ndarray, bound: float = 0) -> dict[int, list[float]]:
         if len(values) > len(_FILLS) or not len(others) or not (span := np.ptp(others)):
             continue
         outside = np.maximum(others.min() - values, values - others.max())
-        if fills := values[(outside > _APART * span) & (np.abs(values) > bound)].tolist():
+        far = values[(outside > _APART * span) & (np.abs(values) > bound)].tolist()
+        if fills := [value for value in far if not _marks_a_class(sample[: len(labels), at] == value, labels)]:
             found[at] = fills
     return found
 
 
-def find_disguised_gaps(source: np.ndarray, target: np.ndarray) -> dict[int, list[float]]:
-    """0 or -1 in many target rows, where the source's values are all far above it: a cholesterol of 0."""
-    low, middle, high = (quantile(source, share) for share in (0, 0.5, 0.84))
-    found: dict[int, list[float]] = {}
-    for value in (0.0, -1.0):
-        piled = (target == value).sum(axis=0) >= max(3, len(target) / 100)
-        nearest = np.fmin(low, np.fmin.reduce(np.where(target > 0, target, np.nan), axis=0, initial=np.inf))
-        for at in np.flatnonzero(piled & (high > middle) & (nearest - value > high - middle) & (low > 1)).tolist():
-            found.setdefault(at, []).append(value)
-    return found
+def _marks_a_class(rows: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether some class has over 5 of these rows, and 4 standard errors more than its share of them."""
+    shares = np.bincount(labels) / len(labels)
+    found, expected = np.bincount(labels[rows], minlength=len(shares)), rows.sum() * shares
+    return bool(((found > 5) & (found - expected > 4 * np.sqrt(expected * (1 - shares) * (1 - rows.mean())))).any())
 
 
 def in_mixed_units(sample: np.ndarray, beside_text: bool) -> bool:
@@ -96,10 +100,26 @@ def _are_components(sample: np.ndarray, spread: np.ndarray) -> bool:
     return bool(falling and spread.max() < 100 * np.median(spread))
 
 
-def fit_scale(sample: np.ndarray, centre: np.ndarray) -> Scale:
+def _floors(source: np.ndarray, target: np.ndarray) -> list[float] | None:
+    """The lowest other value of each column that is 0 or -1 in many target rows, and far above that in all others.
+
+    Such a pile may be real, as a speed of 0 is, or a gap, as a cholesterol of 0 is. At the low end of the scale it is
+    right if it is real, and forms no cluster of its own if it is not.
+    """
+    low, middle, high = (quantile(source, share) for share in (0, 0.5, 0.84))
+    nearest = np.fmin(low, np.fmin.reduce(np.where(target > 0, target, np.nan), axis=0, initial=np.inf))
+    piled = np.isin(target, (0, -1)).sum(axis=0) >= max(3, len(target) / 100)
+    apart = piled & (high > middle) & (nearest > high - middle) & (low > 1)
+    return np.where(apart, nearest, -LARGEST).tolist() if apart.any() else None
+
+
+def fit_scale(sample: np.ndarray, centre: np.ndarray, n_source: int) -> Scale:
     """Near the centre the scale is linear, and far from it logarithmic, so that no tail outweighs the bulk."""
+    if floor := _floors(sample[:n_source], sample[n_source:]):
+        sample = np.maximum(sample, floor)
     away = np.abs(sample - centre)
     unit = _UNIT * np.nan_to_num(quantile(np.where(away > 0, away, np.nan), 0.5), nan=1)
     tamed = np.clip(np.arcsinh((np.where(np.isnan(sample), centre, sample) - centre) / unit), -_REACH, _REACH)
     deviation = tamed.std(axis=0)
-    return Scale(*(each.tolist() for each in (centre, unit, tamed.mean(axis=0), np.where(deviation > 0, deviation, 1))))
+    mean, deviation = tamed.mean(axis=0), np.where(deviation > 0, deviation, 1)
+    return Scale(centre.tolist(), unit.tolist(), mean.tolist(), deviation.tolist(), floor)

@@ -42,7 +42,7 @@ class RawTable(Reader):
         self, cells: Reader, spellings: Mapping[float, str] | None = None, categorical: Collection[int] = ()
     ) -> None:
         self.cells, self.shape, self.dtype = cells, cells.shape, cells.dtype
-        self.name, self.columns = cells.name, cells.columns
+        self.name, self.columns, self.chunk_rows = cells.name, cells.columns, cells.chunk_rows
         self.spellings = {} if spellings is None else spellings
         self.categorical = categorical  # columns whose type says that their numbers are levels
         self._whole: tuple[RawTable, np.ndarray] | None = None  # the table that these are rows of

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,21 +10,14 @@ from argda_scale.tabular.tokens import Text, is_text
 MOST_LEVELS = 50
 _FEW_LEVELS = 20
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|key|mrn)|^id[\W_].*|^index|^unnamed: 0)$|[a-z](Id|ID)$")
-_CHANCE = 8  # a coincidence is believed down to a probability of exp(-8), over all the columns
-
-
-@dataclass(frozen=True)
-class Roles:
-    numbers: list[int]
-    levels: list[int]
-    left_out: dict[int, str]  # and why
+CHANCE = 8  # a coincidence is believed down to a probability of exp(-8), over all the columns
 
 
 def assign_roles(
     sample: np.ndarray, rows: np.ndarray, names: Sequence[str], categorical: Collection[int], find_ids: bool
-) -> Roles:
-    """`rows` are the numbers of the sample's rows."""
-    roles = Roles([], [], {})
+) -> tuple[list[int], list[int], dict[int, str]]:
+    """The columns of numbers, those of levels, and why the others are left out. `rows` number the sample's rows."""
+    roles = {}
     gaps = np.isnan(sample)
     has_text, empty = np.asarray(is_text(sample).any(axis=0)), gaps.all(axis=0)
     whole = (gaps | (sample == np.floor(sample))).all(axis=0)
@@ -37,11 +29,9 @@ def assign_roles(
             role = _role_of_text(sample[:, at], at in categorical)
         elif find_ids and whole[at] and _is_id(sample[:, at], rows, name, len(names)):
             role = "ids"
-        if role in ("numbers", "levels"):
-            getattr(roles, role).append(at)
-        else:
-            roles.left_out[at] = role
-    return roles
+        roles[at] = role
+    numbers, levels = ([at for at in roles if roles[at] == role] for role in ("numbers", "levels"))
+    return numbers, levels, {at: role for at, role in roles.items() if role not in ("numbers", "levels")}
 
 
 def _role_of_text(column: np.ndarray, categorical: bool) -> str:
@@ -75,4 +65,4 @@ def _is_id(column: np.ndarray, rows: np.ndarray, name: str, width: int) -> bool:
         return False
     repeats_expected = distinct**2 / (2 * (np.ptp(filled) + 1))
     steps = np.diff(column) / np.diff(rows)
-    return bool(np.ptp(steps) == 0 or repeats_expected > _CHANCE + np.log(width))
+    return bool(np.ptp(steps) == 0 or repeats_expected > CHANCE + np.log(width))

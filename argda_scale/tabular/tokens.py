@@ -34,10 +34,12 @@ class Text(IntEnum):
     NOTHING = 3  # such as None or a dash: a gap among numbers, and a level among words
 
 
-def token(text: str, kind: Text) -> float:
-    """The high bits are equal for "Never married" and "never_married.". The low ones tell Aa from aa."""
+def token(text: str, kind: Text, end: str = "") -> float:
+    """The high bits are equal for "Never married" and "never_married.". The low ones tell Aa from aa, and long
+    texts by their `end`.
+    """
     loose = "".join(text.casefold().replace("_", "").split()).rstrip(".") or text
-    exact = text if len(loose) <= _SHORT else loose
+    exact = text if len(loose) <= _SHORT else loose + end.casefold()
     mantissa = zlib.crc32(loose.encode()) << _CASE_BITS | zlib.crc32(exact.encode()) % 2**_CASE_BITS
     return math.ldexp(1 + mantissa / 2**52, _EXPONENT + kind)
 

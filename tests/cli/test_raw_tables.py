@@ -74,7 +74,7 @@ def test_one_table_keeps_the_rows_numbers(argda, task, frames):
 
 def test_the_summary_accounts_for_every_column_and_predict_takes_the_raw_table(argda, task, frames):
     for frame, name in zip(frames, ("s.csv", "t.csv"), strict=True):
-        frame["colour"] = np.array(["rouge", "vert", "doré"])[frame.label]
+        frame["colour"] = np.array(["rouge", "vert", "doré"])[np.arange(60) // 20]
         frame["a"] *= 1000
         frame.loc[:4, "c"] = np.nan
         frame.to_csv(name, index=False, sep="^", encoding="cp1252")

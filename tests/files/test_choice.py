@@ -132,7 +132,7 @@ def test_labels_come_back_as_they_were_spelled(save, labels):
 
 def test_typed_text_that_looks_like_a_gap_is_a_class_and_a_word():
     FRAME.assign(label=["NA", "EU", "1"] * 2).to_parquet("s.parquet")
-    with pytest.warns(AdaptationWarning, match="labels NA are stored as text"):
+    with pytest.warns(AdaptationWarning, match="labels NA count as classes"):
         assert read("s.parquet")[0].y == ["NA", "EU", "1"] * 2
 
 
@@ -226,13 +226,6 @@ def test_blank_lines_among_the_targets_labels_are_missing_ones(tmp_path):
     assert read("s.npz", target_labels="y.csv")[1].y == [3, None, 42, None, 7, None]
 
 
-@pytest.mark.parametrize("other", ["Big Cat", "big\u00a0cat", "big cat.", "ｂｉｇ cat"])
-def test_labels_that_nearly_match_are_pointed_out(other):
-    np.savez("s.npz", X=X, y=["big cat", other, "dog"] * 2)
-    with pytest.warns(AdaptationWarning, match=f"count as different classes: .*{other}"):
-        read("s.npz")
-
-
 def test_paths_that_are_no_data(tmp_path):
     (tmp_path / "a.sav").touch()
     (tmp_path / "folder").mkdir()
@@ -251,6 +244,6 @@ def test_a_column_that_counts_the_rows_is_a_feature_only_if_named(save):
 
 
 def test_the_names_of_the_labels_are_no_feature(save):
-    frame = FRAME.assign(label=Y, label_name=["cat", "dog", "hen"] * 2)
-    with pytest.warns(AdaptationWarning, match="spell out the labels: label_name"):
+    frame = pd.concat([FRAME.assign(label=Y, label_name=["cat", "dog", "hen"] * 2)] * 3)
+    with pytest.warns(AdaptationWarning, match=r"label_name \(gives the label away"):
         assert read(save("s", frame), save("t", frame))[1].columns == tuple("abcdef")

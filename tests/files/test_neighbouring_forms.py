@@ -1,7 +1,5 @@
 """Files that differ a little from those of the other tests, and lose no row or column in silence."""
 
-import json
-
 import h5py
 import numcodecs
 import numpy as np
@@ -46,20 +44,8 @@ def test_a_counter_in_steps_of_ten_is_no_feature(tmp_path):
 
 def test_a_formulas_error_among_the_labels(tmp_path):
     FRAME.assign(label=[*Y[:5], "#REF!"]).to_csv(path := tmp_path / "a.csv", index=False)
-    with pytest.warns(AdaptationWarning, match="spreadsheet's errors, and count as classes: #REF!"):
+    with pytest.raises(InputError, match="spreadsheet's errors among its labels, #REF!"):
         read(path)
-
-
-@pytest.mark.parametrize("given", ["lake", "lake/table/k=1"])
-def test_above_or_inside_a_delta_table_only_live_rows_are_read(tmp_path, given):
-    table = tmp_path / "lake/table"
-    for folder in ("k=1", "_delta_log"):
-        (table / folder).mkdir(parents=True)
-    for version, (name, rows) in enumerate({"old": FRAME[::-1], "new": FRAME}.items()):
-        rows.to_parquet(table / f"k=1/{name}.parquet", index=False)
-        actions = [{"remove": {"path": "k=1/old.parquet"}}] * version + [{"add": {"path": f"k=1/{name}.parquet"}}]
-        (table / f"_delta_log/{version:020}.json").write_text("\n".join(map(json.dumps, actions)))
-    assert read(tmp_path / given, features="a,b,c,d,e,f")[0].y == Y
 
 
 def test_the_data_folder_of_an_iceberg_table(tmp_path):

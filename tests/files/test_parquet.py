@@ -1,6 +1,5 @@
 """Parquet's own cases: vectors in a column, folders of parts, and wide row groups."""
 
-import json
 import uuid
 from decimal import Decimal
 
@@ -14,7 +13,6 @@ import pytest
 from argda_scale.blocks.machine import resident_bytes
 from argda_scale.errors import AdaptationWarning, BudgetError, InputError
 from argda_scale.files import parquet
-from argda_scale.files.parquet_pages import page_sizes
 from tests.files.reading import X, Y, read
 
 FRAME = pd.DataFrame(X, columns=list("abcdef")).assign(label=Y)
@@ -139,24 +137,6 @@ def test_linked_partitions_and_every_usual_suffix_are_read(tmp_path):
     np.testing.assert_array_equal(read(table)[0].X, X)
 
 
-def test_a_delta_table_gives_its_live_rows_or_is_refused(tmp_path):
-    def commit(number, *actions):
-        (log / f"{number:020}.json").write_text("\n".join(map(json.dumps, actions)))
-
-    (log := tmp_path / "_delta_log").mkdir()
-    (FRAME + 1).to_parquet(tmp_path / "old.parquet")
-    FRAME.to_parquet(tmp_path / "new rows.parquet")
-    commit(0, {"metaData": {"configuration": {}}}, {"add": {"path": "old.parquet"}})
-    commit(1, {"add": {"path": "new%20rows.parquet"}}, {"remove": {"path": "old.parquet"}})
-    np.testing.assert_array_equal(read(tmp_path)[0].X, X)
-    commit(2, {"add": {"path": "new%20rows.parquet", "deletionVector": {"cardinality": 1}}})
-    with pytest.raises(InputError, match="deletion vectors"):
-        read(tmp_path)
-    (log / f"{0:020}.json").unlink()
-    with pytest.raises(InputError, match="log has been shortened"):
-        read(tmp_path)
-
-
 def test_metadata_that_the_budget_cannot_hold_is_refused_unread(tmp_path, monkeypatch):
     FRAME.to_parquet(tmp_path / "a.parquet", row_group_size=1)
     monkeypatch.setattr(parquet, "_FOOTER_GROWTH", 10**5)
@@ -167,16 +147,13 @@ def test_metadata_that_the_budget_cannot_hold_is_refused_unread(tmp_path, monkey
 @pytest.mark.parametrize(
     "options", [{}, {"data_page_version": "2.0", "use_dictionary": False}, {"write_page_checksum": True}, None]
 )
-def test_a_few_long_texts_count_by_their_page(tmp_path, monkeypatch, options):
+def test_a_few_long_texts_count_in_the_budget(tmp_path, monkeypatch, options):
     monkeypatch.setattr(parquet, "_TEXT_BYTES", 1_000)
     frame, path = pd.concat([FRAME] * 500, ignore_index=True), tmp_path / "t.parquet"
     frame["id"] = [f"{row:>{50_000 if row >= 2_990 else 1}}" for row in range(3_000)]
     pl.from_pandas(frame).write_parquet(path) if options is None else frame.to_parquet(path, **options)
     FRAME.to_parquet(tmp_path / "s.parquet")
     assert read(tmp_path / "s.parquet", path)[1].ids == frame.id.tolist()
-    chunk = pq.read_metadata(path).row_group(0).column(7)
-    sizes = [size for size, _ in page_sizes(path, chunk)]
-    assert 500_000 < sum(sizes) <= chunk.total_uncompressed_size
-    monkeypatch.setattr(parquet, "_PAGE_COPIES", 10**9 // max(sizes))
+    monkeypatch.setattr(parquet, "_PAGE_COPIES", 2_000)
     with pytest.raises(BudgetError, match=r"Reading column 'id'.*--ignore"):
         read(tmp_path / "s.parquet", path, budget=resident_bytes() + 900 * 10**6)

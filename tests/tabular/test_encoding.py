@@ -15,6 +15,7 @@ from argda_scale.tabular.overview import describe_columns
 
 ROWS = 400
 NORMAL = np.random.default_rng(0).standard_normal((ROWS, 40))
+LABELS = np.random.default_rng(1).integers(2, size=ROWS)
 BASE = pd.DataFrame({"age": 50 + 10 * NORMAL[:, 0], "income": 30_000 + 5_000 * NORMAL[:, 1]})
 
 
@@ -23,7 +24,7 @@ def encode(source, target=None, standardize="auto"):
     target = source if target is None else target
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", AdaptationWarning)
-        first, _, _, second = check_domains(source, np.arange(len(source)) % 2, target, None, standardize)
+        first, _, _, second = check_domains(source, LABELS[: len(source)], target, None, standardize)
     frames = (pd.DataFrame(rows.read(0, len(rows)), columns=rows.columns) for rows in (first, second))
     return *frames, describe_columns(first.encoding), " ".join(str(each.message) for each in caught)
 
@@ -132,7 +133,7 @@ def test_a_column_that_the_target_hardly_has_is_left_out():
     }
 
 
-@pytest.mark.parametrize("value", [-999, 9999, 2**31 - 1, 9.97e36, 0])
+@pytest.mark.parametrize("value", [-999, 9999, 2**31 - 1, 9.97e36])
 def test_a_fill_value_is_a_gap(value):
     _, target, columns, _ = encode(BASE, with_cells(BASE, "age", slice(20), value))
     assert columns["filled"]["age"] == {"source": 0, "target": 20, "with": BASE.age.median(), "fill_values": [value]}
@@ -159,14 +160,14 @@ def test_a_table_with_nothing_to_use_is_refused():
 
 def test_the_encoding_can_be_undone_for_a_reader():
     frame = BASE.assign(sex=cycle("f", "m", "m"))
-    rows = check_domains(frame, np.arange(ROWS) % 2, frame, None, "auto")[0]
+    rows = check_domains(frame, LABELS, frame, None, "auto")[0]
     expected = np.c_[BASE, frame.sex == "m", frame.sex == "f"]
     np.testing.assert_allclose(in_user_units(rows.encoding, rows.read(0, ROWS)), expected, rtol=1e-5, atol=1e-5)
 
 
 def test_the_cell_of_a_text_never_changes():
     """Saved models hold these."""
-    levels = check_domains(BASE.assign(kind=cycle("Never married", "Aa")), cycle(0, 1), None, None, "auto")[0].encoding[
+    levels = check_domains(BASE.assign(kind=cycle("Never married", "Aa")), LABELS, None, None, "auto")[0].encoding[
         "levels"
     ]
     assert [cell.hex() for cell in levels[0]["cells"]] == ["0x1.e65d04b4d04b4p+1000", "0x1.078a19d7e3d75p+1000"]

@@ -16,7 +16,7 @@ from argda_scale.checks.validation import check_domains, check_matrix
 from argda_scale.cli import main
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.files import table_file
-from argda_scale.tabular.frames import FrameCells
+from argda_scale.tabular.frames import FrameCells, pieces
 from argda_scale.tabular.overview import describe_columns
 from tests.files.reading import read
 from tests.small_task import small_task
@@ -163,7 +163,7 @@ def test_unusual_types_in_parquet(tmp_path):
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_text_that_grows_long_is_converted_in_small_pieces(library):
     frame = LIBRARIES[library](pd.DataFrame({"v": ["short"] * 2000 + ["long" * 3000] * 1000}, dtype=object))
-    sizes = [piece.nbytes for piece in check_matrix(frame, "X").cells.others[0].pieces(0, 3000)]
+    sizes = [piece.nbytes for piece in pieces(check_matrix(frame, "X").cells.others[0], 0, 3000)]
     assert sum(sizes) > 12e6 > 2 * max(sizes)
 
 
