@@ -19,6 +19,7 @@ from argda_scale.blocks.readers import MemoryReader, Reader
 from argda_scale.checks.vectors import check_vector, target_mask
 from argda_scale.errors import InputError
 from argda_scale.model.storage import Saved
+from argda_scale.preparation.values import warn_of_counts
 from argda_scale.tabular.encoder import encode_domains, encode_new, input_columns, used_columns
 from argda_scale.tabular.learning import learning_bytes
 from argda_scale.tabular.raw import RawTable, rows_of
@@ -115,6 +116,7 @@ def check_new_rows(X: Any, saved: Saved) -> Reader:
                 f"{rows.name} has {rows.shape[1]} features, but ARGDA is expecting {width} "
                 "features as input; give the columns that it was fitted on."
             )
+    warn_of_counts(rows, saved.counts)
     return encode_new(rows, saved.encoding)
 
 

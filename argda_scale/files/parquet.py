@@ -29,7 +29,7 @@ from argda_scale.tabular.arrow_cells import INDEX_NAME, floats, is_number, is_vi
 # Each column being read holds a page as stored, the page decoded and a dictionary, usually 1 MB each.
 _COLUMN_BYTES, _OPEN_BYTES = 3 * 2**20, 32 * 2**20
 _TEXT_BYTES, _TEXT_ROWS = 2**21, 2**13  # text decoded at a time
-_PAGE_COPIES = 3  # of a page of text: decoded, as a dictionary, and as the rows taken from it
+_PAGE_COPIES = 4  # of a page of text, as it is decoded, made a dictionary and cut into rows
 _FOOTER_GROWTH = 14  # bytes of memory for each byte of a file's metadata
 _LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
 
@@ -113,7 +113,7 @@ class _Part:
     def _text(self, group: int, name: str) -> Iterator[pa.Array]:
         """Arrow decodes a page whole, and reports the size only of a column chunk, which may be one page."""
         chunk = self.metadata.row_group(group).column(self.texts[name])
-        held = chunk.total_compressed_size + _PAGE_COPIES * chunk.total_uncompressed_size
+        held = 2 * chunk.total_compressed_size + _PAGE_COPIES * chunk.total_uncompressed_size
         remedy = "write smaller row groups, or leave it out with --ignore"
         self.staging.require(held, f"Reading column {name!r} of {self.path}", remedy)
         row_bytes = chunk.total_uncompressed_size // max(1, chunk.num_values)

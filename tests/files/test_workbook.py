@@ -1,11 +1,16 @@
 """A sheet follows the rules of a CSV file."""
 
 import datetime
+import re
+import shutil
+import zipfile
 
 import openpyxl
+import pandas as pd
 import pytest
 
-from argda_scale.errors import AdaptationWarning, InputError
+from argda_scale.blocks.machine import resident_bytes
+from argda_scale.errors import AdaptationWarning, BudgetError, InputError
 from tests.files.reading import read
 
 TABLE = [["id", "mass", "speed", "label"], [7, 1.5, 20, "cat"], [12345678901, -2, "0.25", "dog"], [42, 3, 1e3, "cat"]]
@@ -61,3 +66,60 @@ def test_choosing_among_sheets(book):
 def test_an_error_cell_is_named_by_its_row(book):
     with pytest.raises(InputError, match="row 5, column 'speed': the cell is '#DIV/0!'"):
         read(book(data=[*TABLE, [9, 1, "#DIV/0!", "dog"]]), book("b.xlsx", data=TABLE))
+
+
+def rewritten(path, part, pattern, replacement):
+    """The workbook, with a part as another program would have saved it."""
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name).decode() for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, text in parts.items():
+            archive.writestr(name, re.sub(pattern, replacement, text) if part in name else text)
+    return path
+
+
+def test_every_row_of_a_merged_cell_has_its_value(tmp_path):
+    labels, sites = ["cat"] * 4 + ["dog"] * 2, list("uuvvuu")
+    frame = pd.DataFrame({"label": labels, "site": sites, "id": list("abcdef"), "mass": [1.5, 2, 7, 4, 3, 6]})
+    for name in ("a.xlsx", "b.xlsx"):
+        frame.set_index(["label", "site", "id"]).to_excel(tmp_path / name)
+    source, _ = read(tmp_path / "a.xlsx", tmp_path / "b.xlsx", domain="site")
+    assert (source.y, source.domains, source.X.ravel().tolist()) == (labels, sites, frame.mass.tolist())
+
+
+@pytest.mark.parametrize("engine", ["openpyxl", "xlsxwriter"])
+def test_a_formula_that_was_never_calculated_is_refused_unless_it_is_not_read(book, tmp_path, engine):
+    pytest.importorskip(engine)
+    frame = pd.DataFrame(TABLE[1:], columns=TABLE[0]).assign(twice=["=2*B2", "=2*B3", "=2*B4"])
+    frame.to_excel(path := tmp_path / "f.xlsx", index=False, engine=engine)
+    with pytest.raises(InputError, match="cell E2 holds a formula that was never calculated"):
+        read(path, shutil.copy(path, tmp_path / "g.xlsx"))
+    assert read(path, book(data=TABLE), ignore=["twice"])[0].X.tolist() == VALUES
+
+
+def test_formulas_give_their_saved_values_though_they_are_zero(book, tmp_path):
+    pytest.importorskip("xlsxwriter")
+    frame = pd.DataFrame(TABLE[1:], columns=TABLE[0])
+    frame.assign(speed="=0*B2").to_excel(path := tmp_path / "f.xlsx", index=False, engine="xlsxwriter")
+    rewritten(path, "workbook.xml", ' fullCalcOnLoad="1"', "")
+    assert read(path, book(data=TABLE))[0].X[:, 1].tolist() == [0, 0, 0]
+
+
+def test_escaped_characters_are_read_as_in_a_csv_file(book):
+    rows = [[*TABLE[0][:3], "label_x000D_"], [*TABLE[1][:3], "cat_x000D_"], *TABLE[2:]]
+    assert read(book(data=rows), book("b.xlsx", data=TABLE))[0].y == ["cat", "dog", "cat"]
+
+
+def test_rows_with_formats_and_links_are_refused_before_they_pass_the_budget(book):
+    def linked(made):
+        made["data"]["A2"].hyperlink = "https://example.org/"
+
+    def reading(path):
+        return read(path, book("t.xlsx", data=TABLE), budget=resident_bytes() + 30 * 10**6)
+
+    formats = 'customFormat="false" ht="12.8" hidden="false" customHeight="false" outlineLevel="0" collapsed="false"'
+    rows = f"<row {formats}><c><v>1</v></c></row>" * 40_000
+    with pytest.raises(BudgetError, match=r"Reading the rows of .* save the sheet as CSV"):
+        reading(rewritten(book(data=TABLE), "sheet2.xml", "</sheetData>", rows + "</sheetData>"))
+    with pytest.raises(BudgetError, match=r"texts and links of .* save the sheet as CSV"):
+        reading(rewritten(book(change=linked, data=TABLE), "sheet2.xml.rels", "<Relationship .*?>", r"\g<0>" * 20_000))
