@@ -142,9 +142,16 @@ def names_in(folder: Place) -> list[str]:
     """The files and folders directly in a folder. None if it is no folder."""
     if not is_url(folder):
         return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+    if not _can_list(folder):
+        return []
     with suppress(FileNotFoundError), _driver(folder) as (fs, path):
         return sorted(filter(None, {_relative(name, path).partition("/")[0] for name in fs.ls(path, detail=False)}))
     return []
+
+
+def _can_list(url: Place) -> bool:
+    """A web server's listing is a page of links, which lack a query's token."""
+    return not re.match(r"https?://.*\?", getattr(locate(url), "given", ""))
 
 
 def _relative(name: str, folder: str) -> str:
@@ -164,6 +171,8 @@ def files_under(place: Place) -> dict[str, str]:
         }
     if (info := _info(place)).get("type") != "directory":
         return {"": _stamp(info)} if info else {}
+    if not _can_list(place):
+        return {}
     with _driver(place) as (fs, path):
         found = {name: info for name, info in fs.find(path, detail=True).items() if not name.endswith("/")}
     return {_relative(name, path): _stamp(info) for name, info in sorted(found.items()) if _relative(name, path)}

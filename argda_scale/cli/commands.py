@@ -10,7 +10,7 @@ from argda_scale.cli import summary
 from argda_scale.cli.flags import GroupedHelp, with_flags
 from argda_scale.cli.terminal import Terminal
 from argda_scale.files.hints import Hints, require_file
-from argda_scale.run.options import BUDGET, FILE, FILES, MEMORY, SETTINGS, TABLE
+from argda_scale.run.options import BUDGET, FILE, FILES, MEMORY, RESULT, SETTINGS, TABLE
 from argda_scale.run.request import USUAL_OUTPUTS, locate_files, make_request
 
 app = typer.Typer(
@@ -38,20 +38,31 @@ TargetFile = Annotated[
         help="The file of rows to label. Without it, they are SOURCE's rows with no label.",
     ),
 ]
-Out = Annotated[str, typer.Option("--out", "-o", metavar="OUT", callback=_located, help="The folder for the result.")]
+Out = Annotated[
+    str, typer.Option("--out", "-o", metavar="OUT", callback=_located, help="The folder or URL for the result.")
+]
 Outputs = Annotated[
     str | None,
     typer.Option(
-        metavar="NAME,...", help=f"What to write, if not {', '.join(USUAL_OUTPUTS)}. Add parquet for labels.parquet."
+        metavar="NAME,...",
+        help=f"What to write. Add parquet for labels.parquet.  [default: {','.join(USUAL_OUTPUTS)}]",
+        rich_help_panel=RESULT,
     ),
 ]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a finished result.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a finished result.", rich_help_panel=RESULT)]
 OverwriteFile = Annotated[bool, typer.Option("--overwrite", help="Replace that file if it exists.")]
 Result = Annotated[str, typer.Argument(metavar="OUT", callback=_located, help="The folder of a finished result.")]
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", callback=_located, help="A saved model, such as OUT/model.zarr or model.zip.")
+]
 Earlier = Annotated[
     str | None,
     typer.Option(
-        "--from", metavar="RUN.JSON", callback=_located, help="Repeat an earlier run, with any changes that are given."
+        "--from",
+        metavar="RUN.JSON",
+        callback=_located,
+        help="Repeat an earlier run, with any changes that are given.",
+        rich_help_panel=RESULT,
     ),
 ]
 
@@ -147,10 +158,7 @@ def predict(
     terminal: Terminal,
     files: Given,
     budget: Given,
-    model: Annotated[
-        str,
-        typer.Argument(metavar="MODEL", callback=_located, help="A saved model, such as OUT/model.zarr or model.zip."),
-    ],
+    model: Model,
     new: Annotated[
         str, typer.Argument(metavar="NEW", callback=_located, help="The file of new rows from the target domain.")
     ],
@@ -207,10 +215,13 @@ def score(
         str,
         typer.Argument(metavar="FILE", callback=_located, help="The file of suggest --audit, with labels filled in."),
     ],
+    apply: Annotated[
+        bool, typer.Option("--apply", help="Recalibrate OUT's confidence, probabilities and model.")
+    ] = False,
 ) -> None:
     """Measure a result's accuracy, from an audit that you have labelled."""
     require_file(rows)
     from argda_scale.run.reviewing import run_score
 
-    record = terminal.watch(run_score, result, rows, Hints(**files), budget.get("memory"))
+    record = terminal.watch(run_score, result, rows, Hints(**files), budget.get("memory"), apply)
     terminal.conclude(record, summary.describe_score(record))

@@ -2,14 +2,13 @@
 
 import functools
 import inspect
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
-from argda_scale.run.options import DISPLAY, Option, Options
+from argda_scale.run.options import DISPLAY, MAIN, OUTPUT, SECTIONS, Option, Options
 
 
 def _annotation(flag: Option) -> Any:
@@ -18,24 +17,26 @@ def _annotation(flag: Option) -> Any:
     option = typer.Option(
         *([flag.shown] if is_switch and flag.shown else []),
         metavar=None if is_switch else flag.shown,
-        help=flag.text,
-        rich_help_panel=flag.panel,
+        help=flag.text + (f"  [default: {flag.default}]" if flag.default else ""),
+        rich_help_panel=flag.section,
         show_default=False,
     )
     return Annotated[flag.kind | None, option]
 
 
 class GroupedHelp(TyperCommand):
-    """Plain help, with the flags under their groups' titles."""
+    """Plain help, with the flags that matter most first."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        groups = defaultdict(list)
+        sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", *SECTIONS)}
         for parameter in self.get_params(ctx):
-            title = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name.title()}s"
-            groups[title].append(parameter.get_help_record(ctx))
-        for title, records in groups.items():
-            with formatter.section(title):
-                formatter.write_dl(records, col_max=24)
+            usual = "Arguments" if parameter.param_type_name == "argument" else MAIN
+            title = OUTPUT if parameter.name == "help" else getattr(parameter, "rich_help_panel", None) or usual
+            sections[title].append(parameter.get_help_record(ctx))
+        for title, records in sections.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records, col_max=24)
 
 
 def with_flags(**groups: Options) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -58,7 +58,11 @@ def _check_free(out: str, overwrite: bool) -> None:
         raise InputError(f"{out} is a folder; give -o the name of a CSV or Parquet file.")
     if os.path.exists(out) and not os.path.isfile(out):
         raise InputError(f"{out} is a pipe or a device; give -o the name of a CSV or Parquet file.")
-    if (urls.exists(out) or os.path.lexists(out)) and not overwrite:
+    if exists := urls.exists(out):
+        from argda_scale.files.marked import spare_labels
+
+        spare_labels(out, predictions=False)
+    if (exists or os.path.lexists(out)) and not overwrite:
         raise BusyError(f"{out} exists; add --overwrite, or choose another name.")
 
 

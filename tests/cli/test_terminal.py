@@ -1,11 +1,15 @@
 """Progress and messages."""
 
 import io
+import re
 import sys
 
+from argda_scale import ARGDA
 from argda_scale.basics.progress import Forecast
 from argda_scale.basics.wording import one_line
+from argda_scale.cli import main
 from argda_scale.cli.terminal import Terminal
+from argda_scale.run.options import SETTINGS
 
 
 def test_time_left_follows_the_stage_and_then_the_rounds():
@@ -40,3 +44,17 @@ def test_a_long_line_of_the_summary_is_wrapped_only_on_a_terminal(capsys, monkey
         monkeypatch.setattr("sys.stdout.isatty", lambda is_terminal=is_terminal: is_terminal)
         Terminal().conclude({}, [("name", "word " * 20)])
         assert list(map(len, capsys.readouterr().out.splitlines())) == widths
+
+
+def test_help_opens_with_the_main_options_and_ends_with_the_method(capsys):
+    assert main(["adapt", "--help"]) == 0
+    sections = re.split(r"\n\n(?=\S.*:\n)", capsys.readouterr().out)
+    assert re.findall(r"^  (?:-o, )?--([\w-]+)", sections[2], re.M) == "out labels id known baseline memory".split()  # noqa: SIM905
+    assert "--max-iter" in sections[-1]
+    assert "[default: 10]" in " ".join(sections[-1].split())
+
+
+def test_help_shows_the_estimators_defaults():
+    defaults = {name: value for name, value in ARGDA().get_params().items() if name in SETTINGS and value is not None}
+    spelt = {name: "on" if value is True else str(value) for name, value in defaults.items()}
+    assert {name: SETTINGS[name].default for name in defaults} == spelt
