@@ -8,8 +8,12 @@ import pytest
 import zarr
 from distributed import Client
 from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from argda_scale import ARGDA
+from argda_scale.blocks import executors
 from argda_scale.blocks.store import Store
 from argda_scale.checks.jobs import make_job
 from argda_scale.engine.fitting import run_job
@@ -88,3 +92,20 @@ def test_an_unrelated_client_gets_no_tasks(cluster):
 def test_a_cluster_needs_a_shared_folder(cluster):
     with pytest.raises(InputError, match="work_dir"):
         fit(scheduler=cluster.scheduler_address)
+
+
+def test_a_classifier_that_holds_a_lambda_reaches_the_workers(remote):
+    mine = make_pipeline(FunctionTransformer(lambda rows: 2 * rows), LogisticRegression())
+    assert_identical(fit(base_estimator=mine, max_iter=0, **remote), fit(base_estimator=mine, max_iter=0))
+
+
+def test_a_fit_whose_last_worker_left_stops_and_resumes(tmp_path, monkeypatch):
+    def leave(record, labels):
+        monkeypatch.setattr(executors, "_CONNECT_SECONDS", 2)
+        lone.scale(0)
+
+    with loopback_cluster(1) as lone, pytest.raises(ConnectionError, match="has had no workers"):
+        fit(scheduler=lone.scheduler_address, work_dir=tmp_path, callback=leave)
+    rounds = []
+    assert_identical(fit(work_dir=tmp_path, callback=lambda record, _: rounds.append(record["round"])), unbroken())
+    assert 0 not in rounds
