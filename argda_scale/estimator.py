@@ -3,28 +3,36 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import zarr
-from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from argda_scale.basics.slates import as_matrix
+from argda_scale.blocks.readers import Reader
 from argda_scale.checks.jobs import make_job
 from argda_scale.checks.mistakes import warn_of_no_target, warn_of_skipped_steps
 from argda_scale.checks.parameters import portable_settings
 from argda_scale.checks.roster import domain_numbers
 from argda_scale.checks.validation import check_new_rows
+from argda_scale.engine.job import Job
+from argda_scale.errors import InputError
+from argda_scale.model.drift import Monitor
 from argda_scale.model.prediction import Finish, Rows, map_projected, predict_answers
 from argda_scale.model.storage import Saved, read_model, write_model
-from argda_scale.preparation.values import warn_of_gaps
+from argda_scale.preparation.values import check_values, warn_of_gaps
 from argda_scale.report.document import Reporting
-from argda_scale.report.watch import watching
+from argda_scale.report.watch import Watch, watching
+from argda_scale.review.audit import Estimate
 from argda_scale.review.marking import agreements
 from argda_scale.review.methods import Reviewing, reviewable, with_room_for_review
 from argda_scale.tabular.encoder import input_columns
+
+if TYPE_CHECKING:
+    from argda_scale.engine.results import Fit
 
 
 class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -177,26 +185,43 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
 
         Each id in `sample_domain` is a domain of its own. `known` maps target row numbers to their labels.
         """
-        # Late, so that a loaded model predicts without waiting for dask and numba.
-        from argda_scale.engine.fitting import run_job
-        from argda_scale.engine.results import outliving_scratch
-        from argda_scale.report.digest import digest_of, with_room_for_digest
-
         with watching(self.progress) as watch:
             if X_target is not None:
                 warn_of_skipped_steps(self)
             job = make_job(self.get_params(deep=False), X, y, X_target, sample_domain=sample_domain, known=known)
             if not len(job.target):
                 warn_of_no_target(job.classes)
-            watch.expect_rounds(self.max_iter)
-            with run_job(with_room_for_review(with_room_for_digest(job)), watch.progress) as fit:
-                self._digest = digest_of(job, fit, watch)
-                self._reviewable = reviewable(job, fit)
-                self._set_fitted(fit.saved)
-                self.target_labels_, self.target_novelty_ = fit.saved.answers[fit.answers], fit.novelty
-                self.baseline_labels_ = job.classes[fit.baseline_labels]
-                self.target_proba_ = outliving_scratch(fit.proba, len(job.classes), job.resources.work_dir)
+            self._fit_job(job, watch)
         return self
+
+    def update(self, X: Any, *, sample_domain: Any = None, known: Any = None) -> Self:
+        """A new model, adapted to the batch `X` from this one's memory of each class. This one stays as it is.
+
+        `X` is as for `predict`, and becomes the new model's target. `sample_domain` and `known` are about its rows.
+        """
+        from argda_scale.checks.updates import Update, batch_domains
+
+        with watching(self.progress) as watch:
+            batch = self._checked(X)
+            update = Update(self._saved)
+            later = clone(self).set_params(**update.prior_by_label(self.class_prior, self.classes_))
+            domains = batch_domains(sample_domain, batch)
+            later._fit_job(update.job(later.get_params(deep=False), update.labels, batch, domains, known), watch)
+        return later
+
+    def drift(self, X: Any, *, sample_domain: Any = None) -> dict[str, Any]:
+        """Whether the batch `X` has moved from the fitted target, in its features or class priors, enough to matter.
+
+        A dict of `drifted`, a `score` that is over 1 if so, and the `reason`. `X` is read a block at a time.
+        """
+        rows = self._new_rows(X, sample_domain)
+        if self._saved.reference is None:
+            raise InputError("This model is from a release before 0.4.0, and cannot tell drift; fit it again.")
+        monitor = Monitor(self._model, self._saved.reference, len(rows.reader))
+        for first, block in rows.reader.blocks():
+            check_values(rows.reader, first, block)
+            monitor.add(first, block, rows.domains[first : first + block.shape[0]])
+        return monitor.result(self._saved.answers)
 
     def fit_transform(
         self, X: Any, y: Any = None, X_target: Any = None, *, sample_domain: Any = None, known: Any = None
@@ -211,7 +236,8 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
 
     def predict_proba(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> Any:
         """Class probabilities of unseen rows, from their nearest fitted rows. With over 2,000 classes, a CSR array."""
-        return as_matrix(self._stream(X, sample_domain, lambda rows: self._model.proba(rows)), len(self.classes_))
+        proba = self._stream(X, sample_domain, lambda rows: self._model.proba(rows))
+        return as_matrix(proba, len(self.classes_))
 
     def predict(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:
         """Labels of unseen rows. For the fitted target, `target_labels_` is the better answer."""
@@ -250,6 +276,24 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
             state["target_proba_"] = state["target_proba_"][:]
         return state
 
+    def _fit_job(self, job: Job, watch: Watch, collect: Callable[["Fit"], None] | None = None) -> None:
+        """`collect` sees the fit while its scratch lasts."""
+        # Late, so that a loaded model predicts without waiting for dask and numba.
+        from argda_scale.engine.fitting import run_job
+        from argda_scale.engine.results import outliving_scratch
+        from argda_scale.report.digest import digest_of, with_room_for_digest
+
+        watch.expect_rounds(self.max_iter)
+        with run_job(with_room_for_review(with_room_for_digest(job)), watch.progress) as fit:
+            self._digest = digest_of(job, fit, watch)
+            self._reviewable = reviewable(job, fit)
+            self._set_fitted(fit.saved)
+            self.target_labels_, self.target_novelty_ = fit.saved.answers[fit.answers], fit.novelty
+            self.baseline_labels_ = job.classes[fit.baseline_labels]
+            self.target_proba_ = outliving_scratch(fit.proba, len(job.classes), job.resources.work_dir)
+            if collect:
+                collect(fit)
+
     def _set_fitted(self, fitted: Saved) -> None:
         for stale in ("feature_names_in_", "target_proba_"):
             self.__dict__.pop(stale, None)
@@ -260,6 +304,8 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         self._model, self.classes_, self.n_features_in_ = fitted.model, fitted.classes, width
         self.history_, self.n_iter_ = fitted.history, max(1, len(fitted.history))
         self.variance_kept_, self.assessment_ = fitted.variance_kept, fitted.assessment
+        if audit := (fitted.assessment or {}).get("audit"):  # JSON has made lists of them
+            self.assessment_ = {**self.assessment_, "audit": {name: Estimate(*each) for name, each in audit.items()}}
         self.class_shares_ = None if fitted.class_shares is None else np.array(fitted.class_shares)
 
     @property
@@ -270,10 +316,13 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         rows = self._new_rows(X, sample_domain)
         return map_projected(self._model, rows, finish)
 
-    def _new_rows(self, X: Any, sample_domain: Any) -> Rows:
-        """Check unseen rows against the fitted ones."""
+    def _checked(self, X: Any) -> Reader:
+        """Unseen rows, checked against the fitted ones and encoded."""
         check_is_fitted(self)
-        source = check_new_rows(X, self._saved)
+        return check_new_rows(X, self._saved)
+
+    def _new_rows(self, X: Any, sample_domain: Any) -> Rows:
+        source = self._checked(X)
         warn_of_gaps(source)
         domains = domain_numbers(self._saved.roster, sample_domain, source)
         return Rows(source, domains, self.n_jobs)

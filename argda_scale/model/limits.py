@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from argda_scale.basics.settings import MAX_CLASSES, MAX_DOMAINS, MAX_FEATURES, MAX_LANDMARKS, MAX_NEIGHBORS, MAX_RANK
+from argda_scale.model.drift import AXES, MOST_CENTRES
+from argda_scale.model.exemplars import most_exemplars
 
 _TARGET_ROWS, _SOURCE_ROWS, _TARGET_ROWS_A_CLASS = 50_000, 5_000, 8
 
@@ -17,6 +19,7 @@ def check_limits(shapes: Mapping[str, tuple[int, ...]], attributes: Mapping[str,
     """Raise ValueError for a size that no fit gives."""
     features, kept = attributes["n_features"], sum(most_kept(len(attributes["classes"])))
     mapped = MAX_LANDMARKS if "normalization" in shapes else features
+    remembered = sum(most_exemplars(len(attributes["classes"])))
     limits = {
         "kept_rows": (kept, MAX_RANK),
         "kept_scores": (kept, MAX_CLASSES),
@@ -29,6 +32,9 @@ def check_limits(shapes: Mapping[str, tuple[int, ...]], attributes: Mapping[str,
         "scale": (MAX_DOMAINS + 2, features),
         "landmarks": (MAX_LANDMARKS, features),
         "normalization": (MAX_LANDMARKS, MAX_LANDMARKS),
+        "exemplar_rows": (remembered, features),
+        "exemplar_labels": (remembered,),
+        "drift_centres": (MOST_CENTRES, AXES),
     }
     claims = [
         ("it", features, "features", MAX_FEATURES),

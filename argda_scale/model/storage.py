@@ -9,18 +9,28 @@ import zipfile
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, fields
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
 
 from argda_scale import __version__
+from argda_scale.basics import urls
 from argda_scale.basics.domains import Roster
 from argda_scale.blocks.machine import format_size, free_bytes
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.labelling.readout import Readout
-from argda_scale.model.bundle import FORMAT, loading_bytes, open_bundle, read_array, stored_arrays, write_bundle
+from argda_scale.model.bundle import (
+    FORMAT,
+    check_attributes,
+    loading_bytes,
+    open_bundle,
+    read_array,
+    stored_arrays,
+    write_bundle,
+)
+from argda_scale.model.drift import Reference
+from argda_scale.model.exemplars import PREFIX, Exemplars
 from argda_scale.model.fitted import Model
 from argda_scale.model.limits import check_limits
 from argda_scale.novelty.answers import answer_labels
@@ -51,6 +61,8 @@ class Saved:
     detector: Detector | None = None  # of novelty; a model of format version 1 has none
     counts: bool | None = None  # whether the fitted rows were raw counts of genes, if that is known
     calibration: dict[str, Any] | None = None  # what an audit found
+    exemplars: Exemplars | None = None  # for `update`. A model of a format before 4 has neither
+    reference: Reference | None = None  # for `drift`
 
     @property
     def unknown(self) -> Any:
@@ -81,7 +93,7 @@ _MODEL_PARTS = [part.name for part in fields(Model) if part.name not in ("projec
 
 def write_model(path: str | os.PathLike[str], saved: Saved) -> None:
     """As one file if the name ends in .zip, and otherwise as a folder."""
-    write_bundle(Path(path).expanduser(), *_flatten(saved))
+    write_bundle(urls.locate(path), *_flatten(saved))
 
 
 def _require_free(size: int) -> None:
@@ -89,19 +101,23 @@ def _require_free(size: int) -> None:
         raise BudgetError(f"Loading the model needs {format_size(size)}, and {format_size(free)} is free; free some.")
 
 
-def read_model(path: str | os.PathLike[str], require: Callable[[int], None] = _require_free) -> Saved:
-    """`require` is given the bytes that loading takes, beforehand, and may refuse."""
-    place = Path(path).expanduser()
-    if not place.exists():
+def read_model(
+    path: str | os.PathLike[str], require: Callable[[int], None] = _require_free, exemplars: bool = True
+) -> Saved:
+    """`require` is given the bytes that loading takes, beforehand, and may refuse. Only an update needs `exemplars`."""
+    place = urls.locate(path)
+    if not urls.exists(place):
         raise InputError(f"{place} does not exist; give the path of a saved model.")
     with open_bundle(place) as group:
         if group is None:
-            wanted = place / "model.zarr" if (place / "model.zarr").exists() else "a folder or file that `save` wrote"
+            wanted = (
+                inner if urls.exists(inner := urls.join(place, "model.zarr")) else "a folder or file that `save` wrote"
+            )
             raise InputError(f"{place} is not a saved model, or is damaged; give {wanted}.")
-        return _unflatten(place, group, require)
+        return _unflatten(place, group, require, exemplars)
 
 
-def _unflatten(place: Path, group: zarr.Group, require: Callable[[int], None]) -> Saved:
+def _unflatten(place: str, group: zarr.Group, require: Callable[[int], None], exemplars: bool) -> Saved:
     attributes: dict[str, Any] = {"same_within": 0.0} | dict(group.attrs)
     if attributes["format_version"] > VERSION:
         raise InputError(
@@ -112,6 +128,8 @@ def _unflatten(place: Path, group: zarr.Group, require: Callable[[int], None]) -
     try:
         stored = stored_arrays(group)
         check_limits({name: array.shape for name, array in stored.items()}, attributes)
+        check_attributes(group, stored)
+        stored = {name: array for name, array in stored.items() if exemplars or not name.startswith(PREFIX)}
         require(loading_bytes(stored))
         arrays = {name: read_array(array, attributes["sha256"][name]) for name, array in stored.items()}
         if attributes["format_version"] == 1:
@@ -127,6 +145,8 @@ def _unflatten(place: Path, group: zarr.Group, require: Callable[[int], None]) -
             ),
             _decode_classes(attributes),
             detector=Detector.from_arrays(arrays),
+            exemplars=Exemplars.from_arrays(arrays, attributes["n_features"]),
+            reference=Reference.from_arrays(arrays),
             roster=Roster(**attributes["roster"]),
             **{name: attributes[name] for name in _ATTRIBUTES if name in attributes},
         )
@@ -147,8 +167,8 @@ def _from_version_1(arrays: dict[str, np.ndarray], attributes: dict[str, Any]) -
 def _flatten(saved: Saved) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The group's arrays and its attributes."""
     arrays = saved.model.projection.to_arrays() | {"factors": saved.model.readout.factors}
-    arrays |= saved.detector.to_arrays() if saved.detector else {}
-    arrays |= saved.model.guard.to_arrays() if saved.model.guard else {}
+    for optional in (saved.detector, saved.model.guard, saved.exemplars, saved.reference):
+        arrays |= optional.to_arrays() if optional else {}
     attributes = {"format": FORMAT, "format_version": VERSION, "argda_version": __version__}
     attributes |= _encode_classes(saved.classes) | {name: getattr(saved, name) for name in _ATTRIBUTES}
     attributes["roster"] = asdict(saved.roster)
