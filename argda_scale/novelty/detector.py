@@ -6,11 +6,15 @@ from typing import Self
 
 import numpy as np
 
+from argda_scale.basics import sparse
+from argda_scale.blocks.readers import Block
 from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import FARTHEST, link_rows, link_values
+from argda_scale.preparation.features import Features
 
 LIMIT = 0.5  # a row with more novelty is of no known class
 ANCHORS_A_ROW = 3
+_SHORTEST = 1e-300
 _PREFIX = "novelty_"
 
 
@@ -54,3 +58,12 @@ def distances(working: np.ndarray, centres: np.ndarray, links: np.ndarray) -> np
     """Each row's distance to the nearest class mean, and to the last of the anchors in its `links`."""
     to_centres = Finder(centres)(working.clip(-FARTHEST, FARTHEST), 1)
     return np.sqrt(np.column_stack([link_values(to_centres)[:, 0], link_values(links)[:, -1]]), dtype=np.float64)
+
+
+def log_lengths(features: Features, block: Block, domain: np.ndarray | int) -> np.ndarray:
+    """All 0 unless rows are scaled: the working space then shows their lengths itself."""
+    if not features.unit:
+        return np.zeros(block.shape[0], np.float32)
+    rows = features.standardized(block, domain)
+    squares = rows.power(2).sum(axis=1) if sparse.issparse(rows) else np.einsum("ij,ij->i", rows, rows)
+    return (np.log(np.clip(squares, _SHORTEST, 1 / _SHORTEST)) / 2).astype(np.float32)

@@ -2,21 +2,9 @@
 
 import numpy as np
 
-from argda_scale.basics import sparse
-from argda_scale.blocks.readers import Block
-from argda_scale.preparation.features import Features
+from argda_scale.novelty.detector import log_lengths as log_lengths
 
 USUAL = 3  # deviations from the median
-_SHORTEST = 1e-300
-
-
-def log_lengths(features: Features, block: Block, domain: np.ndarray | int) -> np.ndarray:
-    """All 0 unless rows are scaled: the working space then shows their lengths itself."""
-    if not features.unit:
-        return np.zeros(block.shape[0], np.float32)
-    rows = features.standardized(block, domain)
-    squares = rows.power(2).sum(axis=1) if sparse.issparse(rows) else np.einsum("ij,ij->i", rows, rows)
-    return (np.log(np.clip(squares, _SHORTEST, 1 / _SHORTEST)) / 2).astype(np.float32)
 
 
 def odd_lengths(usual: np.ndarray, logs: np.ndarray) -> np.ndarray:
