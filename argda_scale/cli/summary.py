@@ -7,6 +7,7 @@ from typing import Any
 
 from argda_scale.basics.wording import counted, format_duration, listing
 from argda_scale.blocks.machine import format_size
+from argda_scale.panel.verdict import purpose_of
 from argda_scale.report.column_lines import column_lines
 
 Lines = list[tuple[str, str]]
@@ -41,13 +42,22 @@ def describe_accuracy(record: dict[str, Any]) -> Lines:
     return [("accuracy", f"{record['accuracy']:.1%} of the {rows}{baseline}")]
 
 
-def describe_safeguard(run: dict[str, Any]) -> Lines:
-    assessment, differing = run["assessment"], run["n_disagreeing"]
-    where = f"{counted(differing, 'row')} ({differing / run['n_target']:.1%}); labels.csv has both answers"
+def describe_verdict(run: dict[str, Any]) -> Lines:
+    """Of a fit or an audit. The first release's results have no baseline, and so no verdict."""
+    if "verdict" not in run:
+        return []
+    assessment = run["assessment"]
     return [
-        ("baseline", f"{assessment['baseline']}, which differs on {where}"),
-        ("safeguard", assessment["reason"]),
+        ("verdict", f"{run['verdict']}: {run['reason']}"),
+        *(("doubt", doubt) for doubt in assessment.get("doubts", ()) if doubt != run["reason"]),
+        ("next", f"{purpose_of(assessment['next'])}: {run['next']}"),
     ]
+
+
+def describe_baseline(run: dict[str, Any]) -> Lines:
+    differing = run["n_disagreeing"]
+    where = f"{counted(differing, 'row')} ({differing / run['n_target']:.1%}); labels.csv has both answers"
+    return [("baseline", f"{run['assessment']['baseline']}, which differs on {where}")]
 
 
 def describe_novelty(novel: int | None, rows: int, unknown: Any) -> Lines:
@@ -83,11 +93,11 @@ def describe_written(run: dict[str, Any], out: Path) -> Lines:
 
 
 def describe_run(run: dict[str, Any], out: Path) -> Lines:
-    lines = describe_data(run)
+    lines = describe_verdict(run) + describe_data(run)
     if tuning := run.get("tuning"):
         flags = " ".join(_as_flag(name, value) for name, value in tuning["settings"].items())
         lines += [("chose", flags or "the settings as they were"), ("because", tuning["reason"])]
-    lines += describe_safeguard(run) + describe_novelty(run["n_novel"], run["n_target"], run["settings"]["unknown"])
+    lines += describe_baseline(run) + describe_novelty(run["n_novel"], run["n_target"], run["settings"]["unknown"])
     return lines + describe_accuracy(run) + describe_cost(run) + describe_written(run, out)
 
 
@@ -148,10 +158,18 @@ def describe_score(record: dict[str, Any]) -> Lines:
         return f"{accuracy:.1%} (95% interval {low:.1%} to {high:.1%})"
 
     lacking = "not in this result, which an earlier release wrote"
+    thresholds = (
+        f"{float(accuracy):.0%} right: "
+        + ("not shown for any rows" if least is None else f"confidence above {least:.4f}" if least else "all rows")
+        for accuracy, least in record["thresholds"].items()
+    )
     return [
+        *describe_verdict(record),
         ("audited", f"{counted(record['scored_rows'], 'row')}"),
         ("accuracy", figure("")),
         ("baseline", f"{figure('baseline_')} on the same rows" if "baseline_accuracy" in record else lacking),
+        ("thresholds", "; ".join(thresholds)),
+        *([("written", f"{record['out']}: {', '.join(record['written'])}")] if record["written"] else []),
     ]
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from argda_scale.basics import urls
 from argda_scale.basics.wording import counted, fold, listing, warn
 from argda_scale.errors import BusyError, InputError, NotedWarning, noting_warnings
 from argda_scale.files.base import LABEL_NAMES, File, reading
@@ -98,14 +99,14 @@ def _is_ours(file: File) -> bool:
     return bool(file.find(CONFIDENCE) and file.find(LABEL) and not file.find(GUESS))
 
 
-def spare_labels(path: Path, predictions: bool) -> None:
+def spare_labels(path: urls.Place, predictions: bool) -> None:
     """Refuse to replace a file that holds a person's labels or, with `predictions`, any labels."""
     with tempfile.TemporaryDirectory() as folder, noting_warnings(), warnings.catch_warnings():
         warnings.simplefilter("ignore", NotedWarning)
         try:
             # Latin-1 reads any byte, and whether a cell is empty does not depend on the encoding.
             hints, names = Hints(header=True, encoding="latin-1"), [ROW, "id", *LABEL_NAMES]
-            with closing(open_file(str(path), hints, Staging(Path(folder)), names)) as file, reading(str(path)):
+            with closing(open_file(urls.locate(path), hints, Staging(Path(folder)), names)) as file, reading(str(path)):
                 if _is_ours(file) and not predictions:
                     return
                 columns = [name for name in map(file.find, LABEL_NAMES) if name]
@@ -113,7 +114,7 @@ def spare_labels(path: Path, predictions: bool) -> None:
                     columns += [name for name in file.names[1:] if fold(name) not in (ROW, GUESS, CONFIDENCE)]
                 cause = "holds labels" * any(_labels(file, name, list(MISSING))[1] for name in columns)
         except InputError:
-            with path.open("rb") as raw:
+            with urls.open_binary(path) as raw:
                 cause = "may hold labels" * (len(raw.read(2**16).splitlines()) > 1)
     if cause:
         raise BusyError(f"{path} {cause}, so it is never replaced; choose another name, or delete it yourself.")

@@ -6,22 +6,38 @@ gives is a bound: it cannot have lost more rows than it changed. Anything better
 
 import shlex
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+from argda_scale.basics import urls
 from argda_scale.basics.wording import counted
 
 AGREES_UNDER = 0.05  # the share of rows that may differ from the baseline
 
-# Each step in Python, and in the shell.
-_STEPS = {
-    "label": (
-        "model.fit(X, y, X_target, known={row: true_label(row) for row in model.suggest(20)})",
-        "argda suggest {out} -n 20 -o rows.csv",
-    ),
-    "audit": (
-        "model.calibrate({row: true_label(row) for row in model.audit(100)})",
-        "argda suggest {out} --audit -o audit.csv",
-    ),
-}
+
+class _Step(NamedTuple):
+    python: str
+    shell: str
+    purpose: str
+
+
+_LABEL = _Step(
+    "model.fit(X, y, X_target, known={row: true_label(row) for row in model.suggest(20)})",
+    "argda suggest {out} -n 20 -o rows.csv",
+    "label 20 rows and fit again with them, which undoes most losses",
+)
+_AUDIT = _Step(
+    "model.calibrate({row: true_label(row) for row in model.audit(100)})",
+    "argda suggest {out} --audit -o audit.csv",
+    "label a random sample to measure the accuracy",
+)
+_TEACH = _Step(
+    "model.fit(X, y, X_target, known=labels)",
+    "argda adapt --from {out} --known {audit} -o NEW",
+    "use the baseline's labels, or fit again with the audit's as known labels",
+)
+_APPLY = _Step("model.calibrate(labels)", "argda score {out} {audit} --apply", "recalibrate the confidence")
+_SERVE = _Step("model.predict(X_new)", "argda predict {model} NEW -o new-labels.csv", "label new rows")
+_STEPS = {step.python: step for step in (_LABEL, _AUDIT, _TEACH, _APPLY, _SERVE)}
 
 
 def verdict(n_differing: int, n_rows: int, doubts: Sequence[str], n_known: int = 0) -> dict[str, str]:
@@ -37,10 +53,27 @@ def verdict(n_differing: int, n_rows: int, doubts: Sequence[str], n_known: int =
     else:
         word, reason = "unchecked", f"{differing} from the baseline's, and only true labels can tell which are right."
     # A few known labels undo most losses. Once a fit has some, what it lacks is a measurement.
-    step = "label" if word == "unchecked" and not n_known else "audit"
-    return {"verdict": word, "reason": reason, "next": _STEPS[step][0]}
+    step = _LABEL if word == "unchecked" and not n_known else _AUDIT
+    return {"verdict": word, "reason": reason, "next": step.python}
 
 
-def in_shell(command: str, out: str) -> str:
-    """The shell's form of a verdict's `next`, for the result in the folder `out`."""
-    return dict(_STEPS.values())[command].format(out=shlex.quote(out))
+def audited_verdict(accuracy: Sequence[float], gain: Sequence[float], n_rows: int, calibrated: bool) -> dict[str, str]:
+    """After an audit of `n_rows`. The figures are (estimate, low, high)."""
+    word = "better" if gain[1] > 0 else "worse" if gain[2] < 0 else "level"
+    reason = "On {}, the accuracy is {:.1%} ({:.1%} to {:.1%})".format(counted(n_rows, "audited row"), *accuracy)
+    reason += ", and the gain over the baseline {:+.1f} points ({:+.1f} to {:+.1f}).".format(*(100 * x for x in gain))
+    step = _TEACH if word == "worse" else _SERVE if calibrated else _APPLY
+    return {"verdict": word, "reason": reason, "next": step.python}
+
+
+def in_shell(assessment: dict[str, Any], out: urls.Place, audit: str = "audit.csv") -> dict[str, str]:
+    """The verdict, its reason and the shell's form of its `next`, for the result in `out` and the file of its audit."""
+    places = {"out": out, "audit": audit, "model": urls.join(out, "model.zarr")}
+    command = _STEPS[assessment["next"]].shell
+    command = command.format(**{name: shlex.quote(str(place)) for name, place in places.items()})
+    return {"verdict": assessment["verdict"], "reason": assessment["reason"], "next": command}
+
+
+def purpose_of(command: str) -> str:
+    """In words, what a verdict's `next` is for."""
+    return _STEPS[command].purpose

@@ -1,23 +1,41 @@
 """All that the report shows of a fit. It is taken while the fit is open, and does not grow with the rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from argda_scale.basics.domains import TARGET
+from argda_scale.basics.slates import classes_in, values_in
 from argda_scale.blocks.plan import Plan
 from argda_scale.engine.fitting import Job
 from argda_scale.engine.results import Fit
 from argda_scale.novelty.detector import LIMIT
 from argda_scale.report import tallies
-from argda_scale.report.by_domain import figures_by_domain
-from argda_scale.report.review_rows import Review, review_of
 from argda_scale.report.shifts import DomainShift, reading_bytes, shifts_of
 from argda_scale.report.views import Views, project
 from argda_scale.report.watch import Watch
 from argda_scale.tabular.overview import describe_columns
 
 ANSWER_BYTES = 10  # for each target row: two copies of `Fit.answers`, which are made only with `unknown`
+_REVIEW_ROWS = 10  # for each reason
+
+# From a first row and the labels from there on: which rows have a true label, and which are right.
+Marks = Callable[[int, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Review:
+    """The target rows that most deserve a look, each for one reason or more. Labels are places among the answers."""
+
+    reasons: dict[str, range]  # the places of each one's rows
+    rows: np.ndarray
+    labels: np.ndarray
+    confidence: np.ndarray
+    runners_up: np.ndarray
+    baseline: np.ndarray
+    novelty: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -82,7 +100,7 @@ def digest_of(job: Job, fit: Fit, watch: Watch) -> Digest | None:
         decisions=fit.saved.decisions or {},
         domains=figures_by_domain(fit),
         shifts=shifts_of(job),
-        review=review_of(fit, answers),
+        review=_review_of(fit, answers),
         views=project(fit),
         history=fit.history,
         attention=_attention(fit.attention, n_classes),
@@ -107,3 +125,75 @@ def _attention(table: Any, n_classes: int) -> dict[str, np.ndarray]:
     classes = np.arange(n_classes)
     shown = tallies.largest(table[classes, n_classes + classes])
     return {"shown": shown, "within": table[np.ix_(shown, shown)], "across": table[np.ix_(shown, n_classes + shown)]}
+
+
+def _review_of(fit: Fit, answers: np.ndarray) -> Review:
+    def disputed(rows: slice) -> np.ndarray:
+        return np.where(fit.labels[rows] != fit.baseline_labels[rows], -fit.confidence[rows], np.inf)
+
+    def without_known(key: Callable[[slice], np.ndarray]) -> Callable[[slice], np.ndarray]:
+        def values(rows: slice) -> np.ndarray:
+            block, known = np.array(key(rows)), fit.domains.known
+            block[known[(rows.start <= known) & (known < rows.stop)] - rows.start] = np.inf
+            return block
+
+        return values
+
+    keys = {
+        "The least confident": lambda rows: fit.confidence[rows],
+        "The surest that the baseline disputes": disputed,
+        "The least like any source class": lambda rows: np.where(fit.novelty[rows] > LIMIT, -fit.novelty[rows], np.inf),
+    }
+    found = {reason: tallies.least(without_known(key), len(fit.labels), _REVIEW_ROWS) for reason, key in keys.items()}
+    rows, ends = np.concatenate(list(found.values())), np.cumsum([0, *map(len, found.values())]).tolist()
+    reasons = {reason: range(ends[at], ends[at + 1]) for at, reason in enumerate(found) if len(found[reason])}
+    labels = answers[rows]
+    runners_up = [_runner_up(fit, row, label) for row, label in zip(rows.tolist(), labels.tolist(), strict=True)]
+    others = np.array(runners_up, int), fit.baseline_labels[rows]
+    return Review(reasons, rows, labels, fit.confidence[rows], *others, fit.novelty[rows])
+
+
+def _runner_up(fit: Fit, row: int, label: int) -> int:
+    """-1 if the row's top-k scores hold no other class."""
+    proba = fit.proba.read(row, row + 1)
+    classes, values = classes_in(proba)[0], values_in(proba)[0]
+    others = np.flatnonzero((classes != label) & (classes >= 0))
+    return int(classes[others[values[others].argmax()]]) if len(others) else -1
+
+
+def figures_by_domain(fit: Fit, marks: Marks | None = None) -> list[dict[str, Any]]:
+    """Each target domain's, as plain values for the record and the report. Empty unless there are several."""
+    numbers, classes = fit.domains.roster.numbers(TARGET), fit.saved.answers
+    if not numbers:
+        return []
+    first, answers = min(numbers.values()), fit.answers
+
+    def pairs(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        return np.asarray(fit.domains.domain_of(TARGET, rows)) - first, answers[rows]
+
+    sizes, commonest, most = np.zeros((3, len(numbers)), np.int64)
+    for counts in tallies.pair_counts(pairs, len(answers), (len(numbers), len(classes))):  # a domain is in one band
+        sizes += counts.sum(axis=1)
+        commonest += np.ravel(counts.argmax(axis=1))
+        most += np.ravel(counts.max(axis=1).toarray())
+    sums: dict[str, np.ndarray] = {}
+    for rows in tallies.row_blocks(len(fit.labels)):
+        places, labels = pairs(rows)
+        values = {"confidence": fit.confidence[rows], "agreement": fit.labels[rows] == fit.baseline_labels[rows]}
+        values["novel_share"] = fit.novelty[rows] > LIMIT
+        if marks:
+            values["scored"], values["right"] = marks(rows.start, labels)
+        for name, each in values.items():
+            sums[name] = sums.get(name, 0) + np.bincount(places, each, len(numbers))
+    scored, right = (sums.pop(name, np.zeros(len(numbers))) for name in ("scored", "right"))
+    return [
+        {
+            "domain": str(name),
+            "rows": int(sizes[at]),
+            "commonest": str(classes[commonest[at]]),
+            "commonest_share": float(most[at] / sizes[at]),
+            **{figure: float(total[at] / sizes[at]) for figure, total in sums.items()},
+            **({"accuracy": float(right[at] / scored[at])} if scored[at] else {}),
+        }
+        for at, name in enumerate(numbers)
+    ]

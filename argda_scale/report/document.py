@@ -2,13 +2,16 @@
 
 import html
 import os
+import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sklearn.utils.validation import check_is_fitted
 
+from argda_scale.basics import urls
 from argda_scale.basics.wording import counted
 from argda_scale.errors import InputError
 
@@ -20,17 +23,16 @@ REPORT_BYTES, CLASS_BYTES = 60_000_000, 300
 
 
 class Report:
-    """One HTML page that opens offline. `run` is the record of a run on files, and `ids` are the review rows'."""
+    """One HTML page that opens offline. `run` is the run's record so far, and `ids` are the review rows'."""
 
     def __init__(
         self,
         digest: "Digest",
-        run: dict[str, Any] | None = None,
+        run: dict[str, Any],
         truth: "TrueLabels | None" = None,
         ids: Sequence[str] | None = None,
     ) -> None:
-        self._digest, self._truth, self._ids = digest, truth, ids
-        self._run = run or {"source": "source", "target": "target", "settings": digest.settings}
+        self._digest, self._run, self._truth, self._ids = digest, run, truth, ids
 
     @cached_property
     def _page(self) -> str:
@@ -40,6 +42,11 @@ class Report:
         return render(self._digest, self._run, self._truth, self._ids).encode(errors="backslashreplace").decode()
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        if urls.is_url(path):
+            with tempfile.TemporaryDirectory() as folder:
+                self.save(local := Path(folder, "report.html"))
+                urls.copy_file(local, urls.locate(path))
+            return
         page, file = self._page, Path(path).expanduser()
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(page, encoding="utf-8")
@@ -56,6 +63,7 @@ class Report:
 class Reporting:
     """Gives a scikit-learn estimator its report. Its `fit` sets `_digest`."""
 
+    assessment_: dict[str, Any] | None
     _digest: "Digest | None" = None
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Report:
@@ -68,7 +76,9 @@ class Reporting:
                 else "A loaded model holds nothing of the rows that it was fitted on, so it has no report; call "
                 "report on the fitted model or a pickle of it, or open the report.html that the run wrote."
             )
-        report = Report(self._digest)
+        assessment = self.assessment_ or {}  # `calibrate` adds to it
+        run = {"source": "source", "target": "target", "settings": self._digest.settings}
+        report = Report(replace(self._digest, assessment=assessment), run | {"calibration": "audit" in assessment})
         if path is not None:
             report.save(path)
         return report

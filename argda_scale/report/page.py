@@ -1,21 +1,60 @@
-"""Fills the report's template. Jinja escapes every value, so users' text stays text."""
+"""Fills the report's templates. Jinja escapes every value, so users' text stays text."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
+import numpy as np
 
 from argda_scale import __version__
 from argda_scale.basics.wording import counted, format_duration, listing
 from argda_scale.blocks.machine import format_size, release_freed_memory
+from argda_scale.panel.verdict import purpose_of
 from argda_scale.report.column_lines import column_lines
-from argda_scale.report.digest import Digest, TrueLabels
-from argda_scale.report.signs import doubts
-from argda_scale.report.tallies import largest
+
+if TYPE_CHECKING:  # `argda score` does without the engine
+    from argda_scale.report.digest import Digest, TrueLabels
 
 _LONGEST = 300  # characters of a label, an id or a setting
 _LISTED_CLASSES = 500
+_NEAR_GUESS = 0.2  # how far mean confidence is along the way from a blind guess to certainty
+_SHIFTED = 0.25  # share of target rows that would have to move for its class priors to be the source's
+_VERDICT = re.compile(r'<section id="verdict".*?</section>', re.DOTALL)
+
+
+def notes_on(digest: "Digest", names: Sequence[str]) -> Iterator[str]:
+    """What a reader should know of a finished fit, though it is no evidence against the labels."""
+    tally, guess = digest.tally, 1 / digest.n_classes
+    if tally.mean_confidence < guess + _NEAR_GUESS * (1 - guess):
+        yield (
+            f"Confidence is low: {tally.mean_confidence:.2f} on average; a blind guess has {guess:.2g}. "
+            "The classes may overlap in these features."
+        )
+
+    source_priors = tally.source_rows[: digest.n_classes] / tally.source_rows.sum()
+    target_rows = tally.target_rows[: digest.n_classes]
+    n_target = max(1, target_rows.sum())
+    # In a small target, a rare class may be absent and the priors may differ by chance alone.
+    if len(empty := np.flatnonzero((target_rows == 0) & (source_priors * n_target >= 5))):
+        yield (
+            f"No target row was given these classes: {listing((names[index] for index in empty), 6)}. "
+            "If the target does hold them, their rows carry other labels."
+        )
+    shift = np.abs(target_rows / n_target - source_priors).sum() / 2
+    if digest.assessment["shares"] == "source" and shift > _SHIFTED + np.sqrt(source_priors / n_target).sum() / 2:
+        yield (
+            f"The target's class priors are far from the source's: {shift:.0%} of its rows would have to "
+            "change class to match. If you know the priors, give them as class_prior."
+        )
+
+    peak = max(stage["peak_bytes"] for stage in digest.stages)
+    if peak > max(digest.plan.budget, digest.earlier_peak):
+        yield (
+            f"Memory peaked at {format_size(peak)}, over the budget of {format_size(digest.plan.budget)}. "
+            "The labels are not affected. Under a hard limit, leave that much room above the budget."
+        )
 
 
 def _short_names(*paths: str) -> list[str]:
@@ -37,7 +76,7 @@ def _decision(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-def _template() -> jinja2.Template:
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -45,13 +84,12 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        size=format_size, duration=format_duration, number="{:,}".format, counted=counted, percent="{:.1%}".format
-    )
-    return environment.get_template("report.html.jinja")
+    environment.filters.update(size=format_size, duration=format_duration, number="{:,}".format, counted=counted)
+    environment.filters.update(percent="{:.1%}".format, points=lambda share: f"{100 * share:+.1f}")
+    return environment.get_template(f"{name}.html.jinja")
 
 
-def _pictures(digest: Digest, truth: TrueLabels | None) -> dict[str, Any]:
+def _pictures(digest: "Digest", truth: "TrueLabels | None") -> dict[str, Any]:
     from argda_scale.report import figures
 
     sample, colors = digest.views, figures.class_colors(len(digest.classes))
@@ -71,12 +109,29 @@ def _pictures(digest: Digest, truth: TrueLabels | None) -> dict[str, Any]:
     }
 
 
-def render(digest: Digest, run: dict[str, Any], truth: TrueLabels | None, ids: Sequence[str] | None) -> str:
+def _verdict(assessment: dict[str, Any], run: dict[str, Any]) -> dict[str, Any]:
+    """What the verdict's template needs. A run on files has its next command in the shell's form."""
+    said, calibrated = run if "next" in run else assessment, bool(run.get("calibration"))
+    return {"assessment": assessment, "said": said, "purpose": purpose_of(assessment["next"]), "calibrated": calibrated}
+
+
+def with_verdict(page: str, run: dict[str, Any]) -> str:
+    """A finished page, with the verdict that this record has. An earlier release's page had none."""
+    section = _template("verdict").render(_verdict(run["assessment"], run))
+    page, found = _VERDICT.subn(lambda _: section, page, count=1)
+    return page if found else page.replace("</h1>", f"</h1>{section}", 1)
+
+
+def render(digest: "Digest", run: dict[str, Any], truth: "TrueLabels | None", ids: Sequence[str] | None) -> str:
     """The whole page."""
+    from argda_scale.report.tallies import largest
+
     names = [_cut_short(label) for label in digest.classes]
     # matplotlib loads only now, so that its memory and that of the counts and samples do not add up.
     release_freed_memory()
-    return _template().render(
+    notes = dict.fromkeys([*digest.warnings, *notes_on(digest, names)])
+    return _template("report").render(
+        **_verdict(digest.assessment, run),
         version=__version__,
         digest=digest,
         run=run,
@@ -91,6 +146,6 @@ def render(digest: Digest, run: dict[str, Any], truth: TrueLabels | None, ids: S
         tally=digest.tally,
         score=truth and truth.score,
         ids=ids and [_cut_short(each) for each in ids],
-        warnings=list(dict.fromkeys([*digest.warnings, *doubts(digest, names)])),
+        notes=[note for note in notes if note not in digest.assessment["doubts"]],
         pictures=_pictures(digest, truth),
     )

@@ -18,7 +18,8 @@ _DOMAINS = 8  # of each side; each costs a sample of the input
 _STRETCHES, _FEWEST_STRETCHES, _STRETCH_ROWS = 32, 8, 128
 _BATCH_VALUES, _DECODED_VALUES = 2**18, 2**25
 _WIDEST = 2**16  # further columns are not compared
-_OFTEN = 0.1  # a column that is 0 in all but fewer rows has a spread that is mostly chance
+_OFTEN = 0.1  # a column that has one value in all but fewer rows has a spread that is mostly chance
+_FEW_ROWS = 10  # and if fewer than so many rows of each sample have another, it is not listed
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Moments:
     rows: int
     mean: np.ndarray
     deviation: np.ndarray
-    filled: np.ndarray  # the share that is not 0
+    usual: np.ndarray  # the commonest value, if one prevails
+    unusual: np.ndarray  # the share that has another
 
 
 def reading_bytes(reader: Reader) -> int:
@@ -80,36 +82,41 @@ def _sample(reader: Reader, among: np.ndarray | int) -> Iterator[Block]:
 
 def moments(reader: Reader, among: np.ndarray | int | None = None, encoding: dict[str, Any] | None = None) -> Moments:
     """In a table's own units, if its `encoding` is given."""
-    rows, origin = 0, None
-    sums, squares, filled = np.zeros((3, min(reader.shape[1], _WIDEST)))
+    rows = 0
+    usual, sums, squares, unusual = np.zeros((4, min(reader.shape[1], _WIDEST)))
     for stored in _sample(reader, len(reader) if among is None else among):
         block: Block = in_user_units(encoding, stored)[:, :_WIDEST].astype(np.float64)
+        if not sparse.issparse(block):  # about the first block's median, so that an offset does not swamp the spread
+            usual = usual if rows else np.quantile(block, 0.5, axis=0, method="lower")
+            block -= usual
         rows += block.shape[0]
-        filled += np.ravel((block != 0).sum(axis=0))
-        if not sparse.issparse(block):  # about the first row, so that a large offset does not swamp the spread
-            origin = block[0].copy() if origin is None else origin
-            block -= origin
+        unusual += np.ravel((block != 0).sum(axis=0))
         sums += np.ravel(block.sum(axis=0))
         squares += np.ravel((block.multiply(block) if sparse.issparse(block) else block * block).sum(axis=0))
     deviation = np.sqrt(np.maximum(squares / rows - (sums / rows) ** 2, 0))
-    return Moments(rows, sums / rows + (0 if origin is None else origin), deviation, filled / rows)
+    return Moments(rows, sums / rows + usual, deviation, usual, unusual / rows)
 
 
 def shift_of(domain: str, source: Moments, here: Moments, names: tuple[str, ...] | None) -> DomainShift:
     """The distance is √(Δmean² + Δdeviation²) over the pooled deviation: Wasserstein's, between two normals."""
-    widened = (here.deviation - source.deviation) * (np.maximum(source.filled, here.filled) >= _OFTEN)
+    unusual = np.maximum(source.unusual, here.unusual)
+    widened = (here.deviation - source.deviation) * (unusual >= _OFTEN)
     gap = np.hypot(here.mean - source.mean, widened)
     pooled = np.hypot(source.deviation, here.deviation) / np.sqrt(2)
     distance = np.divide(gap, pooled, out=np.where(gap > 0, np.inf, 0), where=pooled > 0)
+    rare = (unusual > 0) & (source.usual == here.usual)
+    for side in (source, here):
+        rare &= side.unusual < min(_FEW_ROWS / side.rows, 1 / 3)
+    listed = np.flatnonzero(~rare)
     features = [
         FeatureShift(
             str(names[column]) if names else f"column {column}",
             float(distance[column]),
             *((float(side.mean[column]), float(side.deviation[column])) for side in (source, here)),
         )
-        for column in np.argsort(-distance, kind="stable")[:_FEATURES]
+        for column in listed[np.argsort(-distance[listed], kind="stable")[:_FEATURES]]
     ]
-    return DomainShift(domain, here.rows, len(distance), int((distance > _MOVED).sum()), features)
+    return DomainShift(domain, here.rows, len(distance), int((distance[listed] > _MOVED).sum()), features)
 
 
 def shifts_of(job: Job) -> list[DomainShift]:

@@ -39,7 +39,7 @@ def _main_axes(points: np.ndarray) -> np.ndarray:
 
 
 def project(fit: "Fit") -> Views:
-    """The same sampled rows in the working space and in the embedding."""
+    """The same sampled rows in the PCA space and in the embedding."""
     rng = np.random.default_rng(0)
     source_rows, target_rows = (
         np.sort(rng.choice(n_rows, min(n_rows, SAMPLE_ROWS), replace=False))

@@ -8,13 +8,14 @@ confidence can be trusted, which is what an audit is there to find out.
 """
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import brentq
 
 from argda_scale.basics.samples import Draws
 from argda_scale.errors import InputError
-from argda_scale.review.counts import check_count, open_rows
 
 POOL_ROWS = 65_536  # a larger target is stratified on a random sample of this size
 _STRATA = 5
@@ -23,11 +24,28 @@ _Z = 1.959964  # for 95%
 
 
 class Estimate(NamedTuple):
-    """An accuracy and its 95% interval, from 0 to 1."""
+    """An accuracy or a gain in it, as a share of the rows, and its 95% interval."""
 
     estimate: float
     low: float
     high: float
+
+
+def open_rows(n_target: int, known: np.ndarray, seed: int, purpose: str, most: int) -> np.ndarray:
+    """Ascending rows whose labels the fit did not know: all of them, or a random sample of `most`."""
+    places = Draws(seed).sample(purpose, n_target - len(known), most)
+    return places + np.searchsorted(known - np.arange(len(known)), places, side="right")
+
+
+def check_count(n: Any, sampled: int, unlabelled: int) -> int:
+    """`n`, or fewer if the target has no more unlabelled rows."""
+    if not isinstance(n, Integral) or isinstance(n, bool) or int(n) < 1:
+        raise InputError(f"The number of rows is {n!r}; give a whole number, 1 or more.")
+    if not unlabelled:
+        raise InputError("The target has no row whose label the fit did not know, so there is none to check.")
+    if sampled < min(int(n), unlabelled):
+        raise InputError(f"The number of rows is {n:,}, and the limit is {sampled:,} at a time; ask for fewer.")
+    return min(int(n), sampled)
 
 
 def _sequence(confidence: np.ndarray, known: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -52,6 +70,7 @@ def audit_rows(confidence: np.ndarray, known: np.ndarray, seed: int, n: Any) -> 
 class Audit:
     """The start of the sequence, as far as a person has answered it."""
 
+    rows: np.ndarray
     answers: np.ndarray  # for each of its rows, the place of its answer; -1 if it was skipped
     strata: np.ndarray
     pool: int
@@ -62,14 +81,34 @@ class Audit:
     def size(self) -> int:
         return len(self.answers)
 
+    def marks(self, right: np.ndarray) -> np.ndarray:
+        """Which of its rows are surely right. `right` has a truth value for each row given to `match_audit`."""
+        return np.asarray(right, bool)[self.answers] & (self.answers >= 0)
+
     def accuracy(self, right: np.ndarray) -> Estimate:
-        """Of the rows that the fit did not know. `right` has a truth value for each row given to `match_audit`.
+        """Of the rows that the fit did not know.
 
         People skip the hard rows. So a skipped row counts as wrong, except in the interval's upper end.
         """
-        skipped = self.answers < 0
-        surely = np.asarray(right, bool)[self.answers] & ~skipped
+        surely, skipped = self.marks(right), self.answers < 0
         return Estimate(float(surely.mean()), self._interval(surely)[0], self._interval(surely | skipped)[1])
+
+    def gain(self, right: np.ndarray, baseline_right: np.ndarray, differing: np.ndarray, n_differing: int) -> Estimate:
+        """The accuracy less the baseline's. The two differ on these rows of the audit, and on so many in all.
+
+        A skipped row on which they differ counts as a loss in the lower end, and as a win in the upper.
+        The interval takes no credit for the strata, which can only narrow the spread.
+        """
+        ours, theirs = self.marks(right), self.marks(baseline_right)
+        wins, losses = int(np.sum(ours & ~theirs)), int(np.sum(theirs & ~ours))
+        open_ = int(np.sum(differing & (self.answers < 0)))
+        unseen, unchecked = 1 - self.size / self.population, n_differing - int(differing.sum()) + open_
+        estimate = (wins - losses) / self.size
+        # Whatever the other differing rows are, the gain lies within these.
+        least, most = ((wins - losses + sign * unchecked) / self.population for sign in (-1, 1))
+        low = max(least, _tango_low(wins, losses + open_, self.size, unseen))
+        high = min(most, -_tango_low(losses, wins + open_, self.size, unseen))
+        return Estimate(estimate, min(low, estimate), max(high, estimate))
 
     def _interval(self, right: np.ndarray) -> tuple[float, float]:
         """Wilson's, with the variance of a random pool that is then sampled by strata."""
@@ -89,6 +128,24 @@ def wilson(share: float, inverse_size: float) -> tuple[float, float]:
     return float(np.clip((centre - half) / (1 + pull), 0, share)), float(
         np.clip((centre + half) / (1 + pull), share, 1)
     )
+
+
+def _tango_low(wins: int, losses: int, n: int, unseen: float) -> float:
+    """The lower end of Tango's 95% score interval for a paired difference, with a correction for continuity.
+
+    `unseen` is the share of the population that is not among the `n` rows.
+    """
+
+    def excess(gain: float) -> float:
+        linear = (2 * n - wins + losses) * gain - wins - losses
+        lost = (np.sqrt(max(0, linear**2 + 8 * n * losses * gain * (1 - gain))) - linear) / (4 * n)
+        variance = n * max(0, 2 * lost + gain * (1 - gain))
+        return wins - losses - n * gain - np.sqrt(unseen) * (0.5 + _Z * np.sqrt(variance))
+
+    estimate = (wins - losses) / n
+    if excess(-1) <= 0:
+        return -1.0
+    return float(brentq(excess, -1, estimate)) if unseen else estimate
 
 
 def match_audit(confidence: np.ndarray, known: np.ndarray, seed: int, rows: np.ndarray) -> Audit:
@@ -118,4 +175,4 @@ def match_audit(confidence: np.ndarray, known: np.ndarray, seed: int, rows: np.n
         "Skipped rows of the audit count as wrong, except in the interval's upper end: {:,}. Label them too.": skipped,
     }
     told = [note.format(count) for note, count in notes.items() if count]
-    return Audit(answers[:size], strata[:size], len(sequence), len(confidence) - len(known), told)
+    return Audit(sequence[:size], answers[:size], strata[:size], len(sequence), len(confidence) - len(known), told)

@@ -14,7 +14,7 @@ from argda_scale.basics.samples import Draws, sample_size
 from argda_scale.basics.spans import cut
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.readers import Reader
-from argda_scale.review.counts import check_count, open_rows
+from argda_scale.review.audit import check_count, open_rows
 
 _BLOCK_ROWS = 64
 _LEAST_DOUBT = 0.01  # so that the picks still spread out where every row is sure

@@ -14,8 +14,8 @@ from argda_scale.engine.results import Fit
 from argda_scale.files.row_names import RowNames
 from argda_scale.model.storage import write_model
 from argda_scale.novelty.detector import LIMIT
-from argda_scale.report.by_domain import figures_by_domain
-from argda_scale.report.digest import compare, digest_of
+from argda_scale.panel.verdict import in_shell
+from argda_scale.report.digest import compare, digest_of, figures_by_domain
 from argda_scale.report.document import Report
 from argda_scale.report.watch import Watch
 from argda_scale.run.assignment import Assignment
@@ -74,6 +74,7 @@ def write_outputs(
             with closing(LabelWriter(folder / name, names)) as writer:
                 writer.write(_columns(fit))
     run = run | {"settings": assignment.describe_settings(), "seed": job.method.random_state}
+    run |= in_shell(fit.saved.assessment or {}, run.get("out", assignment.out))
     scorer = Scorer(target.labels, fit.saved, fit.domains.known) if target.labels else None
     if scorer:
         scorer.add(0, fit.answers, fit.baseline_labels)

@@ -1,34 +1,57 @@
-"""From a finished OUT: rows for a person to label, and the accuracy that their labels show."""
+"""From a finished OUT: rows for a person to label, and what their labels show of the result."""
 
+import math
 import tempfile
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from argda_scale.basics import urls
 from argda_scale.basics.samples import sample_size
+from argda_scale.basics.slates import values_in
+from argda_scale.basics.spans import cut
 from argda_scale.basics.wording import counted, warn
+from argda_scale.blocks.claims import claimed
 from argda_scale.blocks.executors import task_settings
 from argda_scale.blocks.machine import parse_size
-from argda_scale.errors import InputError
+from argda_scale.blocks.readers import Derived
+from argda_scale.errors import BusyError, InputError
 from argda_scale.files.hints import Hints
 from argda_scale.files.marked import CONFIDENCE, GUESS, LABEL, ROW, Marking, read_marked, spare_labels
 from argda_scale.files.staging import Staging
+from argda_scale.panel.calibration import Calibration
+from argda_scale.panel.verdict import in_shell
+from argda_scale.report.page import with_verdict
 from argda_scale.report.watch import Watch
-from argda_scale.review.audit import audit_rows, match_audit
-from argda_scale.review.marking import mark
+from argda_scale.review.audit import audit_rows
+from argda_scale.review.findings import Audited, Findings, examine, excluded_classes
+from argda_scale.review.guarantees import least_confidence
 from argda_scale.review.suggestion import gather_candidates, suggest_rows
 from argda_scale.run.finished import Finished
+from argda_scale.run.folders import RunFolders, amending
 from argda_scale.run.guards import one_file
 from argda_scale.run.label_tables import WRITING_BYTES, TableWriter, key_heading
+from argda_scale.run.recalibrating import uncalibrated_confidence, uncalibrated_proba, write_recalibrated
+from argda_scale.run.record import RUN, as_json
 
 _FIXED_BYTES = 20_000_000  # for the chunks in flight, and an audit's pool
-_ROW_BYTES = 16  # a target row's confidence, novelty and number
+_ROW_BYTES = 20  # a target row's number, and its novelty or its confidence before and after a recalibration
 _CANDIDATE_BYTES, _COPIES = 2_500, 40  # a candidate's distances to a block of others; bytes for each of its values
+_RECALIBRATING_BYTES = 20_000_000  # a chunk of probabilities, and its copies
+_WANTED = (0.8, 0.9, 0.95)  # the accuracies whose thresholds a score gives
 _LINE_COPIES = 10  # of a line of the file, on its way there
+_REPORT = "report.html"
+_FIGURES = {
+    "accuracy": ("accuracy", "low", "high"),
+    "baseline": ("baseline_accuracy", "baseline_low", "baseline_high"),
+    "gain": ("gain", "gain_low", "gain_high"),
+}
 
 
 def _staging(watch: Watch, result: Finished, folder: Path, memory: str | None) -> Staging:
@@ -44,10 +67,10 @@ def _require(staging: Staging, result: Finished, more: int, remedy: str = "revie
 
 def _most_useful(result: Finished, staging: Staging, n: int) -> np.ndarray:
     embedding = result.matrix("target_embedding")
-    proba = result.matrix("proba_values" if result.has("proba_values") else "proba")
+    proba = Derived(scores := uncalibrated_proba(result), values_in, scores.shape[1])
     width = max(embedding.shape[1], proba.shape[1])
     candidates = min(len(proba), sample_size(width)) * (_CANDIDATE_BYTES + _COPIES * width)
-    _require(staging, result, candidates + max(embedding.decode_bytes, proba.decode_bytes))
+    _require(staging, result, candidates + max(embedding.decode_bytes, scores.decode_bytes))
     novelty = result.vector("novelty") if result.has("novelty") else None
     with task_settings():
         return suggest_rows(gather_candidates(embedding, proba, novelty, result.known, result.seed), n)
@@ -84,12 +107,12 @@ def run_suggest(
     if Path(file).suffix.lower() not in (".csv", ".txt", ".parquet", ".pq", ".parq"):
         raise InputError(f"-o is {file}; give a name that ends in .csv, which any spreadsheet opens, or .parquet.")
     with one_file(file, result.files(), overwrite) as (path, scratch):
-        if file.exists():
+        if urls.exists(file):
             spare_labels(file, predictions=True)
         staging = _staging(watch, result, scratch, memory)
         if audit:
             _require(staging, result, 0)
-            rows = audit_rows(result.confidence, result.known, result.seed, n)
+            rows = audit_rows(uncalibrated_confidence(result), result.known, result.seed, n)
         else:
             rows = _most_useful(result, staging, n)
         line = max(len(str(name)) for name in result.run["classes"]) + (ids.longest if (ids := result.names.ids) else 0)
@@ -101,30 +124,97 @@ def run_suggest(
     return record | watch.describe()
 
 
+def _examine(result: Finished, file: str, hints: Hints, staging: Staging) -> Findings:
+    run, unknown = result.run, result.run["settings"].get("unknown")
+    classes, unknown = list(map(str, run["classes"])), None if unknown is None else str(unknown)
+    marking = Marking(result.names, sorted({*classes, unknown or classes[0]}), run["labels_from"])
+    hints = replace(hints, encoding=hints.encoding or run["files"].get("encoding"))
+    marked = read_marked([file], marking, hints, staging)
+    fit = Audited(
+        uncalibrated_confidence(result),
+        result.known,
+        result.seed,
+        classes,
+        unknown,
+        partial(result.labels_at, "labels"),
+        partial(result.labels_at, "baseline") if result.has("baseline") else None,
+    )
+    try:
+        findings = examine(fit, np.array(list(marked), np.int64), list(marked.values()))
+    except InputError as error:
+        raise InputError(f"{file}: {error} `argda suggest {result.out} --audit -o FILE` draws one.") from None
+    for note in findings.notes:
+        warn(note)
+    return findings
+
+
+def _count_differing(result: Finished) -> int:
+    """The rows that the fit did not know, and whose label is not the baseline's."""
+    if not result.has("baseline"):
+        return 0
+    labels, baseline, known, count = result.matrix("labels"), result.matrix("baseline"), result.known, 0
+    for start, stop in cut(0, len(labels), labels.chunk_rows):
+        ours = labels.read(start, stop)
+        differing = ours != baseline.read(start, stop).astype(ours.dtype)  # `unknown` may have made them text
+        differing[known[(start <= known) & (known < stop)] - start] = False
+        count += int(differing.sum())
+    return count
+
+
+def _thresholds(findings: Findings, calibration: dict[str, Any] | None) -> dict[str, float | None]:
+    """For each wanted accuracy, on the scale that the result's confidence is in. None where no rows reach it."""
+    confidence = findings.fit.confidence[findings.audit.rows]
+    confidence = Calibration(**calibration).confidence(confidence) if calibration else confidence
+    found = {str(wanted): least_confidence(confidence, findings.surely_right, wanted) for wanted in _WANTED}
+    return {wanted: least if math.isfinite(least) else None for wanted, least in found.items()}
+
+
+def _finish_publishing(out: str) -> None:
+    """A command that was killed may have left the result half in place."""
+    if urls.exists((folders := RunFolders(out, None)).hidden):
+        with suppress(BusyError), claimed(folders.lock, folders.out):
+            folders.finish_publishing()
+            folders.forget_publishing()
+
+
+def _publish(result: Finished, run: dict[str, Any], write_more: Callable[[Path], None] | None) -> list[str]:
+    """Put the record and the report's verdict in OUT, with anything more. Return the names that changed."""
+    with amending(result.out, result.run) as folder:
+        if write_more:
+            write_more(folder)
+        if "verdict" in run and _REPORT in run["written"] and urls.exists(path := urls.join(result.out, _REPORT)):
+            page = with_verdict(urls.read_bytes(path).decode(errors="replace"), run)
+            (folder / _REPORT).write_bytes(page.encode(errors="backslashreplace"))
+        (folder / RUN).write_text(as_json(run), encoding="utf-8")
+        return [name for name in run["written"] if (folder / name).exists()]
+
+
 def run_score(
     watch: Watch, out: str, file: str, hints: Hints, memory: str | None, apply: bool = False
 ) -> dict[str, Any]:
-    """The accuracy of the fit and of its baseline, each with its 95% interval."""
+    """Measure the fit and its baseline on an audit, and put that in OUT. With `apply`, recalibrate OUT too."""
+    _finish_publishing(out)
     result = Finished(out)
-    run, unknown = result.run, result.run["settings"].get("unknown")
-    classes, unknown = list(map(str, run["classes"])), None if unknown is None else str(unknown)
+    run, write_more = dict(result.run), None
     with tempfile.TemporaryDirectory(prefix="argda-score-") as folder:
-        _require(staging := _staging(watch, result, Path(folder), memory), result, 0)
-        marking = Marking(result.names, sorted({*classes, unknown or classes[0]}), run["labels_from"])
-        hints = replace(hints, encoding=hints.encoding or run["files"].get("encoding"))
-        marked = read_marked([file], marking, hints, staging)
-    rows = np.array(list(marked), np.int64)
-    try:
-        audit = match_audit(result.confidence, result.known, result.seed, rows)
-    except InputError as error:
-        raise InputError(f"{file}: {error} `argda suggest {result.out} --audit -o FILE` draws one.") from None
-    record: dict[str, Any] = {"scored_rows": audit.size}
-    for prefix, name in (("", "labels"), ("baseline_", "baseline")):
-        if name == "labels" or result.has(name):
-            right, notes = mark(list(marked.values()), result.labels_at(name, rows), classes, unknown)
-            record |= dict(
-                zip((f"{prefix}accuracy", f"{prefix}low", f"{prefix}high"), audit.accuracy(right), strict=True)
-            )
-    for note in audit.notes + notes:
-        warn(note)
-    return record | watch.describe()
+        _require(staging := _staging(watch, result, Path(folder), memory), result, _RECALIBRATING_BYTES * apply)
+        findings = _examine(result, file, hints, staging)
+        audited = findings.assessment(_count_differing(result), calibrated=apply or "calibration" in run)
+        if apply:
+            proba_at = uncalibrated_proba(result).take if "proba" in run["outputs"] else None
+            stored = findings.calibration(proba_at, excluded_classes(run["assessment"], run.get("class_shares")))
+            run["calibration"], raw = stored["map"], findings.fit.confidence
+            write_more = partial(write_recalibrated, result, raw, stored, audited, staging)
+        record = in_shell(audited, result.out, file) if "verdict" in audited else {}
+        record |= {"assessment": (run["assessment"] or {}) | audited}
+        record |= {"thresholds": _thresholds(findings, run.get("calibration"))}
+        try:
+            written = _publish(result, run | record, write_more)
+        except (BusyError, InputError, OSError) as error:
+            if apply:
+                raise
+            warn(f"The score was not put in {result.out}: {error}")
+            written = []
+    for name, figures in audited["audit"].items():
+        record |= dict(zip(_FIGURES[name], figures, strict=True))
+    return record | {"scored_rows": findings.audit.size, "out": result.out, "written": written} | watch.describe()

@@ -22,7 +22,7 @@ def test_a_doubt_outranks_agreement():
 
 
 def test_a_fit_that_has_known_labels_is_sent_to_an_audit():
-    first, second = (shlex.split(in_shell(verdict(300, 1000, [], known)["next"], "my out")) for known in (0, 20))
+    first, second = (shlex.split(in_shell(verdict(300, 1000, [], known), "my out")["next"]) for known in (0, 20))
     assert first[:3] == second[:3] == ["argda", "suggest", "my out"]
     assert ("--audit" in first, "--audit" in second) == (False, True)
 

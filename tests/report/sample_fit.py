@@ -6,6 +6,7 @@ import numpy as np
 
 from argda_scale.basics.domains import Domains
 from argda_scale.blocks.readers import Reader
+from argda_scale.panel.verdict import verdict
 from argda_scale.report.digest import compare, digest_of
 from argda_scale.report.document import Report
 
@@ -52,13 +53,15 @@ def sample_fit(n_classes=3, n_rows=90, width=8, **changes):
     return SimpleNamespace(**fields | changes)
 
 
-def digest(fit, classes=None, warnings=(), columns=None, earlier_peak=0):
+def digest(fit, classes=None, warnings=(), doubts=(), columns=None, earlier_peak=0):
     """Its working space stands in for the input."""
     fit.source_working.columns = columns
     classes = np.arange(len(fit.attention) // 2) if classes is None else classes
     fit.saved = SimpleNamespace(classes=classes, answers=classes, encoding=None, decisions={"first_guess": "votes"})
     fit.answers = fit.labels
-    fit.saved.assessment = {"reason": "The safeguard kept the adapted labels.", "shares": "source"}
+    said = verdict(int(np.sum(fit.labels != fit.baseline_labels)), len(fit.labels), doubts)
+    fit.saved.assessment = said | {"doubts": doubts, "weights": {"ARG-DA": 0.75, "trees": 0.25}, "shares": "source"}
+    fit.saved.assessment |= {"baseline": "trees", "baseline_source_accuracy": None, "agreement": 1.0}
     rows = {"source": fit.source_working, "target": fit.target_working}
     job = SimpleNamespace(**rows, domains=fit.domains, classes=classes, settings={})
     return digest_of(job, fit, SimpleNamespace(warnings=warnings, earlier_peak=earlier_peak))

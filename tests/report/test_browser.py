@@ -36,6 +36,8 @@ def show(browser, tmp_path):
         assert [url for url in requests if not url.startswith("data:")] == [address]
         assert complaints == []
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 7
+        assert not page.locator("#panel table").is_visible()
+        page.evaluate("document.querySelectorAll('section > details:only-child').forEach(part => part.open = true)")
         for width in (400, 1280):
             page.set_viewport_size({"width": width, "height": 900})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -51,10 +53,28 @@ def test_without_true_labels_there_is_no_accuracy(show):
     fit.attention[0, 4], fit.attention[2, 5], fit.attention[1, 0] = 0.25, 2, 0.5
     page = show(fit)
     assert page.locator("#accuracy, #confusion").count() == 0
-    assert page.inner_text("#warnings h2") == "No warnings"
+    assert page.locator("#panel tbody").inner_text().split() == ["ARG-DA", "75.0%", "trees", "25.0%"]
     cells = page.locator("#attention td").all_inner_texts()
     assert {at: text for at, text in enumerate(cells) if text != "1.00"} == {1: "0.25", 8: "2.00", 12: "0.50"}
     assert page.locator("#resources tbody").inner_text().split() == ["search", "2.5", "s", "400MB"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "given", "word", "green"),
+    [
+        ({}, {"warnings": ["Gaps were filled."]}, "Agrees", True),
+        ({"baseline_labels": np.arange(90) % 2}, {}, "Unchecked", False),
+        ({}, {"warnings": ["<b>a</b>", "b"], "doubts": ["<b>a</b>", "b"]}, "Doubtful", False),
+    ],
+)
+def test_the_verdict_comes_first_and_is_green_only_if_nothing_can_be_lost(show, changes, given, word, green):
+    page = show(sample_fit(**changes), **given)
+    assert page.locator("h2").first.inner_text() == word
+    color = page.locator("#verdict").evaluate("part => getComputedStyle(part).borderLeftColor")
+    r, g, b = map(int, color.strip("rgb()").split(","))
+    assert (g > max(r, b)) == green
+    assert all(doubt in page.inner_text("#verdict") for doubt in given.get("doubts", ()))
+    assert page.locator("#warnings li").all_inner_texts() == ["Gaps were filled."] * green
 
 
 def test_true_labels_add_accuracy_and_the_confusion_matrix(show):

@@ -13,7 +13,7 @@ from argda_scale.basics.slates import slates_of
 from argda_scale.blocks.readers import MemoryReader
 from argda_scale.report import figures, tallies
 from argda_scale.report.document import CLASS_BYTES, REPORT_BYTES
-from argda_scale.report.signs import doubts
+from argda_scale.report.page import notes_on
 from argda_scale.report.views import SAMPLE_ROWS, project
 from tests.report.sample_fit import digest, report, sample_fit
 
@@ -82,7 +82,6 @@ def test_the_sample_spreads_over_all_rows_reads_no_others_and_keeps_their_labels
     ("changes", "words"),
     [
         ({}, []),
-        ({"history": [{"changed": 0.2}]}, ["20% of them changed"]),
         ({"confidence": np.full(90, 0.4)}, ["Confidence is low: 0.40"]),
         ({"labels": np.arange(90) % 2}, ["these classes: c."]),
         ({"labels": np.repeat([0, 1, 2], [80, 5, 5])}, ["56% of its rows"]),
@@ -90,15 +89,15 @@ def test_the_sample_spreads_over_all_rows_reads_no_others_and_keeps_their_labels
         ({"stages": [{"peak_bytes": 7 * 10**8}]}, ["700MB, over the budget of 600MB"]),
     ],
 )
-def test_each_doubt_is_raised_alone(changes, words):
-    found = list(doubts(digest(sample_fit(**changes)), "abc"))
+def test_each_note_is_raised_alone(changes, words):
+    found = list(notes_on(digest(sample_fit(**changes)), "abc"))
     assert len(found) == len(words)
-    assert all(word in doubt for word, doubt in zip(words, found, strict=True))
+    assert all(word in note for word, note in zip(words, found, strict=True))
 
 
 def test_a_peak_from_before_the_fit_is_not_the_fits():
     fit = sample_fit(stages=[{"peak_bytes": 7 * 10**8}])
-    assert list(doubts(digest(fit, earlier_peak=7 * 10**8), "abc")) == []
+    assert list(notes_on(digest(fit, earlier_peak=7 * 10**8), "abc")) == []
 
 
 def test_the_rows_to_review_are_the_least_confident_of_all_blocks():

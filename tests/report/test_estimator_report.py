@@ -58,7 +58,7 @@ def test_a_warning_that_the_user_silenced_is_still_in_the_report():
     units = [1e4, 1, 1, 1, 1, 1]
     with warnings.catch_warnings(action="ignore"):
         model = ARGDA().fit(X * units, Y, TARGET * units)
-    assert "Check before you trust" in model._repr_html_()
+    assert "standardize" in model._repr_html_().partition("Beside the baseline")[0]
 
 
 def test_the_digest_does_not_grow_with_the_rows():

@@ -42,3 +42,14 @@ def test_a_large_input_is_sampled_from_end_to_end():
     found = moments(rows)
     assert rows.rows_read == found.rows == 4096
     assert found.mean == pytest.approx([1.5, 1.5, 0.5, 0.5], abs=0.03)
+
+
+@pytest.mark.parametrize("rows", [60, 3000])
+@pytest.mark.parametrize("usual", [0, 1, 1e-9])
+def test_a_level_of_five_rows_is_not_ranked(rows, usual):
+    source, target = np.random.default_rng(0).normal(size=(2, rows, 3))
+    target[:, 0] += 0.8
+    source[:, 1:] = target[:, 1:] = usual
+    source[:5, 1] = target[: rows // 2, 2] = 1 - usual
+    found = shift(source, target, ("age", "rare", "common"))
+    assert ([feature.name for feature in found.features], found.moved) == (["common", "age"], 2)
