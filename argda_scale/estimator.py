@@ -23,6 +23,7 @@ from argda_scale.errors import InputError
 from argda_scale.model.drift import Monitor
 from argda_scale.model.prediction import Finish, Rows, map_projected, predict_answers
 from argda_scale.model.storage import Saved, read_model, write_model
+from argda_scale.panel.calibration import recalibrated
 from argda_scale.preparation.values import check_values, warn_of_gaps
 from argda_scale.report.document import Reporting
 from argda_scale.report.watch import Watch, watching
@@ -236,7 +237,9 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
 
     def predict_proba(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> Any:
         """Class probabilities of unseen rows, from their nearest fitted rows. With over 2,000 classes, a CSR array."""
-        proba = self._stream(X, sample_domain, lambda rows: self._model.proba(rows))
+        proba = self._stream(
+            X, sample_domain, lambda rows: recalibrated(self._model.proba(rows), self._saved.calibration)
+        )
         return as_matrix(proba, len(self.classes_))
 
     def predict(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:

@@ -33,10 +33,10 @@ from argda_scale.model.drift import Reference
 from argda_scale.model.exemplars import PREFIX, Exemplars
 from argda_scale.model.fitted import Model
 from argda_scale.model.limits import check_limits
+from argda_scale.model.old_formats import guard_and_detector
 from argda_scale.novelty.answers import answer_labels
 from argda_scale.novelty.detector import Detector
 from argda_scale.preparation.features import Projection
-from argda_scale.safeguard.guard import Guard
 
 VERSION = 4
 
@@ -135,16 +135,17 @@ def _unflatten(place: str, group: zarr.Group, require: Callable[[int], None], ex
         if attributes["format_version"] == 1:
             arrays, attributes = _from_version_1(arrays, attributes)
         projection = Projection.from_arrays(arrays)
+        guard, detector = guard_and_detector(arrays)
         parts: dict[str, Any] = {name: (arrays if name in arrays else attributes)[name] for name in _MODEL_PARTS}
         return Saved(
             Model(
                 projection,
                 readout=Readout(arrays["factors"]),
-                guard=Guard.from_arrays(arrays) if "guard" in arrays else None,
+                guard=guard,
                 **parts,
             ),
             _decode_classes(attributes),
-            detector=Detector.from_arrays(arrays),
+            detector=detector,
             exemplars=Exemplars.from_arrays(arrays, attributes["n_features"]),
             reference=Reference.from_arrays(arrays),
             roster=Roster(**attributes["roster"]),
@@ -167,7 +168,8 @@ def _from_version_1(arrays: dict[str, np.ndarray], attributes: dict[str, Any]) -
 def _flatten(saved: Saved) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The group's arrays and its attributes."""
     arrays = saved.model.projection.to_arrays() | {"factors": saved.model.readout.factors}
-    for optional in (saved.detector, saved.model.guard, saved.exemplars, saved.reference):
+    # An older model's detector writes its own `guard` over the guard's.
+    for optional in (saved.model.guard, saved.detector, saved.exemplars, saved.reference):
         arrays |= optional.to_arrays() if optional else {}
     attributes = {"format": FORMAT, "format_version": VERSION, "argda_version": __version__}
     attributes |= _encode_classes(saved.classes) | {name: getattr(saved, name) for name in _ATTRIBUTES}
