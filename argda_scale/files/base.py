@@ -62,6 +62,14 @@ class File(ABC):
         """What could be the labels, if this file was given as a file of labels."""
         return self.usual_labels("source", None) or self.names
 
+    def of_kind(self, kinds: Collection[str], taken: Collection[str] = ()) -> list[str]:
+        """A table's columns of these kinds."""
+        return []
+
+    def column_names(self, features: list[str]) -> list[str] | None:
+        """The features' names, if they have any that another file could share."""
+        return None
+
     def is_typed(self, name: str) -> bool:
         """Whether text here is stored as text. If not, as in a CSV file, 5 may be a number and NA a gap."""
         return True

@@ -4,11 +4,10 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -43,10 +42,34 @@ class TableCopy:
                 yield from (batch.column(0) for batch in pa.ipc.open_stream(file))
 
 
-def make_copy(
-    batches: Iterable[Batch], vectors: list[int], spellings: dict[float, str], notes: list[str], staging: Staging
+def copy_table(
+    what: object, batches: Iterable[Batch], vectors: list[int], spellings: dict, notes: list[str], staging: Staging
 ) -> TableCopy:
-    """`spellings` and `notes` fill as the batches are read."""
+    """A stopped run's copy of `what` (the file, its state and the choices), or else one made of `batches`.
+
+    `spellings` and `notes` fill as those are read.
+    """
+    digest = hashlib.sha256(repr((__version__, str(staging.folder), what)).encode()).hexdigest()
+    if (copy := _recorded(record := staging.folder / f"{digest[:24]}.copy")) is None:
+        copy = TableCopy(*_write(batches, vectors, staging), list(spellings.items()), notes)
+        for path in copy.matrix + copy.vectors:
+            with open(path, "rb+") as file:
+                os.fsync(file.fileno())
+        record.write_text(json.dumps([vars(copy), list(map(os.path.getsize, copy.matrix + copy.vectors))]))
+    staging.in_use.update([str(record), *copy.matrix, *copy.vectors])
+    return copy
+
+
+def _recorded(record: Path) -> TableCopy | None:
+    """None if the record or one of its files is missing or cut short."""
+    with suppress(OSError, ValueError, TypeError):
+        fields, sizes = json.loads(record.read_bytes())
+        copy = TableCopy(**fields)
+        return copy if list(map(os.path.getsize, copy.matrix + copy.vectors)) == sizes else None
+    return None
+
+
+def _write(batches: Iterable[Batch], vectors: list[int], staging: Staging) -> tuple[list, str, list, list]:
     with ExitStack() as stack:
         files = {at: stack.enter_context(staging.create()) for at in vectors}
 
@@ -66,56 +89,14 @@ def make_copy(
     pa.default_memory_pool().release_unused()
     parts = (rows.data, rows.indices, rows.indptr) if isinstance(rows, RawCsr) else (rows,)
     paths = [getattr(part, "path", "") for part in parts if len(rows)]
-    written = [file.name for file in files.values()]
-    return TableCopy(paths, rows.dtype.str, list(rows.shape), written, list(spellings.items()), notes)
+    return paths, rows.dtype.str, list(rows.shape), [file.name for file in files.values()]
 
 
-def _record(staging: Staging, what: object) -> str:
-    digest = hashlib.sha256(repr((__version__, str(staging.folder), what)).encode()).hexdigest()
-    return os.path.join(staging.folder, f"{digest[:24]}.copy")
-
-
-def keep_copy(copy: TableCopy, staging: Staging, what: object) -> None:
-    """`what` tells this copy from any other: the file, its state and the choices. The record comes last, and whole."""
-    for path in copy.matrix + copy.vectors:
-        with open(path, "rb+") as file:
-            os.fsync(file.fileno())
-    sizes = {path: os.path.getsize(path) for path in copy.matrix + copy.vectors}
-    with staging.create() as record:
-        record.write(json.dumps({"files": sizes, "copy": vars(copy)}).encode())
-    os.replace(record.name, _record(staging, what))
-    staging.in_use.add(_record(staging, what))
-
-
-def _read(record: str | Path) -> dict[str, Any]:
-    """A record that is missing or cut short has no files."""
-    try:
-        return dict(json.loads(Path(record).read_bytes()))
-    except (FileNotFoundError, ValueError):
-        return {"files": {}}
-
-
-def kept_copy(staging: Staging, what: object) -> TableCopy | None:
-    record = _read(_record(staging, what))
-    sizes = record["files"]
-    if not sizes or not all(os.path.isfile(path) and os.path.getsize(path) == size for path, size in sizes.items()):
-        return None
-    staging.in_use.update([_record(staging, what), *sizes])
-    return TableCopy(**record["copy"])
-
-
-def drop_unfinished(staging: Staging) -> None:
-    """Remove what a stopped run left, besides its whole copies of tables."""
-    records = list(staging.folder.glob("*.copy"))
-    _keep_only(staging, {*map(str, records), *(path for record in records for path in _read(record)["files"])})
-
-
-def drop_unused(staging: Staging) -> None:
-    """Remove a stopped run's copies that this one did not take over."""
-    _keep_only(staging, set())
-
-
-def _keep_only(staging: Staging, spared: set[str]) -> None:
-    for path in (*staging.folder.glob("*.copy"), *staging.folder.glob("*.raw")):
-        if str(path) not in spared and str(path) not in staging.in_use:
-            path.unlink()
+def drop_stale(staging: Staging, spare_whole: bool) -> None:
+    """Remove what a stopped run left and this one has not taken over, or with `spare_whole` just what is unfinished."""
+    spared = set(staging.in_use)
+    for record in staging.folder.glob("*.copy"):
+        if spare_whole and (copy := _recorded(record)):
+            spared.update([str(record), *copy.matrix, *copy.vectors])
+    for path in {*map(str, staging.folder.glob("*.copy")), *map(str, staging.folder.glob("*.raw"))} - spared:
+        os.remove(path)

@@ -74,7 +74,7 @@ class Grid(TableFile):
     def _rows(self, features: list[int], notes: list[str]) -> Iterator[Lines]:
         """The lines that are rows of the table."""
         width, needed = len(self.names), max(features, default=-1) + 1
-        skipped, short, last_row = _Count(), _Count(), 0
+        skipped, short, last_row = (0, 0), (0, 0), 0
         for lines in self.lines():
             filled = np.r_[0, np.cumsum(pc.binary_length(pc.utf8_ltrim_whitespace(lines.cells)).to_numpy() > 0)]
             stops = lines.starts + lines.widths
@@ -86,23 +86,23 @@ class Grid(TableFile):
                 )
             if features or width > 1:  # in a lone column of labels, a blank line is a missing one
                 blank = filled[stops] == filled[lines.starts]
-                skipped.add(lines.numbers[blank & ((lines.widths > 1) | (width == 1))])
+                skipped = _tally(skipped, lines.numbers[blank & ((lines.widths > 1) | (width == 1))])
                 lines = lines.where(~blank)
             if features and len(broken := np.flatnonzero(2 * lines.widths <= needed)):
                 raise InputError(
                     f"{self.path}, {self.line} {lines.numbers[broken[0]]} has {lines.widths[broken[0]]} of the table's "
                     f"{width} cells; complete it, or delete it if it is a note."
                 )
-            short.add(lines.numbers[lines.widths < needed])
+            short = _tally(short, lines.numbers[lines.widths < needed])
             if len(lines.numbers):
                 last_row = lines.numbers[-1]
                 yield lines
-        if skipped.first and (self.ends_with_rows or skipped.first < last_row):
-            notes.append(
-                f"{self.path}: {self.line} {skipped} has only empty cells, so it is skipped and not counted as a row."
-            )
-        if short.first:
-            notes.append(f"{self.path}: {self.line} {short} ends early. The cells that it lacks are taken as gaps.")
+        faults = {"ends early. The cells that it lacks are taken as gaps": short}
+        if self.ends_with_rows or skipped[0] < last_row:
+            faults["has only empty cells, so it is skipped and not counted as a row"] = skipped
+        for fault, (first, count) in faults.items():
+            more = f" (like {count - 1:,} more)" * (count > 1)
+            notes += [f"{self.path}: {self.line} {first}{more} {fault}."] * bool(count)
 
     def batches(self, features: list[int], vectors: list[int], notes: list[str]) -> Iterator[Batch]:
         at, sums, last = np.array(features, int), np.zeros(len(features)), None
@@ -111,23 +111,15 @@ class Grid(TableFile):
             block = np.empty((len(last.numbers), len(at)))
             for group, code in ((numeric, self.coder.numbers), (~numeric, self.coder)):
                 if group.any():
-                    block[:, slice(None) if group.all() else group] = code(last.columns(at[group])).reshape(
-                        len(block), -1
-                    )
+                    cells = code(last.columns(at[group]))
+                    block[:, slice(None) if group.all() else group] = cells.reshape(len(block), -1)
             sums += np.nansum(numbers_only(block), axis=0)
-            texts = {each: last.columns(np.array([each])) for each in vectors}
-            yield (
-                block,
-                {each: pc.utf8_trim_whitespace(text) if self.head.padded else text for each, text in texts.items()},
-            )
-        if last is None or not (np.isclose(2 * numbers_only(block[-1]), sums, rtol=1e-3) & (sums != 0)).any():
-            return
-        if any(
-            _SUMMARY.fullmatch(cell.strip()) for cell in last.cells[last.starts[-1] :][: last.widths[-1]].to_pylist()
-        ):
-            raise InputError(
-                f"{self.path}, {self.line} {last.numbers[-1]} is a row of totals, not a sample; delete it."
-            )
+            tidy = pc.utf8_trim_whitespace if self.head.padded else lambda text: text
+            yield block, {each: tidy(last.columns(np.array([each]))) for each in vectors}
+        if last and (np.isclose(2 * numbers_only(block[-1]), sums, rtol=1e-3) & (sums != 0)).any():
+            where, cells = f"{self.path}, {self.line} {last.numbers[-1]}", last.cells[last.starts[-1] :]
+            if any(_SUMMARY.fullmatch(cell.strip()) for cell in cells[: last.widths[-1]].to_pylist()):
+                raise InputError(f"{where} is a row of totals, not a sample; delete it.")
 
     def locate(self, row: int, column: int) -> tuple[str, str]:
         for lines in self._rows([column], []):
@@ -138,16 +130,6 @@ class Grid(TableFile):
         return f"{self.path}, {self.line} {lines.numbers[row]}", text.strip()
 
 
-@dataclass
-class _Count:
-    """Lines of one kind, for a message."""
-
-    first: int = 0
-    count: int = 0
-
-    def add(self, numbers: np.ndarray) -> None:
-        self.first = self.first or int(numbers[0] if len(numbers) else 0)
-        self.count += len(numbers)
-
-    def __str__(self) -> str:
-        return f"{self.first}" + (f" (like {self.count - 1:,} more)" if self.count > 1 else "")
+def _tally(found: tuple[int, int], lines: np.ndarray) -> tuple[int, int]:
+    """The first of the lines of some kind, and their count."""
+    return found[0] or int(lines[0] if len(lines) else 0), found[1] + len(lines)

@@ -55,10 +55,6 @@ class LabelSink:
     def _most_spellings(self) -> int:
         return min(_MOST_SPELLINGS, _MOST_TEXT // max(1, self._longest))
 
-    @property
-    def _code_type(self) -> type:
-        return np.int16 if len(self._spellings) < 2**15 else np.int32
-
     def __call__(self, block: np.ndarray) -> None:
         if len(self._spellings) > self._most_spellings or self._longest > MOST_CHARACTERS:
             return
@@ -68,7 +64,7 @@ class LabelSink:
             -1 if value is None or value != value else self._spellings.setdefault(value, len(self._spellings))
             for value in values
         ]
-        self._blocks.append(np.array(known).astype(self._code_type)[codes])
+        self._blocks.append(np.array(known, np.int16 if len(self._spellings) < 2**15 else np.int32)[codes])
 
     def finish(self, where: str, flag: str, classes: Collection[str] | None = None) -> Coded:
         """The labels, as values that are written as they were spelled.
@@ -81,15 +77,11 @@ class LabelSink:
                 f"{where} has a value of {self._longest:,} characters, and the limit is {MOST_CHARACTERS:,}; "
                 f"shorten it, or name another with {flag}."
             )
-        if len(self._spellings) > _MOST_SPELLINGS:
+        if len(self._spellings) > (most := self._most_spellings):
+            limit = f"{MAX_CLASSES:,} classes" if most == _MOST_SPELLINGS else f"{most:,} of that length"
             raise InputError(
-                f"{where} has over {_MOST_SPELLINGS:,} different values, and the limit is {MAX_CLASSES:,} "
-                f"classes; name the right ones with {flag}."
-            )
-        if len(self._spellings) > self._most_spellings:
-            raise InputError(
-                f"{where} has different values of up to {self._longest:,} characters, and the limit is "
-                f"{self._most_spellings:,} of that length; shorten them, or name the right ones with {flag}."
+                f"{where} has over {most:,} different values of up to {self._longest:,} characters, and the limit is "
+                f"{limit}; name the right ones with {flag}, or shorten them."
             )
         try:
             values = [_tidy(value) for value in self._spellings]
@@ -102,7 +94,8 @@ class LabelSink:
                 values = _interpreted(values, np.asarray(counts), classes)
         names = sorted({value for value in values if value is not None})
         position = {value: index for index, value in enumerate(names)}
-        renumber: np.ndarray = np.array([*(position.get(value, -1) for value in values), -1], self._code_type)
+        kind = np.int16 if len(names) < 2**15 else np.int32
+        renumber: np.ndarray = np.array([*(position.get(value, -1) for value in values), -1], kind)
         codes = np.concatenate([np.empty(0, np.int16), *(renumber[block] for block in self._blocks)])
         return Coded(np.array(names), codes)
 

@@ -16,7 +16,7 @@ from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
 from argda_scale.files.base import File, Sink, reading
 from argda_scale.files.containers import Container
-from argda_scale.files.copies import drop_unfinished, drop_unused
+from argda_scale.files.copies import drop_stale
 from argda_scale.files.formats import open_file
 from argda_scale.files.genes import Overlap, model_genes, share_genes
 from argda_scale.files.hints import Hints
@@ -69,7 +69,7 @@ def read_domains(
 
     Without a `target`, the rows of `source` that have no label are the target.
     """
-    drop_unfinished(staging)
+    drop_stale(staging, spare_whole=True)
     with ExitStack() as stack:
         source_file = stack.enter_context(closing(open_file(source, hints, staging)))
         if target is None:
@@ -79,7 +79,7 @@ def read_domains(
             target_file = open_file(target, replace(hints, is_target=True), staging, choice.columns or ())
             stack.callback(target_file.close)
             first, second = _read_pair(with_shared_text(choice, target_file, hints), target_file, hints, staging)
-        drop_unused(staging)
+        drop_stale(staging, spare_whole=False)
         matrices = first.features, second.features
         staging.require(
             learning_bytes(*matrices), f"Encoding the columns of {source_file.path}", "save the table as .npy"
@@ -106,9 +106,10 @@ def _read_pair(first: Selection, target_file: File, hints: Hints, staging: Stagi
                 f"{file.path} has {counted(rows.shape[1], 'feature')}, and the other file's indices reach "
                 f"{widest - 1:,}. If they start at 1, save both domains as svmlight, or that one with indices from 0."
             )
-    labelled, unlabelled = _with_shared_genes(labelled, unlabelled, second)
-    _check_width(unlabelled.features, labelled.features.shape[1], first.file.path)
-    return labelled, unlabelled
+    headings = None if second.transposed else target_file.column_names(second.features)
+    ours, theirs, genes = share_genes(*matrices, headings)
+    _check_width(theirs, ours.shape[1], first.file.path)
+    return replace(labelled, features=ours), replace(unlabelled, features=theirs, genes=genes)
 
 
 @contextmanager
@@ -161,13 +162,6 @@ def _divide(both: Loaded, path: str) -> tuple[Loaded, Loaded]:
     return source, part(np.flatnonzero(unlabelled), None, both.ids.where(unlabelled) if both.ids else None)
 
 
-def _with_shared_genes(source: Loaded, target: Loaded, choice: Selection) -> tuple[Loaded, Loaded]:
-    file = choice.file
-    headings = file.column_names(choice.features) if isinstance(file, TableFile) and not choice.transposed else None
-    first, second, genes = share_genes(source.features, target.features, headings)
-    return replace(source, features=first), replace(target, features=second, genes=genes)
-
-
 def _check_width(rows: Reader, width: int, owner: str) -> None:
     if rows.shape[1] != width:
         remedy = (
@@ -217,16 +211,13 @@ def _read(choice: Selection, hints: Hints, staging: Staging, classes: Any = None
             raise
         warn(f"No accuracy is given: {error}")
         labels = None
-    domains = _domains(domain_sink, choice.domain, rows, choice.domain in file.keys) if choice.domain else None
+    domains = None
+    if name := choice.domain:
+        domains = domain_sink.finish(f"{name!r} in {rows.name}", "--domain", MISSING if name in file.keys else None)
+        _check_count(len(domains), "domain", name, rows)
+        _refuse_gaps(domains, rows.name, f"domain in {name!r}", "give every row a domain")
     release_freed_memory()
     return Loaded(rows, labels, ids, where, domains, unused=choice.unused(hints))
-
-
-def _domains(sink: LabelSink, name: str, rows: Reader, is_key: bool) -> Coded:
-    domains = sink.finish(f"{name!r} in {rows.name}", "--domain", MISSING if is_key else None)
-    _check_count(len(domains), "domain", name, rows)
-    _refuse_gaps(domains, rows.name, f"domain in {name!r}", "give every row a domain")
-    return domains
 
 
 def _refuse_gaps(values: Coded, path: str, what: str, remedy: str) -> None:

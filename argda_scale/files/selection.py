@@ -35,18 +35,10 @@ class Selection:
             self.labels,
             *map(self.file.find, (hints.id or "id", hints.domain, hints.target_labels)),
         }
-        ignored = set(_ignored(self.file, hints).values())
-        reasons = {
-            "text": "text that the target lacks",
-            "nested": "nested values",
-            "key": "a partition's key",
-        }
-        found = zip(self.file.names, self.file.kinds, strict=True)
-        return {
-            name: "named in --ignore" if name in ignored else reasons[kind]
-            for name, kind in found
-            if name not in roles and (name in ignored or kind in reasons)
-        }
+        reasons = {"text": "text that the target lacks", "nested": "nested values", "key": "a partition's key"}
+        found = {name: why for kind, why in reasons.items() for name in self.file.of_kind([kind])}
+        found |= dict.fromkeys(_ignored(self.file, hints), "named in --ignore")
+        return {name: found[name] for name in self.file.names if name in found and name not in roles}
 
 
 @dataclass(frozen=True)
@@ -68,16 +60,14 @@ def _named_labels(file: File, named: str | None, flag: str) -> tuple[str | None,
     raise file.unclear(f"has no {file.noun} {named!r}, nor is that a file", flag)
 
 
-def _ignored(file: File, hints: Hints) -> dict[str, str | None]:
-    """Each name that --ignore gave, and this file's spelling of it."""
-    given = [name for names in hints.ignore or () for name in file.split(names)]
-    return {name: file.find(name) for name in given}
+def _ignored(file: File, hints: Hints) -> list[str]:
+    """This file's spelling of the names that --ignore gave."""
+    return [found for names in hints.ignore or () for name in file.split(names) if (found := file.find(name))]
 
 
 def _taken(file: File, hints: Hints, *names: str | None) -> set[str]:
     """What is never a feature."""
-    found = (*_ignored(file, hints).values(), *map(file.find, (hints.id or "id", hints.domain, *names)))
-    return {name for name in found if name}
+    return {*_ignored(file, hints), *filter(None, map(file.find, (hints.id or "id", hints.domain, *names)))}
 
 
 def _check_ignored(hints: Hints, *files: File) -> None:
@@ -88,15 +78,13 @@ def _check_ignored(hints: Hints, *files: File) -> None:
                     files[0].require(name, "--ignore")
 
 
-def _check_apart(file: File, features: list[str], labels: str | None) -> None:
-    if labels in features:
-        raise InputError(f"{file.path}: {labels!r} cannot be both the labels and a feature; choose one.")
-
-
 def _domain(file: File, hints: Hints, features: list[str], labels: str | None) -> str | None:
-    if (domain := file.find(hints.domain)) and domain in (*features, labels):
-        role = "the labels" if domain == labels else "a feature"
-        raise InputError(f"{file.path}: {domain!r} cannot be both the domain and {role}; choose one.")
+    """The column of domains. No column may have two roles."""
+    domain = file.find(hints.domain)
+    for name, role in ((labels, "the labels"), (domain, "the domain")):
+        if name and (name in features or (role == "the domain" and name == labels)):
+            other = "a feature" if name in features else "the labels"
+            raise InputError(f"{file.path}: {name!r} cannot be both {role} and {other}; choose one.")
     return domain
 
 
@@ -110,15 +98,9 @@ def _pick(file: File, domain: str, named: str | None, taken: set[str], flag: str
     return file.pick_features(domain, named, taken, flag)
 
 
-def _text_features(choice: Selection) -> set[str]:
-    return set(choice.features).intersection(
-        choice.file.of_kind(["text"]) if isinstance(choice.file, TableFile) else ()
-    )
-
-
 def with_shared_text(source: Selection, target: File, hints: Hints) -> Selection:
     """Unless a flag names it, a column of text is a feature only if the target has it too."""
-    text = _text_features(source)
+    text = set(source.features).intersection(source.file.of_kind(["text"]))
     if hints.features or not text:
         return source
     if isinstance(target, TableFile) and not hints.target_samples_in_columns:
@@ -157,8 +139,7 @@ def choose_source(file: File, hints: Hints) -> Selection:
     taken = _taken(file, hints, labels, hints.target_labels, *(usual if label_file else ()))
     transposed = bool(hints.samples_in_columns)
     features = _pick(file, "source", hints.features, taken, "--features", text=not transposed)
-    _check_apart(file, features, labels)
-    columns = file.column_names(features) if isinstance(file, TableFile) and not transposed else None
+    columns = None if transposed else file.column_names(features)
     domain = _domain(file, hints, features, labels)
     return Selection(file, features, columns, transposed, labels, label_file, "--labels", True, domain=domain)
 
@@ -191,7 +172,8 @@ def choose_target(file: File, hints: Hints, source: Selection) -> Selection:
     turned = source.transposed if hints.target_samples_in_columns is None else hints.target_samples_in_columns
     # In a file of both domains, the source's labels are not the target's.
     apart = source.labels if same_file and not isinstance(file, TableFile) else None
-    wanted = Wanted(source.columns, bool(_text_features(source)), source.file.path)
+    has_text = not set(source.features).isdisjoint(source.file.of_kind(["text"]))
+    wanted = Wanted(source.columns, has_text, source.file.path)
     choice = _choose_unlabelled(file, hints, features, hints.target_labels, turned, wanted, inherited, apart)
     if isinstance(file, TableFile) and isinstance(source.file, TableFile):
         same_file = file.version() == source.file.version()  # two sheets of one workbook differ
@@ -238,6 +220,5 @@ def _choose_unlabelled(
     else:
         text, columns = wanted.text and not transposed, None
         features = _pick(file, "target", named_features, taken, prefix + "features", text)
-    _check_apart(file, features, labels)
     needed, domain = named_labels is not None, _domain(file, hints, features, labels)
     return Selection(file, features, columns, transposed, labels, label_file, prefix + "labels", needed, row_id, domain)

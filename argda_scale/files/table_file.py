@@ -13,10 +13,10 @@ from argda_scale.basics.wording import fold, listing, warn
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
 from argda_scale.files.base import LABEL_NAMES, File, Sink
-from argda_scale.files.copies import Batch, keep_copy, kept_copy, make_copy
+from argda_scale.files.copies import Batch, copy_table
 from argda_scale.files.staging import Staging
 from argda_scale.tabular.arrow_cells import CellCoder
-from argda_scale.tabular.census import require_numbers
+from argda_scale.tabular.encoder import plain_numbers
 from argda_scale.tabular.raw import RawTable
 
 # "lists" holds a vector in each cell. "index" numbers the rows, or is empty and has no name. "key" names a partition.
@@ -62,7 +62,7 @@ class TableFile(File):
         named = [name for name, kind in zip(self.names, self.kinds, strict=True) if kind != "index"]
         return self.usual_labels("source", None) or [name for name in named if fold(name) != "id"]
 
-    def of_kind(self, kinds: Collection[Kind], taken: Collection[str] = ()) -> list[str]:
+    def of_kind(self, kinds: Collection[str], taken: Collection[str] = ()) -> list[str]:
         return [name for name, own in zip(self.names, self.kinds, strict=True) if own in kinds and name not in taken]
 
     def pick_features(
@@ -83,7 +83,6 @@ class TableFile(File):
         return found
 
     def column_names(self, features: list[str]) -> list[str] | None:
-        """The features' names, if they have any that another file could share."""
         return features if self.has_header and features[0] not in self.of_kind(["lists"]) else None
 
     def match(self, columns: list[str], taken: Collection[str], owner: str) -> list[str]:
@@ -106,11 +105,9 @@ class TableFile(File):
         """A `RawTable`, unless the features are vectors or lie in rows."""
         position = {name: index for index, name in enumerate(self.names)}
         at, vectors = [position[name] for name in features], [position[name] for name in sinks]
-        what = self.version(), at, vectors
-        if (copy := kept_copy(self.staging, what)) is None:
-            notes: list[str] = []
-            copy = make_copy(self.batches(at, vectors, notes), vectors, self.coder.spellings, notes, self.staging)
-            keep_copy(copy, self.staging, what)
+        notes: list[str] = []
+        batches = self.batches(at, vectors, notes)
+        copy = copy_table((self.version(), at, vectors), batches, vectors, self.coder.spellings, notes, self.staging)
         for note in copy.notes:
             warn(note)
         for number, name in enumerate(sinks):
@@ -124,7 +121,7 @@ class TableFile(File):
             table.finder = lambda row, column: self.locate(row, at[column])
             if not transposed:
                 return table
-            require_numbers(table)
+            plain_numbers(table)
         elif transposed and len(copy.matrix) > 1:
             raise InputError(f"{self.path} has a sparse vector for each sample; leave out --samples-in-columns.")
         return copy.features(transposed)

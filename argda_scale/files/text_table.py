@@ -1,4 +1,8 @@
-"""CSV and TSV files, cut into cells a block at a time: by Arrow, or by `csv` where there are quotes."""
+"""CSV and TSV files, cut into cells a block at a time: by Arrow's `split_pattern`, or by `csv` where there are quotes.
+
+`pyarrow.csv` would not do. It builds an array for each column of each block, so that blocks which fit a budget cost
+200 times as much a value at 50,000 columns (`bench.tables wide`). It also cannot keep a row that ends early.
+"""
 
 import csv
 import io

@@ -186,7 +186,7 @@ class Sheet(Grid):
                     f"{self.path}, cell {get_column_letter(column + 1)}{rows[0]} holds a formula that was never "
                     "calculated; recalculate the workbook in a spreadsheet program and save it, or write values."
                 )
-        return super().batches(features, vectors, notes)
+        yield from super().batches(features, vectors, notes)
 
     def lines(self) -> Iterator[Lines]:
         done, rows, size = self.head.first_line, [], 0

@@ -1,8 +1,10 @@
 """The way in: two domains, or new rows for a model, as plain numbers. Matrices that are no tables pass unchanged."""
 
 import copy
+import re
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,11 @@ import numpy as np
 from argda_scale.basics.coded import Coded
 from argda_scale.basics.wording import counted, listing, warn
 from argda_scale.blocks.readers import Reader
-from argda_scale.tabular.census import Census, require_numbers, take_census
-from argda_scale.tabular.encoding import Encoded, Encoding
+from argda_scale.errors import InputError
+from argda_scale.tabular.encoding import GAP, POOLED, Encoded, Encoding
 from argda_scale.tabular.learning import learn_encoding
 from argda_scale.tabular.raw import RawTable
+from argda_scale.tabular.tokens import LARGEST, Text, is_text
 
 _MOST_SITES = 50  # whose gaps are counted apart
 
@@ -37,7 +40,7 @@ def encode_domains(
     used = encoding.used
     if not 2 < sum(len(each.names) if each else 1 for each in sites) <= _MOST_SITES:
         sites = None, None
-    first, second = (take_census(table, used, encoding, each) for table, each in zip(tables, sites, strict=True))
+    first, second = (_count_gaps(table, used, encoding, each) for table, each in zip(tables, sites, strict=True))
     by_site = sorted((*key, count) for key, count in (first.site_gaps + second.site_gaps).items())
     counts = zip(used, first.gaps.tolist(), second.gaps.tolist(), strict=True)
     encoding = replace(encoding, gaps=sorted((at, gaps) for at, *gaps in counts if any(gaps)), domain_gaps=by_site)
@@ -58,14 +61,17 @@ def encode_new(rows: Reader, stored: dict[str, Any] | None) -> Reader:
     at = encoding.used
     if table.shape[1] < len(encoding.columns):
         at = np.searchsorted(sorted(at), at).tolist()
-    return _encoded(table, at, encoding, take_census(table, at, encoding))
+    return _encoded(table, at, encoding, _count_gaps(table, at, encoding))
 
 
 def plain_numbers(rows: Reader) -> Reader:
     """For a use that encodes nothing: a table with a gap or text is refused."""
     if not isinstance(rows, RawTable):
         return rows
-    require_numbers(rows)
+    for first, block in rows.blocks():
+        if (bad := ~(np.abs(block) < np.float64(LARGEST))).any():
+            row, column = np.argwhere(bad)[0].tolist()
+            raise _bad_cell(*rows.locate(first + row, column), rows.names[column])
     plain = copy.copy(rows.cells)
     plain.name, plain.columns = rows.name, rows.columns
     return plain
@@ -90,32 +96,80 @@ def _as_table(rows: Reader) -> RawTable:
     return rows if isinstance(rows, RawTable) else RawTable(rows)
 
 
-def _encoded(table: RawTable, at: list[int], encoding: Encoding, census: Census) -> Reader:
-    _warn_of(census, table, encoding)
+@dataclass
+class _Counts:
+    gaps: np.ndarray  # for each used column
+    pooled: np.ndarray  # for each column of levels
+    empty_rows: int = 0
+    first_empty_row: int = 0
+    site_gaps: Counter[tuple[int, str]] = field(default_factory=Counter)  # by column of the table, and site
+
+
+def _count_gaps(table: RawTable, at: list[int], encoding: Encoding, sites: Coded | None = None) -> _Counts:
+    """One pass that refuses bad cells and counts the gaps. `at` are the used columns, and `sites` the domains."""
+    counts, width = _Counts(np.zeros(len(at), int), np.zeros(len(encoding.levels), int)), len(encoding.numbers)
+    for first, block in table.only(at).blocks(step=max(1, 2**18 // len(at))):
+        numbers = block[:, :width]
+        if not (encoding.levels or encoding.fills) and numbers.min() > -LARGEST and numbers.max() < LARGEST:
+            continue
+        if (bad := (np.abs(numbers) >= LARGEST) & ~is_text(numbers, Text.NOTHING)).any():
+            row, place = np.argwhere(bad)[0].tolist()
+            raise _bad_cell(*table.locate(first + row, at[place]), encoding.columns[encoding.numbers[place]])
+        gaps = np.empty(block.shape, bool)
+        gaps[:, :width] = np.isnan(encoding.quantities(block))
+        for place, levels in enumerate(encoding.levels):
+            found = levels.find(block[:, width + place])
+            gaps[:, width + place] = found == GAP
+            counts.pooled[place] += np.count_nonzero(found == POOLED)
+        counts.gaps += gaps.sum(axis=0)
+        if sites:
+            rows, places = np.nonzero(gaps)
+            pairs, sizes = np.unique(places * len(sites.names) + sites.codes[first + rows], return_counts=True)
+            for pair, size in zip(pairs.tolist(), sizes.tolist(), strict=True):
+                counts.site_gaps[at[pair // len(sites.names)], sites.texts[pair % len(sites.names)]] += size
+        if len(empty := np.flatnonzero(gaps.all(axis=1))):
+            counts.first_empty_row = counts.first_empty_row if counts.empty_rows else first + int(empty[0])
+            counts.empty_rows += len(empty)
+    return counts
+
+
+def _bad_cell(place: str, text: str, column: str) -> InputError:
+    remedy = "correct it"
+    if re.fullmatch(r"[-+\d\s.,'’]*\d[,.'’\s]\d+\s*", text):
+        remedy = "remove thousands separators or name the decimal mark with --decimal"
+    content = f"the cell is {text[:40]!r}" if text else "the cell is empty"
+    return InputError(
+        f"{place}, column {column!r}: {content}, where a finite number is needed; {remedy}, delete the row, "
+        "or leave the column out (--ignore)."
+    )
+
+
+def _encoded(table: RawTable, at: list[int], encoding: Encoding, counts: _Counts) -> Reader:
+    _warn_of(counts, table, encoding)
     rows = (
-        copy.copy(table.cells) if encoding.only_fills and not census.gaps.any() else Encoded(table.only(at), encoding)
+        copy.copy(table.cells) if encoding.only_fills and not counts.gaps.any() else Encoded(table.only(at), encoding)
     )
     rows.name, rows.encoding = table.name, encoding.to_dict()
     rows.columns = tuple(encoding.names) if encoding.named else None
     return rows
 
 
-def _warn_of(census: Census, table: RawTable, encoding: Encoding) -> None:
+def _warn_of(counts: _Counts, table: RawTable, encoding: Encoding) -> None:
     names, fills = [encoding.columns[at] for at in encoding.used], dict(encoding.fills)
-    if census.gaps.any():
+    if counts.gaps.any():
         also = {place: f", counting {' and '.join(f'{value:.15g}' for value in fills[place])}" for place in fills}
-        found = (f"{names[place]} ({count:,}{also.get(place, '')})" for place, count in enumerate(census.gaps) if count)
+        found = (f"{names[place]} ({count:,}{also.get(place, '')})" for place, count in enumerate(counts.gaps) if count)
         warn(
             f"{table.name} has gaps in its {counted(len(table), 'row')}, filled from the source's values: "
             f"{listing(found)}."
         )
-    if census.empty_rows:
-        more = f", like {counted(census.empty_rows - 1, 'more row')}" * (census.empty_rows > 1)
-        where = table.locate(census.first_empty_row, 0)[0]
+    if counts.empty_rows:
+        more = f", like {counted(counts.empty_rows - 1, 'more row')}" * (counts.empty_rows > 1)
+        where = table.locate(counts.first_empty_row, 0)[0]
         warn(f"{where} has no value in any feature{more}. Such a row keeps its place, and its label is a guess.")
     for place, levels in enumerate(encoding.levels):
         column, expected = len(encoding.numbers) + place, sum(levels.shares[len(levels.cells) :])
-        share = census.pooled[place] / max(1, len(table) - census.gaps[column])
+        share = counts.pooled[place] / max(1, len(table) - counts.gaps[column])
         if share > expected + 0.25:
             warn(
                 f"{table.name}: {share:.0%} of column {names[column]!r} is none of the source's levels "

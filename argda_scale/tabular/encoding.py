@@ -1,16 +1,47 @@
 """The map from a table's columns to plain numbers. It is part of the fitted model."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from argda_scale.blocks.readers import Block, Reader
-from argda_scale.tabular.levels import Levels
 from argda_scale.tabular.quantities import Scale
-from argda_scale.tabular.tokens import numbers_only
+from argda_scale.tabular.tokens import caseless, numbers_only
 
 _STEP_VALUES = 2**18
+GAP, POOLED = -2, -1
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A row's indicators are (1 or 0 - share) × weight. So a gap, which is 0 in each, is the source's average row."""
+
+    at: int  # the column
+    cells: list[float]  # the number or token of each common level
+    names: list[str]  # of the indicators; one more than `cells` if the source has rare levels
+    shares: list[float]
+    weight: float
+
+    def find(self, column: np.ndarray) -> np.ndarray:
+        """Each cell's level, `POOLED` or `GAP`. Letter case counts only between levels that differ in it."""
+        found, cells = np.where(np.isnan(column), GAP, POOLED), np.array(self.cells)
+        for key in (np.asarray, caseless):
+            rows = np.flatnonzero(found == POOLED)
+            known, wanted = key(cells), key(column[rows])
+            order = np.argsort(known, kind="stable")
+            nearest = order[np.minimum(np.searchsorted(known[order], wanted), len(known) - 1)]
+            found[rows] = np.where(known[nearest] == wanted, nearest, POOLED)
+        return found
+
+    def __call__(self, column: np.ndarray) -> np.ndarray:
+        common = len(self.cells)
+        table = np.zeros((common + 2, len(self.names)), np.float32)
+        rows = (np.eye(len(self.names)) - self.shares) * self.weight
+        table[:common] = rows[:common]
+        if len(rows) > common:  # if not, the source has nothing to say of an unseen level, and it is a gap
+            table[POOLED] = rows[common]
+        return table[self.find(column)]
 
 
 @dataclass(frozen=True)
@@ -25,12 +56,11 @@ class Encoding:
     scale: Scale | None
     levels: list[Levels]
     left_out: list[tuple[int, str]]  # and why
-    gaps: list[tuple[int, list[int]]]  # how many the source and the target had
-    domain_gaps: list[tuple[int, str, int]]  # how many each named domain had
+    gaps: list[tuple[int, list[int]]] = field(default_factory=list)  # how many the source and the target had
+    domain_gaps: list[tuple[int, str, int]] = field(default_factory=list)  # how many each named domain had
 
     def to_dict(self) -> dict[str, Any]:
-        plain = {field.name: getattr(self, field.name) for field in fields(self)}
-        return plain | {"scale": self.scale and vars(self.scale), "levels": list(map(vars, self.levels))}
+        return vars(self) | {"scale": self.scale and vars(self.scale), "levels": list(map(vars, self.levels))}
 
     @classmethod
     def from_dict(cls, plain: dict[str, Any]) -> Self:

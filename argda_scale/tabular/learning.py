@@ -1,22 +1,21 @@
 """Learn a table's encoding from a sample of each domain. The sample depends on nothing but the table's shape."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from argda_scale.basics.wording import listing
 from argda_scale.blocks.readers import STEP_VALUES, Reader
 from argda_scale.errors import InputError
-from argda_scale.tabular.encoding import Encoding
+from argda_scale.tabular.encoding import Encoding, Levels
 from argda_scale.tabular.leaks import find_leaks
-from argda_scale.tabular.levels import fit_levels
 from argda_scale.tabular.quantities import find_fills, fit_scale, in_mixed_units, quantile
 from argda_scale.tabular.raw import RawTable
-from argda_scale.tabular.roles import assign_roles
+from argda_scale.tabular.roles import MOST_LEVELS, assign_roles
 from argda_scale.tabular.tokens import numbers_only
 
 SAMPLE_VALUES, _SAMPLE_ROWS, _FEWEST_ROWS = 2**18, 20_000, 32
 _NEARLY_ALL = 0.9
+_RARE = 0.002  # of the source's rows, under which a level joins the unseen ones
+_WEIGHT = 2**0.5  # which gives an even yes or no the variance of a column of numbers, and a rare level less
 
 
 def sample_size(rows: int, width: int) -> int:
@@ -54,31 +53,38 @@ def learn_encoding(source: RawTable, labels: np.ndarray, target: RawTable, may_s
     numbers, text = ([at for at in each if at not in left_out] for each in (numbers, text))
     both = numbers_only(np.r_[first[:, numbers], second[:, numbers]])
     fills = find_fills(both, labels) if may_scale else {}
-    plain = _filled(_without(both, fills), len(first))
+    plain = _without(both, fills)
+    plain = np.where(np.isnan(plain), np.nan_to_num(quantile(plain[: len(first)], 0.5)), plain)
     scaled = may_scale and in_mixed_units(plain[: len(first)], bool(text))
     if fills and not scaled:  # on one scale, a value that is usual in any column is a number in all
         fills = find_fills(both, labels, bound=3 * np.abs(plain).max())
     both = _without(both, fills)
     medians = np.nan_to_num(quantile(both[: len(first)], 0.5))
     spread = 1.0 if scaled or not numbers else float(np.sqrt(np.median(plain.var(axis=0)))) or 1.0
-    levels = {at: fit_levels(at, first[:, at], source, spread) for at in text}
+    levels = {at: _fit_levels(at, first[:, at], source, spread) for at in text}
     left_out |= {at: "no common level in the source" for at, found in levels.items() if not found}
-    encoding = Encoding(
-        columns=names,
-        named=columns is not None,
-        numbers=numbers,
-        medians=medians.tolist(),
-        fills=sorted(fills.items()),
-        scale=None,
-        levels=[found for found in levels.values() if found],
-        left_out=sorted(left_out.items()),
-        gaps=[],
-        domain_gaps=[],
-    )
-    if not encoding.used:
-        why = listing(f"{names[at]} ({reason})" for at, reason in encoding.left_out)
+    kept, reasons = [found for found in levels.values() if found], sorted(left_out.items())
+    if not numbers and not kept:
+        why = listing(f"{names[at]} ({reason})" for at, reason in reasons)
         raise InputError(f"{source.name} has no column to use as a feature: {why}; give it numbers or categories.")
-    return replace(encoding, scale=fit_scale(both, medians, len(first))) if scaled else encoding
+    scale = fit_scale(both, medians, len(first)) if scaled else None
+    return Encoding(names, columns is not None, numbers, medians.tolist(), sorted(fills.items()), scale, kept, reasons)
+
+
+def _fit_levels(at: int, column: np.ndarray, table: RawTable, spread: float) -> Levels | None:
+    """From a sample of the source. `spread` is that of a column of numbers. None if no level tells rows apart."""
+    filled = column[~np.isnan(column)]
+    cells, first, counts = np.unique(filled, return_index=True, return_counts=True)
+    order = np.lexsort((first, -counts))[:MOST_LEVELS]
+    common = order[counts[order] >= max(2, _RARE * len(filled))]
+    if not len(common):
+        return None
+    found = Levels(at, cells[common].tolist(), [], [], 1).find(filled)
+    shares = np.bincount(found % (len(common) + 1)) / len(filled)
+    if len(shares) < 2:
+        return None
+    names = [*map(table.spell, cells[common].tolist()), "(other)"][: len(shares)]
+    return Levels(at, cells[common].tolist(), names, shares.tolist(), _WEIGHT * spread)
 
 
 def _without(sample: np.ndarray, fills: dict[int, list[float]]) -> np.ndarray:
@@ -86,7 +92,3 @@ def _without(sample: np.ndarray, fills: dict[int, list[float]]) -> np.ndarray:
     for place, values in fills.items():
         sample[np.isin(sample[:, place], values), place] = np.nan
     return sample
-
-
-def _filled(sample: np.ndarray, n_source: int) -> np.ndarray:
-    return np.where(np.isnan(sample), np.nan_to_num(quantile(sample[:n_source], 0.5)), sample)
