@@ -2,7 +2,6 @@
 
 import math
 import shlex
-from pathlib import Path
 from typing import Any
 
 from argda_scale.basics.wording import counted, format_duration, listing
@@ -16,11 +15,14 @@ _GENES = "{shared:,} matched by name, of {source:,} in the source and {target:,}
 
 
 def describe_data(record: dict[str, Any]) -> Lines:
-    classes = f"{counted(len(record['classes']), 'class', 'classes')} in {record['labels_from']!r}"
+    rows, classes = counted(record["n_source"], "row"), counted(len(record["classes"]), "class", "classes")
+    first = ("source", f"{rows} of {counted(record['n_features'], 'feature')}, {classes} in {record['labels_from']!r}")
+    if "n_anchors" in record:  # of an update
+        first = ("memory", f"{rows} of {classes}, {record['n_anchors']:,} with a true label")
     domains = record["domains"] or {"source": {}, "target": {}}
     known = f", {record['n_known']:,} of them with a known label" * bool(record["n_known"])
     return [
-        ("source", f"{counted(record['n_source'], 'row')} of {counted(record['n_features'], 'feature')}, {classes}"),
+        first,
         ("target", f"{counted(record['n_target'], 'row')}{known}"),
         *((f"{side} domains", _with_sizes(sizes)) for side, sizes in domains.items() if sizes),
         *([("genes", _GENES.format(**record["genes"]))] if record["genes"] else []),
@@ -88,11 +90,11 @@ def describe_cost(run: dict[str, Any]) -> Lines:
     ]
 
 
-def describe_written(run: dict[str, Any], out: Path) -> Lines:
+def describe_written(run: dict[str, Any], out: str) -> Lines:
     return [("written", f"{out}: {', '.join(run['written'])}")]
 
 
-def describe_run(run: dict[str, Any], out: Path) -> Lines:
+def describe_run(run: dict[str, Any], out: str) -> Lines:
     lines = describe_verdict(run) + describe_data(run)
     if tuning := run.get("tuning"):
         flags = " ".join(_as_flag(name, value) for name, value in tuning["settings"].items())
@@ -101,7 +103,7 @@ def describe_run(run: dict[str, Any], out: Path) -> Lines:
     return lines + describe_accuracy(run) + describe_cost(run) + describe_written(run, out)
 
 
-def describe_demo(run: dict[str, Any], out: Path | None) -> Lines:
+def describe_demo(run: dict[str, Any], out: str | None) -> Lines:
     before = f"{run['accuracy_before']:.1%} (1-NN, no adaptation, on a sample of {counted(run['sampled_rows'], 'row')})"
     return [
         *describe_data(run),
@@ -134,6 +136,7 @@ def describe_plan(record: dict[str, Any]) -> Lines:
 def describe_prediction(record: dict[str, Any]) -> Lines:
     return [
         ("labelled", f"{counted(record['n_rows'], 'row')}"),
+        ("drift", (record.get("drift") or {}).get("reason", "not judged, as the model is from an earlier release")),
         *describe_novelty(record["n_novel"], record["n_rows"], record["unknown"]),
         *describe_accuracy(record),
         ("time", format_duration(record["seconds"])),

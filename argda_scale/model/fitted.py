@@ -12,9 +12,9 @@ from argda_scale.embedding.rows import embed_rows
 from argda_scale.labelling.readout import Readout
 from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import FARTHEST, affinities, link_rows, link_values
+from argda_scale.novelty.detector import log_lengths
 from argda_scale.preparation.features import Projection
 from argda_scale.safeguard.guard import Guard
-from argda_scale.safeguard.lengths import log_lengths
 
 SAME_SHARE = 1e-4  # of the bandwidth: far above the rounding of an embedding, and far below a usual link
 _MOST_WEIGHT = 1e6

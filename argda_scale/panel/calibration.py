@@ -7,7 +7,7 @@ rows keep their order, and each row its label.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -27,11 +27,11 @@ class Calibration:
     slope: float = 1.0
     intercept: float = 0.0
 
-    def fitted(self, confidence: np.ndarray, right: np.ndarray) -> Self:
+    def fitted(self, confidence: np.ndarray, right: np.ndarray) -> "Calibration":
         """The likeliest, given these rows' uncalibrated `confidence`, and which of them were `right`."""
         from scipy.optimize import minimize  # late, as a loaded model predicts without it
 
-        def at(point: np.ndarray) -> Self:
+        def at(point: np.ndarray) -> Calibration:
             return replace(self, slope=float(point[0]), intercept=float(point[1]))
 
         def loss(point: np.ndarray) -> float:

@@ -37,7 +37,8 @@ _TEACH = _Step(
 )
 _APPLY = _Step("model.calibrate(labels)", "argda score {out} {audit} --apply", "recalibrate the confidence")
 _SERVE = _Step("model.predict(X_new)", "argda predict {model} NEW -o new-labels.csv", "label new rows")
-_STEPS = {step.python: step for step in (_LABEL, _AUDIT, _TEACH, _APPLY, _SERVE)}
+_UPDATE = _LABEL._replace(python="before.update(X, known={row: true_label(row) for row in model.suggest(20)})")
+_STEPS = {step.python: step for step in (_LABEL, _UPDATE, _AUDIT, _TEACH, _APPLY, _SERVE)}
 
 
 def verdict(n_differing: int, n_rows: int, doubts: Sequence[str], n_known: int = 0) -> dict[str, str]:
@@ -55,6 +56,11 @@ def verdict(n_differing: int, n_rows: int, doubts: Sequence[str], n_known: int =
     # A few known labels undo most losses. Once a fit has some, what it lacks is a measurement.
     step = _LABEL if word == "unchecked" and not n_known else _AUDIT
     return {"verdict": word, "reason": reason, "next": step.python}
+
+
+def of_update(assessment: dict[str, Any]) -> dict[str, Any]:
+    """For a model that `update` made, which is fitted again by another update."""
+    return assessment | {"next": _UPDATE.python} if assessment["next"] == _LABEL.python else assessment
 
 
 def audited_verdict(accuracy: Sequence[float], gain: Sequence[float], n_rows: int, calibrated: bool) -> dict[str, str]:

@@ -39,7 +39,7 @@ def notes_on(digest: "Digest", names: Sequence[str]) -> Iterator[str]:
     # In a small target, a rare class may be absent and the priors may differ by chance alone.
     if len(empty := np.flatnonzero((target_rows == 0) & (source_priors * n_target >= 5))):
         yield (
-            f"No target row was given these classes: {listing((names[index] for index in empty), 6)}. "
+            f"No target row was given these classes: {listing((names[index] for index in empty.tolist()), 6)}. "
             "If the target does hold them, their rows carry other labels."
         )
     shift = np.abs(target_rows / n_target - source_priors).sum() / 2

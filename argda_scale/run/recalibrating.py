@@ -16,7 +16,7 @@ from argda_scale.basics.slates import slates_of
 from argda_scale.basics.spans import cut
 from argda_scale.blocks.readers import Reader
 from argda_scale.files.base import VECTOR_STEP
-from argda_scale.files.staging import Staging
+from argda_scale.files.staging import Progress, Staging
 from argda_scale.model.storage import read_model, write_model
 from argda_scale.panel.calibration import Calibration
 from argda_scale.run.finished import Finished
@@ -60,7 +60,13 @@ def uncalibrated_proba(result: Finished) -> Reader:
 
 
 def write_recalibrated(
-    result: Finished, raw: np.ndarray, stored: dict[str, Any], audited: dict[str, Any], staging: Staging, folder: Path
+    result: Finished,
+    raw: np.ndarray,
+    stored: dict[str, Any],
+    audited: dict[str, Any],
+    staging: Staging,
+    progress: Progress,
+    folder: Path,
 ) -> None:
     """Write what changes. `raw` is the uncalibrated confidence; `audited` joins the model's assessment."""
     calibration, written, confidence = Calibration(**stored["map"]), result.run["written"], np.empty_like(raw)
@@ -72,9 +78,9 @@ def write_recalibrated(
     writer.row_names(result.names)  # the first release had its ids only in labels.csv
     if "proba" in result.run["outputs"]:
         proba = uncalibrated_proba(result)
-        writer.matrix("proba", _Recalibrated(proba, calibration, result.known), staging.progress)
+        writer.matrix("proba", _Recalibrated(proba, calibration, result.known), progress)
         if first:
-            writer.matrix(f"{_RAW}proba", proba, staging.progress)
+            writer.matrix(f"{_RAW}proba", proba, progress)
     for name in ("labels.csv", "labels.parquet"):
         if name in written:
             _write_labels(folder / name, result, confidence)
@@ -89,7 +95,8 @@ def _write_labels(path: Path, result: Finished, confidence: np.ndarray) -> None:
     others = {name: result.matrix(name) for name in ("novelty", "baseline") if result.has(name)}
     with closing(LabelWriter(path, result.names)) as writer:
         for start, stop in cut(0, len(labels), labels.chunk_rows):
-            columns = {"label": Coded.of(labels.read(start, stop)), "confidence": confidence[start:stop]}
+            columns: dict[str, Any] = {"label": Coded.of(labels.read(start, stop))}
+            columns["confidence"] = confidence[start:stop]
             for name, column in others.items():
                 block = column.read(start, stop)
                 columns[name] = Coded.of(block) if name == "baseline" else block

@@ -204,8 +204,8 @@ def run_score(
             proba_at = uncalibrated_proba(result).take if "proba" in run["outputs"] else None
             stored = findings.calibration(proba_at, excluded_classes(run["assessment"], run.get("class_shares")))
             run["calibration"], raw = stored["map"], findings.fit.confidence
-            write_more = partial(write_recalibrated, result, raw, stored, audited, staging)
-        record = in_shell(audited, result.out, file) if "verdict" in audited else {}
+            write_more = partial(write_recalibrated, result, raw, stored, audited, staging, watch.progress)
+        record: dict[str, Any] = in_shell(audited, result.out, file) if "verdict" in audited else {}
         record |= {"assessment": (run["assessment"] or {}) | audited}
         record |= {"thresholds": _thresholds(findings, run.get("calibration"))}
         try:

@@ -15,6 +15,7 @@ import zarr
 
 from argda_scale import ARGDA, load
 from argda_scale.files.hints import Hints
+from argda_scale.report.watch import watching
 from argda_scale.run.reviewing import run_score
 from tests.small_task import small_task
 from tests.test_format_1 import FOLDER
@@ -81,8 +82,8 @@ def test_a_killed_apply_is_repeated_and_a_corrected_table_is_spared(argda, label
         shutil.rmtree("out")
         shutil.copytree("first", "out")
         renames = Mock(side_effect=[*[DEFAULT] * step, KeyboardInterrupt], wraps=os.rename)
-        with patch.object(os, "rename", renames), pytest.raises(KeyboardInterrupt):
-            run_score(None, "out", "filled.csv", Hints(), None, apply=True)
+        with patch.object(os, "rename", renames), pytest.raises(KeyboardInterrupt), watching(False) as watch:
+            run_score(watch, "out", "filled.csv", Hints(), None, apply=True)
         assert argda("score out filled.csv --apply").code == 0
         assert contents("out") == wanted
     Path("out/labels.csv").write_text(mine := "key,label\n1,ant\n")
