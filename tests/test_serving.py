@@ -14,7 +14,7 @@ from argda_scale.safeguard import baseline, training
 from tests.small_task import fit_despite_doubts, small_task
 
 X, Y, TARGET, _ = small_task(n_target=600, n_features=11, noise=2)
-HEAVY = {"dask", "distributed", "llvmlite", "matplotlib", "numba", "pandas", "scipy", "sklearn"}
+HEAVY = {"dask", "distributed", "llvmlite", "matplotlib", "numba", "scipy", "sklearn"}
 
 
 def loaded_by(program, *arguments, folder):

@@ -9,9 +9,10 @@ from argda_scale.basics.urls import locate
 from argda_scale.cli import summary
 from argda_scale.cli.flags import GroupedHelp, with_flags
 from argda_scale.cli.terminal import Terminal
+from argda_scale.errors import InputError
 from argda_scale.files.hints import Hints, require_file
-from argda_scale.run.options import BUDGET, FILE, FILES, MEMORY, RESULT, SETTINGS, TABLE
-from argda_scale.run.request import USUAL_OUTPUTS, locate_files, make_request
+from argda_scale.run.options import BUDGET, FILE, FILES, KNOWN, MEMORY, RESULT, SETTINGS, TABLE
+from argda_scale.run.request import USUAL_OUTPUTS, Request, locate_files, make_request
 
 app = typer.Typer(
     help="Label a target data set from a labelled source that looks different. Start with: argda demo",
@@ -100,6 +101,14 @@ def demo(
     terminal.conclude(run, summary.describe_demo(run, out))
 
 
+def _fit(terminal: Terminal, request: Request, out: str, overwrite: bool) -> None:
+    from argda_scale.run.adapting import run_adapt
+
+    terminal.next_step = "repeat the command, which resumes"
+    run = terminal.watch(run_adapt, request, out, overwrite)
+    terminal.conclude(run, summary.describe_run(run, out))
+
+
 def _fitting_command(name: str, text: str) -> None:
     @app.command(name, cls=GroupedHelp, help=text)
     @with_flags(files=FILES, settings=SETTINGS)
@@ -115,16 +124,38 @@ def _fitting_command(name: str, text: str) -> None:
         overwrite: Overwrite = False,
         earlier: Earlier = None,
     ) -> None:
-        request = make_request(name, source, target, files, settings, outputs, earlier)
-        from argda_scale.run.adapting import run_adapt
-
-        terminal.next_step = "repeat the command, which resumes"
-        run = terminal.watch(run_adapt, request, out, overwrite)
-        terminal.conclude(run, summary.describe_run(run, out))
+        _fit(terminal, make_request(name, source, target, files, settings, outputs, earlier), out, overwrite)
 
 
 _fitting_command("adapt", "Label TARGET from SOURCE.\n\nRepeat a command that was cut short, and it resumes.")
 _fitting_command("tune", "Choose settings without target labels, then adapt with them.")
+
+
+@app.command(cls=GroupedHelp)
+@with_flags(files=FILE | KNOWN, settings=SETTINGS)
+def update(
+    terminal: Terminal,
+    files: Given,
+    settings: Given,
+    model: Annotated[
+        str | None, typer.Argument(metavar="MODEL", callback=_located, help="A saved model, such as OUT/model.zarr.")
+    ] = None,
+    batch: Annotated[
+        str | None, typer.Argument(metavar="BATCH", callback=_located, help="The file of the next rows to label.")
+    ] = None,
+    *,
+    out: Out,
+    outputs: Outputs = None,
+    overwrite: Overwrite = False,
+    earlier: Earlier = None,
+) -> None:
+    """Adapt a saved model to the next batch, and label it.
+
+    It needs no source rows, and leaves MODEL as it is. Settings that are not given are the model's.
+    """
+    if not (batch or earlier):
+        raise InputError("Name the model and the file to label: argda update MODEL BATCH -o OUT")
+    _fit(terminal, make_request("update", model, batch, files, settings, outputs, earlier), out, overwrite)
 
 
 @app.command(cls=GroupedHelp)

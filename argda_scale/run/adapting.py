@@ -1,4 +1,4 @@
-"""Adapt, or tune and adapt: read the files, fit, and publish the result."""
+"""Adapt, tune or update: read the files, fit, and publish the result."""
 
 import hashlib
 import json
@@ -81,8 +81,10 @@ def _fit_and_write(
     from argda_scale.engine.fitting import run_job
     from argda_scale.run.assignment import open_assignment
     from argda_scale.run.outputs import write_outputs
+    from argda_scale.run.updating import open_update
 
-    with open_assignment(watch, request, folders.local, staging, folders.fit) as assignment:
+    opener = open_update if request.command == "update" else open_assignment
+    with opener(watch, request, folders.local, staging, folders.fit) as assignment:
         run = opening | assignment.describe()
         if request.command == "tune":
             run["tuning"] = _tune(watch, assignment, folders.fit / f"choice-{run['signature']}.json")

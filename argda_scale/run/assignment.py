@@ -17,6 +17,7 @@ from argda_scale.basics.wording import listing
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.machine import existing_parent, format_size, is_in_ram
 from argda_scale.blocks.plan import Plan
+from argda_scale.blocks.readers import Reader
 from argda_scale.checks.jobs import make_job
 from argda_scale.checks.parameters import method_of
 from argda_scale.engine.fitting import Job
@@ -24,11 +25,13 @@ from argda_scale.errors import BudgetError, InputError
 from argda_scale.estimator import ARGDA
 from argda_scale.files.labels import class_key, positions_in
 from argda_scale.files.loading import Loaded, read_domains
+from argda_scale.files.row_names import RowNames
 from argda_scale.files.staging import Staging
 from argda_scale.report.digest import ANSWER_BYTES, with_room_for_digest
 from argda_scale.report.document import CLASS_BYTES, REPORT_BYTES
 from argda_scale.report.tallies import sum_by
 from argda_scale.report.watch import Watch
+from argda_scale.run.baseline import read_baseline
 from argda_scale.run.known import read_known
 from argda_scale.run.label_tables import WRITING_BYTES
 from argda_scale.run.options import SETTINGS
@@ -47,6 +50,7 @@ class Assignment:
     out: Path
     labels: Coded  # the source's
     known: dict[int, Any]
+    baseline: Reader | None = None  # the user's own model's probabilities for the target
 
     @property
     def classes(self) -> np.ndarray:
@@ -57,10 +61,14 @@ class Assignment:
         """What a fit is given. The target's labels are not part of it."""
         return self.source.features, self.labels.values(), self.target.features
 
-    def job(self) -> Job:
+    def bare_job(self) -> Job:
         params, named = self.model.get_params(deep=False), (self.source.domains, self.target.domains)
-        job = make_job(params, *self.data(), known=self.known or None, named_domains=named)
-        job = replace(job, **self.extra_needs())  # type: ignore[arg-type]
+        given: dict[str, Any] = {} if self.baseline is None else {"baseline": self.baseline}
+        return make_job(params, *self.data(), known=self.known or None, named_domains=named, **given)
+
+    def job(self) -> Job:
+        """With what the outputs add to its plan."""
+        job = replace(self.bare_job(), **self.extra_needs())  # type: ignore[arg-type]
         return with_room_for_digest(job) if "report" in self.request.outputs else job
 
     def output_costs(self) -> dict[str, int]:
@@ -142,15 +150,15 @@ def make_model(settings: dict[str, Any]) -> ARGDA:
     return model.set_params(**settings)
 
 
-def _shares_by_class(shares: dict[str, float], classes: np.ndarray) -> dict[Any, float]:
+def _priors_by_class(priors: dict[str, float], classes: np.ndarray) -> dict[Any, float]:
     """--class-prior's names are text, and the classes may be numbers."""
-    positions = positions_in(np.array(list(shares)), classes)
-    if unknown := [name for name, position in zip(shares, positions, strict=True) if position < 0]:
+    positions = positions_in(np.array(list(priors)), classes)
+    if unknown := [name for name, position in zip(priors, positions, strict=True) if position < 0]:
         raise InputError(
             f"--class-prior names {listing(unknown)}, but the source's classes are "
             f"{listing(map(str, classes))}; use those."
         )
-    return dict(zip(classes[positions].tolist(), shares.values(), strict=True))
+    return dict(zip(classes[positions].tolist(), priors.values(), strict=True))
 
 
 @contextmanager
@@ -161,11 +169,21 @@ def open_assignment(watch: Watch, request: Request, out: Path, staging: Staging,
         assignment = Assignment(
             request, model, source, target, staging, out, *read_known(request, source, target, staging)
         )
-        if isinstance(model.class_prior, dict):
-            model.set_params(class_prior=_shares_by_class(model.class_prior, assignment.classes))
-        if isinstance(model.unknown, str) and assignment.labels.names.dtype.kind in "iuf":
-            number = class_key(model.unknown)  # as --unknown -1 is meant, among classes that are numbers
-            model.set_params(unknown=number if type(number) is int else model.unknown)
-        watch.expect_rounds(model.max_iter)
-        pa.default_memory_pool().release_unused()
-        yield assignment
+        if path := request.baseline:
+            classes, names = assignment.classes, RowNames.of(target)
+            baseline = read_baseline(path, classes, assignment.labels.names, names, request.hints, staging)
+            assignment = replace(assignment, baseline=baseline)
+        yield settled(watch, assignment)
+
+
+def settled(watch: Watch, assignment: Assignment) -> Assignment:
+    """Read the settings that name classes, now that those are known."""
+    model = assignment.model
+    if isinstance(model.class_prior, dict):
+        model.set_params(class_prior=_priors_by_class(model.class_prior, assignment.classes))
+    if isinstance(model.unknown, str) and assignment.labels.names.dtype.kind in "iuf":
+        number = class_key(model.unknown)  # as --unknown -1 is meant, among classes that are numbers
+        model.set_params(unknown=number if type(number) is int else model.unknown)
+    watch.expect_rounds(model.max_iter)
+    pa.default_memory_pool().release_unused()
+    return assignment

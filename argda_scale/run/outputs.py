@@ -74,7 +74,7 @@ def write_outputs(
             with closing(LabelWriter(folder / name, names)) as writer:
                 writer.write(_columns(fit))
     run = run | {"settings": assignment.describe_settings(), "seed": job.method.random_state}
-    run |= in_shell(fit.saved.assessment or {}, run.get("out", assignment.out))
+    run |= in_shell(fit.saved.assessment or {}, run["out"])
     scorer = Scorer(target.labels, fit.saved, fit.domains.known) if target.labels else None
     if scorer:
         scorer.add(0, fit.answers, fit.baseline_labels)

@@ -21,6 +21,7 @@ from argda_scale.files.hints import Hints
 from argda_scale.files.loading import Loaded, read_new
 from argda_scale.files.row_names import RowNames
 from argda_scale.files.staging import Staging
+from argda_scale.model.drift import Monitor
 from argda_scale.model.prediction import Rows, load_libraries, predict_rows
 from argda_scale.model.storage import Saved, read_model
 from argda_scale.novelty.detector import LIMIT
@@ -32,6 +33,7 @@ from argda_scale.run.request import files_among
 from argda_scale.run.scoring import Scorer
 from argda_scale.run.settings import budget_of, check_settings
 
+_DRIFT_BYTES = 30 * MB  # the sample of the rows, and its test
 _STEP_ROWS, _STEP_VALUES = 2**14, 2**21
 _FEW_ROWS = 1_000  # NumPy labels so many in less time than dask and numba take to load
 
@@ -43,9 +45,8 @@ def run_predict(
     with one_file(out, (model, new, *files_among(hints).values()), overwrite) as (path, scratch):
         check_settings(resources)
         staging = Staging(scratch, budget_of(resources), watch.progress)
-        saved = read_model(
-            model, lambda size: staging.require(size, f"Loading {model}", "fit with a smaller --max-rank")
-        )
+        remedy = "fit with a smaller --max-rank"
+        saved = read_model(model, lambda size: staging.require(size, f"Loading {model}", remedy), exemplars=False)
         column = hints.domain or (saved.domain_column or {}).get("name")
         found = replace(hints, domain=column)
         with read_new(new, found, staging, saved.n_features, saved.feature_names, saved.encoding) as rows:
@@ -98,9 +99,10 @@ def _label(watch: Watch, saved: Saved, new: Loaded, staging: Staging, n_jobs: in
     warn_of_gaps(rows)
     warn_of_counts(rows, saved.counts)
     scorer = Scorer(new.labels, saved) if new.labels else None
+    monitor = Monitor(saved.model, saved.reference, len(rows)) if saved.reference else None
     novel = 0
     with closing(LabelWriter(path, RowNames.of(new))) as writer:
-        searching = COMPILE_BYTES if many else saved.model.kept_rows.nbytes
+        searching = COMPILE_BYTES + _DRIFT_BYTES if many else saved.model.kept_rows.nbytes
         most = _threads_within(budget, saved, rows, step, searching + staging.size * staging.in_ram)
         threads, few = (min(thread_count(n_jobs), most), 0) if many else (1, _FEW_ROWS)
         for first, block in rows.blocks(step=step):
@@ -112,5 +114,10 @@ def _label(watch: Watch, saved: Saved, new: Loaded, staging: Staging, n_jobs: in
             novel += int(np.count_nonzero(novelty > LIMIT))
             if scorer:
                 scorer.add(first, labels)
+            if monitor:
+                monitor.add(first, block, here)
+    drift = monitor.result(saved.answers) if monitor else None
+    if drift and drift["drifted"]:
+        warn(drift["reason"])
     record = {"n_rows": len(rows), "n_novel": novel if saved.detector else None, "unknown": saved.unknown}
-    return record | {"budget": budget} | (scorer.describe() if scorer else {})
+    return record | {"drift": drift, "budget": budget} | (scorer.describe() if scorer else {})

@@ -77,6 +77,10 @@ def make_request(
     if earlier:
         earlier = urls.locate(earlier)
         run = read_run(urls.join(earlier, RUN) if urls.is_dir(earlier) else earlier)
+        if run["command"] == "update" and not source:  # its source is a model
+            if command not in ("adapt", "update"):
+                raise InputError(f"{earlier} is of an update, which {command} cannot repeat; use argda update --from.")
+            command = "update"
         if source and not target and run["target"]:
             raise InputError("With --from, give both SOURCE and TARGET, or neither.")
         if source:  # these were about the earlier target's rows

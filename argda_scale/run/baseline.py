@@ -1,0 +1,147 @@
+"""--baseline: a table of the probabilities that the user's own model gives, put in the target's order."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from argda_scale.basics.wording import counted, listing, warn
+from argda_scale.blocks.readers import Reader
+from argda_scale.errors import InputError
+from argda_scale.files.base import File, reading
+from argda_scale.files.formats import open_file
+from argda_scale.files.hints import Hints
+from argda_scale.files.ids import Ids
+from argda_scale.files.labels import positions_in
+from argda_scale.files.row_names import IdColumn, RowNames
+from argda_scale.files.staging import Staging, mapped
+from argda_scale.files.table_file import TableFile
+
+_SUM_TOLERANCE = 0.1  # for rounded probabilities
+_MATCHING_BYTES = 48  # a row: two hashes, their order, and the places found
+
+
+def read_baseline(
+    path: str, classes: np.ndarray, required: np.ndarray, names: RowNames, hints: Hints, staging: Staging
+) -> Reader:
+    """Target rows × `classes`, on disk. A class that is not `required`, as one that only known rows have, may lack."""
+    hints = Hints(header=True, encoding=hints.encoding)
+    with closing(open_file(path, hints, staging, list(map(str, classes.tolist())))) as file, reading(path):
+        if isinstance(file, TableFile):
+            columns, places = _class_columns(file, classes, required)
+            key = _key_column(file, names, columns)
+        else:
+            columns, key = file.pick_features("target", None, (), "--baseline"), None
+            places = positions_in(required, classes)
+        keys = Ids(key or "", staging)
+        table = file.read(columns, {key: [keys]} if key else {}, False)
+        if table.shape[1] != len(places):
+            raise InputError(
+                f"{path} has {counted(table.shape[1], 'column')} for {counted(len(places), 'class', 'classes')}; "
+                "give one for each, in the order of the sorted classes."
+            )
+        blocks = _probabilities(path, table, places, len(classes))
+        if key:
+            rows = _target_rows(path, keys, _own_keys(names, by_number=key.lower() == "row"), staging)
+            if len(rows) != names.count or (rows != np.arange(len(rows))).any():
+                return _reordered(blocks, rows, (names.count, len(classes)), staging)
+        elif len(table) != names.count:
+            raise InputError(
+                f"{path} has {counted(len(table), 'row')}, and there are {names.count:,} to label; "
+                "give one for each, in their order, or add a column of their ids."
+            )
+        elif names.ids:
+            warn(f"{path} has no column {names.ids.name!r}, so its rows are taken to be in the target's order.")
+        return staging.dense(blocks)
+
+
+def _class_columns(file: TableFile, classes: np.ndarray, required: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The columns that are named after a class, and the place of each among the classes."""
+    places = positions_in(np.array(file.names, object), classes)
+    columns, places = [name for name, at in zip(file.names, places, strict=True) if at >= 0], places[places >= 0]
+    if len(lacking := np.setdiff1d(positions_in(required, classes), places)):
+        raise InputError(
+            f"{file.path} has no column for the classes {listing(map(str, classes[lacking].tolist()))}. "
+            f"It holds {file.describe()}; give it a header, and a column of probabilities named after each class."
+        )
+    if len(set(places.tolist())) < len(places):
+        raise InputError(f"{file.path} has two columns for one class among {listing(columns)}; keep one.")
+    return columns, places
+
+
+def _key_column(file: File, names: RowNames, taken: list[str]) -> str | None:
+    """That of the ids, or else of the rows' numbers."""
+    found = [own for name in (*([names.ids.name, "id"] if names.ids else []), "row") if (own := file.find(name))]
+    if not found and not names.ids and (own := file.find("id")) and own not in taken:
+        raise InputError(
+            f"{file.path} has a column {own!r}, and the target was read without ids; "
+            "name them with --id, or remove that column if the rows are in the target's order."
+        )
+    return next((name for name in found if name not in taken), None)
+
+
+def _own_keys(names: RowNames, by_number: bool) -> IdColumn:
+    if names.ids and (not by_number or names.ids.name.lower() == "row"):
+        return names.ids
+
+    def blocks() -> Iterator[pa.Array]:
+        for start in range(0, names.count, 2**16):
+            yield pa.array(names.numbers_at(np.arange(start, min(start + 2**16, names.count)))).cast(pa.string())
+
+    return IdColumn("row", 0, blocks)
+
+
+def _hashes(blocks: Iterable[pa.Array]) -> np.ndarray:
+    """Eight bytes stand for each id, however long it is."""
+    return np.fromiter((hash(text.strip()) for block in blocks for text in block.to_pylist()), np.int64)
+
+
+def _target_rows(path: str, keys: Ids, own: IdColumn, staging: Staging) -> np.ndarray:
+    """For each row of the file, the target row that has its key, or -1."""
+    staging.require(_MATCHING_BYTES * len(keys), f"Matching the rows of {path}", f"leave out its column {keys.name!r}")
+    given, wanted = _hashes(keys.blocks()), _hashes(own.blocks())
+    if np.array_equal(given, wanted):
+        return np.arange(len(given))
+    order = np.argsort(wanted)
+    rows = order[np.searchsorted(wanted, given, sorter=order).clip(max=len(wanted) - 1)]
+    rows[wanted[rows] != given] = -1
+    matches = np.bincount(rows[rows >= 0], minlength=len(wanted))
+    for odd, fault in ((matches > 1, "several rows"), (matches == 0, "no row")):
+        if odd.any():
+            raise InputError(
+                f"{path} has {fault} for {own.name} {own.at(odd.argmax(keepdims=True))[0]!r} of the target; "
+                f"give it one row for each, with a {own.name} that no other has."
+            )
+    return rows
+
+
+def _probabilities(path: str, table: Reader, places: np.ndarray, width: int) -> Iterator[np.ndarray]:
+    for first, stored in table.blocks():
+        block: Any = stored if table.nnz is None else stored.toarray()
+        proper = ((block >= 0) & (block <= 1 + _SUM_TOLERANCE)).all(axis=1)
+        sums = np.where(proper[:, None], block, 0).sum(axis=1)
+        if (bad := np.abs(sums - 1) > _SUM_TOLERANCE).any():
+            raise InputError(
+                f"{path}: row {first + bad.argmax()} (the first is 0) holds no probabilities; "
+                "give numbers from 0 to 1 that add up to 1 over the source's classes."
+            )
+        spread = np.zeros((len(block), width), np.float32)
+        spread[:, places] = block / sums[:, None]
+        yield spread
+
+
+def _reordered(blocks: Iterable[np.ndarray], rows: np.ndarray, shape: tuple[int, int], staging: Staging) -> Reader:
+    """Row by row, since the pages of a map would count as resident."""
+    if staging.in_ram:
+        staging.require(staging.size + 4 * shape[0] * shape[1], "Sorting the baseline in RAM", "use --work-dir")
+    first = 0
+    with staging.create() as file:
+        for block in blocks:
+            for row, values in zip(rows[first : first + len(block)].tolist(), block, strict=True):
+                if row >= 0:
+                    file.seek(row * values.nbytes)
+                    file.write(values.data)
+            first += len(block)
+    return mapped(file.name, np.dtype(np.float32), shape)
