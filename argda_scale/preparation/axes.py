@@ -1,10 +1,13 @@
 """The principal axes of the features, which span the working space.
 
-Narrow features get them from their covariance, summed in one pass. Wide ones never form that matrix: their
-axes come from eigsh on a bounded sample of rows, which is exact while the sample is all of them.
+Narrow features get them from their covariance, summed in one pass: over all rows, or over a sample where that sum
+would take longer than the rest of the fit. Wide ones never form that matrix: their axes come from eigsh on a bounded
+sample of rows, which is exact while the sample is all of them.
 """
 
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
@@ -16,7 +19,7 @@ from argda_scale.basics.spans import Span, cut
 from argda_scale.basics.spellings import lanczos_start
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.needs import MB, Room
-from argda_scale.blocks.readers import stack
+from argda_scale.blocks.readers import Block, stack
 from argda_scale.blocks.runner import Runner
 from argda_scale.errors import InputError
 from argda_scale.preparation.features import Features, Projection
@@ -25,6 +28,14 @@ from argda_scale.preparation.survey import Survey
 
 _SMALLEST_EIGENVALUE = 1e-8  # of the largest
 _SKETCH_ROWS, _SKETCH_VALUES = 16_384, 2**23
+COVARIANCE_ROWS = 2**16  # 32 for each column of the widest covariance
+SAMPLED_WIDTH = 512  # below it, a row's outer product costs little more than its projection
+_TASKS = 16
+
+
+def is_sampled(layout: Layout) -> bool:
+    """Whether the covariance comes from a sample."""
+    return not layout.wide and layout.width >= SAMPLED_WIDTH and layout.n > 2 * COVARIANCE_ROWS
 
 
 def sketch_rows(layout: Layout) -> int:
@@ -35,7 +46,8 @@ def sketch_rows(layout: Layout) -> int:
 def axes_bytes(room: Room) -> int:
     layout = room.layout
     if not layout.wide:
-        return max(room.input_tasks(8 * layout.width**2), 40 * layout.width**2)
+        gathered = room.place.threads * 8 * layout.step * layout.feature_values * is_sampled(layout)
+        return max(room.input_tasks(8 * layout.width**2) + gathered, 40 * layout.width**2)
     sketch = sketch_rows(layout) * (16 * layout.feature_values + 40 * layout.rank) + 32 * MB + room.read_bytes
     return max(room.input_tasks(32 * layout.width), sketch)
 
@@ -45,15 +57,22 @@ def fit_projection(runner: Runner, draws: Draws, inputs: Inputs, features: Featu
     # Sums are taken around a row, so that a large offset cannot cancel the variance.
     pivot = features(seen.samples[SOURCE][:1], SOURCE)
     pivot = np.zeros(layout.width) if sparse.issparse(pivot) else pivot[0]
-    task = partial(_moments, inputs, features, pivot, layout.wide)
-    result_bytes = 8 * layout.width * (2 if layout.wide else layout.width + 1)
-    sums = runner.total(task, runner.parts(layout.n), result_bytes) / layout.n
-    offset, second = sums[0], sums[1:]
-    squares = float(second.sum() if layout.wide else np.trace(second))
-    mean, variance = pivot + offset, squares - float(offset @ offset)
-    if not variance > 1e-12 * squares + 1e-24 * float(mean @ mean):
+
+    def summed(moments: Callable[..., np.ndarray], items: Sequence[Any], count: int) -> np.ndarray | None:
+        """The mean moments, or None if the rows are all the same."""
+        result_bytes = 8 * layout.width * (2 if layout.wide else layout.width + 1)
+        sums = runner.total(partial(moments, inputs, features, pivot), items, result_bytes) / count
+        mean, squares = pivot + sums[0], _squares(sums)
+        return sums if squares - sums[0] @ sums[0] > 1e-12 * squares + 1e-24 * (mean @ mean) else None
+
+    sums = None
+    if is_sampled(layout):
+        rows = draws.sample("covariance", layout.n, COVARIANCE_ROWS)
+        sums = summed(_sampled_moments, np.array_split(rows, _TASKS), len(rows))
+    if sums is None and (sums := summed(_all_moments, runner.parts(layout.n), layout.n)) is None:
         raise InputError("Every row is the same, so there is nothing to learn from; check the features.")
-    spread = float(np.sqrt(variance))
+    offset, second = sums[0], sums[1:]
+    mean, spread = pivot + offset, float(np.sqrt(_squares(sums) - float(offset @ offset)))
     if layout.wide:
         basis = _sketched_axes(draws, inputs, features, mean, spread)
     else:
@@ -63,15 +82,29 @@ def fit_projection(runner: Runner, draws: Draws, inputs: Inputs, features: Featu
     return Projection(features, mean, spread, basis, (mean / spread).astype(np.float32) @ basis)
 
 
+def _squares(sums: np.ndarray) -> float:
+    """The total of the squares in `_moments`, which holds them in one row or on a diagonal."""
+    return float(sums[1:].sum() if len(sums) == 2 else np.trace(sums[1:]))
+
+
 def _leading(values: np.ndarray, rank: int) -> np.ndarray:
     order = np.argsort(-values, kind="stable")[:rank]
     return order[values[order] > _SMALLEST_EIGENVALUE * values.max()]
 
 
-def _moments(inputs: Inputs, features: Features, pivot: np.ndarray, wide: bool, span: Span) -> np.ndarray:
+def _all_moments(inputs: Inputs, features: Features, pivot: np.ndarray, span: Span) -> np.ndarray:
+    return _moments((block for _, block in inputs.mapped(features, span)), pivot, inputs.layout.wide)
+
+
+def _sampled_moments(inputs: Inputs, features: Features, pivot: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    step = inputs.layout.step
+    return _moments((inputs.take(features, rows[slice(*span)], step) for span in cut(0, len(rows), step)), pivot, False)
+
+
+def _moments(blocks: Iterable[Block], pivot: np.ndarray, wide: bool) -> np.ndarray:
     """The sum of the rows, above the sum of their squares if `wide`, or else of their outer products."""
     sums = np.zeros((2 if wide else len(pivot) + 1, len(pivot)))
-    for _, block in inputs.mapped(features, span):
+    for block in blocks:
         if not sparse.issparse(block):
             block -= pivot
         sums[0] += block.sum(axis=0)

@@ -1,7 +1,7 @@
 """The map from input rows to the working space. It is part of the fitted model."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from argda_scale.blocks.readers import Block
 from argda_scale.errors import InputError
 
 _PRECISE_VALUES = 2**22  # the largest basis that is worth a float64 copy
+_SPARSE_SHARE = 0.15  # of a block's values. With more, the dense product is the faster
+_FAR_MEAN = 100  # spreads from the origin, past which float32 cannot centre a row after its projection
 
 
 def as_float(block: Block, keep_sparse: bool) -> Block:
@@ -117,6 +119,19 @@ class Projection:
         if precise and self.basis.size <= _PRECISE_VALUES:
             return block @ self.basis
         return (block.astype(np.float32) @ self.basis).astype(dtype, copy=False)
+
+    def sparing_zeros(self, block: Block, domain: np.ndarray | int) -> np.ndarray:
+        """The same up to rounding, without making sparse rows dense where that is faster."""
+        features = self.features
+        if (
+            sparse.issparse(block)
+            and block.nnz < _SPARSE_SHARE * block.shape[0] * block.shape[1]
+            and features.shift is None
+            and not (features.kernel or features.fence)
+            and np.linalg.norm(self.mean) < _FAR_MEAN * self.spread
+        ):
+            return replace(self, features=replace(features, keep_sparse=True))(block, domain)
+        return self(block, domain)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Plain numeric arrays that `from_arrays` reads back. Saved models store these names."""

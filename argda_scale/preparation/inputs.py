@@ -30,12 +30,12 @@ class Inputs:
         for side, first, block in self.blocks(span):
             yield side, function(block, self.domains.domain_of(side, slice(first, first + block.shape[0])))
 
-    def take(self, function: Callable[[Block, Any], Block], rows: np.ndarray) -> Block:
-        """The same for these ascending rows, as one block."""
+    def take(self, function: Callable[[Block, Any], Block], rows: np.ndarray, step: int | None = None) -> Block:
+        """The same for these ascending rows, as one block. At most `step` rows are read at a time."""
         wanted = [rows[(rows >= low) & (rows < high)] - low for low, high in self.domains.sides]
         return stack(
             [
-                function(self.readers[side].take(places), self.domains.domain_of(side, places))
+                function(self.readers[side].take(places, step), self.domains.domain_of(side, places))
                 for side, places in enumerate(wanted)
                 if len(places)
             ]

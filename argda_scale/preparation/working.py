@@ -14,7 +14,7 @@ from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import DiskTable, Table
-from argda_scale.preparation.axes import axes_bytes, fit_projection
+from argda_scale.preparation.axes import COVARIANCE_ROWS, axes_bytes, fit_projection, is_sampled
 from argda_scale.preparation.features import Projection
 from argda_scale.preparation.inputs import Inputs
 from argda_scale.preparation.nystroem import add_kernel, kernel_bytes
@@ -54,7 +54,8 @@ def preparation_needs(room: Room) -> list[Need]:
     projecting = room.input_tasks(16 * layout.rank**2) + room.tiles(layout.rank, 1)
     projecting += room.place.threads * 16 * layout.step * layout.rank
     rows = Held(_NAME, 4 * layout.n * layout.rank, "project", None, priority=20)
-    seconds = 1e-10 * layout.n * layout.feature_values * (min(layout.width, WIDE_FEATURES) + layout.rank)
+    summed = COVARIANCE_ROWS if is_sampled(layout) else layout.n
+    seconds = 1e-10 * layout.feature_values * (summed * min(layout.width, WIDE_FEATURES) + layout.n * layout.rank)
     return [
         Need("axes", finding, (Held("projection", kept, None, None),), 0, disk=4 * layout.width * layout.rank),
         Need("project", projecting, (rows,), 0, seconds=seconds),
@@ -104,7 +105,9 @@ def _project_part(inputs: Inputs, projection: Projection, rows: Table, tile: int
     rank = rows.shape[1]
     moments, start = np.zeros((2, rank, rank)), span[0]
     pending, held = np.empty((tile + inputs.layout.step, rank), np.float32), 0
-    for side, projected in inputs.mapped(projection, span):
+    # A smaller job gives sparse rows the very bits of dense ones.
+    project = projection.sparing_zeros if is_sampled(inputs.layout) else projection
+    for side, projected in inputs.mapped(project, span):
         precise = projected.astype(np.float64)
         moments[side] += precise.T @ precise
         pending[held : held + len(projected)] = projected
