@@ -13,7 +13,7 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from argda_scale import ARGDA
-from argda_scale.errors import AdaptationWarning
+from argda_scale.errors import InputError
 from tests.small_task import fit, small_task
 
 # Small whole numbers, which every type holds exactly.
@@ -194,10 +194,9 @@ def test_the_callers_arrays_are_unchanged(container, width):
     assert all((now != was).sum() == 0 for now, was in zip([*given, y], [*before, Y], strict=True))
 
 
-def test_a_zarr_store_that_lacks_a_chunk_warns_with_its_rows(plain, tmp_path):
+def test_a_zarr_store_that_lost_a_chunk_is_refused_with_its_rows(plain, tmp_path):
     target = zarr.create_array(tmp_path / "target", data=TARGET, chunks=(5, 6))
     (tmp_path / "target" / "c" / "2" / "0").unlink()
     for use in (lambda: fit(X, Y, target), lambda: plain.predict(target)):
-        with pytest.warns(AdaptationWarning) as raised:
+        with pytest.raises(InputError, match="no stored chunk for rows 10 to 14"):
             use()
-        assert "no stored chunk for rows 10 to 14" in str(raised[0].message)

@@ -4,6 +4,8 @@ import itertools
 import math
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,15 @@ import zarr
 from zarr.storage import LocalStore
 
 from argda_scale.basics import sparse
+from argda_scale.basics.spans import cut
 from argda_scale.blocks.readers import STEP_VALUES, Block, MappedReader, MemoryReader, Reader
-from argda_scale.blocks.unwritten import hdf5_gaps, largest_chunk, zarr_gaps
+from argda_scale.blocks.unwritten import absent_rows, largest_chunk
 from argda_scale.errors import InputError
 
 _ZARR_CHUNKS_IN_FLIGHT = 10
+_WINDOW = 256  # rows over which the density of a sparse matrix is measured
+_UNEVEN = 1.5  # how far above the mean density the memory plan's margins reach
+CSR_PARTS = ("data", "indices", "indptr")
 
 
 class ZarrReader(Reader):
@@ -37,13 +43,30 @@ class ZarrReader(Reader):
         return np.asarray(self.array[:, start:stop]).T if self.transposed else self.array[start:stop]
 
     def gaps(self) -> list[tuple[int, int]]:
-        return zarr_gaps(self.array, int(self.transposed))
+        return absent_rows(self.array, int(self.transposed), self.name)
+
+
+def load_filters(dataset: Any) -> None:
+    """Register the compressors that HDF5 lacks, such as Zstandard, if this dataset may need one."""
+    from h5py.h5z import filter_avail
+
+    properties = dataset.id.get_create_plist()
+    filters = [properties.get_filter(at)[0] for at in range(properties.get_nfilters())]
+    if dataset.is_virtual or not all(map(filter_avail, filters)):
+        with suppress(ImportError):
+            import hdf5plugin  # noqa: F401
+    if lacking := [number for number in filters if not filter_avail(number)]:
+        raise InputError(
+            f"{dataset.file.filename} is compressed with HDF5's filter {lacking[0]}, which is not built in; "
+            "pip install hdf5plugin, or save the file with gzip."
+        )
 
 
 class Hdf5Reader(Reader):
     """An h5py matrix or vector, which another process opens by path. See `ZarrReader`."""
 
     def __init__(self, dataset: Any, transposed: bool = False) -> None:
+        load_filters(dataset)
         self.dataset, self.transposed = dataset, transposed
         self.path, self.key = os.path.abspath(dataset.file.filename), dataset.name
         turn = -1 if transposed else 1
@@ -62,13 +85,14 @@ class Hdf5Reader(Reader):
             import h5py
 
             self.dataset = h5py.File(self.path, "r")[self.key]
+            load_filters(self.dataset)
         return self.dataset
 
     def read(self, start: int, stop: int) -> Block:
         return self._opened()[:, start:stop].T if self.transposed else self._opened()[start:stop]
 
     def gaps(self) -> list[tuple[int, int]]:
-        return hdf5_gaps(self._opened(), int(self.transposed))
+        return absent_rows(self._opened(), int(self.transposed), self.name)
 
 
 def _is_sparse(chunk: Any) -> bool:
@@ -123,20 +147,55 @@ class DaskReader(Reader):
         return sparse.vstack(parts, format="csr")
 
 
-class BackedReader(Reader):
-    """A CSR matrix that anndata leaves on disk, read from its three arrays."""
+def sparse_offsets(indptr: Any, rows: int) -> Iterator[np.ndarray]:
+    """The offsets of each stretch of rows, with that of its end."""
+    for start, stop in cut(0, rows, STEP_VALUES):
+        offsets = indptr.read(start, stop + 1).astype(np.int64)
+        if len(offsets) <= stop - start or (np.diff(offsets) < 0).any():
+            raise ValueError("the offsets of its sparse matrix are damaged")
+        yield offsets
 
-    def __init__(self, matrix: Any) -> None:
-        self.parts = [as_reader(matrix.group[part]) for part in ("data", "indices", "indptr")]
-        self.shape, self.dtype, self.nnz = matrix.shape, self.parts[0].dtype, len(self.parts[0])
+
+class StoredCsr(Reader):
+    """CSR, read in place from three vectors, each a `Reader` or a raw file.
+
+    Slicing anndata's own dataset would not do: it tells the memory plan nothing, cannot be sent to a worker, and hands
+    damaged indices to SciPy's kernels, which trust them.
+    """
+
+    def __init__(self, data: Any, indices: Any, indptr: Any, shape: tuple[int, ...]) -> None:
+        self.data, self.indices, self.indptr, self.shape, self.dtype = data, indices, indptr, shape, data.dtype
+        self.parts = [part for part in (data, indices, indptr) if isinstance(part, Reader)]
+        self.portable = all(part.portable for part in self.parts)
         self.decode_bytes = sum(part.decode_bytes for part in self.parts)
+        # Deeply sequenced cells tend to lie together, and a block of them is far larger than the mean.
+        windows = (np.diff(offsets[::_WINDOW]).max(initial=0) for offsets in sparse_offsets(indptr, shape[0]))
+        self.densest = int(max(windows, default=0)) // _WINDOW + 1
+        self.nnz = nnz = int(indptr.read(shape[0], shape[0] + 1)[0])
+        if any(nnz > len(part) or (len(part) and not nnz) for part in self.parts[:2]):
+            raise ValueError("the offsets of its sparse matrix do not match its values")
+
+    @property
+    def row_values(self) -> int:
+        return self.densest if self.densest > _UNEVEN * super().row_values else super().row_values
 
     def read(self, start: int, stop: int) -> Block:
-        offsets = self.parts[2].read(start, stop + 1)
-        data, indices = (part.read(int(offsets[0]), int(offsets[-1])) for part in self.parts[:2])
-        block = sparse.csr_array((data, indices, offsets - offsets[0]), (stop - start, self.shape[1]))
-        block.check_format()  # SciPy's kernels trust the indices
+        offsets = self.indptr.read(start, stop + 1)
+        first, last = int(offsets[0]), int(offsets[-1])
+        index = np.int32 if max(last - first, self.shape[1]) < 2**31 else np.int64
+        parts = self.data.read(first, last), self.indices.read(first, last).astype(index, copy=False)
+        block = sparse.csr_array((*parts, (offsets - offsets[0]).astype(index)), (stop - start, self.shape[1]))
+        block.check_format()
         return block
+
+    def gaps(self) -> list[tuple[int, int]]:
+        """None, or an error: a sparse matrix stores no run of zeros, but for the offsets of empty first rows."""
+        for part, name in zip(self.parts, CSR_PARTS, strict=False):
+            part.name = f"The sparse {name} of {self.name}"
+            stored = 0 if name == "indptr" else self.nnz or 0
+            if any(min(stop, stored) - start > 1 for start, stop in part.gaps()):
+                raise InputError(f"{part.name} has no stored chunk for some values; copy the store again.")
+        return []
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:
@@ -157,7 +216,8 @@ def as_reader(matrix: Any) -> Reader:
     if is_instance(matrix, "dask.dataframe", "DataFrame"):
         return DaskReader(matrix.to_dask_array())
     if is_instance(matrix, "anndata.abc", "CSRDataset"):
-        return BackedReader(matrix)
+        data, indices, indptr = (as_reader(matrix.group[part]) for part in CSR_PARTS)
+        return StoredCsr(data, indices, indptr, matrix.shape)
     if sparse.issparse(matrix):
         return MemoryReader(sparse.csr_array(matrix))
     # A copy-on-write map may differ from its file, and an unlinked file cannot be opened again.

@@ -49,7 +49,7 @@ class Reader(ABC):
         return repr(self.columns[column]) if self.columns else str(column)
 
     def gaps(self) -> list[tuple[int, int]]:
-        """Row ranges that the store lacks, and reads as a fill value."""
+        """Row ranges that the store lacks, and reads as a fill value. An error if they cannot well be that."""
         return []
 
     @property

@@ -13,13 +13,86 @@ from zarr.abc.store import RangeByteRequest, SuffixByteRequest
 from zarr.codecs import ShardingCodec
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
+from zarr.storage import FsspecStore
+
+from argda_scale.basics.wording import doubt, listing
+from argda_scale.errors import InputError
 
 Ranges = list[tuple[int, int]]
+Grid = tuple[np.ndarray, list[np.ndarray]]  # which chunks are absent, and their edges along each axis
 ABSENT = 2**64 - 1  # in a shard's index
-_PROBED_VALUES = 2**16
+_PROBED_GAPS, _PROBED_ROWS, _PROBED_COLUMNS = 64, 64, 1_024
+_INDEPENDENT_VALUES = 16  # a longer stretch counts as no less likely, since real values come in runs
+_BY_CHANCE = 1e-3
 
 
-def chunk_edges(array: zarr.Array) -> list[np.ndarray]:
+def absent_rows(array: Any, axis: int, name: str) -> Ranges:
+    """The ranges along `axis` that lack a chunk, if those could well be all fill. Otherwise the array is refused.
+
+    Zarr leaves out a chunk that holds only the fill value, so an absent one may be lost or may be blank.
+    """
+    if len(array.shape) not in (1, 2) or 0 in array.shape:
+        return []
+    lacking, edges = sync(_zarr_grid(array)) if isinstance(array, zarr.Array) else _hdf5_grid(array, axis)
+    if lacking.any() and (lost := _unlike_their_neighbours(array, axis, lacking, edges)):
+        raise InputError(
+            f"{name} has no stored chunk for rows {_spelled(lost)}, and the stored values give no reason to think "
+            "them blank. Copy the store again; or if they are blank, write them (in Zarr, with write_empty_chunks)."
+        )
+    return _along(lacking, edges, axis)
+
+
+def warn_of_absent(name: str, gaps: Ranges) -> None:
+    if gaps:
+        doubt(
+            f"{name} has no stored chunk for rows {_spelled(gaps)}, which read as the fill value, usually 0. Either "
+            "that is their value and the store is whole, or the chunks were lost and it must be copied again."
+        )
+
+
+def check_chunks(vector: Any, name: str) -> None:
+    """Refuse, or warn of, the absent chunks of labels or ids. The fit does the same for the features."""
+    if vector.shape:
+        warn_of_absent(name, absent_rows(vector, int(np.argmax(vector.shape)), name))
+
+
+def _spelled(gaps: Ranges) -> str:
+    return listing((f"{start} to {stop - 1}" for start, stop in gaps), 6)
+
+
+def _unlike_their_neighbours(array: Any, axis: int, lacking: np.ndarray, edges: list[np.ndarray]) -> Ranges:
+    """The gaps that cannot well be all fill, going by the stored rows on either side of each, in its columns.
+
+    A gap can if those are often the fill value, as in sparse columns, or often repeat the row above, as sorted labels
+    do. So can one that has no such rows, unless it is a whole matrix; and one that reads as NaN or as empty text.
+    """
+    fill = (array.fill_value if isinstance(array, zarr.Array) else array.fillvalue) or 0
+    length, lost = array.shape[axis], set()
+    if lacking.all() and math.prod(array.shape) > length:
+        return [(0, length)]
+    if np.dtype(array.dtype).kind not in "biuf" or fill != fill:
+        return []
+
+    def blankness(start: int, stop: int, columns: slice) -> float:
+        place = (slice(start, stop), columns)[: len(array.shape)]
+        values = np.asarray(array[place[::-1]]).T if axis else np.asarray(array[place])
+        return max((seen.sum() + 1) / (seen.size + 2) for seen in (values == fill, values[1:] == values[:-1]))
+
+    bands = np.moveaxis(lacking, axis, 0).reshape(lacking.shape[axis], -1).T
+    lefts, probes = edges[1 - axis].tolist() if len(edges) > 1 else [0, 1], []
+    for band, (left, right) in zip(bands, itertools.pairwise(lefts), strict=True):
+        ends = [0, *itertools.chain(*_ranges(band, edges[axis])), length]
+        probes += [(*ends[at : at + 4], left, right) for at in range(0, len(ends) - 2, 2)]
+    for before, start, stop, after, left, right in probes[:: 1 + len(probes) // _PROBED_GAPS]:
+        sides = (max(before, start - _PROBED_ROWS), start), (stop, min(after, stop + _PROBED_ROWS))
+        columns = slice(left, min(right, left + _PROBED_COLUMNS))
+        chance = max((blankness(first, last, columns) for first, last in sides if first < last), default=1)
+        if lacking.size * chance ** min((stop - start) * (right - left), _INDEPENDENT_VALUES) < _BY_CHANCE:
+            lost.add((start, stop))
+    return sorted(lost)
+
+
+def _chunk_edges(array: zarr.Array) -> list[np.ndarray]:
     """For each axis, where its chunks start, and then its length. Rectilinear chunks differ in size."""
     if hasattr(array, "read_chunk_sizes"):  # from Zarr 3.2
         return [np.cumsum([0, *sizes]) for sizes in array.read_chunk_sizes]
@@ -38,7 +111,7 @@ def largest_chunk(array: Any) -> tuple[int, ...]:
     try:
         return array.chunks or (1,) * len(array.shape)
     except NotImplementedError:
-        return tuple(int(np.diff(edges).max(initial=1)) for edges in chunk_edges(array))
+        return tuple(int(np.diff(edges).max(initial=1)) for edges in _chunk_edges(array))
 
 
 def _even_edges(shape: tuple[int, ...], chunks: tuple[int, ...]) -> list[np.ndarray]:
@@ -56,16 +129,8 @@ def _along(lacking: np.ndarray, edges: list[np.ndarray], axis: int) -> Ranges:
     return _ranges(np.asarray(lacking.any(axis=others)), edges[axis])
 
 
-def zarr_gaps(array: zarr.Array, axis: int) -> Ranges:
-    """The ranges along `axis` that lack a chunk. Zarr also leaves out a chunk that holds only the fill value."""
-    edges = chunk_edges(array)
-    lacking = sync(_lacking_chunks(array, edges))
-    if lacking.ndim == 2 and lacking.any():
-        _excuse_blank_columns(array, lacking.T if axis else lacking, edges[:: -1 if axis else 1], axis)
-    return _along(lacking, edges, axis)
-
-
-async def _lacking_chunks(array: zarr.Array, edges: list[np.ndarray]) -> np.ndarray:
+async def _zarr_grid(array: zarr.Array) -> Grid:
+    edges = _chunk_edges(array)
     lacking = np.ones([len(each) - 1 for each in edges], bool)
     files = _file_edges(array)
     # The chunks of each file, along each axis.
@@ -73,16 +138,18 @@ async def _lacking_chunks(array: zarr.Array, edges: list[np.ndarray]) -> np.ndar
     async for cell, _, index in stored_files(array):
         inside = lacking[tuple(slice(*span[at]) for span, at in zip(spans, cell, strict=True))]
         inside[...] = False if index is None else index[..., 0][tuple(map(slice, inside.shape))] == ABSENT
-    return lacking
+    return lacking, edges
 
 
 async def stored_files(array: zarr.Array) -> AsyncIterator[tuple[tuple[int, ...], Any, np.ndarray | None]]:
     """Each file that exists: its cell in the grid of files, its place in the store and, of a shard, its index."""
     codecs = list(getattr(array.metadata, "codecs", ()))
     sharding = codecs[0] if len(codecs) == 1 and isinstance(codecs[0], ShardingCodec) else None
+    # One request in place of one for each file. A web server may list nothing.
+    listed = {key async for key in array.store.list_prefix(array.path)} if isinstance(array.store, FsspecStore) else ()
     for cell in np.ndindex(*(len(edges) - 1 for edges in _file_edges(array))):
         place = array.store_path / array.metadata.encode_chunk_key(cell)
-        if await place.exists():
+        if place.path in listed or await place.exists():
             yield cell, place, await _shard_index(place, sharding, _shard_shape(array, cell)) if sharding else None
 
 
@@ -117,56 +184,32 @@ async def _shard_index(place: Any, sharding: Any, shard_shape: tuple[int, ...]) 
     return np.frombuffer(index.to_bytes(), np.uint64, 2 * count).reshape(*shape, 2)
 
 
-def _excuse_blank_columns(array: zarr.Array, lacking: np.ndarray, edges: list[np.ndarray], axis: int) -> None:
-    """Unmark chunks that the stored ones give reason to think blank, as an image's border and a silent gene are.
-
-    Either their columns are blank in most other rows, or they have no chunk at all and most stored values are blank.
-    Rows that have no chunk at all stay marked.
-    """
-
-    def blanks(row_band: int, band: int) -> np.ndarray:
-        (first, last), columns = edges[0][row_band : row_band + 2].tolist(), slice(*edges[1][band : band + 2].tolist())
-        rows = slice(first, min(last, first + max(1, _PROBED_VALUES // (columns.stop - columns.start))))
-        return (np.asarray(array[columns, rows]).T if axis else array[rows, columns]) == array.fill_value
-
-    bare = lacking.all(axis=1)
-    if len(lacking) == 1 or bare.all():
-        return
-    mostly_blank = blanks(*np.argwhere(~lacking)[0]).mean() >= 0.5
-    for band in np.flatnonzero(lacking[~bare].any(axis=0)).tolist():
-        stored = np.flatnonzero(~lacking[:, band]).tolist()
-        if blanks(stored[0], band).all(axis=1).mean() >= 0.5 if stored else mostly_blank:
-            lacking[~bare, band] = False
-
-
-def hdf5_gaps(dataset: Any, axis: int, depth: int = 4) -> Ranges:
-    """The ranges along `axis` that were not written, or that a virtual dataset has no source for."""
-    if not dataset.size:
-        return []
+def _hdf5_grid(dataset: Any, axis: int, depth: int = 4) -> Grid:
     if dataset.is_virtual:
-        return _virtual_gaps(dataset, axis, depth)
-    if not dataset.chunks:
-        return [] if dataset.id.get_storage_size() else [(0, dataset.shape[axis])]
-    edges = _even_edges(dataset.shape, dataset.chunks)
+        return _virtual_grid(dataset, axis, depth)
+    edges = _even_edges(dataset.shape, dataset.chunks or dataset.shape)
     lacking = np.ones([len(each) - 1 for each in edges], bool)
-    if dataset.id.get_num_chunks() >= lacking.size:
-        return []
+    stored = dataset.id.get_num_chunks() if dataset.chunks else dataset.id.get_storage_size()
+    if stored >= lacking.size:
+        return ~lacking, edges
 
     def unmark(chunk: Any) -> None:
         lacking[tuple(at // size for at, size in zip(chunk.chunk_offset, dataset.chunks, strict=True))] = False
 
-    dataset.id.chunk_iter(unmark)
-    return _along(lacking, edges, axis)
+    if stored:
+        dataset.id.chunk_iter(unmark)
+    return lacking, edges
 
 
-def _virtual_gaps(dataset: Any, axis: int, depth: int) -> Ranges:
-    """Each source that exists supplies some values a row. Rows that get too few in all are gaps."""
-    supplies = list(_supplies(dataset, axis, depth))
-    edges = np.unique([0, dataset.shape[axis], *(edge for start, stop, _ in supplies for edge in (start, stop))])
-    supplied = np.zeros(len(edges) - 1)
+def _virtual_grid(dataset: Any, axis: int, depth: int) -> Grid:
+    """Each source that exists supplies some values a row. Rows that get too few in all are absent."""
+    supplies, edges = list(_supplies(dataset, axis, depth)), _even_edges(dataset.shape, dataset.shape)
+    edges[axis] = np.union1d(edges[axis], np.array([supply[:2] for supply in supplies], int))
+    supplied = np.zeros(len(edges[axis]) - 1)
     for start, stop, values in supplies:
-        supplied[slice(*np.searchsorted(edges, [start, stop]))] += values
-    return _ranges(supplied < dataset.size / dataset.shape[axis] * (1 - 1e-9), edges)
+        supplied[slice(*np.searchsorted(edges[axis], [start, stop]))] += values
+    lacking = supplied < dataset.size / dataset.shape[axis] * (1 - 1e-9)
+    return lacking.reshape([len(each) - 1 for each in edges]), edges
 
 
 def _supplies(dataset: Any, axis: int, depth: int) -> Iterator[tuple[int, int, float]]:
@@ -188,9 +231,8 @@ def _supplies(dataset: Any, axis: int, depth: int) -> Iterator[tuple[int, int, f
             values = space.get_select_npoints() / (stop - start)
             yield start, stop, values
             if depth and source.shape == tuple(high - low):
-                yield from (
-                    (start + first, start + last, -values) for first, last in hdf5_gaps(source, axis, depth - 1)
-                )
+                gaps = _along(*_hdf5_grid(source, axis, depth - 1), axis)
+                yield from ((start + first, start + last, -values) for first, last in gaps)
 
 
 def _virtual_source(dataset: Any, mapping: Any, stack: ExitStack) -> Any:

@@ -1,80 +1,65 @@
-"""AnnData, in HDF5 or Zarr: its matrices are the arrays, and so are the columns of `obs`, under their own names."""
+"""AnnData, in HDF5, in Zarr or as an object: its matrices are the arrays, and so are the columns of `obs`."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from posixpath import basename
 from typing import Any
 
 import numpy as np
 
+from argda_scale.basics.spans import cut
 from argda_scale.basics.wording import counted, fold, listing, warn
-from argda_scale.blocks.readers import Reader
+from argda_scale.blocks.adapters import CSR_PARTS, StoredCsr, as_reader
+from argda_scale.blocks.readers import STEP_VALUES, Reader
 from argda_scale.errors import InputError
-from argda_scale.files.annotated_arrays import Elements, Wrap, encoding_of
-from argda_scale.files.base import LABEL_NAMES, Sink
-from argda_scale.files.containers import Array, Container
-from argda_scale.files.genes import GeneRows
+from argda_scale.files.base import LABEL_NAMES, VECTOR_STEP, Sink
+from argda_scale.files.containers import Array, Column, Container, Matrix, Stored, kind_of
+from argda_scale.files.genes import CellRows
 from argda_scale.files.hints import Hints
+from argda_scale.files.sparse_parts import csc_by_rows
 from argda_scale.files.staging import Staging
 
+Get = Callable[[str], Any]  # a store's array or group at a path, or None
+GENE_BYTES = 400  # to match one name
 _IDS = "obs_names"
 
 
-def is_annotated(root: Any) -> bool:
-    """Before version 0.8, anndata did not mark its files."""
-    if marked := encoding_of(root):
-        return marked == "anndata"
-    frames = [root.get(name) for name in ("obs", "var")]
-    return all(
-        frame is not None and ("_index" in frame.attrs or getattr(getattr(frame, "dtype", None), "names", None))
-        for frame in frames
-    )
-
-
-class Annotated(Container):
-    """`wrap` makes an `Array` of one of the store's own arrays, and None of a group."""
+class Cells(Container):
+    """Matrices with a row for each cell, by their paths in AnnData, and the columns of `obs` by their own names."""
 
     noun = "matrix or obs column"
 
     def __init__(
-        self, path: str, root: Any, wrap: Wrap, hints: Hints, staging: Staging, close: Callable[[], None]
+        self,
+        path: str,
+        matrices: dict[str, Array],
+        obs: dict[str, Array],
+        ids: Array,
+        hints: Hints,
+        staging: Staging,
+        close: Callable[[], None] | None = None,
+        index_name: str = _IDS,
     ) -> None:
-        if wrap(root["obs"]):
-            close()
-            raise InputError(f"{path} is from anndata 0.6 or earlier; read it with anndata, and write it again.")
-        self.root, self.elements, self.staging = root, Elements(wrap, staging), staging
-        self.hints = hints
-        places = ["X", "raw/X", *(f"{group}/{key}" for group in ("layers", "obsm") for key in root.get(group, ()))]
-        self.matrices = {place: array for place in places if (array := self.elements.array(root.get(place)))}
-        self.obs = self.elements.columns(root["obs"])
+        self.matrices, self.obs, self.hints, self.staging = matrices, obs, hints, staging
         # A column gives way to a matrix of its name, such as X, and is then obs/X.
-        arrays = self.matrices | {f"obs/{name}" if name in places else name: each for name, each in self.obs.items()}
-        arrays[_IDS] = self.elements.index(root["obs"])
-        super().__init__(path, arrays, close)
-        self.aliases = {basename(place): place for place in self.matrices if place != "raw/X"}
-        self.aliases |= {f"obs/{name}": name for name in self.obs if name in arrays and name not in places}
-        self.aliases |= {"raw": "raw/X"} if "raw/X" in self.matrices else {}
-        self.aliases[self.elements.index_name(root["obs"])] = _IDS
-        short = [basename(place) for place in self.matrices if place != "raw/X"]
-        self.aliases = {name: own for name, own in self.aliases.items() if short.count(name) < 2}
+        columns = {f"obs/{name}" if name in matrices else name: each for name, each in obs.items()}
+        super().__init__(path, matrices | columns | {_IDS: ids}, close)
+        short = ["raw" if place == "raw/X" else basename(place) for place in matrices]
+        self.aliases = {name: place for name, place in zip(short, matrices, strict=True) if short.count(name) == 1}
+        self.aliases |= {f"obs/{name}": name for name in obs if name in columns} | {index_name: _IDS}
 
     def describe(self) -> str:
         matrices = listing(f"{name} ({' x '.join(map(str, each.shape))})" for name, each in self.matrices.items())
         return f"{matrices}, and in obs {listing(self.obs, 40)}"
 
     def find(self, name: str | None) -> str | None:
-        """Also a key without its group, as X_pca, and any array of the store by its whole path."""
+        """Also a key without its group, as X_pca."""
         if name == "id" and self.hints.id is None:
             return _IDS
         if name is None or (found := super().find(name)):
             return name and found
         alike = {own for alias, own in self.aliases.items() if fold(alias) == fold(name).lstrip("/")}
-        if name in self.aliases or len(alike) == 1:
-            return self.aliases.get(name) or alike.pop()
-        inside = "/" in name and not {".", ".."} & set(name.split("/"))
-        if inside and (array := self.elements.array(self.root.get(name))):
-            self.arrays[name] = array
-            return name
-        return None
+        return self.aliases.get(name) or (alike.pop() if len(alike) == 1 else None)
 
     def usual_labels(self, domain: str, features: str | None) -> list[str]:
         for names in (LABEL_NAMES, ("celltype", "celltypes"), ("y",)):
@@ -92,24 +77,17 @@ class Annotated(Container):
     def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Reader:
         if transposed:
             raise InputError(
-                f"{self.path} is AnnData, whose rows are the cells; leave out --samples-in-columns. If the other "
+                f"{self.path} says itself which are the cells; leave out --samples-in-columns. If the other "
                 "file needs it, say which with --target-samples-in-columns or --target-samples-in-rows."
             )
-        for name in sinks:
-            for sink in sinks[name]:
-                self.pour(name, sink)
         if _IDS in sinks:
             self._check_unique_ids()
-        rows = self.elements.rows(self.arrays[features[0]], self.path)
-        genes = self._genes(features[0])
-        if genes and len(genes) != rows.shape[1]:
-            raise ValueError(f"{features[0]} has {rows.shape[1]:,} columns, and var names {len(genes):,} genes")
-        return GeneRows(rows, genes) if genes else rows
+        return super().read(features, sinks, transposed)
 
     def _check_unique_ids(self) -> None:
         ids = self.arrays[_IDS]
         self.staging.require(24 * ids.shape[0], f"Checking the obs_names of {self.path}", "name others with --id")
-        hashes = np.fromiter((hash(name) for block in ids.vector() for name in block.tolist()), np.int64, ids.shape[0])
+        hashes = np.fromiter((hash(name) for block in ids.vector() for name in block.tolist()), np.int64)
         if repeats := np.count_nonzero(np.diff(np.sort(hashes)) == 0):
             warn(
                 f"{self.path}: {counted(int(repeats), 'cell repeats', 'cells repeat')} the name of another, so the "
@@ -117,11 +95,187 @@ class Annotated(Container):
                 "obs_names_make_unique(), and save the file again."
             )
 
-    def _genes(self, matrix: str) -> list[str] | None:
-        """The names of a matrix's columns. anndata numbers the genes that were given no names."""
-        if matrix not in ("X", "raw/X") and not matrix.startswith("layers/"):
-            return None
-        index: Array = self.elements.index(self.root["raw/var" if matrix == "raw/X" else "var"])
-        self.staging.require(400 * index.shape[0], f"Matching the genes of {self.path}", "select fewer")
-        genes = [str(name) for block in index.vector() for name in block.tolist()]
-        return None if genes == list(map(str, range(len(genes)))) else genes
+
+def _text(value: Any) -> Any:
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def decoded(block: np.ndarray) -> np.ndarray:
+    """Python's own values, with HDF5's bytes as text."""
+    return np.fromiter(map(_text, block.tolist()), object, len(block))
+
+
+def _blocks(column: Any) -> Iterator[np.ndarray]:
+    """A pandas array as Python's own values, with None for a gap."""
+    for start, stop in cut(0, len(column), VECTOR_STEP):
+        yield np.where(column[start:stop].isna(), np.array(None), np.asarray(column[start:stop].astype(object)))
+
+
+def _rows(matrix: Any, path: str, staging: Staging) -> Reader:
+    """Of whatever anndata holds a matrix in, on disk or in memory."""
+    if getattr(matrix, "format", None) != "csc":
+        return as_reader(matrix)
+    parts = (matrix.group[part] if hasattr(matrix, "group") else getattr(matrix, part) for part in CSR_PARTS)
+    data, indices, indptr = map(as_reader, parts)
+    return csc_by_rows(StoredCsr(data, indices, indptr, matrix.shape[::-1]), path, staging)
+
+
+def _frame(columns: dict[str, Any], length: int, path: str, staging: Staging) -> Array:
+    """A data frame in obsm, which is features if all its columns are plain numbers."""
+
+    def rows(_: bool) -> Reader:
+        for name, column in columns.items():
+            if not isinstance(column, np.ndarray):
+                Stored(column, f"{name!r} in {path}", staging).check()
+        spans = cut(0, length, max(1, STEP_VALUES // len(columns)))
+        copy = staging.dense(np.column_stack([each[start:stop] for each in columns.values()]) for start, stop in spans)
+        return CellRows(copy, path, [list(columns)], of_genes=False)
+
+    plain = columns and all(kind_of(getattr(each, "dtype", np.dtype(object))) == "numbers" for each in columns.values())
+    return Matrix((length, len(columns)), "numbers" if plain else "mixed columns", rows)
+
+
+def _encoding(node: Any) -> str:
+    return _text(getattr(node, "attrs", {}).get("encoding-type", ""))
+
+
+def is_annotated(get: Get) -> bool:
+    """Before version 0.8, anndata did not mark its files."""
+    if marked := _encoding(get("/")):
+        return marked == "anndata"
+    return all(
+        "_index" in getattr(frame, "attrs", ()) or getattr(getattr(frame, "dtype", None), "names", None)
+        for frame in map(get, ("obs", "var"))
+    )
+
+
+class _Store:
+    """An AnnData file's elements. None is read until it is asked for."""
+
+    def __init__(self, path: str, get: Get, staging: Staging) -> None:
+        self.path, self.get, self.staging = path, get, staging
+
+    def names(self, frame: str) -> list[str]:
+        """The name of its index, and then its columns'."""
+        attributes = self.get(frame).attrs
+        return list(map(_text, (attributes["_index"], *attributes.get("column-order", ()))))
+
+    def stored(self, place: str) -> Stored:
+        if not hasattr(node := self.get(place), "dtype"):
+            raise ValueError(f"{place} is no array that can be opened")
+        return Stored(node, f"{place} in {self.path}", self.staging)
+
+    def length(self, frame: str) -> int:
+        index = f"{frame}/{self.names(frame)[0]}"
+        nodes = map(self.get, (index, f"{index}/values", f"{index}/codes"))
+        return next(node.shape[0] for node in nodes if hasattr(node, "dtype"))
+
+    def column(self, frame: str, name: str) -> Iterator[np.ndarray]:
+        """anndata reads a column whole, and millions of texts, such as the cells' names, would break the budget."""
+        from anndata.io import read_elem
+
+        node = self.get(place := f"{frame}/{name}")
+        if _encoding(node) == "nullable-string-array":
+            first, mask = 0, node["mask"][:]
+            for block in self.stored(f"{place}/values").vector():
+                yield np.where(mask[first : (first := first + len(block))], np.array(None), decoded(block))
+        elif _encoding(node).startswith(("categorical", "nullable")):
+            values, categories = (
+                self.stored(f"{place}/{'codes' if 'codes' in node else 'values'}"),
+                node.get("categories"),
+            )
+            kinds = getattr(categories, "size", 0)
+            size = 4 * values.array.dtype.itemsize * values.shape[0] + GENE_BYTES * kinds
+            self.staging.require(size, f"Loading {values.where}", "store the column as text")
+            if kinds != 1:  # Zarr stores no chunk of a lone category's codes
+                values.check()
+            yield from _blocks(read_elem(node))
+        elif "categories" in getattr(node, "attrs", ()):  # anndata 0.7's, which it reads only with the whole frame
+            categories = np.append(decoded(self.get(frame)[node.attrs["categories"]][:]), np.array(None))
+            yield from (categories[block] for block in self.stored(place).vector())
+        else:
+            array = self.stored(place)
+            yield from map(decoded, array.vector()) if array.kind == "text" else array.vector()
+
+    def genes(self, frame: str) -> list[list[str]]:
+        """The index, and each column that may be text."""
+        index, *others = self.names(frame)
+        nodes = {name: self.get(f"{frame}/{name}") for name in others}
+        texts = [
+            name
+            for name, node in nodes.items()
+            if _encoding(node) in ("categorical", "nullable-string-array", "string-array")
+        ]
+        size = GENE_BYTES * self.length(frame) * (1 + len(texts))
+        self.staging.require(size, f"Matching the genes of {self.path}", "select fewer")
+        return [[each for block in self.column(frame, name) for each in block.tolist()] for name in (index, *texts)]
+
+    def matrix(self, place: str) -> Array | None:
+        def rows(_: bool) -> Reader:
+            from anndata.io import sparse_dataset
+
+            base = _rows(sparse_dataset(node) if is_sparse else node, self.path, self.staging)
+            return _described(base, self.path, place, self.genes, lambda: self.get("varm/PCs"))
+
+        node = self.get(place)
+        if isinstance(node, Array):  # one that cannot be opened
+            return node
+        if _encoding(node) == "dataframe":
+            columns = {name: self.get(f"{place}/{name}") for name in self.names(place)[1:]}
+            return _frame(columns, self.length(place), self.path, self.staging)
+        if is_sparse := _encoding(node) in ("csr_matrix", "csc_matrix"):
+            return Matrix(tuple(map(int, node.attrs["shape"])), "numbers", rows)
+        return Matrix(node.shape, kind_of(node.dtype), rows) if getattr(node, "shape", None) else None
+
+
+def _described(base: Reader, path: str, place: str, genes: Callable[[str], Any], loadings: Callable[[], Any]) -> Reader:
+    """A matrix's rows, with what the file says of its columns."""
+    if not place.startswith("obsm/"):
+        names = genes("raw/var" if place == "raw/X" else "var")
+        if len(names[0]) != base.shape[1]:
+            raise ValueError(f"{place} has {base.shape[1]:,} columns, and var names {len(names[0]):,} genes")
+        return CellRows(base, path, names)
+    rows = CellRows(base, path, [], of_genes=False)
+    if place == "obsm/X_pca" and hasattr(axes := loadings(), "dtype"):
+        rows.first_axis = np.asarray(axes[:, 0], np.float32)
+    return rows
+
+
+def open_annotated(
+    path: str, get: Get, keys: Callable[[str], list[str]], hints: Hints, staging: Staging, close: Callable[[], None]
+) -> Cells:
+    if hasattr(get("obs"), "shape"):
+        close()
+        raise InputError(f"{path} is from anndata 0.6 or earlier; read it with anndata, and write it again.")
+    store = _Store(path, get, staging)
+    places = ["X", "raw/X", *(f"{group}/{key}" for group in ("layers", "obsm") for key in keys(group))]
+    matrices = {place: matrix for place in places if (matrix := store.matrix(place))}
+    (index, *names), cells = store.names("obs"), store.length("obs")
+    obs: dict[str, Array] = {name: Column(cells, partial(store.column, "obs", name)) for name in names}
+    return Cells(path, matrices, obs, Column(cells, partial(store.column, "obs", index)), hints, staging, close, index)
+
+
+def open_object(adata: Any, name: str, hints: Hints, staging: Staging) -> Cells:
+    """An AnnData object, in memory or backed, which messages call `name`."""
+
+    def genes(frame: str) -> list[list[str]]:
+        var = adata.raw.var if frame == "raw/var" else adata.var
+        return [var.index.tolist(), *(column.tolist() for _, column in var.items())]
+
+    def matrix(place: str, value: Any) -> Array:
+        def rows(_: bool) -> Reader:
+            return _described(_rows(value, name, staging), name, place, genes, lambda: adata.varm.get("PCs"))
+
+        if hasattr(value, "columns"):
+            return _frame({str(key): np.asarray(each) for key, each in value.items()}, len(value), name, staging)
+        return Matrix(value.shape, kind_of(value.dtype), rows)
+
+    values = {"X": getattr(adata, "X", None), "raw/X": None if adata.raw is None else adata.raw.X}
+    values |= {
+        f"{group}/{key}": each for group in ("layers", "obsm") for key, each in getattr(adata, group).items() if key
+    }
+    matrices = {place: matrix(place, each) for place, each in values.items() if hasattr(each, "shape")}
+    obs: dict[str, Array] = {
+        str(key): Column(len(each), partial(_blocks, each.array)) for key, each in adata.obs.items()
+    }
+    return Cells(name, matrices, obs, Column(adata.n_obs, partial(_blocks, adata.obs_names.array)), hints, staging)

@@ -1,5 +1,7 @@
 """Files of named arrays, and how the features and labels are found among them."""
 
+import io
+import lzma
 import math
 import sys
 from abc import ABC, abstractmethod
@@ -8,21 +10,25 @@ from posixpath import basename, dirname
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import zarr
+from zarr.abc.store import RangeByteRequest
+from zarr.core.sync import sync
 
-from argda_scale.basics.wording import fold, listing, warn
-from argda_scale.blocks.readers import Reader
-from argda_scale.blocks.unwritten import Ranges, largest_chunk
+from argda_scale.basics.wording import fold, listing
+from argda_scale.blocks.adapters import Hdf5Reader, ZarrReader, load_filters
+from argda_scale.blocks.readers import Block, Reader
+from argda_scale.blocks.unwritten import ABSENT, check_chunks, largest_chunk, stored_files
 from argda_scale.errors import InputError
-from argda_scale.files.base import LABEL_NAMES, VECTOR_STEP, File, Sink
+from argda_scale.files.base import LABEL_NAMES, VECTOR_STEP, File, Sink, reading
 from argda_scale.files.staging import Staging
-from argda_scale.files.text_chunks import largest_unpacked
 
 # As in Xs and Yt, X_src and Y_tar: how this field's files name the arrays of two domains.
 _SUFFIXES = {"source": ("s", "src", "source"), "target": ("t", "tar", "tgt", "target")}
 _TEXT_STEP = 2**10  # the most texts in a block, as their length is not known beforehand
 _TEXT_BYTES = 64  # that a text takes besides its characters
 _BLOCK_BYTES = 2**22
+_STREAMS = {"zstd": "zstd", "gzip": "gzip", "zlib": "gzip", "bz2": "bz2"}  # Zarr's compressors, by Arrow's names
 
 
 class Array(ABC):
@@ -44,28 +50,103 @@ class Array(ABC):
         return len(self.shape) in (1, 2) and math.prod(self.shape) == max(self.shape)
 
 
+class Matrix(Array):
+    """One whose rows a function opens, when they are first asked for."""
+
+    def __init__(self, shape: tuple[int, ...], kind: str, rows: Callable[[bool], Reader]) -> None:
+        self.shape, self.kind, self._rows = shape, kind, rows
+
+    def matrix(self, transposed: bool) -> Reader:
+        return self._rows(transposed)
+
+    def vector(self) -> Iterator[np.ndarray]:
+        for _, block in self._rows(False).blocks():
+            yield np.ravel(block if isinstance(block, np.ndarray) else block.toarray())
+
+
+class Column(Array):
+    """A vector whose blocks a function gives."""
+
+    def __init__(self, length: int, blocks: Callable[[], Iterator[np.ndarray]], kind: str = "text") -> None:
+        self.shape, self.kind, self._blocks = (length,), kind, blocks
+
+    def matrix(self, transposed: bool) -> Reader:
+        raise ValueError("a column is not a matrix")
+
+    def vector(self) -> Iterator[np.ndarray]:
+        return self._blocks()
+
+
+def unreadable(what: str) -> Array:
+    """Stands for a member that its library cannot open, so that only its use is an error."""
+    return Column(1, lambda: iter(()), what)
+
+
 def kind_of(dtype: np.dtype) -> str:
     return "numbers" if dtype.kind in "biuf" else "text" if dtype.kind in "OSTU" else f"{dtype} values"
 
 
-def sliced_vector(array: Any, where: str, staging: Staging) -> Iterator[np.ndarray]:
-    """`Array.vector` for whatever has `shape`, `dtype`, `chunks` and slicing. Each chunk is decoded once."""
-    axis = int(np.argmax(array.shape))
-    chunk, length = largest_chunk(array)[axis], array.shape[axis]
+class FileRows(Reader):
+    """Rows that stay in their file. A damaged chunk shows only during the fit, and its error must name the file."""
 
-    def read(start: int, rows: int, row_bytes: int) -> np.ndarray:
-        size = (4 if array.dtype.kind in "OT" else 3) * row_bytes * min(rows, length - start)  # copies in decoding
-        staging.require(size, f"Reading a chunk of {where}", "store it in smaller chunks")
-        return np.ravel(array[(slice(None),) * axis + (slice(start, start + rows),)])
+    def __init__(self, base: Reader, name: str = "X") -> None:
+        self.base, self.name, self.shape, self.dtype, self.nnz = base, name, base.shape, base.dtype, base.nnz
+        self.chunk_rows, self.decode_bytes, self.portable = base.chunk_rows, base.decode_bytes, base.portable
 
-    if array.dtype.kind in "OT" and isinstance(array, zarr.Array):
-        yield from _texts(read, length, chunk, largest_unpacked(array) // max(1, min(chunk, length)))
-    elif array.dtype.kind in "OT":  # HDF5 keeps its texts apart from their chunk, which is cheap to decode again
-        yield from _texts(read, length, 1 + chunk // 64, 0)
-    else:
-        step = max(1, min(VECTOR_STEP, _BLOCK_BYTES // array.dtype.itemsize))
-        step += -step % chunk
-        yield from (read(start, step, array.dtype.itemsize) for start in range(0, length, step))
+    @property
+    def row_values(self) -> int:
+        return min(self.base.row_values, self.shape[1] + (self.nnz is not None))
+
+    def read(self, start: int, stop: int) -> Block:
+        with reading(self.name):
+            return self.base.read(start, stop)
+
+    def gaps(self) -> list[tuple[int, int]]:
+        self.base.name = self.name
+        with reading(self.name):
+            return self.base.gaps()
+
+
+class Stored(Array):
+    """A Zarr array or an HDF5 dataset, which messages call `where`."""
+
+    def __init__(self, array: Any, where: str, staging: Staging) -> None:
+        self.array, self.where, self.staging = array, where, staging
+        self.shape, self.kind = array.shape or (), kind_of(np.dtype(array.dtype))
+
+    def matrix(self, transposed: bool) -> Reader:
+        return FileRows((ZarrReader if isinstance(self.array, zarr.Array) else Hdf5Reader)(self.array, transposed))
+
+    def check(self) -> None:
+        """Before a vector is read: that it can be, and that it is whole."""
+        if not isinstance(self.array, zarr.Array):
+            load_filters(self.array)
+        check_chunks(self.array, self.where)
+
+    def vector(self) -> Iterator[np.ndarray]:
+        """Each chunk is decoded once."""
+        array, axis = self.array, int(np.argmax(self.shape))
+        chunk, length, is_text = largest_chunk(array)[axis], array.shape[axis], array.dtype.kind in "OT"
+
+        def require(rows: int, row_bytes: int) -> None:
+            size = (4 if is_text else 3) * row_bytes * min(rows, length)  # copies in decoding
+            self.staging.require(size, f"Reading a chunk of {self.where}", "store it in smaller chunks")
+
+        def read(start: int, rows: int, row_bytes: int) -> np.ndarray:
+            require(min(rows, length - start), row_bytes)
+            return np.ravel(array[(slice(None),) * axis + (slice(start, start + rows),)])
+
+        require(chunk, array.dtype.itemsize)
+        self.check()
+        if is_text and isinstance(array, zarr.Array):
+            unpacked = sync(_largest_unpacked(array, self.where, lambda size: require(1, size)))
+            yield from _texts(read, length, chunk, unpacked // max(1, min(chunk, length)))
+        elif is_text:  # HDF5 keeps its texts apart from their chunk, which is cheap to decode again
+            yield from _texts(read, length, 1 + chunk // 64, 0)
+        else:
+            step = max(1, min(VECTOR_STEP, _BLOCK_BYTES // array.dtype.itemsize))
+            step += -step % chunk
+            yield from (read(start, step, array.dtype.itemsize) for start in range(0, length, step))
 
 
 def _texts(read: Callable[[int, int, int], np.ndarray], length: int, chunk: int, stated: int) -> Iterator[np.ndarray]:
@@ -81,16 +162,33 @@ def _texts(read: Callable[[int, int, int], np.ndarray], length: int, chunk: int,
         del block  # before the next is decoded
 
 
-def warn_of_unwritten(array: Any, where: str, gaps: Ranges, fill: Any) -> None:
-    """For a vector. The fit does the same for the features."""
-    if gaps:
-        chunk = max(largest_chunk(array))
-        lacking, chunks = sum(-((start - stop) // chunk) for start, stop in gaps), -(-max(array.shape) // chunk)
-        warn(
-            f"{where} has no stored chunk for rows {listing((f'{start} to {stop - 1}' for start, stop in gaps), 6)}, "
-            f"which therefore read as {np.asarray(fill).item()!r}. Unless that is their value, it lacks "
-            f"{lacking:,} of its {chunks:,} {'chunks' if chunk > 1 else 'values'}: copy the store again."
-        )
+async def _largest_unpacked(array: zarr.Array, where: str, require: Callable[[int], None]) -> int:
+    """The bytes of the largest chunk of text. Zarr decodes a chunk whole, and reports only its packed size."""
+    codecs, largest = [type(codec).__name__.removesuffix("Codec").lower() for codec in array.compressors], 0
+    checksum = 4 * (codecs[-1:] == ["crc32c"])
+    codec = "+".join(codecs[: -1 if checksum else None])
+    if codec not in ("", "blosc", "lz4", "lzma", *_STREAMS):
+        raise InputError(f"{where} is text under the compressor {codec}, which hides its size; store it with zstd.")
+    async for _, place, index in stored_files(array):
+        chunks = [[0, await place.store.getsize(place.path)]] if index is None else index.reshape(-1, 2).tolist()
+        for start, size in (chunk for chunk in chunks if chunk[0] != ABSENT):
+            require(size)
+            if codec:
+                packed = await place.get(byte_range=RangeByteRequest(start, start + size - checksum))
+                size = _unpacked_size(packed.to_bytes(), codec)
+            largest = max(largest, size)
+    return largest
+
+
+def _unpacked_size(packed: bytes, codec: str) -> int:
+    if codec in ("blosc", "lz4"):  # neither can be unpacked in pieces, and both state the size
+        return int.from_bytes(packed[4:8] if codec == "blosc" else packed[:4], "little")
+    with (
+        lzma.open(io.BytesIO(packed))
+        if codec == "lzma"
+        else pa.input_stream(io.BytesIO(packed), _STREAMS[codec]) as stream
+    ):
+        return sum(map(len, iter(lambda: stream.read(_BLOCK_BYTES), b"")))
 
 
 class Container(File):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-from argda_scale.blocks.stores import METADATA
+from argda_scale.basics import urls
 from argda_scale.errors import InputError
 from argda_scale.files.base import File, reading
 from argda_scale.files.compression import OPENERS, open_bytes
@@ -32,6 +32,7 @@ _FORMATS = {
     "npy": _Format((".npy", ".npz")),
     "zarr_store": _Format((".zarr", ".zip")),
     "hdf5": _Format((".h5", ".hdf5", ".hdf", ".h5ad"), signature=b"\x89HDF\r\n\x1a\n"),
+    "cell_ranger": _Format(()),  # a folder
     "matlab": _Format((".mat",)),
     "svmlight": _Format((".svm", ".svmlight", ".libsvm"), is_text=True),
 }
@@ -43,40 +44,46 @@ _PAIRS = re.compile(
 )
 
 
-def _module(path: Path, staging: Staging) -> str:
-    if path.is_dir():
-        is_zarr = any((path / name).exists() for name in METADATA)
-        return "zarr_store" if is_zarr else "parquet"
-    with open(path, "rb") as file:
+def _module(path: str, staging: Staging) -> str:
+    if urls.is_dir(path):
+        if any(urls.exists(urls.join(path, name)) for name in urls.ZARR_METADATA):
+            return "zarr_store"
+        is_counts = any(name.endswith(("matrix.mtx", "matrix.mtx.gz")) for name in urls.names_in(path))
+        return "cell_ranger" if is_counts else "parquet"
+    with urls.open_binary(path) as file:
         head = file.read(16)
     for name, each in _FORMATS.items():
         if each.signature and head.startswith(each.signature):
             return name
-    compressed = path.suffix.lower() in OPENERS
-    suffix = (path.with_suffix("") if compressed else path).suffix.lower()
+    compressed = Path(path).suffix.lower() in OPENERS
+    suffix = Path(Path(path).stem if compressed else path).suffix.lower()
     module = _MODULES.get(suffix)
     if suffix in ("", ".txt", ".dat", ".data", ".t") and _has_pairs(path, staging):
         return "svmlight"
+    if suffix == ".mtx":
+        raise InputError(f"{path} names neither cells nor genes; give Cell Ranger's whole folder, or an .h5ad file.")
     if module and compressed and not _FORMATS[module].is_text:
         raise InputError(f"{path} is compressed, and only text is read so; unpack it first.")
     if module is None:
         raise InputError(
             f"{path} is of a kind that argda does not read; save it as one of "
-            f"{', '.join(each.suffixes[0] for each in _FORMATS.values())}, under a name that ends so."
+            f"{', '.join(each.suffixes[0] for each in _FORMATS.values() if each.suffixes)}, under a name that ends so."
         )
     return module
 
 
-def _has_pairs(path: Path, staging: Staging) -> bool:
+def _has_pairs(path: str, staging: Staging) -> bool:
     """svmlight files have no suffix of their own."""
-    with open_bytes(str(path), staging) as (stream, _):
+    with open_bytes(path, staging) as (stream, _):
         return bool(_PAIRS.search(stream.read(2**16)))
 
 
-def open_file(path: str, hints: Hints, staging: Staging, known: Collection[str] = ()) -> File:
+def open_file(path: str | File, hints: Hints, staging: Staging, known: Collection[str] = ()) -> File:
     """Open a file and read its table of contents. `known` are the column names that it should have."""
+    if isinstance(path, File):
+        return path
     require_file(path)
     with reading(path):
-        module = _module(Path(path), staging)
+        module = _module(path, staging)
         extra = (known,) if _FORMATS[module].finds_header else ()
         return import_module(f"argda_scale.files.{module}").open_file(path, hints, staging, *extra)

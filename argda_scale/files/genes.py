@@ -1,56 +1,89 @@
-"""Genes, matched by name. Two studies seldom list the same ones, so the fit takes those that both have."""
+"""Two studies' cells on the same columns: the genes that both name, or an embedding whose axes both share."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import product
+from typing import Any
 
 import numpy as np
 
 from argda_scale.basics import sparse
-from argda_scale.basics.wording import listing, warn
+from argda_scale.basics.wording import doubt, listing, warn
 from argda_scale.blocks.readers import STEP_VALUES, Block, Reader, stack
+from argda_scale.checks.embeddings import check_shared_axes, warn_of_own_axes
 from argda_scale.errors import InputError
+from argda_scale.files.containers import FileRows
+from argda_scale.preparation.values import holds_counts, warn_of_counts
 from argda_scale.tabular.encoder import plain_numbers
 
+Names = tuple[str, ...]
 Overlap = dict[str, int]  # how many genes are "shared", in the "source" (or model) and in the "target"
 _LEAST_SHARED = 0.1  # of the shorter list. Below it, the names are of two kinds that meet by chance
 _LEAST_FOUND = 0.5  # of a model's genes, since the others are read as 0
-_PROBED_VALUES = 2**16
+_VERSIONED = re.compile(r"(?<=\d{11})\.\d+$")  # as in ENSG00000254647.6
 
 
-class GeneRows(Reader):
-    """Columns of another reader, under the names `genes`. Those at `positions`, where -1 gives zeros, or all."""
+class CellRows(FileRows):
+    """Columns of another reader: those at `positions`, where -1 gives zeros, or all.
 
-    def __init__(self, base: Reader, genes: Sequence[str], positions: np.ndarray | None = None) -> None:
-        self.base, self.genes, self.positions = base, tuple(genes), positions
-        self.shape, self.dtype, self.name, self.columns = (len(base), len(genes)), base.dtype, base.name, self.genes
-        self.chunk_rows, self.decode_bytes, self.portable = base.chunk_rows, base.decode_bytes, base.portable
-        self.nnz = None if base.nnz is None else min(base.nnz, len(base) * len(genes))
-        if positions is not None:  # whole rows are read first, a block at a time
+    `namings` are the lists that may name them: var_names, and then the columns of var.
+    """
+
+    first_axis: np.ndarray | None = None  # its loadings, if the rows are scanpy's principal components
+
+    def __init__(
+        self,
+        base: Reader,
+        name: str,
+        namings: Sequence[Sequence[Any]],
+        positions: np.ndarray | None = None,
+        of_genes: bool = True,
+    ) -> None:
+        super().__init__(base, name)
+        self.of_genes, self.noun = of_genes, "genes" if of_genes else "columns"
+        usable = (names for at, names in enumerate(namings) if not at or _tells_apart(names))
+        self.namings = [tuple(map(str, names)) for names in usable if not _is_range(names)]
+        self.columns = self.namings[0] if self.namings else None
+        self.positions = None if positions is None or np.array_equal(positions, range(base.shape[1])) else positions
+        if self.positions is not None:  # whole rows are read first, a block at a time
+            self.shape = (len(base), len(self.positions))
+            self.nnz = None if base.nnz is None else min(base.nnz, len(base) * len(self.positions))
             values = 2 * STEP_VALUES + min(len(base), base.chunk_rows) * base.row_values
             self.decode_bytes += values * (base.dtype.itemsize + 8 * (base.nnz is not None))
-
-    @property
-    def row_values(self) -> int:
-        return self.shape[1] if self.nnz is None else min(self.base.row_values, self.shape[1] + 1)
-
-    def gaps(self) -> list[tuple[int, int]]:
-        return self.base.gaps()
+        if of_genes:
+            self.counts = holds_counts(self)
 
     def read(self, start: int, stop: int) -> Block:
-        self.base.name = self.name
         if self.positions is None:
-            return self.base.read(start, stop)
-        parts = [self._pick(block, self.positions) for _, block in self.base.blocks(start, stop)]
-        return stack(parts or [self._pick(self.base.read(start, start), self.positions)])
+            return super().read(start, stop)
+        blocks = FileRows(self.base, self.name).blocks(start, stop)
+        parts = [_pick(block, self.positions) for _, block in blocks]
+        return stack(parts or [_pick(super().read(start, start), self.positions)])
 
-    def _pick(self, block: Block, positions: np.ndarray) -> Block:
-        if not sparse.issparse(block):
-            picked = block.take(positions, axis=1)
-            picked[:, positions < 0] = 0
-            return picked
-        found = np.flatnonzero(positions >= 0).astype(block.indices.dtype)
-        picked = block[:, positions[found]]
-        return sparse.csr_array((picked.data, found[picked.indices], picked.indptr), (block.shape[0], len(positions)))
+
+def _pick(block: Block, positions: np.ndarray) -> Block:
+    if not sparse.issparse(block):
+        picked = block.take(positions, axis=1)
+        picked[:, positions < 0] = 0
+        return picked
+    found = np.flatnonzero(positions >= 0).astype(block.indices.dtype)
+    picked = block[:, positions[found]]
+    return sparse.csr_array((picked.data, found[picked.indices], picked.indptr), (block.shape[0], len(positions)))
+
+
+def _tells_apart(names: Sequence[Any]) -> bool:
+    return 2 * len({name for name in names if isinstance(name, str)}) > len(names)
+
+
+def _is_range(names: Sequence[Any]) -> bool:
+    """anndata numbers the genes that were given no names from 0, and R from 1."""
+    return any(all(str(name) == str(at) for at, name in enumerate(names, first)) for first in (0, 1))
+
+
+def _may_be_places(names: Names) -> bool:
+    """Bare numbers, or gene_0, gene_1 and so on, which in two files need not mean the same genes."""
+    return all(map(str.isdigit, names)) or _is_range([re.sub(r"^\D*0*(?=\d)", "", name) for name in names])
 
 
 def _once(names: Sequence[str]) -> dict[str, int]:
@@ -58,22 +91,39 @@ def _once(names: Sequence[str]) -> dict[str, int]:
     return {name: position for position, name in enumerate(names) if counts[name] == 1}
 
 
-def _positions(wanted: Sequence[str], own: Sequence[str]) -> np.ndarray:
+def _positions(wanted: Names, own: Names) -> np.ndarray:
     """Where each wanted gene is among `own`, or -1. A name that repeats does not say which gene it is."""
-    if tuple(wanted) == tuple(own):
+    if wanted == own:
         return np.arange(len(own))
     positions = np.full(len(wanted), -1)
-    for spell in (str, lambda name: name.strip().casefold()):  # as Ins1 and INS1, where that is the only match
-        there = _once([spell(name) for name in own])
-        for name, position in _once([spell(name) for name in wanted]).items():
+    # Ins1 finds INS1, where that is the only match.
+    for spell in (str, lambda name: _VERSIONED.sub("", name.strip().casefold())):
+        there = _once(list(map(spell, own)))
+        for name, position in _once(list(map(spell, wanted))).items():
             positions[position] = there.get(name, positions[position])
     return positions
 
 
-def _chosen(rows: Reader, genes: Sequence[str], positions: np.ndarray) -> Reader:
-    base = rows.base if isinstance(rows, GeneRows) else rows
-    base.name = rows.name
-    return GeneRows(base, genes, None if np.array_equal(positions, np.arange(rows.shape[1])) else positions)
+def _best_match(ours: Sequence[Names], theirs: Sequence[Names]) -> tuple[Names, Names, np.ndarray]:
+    """The pair of namings that matches the most genes, with real names before what may be places."""
+
+    def merit(match: tuple[Names, Names, np.ndarray]) -> tuple[bool, int]:
+        wanted, own, positions = match
+        shared = int(np.count_nonzero(positions >= 0))
+        enough = shared >= _LEAST_SHARED * min(len(wanted), len(own))
+        return enough and not _may_be_places(wanted) and not _may_be_places(own), shared * enough
+
+    return max(((wanted, own, _positions(wanted, own)) for wanted, own in product(ours, theirs)), key=merit)
+
+
+def _namings(rows: Reader, headings: Sequence[str] | None = None) -> list[Names]:
+    names = rows.columns or headings
+    return rows.namings if isinstance(rows, CellRows) else [tuple(names)] if names else []
+
+
+def _chosen(rows: Reader, names: Sequence[str], positions: np.ndarray, of_genes: bool) -> Reader:
+    base = rows.base if isinstance(rows, CellRows) and rows.positions is None else rows
+    return CellRows(base, rows.name, [names], positions, of_genes)
 
 
 def _repeats(*lists: Sequence[str]) -> str:
@@ -81,84 +131,73 @@ def _repeats(*lists: Sequence[str]) -> str:
     return f" A name that a file has twice matches nothing: {listing(repeated, 6)}." if repeated else ""
 
 
-def _too_few(owner: str, wanted: Sequence[str], rows: Reader, own: Sequence[str], shared: int) -> InputError:
+def _too_few(owner: str, wanted: Names, name: str, own: Names, shared: int, noun: str) -> InputError:
+    remedy = ", named by symbols or Ensembl ids in var_names or in a column of var" * (noun == "genes")
     return InputError(
-        f"{rows.name} has only {shared:,} of the {len(wanted):,} genes of {owner}, which is too few. It names its "
-        f"{len(own):,} as {', '.join(own[:3])}, and {owner} as {', '.join(wanted[:3])}; give both the same genes, "
-        f"under var_names of one kind, such as symbols or Ensembl ids.{_repeats(wanted, own)}"
+        f"{name} has only {shared:,} of the {len(wanted):,} {noun} of {owner}, which is too few. It names its "
+        f"{len(own):,} as {', '.join(own[:3])}, and {owner} as {', '.join(wanted[:3])}; give both the same "
+        f"{noun}{remedy}.{_repeats(wanted, own)}"
     )
 
 
 def _warn_of_position(unnamed: str, named: str) -> None:
-    warn(f"The genes of {named} are matched by position, since {unnamed} does not name its features.")
-
-
-def _holds_counts(rows: Reader) -> bool | None:
-    """Whether the first cells are raw counts, or None if they are too small to tell."""
-    block = rows.read(0, min(len(rows), max(1, _PROBED_VALUES // rows.row_values)))
-    values = block.data if sparse.issparse(block) else block
-    if (values != np.round(values)).any():
-        return False
-    return True if values.max(initial=0) > 1 else None
-
-
-def _warn_of_scales(source: Reader, target: Reader) -> None:
-    if {first := _holds_counts(source), _holds_counts(target)} == {True, False}:
-        counts, other = (source, target) if first else (target, source)
-        warn(
-            f"{counts.name} holds whole numbers, as raw counts are, and {other.name} does not. Normalise both in the "
-            "same way, or name layers that are alike with --features and --target-features."
-        )
+    doubt(f"The columns of {named} are matched by position, since {unnamed} names none; check their order.")
 
 
 def share_genes(
     source: Reader, target: Reader, headings: Sequence[str] | None = None
 ) -> tuple[Reader, Reader, Overlap | None]:
-    """If either domain is of genes: both, cut to the genes that they share, in the source's order.
+    """If either domain is of cells with named columns: both, cut to those that they share, in the source's order.
 
     `headings` name the columns of a target that is a table.
     """
-    if not isinstance(source, GeneRows) and not isinstance(target, GeneRows):
-        return source, target, None
-    source, target = plain_numbers(source), plain_numbers(target)  # a gene is not scaled or filled as a column is
-    wanted, own = source.columns, target.columns or headings
-    if wanted is None or own is None:
-        if source.shape[1] == target.shape[1]:
-            _warn_of_position(*((target.name, source.name) if wanted else (source.name, target.name)))
-        return source, target, None
-    positions = _positions(wanted, own)
-    kept = np.flatnonzero(positions >= 0)
-    if len(kept) < _LEAST_SHARED * min(len(wanted), len(own)):
-        raise _too_few(source.name, wanted, target, own, len(kept))
-    if len(kept) < max(len(wanted), len(own)):
-        warn(
-            f"The fit uses the {len(kept):,} genes that both files name, of {len(wanted):,} in {source.name} and "
-            f"{len(own):,} in {target.name}.{_repeats(wanted, own)}"
-        )
-    genes = [wanted[position] for position in kept]
-    overlap = {"shared": len(kept), "source": len(wanted), "target": len(own)}
-    source, target = _chosen(source, genes, kept), _chosen(target, genes, positions[kept])
-    _warn_of_scales(source, target)
+    cells = [rows for rows in (source, target) if isinstance(rows, CellRows)]
+    if len(cells) == 2 and not any(rows.of_genes for rows in cells):
+        check_shared_axes(source, target, [rows.first_axis for rows in cells])
+    named, overlap = next((rows for rows in cells if rows.namings), None), None
+    if named:
+        source, target = plain_numbers(source), plain_numbers(target)  # a gene is not scaled or filled as a column is
+    ours, theirs = _namings(source), _namings(target, headings)
+    if named and ours and theirs:
+        wanted, own, positions = _best_match(ours, theirs)
+        kept = np.flatnonzero(positions >= 0)
+        if len(kept) < _LEAST_SHARED * min(len(wanted), len(own)):
+            raise _too_few(source.name, wanted, target.name, own, len(kept), named.noun)
+        if len(kept) < max(len(wanted), len(own)):
+            warn(
+                f"The fit uses the {len(kept):,} {named.noun} that both files name, of {len(wanted):,} in "
+                f"{source.name} and {len(own):,} in {target.name}.{_repeats(wanted, own)}"
+            )
+        names = [wanted[position] for position in kept]
+        source = _chosen(source, names, kept, named.of_genes)
+        target = _chosen(target, names, positions[kept], named.of_genes)
+        overlap = {"shared": len(kept), "source": len(wanted), "target": len(own)} if named.of_genes else None
+    elif named and source.shape[1] == target.shape[1]:
+        _warn_of_position(*((target.name, source.name) if ours else (source.name, target.name)))
+    warn_of_counts(target, source.counts, source.name)
     return source, target, overlap
 
 
 def model_genes(rows: Reader, wanted: Sequence[str] | None, width: int) -> tuple[Reader, Overlap | None]:
-    """If new rows are of genes: those that a model was fitted on, in its order, with 0 for any that they lack."""
-    if not isinstance(rows, GeneRows):
+    """If new rows are of cells: the model's columns, in its order, with 0 for any genes that they lack."""
+    if not isinstance(rows, CellRows):
         return rows, None
-    if not wanted:
-        if rows.shape[1] == width:
-            _warn_of_position("the model", rows.name)
+    if not rows.of_genes:
+        warn_of_own_axes(rows)
+    if not wanted or not rows.namings:
+        if rows.shape[1] == width and (wanted or rows.namings):
+            _warn_of_position(*((rows.name, "the model") if wanted else ("the model", rows.name)))
         return rows, None
-    positions = _positions(wanted, rows.genes)
+    wanted, own, positions = _best_match([tuple(wanted)], rows.namings)
     lacking = [wanted[position] for position in np.flatnonzero(positions < 0).tolist()]
     shared = len(wanted) - len(lacking)
-    if shared < _LEAST_FOUND * len(wanted):
-        raise _too_few("the model", wanted, rows, rows.genes, shared)
+    if shared < (_LEAST_FOUND if rows.of_genes else 1) * len(wanted):
+        raise _too_few("the model", wanted, rows.name, own, shared, rows.noun)
     if lacking:
-        warn(
+        doubt(
             f"{rows.name} has {shared:,} of the model's {len(wanted):,} genes. The others are read as 0, which can "
             f"cost accuracy: {listing(lacking, 6)}. A new fit with this file as the target uses only the shared "
-            f"genes.{_repeats(wanted, rows.genes)}"
+            f"genes.{_repeats(wanted, own)}"
         )
-    return _chosen(rows, wanted, positions), {"shared": shared, "source": len(wanted), "target": len(rows.genes)}
+    overlap = {"shared": shared, "source": len(wanted), "target": len(own)} if rows.of_genes else None
+    return _chosen(rows, wanted, positions, rows.of_genes), overlap

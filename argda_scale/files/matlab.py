@@ -7,24 +7,21 @@ from collections.abc import Iterator
 from io import BytesIO
 from typing import Any
 
+import h5py
 import numpy as np
 from scipy import io
 
+from argda_scale.blocks.adapters import StoredCsr, as_reader
 from argda_scale.blocks.readers import Reader
-from argda_scale.files.containers import Array, Container
+from argda_scale.files.containers import Array, Container, FileRows, Matrix, unreadable
+from argda_scale.files.hdf5 import Hdf5Array, arrays_in
 from argda_scale.files.hints import Hints
+from argda_scale.files.sparse_parts import csc_by_rows
 from argda_scale.files.staging import Staging
 
-_KINDS = {
-    "char": "text",
-    "cell": "text",
-    "struct": "struct",
-    "object": "object",
-    "opaque": "object",
-    "function": "object",
-}
+_KINDS = {"char": "text", "cell": "text", "struct": "struct", "object": "object", "function": "object"}
+_OBJECT = "string, categorical or table, which only MATLAB reads"
 _COMPRESSED = 15  # the tag of a zlib-compressed variable
-_OPAQUE = 17  # the class of a string, a table, a date and the like
 _HEAD_BYTES = 2**12  # of a variable: enough for its class, shape and name
 Header = tuple[str, tuple[int, ...], str]  # name, shape and class
 
@@ -45,7 +42,7 @@ class Variable(Array):
         size = copies * self.size + (min(2 * self.size, 2**28) if self.compressed else 2**24)
         what = f"Loading {self.name} from {self.path} whole"
         self.staging.require(size, what, "save the file with -v7.3, which streams")
-        return io.loadmat(self.path, variable_names=[self.name], spmatrix=False)[self.name]
+        return io.loadmat(self.staging.local(self.path), variable_names=[self.name], spmatrix=False)[self.name]
 
     def matrix(self, transposed: bool) -> Reader:
         return self.staging.unload(self._load().T if transposed else self._load())
@@ -58,38 +55,77 @@ class Variable(Array):
         yield values
 
 
-def _variables(path: str, staging: Staging) -> Iterator[Variable]:
-    """One at a time, since `whosmat` gives no sizes, and gives up on a whole file for one opaque variable."""
-    with open(path, "rb") as file:
+def _variables(path: str, staging: Staging) -> Iterator[tuple[str, Array]]:
+    """`whosmat` on each variable in turn. Only a variable's tag has the size that the budget needs before a load."""
+    with open(local := staging.local(path), "rb") as file:
         preamble = file.read(128)
         tag = struct.Struct("<II" if preamble.endswith(b"IM") else ">II")
         while head := file.read(tag.size):
             kind, size = tag.unpack(head)
-            if (end := file.tell() + size) > os.path.getsize(path):
+            if (end := file.tell() + size) > os.path.getsize(local):
                 raise EOFError("it is cut short")
             content = file.read(min(size, _HEAD_BYTES))
             content = zlib.decompressobj().decompress(content, _HEAD_BYTES) if kind == _COMPRESSED else head + content
-            is_opaque = tag.unpack_from(content, 16)[0] & 0xFF == _OPAQUE
-            header = _opaque_header(content[24:], tag) if is_opaque else io.whosmat(BytesIO(preamble + content))[0]
-            yield Variable(path, staging, header, (tag.unpack_from(content)[1], kind == _COMPRESSED))
+            try:
+                header = io.whosmat(BytesIO(preamble + content))[0]
+                yield header[0], Variable(path, staging, header, (tag.unpack_from(content)[1], kind == _COMPRESSED))
+            except TypeError:  # SciPy finds neither the name nor the shape of such an object
+                yield "an object", unreadable(_OBJECT)
             file.seek(end)
 
 
-def _opaque_header(element: bytes, tag: struct.Struct) -> Header:
-    """It has no shape, so its name comes first. Up to 4 letters are packed into the tag."""
-    kind, length = tag.unpack_from(element)
-    name = element[4 : 4 + (kind >> 16)] if kind >> 16 else element[8 : 8 + length]
-    return name.decode("latin-1"), (), "opaque"
+def _decode(units: np.ndarray) -> str:
+    return units.astype("<u2").tobytes().decode("utf-16-le")
+
+
+class _Text(Hdf5Array):
+    """In version 7.3: a character matrix, a text in each row, or a cell array of texts or numbers."""
+
+    def __init__(self, dataset: h5py.Dataset, path: str, staging: Staging) -> None:
+        super().__init__(dataset, path, staging, column_major=True)
+        self.kind, self.shape = "text", self.shape if dataset.dtype.hasobject else self.shape[:1]
+
+    def _cell(self, reference: h5py.Reference) -> object:
+        cell = self.array.file[reference]
+        if cell.attrs.get("MATLAB_empty"):
+            return None
+        return _decode(cell[()]) if cell.attrs.get("MATLAB_class") == b"char" else cell[()].item()
+
+    def vector(self) -> Iterator[np.ndarray]:
+        if self.array.dtype.hasobject:
+            return (np.array(list(map(self._cell, references)), object) for references in super().vector())
+        return (np.array(list(map(_decode, rows)), object) for _, rows in self.matrix(transposed=False).blocks())
+
+
+def _sparse(group: h5py.Group, path: str, staging: Staging) -> Array:
+    def rows(transposed: bool) -> Reader:
+        # MATLAB leaves the first two out of a matrix of zeros.
+        data, indices, indptr = (as_reader(group.get(name, np.empty(0))) for name in ("data", "ir", "jc"))
+        columns = StoredCsr(data, indices, indptr, shape[::-1])
+        return FileRows(columns) if transposed else csc_by_rows(columns, path, staging)
+
+    shape = (int(group.attrs["MATLAB_sparse"]), len(group["jc"]) - 1)
+    return Matrix(shape, "numbers", rows)
+
+
+def _member(node: h5py.HLObject, path: str, staging: Staging) -> Array | None:
+    """Of version 7.3, which is HDF5 with conventions for text and sparse matrices."""
+    if "MATLAB_sparse" in node.attrs:
+        return _sparse(node, path, staging)
+    if isinstance(node, h5py.Group) or "MATLAB_sparse" in node.parent.attrs or "MATLAB_empty" in node.attrs:
+        return None
+    if "MATLAB_object_decode" in node.attrs:  # its numbers are handles
+        return unreadable(_OBJECT)
+    is_text = node.attrs.get("MATLAB_class") in (b"char", b"cell")
+    return _Text(node, path, staging) if is_text else Hdf5Array(node, path, staging, column_major=True)
 
 
 def open_file(path: str, hints: Hints, staging: Staging) -> Container:
-    major, _ = io.matlab.matfile_version(path)
+    major, _ = io.matlab.matfile_version(local := staging.local(path))
     if major == 2:
-        from argda_scale.files.matlab_hdf5 import open_v73
-
-        return open_v73(path, staging)
-    whole = os.path.getsize(path), False
-    variables = (
-        _variables(path, staging) if major else (Variable(path, staging, each, whole) for each in io.whosmat(path))
-    )
-    return Container(path, {each.name: each for each in variables if not each.name.startswith("__")})
+        file = h5py.File(os.path.abspath(local), "r")
+        return Container(path, arrays_in(file, lambda node: _member(node, path, staging)), file.close)
+    if major == 0:
+        whole = os.path.getsize(local), False
+        return Container(path, {header[0]: Variable(path, staging, header, whole) for header in io.whosmat(local)})
+    return Container(path, {name: array for name, array in _variables(path, staging) if not name.startswith("__")})

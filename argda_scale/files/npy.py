@@ -12,9 +12,10 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from argda_scale.basics import sparse
-from argda_scale.blocks.readers import Block, Reader
+from argda_scale.blocks.adapters import CSR_PARTS
+from argda_scale.blocks.readers import Reader
 from argda_scale.files.base import VECTOR_STEP
-from argda_scale.files.containers import Array, Container, kind_of
+from argda_scale.files.containers import Array, Container, Matrix, kind_of
 from argda_scale.files.hints import Hints
 from argda_scale.files.staging import RawCsr, RawVector, Staging, mapped
 
@@ -36,7 +37,7 @@ class NpyArray(Array):
 
     def raw(self) -> RawVector:
         """Where the values lie uncompressed."""
-        path, offset = self.path, self.header_bytes
+        path, offset = self.staging.local(self.path), self.header_bytes
         if self.member and self.member.compress_type == zipfile.ZIP_STORED:
             with open(path, "rb") as file:
                 file.seek(self.member.header_offset)
@@ -62,44 +63,34 @@ class NpyArray(Array):
             yield raw.read(start, min(start + step, size))
 
 
-class SparseNpz(Array):
+def _sparse(path: str, staging: Staging, parts: dict[str, NpyArray]) -> Array:
     """What `scipy.sparse.save_npz` wrote. It streams if it is compressed along the samples."""
 
-    kind = "numbers"
+    def rows(transposed: bool) -> Reader:
+        if layout == ("csc" if transposed else "csr"):
+            data, indices, indptr = (parts[name].raw() for name in CSR_PARTS)
+            return RawCsr(data, indices, indptr, shape[::-1] if transposed else shape)
+        size = 3 * sum(part.nbytes for part in parts.values()) + 8 * sum(shape)
+        staging.require(size, f"Loading {path} ({layout.upper()}) whole", "save it as CSR")
+        matrix = sparse.load_npz(staging.local(path))
+        return staging.unload(matrix.T if transposed else matrix)
 
-    def __init__(self, path: str, staging: Staging, parts: dict[str, NpyArray]) -> None:
-        self.path, self.staging, self.parts = path, staging, parts
-        with np.load(path) as archive:
-            self.shape = tuple(archive["shape"].tolist())
-            self.format = archive["format"].astype(str).item()
-        self.kind = kind_of(parts["data"].dtype)
-
-    def _load(self) -> Block:
-        size = 3 * sum(part.nbytes for part in self.parts.values()) + 8 * sum(self.shape)
-        self.staging.require(size, f"Loading {self.path} ({self.format.upper()}) whole", "save it as CSR")
-        return sparse.load_npz(self.path)
-
-    def matrix(self, transposed: bool) -> Reader:
-        if self.format == ("csc" if transposed else "csr"):
-            data, indices, indptr = (self.parts[name].raw() for name in ("data", "indices", "indptr"))
-            return RawCsr(data, indices, indptr, self.shape[::-1] if transposed else self.shape)
-        return self.staging.unload(self._load().T if transposed else self._load())
-
-    def vector(self) -> Iterator[np.ndarray]:
-        yield self._load().toarray().ravel()
+    with np.load(staging.local(path)) as archive:
+        shape, layout = tuple(archive["shape"].tolist()), archive["format"].astype(str).item()
+    return Matrix(shape, kind_of(parts["data"].dtype), rows)
 
 
 def open_file(path: str, hints: Hints, staging: Staging) -> Container:
-    with open(path, "rb") as stream:
+    with open(local := staging.local(path), "rb") as stream:
         if stream.read(len(npy_format.MAGIC_PREFIX)) == npy_format.MAGIC_PREFIX:
             stream.seek(0)
             return Container(path, {"X": NpyArray(path, staging, stream, None)})
     arrays = {}
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(local) as archive:
         for member in archive.infolist():
             if Path(member.filename).suffix == ".npy":
                 with archive.open(member) as stream:
                     arrays[member.filename.removesuffix(".npy")] = NpyArray(path, staging, stream, member)
     if {"format", "shape", "data"} <= arrays.keys():
-        return Container(path, {"X": SparseNpz(path, staging, arrays)})
+        return Container(path, {"X": _sparse(path, staging, arrays)})
     return Container(path, dict(arrays))

@@ -1,102 +1,66 @@
-"""Sparse matrices that a store keeps as three vectors, read by rows whichever way they are compressed."""
+"""Sparse matrices that are not stored by rows, copied as CSR in memory that does not grow with their values."""
 
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
-from scipy import sparse
 
-from argda_scale.blocks.layout import cut
+from argda_scale.basics import sparse
+from argda_scale.basics.spans import cut
+from argda_scale.blocks.adapters import StoredCsr, sparse_offsets
 from argda_scale.blocks.readers import STEP_VALUES, Block, Reader
-from argda_scale.files.base import reading
-from argda_scale.files.staging import RawCsr, Staging
+from argda_scale.files.staging import Staging
 
-_WINDOW = 256  # rows over which the density is measured
-_UNEVEN = 1.5  # how far above the mean density the memory plan's margins reach
+Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, columns and values
 
 
-def _offsets(indptr: Any, rows: int) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield (first row, the offsets of a stretch of rows and of its end)."""
-    for start, stop in cut(0, rows, STEP_VALUES):
-        offsets = indptr.read(start, stop + 1).astype(np.int64)
-        if len(offsets) <= stop - start or (np.diff(offsets) < 0).any():
-            raise ValueError("the offsets of its sparse matrix are damaged")
-        yield start, offsets
+def csc_by_rows(columns: StoredCsr, name: str, staging: Staging) -> Reader:
+    """`columns` is the CSC matrix, read as its own transpose."""
+
+    def entries() -> Iterator[Entries]:
+        ends = np.concatenate([[0], *(each[1:] for each in sparse_offsets(columns.indptr, len(columns)))])
+        for start, stop in cut(0, int(ends[-1]), step):
+            staging.report(name, start, int(ends[-1]))
+            numbers = np.repeat(np.arange(len(columns)), np.diff(ends.clip(start, stop)))
+            yield columns.indices.read(start, stop), numbers, columns.data.read(start, stop)
+
+    columns.name, step = name, STEP_VALUES + -STEP_VALUES % columns.indices.chunk_rows
+    size = columns.decode_bytes + 96 * min(step, columns.nnz or 0) + 24 * sum(columns.shape)
+    staging.require(size, f"Reordering the CSC matrix of {name} by rows", "save it as CSR")
+    columns.gaps()
+    return by_rows(entries(), columns.shape[::-1], columns.dtype, staging)
 
 
-class StoredCsr(RawCsr):
-    """CSR, read in place from three vectors, each a `Reader` or a `RawVector`."""
-
-    def __init__(self, data: Any, indices: Any, indptr: Any, shape: tuple[int, ...]) -> None:
-        # Deeply sequenced cells tend to lie together, and a block of them is far larger than the mean.
-        windows = (np.diff(offsets[::_WINDOW]).max(initial=0) for _, offsets in _offsets(indptr, shape[0]))
-        self.densest = int(max(windows, default=0)) // _WINDOW + 1
-        super().__init__(data, indices, indptr, shape)
-        self.parts = [part for part in (data, indices, indptr) if isinstance(part, Reader)]
-        self.portable = all(part.portable for part in self.parts)
-        self.decode_bytes = sum(part.decode_bytes for part in self.parts)
-
-    @property
-    def row_values(self) -> int:
-        return self.densest if self.densest > _UNEVEN * super().row_values else super().row_values
-
-    def read(self, start: int, stop: int) -> Block:
-        for part in self.parts:
-            part.name = self.name
-        with reading(self.name):
-            return super().read(start, stop)
-
-    def gaps(self) -> list[tuple[int, int]]:
-        # A chunk of one value may well be the index 0.
-        lost = [(start, stop - 1) for part in self.parts[:2] for start, stop in part.gaps() if stop - start > 1]
-        if not lost:
-            return []
-        rows = sum(np.searchsorted(offsets[1:], lost, "right") for _, offsets in _offsets(self.indptr, len(self)))
-        return sorted({(first, last + 1) for first, last in np.asarray(rows).tolist()})
-
-
-def csc_by_rows(data: Reader, indices: Reader, indptr: Reader, shape: tuple[int, ...], staging: Staging) -> Reader:
-    """Copy a CSC matrix as CSR, in memory that does not grow with its values.
-
-    One pass counts each row's values, which cuts the rows into bands. The next deals the values into a stretch of a
-    file for each band. Each band is then small enough to sort.
-    """
-    step = STEP_VALUES + -STEP_VALUES % indices.chunk_rows
-    size = data.decode_bytes + indices.decode_bytes + 96 * min(step, len(data)) + 24 * sum(shape)
-    staging.require(size, f"Reordering the CSC matrix of {data.name} by rows", "save it as CSR")
-    column_ends = np.concatenate([np.empty(0, np.int64), *(each[1:] for _, each in _offsets(indptr, shape[1]))])
-    spans = cut(0, int(column_ends.max(initial=0)), step)
+def by_rows(batches: Iterable[Entries], shape: tuple[int, ...], dtype: np.dtype, staging: Staging) -> Reader:
+    """Entries in any order. Their count in each row cuts the rows into bands, which are small enough to sort."""
+    entry = np.dtype([("row", "i4"), ("column", "i4"), ("value", dtype.newbyteorder("="))])
     counts = np.zeros(shape[0], np.int64)
-    for span in spans:
-        np.add.at(counts, indices.read(*span), 1)
+    with staging.create() as unsorted:
+        for batch in batches:
+            np.add.at(counts, batch[0], 1)
+            staging.write(unsorted, np.rec.fromarrays(list(batch), entry).view(np.uint8, np.ndarray))
     offsets = np.append(0, np.cumsum(counts))
     bands = offsets[:-1] // STEP_VALUES
     edges = np.append(np.flatnonzero(np.diff(bands, prepend=-1)), shape[0])
     bands = bands.astype(np.min_scalar_type(bands.max(initial=0)))  # small integers sort in linear time
-    entry = np.dtype([("row", "i4"), ("column", "i4"), ("value", data.dtype.newbyteorder("="))])
     cursors = dict(zip(bands[edges[:-1]].tolist(), offsets[edges[:-1]].tolist(), strict=True))
-    with staging.create() as file:
-        for start, stop in spans:
-            staging.report(data.name, start, 2 * len(data))
-            entries = np.empty(stop - start, entry)
-            entries["row"], entries["value"] = indices.read(start, stop), data.read(start, stop)
-            entries["column"] = np.repeat(np.arange(shape[1]), np.diff(column_ends.clip(start, stop), prepend=start))
+    with staging.create() as dealt:
+        for start, stop in cut(0, int(offsets[-1]), STEP_VALUES):
+            entries = np.fromfile(unsorted.name, entry, stop - start, offset=start * entry.itemsize)
             order = np.argsort(of_entry := bands[entries["row"]], kind="stable")
-            entries, of_entry = entries[order], of_entry[order]
-            firsts = np.append(0, np.flatnonzero(np.diff(of_entry)) + 1)
-            for band, piece in zip(of_entry[firsts].tolist(), np.split(entries, firsts[1:]), strict=True):
-                file.seek(cursors[band] * entry.itemsize)
-                staging.write(file, piece.view(np.uint8))
+            present, firsts = np.unique(of_entry[order], return_index=True)
+            for band, piece in zip(present.tolist(), np.split(entries[order], firsts[1:]), strict=True):
+                dealt.seek(cursors[band] * entry.itemsize)
+                staging.write(dealt, piece.view(np.uint8))
                 cursors[band] += len(piece)
+    os.remove(unsorted.name)
 
     def sorted_bands() -> Iterator[Block]:
         for first, last in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):
             start, stop = offsets[[first, last]].tolist()
-            staging.report(data.name, len(data) + start, 2 * len(data))
-            band = np.fromfile(file.name, entry, stop - start, offset=start * entry.itemsize)
+            band = np.fromfile(dealt.name, entry, stop - start, offset=start * entry.itemsize)
             yield sparse.csr_array((band["value"], (band["row"] - first, band["column"])), (last - first, shape[1]))
 
     copy = staging.csr(sorted_bands())
-    os.remove(file.name)
+    os.remove(dealt.name)
     return StoredCsr(copy.data, copy.indices, copy.indptr, shape)

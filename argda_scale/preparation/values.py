@@ -1,13 +1,12 @@
 """Checks of the rows' values, which fitted and unseen rows both pass."""
 
-import warnings
-
 import numpy as np
 
 from argda_scale.basics import sparse
-from argda_scale.basics.wording import warn
+from argda_scale.basics.wording import doubt
 from argda_scale.blocks.readers import Block, Reader
-from argda_scale.errors import AdaptationWarning, InputError
+from argda_scale.blocks.unwritten import warn_of_absent
+from argda_scale.errors import InputError
 from argda_scale.preparation.features import as_float
 
 _FILL_GAPS = "drop that row, fill in the value, or give the rows as a data frame or table file, whose gaps are filled."
@@ -33,14 +32,7 @@ def check_values(reader: Reader, first: int, block: Block) -> None:
 
 
 def warn_of_gaps(reader: Reader) -> None:
-    if gaps := reader.gaps():
-        ranges = ", ".join(f"{start} to {stop - 1}" for start, stop in gaps[:3]) + (", ..." * (len(gaps) > 3))
-        warnings.warn(
-            f"{reader.name} has no stored chunk for rows {ranges}, which therefore read as the fill value. "
-            "Unless they were all zeros, the store is incomplete: copy it again.",
-            AdaptationWarning,
-            stacklevel=2,
-        )
+    warn_of_absent(reader.name, reader.gaps())
 
 
 def holds_counts(rows: Reader) -> bool | None:
@@ -56,7 +48,7 @@ def warn_of_counts(rows: Reader, expected: bool | None, other: str = "the data o
     """Warn if just one of `rows` and `other` is raw counts of genes. `expected` is `holds_counts` of the other."""
     if expected is not None and holds_counts(rows) == (not expected):
         counts, normalised = (other, rows.name) if expected else (rows.name, other)
-        warn(
+        doubt(
             f"{counts} holds whole numbers, as raw counts are, and {normalised} does not. Normalise both in the "
             "same way, or name layers that are alike with --features and --target-features."
         )

@@ -23,9 +23,9 @@ def plain_text():
 
 
 @plain_text()
-def cells(X=VALUES, genes=GENES, names=NAMES, obs=None, **parts):
+def cells(X=VALUES, genes=GENES, names=NAMES, obs=None, var=None, **parts):
     obs = pd.DataFrame({"cell_type": KINDS} if obs is None else obs).set_axis(names)
-    return anndata.AnnData(X, obs=obs, var=genes and pd.DataFrame(index=genes), **parts)
+    return anndata.AnnData(X, obs=obs, var=genes and pd.DataFrame(var, genes), **parts)
 
 
 @plain_text()

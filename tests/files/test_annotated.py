@@ -62,7 +62,7 @@ def test_layers_raw_and_obsm(pair, suffix):
         ("layers/counts", 4 * VALUES[:, :4], GENES[:4]),
         ("raw", VALUES, GENES),
         ("x_pca", VALUES[:, :3] - 1, None),
-        ("obsm/frame", VALUES[:, :2], None),
+        ("obsm/frame", VALUES[:, :2], "ab"),
     ]:
         for domain in pair(adata, suffix=suffix, features=name):
             np.testing.assert_array_equal(domain.X, values)
@@ -128,7 +128,7 @@ def test_doubts_are_voiced(pair, target, flags, message):
         (cells(obs={"leiden": KINDS}), {}, "no single .* clearly the labels.* in obs leiden"),
         (cells(None, obsm={"X_pca": VALUES}), {}, r"has no X. It holds obsm/X_pca \(40 x 6\).*--features"),
         (cells(), {"features": "cell_type"}, "must be a matrix of numbers"),
-        (cells(), {"samples_in_columns": True}, "whose rows are the cells"),
+        (cells(), {"samples_in_columns": True}, "says itself which are the cells"),
     ],
 )
 def test_refusals(pair, source, flags, message):
@@ -145,13 +145,26 @@ def test_a_damaged_sparse_matrix(tmp_path, layout, part, value):
         read(path)
 
 
-def test_a_lost_chunk_is_found_and_another_process_can_read(tmp_path):
-    paths = [str(save(cells(sparse.csr_matrix(VALUES)), tmp_path / name)) for name in ("s.h5ad", "t.zarr")]
-    next((tmp_path / "t.zarr/X/data").rglob("0")).unlink()
-    with read_domains(*paths, Hints(), Staging(tmp_path)) as (source, target):
-        assert (source.features.gaps(), target.features.gaps()) == ([], [(0, 40)])
-        assert source.features.portable
-        np.testing.assert_array_equal(pickle.loads(pickle.dumps(source.features)).read(3, 9).toarray(), VALUES[3:9])
+@pytest.mark.parametrize("layout", LAYOUTS[1:])
+@pytest.mark.parametrize("part", ["data", "indices", "indptr"])
+def test_a_lost_chunk_of_a_sparse_matrix_is_refused(tmp_path, layout, part):
+    paths = [str(save(cells(layout(VALUES)), tmp_path / name)) for name in ("s.h5ad", "t.zarr")]
+    next((tmp_path / "t.zarr/X" / part).rglob("0")).unlink()
+    with (
+        pytest.raises(InputError, match=r"t\.zarr (has no stored chunk|cannot be read)"),
+        read_domains(*paths, Hints(), Staging(tmp_path)) as (_, target),
+    ):
+        target.features.gaps()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_another_process_can_read(tmp_path, layout):
+    paths = [str(save(cells(layout(VALUES)), tmp_path / name)) for name in ("s.h5ad", "t.zarr")]
+    with read_domains(*paths, Hints(), Staging(tmp_path)) as domains:
+        for rows in (domain.features for domain in domains):
+            assert (rows.portable, rows.gaps()) == (True, [])
+            block = pickle.loads(pickle.dumps(rows)).read(3, 9)
+            np.testing.assert_array_equal(sparse.csr_array(block).toarray(), VALUES[3:9])
 
 
 def test_a_file_of_anndata_0_7(tmp_path):

@@ -40,7 +40,7 @@ def test_matlab_objects_beside_the_data(tmp_path, compressed):
     source, _ = read(path)
     np.testing.assert_array_equal(source.X, X)
     assert source.y == Y
-    with pytest.raises(InputError, match=r"'note' is not.*recorded \(1 object\)"):
+    with pytest.raises(InputError, match=r"no array 'note'.*string, categorical or table, which only MATLAB reads"):
         read(path, labels="note")
 
 

@@ -13,7 +13,7 @@ from scipy import io, sparse
 from sklearn.datasets import dump_svmlight_file
 
 from argda_scale.blocks.machine import resident_bytes
-from argda_scale.errors import AdaptationWarning, BudgetError, InputError
+from argda_scale.errors import BudgetError, InputError
 from argda_scale.files import staging, svmlight
 from argda_scale.files.hints import Hints
 from argda_scale.files.loading import read_domains
@@ -218,13 +218,6 @@ def test_copies_on_tmpfs_count_against_the_budget(tmp_path, monkeypatch):
     monkeypatch.setattr(staging, "is_in_ram", lambda folder: True)
     with pytest.raises(BudgetError, match=r"in RAM.*--work-dir"):
         read(tmp_path / "a.npz", budget=resident_bytes() + 10**7)
-
-
-def test_a_lost_chunk_of_labels_is_a_warning(tmp_path):
-    save_zarr(tmp_path / "a.zarr")
-    (tmp_path / "a.zarr/y/c/0").unlink()
-    with pytest.warns(AdaptationWarning, match="lacks 1 of its 1 chunk"):
-        read(tmp_path / "a.zarr")
 
 
 def test_a_damaged_chunk_names_its_store(tmp_path):

@@ -1,19 +1,11 @@
 """Files that differ a little from those of the other tests, and lose no row or column in silence."""
 
 import h5py
-import numcodecs
 import numpy as np
 import pandas as pd
 import pytest
-import zarr
-from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec
 
-from argda_scale.blocks.machine import resident_bytes
-from argda_scale.errors import AdaptationWarning, BudgetError, InputError
-from argda_scale.files.containers import sliced_vector
-from argda_scale.files.ids import as_text
-from argda_scale.files.staging import Staging
-from argda_scale.files.text_chunks import largest_unpacked
+from argda_scale.errors import AdaptationWarning, InputError
 from tests.files.reading import X, Y, read
 
 FRAME = pd.DataFrame(X, columns=list("abcdef")).assign(label=Y)
@@ -62,48 +54,6 @@ def test_a_column_that_only_later_parts_have(tmp_path):
     FRAME.assign(late=1.5).to_parquet(tmp_path / "2.parquet")
     with pytest.warns(AdaptationWarning, match="first part lacks them: the columns late"):
         assert read(tmp_path)[0].y == Y * 2
-
-
-def test_long_ids_in_an_array_come_in_small_blocks_or_are_refused_first(tmp_path):
-    rng = np.random.default_rng(0)
-    ids = np.array([rng.bytes(10_000).hex() for _ in range(1_000)], object)
-    in_zarr = zarr.create_array({}, shape=ids.shape, chunks=ids.shape, dtype=str)
-    in_zarr[:] = ids
-    with h5py.File(tmp_path / "a.h5", "w") as file:
-        for array in (in_zarr, file.create_dataset("id", data=ids, dtype=h5py.string_dtype())):
-            blocks = list(sliced_vector(array, "id", Staging(tmp_path)))
-            assert [as_text(each) for block in blocks for each in block] == ids.tolist()
-            assert max(map(len, blocks)) < 250
-    with pytest.raises(BudgetError, match="Reading a chunk of id needs"):
-        next(sliced_vector(in_zarr, "id", Staging(tmp_path, budget=1)))
-
-
-PACKINGS = {
-    "default": {},
-    "sharded": {"shards": (200,)},
-    "uncompressed": {"compressors": None},
-    "Blosc with a checksum": {"compressors": [BloscCodec(), Crc32cCodec()]},
-    "gzip": {"compressors": GzipCodec()},
-    "Zarr 2": {"zarr_format": 2},
-    "Zarr 2, Zstandard": {"zarr_format": 2, "compressors": numcodecs.Zstd()},
-    "Zarr 2, gzip": {"zarr_format": 2, "compressors": numcodecs.GZip()},
-}
-
-
-@pytest.mark.parametrize("length", [2, 30, 20_000])
-@pytest.mark.parametrize("options", PACKINGS.values(), ids=PACKINGS)
-def test_repetitive_text_counts_as_it_unpacks_wherever_its_chunk_lies(options, length):
-    array = zarr.create_array({}, shape=(300,), chunks=(20,), dtype=str, **options)
-    array[:20], array[280:] = np.full(20, "a"), np.full(20, "b" * length)
-    size = 4 + 20 * (4 + length)  # the count, and each text after its length
-    assert largest_unpacked(array) == size * (1 if array.compressors else 2)
-
-
-def test_a_late_chunk_of_long_texts_is_refused_before_any_is_read(tmp_path):
-    array = zarr.create_array({}, shape=(2_000,), chunks=(1_000,), dtype=str)
-    array[:1_000], array[1_000:] = np.full(1_000, "a"), np.array(["b" * 50_000] * 1_000, object)
-    with pytest.raises(BudgetError, match="store it in smaller chunks"):
-        next(sliced_vector(array, "id", Staging(tmp_path, budget=resident_bytes() + 100 * 10**6)))
 
 
 def test_hdf5_enumerations_give_their_names(tmp_path):
