@@ -79,7 +79,7 @@ def test_the_estimator_reads_a_backed_matrix(expected, tmp_path):
     backed = anndata.read_h5ad(save(adata, tmp_path / "a.h5ad"), backed="r")
     np.testing.assert_array_equal(fit(X, TYPES, backed.X).target_labels_, expected.target_labels_)
     backed.file.close()
-    with pytest.raises(InputError, match=r"X_target is AnnData.*argda_scale\.adapt"):
+    with pytest.raises(InputError, match=r"X_target is AnnData.*argda_scale\.annotate"):
         fit(X, TYPES, adata)
 
 
