@@ -28,7 +28,7 @@ from argda_scale.tabular.arrow_cells import INDEX_NAME, floats, is_number, is_vi
 
 # Each column being read holds a page as stored, the page decoded and a dictionary, usually 1 MB each.
 _COLUMN_BYTES, _OPEN_BYTES = 3 * 2**20, 32 * 2**20
-_TEXT_BYTES, _TEXT_ROWS = 2**21, 2**13  # text decoded at a time
+_TEXT_BYTES, _TEXT_ROWS = 2**21, 2**10  # text decoded at a time, and its rows if their size is unknown
 _PAGE_COPIES = 4  # of a page of text, as it is decoded, made a dictionary and cut into rows
 _FOOTER_GROWTH = 14  # bytes of memory for each byte of a file's metadata
 _LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
@@ -122,7 +122,8 @@ class _Part:
                 first = next(file.iter_batches(1, [group], [name], use_threads=False)).column(0)
             texts = getattr(first, "dictionary", getattr(first, "storage", first))
             row_bytes = max(row_bytes, (pc.max(pc.binary_length(texts)).as_py() or 0) if not is_view(texts.type) else 0)
-        step = max(1, min(_TEXT_ROWS, _TEXT_BYTES // (8 + row_bytes)))
+        most = _TEXT_ROWS if "DELTA_BYTE_ARRAY" in chunk.encodings else VECTOR_STEP  # which stores a prefix once
+        step = max(1, min(most, _TEXT_BYTES // (8 + row_bytes)))
         for batch in self.file.iter_batches(step, [group], [name], use_threads=False):
             values = getattr(batch.column(0), "storage", batch.column(0))
             yield values.dictionary_decode() if pa.types.is_dictionary(values.type) else values

@@ -46,7 +46,7 @@ def encode_domains(
     encoding = replace(encoding, gaps=sorted((at, gaps) for at, *gaps in counts if any(gaps)), domain_gaps=by_site)
     if encoding.left_out:
         why = listing(f"{encoding.columns[at]} ({reason})" for at, reason in encoding.left_out)
-        warn(f"Not used as features: {why}. To confirm it, drop them, or name them with --id or --ignore.")
+        warn(f"Not used as features: {why}. Drop them or --ignore them to confirm it; --features keeps a real one.")
     return _encoded(tables[0], used, encoding, first), _encoded(tables[1], used, encoding, second)
 
 

@@ -19,7 +19,7 @@ _STAMPS = [(9.4e8 * 1000**k, 2.2e9 * 1000**k) for k in range(4)] + [(1.9e7, 2.1e
 def find_leaks(
     source: np.ndarray, labels: np.ndarray, target: np.ndarray, names: Sequence[str], levels: Collection[int]
 ) -> dict[int, str]:
-    """The columns to leave out, and why. The samples' rows are in the tables' order, and `labels` are the source's."""
+    """The columns to leave out, and why. The samples' rows are in the tables' order."""
     bound = CHANCE + np.log(source.shape[1])
     found = _codes(source, labels, target, levels, bound)
     if len(target):
@@ -38,7 +38,9 @@ def _determines(keys: np.ndarray, values: np.ndarray, bound: float) -> np.ndarra
     tied = keys[1:] == keys[:-1]
     pairs, differing = tied.sum(axis=0), (values[1:] != values[:-1]).sum(axis=0) / len(keys)
     slips = (tied & (ordered[1:] != ordered[:-1])).sum(axis=0)
-    return (-pairs * np.log1p(-differing) > bound) & (slips <= _SLIPS * pairs * differing)
+    # How surprising one agreeing pair is. The second form holds where one value is rare, and its rows agree too.
+    surprise = np.maximum(-np.log1p(-differing), differing / 2 * (1 - np.log(differing / 2 + 1e-300)))
+    return (pairs * surprise > bound) & (slips <= _SLIPS * pairs * differing)
 
 
 def _distinct_rows(sample: np.ndarray) -> np.ndarray:

@@ -1,10 +1,9 @@
 """Columns of numbers: their fill values, whether they share a scale, and the scale that they are given if not."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-
-from argda_scale.tabular.tokens import LARGEST
 
 # What programs and code books write for "no value". 99 and 99.9 are too often real.
 _NINES = [sign * (10.0**digits - less) for sign in (-1, 1) for digits in range(3, 13) for less in (1, 0.1, 0.01)]
@@ -23,10 +22,8 @@ class Scale:
     unit: list[float]
     mean: list[float]
     deviation: list[float]
-    floor: list[float] | None = None  # where the scale ends below, if earlier than that
 
     def __call__(self, block: np.ndarray) -> np.ndarray:
-        block = block if self.floor is None else np.maximum(block, self.floor)
         block = (np.arcsinh((block - self.centre) / self.unit) - self.mean) / self.deviation
         return np.clip(block, -_REACH, _REACH, out=block)
 
@@ -67,6 +64,28 @@ def _marks_a_class(rows: np.ndarray, labels: np.ndarray) -> bool:
     return bool(((found > 5) & (found - expected > 4 * np.sqrt(expected * (1 - shares) * (1 - rows.mean())))).any())
 
 
+def find_idle_zeros(source: np.ndarray, labels: np.ndarray, target: np.ndarray) -> Iterator[tuple[int, float]]:
+    """0 or -1 in many target rows, far below all other values of a column on which no class depends.
+
+    Such a pile may be real or stand for gaps, as a cholesterol of 0 does. Either way it says nothing of the label, and
+    would only form a cluster. In a column that tells any class apart, as a speed may, it stays a number.
+    """
+    low, middle, high = (quantile(source, share) for share in (0, 0.5, 0.84))
+    nearest = np.fmin(low, np.fmin.reduce(np.where(target > 0, target, np.nan), axis=0, initial=np.inf))
+    for value in (0.0, -1.0):
+        piled = (target == value).sum(axis=0) >= max(3, len(target) / 100)
+        for at in np.flatnonzero(piled & (high > middle) & (nearest - value > high - middle) & (low > 1)).tolist():
+            filled = ~np.isnan(source[:, at])
+            away = source[filled, at] - middle[at]
+            if _alike_in_each_class(away, labels[filled]) and _alike_in_each_class(np.abs(away), labels[filled]):
+                yield at, value
+
+
+def _alike_in_each_class(values: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether each class's mean lies within half a deviation of the whole's."""
+    return bool((np.abs(np.bincount(labels, values - values.mean())) <= np.bincount(labels) * values.std() / 2).all())
+
+
 def in_mixed_units(sample: np.ndarray, beside_text: bool) -> bool:
     """Whether the columns' spreads differ as those of different units do. `sample` has no gaps.
 
@@ -100,26 +119,10 @@ def _are_components(sample: np.ndarray, spread: np.ndarray) -> bool:
     return bool(falling and spread.max() < 100 * np.median(spread))
 
 
-def _floors(source: np.ndarray, target: np.ndarray) -> list[float] | None:
-    """The lowest other value of each column that is 0 or -1 in many target rows, and far above that in all others.
-
-    Such a pile may be real, as a speed of 0 is, or a gap, as a cholesterol of 0 is. At the low end of the scale it is
-    right if it is real, and forms no cluster of its own if it is not.
-    """
-    low, middle, high = (quantile(source, share) for share in (0, 0.5, 0.84))
-    nearest = np.fmin(low, np.fmin.reduce(np.where(target > 0, target, np.nan), axis=0, initial=np.inf))
-    piled = np.isin(target, (0, -1)).sum(axis=0) >= max(3, len(target) / 100)
-    apart = piled & (high > middle) & (nearest > high - middle) & (low > 1)
-    return np.where(apart, nearest, -LARGEST).tolist() if apart.any() else None
-
-
-def fit_scale(sample: np.ndarray, centre: np.ndarray, n_source: int) -> Scale:
+def fit_scale(sample: np.ndarray, centre: np.ndarray) -> Scale:
     """Near the centre the scale is linear, and far from it logarithmic, so that no tail outweighs the bulk."""
-    if floor := _floors(sample[:n_source], sample[n_source:]):
-        sample = np.maximum(sample, floor)
     away = np.abs(sample - centre)
     unit = _UNIT * np.nan_to_num(quantile(np.where(away > 0, away, np.nan), 0.5), nan=1)
     tamed = np.clip(np.arcsinh((np.where(np.isnan(sample), centre, sample) - centre) / unit), -_REACH, _REACH)
     deviation = tamed.std(axis=0)
-    mean, deviation = tamed.mean(axis=0), np.where(deviation > 0, deviation, 1)
-    return Scale(centre.tolist(), unit.tolist(), mean.tolist(), deviation.tolist(), floor)
+    return Scale(*(each.tolist() for each in (centre, unit, tamed.mean(axis=0), np.where(deviation > 0, deviation, 1))))

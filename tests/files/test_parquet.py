@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from argda_scale.basics import urls
 from argda_scale.blocks.machine import resident_bytes
 from argda_scale.errors import AdaptationWarning, BudgetError, InputError
 from argda_scale.files import parquet
@@ -60,6 +61,15 @@ def test_a_partition_key_is_a_column(tmp_path):
     source, _ = read(tmp_path / "parts")
     np.testing.assert_array_equal(source.X, X[[0, 3, 1, 4, 2, 5]])
     assert source.y == sorted(Y)
+
+
+def test_a_remote_folder_is_read_like_a_local_one(tmp_path):
+    FRAME.assign(id=list("uvwxyz")).to_parquet(tmp_path / "parts", partition_cols=["label"])
+    FRAME.to_csv(tmp_path / "s.csv", index=False)
+    urls.copy(tmp_path, remote := f"memory://{uuid.uuid4().hex}")
+    source, target = read(f"{remote}/s.csv", f"{remote}/parts")
+    urls.remove(remote)
+    assert (source.X.tolist(), target.y, target.ids) == (X.tolist(), sorted(Y), list("uxvywz"))
 
 
 def test_wide_row_groups_are_read_in_strips(tmp_path, monkeypatch):
@@ -145,7 +155,7 @@ def test_metadata_that_the_budget_cannot_hold_is_refused_unread(tmp_path, monkey
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"data_page_version": "2.0", "use_dictionary": False}, {"write_page_checksum": True}, None]
+    "options", [{}, {"use_dictionary": False, "column_encoding": {"id": "DELTA_BYTE_ARRAY"}}, None]
 )
 def test_a_few_long_texts_count_in_the_budget(tmp_path, monkeypatch, options):
     monkeypatch.setattr(parquet, "_TEXT_BYTES", 1_000)
@@ -154,6 +164,6 @@ def test_a_few_long_texts_count_in_the_budget(tmp_path, monkeypatch, options):
     pl.from_pandas(frame).write_parquet(path) if options is None else frame.to_parquet(path, **options)
     FRAME.to_parquet(tmp_path / "s.parquet")
     assert read(tmp_path / "s.parquet", path)[1].ids == frame.id.tolist()
-    monkeypatch.setattr(parquet, "_PAGE_COPIES", 2_000)
+    monkeypatch.setattr(parquet, "_PAGE_COPIES", 50_000)
     with pytest.raises(BudgetError, match=r"Reading column 'id'.*--ignore"):
         read(tmp_path / "s.parquet", path, budget=resident_bytes() + 900 * 10**6)

@@ -133,7 +133,7 @@ def test_a_column_that_the_target_hardly_has_is_left_out():
     }
 
 
-@pytest.mark.parametrize("value", [-999, 9999, 2**31 - 1, 9.97e36])
+@pytest.mark.parametrize("value", [-999, 9999, 2**31 - 1, 9.97e36, 0])
 def test_a_fill_value_is_a_gap(value):
     _, target, columns, _ = encode(BASE, with_cells(BASE, "age", slice(20), value))
     assert columns["filled"]["age"] == {"source": 0, "target": 20, "with": BASE.age.median(), "fill_values": [value]}

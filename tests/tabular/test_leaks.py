@@ -75,6 +75,12 @@ def test_a_strong_real_feature_stays(name):
     assert columns(*tables(REAL[name]))["left_out"] == {}
 
 
+def test_the_code_of_a_class_too_rare_for_the_sample_is_left_out():
+    labels = np.isin(np.arange(200_000), [5, 70_000, 70_001, 150_000])
+    frame = pd.DataFrame({"amount": np.random.default_rng(0).random(len(labels)), "is_fraud": labels})
+    assert columns(frame, frame[::-1], labels)["left_out"] == {"is_fraud": LEAK}
+
+
 def test_repeated_rows_are_no_evidence():
     source, target = tables(lambda *_: {})
     rows = np.repeat(np.arange(0, ROWS, 10), 10)
@@ -129,12 +135,11 @@ def test_real_zeros_keep_their_class(stopped):
     assert np.mean(ARGDA().fit(source, Y, target).target_labels_[still] == 0) > 0.9
 
 
-def test_a_pile_of_zeros_lies_at_the_low_end_of_the_scale():
-    source, target = tables(lambda _, rng: {"chol": rng.normal(240, 30, ROWS)})
-    target.loc[:59, "chol"] = 0
-    first, _, _, second = check_domains(source, Y, target, None, "auto")
-    chol = np.r_[second.read(0, ROWS), first.read(0, ROWS)][:, 3]
-    assert set(chol[:60]) == {chol[60:].min()}
+@pytest.mark.parametrize(("spreads", "filled"), [([20, 20, 20], ["v"]), ([2, 2, 30], [])])
+def test_a_pile_of_zeros_is_a_gap_only_where_no_class_depends_on_the_column(spreads, filled):
+    source, target = tables(lambda y, rng: {"v": rng.normal(240, np.array(spreads)[y])})
+    target.loc[:59, "v"] = 0
+    assert list(columns(source, target)["filled"]) == filled
 
 
 def test_a_customary_fill_value_that_goes_with_a_class_is_real():
