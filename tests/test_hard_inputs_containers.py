@@ -200,3 +200,10 @@ def test_a_zarr_store_that_lost_a_chunk_is_refused_with_its_rows(plain, tmp_path
     for use in (lambda: fit(X, Y, target), lambda: plain.predict(target)):
         with pytest.raises(InputError, match="no stored chunk for rows 10 to 14"):
             use()
+
+
+def test_and_so_are_labels_that_lost_one(tmp_path):
+    labels = zarr.create_array(tmp_path / "y", data=np.arange(60) % 3, chunks=(20,))
+    (tmp_path / "y" / "c" / "1").unlink()
+    with pytest.raises(InputError, match="y has no stored chunk for rows 20 to 39"):
+        fit(X, labels, TARGET)

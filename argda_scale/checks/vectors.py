@@ -9,6 +9,7 @@ from argda_scale.basics import sparse
 from argda_scale.basics.wording import counted
 from argda_scale.blocks.adapters import is_instance
 from argda_scale.blocks.readers import Reader
+from argda_scale.blocks.unwritten import check_chunks
 from argda_scale.errors import InputError
 
 
@@ -16,6 +17,8 @@ def check_vector(values: Any, name: str, rows: int, matrix: str) -> np.ndarray:
     """One value for each row of `matrix`."""
     if sparse.issparse(values):
         values = values.toarray()
+    elif is_instance(values, "zarr", "Array") or is_instance(values, "h5py", "Dataset"):
+        check_chunks(values, name)
     elif is_instance(values, "dask.array", "Array"):  # not on whichever Client the user has open
         values = values.compute(scheduler="synchronous")
     elif is_instance(values, "polars", "Series") and str(values.dtype).endswith("Int128"):  # which NumPy lacks

@@ -13,13 +13,14 @@ from argda_scale.blocks.adapters import CSR_PARTS, StoredCsr, as_reader
 from argda_scale.blocks.readers import STEP_VALUES, Reader
 from argda_scale.errors import InputError
 from argda_scale.files.base import LABEL_NAMES, VECTOR_STEP, Sink
-from argda_scale.files.containers import Array, Column, Container, Matrix, Stored, kind_of
+from argda_scale.files.containers import Array, Container, Stored, kind_of
 from argda_scale.files.genes import CellRows
 from argda_scale.files.hints import Hints
 from argda_scale.files.sparse_parts import csc_by_rows
 from argda_scale.files.staging import Staging
 
 Get = Callable[[str], Any]  # a store's array or group at a path, or None
+Blocks = Callable[[], Iterator[np.ndarray]]  # reads a column
 GENE_BYTES = 400  # to match one name
 _IDS = "obs_names"
 
@@ -33,8 +34,9 @@ class Cells(Container):
         self,
         path: str,
         matrices: dict[str, Array],
-        obs: dict[str, Array],
-        ids: Array,
+        length: int,
+        ids: Blocks,
+        obs: Mapping[str, Blocks],
         hints: Hints,
         staging: Staging,
         close: Callable[[], None] | None = None,
@@ -43,7 +45,8 @@ class Cells(Container):
         self.matrices, self.obs, self.hints, self.staging = matrices, obs, hints, staging
         # A column gives way to a matrix of its name, such as X, and is then obs/X.
         columns = {f"obs/{name}" if name in matrices else name: each for name, each in obs.items()}
-        super().__init__(path, matrices | columns | {_IDS: ids}, close)
+        vectors = {name: Array((length,), "text", blocks=each) for name, each in (columns | {_IDS: ids}).items()}
+        super().__init__(path, matrices | vectors, close)
         short = ["raw" if place == "raw/X" else basename(place) for place in matrices]
         self.aliases = {name: place for name, place in zip(short, matrices, strict=True) if short.count(name) == 1}
         self.aliases |= {f"obs/{name}": name for name in obs if name in columns} | {index_name: _IDS}
@@ -126,13 +129,13 @@ def _frame(columns: dict[str, Any], length: int, path: str, staging: Staging) ->
     def rows(_: bool) -> Reader:
         for name, column in columns.items():
             if not isinstance(column, np.ndarray):
-                Stored(column, f"{name!r} in {path}", staging).check()
+                Stored(column, f"{name!r} in {path}", staging).checked()
         spans = cut(0, length, max(1, STEP_VALUES // len(columns)))
         copy = staging.dense(np.column_stack([each[start:stop] for each in columns.values()]) for start, stop in spans)
         return CellRows(copy, path, [list(columns)], of_genes=False)
 
     plain = columns and all(kind_of(getattr(each, "dtype", np.dtype(object))) == "numbers" for each in columns.values())
-    return Matrix((length, len(columns)), "numbers" if plain else "mixed columns", rows)
+    return Array((length, len(columns)), "numbers" if plain else "mixed columns", rows)
 
 
 def _encoding(node: Any) -> str:
@@ -165,10 +168,9 @@ class _Store:
             raise ValueError(f"{place} is no array that can be opened")
         return Stored(node, f"{place} in {self.path}", self.staging)
 
-    def length(self, frame: str) -> int:
-        index = f"{frame}/{self.names(frame)[0]}"
-        nodes = map(self.get, (index, f"{index}/values", f"{index}/codes"))
-        return next(node.shape[0] for node in nodes if hasattr(node, "dtype"))
+    def length(self, column: str) -> int:
+        nodes = map(self.get, (column, f"{column}/values", f"{column}/codes"))
+        return next((node.shape[0] for node in nodes if hasattr(node, "dtype")), 0)
 
     def column(self, frame: str, name: str) -> Iterator[np.ndarray]:
         """anndata reads a column whole, and millions of texts, such as the cells' names, would break the budget."""
@@ -176,19 +178,15 @@ class _Store:
 
         node = self.get(place := f"{frame}/{name}")
         if _encoding(node) == "nullable-string-array":
-            first, mask = 0, node["mask"][:]
+            first, mask = 0, self.stored(f"{place}/mask").checked(blank=True)[:]
             for block in self.stored(f"{place}/values").vector():
                 yield np.where(mask[first : (first := first + len(block))], np.array(None), decoded(block))
         elif _encoding(node).startswith(("categorical", "nullable")):
-            values, categories = (
-                self.stored(f"{place}/{'codes' if 'codes' in node else 'values'}"),
-                node.get("categories"),
-            )
-            kinds = getattr(categories, "size", 0)
+            values = self.stored(f"{place}/{'codes' if 'codes' in node else 'values'}")
+            kinds = self.length(f"{place}/categories")
             size = 4 * values.array.dtype.itemsize * values.shape[0] + GENE_BYTES * kinds
             self.staging.require(size, f"Loading {values.where}", "store the column as text")
-            if kinds != 1:  # Zarr stores no chunk of a lone category's codes
-                values.check()
+            values.checked(blank=kinds == 1)
             yield from _blocks(read_elem(node))
         elif "categories" in getattr(node, "attrs", ()):  # anndata 0.7's, which it reads only with the whole frame
             categories = np.append(decoded(self.get(frame)[node.attrs["categories"]][:]), np.array(None))
@@ -197,17 +195,19 @@ class _Store:
             array = self.stored(place)
             yield from map(decoded, array.vector()) if array.kind == "text" else array.vector()
 
+    def may_name(self, place: str, genes: int) -> bool:
+        """Whether a column of var may be text that tells genes apart. No other is read."""
+        if _encoding(node := self.get(place)) == "categorical":
+            return 2 * self.length(f"{place}/categories") > genes
+        if hasattr(node, "dtype"):
+            return kind_of(node.dtype) == "text" or "categories" in node.attrs
+        return _encoding(node) == "nullable-string-array"
+
     def genes(self, frame: str) -> list[list[str]]:
-        """The index, and each column that may be text."""
         index, *others = self.names(frame)
-        nodes = {name: self.get(f"{frame}/{name}") for name in others}
-        texts = [
-            name
-            for name, node in nodes.items()
-            if _encoding(node) in ("categorical", "nullable-string-array", "string-array")
-        ]
-        size = GENE_BYTES * self.length(frame) * (1 + len(texts))
-        self.staging.require(size, f"Matching the genes of {self.path}", "select fewer")
+        length = self.length(f"{frame}/{index}")
+        texts = [name for name in others if self.may_name(f"{frame}/{name}", length)]
+        self.staging.require(GENE_BYTES * length * (1 + len(texts)), f"Matching the genes of {self.path}", "keep fewer")
         return [[each for block in self.column(frame, name) for each in block.tolist()] for name in (index, *texts)]
 
     def matrix(self, place: str) -> Array | None:
@@ -221,11 +221,12 @@ class _Store:
         if isinstance(node, Array):  # one that cannot be opened
             return node
         if _encoding(node) == "dataframe":
-            columns = {name: self.get(f"{place}/{name}") for name in self.names(place)[1:]}
-            return _frame(columns, self.length(place), self.path, self.staging)
+            index, *names = self.names(place)
+            columns = {name: self.get(f"{place}/{name}") for name in names}
+            return _frame(columns, self.length(f"{place}/{index}"), self.path, self.staging)
         if is_sparse := _encoding(node) in ("csr_matrix", "csc_matrix"):
-            return Matrix(tuple(map(int, node.attrs["shape"])), "numbers", rows)
-        return Matrix(node.shape, kind_of(node.dtype), rows) if getattr(node, "shape", None) else None
+            return Array(tuple(map(int, node.attrs["shape"])), "numbers", rows)
+        return Array(node.shape, kind_of(node.dtype), rows) if getattr(node, "shape", None) else None
 
 
 def _described(base: Reader, path: str, place: str, genes: Callable[[str], Any], loadings: Callable[[], Any]) -> Reader:
@@ -250,9 +251,9 @@ def open_annotated(
     store = _Store(path, get, staging)
     places = ["X", "raw/X", *(f"{group}/{key}" for group in ("layers", "obsm") for key in keys(group))]
     matrices = {place: matrix for place in places if (matrix := store.matrix(place))}
-    (index, *names), cells = store.names("obs"), store.length("obs")
-    obs: dict[str, Array] = {name: Column(cells, partial(store.column, "obs", name)) for name in names}
-    return Cells(path, matrices, obs, Column(cells, partial(store.column, "obs", index)), hints, staging, close, index)
+    index, *names = store.names("obs")
+    ids, obs = partial(store.column, "obs", index), {name: partial(store.column, "obs", name) for name in names}
+    return Cells(path, matrices, store.length(f"obs/{index}"), ids, obs, hints, staging, close, index)
 
 
 def open_object(adata: Any, name: str, hints: Hints, staging: Staging) -> Cells:
@@ -268,14 +269,12 @@ def open_object(adata: Any, name: str, hints: Hints, staging: Staging) -> Cells:
 
         if hasattr(value, "columns"):
             return _frame({str(key): np.asarray(each) for key, each in value.items()}, len(value), name, staging)
-        return Matrix(value.shape, kind_of(value.dtype), rows)
+        return Array(value.shape, kind_of(value.dtype), rows)
 
-    values = {"X": getattr(adata, "X", None), "raw/X": None if adata.raw is None else adata.raw.X}
-    values |= {
-        f"{group}/{key}": each for group in ("layers", "obsm") for key, each in getattr(adata, group).items() if key
-    }
+    has_x = not adata.isbacked or "X" in adata.file
+    values = {"X": adata.X if has_x else None, "raw/X": None if adata.raw is None else adata.raw.X}
+    for group in ("layers", "obsm"):
+        values |= {f"{group}/{key}": each for key, each in getattr(adata, group).items() if key}
     matrices = {place: matrix(place, each) for place, each in values.items() if hasattr(each, "shape")}
-    obs: dict[str, Array] = {
-        str(key): Column(len(each), partial(_blocks, each.array)) for key, each in adata.obs.items()
-    }
-    return Cells(name, matrices, obs, Column(adata.n_obs, partial(_blocks, adata.obs_names.array)), hints, staging)
+    obs = {str(key): partial(_blocks, each.array) for key, each in adata.obs.items()}
+    return Cells(name, matrices, adata.n_obs, partial(_blocks, adata.obs_names.array), obs, hints, staging)

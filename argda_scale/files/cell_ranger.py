@@ -11,7 +11,7 @@ from argda_scale.blocks.readers import STEP_VALUES, Reader
 from argda_scale.errors import InputError
 from argda_scale.files.annotated import GENE_BYTES, Cells, decoded
 from argda_scale.files.base import VECTOR_STEP
-from argda_scale.files.containers import Column, Matrix, Stored
+from argda_scale.files.containers import Array, Stored
 from argda_scale.files.genes import CellRows
 from argda_scale.files.hints import Hints
 from argda_scale.files.sparse_parts import Entries, by_rows
@@ -48,7 +48,7 @@ def open_counts(path: str, groups: list[Any], hints: Hints, staging: Staging, cl
         raise InputError(f"{path} has a matrix for each of {len(groups)} genomes; save one of them as .h5ad.")
     group, shape = groups[0], tuple(groups[0]["shape"][:].tolist()[::-1])
     barcodes = Stored(group["barcodes"], f"the barcodes of {path}", staging)
-    return Cells(path, {"X": Matrix(shape, "numbers", rows)}, {}, barcodes, hints, staging, close)
+    return Cells(path, {"X": Array(shape, "numbers", rows)}, shape[0], barcodes.vector, {}, hints, staging, close)
 
 
 def _only(folder: str, *endings: str) -> str:
@@ -89,4 +89,4 @@ def open_file(path: str, hints: Hints, staging: Staging) -> Cells:
     matrix, barcodes = _only(path, "matrix.mtx"), _only(path, "barcodes.tsv")
     features = _only(path, "features.tsv", "genes.tsv")
     genes, cells, count = read(matrix, **_ENTRIES | {"header": None}, nrows=1).to_numpy(int)[0].tolist()
-    return Cells(path, {"X": Matrix((cells, genes), "numbers", rows)}, {}, Column(cells, ids), hints, staging)
+    return Cells(path, {"X": Array((cells, genes), "numbers", rows)}, cells, ids, {}, hints, staging)

@@ -4,7 +4,6 @@ import io
 import lzma
 import math
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from posixpath import basename, dirname
 from typing import Any
@@ -31,55 +30,31 @@ _BLOCK_BYTES = 2**22
 _STREAMS = {"zstd": "zstd", "gzip": "gzip", "zlib": "gzip", "bz2": "bz2"}  # Zarr's compressors, by Arrow's names
 
 
-class Array(ABC):
-    """One array of a container, not yet read."""
+class Array:
+    """One array of a container, not yet read. `kind` is "numbers", "text", or what else it holds.
 
-    shape: tuple[int, ...]
-    kind: str  # "numbers", "text", or what else it holds
+    A matrix is opened by `rows`, which stands for `matrix`, and a vector by `blocks`; or by a subclass.
+    """
 
-    @abstractmethod
+    def __init__(self, shape: tuple[int, ...], kind: str, rows: Any = None, blocks: Any = None) -> None:
+        self.shape, self.kind, self._rows, self._blocks = shape, kind, rows, blocks
+
     def matrix(self, transposed: bool) -> Reader:
         """Its rows as samples, or with `transposed` its columns."""
+        return self._rows(transposed)
 
-    @abstractmethod
     def vector(self) -> Iterator[np.ndarray]:
         """The values of a one-dimensional array, a column or a row, in blocks."""
+        if self._blocks:
+            return self._blocks()
+        return (
+            np.ravel(each if isinstance(each, np.ndarray) else each.toarray())
+            for _, each in self.matrix(False).blocks()
+        )
 
     @property
     def is_vector(self) -> bool:
         return len(self.shape) in (1, 2) and math.prod(self.shape) == max(self.shape)
-
-
-class Matrix(Array):
-    """One whose rows a function opens, when they are first asked for."""
-
-    def __init__(self, shape: tuple[int, ...], kind: str, rows: Callable[[bool], Reader]) -> None:
-        self.shape, self.kind, self._rows = shape, kind, rows
-
-    def matrix(self, transposed: bool) -> Reader:
-        return self._rows(transposed)
-
-    def vector(self) -> Iterator[np.ndarray]:
-        for _, block in self._rows(False).blocks():
-            yield np.ravel(block if isinstance(block, np.ndarray) else block.toarray())
-
-
-class Column(Array):
-    """A vector whose blocks a function gives."""
-
-    def __init__(self, length: int, blocks: Callable[[], Iterator[np.ndarray]], kind: str = "text") -> None:
-        self.shape, self.kind, self._blocks = (length,), kind, blocks
-
-    def matrix(self, transposed: bool) -> Reader:
-        raise ValueError("a column is not a matrix")
-
-    def vector(self) -> Iterator[np.ndarray]:
-        return self._blocks()
-
-
-def unreadable(what: str) -> Array:
-    """Stands for a member that its library cannot open, so that only its use is an error."""
-    return Column(1, lambda: iter(()), what)
 
 
 def kind_of(dtype: np.dtype) -> str:
@@ -117,11 +92,13 @@ class Stored(Array):
     def matrix(self, transposed: bool) -> Reader:
         return FileRows((ZarrReader if isinstance(self.array, zarr.Array) else Hdf5Reader)(self.array, transposed))
 
-    def check(self) -> None:
-        """Before a vector is read: that it can be, and that it is whole."""
+    def checked(self, blank: bool = False) -> Any:
+        """A vector, once it is known to be readable, and whole unless it is expected to be `blank`."""
         if not isinstance(self.array, zarr.Array):
             load_filters(self.array)
-        check_chunks(self.array, self.where)
+        if not blank:
+            check_chunks(self.array, self.where)
+        return self.array
 
     def vector(self) -> Iterator[np.ndarray]:
         """Each chunk is decoded once."""
@@ -137,7 +114,7 @@ class Stored(Array):
             return np.ravel(array[(slice(None),) * axis + (slice(start, start + rows),)])
 
         require(chunk, array.dtype.itemsize)
-        self.check()
+        self.checked()
         if is_text and isinstance(array, zarr.Array):
             unpacked = sync(_largest_unpacked(array, self.where, lambda size: require(1, size)))
             yield from _texts(read, length, chunk, unpacked // max(1, min(chunk, length)))

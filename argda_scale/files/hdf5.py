@@ -9,7 +9,7 @@ import numpy as np
 from argda_scale.blocks.readers import Reader
 from argda_scale.files.annotated import is_annotated, open_annotated
 from argda_scale.files.cell_ranger import count_groups, open_counts
-from argda_scale.files.containers import Array, Container, Stored, unreadable
+from argda_scale.files.containers import Array, Container, Stored
 from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
 
@@ -43,7 +43,7 @@ def arrays_in(file: h5py.File, wrap: Callable[[h5py.HLObject], Array | None]) ->
         try:
             arrays[name] = wrap(file[name])
         except TypeError:
-            arrays[name] = unreadable("of a type that h5py cannot open")
+            arrays[name] = Array((), "of a type that h5py cannot open")
     return {name: array for name, array in arrays.items() if array}
 
 

@@ -13,7 +13,7 @@ from scipy import io
 
 from argda_scale.blocks.adapters import StoredCsr, as_reader
 from argda_scale.blocks.readers import Reader
-from argda_scale.files.containers import Array, Container, FileRows, Matrix, unreadable
+from argda_scale.files.containers import Array, Container, FileRows
 from argda_scale.files.hdf5 import Hdf5Array, arrays_in
 from argda_scale.files.hints import Hints
 from argda_scale.files.sparse_parts import csc_by_rows
@@ -70,7 +70,7 @@ def _variables(path: str, staging: Staging) -> Iterator[tuple[str, Array]]:
                 header = io.whosmat(BytesIO(preamble + content))[0]
                 yield header[0], Variable(path, staging, header, (tag.unpack_from(content)[1], kind == _COMPRESSED))
             except TypeError:  # SciPy finds neither the name nor the shape of such an object
-                yield "an object", unreadable(_OBJECT)
+                yield "an object", Array((), _OBJECT)
             file.seek(end)
 
 
@@ -105,7 +105,7 @@ def _sparse(group: h5py.Group, path: str, staging: Staging) -> Array:
         return FileRows(columns) if transposed else csc_by_rows(columns, path, staging)
 
     shape = (int(group.attrs["MATLAB_sparse"]), len(group["jc"]) - 1)
-    return Matrix(shape, "numbers", rows)
+    return Array(shape, "numbers", rows)
 
 
 def _member(node: h5py.HLObject, path: str, staging: Staging) -> Array | None:
@@ -115,7 +115,7 @@ def _member(node: h5py.HLObject, path: str, staging: Staging) -> Array | None:
     if isinstance(node, h5py.Group) or "MATLAB_sparse" in node.parent.attrs or "MATLAB_empty" in node.attrs:
         return None
     if "MATLAB_object_decode" in node.attrs:  # its numbers are handles
-        return unreadable(_OBJECT)
+        return Array((), _OBJECT)
     is_text = node.attrs.get("MATLAB_class") in (b"char", b"cell")
     return _Text(node, path, staging) if is_text else Hdf5Array(node, path, staging, column_major=True)
 

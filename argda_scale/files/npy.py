@@ -15,7 +15,7 @@ from argda_scale.basics import sparse
 from argda_scale.blocks.adapters import CSR_PARTS
 from argda_scale.blocks.readers import Reader
 from argda_scale.files.base import VECTOR_STEP
-from argda_scale.files.containers import Array, Container, Matrix, kind_of
+from argda_scale.files.containers import Array, Container, kind_of
 from argda_scale.files.hints import Hints
 from argda_scale.files.staging import RawCsr, RawVector, Staging, mapped
 
@@ -77,7 +77,7 @@ def _sparse(path: str, staging: Staging, parts: dict[str, NpyArray]) -> Array:
 
     with np.load(staging.local(path)) as archive:
         shape, layout = tuple(archive["shape"].tolist()), archive["format"].astype(str).item()
-    return Matrix(shape, kind_of(parts["data"].dtype), rows)
+    return Array(shape, kind_of(parts["data"].dtype), rows)
 
 
 def open_file(path: str, hints: Hints, staging: Staging) -> Container:

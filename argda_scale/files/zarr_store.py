@@ -9,7 +9,7 @@ from zarr.core.sync import collect_aiterator
 
 from argda_scale.blocks.stores import METADATA, open_store
 from argda_scale.files.annotated import is_annotated, open_annotated
-from argda_scale.files.containers import Array, Container, Stored, unreadable
+from argda_scale.files.containers import Array, Container, Stored
 from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
 
@@ -26,7 +26,7 @@ def open_file(path: str, hints: Hints, staging: Staging) -> Container:
         except FileNotFoundError:
             return None
         except (ValueError, TypeError, KeyError):
-            return unreadable("of a type that Zarr cannot open")
+            return Array((), "of a type that Zarr cannot open")
 
     def names(group: str) -> list[str]:
         return sorted(name for name in collect_aiterator(store.list_dir(join(top, group))) if name not in METADATA)

@@ -171,6 +171,7 @@ def test_a_file_of_anndata_0_7(tmp_path):
     """It had no mark, and kept a column's categories behind a reference. No anndata of today writes one."""
     with h5py.File(path := save(cells(), tmp_path / "old.h5"), "r+") as file:
         file.attrs.clear()
+        file["raw"] = h5py.Empty("f")  # as later versions mark one that is absent
         file.move("obs/cell_type", "column")
         file.move("column/codes", "obs/cell_type")
         file.move("column/categories", "obs/__categories/cell_type")

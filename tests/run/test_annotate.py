@@ -62,6 +62,16 @@ def test_the_query_can_be_saved_and_the_model_knows_its_genes(tmp_path):
     assert load(tmp_path / "m.zip").feature_names_in_.tolist() == GENES
 
 
+@plain_text()  # which also hides what anndata says of views
+def test_parts_of_one_object(tmp_path):
+    both = cells(np.r_[X, TARGET], GENES, list(map(str, range(120))), {"cell_type": TYPES[np.r_[Y, TRUTH]].tolist()})
+    annotate(both[:60], query := both[60:])
+    assert np.mean(query.obs["argda_label"].to_numpy(object) == TYPES[TRUTH]) > 0.85
+    backed = anndata.read_h5ad(save(both, tmp_path / "both.h5ad"), "r")
+    with pytest.raises(InputError, match="view of a backed file"):
+        annotate(both, backed[60:])
+
+
 def test_layers_and_obsm():
     reference, query = studies()
     expected = annotate(reference.copy(), query.copy(), "kind").target_labels_
