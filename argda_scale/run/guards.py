@@ -11,6 +11,7 @@ from pathlib import Path
 from argda_scale.basics import urls
 from argda_scale.blocks.claims import claimed
 from argda_scale.errors import BusyError, InputError
+from argda_scale.run.edits import users_work
 from argda_scale.run.record import RUN, finished_run
 
 
@@ -43,13 +44,17 @@ def spare_inputs(inputs: Iterable[urls.Place], written: Sequence[urls.Place], fl
 
 
 def _spare_results(out: str) -> None:
-    """A finished result's table of labels may be replaced by another. Its other files may not."""
+    """Of a finished result, only a table of labels may be replaced, and only if the user has not corrected it."""
     inner = out if urls.is_url(out) else os.path.join(os.path.realpath(Path(out).parent), Path(out).name)
     while (folder := urls.parent(inner)) != inner:
         run = finished_run(urls.join(folder, RUN)) if urls.is_url(out) or Path(folder, RUN).is_file() else None
         for name in run["written"] if run else []:
-            if Path(name).stem != "labels" and _within(out, urls.join(folder, name)):
+            if not _within(out, urls.join(folder, name)):
+                continue
+            if Path(name).stem != "labels":
                 raise InputError(f"Writing {out} would damage the result in {folder}; give -o another name.")
+            if run and (work := next(users_work(folder, run, [name]), None)):
+                raise BusyError(f"{work}, and would be lost; give -o another name.")
         inner = folder
 
 

@@ -81,6 +81,12 @@ def test_a_correction_saved_during_the_run_is_spared_and_the_fit_is_not_repeated
     assert not Path("out/.argda").exists()
 
 
+def test_predict_spares_a_corrected_table_of_labels(argda):
+    argda(ADAPT)
+    CHANGES["labels.csv was changed"]()
+    argda("predict out/model.zarr t.npz -o out/labels.csv --overwrite").refused(4, "labels.csv was changed")
+
+
 def test_an_amendment_replaces_only_its_own_outputs(argda, result):
     def amend(name):
         with amending("out", run := read_run("out/run.json")) as new:
