@@ -18,8 +18,8 @@ from argda_scale.errors import InputError
 if TYPE_CHECKING:  # a loaded model does without the engine
     from argda_scale.report.digest import Digest, TrueLabels
 
-# What rendering adds to the resident size, matplotlib included. A test holds the measured peak under it.
-REPORT_BYTES, CLASS_BYTES = 60_000_000, 300
+# What rendering adds to the resident size. A test holds the measured peak under it.
+REPORT_BYTES, CLASS_BYTES = 30_000_000, 300
 
 
 class Report:

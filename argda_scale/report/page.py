@@ -10,8 +10,9 @@ import numpy as np
 
 from argda_scale import __version__
 from argda_scale.basics.wording import counted, format_duration, listing
-from argda_scale.blocks.machine import format_size, release_freed_memory
+from argda_scale.blocks.machine import format_size
 from argda_scale.panel.verdict import purpose_of
+from argda_scale.report import figures
 from argda_scale.report.column_lines import column_lines
 
 if TYPE_CHECKING:  # `argda score` does without the engine
@@ -90,8 +91,6 @@ def _template(name: str) -> jinja2.Template:
 
 
 def _pictures(digest: "Digest", truth: "TrueLabels | None") -> dict[str, Any]:
-    from argda_scale.report import figures
-
     sample, colors = digest.views, figures.class_colors(len(digest.classes))
     domains = (figures.SOURCE_COLOR, figures.TARGET_COLOR)
     views = (sample.before, sample.after)
@@ -127,8 +126,6 @@ def render(digest: "Digest", run: dict[str, Any], truth: "TrueLabels | None", id
     from argda_scale.report.tallies import largest
 
     names = [_cut_short(label) for label in digest.classes]
-    # matplotlib loads only now, so that its memory and that of the counts and samples do not add up.
-    release_freed_memory()
     notes = dict.fromkeys([*digest.warnings, *notes_on(digest, names)])
     return _template("report").render(
         **_verdict(digest.assessment, run),

@@ -147,7 +147,6 @@ from tests.report.sample_fit import report, sample_fit
 fit = sample_fit(n_classes=50_000, n_rows=3_000_000, width=256)
 truth = np.random.default_rng(0).integers(50_000, size=len(fit.labels), dtype=np.int32)
 fit.baseline_labels = truth
-assert "matplotlib" not in sys.modules
 before = resident_bytes()
 report(Path(sys.argv[1]), fit, true_labels=truth)
 print(peak_bytes() - before)

@@ -2,10 +2,7 @@
 
 import html
 import pickle
-import subprocess
-import sys
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -72,8 +69,3 @@ def test_progress_shows_only_when_asked_and_changes_nothing(capsys):
     np.testing.assert_array_equal(fit(X, Y, TARGET, progress=True).target_proba_, quiet.target_proba_)
     out, err = capsys.readouterr()
     assert (out, "round 1 of at most 10" in err) == ("", True)
-
-
-def test_a_fit_loads_no_drawing_library():
-    script = "import sys, tests.small_task as t; t.fit(*t.small_task()[:3]); sys.exit('matplotlib' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2]).returncode == 0
