@@ -96,22 +96,29 @@ def _driver(place: Place) -> Iterator[tuple[Any, str]]:
     try:
         # A cached listing would hide what another process wrote.
         yield url_to_fs(url.given, use_listings_cache=False)
-    except FileNotFoundError as error:
-        # The HTTP driver reports a failed connection so too.
-        if isinstance(error.__cause__, FileNotFoundError) or not isinstance(error.__cause__, OSError):
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(url)) from None
-        raise ConnectionError(f"{url} cannot be reached") from None
     except MemoryError:
         raise
     except Exception as error:
-        cause = redact(str(error)) or type(error).__name__
-        for secret in filter(None, url.secrets):
-            cause = cause.replace(secret, "")
-        if isinstance(error, PermissionError):
-            raise PermissionError(errno.EACCES, f"{url} refuses the environment's credentials ({cause})") from None
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise OSError(error.errno, cause) from None  # type: ignore[attr-defined]
-        raise ConnectionError(f"{url} cannot be reached ({cause})") from None
+        raise _plain_error(error, url) from None
+
+
+def _plain_error(error: BaseException, url: Url) -> OSError:
+    if isinstance(error, FileNotFoundError):
+        # The HTTP driver reports a failed connection or a server's error so too, which would read as a chunk of zeros.
+        inner = error.__cause__
+        if getattr(inner, "status", 404) == 404 and (
+            isinstance(inner, FileNotFoundError) or not isinstance(inner, OSError)
+        ):
+            return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(url))
+        error = inner or error
+    cause = redact(str(error)) or type(error).__name__
+    for secret in filter(None, url.secrets):
+        cause = cause.replace(secret, "")
+    if isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403):
+        return PermissionError(errno.EACCES, f"{url} refuses the credentials that it was given ({cause})")
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return OSError(error.errno, cause)
+    return ConnectionError(f"{url} cannot be reached ({cause})")
 
 
 def _info(url: Place) -> dict[str, Any]:

@@ -52,7 +52,7 @@ def run_adapt(watch: Watch, request: Request, out: urls.Place, overwrite: bool) 
 
 def run_in_folder(watch: Watch, request: Request, out: urls.Place, overwrite: bool, fit_and_write: Fitter) -> Record:
     """Lock OUT, fit, and publish. `fit_and_write` fills `folders.new`, and holds its checkpoints while it yields."""
-    opening = _opening(request) | {"out": urls.locate(out)}
+    opening: Record = _opening(request) | {"out": urls.locate(out)}
     with run_folders(out, request.settings.get("work_dir"), request.inputs()) as folders:
         if folders.finish_publishing():  # an earlier run was killed after its result was complete
             folders.clear(keep_fit=False)

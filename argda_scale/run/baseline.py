@@ -111,7 +111,7 @@ def _target_rows(path: str, keys: Ids, own: IdColumn, staging: Staging) -> np.nd
     for odd, fault in ((matches > 1, "several rows"), (matches == 0, "no row")):
         if odd.any():
             raise InputError(
-                f"{path} has {fault} for {own.name} {own.at(odd.argmax(keepdims=True))[0]!r} of the target; "
+                f"{path} has {fault} for {own.name} {own.at(np.flatnonzero(odd)[:1])[0]!r} of the target; "
                 f"give it one row for each, with a {own.name} that no other has."
             )
     return rows
