@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -81,9 +81,8 @@ def read_domains(
             first, second = _read_pair(with_shared_text(choice, target_file, hints), target_file, hints, staging)
         drop_stale(staging, spare_whole=False)
         matrices = first.features, second.features
-        staging.require(
-            learning_bytes(*matrices), f"Encoding the columns of {source_file.path}", "save the table as .npy"
-        )
+        what = f"Encoding the columns of {source_file.path}"
+        staging.require(learning_bytes(*matrices), what, "save the table as .npy")
         assert first.labels is not None
         chosen, sites = bool(hints.features), [first.domains, second.domains]
         matrices = encode_domains(first.features, first.labels.codes, second.features, standardize, chosen, sites)
@@ -95,7 +94,7 @@ def _read_pair(first: Selection, target_file: File, hints: Hints, staging: Stagi
     second = choose_target(target_file, hints, first)
     labelled = _read(first, hints, staging)
     _check_source_labels(labelled, first.file.path)
-    unlabelled = _read(second, hints, staging, labelled.labels and labelled.labels.texts)
+    unlabelled = _read(second, hints, staging, labelled.labels.texts if labelled.labels else None)
     files, matrices = (first.file, target_file), (labelled.features, unlabelled.features)
     widest = max(rows.shape[1] for rows in matrices)
     for file, rows in zip(files, matrices, strict=True):
@@ -172,7 +171,7 @@ def _check_width(rows: Reader, width: int, owner: str) -> None:
         raise InputError(f"{rows.name} has {counted(rows.shape[1], 'feature')} and {owner} has {width:,}; {remedy}.")
 
 
-def _read(choice: Selection, hints: Hints, staging: Staging, classes: Any = None) -> Loaded:
+def _read(choice: Selection, hints: Hints, staging: Staging, classes: Collection[str] | None = None) -> Loaded:
     """`classes` are the source's, if these are the target's rows."""
     file = choice.file
     label_sink, domain_sink = (LabelSink(file.is_typed(name or "")) for name in (choice.labels, choice.domain))
@@ -237,7 +236,9 @@ def _check_count(count: int, what: str, where: str | None, rows: Reader) -> None
         raise InputError(f"{rows.name} has {counted(len(rows), 'row')}, but there {found}; {remedy}.")
 
 
-def _read_label_file(path: str, flag: str, rows: int, hints: Hints, staging: Staging, classes: Any) -> Coded:
+def _read_label_file(
+    path: str, flag: str, rows: int, hints: Hints, staging: Staging, classes: Collection[str]
+) -> Coded:
     with (
         closing(open_file(path, replace(hints, header=None, separator=None, sheet=None), staging)) as file,
         reading(path),

@@ -81,10 +81,11 @@ def _check_ignored(hints: Hints, *files: File) -> None:
 def _domain(file: File, hints: Hints, features: list[str], labels: str | None) -> str | None:
     """The column of domains. No column may have two roles."""
     domain = file.find(hints.domain)
-    for name, role in ((labels, "the labels"), (domain, "the domain")):
-        if name and (name in features or (role == "the domain" and name == labels)):
-            other = "a feature" if name in features else "the labels"
-            raise InputError(f"{file.path}: {name!r} cannot be both {role} and {other}; choose one.")
+    if labels in features:
+        raise InputError(f"{file.path}: {labels!r} cannot be both the labels and a feature; choose one.")
+    if domain and domain in (*features, labels):
+        role = "the labels" if domain == labels else "a feature"
+        raise InputError(f"{file.path}: {domain!r} cannot be both the domain and {role}; choose one.")
     return domain
 
 
@@ -157,7 +158,8 @@ def choose_target(file: File, hints: Hints, source: Selection) -> Selection:
     _check_ignored(hints, source.file, file)
     if hints.domain and not source.domain and not file.find(hints.domain):
         source.file.require(hints.domain, "--domain")
-    same_file = os.path.realpath(file.path) == os.path.realpath(source.file.path)
+    paths = file.path, source.file.path
+    same_file = os.path.samefile(*paths) if all(map(os.path.exists, paths)) else file.path == source.file.path
     inherited, features = source.labels, hints.target_features
     if isinstance(file, TableFile) and not file.has_header:
         if isinstance(source.file, TableFile) and _same_layout(source.file, file):
