@@ -11,6 +11,7 @@ from argda_scale.basics.spans import Span, cut
 from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.tables import Table
+from argda_scale.novelty.detector import Detector, faded
 from argda_scale.safeguard.classifiers import Classifier
 from argda_scale.safeguard.guard import Guard
 
@@ -25,32 +26,28 @@ class Answering:
     moved: Reader  # and with
     baseline: Classifier
     guard: Guard | None
-    lengths: np.ndarray | None
+    detector: Detector
+    lengths: np.ndarray
 
-    def fill(self, runner: Runner, proba: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Store the probabilities, and return the labels, the baseline's and the confidence."""
-        parts = runner.map(partial(self._fill_span, proba, runner.tile), runner.spans(len(proba), 12))
-        labels, baseline_labels, confidence = (
-            np.concatenate([tile[kind] for part in parts for tile in part]) for kind in range(3)
-        )
-        return labels, baseline_labels, confidence
+    def fill(self, runner: Runner, proba: Table) -> list[np.ndarray]:
+        """Store the probabilities, and return the labels, the baseline's, the confidence and the novelty."""
+        parts = runner.map(partial(self._fill_span, proba, runner.tile), runner.spans(len(proba), 16))
+        return [np.concatenate([tile[kind] for part in parts for tile in part]) for kind in range(4)]
 
     def _fill_span(self, table: Table, tile: int, span: Span) -> list[tuple[np.ndarray, ...]]:
         found: list[tuple[np.ndarray, ...]] = []
-        allowed = self.guard.allowed if self.guard else None
+        guard, known = self.guard, self.domains.known
         for start, stop in cut(*span, tile):
             said = self.baseline(plain := self.plain.read(start, stop))
-            proba = handed_over(self._guarded(start, stop, plain, said), self.domains.n_classes, allowed)
+            novelty = self.detector(self.moved.read(start, stop), self.lengths[start:stop])
+            within = slice(*np.searchsorted(known, (start, stop)))
+            novelty[known[within] - start] = 0
+            proba = self.adapted.read(start, stop)
+            if guard:
+                fallback = partial(guard.fallback, plain) if len(known) else said.copy
+                proba = faded(guard.blended(proba, fallback), novelty, guard.allowed)
+                proba[known[within] - start] = one_hot(self.domains.known_labels[within], proba)
+            proba = handed_over(proba, self.domains.n_classes, guard.allowed if guard else None)
             table.write(start, proba)
-            found.append((best_class(proba), best_class(said), values_in(proba).max(axis=1)))
+            found.append((best_class(proba), best_class(said), values_in(proba).max(axis=1), novelty))
         return found
-
-    def _guarded(self, start: int, stop: int, plain: np.ndarray, said: np.ndarray) -> np.ndarray:
-        proba, guard, known = self.adapted.read(start, stop), self.guard, self.domains.known
-        if guard is None or self.lengths is None:
-            return proba
-        fallback = partial(guard.fallback, plain) if len(known) else lambda: said
-        proba = guard(proba, fallback, self.moved.read(start, stop), self.lengths[start:stop])
-        within = slice(*np.searchsorted(known, (start, stop)))
-        proba[known[within] - start] = one_hot(self.domains.known_labels[within], proba)
-        return proba

@@ -18,6 +18,9 @@ from argda_scale.engine.job import Job
 from argda_scale.engine.trial import tested_rows
 from argda_scale.labelling.decisions import Decisions, sharpening
 from argda_scale.labelling.labeller import Labelling
+from argda_scale.novelty.answers import warn_of_novelty
+from argda_scale.novelty.detector import Detector
+from argda_scale.novelty.fitting import detector_bytes, fit_detector, fitting_bytes, target_lengths
 from argda_scale.preparation.inputs import Inputs
 from argda_scale.preparation.working import WorkingSpace
 from argda_scale.safeguard.assessment import assess
@@ -28,8 +31,6 @@ from argda_scale.safeguard.confidence import calibrating_power
 from argda_scale.safeguard.guard import Guard
 from argda_scale.safeguard.likeness import likeness
 from argda_scale.safeguard.many_classes import fit_many_classes
-from argda_scale.safeguard.measuring import target_lengths
-from argda_scale.safeguard.remoteness import LANDMARKS, fit_remoteness
 from argda_scale.safeguard.retreat import Evidence
 from argda_scale.safeguard.teaching import evened
 
@@ -54,9 +55,10 @@ class Guarded:
     labels: np.ndarray
     baseline_labels: np.ndarray
     confidence: np.ndarray
+    novelty: np.ndarray
+    detector: Detector
     guard: Guard | None = None
     assessment: dict[str, Any] | None = None
-    lengths: np.ndarray | None = None  # their logs, which are measured for the safeguard
 
 
 def baseline_need(room: Room) -> Need:
@@ -82,7 +84,6 @@ def train_baseline(runner: Runner, job: Job, prepared: WorkingSpace) -> Baseline
 def guarding_need(room: Room) -> Need:
     layout = room.layout
     classes, rank, values = layout.n_classes, layout.rank, layout.score_values
-    landmarks = min(layout.n_source, 2 * LANDMARKS + classes)
     ordering = 0 if _ADAPTED in room.place.resident else room.tasks(4 * values, 1, layout.n_target)
     passing = (
         room.tiles(rank, 5) + room.tiles(values, 20 if slots_for(classes) else 12) + room.tiles(layout.proba_values, 2)
@@ -90,23 +91,18 @@ def guarding_need(room: Room) -> Need:
     holds = (
         Held(_ADAPTED, 4 * layout.n_target * values, "safeguard", "safeguard", priority=25),
         Held(PROBABILITIES, 4 * layout.n_target * layout.proba_values, "safeguard", None, priority=30),
-        Held(
-            "safeguard",
-            4 * layout.n_target + 4 * landmarks * LEADING_AXES,
-            "safeguard",
-            None,
-        ),
+        Held("safeguard", 8 * layout.n_target + detector_bytes(layout), "safeguard", None),
     )
     return Need(
         "safeguard",
         max(
-            32 * landmarks * rank,
+            fitting_bytes(room),
             room.sampled(rank, 28) + 48 * rank * (rank + classes),
             ordering,
             passing,
             room.input_tasks(0),
         )
-        + 26 * layout.n_target,  # the last round's labels and order, and three answers a row, in parts and joined
+        + 34 * layout.n_target,  # the last round's labels and order, and four answers a row, in parts and joined
         holds,
         row_bytes=11,
         seconds=2e-5 * layout.n_target,
@@ -123,25 +119,25 @@ def guard_target(
     last: Labelling | None,
 ) -> Guarded:
     domains, (width, dtype) = job.domains, handed_form(job.domains.n_classes)
-    if last is None or baseline is None:
-        none = np.empty(0, np.int32)
-        return Guarded(RamTable(np.empty((0, width), dtype)), none, none, np.empty(0, np.float32))
     with runner.stage("safeguard"):
+        detector = fit_detector(Draws(job.method.random_state), domains, space.rows, unaligned.usual_lengths)
+        if last is None or baseline is None:
+            labels, none = np.empty(0, np.int32), np.empty(0, np.float32)
+            return Guarded(RamTable(np.empty((0, width), dtype)), labels, labels, none, none, detector)
         plain, moved = (RowRange(rows, *domains.target) for rows in (unaligned.rows, space.rows))
         evidence, trust = _evidence(job, space, baseline, plain, last)
-        guard, lengths = None, None
-        if job.method.safeguard:
-            guard = _guard(job, baseline, evidence, trust, unaligned, space, last.decisions)
-            lengths = target_lengths(runner, space.projection.features, unaligned.inputs)
+        guard = _guard(job, baseline, evidence, trust, detector, last.decisions) if job.method.safeguard else None
+        lengths = target_lengths(runner, space.projection.features, unaligned.inputs)
         adapted = reorder(runner, store, _ADAPTED, last.proba, last.order)
         proba = store.table(PROBABILITIES, (domains.n_target, width), dtype)
-        answering = Answering(domains, adapted, plain, moved, baseline.classifier, guard, lengths)
-        labels, baseline_labels, confidence = answering.fill(runner, proba)
+        answering = Answering(domains, adapted, plain, moved, baseline.classifier, guard, detector, lengths)
+        labels, baseline_labels, confidence, novelty = answering.fill(runner, proba)
+    warn_of_novelty(novelty, job.method.unknown)
     weight, changed = guard.weight if guard else None, float(np.mean(labels != last.labels))
     assessment = assess(
         baseline, evidence, last.decisions, weight, labels != baseline_labels, changed, len(domains.known)
     )
-    return Guarded(proba, labels, baseline_labels, confidence, guard, assessment, lengths)
+    return Guarded(proba, labels, baseline_labels, confidence, novelty, detector, guard, assessment)
 
 
 def _evidence(
@@ -174,13 +170,10 @@ def _guard(
     baseline: Baseline,
     evidence: Evidence,
     trust: float,
-    unaligned: Unaligned,
-    space: WorkingSpace,
+    detector: Detector,
     decisions: Decisions,
 ) -> Guard:
-    domains, draws = job.domains, Draws(job.method.random_state)
-    source = space.rows.take(domains.source_sample(draws, "landmarks", LANDMARKS))
-    target = space.rows.take(domains.target_rows(draws.sample("usual distance", domains.n_target, LANDMARKS)))
+    domains = job.domains
     allowed = (np.array(decisions.class_shares) > 0) | (decisions.shares_from != "given")
     power = calibrating_power(
         min(domains.n_classes, FEW_CLASSES), decisions.shares_from == "estimated", evidence.adapted_agreement
@@ -190,4 +183,4 @@ def _guard(
         (sharpening(job.method.labelling, decisions), weight, power),
         baseline.taught or baseline.informed,
     )
-    return Guard(fallback, *blending, allowed, fit_remoteness(source, target), unaligned.usual_lengths, trust)
+    return Guard(fallback, *blending, allowed, detector, trust)

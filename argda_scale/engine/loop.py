@@ -17,15 +17,13 @@ from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
 from argda_scale.embedding.embedder import SORTED, Embedder, embedding_needs
 from argda_scale.embedding.memberships import softening
-from argda_scale.embedding.rows import embed_rows
 from argda_scale.engine.stopping import finished
 from argda_scale.guessing.start import nearest_labels, start_need
 from argda_scale.labelling.decisions import Decisions
 from argda_scale.labelling.labeller import Labeller, Labelling, labelling_needs
 from argda_scale.neighbors.index import CROWDED_PROBES, MAX_PROBES, Index, Searcher
 from argda_scale.neighbors.reuse import Reuse, shortlist_length
-from argda_scale.novelty.detector import LIMIT
-from argda_scale.novelty.judging import judge, judging_bytes
+from argda_scale.novelty.fitting import fitting_bytes, novel_rows
 from argda_scale.preparation.working import WorkingSpace
 from argda_scale.propagation.propagators import propagator_for
 
@@ -60,14 +58,14 @@ def round_needs(room: Room, method: Method, head_start: bool = False) -> list[Ne
     earlier[1:1] = [start_need(room, method.search)] * method.embedding.paper
     if method.unknown is not None:
         aside = Held("rows set aside", 3 * room.layout.n_target, "solve", last.stage)
-        last = replace(last, working=max(last.working, judging_bytes(room)), holds=(*last.holds, aside))
+        last = replace(last, working=max(last.working, fitting_bytes(room)), holds=(*last.holds, aside))
     return [*earlier, replace(last, disk=last.disk + 16 * room.layout.n)]  # the labels and order of two checkpoints
 
 
 class Rounds:
     """A round depends on earlier ones only through its checkpoint.
 
-    That holds the labels, their softening, the rows set aside, the decisions and `Reuse`.
+    That holds the labels, their softening, the decisions and `Reuse`.
     """
 
     def __init__(
@@ -91,7 +89,7 @@ class Rounds:
             embedder.graph_matrix, self.reuse = start.graph, Reuse(self.store, self.domains.n, 0, settled=True)
         elif method.embedding.feel and (method.max_iter or method.embedding.paper):
             embedder.link(self._searcher(None), self.labeller.n_neighbors)
-        labels, soft, aside, decisions, history = self._start(begin)
+        (labels, soft, decisions, history), aside = self._start(begin), self._set_aside()
         first_round = len(history)
         while True:
             runner.start_round(number := len(history))
@@ -111,7 +109,6 @@ class Rounds:
             history.append(record | {"seconds": runner.seconds})
             last = finished(history, method, self.crowded, start is not None)
             if not last:  # the last round is redone after a kill, since the outputs need its scores
-                aside = self._set_aside(mapping, labels)
                 soft = self._checkpoint(result, aside, history)
             on_round(history[-1], labels)
             if last:
@@ -121,33 +118,30 @@ class Rounds:
 
     def _start(
         self, begin: Callable[[], Decisions] | HeadStart
-    ) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None, Decisions, list[Record]]:
+    ) -> tuple[np.ndarray | None, np.ndarray | None, Decisions, list[Record]]:
         """The state after the last checkpoint, or before round 0."""
         saved = self.store.scratch.load("round")
         if saved is not None and self.reuse.restore(saved):
             decisions, history = json.loads(str(saved["records"]))
-            return saved["labels"], saved.get("soft"), saved.get("aside"), Decisions(**decisions), history
+            return saved["labels"], saved.get("soft"), Decisions(**decisions), history
         decisions = begin.decisions if isinstance(begin, HeadStart) else begin()
         if not self.method.embedding.paper:
-            return None, None, None, decisions, []
+            return None, None, decisions, []
         with self.runner.stage("start"):
             labels = nearest_labels(self._searcher(None), self.domains, self.space.rows, self.embedder.negligible)
-        return labels, None, None, decisions, []
+        return labels, None, decisions, []
 
-    def _set_aside(self, mapping: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
-        """With `unknown`, the target rows that the next round leaves out, if there are any."""
+    def _set_aside(self) -> np.ndarray | None:
+        """With `unknown`, the target rows that the rounds leave out, if there are any."""
         if self.method.unknown is None:
             return None
-        embed, draws = partial(embed_rows, mapping, self.space.unit), Draws(self.method.random_state)
         with self.runner.stage("balance"):
-            novel = judge(self.runner, draws, self.domains, self.space, embed, labels, cautious=True)[1] > LIMIT
+            novel = novel_rows(self.runner, Draws(self.method.random_state), self.domains, self.space.rows)
         return novel if 0 < novel.mean() < _MOST_ASIDE else None
 
     def _checkpoint(self, result: Labelling, aside: np.ndarray | None, history: list[Record]) -> np.ndarray | None:
         """Save what the next round needs, and return its softening."""
         state: dict[str, Any] = {"labels": result.labels, **self.reuse.checkpoint()}
-        if aside is not None:
-            state["aside"] = aside
         if self.method.embedding.soft:
             with self.runner.stage("balance"):
                 state["soft"] = softening(self.runner, self.domains, self.space.rows, result, aside)

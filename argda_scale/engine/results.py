@@ -15,7 +15,6 @@ import zarr
 from argda_scale.basics.domains import Domains
 from argda_scale.basics.samples import Draws
 from argda_scale.basics.slates import are_slates, as_matrix
-from argda_scale.basics.spans import cut
 from argda_scale.blocks.needs import Need, Room
 from argda_scale.blocks.plan import Plan
 from argda_scale.blocks.readers import Derived, MemoryReader, Reader, RowRange
@@ -26,6 +25,7 @@ from argda_scale.embedding.rows import embed_rows
 from argda_scale.engine.guarding import Guarded
 from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Outcome, Record
+from argda_scale.engine.remembering import remember, remembering_bytes
 from argda_scale.graph.affinity import bandwidth
 from argda_scale.graph.attention import Attention
 from argda_scale.labelling.readout import Readout
@@ -34,11 +34,9 @@ from argda_scale.model.keeping import keep_rows, kept_bytes
 from argda_scale.model.storage import Saved
 from argda_scale.neighbors.links import NEGLIGIBLE
 from argda_scale.neighbors.scan import scan_all
-from argda_scale.novelty.answers import answer_codes, warn_of_novelty
-from argda_scale.novelty.detector import LIMIT, with_lengths
-from argda_scale.novelty.judging import detector_bytes, judge, judging_bytes
+from argda_scale.novelty.answers import answer_codes
+from argda_scale.novelty.detector import LIMIT
 from argda_scale.preparation.working import WorkingSpace
-from argda_scale.safeguard.lengths import odd_lengths
 
 _BANDWIDTH_ROWS = 1_024
 
@@ -77,8 +75,8 @@ class Fit:
 def output_need(room: Room, callers_bytes: int) -> Need:
     layout = room.layout
     streaming = room.tiles(max(layout.proba_values, layout.rank), 3)
-    afterwards = kept_bytes(layout) + detector_bytes(layout) + max(streaming, callers_bytes)
-    working = max(judging_bytes(room) + 22 * layout.n_target, afterwards + 12 * layout.n_target) + room.group_tables
+    working = kept_bytes(layout) + remembering_bytes(room) + max(streaming, callers_bytes)
+    working += 12 * layout.n_target + room.group_tables
     return Need("output", working, row_bytes=12)
 
 
@@ -89,10 +87,7 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
     embed = partial(embed_rows, outcome.mapping, space.unit)
     source, target = (Derived(rows, embed, outcome.mapping.shape[1]) for rows in working)
     with runner.stage("collect"):
-        proba, labels = guarded.proba, guarded.labels
-        detector, novelty = judge(runner, draws, domains, space, embed, last.labels if last else labels)
-        _count_lengths(novelty, guarded, domains, runner.tile)
-        warn_of_novelty(novelty, job.method.unknown)
+        proba, labels, novelty = guarded.proba, guarded.labels, guarded.novelty
         rows, scores = keep_rows(draws, job.layout, domains, Derived(space.rows, embed, source.shape[1]), last)
         scale = (
             last.bandwidth if last and last.bandwidth else _bandwidth_of(runner, draws, rows, job.layout.n_neighbors)
@@ -112,7 +107,7 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
             guarded.guard,
             same_within=SAME_SHARE * scale,
         ),
-        detector=detector,
+        detector=guarded.detector,
         classes=job.classes,
         n_features=job.source.shape[1],
         feature_names=job.source.columns or job.target.columns,
@@ -124,6 +119,8 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
         decisions=asdict(last.decisions) if last else None,
         class_shares=_shares(job, labels, novelty) if last else None,
         assessment=guarded.assessment,
+        counts=job.source.counts,
+        **remember(job, space, answer_codes(labels, novelty, job.classes, job.method.unknown)),
     )
     resumed = f"round {outcome.first_round}" if outcome.first_round else "preparation" if space.resumed else None
     return Fit(
@@ -144,14 +141,6 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
         plan=store.plan,
         resumed_from=resumed,
     )
-
-
-def _count_lengths(novelty: np.ndarray, guarded: Guarded, domains: Domains, tile: int) -> None:
-    if guarded.guard and guarded.lengths is not None:
-        for start, stop in cut(0, len(novelty), tile):
-            odd = odd_lengths(guarded.guard.usual_lengths, guarded.lengths[start:stop])
-            novelty[start:stop] = with_lengths(novelty[start:stop], odd)
-        novelty[domains.known] = 0
 
 
 def _shares(job: Job, labels: np.ndarray, novelty: np.ndarray) -> list[float]:

@@ -17,9 +17,8 @@ from argda_scale.model.fitted import Model, Projected
 from argda_scale.model.storage import Saved
 from argda_scale.neighbors.finder import FEW_QUERIES
 from argda_scale.novelty.answers import answer_codes
-from argda_scale.novelty.detector import with_lengths
+from argda_scale.panel.calibration import recalibrated
 from argda_scale.preparation.values import check_values
-from argda_scale.safeguard.lengths import odd_lengths
 
 Finish = Callable[[Projected], np.ndarray]
 _BLOCK_ROWS = 2_048
@@ -84,10 +83,8 @@ def predict_answers(saved: Saved, rows: Rows) -> np.ndarray:
 
 
 def _predict(saved: Saved, rows: Projected) -> np.ndarray:
-    proba, detector = saved.model.proba(rows), saved.detector
-    novelty = detector(rows.working, saved.model.embed(rows.working)) if detector else np.full(len(proba), np.nan)
-    if guard := saved.model.guard:
-        novelty = with_lengths(novelty, odd_lengths(guard.usual_lengths, rows.lengths))
+    proba = recalibrated(saved.model.proba(rows), saved.calibration)
+    novelty = saved.detector(rows.working, rows.lengths) if saved.detector else np.full(len(proba), np.nan)
     return np.column_stack([best_class(proba), values_in(proba).max(axis=1), novelty])
 
 

@@ -1,11 +1,11 @@
 """The label `unknown` beside the classes, and the warning that stands in for it."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
-from argda_scale.errors import AdaptationWarning, InputError
+from argda_scale.basics.wording import doubt, warn
+from argda_scale.errors import InputError
 from argda_scale.novelty.detector import LIMIT
 
 _LARGE_SHARE, _FEW_ROWS = 0.1, 10
@@ -39,10 +39,11 @@ def answer_codes(labels: np.ndarray, novelty: np.ndarray, classes: np.ndarray, u
 
 def warn_of_novelty(novelty: np.ndarray, unknown: Any) -> None:
     count = int(np.sum(novelty > LIMIT))
-    if unknown is None and count >= max(_FEW_ROWS, _LARGE_SHARE * len(novelty)):
-        warnings.warn(
-            f"{count / len(novelty):.0%} of the target rows are unlike every source class, yet each was given one. "
-            "Look at the rows of highest novelty. If they are of new classes, set unknown to a label for them.",
-            AdaptationWarning,
-            stacklevel=2,
+    found = f"{count / len(novelty):.0%} of the target rows are unlike every source class"
+    if 2 * count > len(novelty):
+        doubt(f"{found}; check that the target has the source's classes, and that both were prepared in the same way.")
+    elif unknown is None and count >= max(_FEW_ROWS, _LARGE_SHARE * len(novelty)):
+        warn(
+            f"{found}, yet each was given one. "
+            "Look at the rows of highest novelty. If they are of new classes, set unknown to a label for them."
         )

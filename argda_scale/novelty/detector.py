@@ -1,67 +1,101 @@
-"""The novelty of any row, from a bounded sample of target rows whose novelty the fit has judged."""
+"""The outlier score of any row, and what it does to the row's probabilities. Neither needs numba for a few rows."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 
 from argda_scale.basics import sparse
+from argda_scale.basics.slates import are_slates, classes_in, values_in, with_values
 from argda_scale.blocks.readers import Block
 from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import FARTHEST, link_rows, link_values
 from argda_scale.preparation.features import Features
 
 LIMIT = 0.5  # a row with more novelty is of no known class
-ANCHORS_A_ROW = 3
+AXES = 64  # the leading principal axes, on which rows are compared
+SLOPE = 8  # log odds for each unit by which a log distance, a log length or a ratio is past its threshold
+LEAST_KEPT = 1e-3  # of a row's probabilities: above 0, so that the farthest row keeps its order of classes
+_LEAST_SQUARE = 1e-3  # of the total variance: a copy of a row is no nearer than any close row
 _SHORTEST = 1e-300
-_PREFIX = "novelty_"
+_PREFIX = "outlier_"
+
+
+class Detector(Protocol):
+    """An `OutlierScore`, or what an older model stored. It takes rows of the PCA space, and their `log_lengths`."""
+
+    def __call__(self, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """Novelty, from 0 to 1, in float32."""
+
+    def fade(self, proba: np.ndarray, rows: np.ndarray, lengths: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        """The probabilities of these rows, with those of outliers nearer to even odds."""
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Saved models store these names."""
 
 
 @dataclass(frozen=True)
-class Detector:
-    anchors: np.ndarray  # embedded target rows, float32
-    levels: np.ndarray  # their novelty, as log odds
-    centres: np.ndarray  # the source's class means in the working space, or a sample of them, float32
-    usual: np.ndarray  # 2 × 2: the median and the spread of a row's two `distances`
+class OutlierScore:
+    """A row's odds of being novel: its nearest anchor's, plus those from its distance to it and from its length."""
+
+    anchors: np.ndarray  # the `leading` coordinates of sampled rows of both domains
+    levels: np.ndarray  # their log odds, which are -inf for the source's
+    limits: np.ndarray  # the greatest usual log distance, and the least and the greatest usual log length
 
     @cached_property
     def _finder(self) -> Finder:
         return Finder(self.anchors)
 
-    def __call__(self, working: np.ndarray, embedded: np.ndarray) -> np.ndarray:
-        """From 0 to 1, in float32. A row has its nearest anchors' level, and more if it is itself far from all."""
-        links = self._finder(embedded, ANCHORS_A_ROW)
-        from_centres, from_anchors = ((distances(working, self.centres, links) - self.usual[0]) / self.usual[1]).T
-        stray = np.maximum(np.maximum(from_centres, from_anchors) - 2, 0)
-        weights = 1 / (link_values(links).astype(np.float64) + 1e-30)  # so an anchor has its own level
-        level = np.average(self.levels[link_rows(links)], axis=1, weights=weights)
-        odds = level + 0.6 * np.clip(from_centres, -1, 2) + 4 * stray
+    def __call__(self, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        links, (farthest, shortest, longest) = self._finder(leading(rows), 1), self.limits
+        excess = np.max([log_distances(links) - farthest, shortest - lengths, lengths - longest], axis=0)
+        odds = np.logaddexp(self.levels[link_rows(links)[:, 0]], SLOPE * excess)
         return np.exp(-np.logaddexp(0, -odds)).astype(np.float32)
+
+    def fade(self, proba: np.ndarray, rows: np.ndarray, lengths: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        return faded(proba, self(rows, lengths), allowed)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {_PREFIX + part.name: getattr(self, part.name) for part in fields(self)}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self | None:
-        """None for a model of format version 1."""
+        """None for a model of a format before 4."""
         return cls(*(arrays[_PREFIX + part.name] for part in fields(cls))) if _PREFIX + "anchors" in arrays else None
 
 
-def with_lengths(novelty: np.ndarray, odd_lengths: np.ndarray) -> np.ndarray:
-    """Raised for rows whose length, which scaling hid, is so many deviations beyond the usual. 2 reaches the limit."""
-    squares = np.square(odd_lengths)
-    return np.maximum(novelty, squares / (squares + 4)).astype(np.float32)
+def faded(proba: np.ndarray, novelty: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """Rows up to `LIMIT` stay as they are. From there to a novelty of 1, a row goes over to even odds."""
+    return with_even_odds(proba, np.clip((1 - novelty) / (1 - LIMIT), LEAST_KEPT, 1), allowed)
 
 
-def distances(working: np.ndarray, centres: np.ndarray, links: np.ndarray) -> np.ndarray:
-    """Each row's distance to the nearest class mean, and to the last of the anchors in its `links`."""
-    to_centres = Finder(centres)(working.clip(-FARTHEST, FARTHEST), 1)
-    return np.sqrt(np.column_stack([link_values(to_centres)[:, 0], link_values(links)[:, -1]]), dtype=np.float64)
+def with_even_odds(proba: np.ndarray, kept: np.ndarray | float, allowed: np.ndarray) -> np.ndarray:
+    """Each row keeps this share of its probabilities, and the rest goes evenly to the `allowed` classes.
+
+    Top-k scores then sum to under 1, and the rest is that of the classes which they lack.
+    """
+    kept, even = np.asarray(kept, np.float32).reshape(-1, 1), (allowed / allowed.sum()).astype(np.float32)
+    even = even[classes_in(proba)] if are_slates(proba) else even
+    return with_values(proba, kept * values_in(proba) + (1 - kept) * even)
+
+
+def leading(rows: np.ndarray) -> np.ndarray:
+    """The leading coordinates in float32, and last the length of the others, which is where noise shows."""
+    rows = rows.clip(-FARTHEST, FARTHEST).astype(np.float32, copy=False)
+    if rows.shape[1] <= AXES:
+        return rows
+    rest = np.sqrt(np.square(rows[:, AXES:], dtype=np.float64).sum(axis=1))
+    return np.column_stack([rows[:, :AXES], rest.astype(np.float32)])
+
+
+def log_distances(links: np.ndarray) -> np.ndarray:
+    """Of each row's first link."""
+    return np.log(link_values(links)[:, 0].astype(np.float64) + _LEAST_SQUARE) / 2
 
 
 def log_lengths(features: Features, block: Block, domain: np.ndarray | int) -> np.ndarray:
-    """All 0 unless rows are scaled: the working space then shows their lengths itself."""
+    """Of input rows, before scaling to unit length hides them. All 0 without it: distances then show the lengths."""
     if not features.unit:
         return np.zeros(block.shape[0], np.float32)
     rows = features.standardized(block, domain)

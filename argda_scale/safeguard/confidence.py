@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from argda_scale.basics.slates import are_slates, classes_in, normalised, values_in, with_values
+from argda_scale.basics.slates import normalised, values_in, with_values
 
 CLASS_POWER, DOUBT = 0.2, 0.85
-_LEAST_FAMILIAR = 1e-3  # above 0, so that the farthest row keeps its order
 
 
 def powered(proba: np.ndarray, exponent: float) -> np.ndarray:
@@ -23,14 +22,3 @@ def calibrating_power(
     the lower the power. That counts twice with `estimated` shares, which do nothing to stop it.
     """
     return float(n_classes**class_power * np.exp(-doubt * (1 + estimated) * (1 - agreement)))
-
-
-def faded(proba: np.ndarray, beyond: np.ndarray, allowed: np.ndarray, trust: float) -> np.ndarray:
-    """Mixed with even odds. A row keeps `trust` times a bell curve in the deviations that it lies `beyond` the usual.
-
-    A slate then sums to under 1, and the rest is that of the classes which it lacks.
-    """
-    familiar = np.maximum(trust * np.exp(-np.square(beyond) / 8), _LEAST_FAMILIAR).astype(np.float32)[:, None]
-    even = (allowed / allowed.sum()).astype(np.float32)
-    even = even[classes_in(proba)] if are_slates(proba) else even
-    return with_values(proba, familiar * values_in(proba) + (1 - familiar) * even)

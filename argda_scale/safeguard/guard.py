@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from argda_scale.basics.slates import added, are_slates, scaled, slots_in, values_in, with_values
+from argda_scale.novelty.detector import LEAST_KEPT, Detector, with_even_odds
 from argda_scale.safeguard.classifiers import Centres, Classifier, Linear, Neighbors
-from argda_scale.safeguard.confidence import faded, powered
-from argda_scale.safeguard.lengths import odd_lengths
-from argda_scale.safeguard.remoteness import Remoteness
+from argda_scale.safeguard.confidence import powered
 
 _FLOOR = 1e-3  # neither side can rule a class out
 
@@ -31,35 +30,33 @@ class Guard:
     weight: float  # theirs in it
     power: float  # of the blend
     allowed: np.ndarray  # False for a class whose given share is 0
-    remoteness: Remoteness
-    usual_lengths: np.ndarray
+    detector: Detector
     trust: float  # 1, or lower after a collapse
 
     def __call__(
         self, adapted: np.ndarray, plain: Callable[[], np.ndarray], rows: np.ndarray, lengths: np.ndarray
     ) -> np.ndarray:
         """The final probabilities, from the readout's, the fallback's, and the rows less their domains' offsets."""
+        return self.detector.fade(self.blended(adapted, plain), rows, lengths, self.allowed)
+
+    def blended(self, adapted: np.ndarray, plain: Callable[[], np.ndarray]) -> np.ndarray:
+        """The same, before outliers are faded."""
         proba = powered(adapted, self.sharpening)
         if self.weight < 1:
             proba = scaled(blend(proba, plain(), self.weight), self.allowed)
             lost = ~values_in(proba).any(axis=1)  # a slate of the fallback's classes, which are all ruled out
             proba[lost] = adapted[lost]
         proba = powered(scaled(proba, self.allowed), self.power)
-        return faded(proba, self.beyond(rows, lengths), self.allowed, self.trust)
-
-    def beyond(self, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """The deviations by which each row is farther from the source, or odder in length, than is usual."""
-        return np.maximum(self.remoteness(rows), odd_lengths(self.usual_lengths, lengths))
+        return with_even_odds(proba, max(self.trust, LEAST_KEPT), self.allowed)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Saved models store these names."""
-        far, fallback = self.remoteness, self.fallback
+        fallback = self.fallback
         arrays = {
-            "guard": np.array([self.sharpening, self.weight, self.power, far.fence, far.deviation]),
+            "guard": np.array([self.sharpening, self.weight, self.power]),
             "guard_allowed": self.allowed,
             "guard_trust": np.array([self.trust]),
         }
-        arrays |= {"guard_landmarks": far.landmarks, "guard_lengths": self.usual_lengths}
         if isinstance(fallback, Linear):
             return arrays | {"baseline_weights": fallback.weights}
         if isinstance(fallback, Centres):
@@ -67,8 +64,8 @@ class Guard:
         return arrays | {"baseline_rows": fallback.rows, "baseline_classes": fallback.labels}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Guard":
-        (sharpening, weight, power, *limits), allowed = arrays["guard"].tolist(), arrays["guard_allowed"]
+    def from_arrays(cls, arrays: dict[str, np.ndarray], detector: Detector) -> "Guard":
+        (sharpening, weight, power), allowed = arrays["guard"][:3].tolist(), arrays["guard_allowed"]
         slots = slots_in(arrays["kept_scores"])
         fallback: Classifier
         if "baseline_weights" in arrays:
@@ -78,12 +75,5 @@ class Guard:
         else:
             fallback = Neighbors(arrays["baseline_rows"], arrays["baseline_classes"], len(allowed), slots)
         return cls(
-            fallback,
-            sharpening,
-            weight,
-            power,
-            allowed,
-            Remoteness(arrays["guard_landmarks"], *limits),
-            arrays["guard_lengths"],
-            *arrays.get("guard_trust", np.ones(1)).tolist(),
+            fallback, sharpening, weight, power, allowed, detector, *arrays.get("guard_trust", np.ones(1)).tolist()
         )

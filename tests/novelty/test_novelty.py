@@ -1,8 +1,6 @@
 """Rows of no known class: their novelty, the label `unknown`, and the warning without it."""
 
-import tracemalloc
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +8,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from argda_scale import ARGDA, load
-from argda_scale.embedding import embedder
-from argda_scale.embedding.aside import sums_without
 from argda_scale.errors import AdaptationWarning, InputError
-from argda_scale.neighbors.links import link_rows
-from argda_scale.novelty import judging
+from argda_scale.novelty import scoring
 from argda_scale.novelty.answers import answer_labels
-from argda_scale.novelty.signs import Sample, nearest, read_signs
 from tests.blobs import CENTRES, COLUMNS, blobs, even
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(class shares|Class balancing)")
@@ -102,18 +96,10 @@ def test_with_no_new_class_few_rows_are_unknown(rows):
 
 
 def test_rows_outside_the_sample_are_judged_too(monkeypatch):
-    monkeypatch.setattr(judging, "SAMPLE_ROWS", 200)
+    monkeypatch.setattr(scoring, "SAMPLE_ROWS", 200)
     model = ARGDA(unknown="other", normalize=False).fit(X, Y, np.r_[TARGET, [FAR]])
     assert roc_auc_score(NEW, model.target_novelty_[:-1]) > 0.95
     assert [model.target_labels_[-1], *model.predict([-FAR, 1e20 * FAR])] == ["other"] * 3
-
-
-def test_a_sample_of_the_class_means_still_shows_far_rows(monkeypatch, tmp_path):
-    monkeypatch.setattr(judging, "MOST_CENTRES", 3)
-    ARGDA(unknown="other", normalize=False, max_iter=1).fit(X, Y, TARGET[~NEW]).save(tmp_path / "model")
-    said = load(tmp_path / "model").predict(np.r_[TARGET[~NEW], [FAR]])
-    assert said[-1] == "other"
-    assert np.mean(said == "other") < 0.03
 
 
 def test_a_known_row_keeps_its_label_and_may_be_called_unknown():
@@ -168,35 +154,3 @@ def test_a_model_of_format_1_says_that_it_has_no_novelty():
     model = load(Path(__file__).parents[1] / "fixtures/format-1/model.zarr").set_params(unknown="other")
     with warnings.catch_warnings(action="ignore"), pytest.raises(InputError, match="had no novelty"):
         model.predict(np.ones((1, model.n_features_in_)))
-
-
-def test_thousands_of_classes_are_judged_without_a_table_of_rows_by_classes():
-    rng, classes = np.random.default_rng(0), 6_000
-    centres = rng.standard_normal((classes + 4, 24), np.float32)
-    truth = np.r_[rng.integers(20, size=400), classes + rng.integers(4, size=100)]
-    source, target = (
-        centres[each] + 0.2 * rng.standard_normal((len(each), 24), np.float32) for each in (range(classes), truth)
-    )
-    labels = link_rows(nearest(target, source, 1))[:, 0]
-    samples = Sample(source, source, np.arange(classes, dtype=np.int32)), Sample(target, target, labels)
-    read_signs(*samples, unit=False)  # compiling takes memory too
-    tracemalloc.start()
-    signs, peak = read_signs(*samples, unit=False), tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < classes**2 / 2
-    assert roc_auc_score(truth >= classes, judging.log_odds(signs)) > 0.95
-
-
-@pytest.mark.parametrize(("gap", "aside"), [(0.4, True), (1.0, False)])
-def test_a_strong_shift_asks_more_before_a_row_is_set_aside(monkeypatch, gap, aside):
-    def recording(*arguments):
-        seen.append(arguments[-1] is not None)
-        return sums_without(*arguments)
-
-    seen = []
-    monkeypatch.setattr(embedder, "sums_without", recording)
-    monkeypatch.setattr(judging, "read_signs", lambda *given: replace(read_signs(*given), gap=gap))
-    monkeypatch.setattr(judging, "log_odds", lambda signs: np.where(NEW, 3.0, -3.0))
-    labels = ARGDA(unknown="other", max_iter=1).fit(X, Y, TARGET).target_labels_
-    assert seen[-1] == aside
-    assert np.mean(labels[NEW] == "other") > 0.9

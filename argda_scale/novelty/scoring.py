@@ -1,0 +1,162 @@
+"""Fit the outlier score on a sample of each domain. Time and memory do not grow with the rows.
+
+A shift moves every row, so distance from the source says little until it is set against the distances the other way.
+With the domains centred, whitened and at unit length, the log odds that a target row is of no source class are
+
+    a (D - mean D) - b log(N + ε) - threshold
+
+D is its squared distance to the nearest source row. N is its k-occurrence: how often it is among the k nearest of a
+source row, where 1 is a fair share. Both are diffused over the target's k-NN graph, since a class is many rows. The
+threshold falls as the target as a whole shows new classes, by its Chamfer asymmetry or by its centroid cosine.
+
+No label of the target is used: those of a fit are at their worst when a class is new.
+"""
+
+import numpy as np
+from scipy import linalg, sparse
+
+from argda_scale.blocks.sums import block_means
+from argda_scale.neighbors.finder import Finder
+from argda_scale.neighbors.links import link_rows, link_values
+from argda_scale.novelty.detector import AXES, SLOPE, OutlierScore, leading, log_distances
+from argda_scale.preparation.features import unit_rows
+
+SAMPLE_ROWS = 1_024  # of each domain
+NEIGHBORS = 10
+_DISTANCE, _OCCURRENCE, _LEAST_OCCURRENCE = 4, 1.2, 0.1  # a, b and ε
+_THRESHOLD = 2  # with no sign of a new class
+_FALL = 19  # of the threshold, for each unit of either sign
+_FALL_BY_ASYMMETRY, _FALL_BY_COSINE = 1.5, 3  # at most. The second passes 0, so that most rows can be novel
+_USUAL_COSINE = 0.6  # the least that a shift alone leaves
+_ALPHA, _STEPS = 0.85, 15  # of the diffusion over the graph
+_RIDGE = 4  # of the within-class covariance, in mean variances
+_FEW_ROWS = 3 * NEIGHBORS  # a smaller sample has no clusters to judge
+_DEVIATIONS = 3.5  # the usual limit of a modified z-score
+_COMMON = 0.99  # the source's values up to this quantile are usual, however far from the median
+
+
+def fit_outlier_score(source: np.ndarray, labels: np.ndarray, target: np.ndarray, lengths: np.ndarray) -> OutlierScore:
+    """From rows of the PCA space, and the least and the greatest usual log length.
+
+    The source's `labels` have every class number. The target may be empty.
+    """
+    source, target = leading(source), leading(target)
+    kept = _distinct(np.column_stack([source, labels]))
+    source, labels, target = source[kept], labels[kept], target[_distinct(target)]
+    means = block_means(source, labels, labels.max() + 1)
+    anchors = source[: 2 * SAMPLE_ROWS]  # with thousands of classes, some of them still show what is far
+    within = log_distances(_neighbors(anchors, 1))
+    across = log_distances(Finder(anchors)(target, 1)) if len(target) else np.empty(0)
+    radius = np.sqrt(np.square(source - means[labels], dtype=np.float64).sum(axis=1).mean())  # of a class: never far
+    farthest = np.log(max(upper_fence(np.exp(within), np.exp(across)), radius))
+    levels = SLOPE * (across - farthest)
+    if min(len(source), len(target)) >= _FEW_ROWS:
+        levels = np.logaddexp(levels, _log_odds(*_aligned(source, labels, means, target), labels))
+    levels = np.concatenate([np.full(len(anchors), -np.inf), levels]).astype(np.float32)
+    return OutlierScore(np.concatenate([anchors, target]), levels, np.array([farthest, *lengths]))
+
+
+def upper_fence(source: np.ndarray, target: np.ndarray, least_deviation: float = 0) -> float:
+    """The greatest value that is usual in either domain. Medians set it, so that outliers in the target cannot."""
+    fences = [np.quantile(source, _COMMON, method="lower")]
+    for values in filter(len, (source, target)):
+        deviation = 1.4826 * np.median(np.abs(values - (median := np.median(values))))
+        fences.append(median + _DEVIATIONS * max(deviation, least_deviation))
+    return float(max(fences))
+
+
+def _distinct(rows: np.ndarray) -> np.ndarray:
+    """Places in a fixed random order, but for those of duplicates, which would be each other's only neighbours."""
+    places = {row.tobytes(): place for place, row in enumerate(rows)}
+    return np.random.default_rng(0).permutation(np.fromiter(places.values(), int))
+
+
+def _log_odds(near: np.ndarray, far: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Of each target row in `far`, by the formula above. The `labels` are of the source's rows in `near`."""
+    links = Finder(near)(far, 1)
+    distances, guesses = link_values(links)[:, 0], labels[link_rows(links)[:, 0]]
+    in_source = np.bincount(labels)
+    in_target = np.bincount(guesses, minlength=len(in_source))
+    weights = (in_target / in_source)[labels]  # so that label shift is no novelty
+    voted = link_rows(Finder(far)(near, NEIGHBORS))
+    votes = np.bincount(voted.ravel(), np.repeat(weights, NEIGHBORS), len(far)) / NEIGHBORS
+    graph = _graph(far)
+    distance, occurrence = _diffused(graph, np.column_stack([distances, votes])).T
+    odds = _DISTANCE * (distance - distance.mean()) - _OCCURRENCE * np.log(occurrence + _LEAST_OCCURRENCE)
+
+    # A larger sample has nearer neighbours, so the domains are compared on as many rows of each class.
+    matched = near[places_in_class(labels) < in_target[labels]]
+    matched_far = far[places_in_class(guesses) < in_source[guesses]]
+    # A shift lengthens the way from each domain to the other, and a new class only that from the target.
+    asymmetry = _squares(far, matched).mean() - np.average(_squares(near, matched_far), weights=weights)
+    fall = np.clip(_FALL * asymmetry, 0, _FALL_BY_ASYMMETRY)
+    if len(matched) >= _FEW_ROWS:  # with no class in common the two ways are alike again
+        centroids = unit_rows(block_means(near, labels, len(in_source)))
+        usual = _centroid_cosine(matched, _graph(matched), centroids, link_values(Finder(near)(matched, 2))[:, 1])
+        cosine = _centroid_cosine(far, graph, centroids, distances) / usual
+        fall = max(fall, min(_FALL * (_USUAL_COSINE - cosine), _FALL_BY_COSINE))
+    return odds - _THRESHOLD + fall
+
+
+def _centroid_cosine(rows: np.ndarray, graph: sparse.csr_array, centroids: np.ndarray, distances: np.ndarray) -> float:
+    """The median cosine of a row's neighbourhood to the nearest centroid, over that of a row to the nearest source row.
+
+    A shift lowers both. Rows like the source's in all but their classes lower only the first.
+    """
+    to_centroids = _squares(unit_rows(_diffused(graph, rows)), centroids)
+    centroid, row = (max(1 - np.median(squares) / 2, 1e-6) for squares in (to_centroids, distances))
+    return float(centroid / row)
+
+
+def _aligned(
+    source: np.ndarray, labels: np.ndarray, means: np.ndarray, target: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Both about the source's mean, whitened by its within-class covariance, and at unit length.
+
+    The target is first moved onto the source, by its rows' median gap to their nearest source rows' class means.
+    Unlike the gap between the domains' means, that is not misled by label shift or by outliers.
+    """
+    within = (source - means[labels])[:, :AXES].astype(np.float64)
+    covariance = within.T @ within / len(within)
+    covariance[np.diag_indices_from(covariance)] += _RIDGE * covariance.diagonal().mean() or 1
+    whitening, centre = linalg.inv(linalg.cholesky(covariance)), source.mean(axis=0, dtype=np.float64)
+
+    def directions(rows: np.ndarray) -> np.ndarray:
+        return unit_rows((rows - centre)[:, :AXES] @ whitening).astype(np.float32)
+
+    near = Finder(directions(source))
+    starts = (near(directions(rows), 1) for rows in (target, target - target.mean(axis=0) + centre))
+    links = min(starts, key=lambda links: np.median(link_values(links)))  # as they lie, or with the means matched
+    return near.rows, directions(target - np.median(target - means[labels[link_rows(links)[:, 0]]], axis=0))
+
+
+def places_in_class(labels: np.ndarray) -> np.ndarray:
+    """How many earlier rows have each row's class."""
+    order, places = np.argsort(labels, kind="stable"), np.empty(len(labels), int)
+    places[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return places
+
+
+def _squares(queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Each query's squared distance to the nearest of `rows`."""
+    return link_values(Finder(rows)(queries, 1))[:, 0].astype(np.float64)
+
+
+def _neighbors(rows: np.ndarray, k: int) -> np.ndarray:
+    """Each row's links to the `k` nearest others."""
+    return Finder(rows)(rows, k, np.arange(len(rows), dtype=np.int32))
+
+
+def _graph(rows: np.ndarray) -> sparse.csr_array:
+    """The random walk on the symmetric k-NN graph."""
+    ends, n = link_rows(_neighbors(rows, NEIGHBORS)).ravel(), len(rows)
+    graph = sparse.csr_array((np.ones(len(ends), np.float32), ends, np.arange(n + 1) * NEIGHBORS), (n, n))
+    graph = graph + graph.T
+    return sparse.diags_array(1 / graph.sum(axis=1)) @ graph
+
+
+def _diffused(graph: sparse.csr_array, values: np.ndarray) -> np.ndarray:
+    diffused = values
+    for _ in range(_STEPS):
+        diffused = (1 - _ALPHA) * values + _ALPHA * (graph @ diffused)
+    return diffused
