@@ -8,14 +8,13 @@ import numpy as np
 
 from argda_scale.basics.coded import Coded
 from argda_scale.basics.samples import Draws
-from argda_scale.blocks.readers import MemoryReader, Reader
+from argda_scale.blocks.readers import MemoryReader, Reader, RowSubset
 from argda_scale.blocks.task_settings import task_settings
 from argda_scale.checks.jobs import make_job
 from argda_scale.checks.vectors import check_vector, target_mask
 from argda_scale.engine.job import Job
 from argda_scale.engine.remembering import UpdateJob
 from argda_scale.errors import InputError
-from argda_scale.model.exemplars import Exemplars
 from argda_scale.model.registration import registered
 from argda_scale.model.storage import Saved
 
@@ -30,17 +29,16 @@ class Update:
                 "fit it again from the source's rows."
             )
         with task_settings():
-            self.exemplars: Exemplars = registered(before.exemplars, before.model.projection, Draws(0).rng("update"))
-        self.n_anchors = int(self.exemplars.anchor.sum())
-        self.before = replace(before, exemplars=None)
-        self.source = MemoryReader(self.exemplars.rows)
+            self._exemplars, self._used = registered(before.exemplars, before.model.projection, Draws(0).rng("update"))
+        self.before, self.n_anchors = replace(before, exemplars=None), int(self._exemplars.anchor[self._used].sum())
+        self.source = RowSubset(MemoryReader(self._exemplars.rows), np.flatnonzero(self._used))
         self.source.name, self.source.encoding = "the model's memory", before.encoding
         self.source.counts = before.counts
         self.source.columns = tuple(before.feature_names) if before.feature_names else None
 
     @property
     def labels(self) -> Coded:
-        return Coded(self.before.classes, self.exemplars.labels)
+        return Coded(self.before.classes, self._exemplars.labels[self._used])
 
     @staticmethod
     def prior_by_label(prior: Any, classes: np.ndarray) -> dict[str, Any]:
@@ -62,7 +60,10 @@ class Update:
             named_domains=(None, domains),
         )
         job = replace(job, method=replace(job.method, unknown=unknown), settings=job.settings | {"unknown": unknown})
-        return UpdateJob(**{part.name: getattr(job, part.name) for part in fields(job)}, n_anchors=self.n_anchors)
+        numbers = np.empty(len(labels.names), np.int32)  # every class has rows in the source
+        numbers[labels.codes] = job.domains.labels[: len(labels)]
+        exemplars = replace(self._exemplars, labels=numbers[self._exemplars.labels])
+        return UpdateJob(**{part.name: getattr(job, part.name) for part in fields(job)}, exemplars=exemplars)
 
 
 def batch_domains(sample_domain: Any, batch: Reader) -> Coded | None:

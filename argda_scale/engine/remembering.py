@@ -1,5 +1,6 @@
 """What a fit keeps for the batches to come: its exemplars for `update`, and its reference for `drift`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,10 +13,10 @@ from argda_scale.basics.samples import Draws
 from argda_scale.basics.spans import cut
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.needs import Room
-from argda_scale.blocks.readers import STEP_VALUES, Block, Reader, RowRange, stack
+from argda_scale.blocks.readers import STEP_VALUES, Block, MemoryReader, Reader, RowRange, stack
 from argda_scale.engine.job import Job
 from argda_scale.model.drift import AXES, REFERENCE_ROWS, Reference, reference_of
-from argda_scale.model.exemplars import Exemplars, most_exemplars
+from argda_scale.model.exemplars import Exemplars, first_of_each, most_exemplars
 from argda_scale.preparation.features import Features
 from argda_scale.preparation.working import WorkingSpace
 
@@ -24,9 +25,9 @@ _FLOOR = 32  # rows that a rare class gets before the rest are shared out
 
 @dataclass(frozen=True, kw_only=True)
 class UpdateJob(Job):
-    """Its source is a model's exemplars, in their order: the anchors, and then the rows that a model labelled."""
+    """Its source is some of a model's exemplars. The others are carried over too."""
 
-    n_anchors: int
+    exemplars: Exemplars  # with this job's class numbers
 
 
 def _row_bytes(layout: Layout, dtype: Any) -> int:
@@ -62,31 +63,44 @@ def _exemplars(job: Job, draws: Draws, features: Features, answers: np.ndarray) 
     domains, layout = job.domains, job.layout
     dtype = np.result_type(job.source.dtype, job.target.dtype, np.float32)
     most_anchors, most_recent = most_exemplars(domains.n_classes, _row_bytes(layout, dtype))
-    own = domains.n_source - len(domains.copies)
-
     # Candidates, newest first.
-    if isinstance(job, UpdateJob):
-        true, older = np.arange(job.n_anchors), np.arange(job.n_anchors, own)
-    else:
-        true, older = _shuffled(draws, "anchors", domains.labels[:own], most_anchors), np.empty(0, int)
-    true = np.concatenate([draws.rng("known anchors").permutation(domains.copies), true])
     fresh = _shuffled(draws, "recent", answers, most_recent)
     fresh = fresh[(answers[fresh] < domains.n_classes) & ~np.isin(fresh, domains.known)]
+    order = draws.rng("known anchors").permutation(len(domains.known))
+    known, known_labels = domains.known[order], domains.known_labels[order]
+    take = partial(_take, layout, features, dtype)
+    from_target = partial(take, job.target, partial(domains.domain_of, TARGET))
+    if isinstance(job, UpdateJob):
+        labels, cosines = job.exemplars.labels, job.exemplars.cosines
+        true, older = np.flatnonzero(job.exemplars.anchor), np.flatnonzero(~job.exemplars.anchor)
+        from_source, sizes = (
+            partial(take, MemoryReader(job.exemplars.rows), lambda _: SOURCE),
+            np.bincount(labels[true]),
+        )
+    else:
+        labels, cosines = domains.labels[: domains.n_source - len(known)], np.full(2, np.nan)
+        true, older = _shuffled(draws, "anchors", labels, most_anchors), np.empty(0, int)
+        from_source, sizes = partial(take, job.source, partial(domains.domain_of, SOURCE)), domains.class_sizes
 
-    # Both kinds follow the source's class priors, so that an estimate of the target's never confirms itself.
-    priors = domains.source_shares
-    if len(true) > most_anchors:
-        true = true[_first_of_each(domains.labels[true], _quotas(priors, most_anchors))]
-    labels = np.concatenate([answers[fresh], domains.labels[older]])
-    kept = _first_of_each(labels, _quotas(priors, min(most_recent, max(len(fresh), len(older)))))
+    # Both kinds follow the priors of the true labels, so that an estimate of the target's never confirms itself.
+    priors = np.pad(sizes, (0, domains.n_classes - len(sizes))) / sizes.sum()
+    if len(known) + len(true) > most_anchors:
+        kept = first_of_each(np.concatenate([known_labels, labels[true]]), _quotas(priors, most_anchors))
+        known_labels, known, true = (
+            known_labels[kept[: len(known)]],
+            known[kept[: len(known)]],
+            true[kept[len(known) :]],
+        )
+    quotas = _quotas(priors, min(most_recent, max(len(fresh), len(older))))
+    kept = first_of_each(np.concatenate([answers[fresh], labels[older]]), quotas)
     fresh, older = fresh[kept[: len(fresh)]], older[kept[len(fresh) :]]
-
-    take = partial(_take, job, features, dtype)
+    counts = [len(rows) for rows in (known, true, fresh, older)]
     return Exemplars(
-        stack([take(SOURCE, true), take(TARGET, fresh), take(SOURCE, older)]),
-        np.concatenate([domains.labels[true], labels[kept]]).astype(np.int32),
-        anchor=np.repeat([True, False], [len(true), len(fresh) + len(older)]),
-        latest=np.concatenate([true >= own, np.repeat([True, False], [len(fresh), len(older)])]),
+        stack([from_target(known), from_source(true), from_target(fresh), from_source(older)]),
+        np.concatenate([known_labels, labels[true], answers[fresh], labels[older]]).astype(np.int32),
+        anchor=np.repeat([True, True, False, False], counts),
+        latest=np.repeat([True, False, True, False], counts),
+        cosines=cosines,
     )
 
 
@@ -97,7 +111,7 @@ def _shuffled(draws: Draws, purpose: str, labels: np.ndarray, size: int) -> np.n
         rare, found = np.bincount(labels[rows], minlength=labels.max() + 1) < _FLOOR, []
         for start, stop in cut(0, len(labels), STEP_VALUES):
             places = np.concatenate([*found, start + np.flatnonzero(rare[labels[start:stop]])])
-            found = [places[_first_of_each(labels[places], _FLOOR * rare)]]
+            found = [places[first_of_each(labels[places], _FLOOR * rare)]]
         rows = np.union1d(rows, found[0])
     return draws.rng(f"order of {purpose}").permutation(rows)
 
@@ -109,22 +123,20 @@ def _quotas(priors: np.ndarray, total: int) -> np.ndarray:
     return floor + (above * (total - floor * len(priors)) / max(above.sum(), 1)).astype(int)
 
 
-def _first_of_each(labels: np.ndarray, quotas: np.ndarray) -> np.ndarray:
-    """Whether each row is among the first of its class, up to the class's quota."""
-    order, kept = np.argsort(labels, kind="stable"), np.empty(len(labels), bool)
-    ordered = labels[order]
-    kept[order] = np.arange(len(labels)) - np.searchsorted(ordered, ordered) < quotas[ordered]
-    return kept
-
-
-def _take(job: Job, features: Features, dtype: np.dtype, side: int, rows: np.ndarray) -> Block:
-    """These rows of one side, in this order. If domains are scaled apart, all come in the units of the target."""
-    reader: Reader = (job.source, job.target)[side]
-    width, ascending = job.layout.n_features, np.sort(rows)
+def _take(
+    layout: Layout,
+    features: Features,
+    dtype: np.dtype,
+    reader: Reader,
+    domain_of: Callable[[np.ndarray], Any],
+    rows: np.ndarray,
+) -> Block:
+    """These rows, in this order. If domains are scaled apart, all come in the units of the target."""
+    width, ascending = layout.n_features, np.sort(rows)
     parts = [sparse.csr_array((0, width), dtype=dtype) if features.keep_sparse else np.empty((0, width), dtype)]
-    for start, stop in cut(0, len(rows), job.layout.step):
+    for start, stop in cut(0, len(rows), layout.step):
         places = ascending[start:stop]
-        block = features.standardized(reader.take(places), job.domains.domain_of(side, places))
+        block = features.standardized(reader.take(places), domain_of(places))
         if features.scale is not None and features.keep_sparse:
             block.data *= features.scale[TARGET, block.indices]
         elif features.scale is not None:

@@ -16,6 +16,7 @@ from argda_scale.basics.spans import cut
 from argda_scale.basics.wording import counted
 from argda_scale.blocks.readers import STEP_VALUES, Block
 from argda_scale.model.fitted import Model
+from argda_scale.preparation.features import Projection
 
 PREFIX = "drift_"  # of the reference's arrays in a saved model
 AXES, MOST_CENTRES, REFERENCE_ROWS = 64, 128, 8_192
@@ -58,10 +59,7 @@ def reference_of(leading: np.ndarray, answers: np.ndarray, rng: np.random.Genera
     order, half = rng.permutation(len(answers)), (len(answers) + 1) // 2
     rows = leading[order, : max(1, half // _ROWS_AN_AXIS)].astype(float)
     first, (labels, groups, counts) = rows[:half], np.unique(answers[order[:half]], False, True, True)
-    centres = _group_means(first, groups, counts)
-    within = first - centres[groups] if half > 2 * len(labels) else first
-    variances, axes = np.linalg.eigh(within.T @ within / half)
-    whitening = axes / np.sqrt(np.maximum(variances, 0) + (_RIDGE * variances.mean() or 1))
+    centres, whitening = group_means(first, groups, counts), whitening_of(first, groups)
     largest = np.sort(np.argsort(-counts, kind="stable")[: min(MOST_CENTRES, max(1, half // _ROWS_A_CENTRE))])
     centres, second = centres[largest] @ whitening, rows[-half:] @ whitening
     radius = np.quantile(np.linalg.norm(second - centres[_nearest(second, centres)], axis=1), [_USUAL])
@@ -69,11 +67,28 @@ def reference_of(leading: np.ndarray, answers: np.ndarray, rng: np.random.Genera
     return Reference(whitening, centres, labels[largest], radius, *_summary(second, centres, radius))
 
 
+def whitening_of(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The map that makes the scatter within classes round, or the whole scatter if the classes have too few rows."""
+    counts = np.bincount(labels)
+    within = rows - (
+        group_means(rows, labels, counts)[labels] if len(rows) > 2 * np.count_nonzero(counts) else rows.mean(axis=0)
+    )
+    variances, axes = np.linalg.eigh(within.T @ within / len(rows))
+    return axes / np.sqrt(np.maximum(variances, 0) + (_RIDGE * variances.mean() or 1))
+
+
+def has_shifted(before: np.ndarray, labels: np.ndarray, after: np.ndarray, rng: np.random.Generator) -> bool:
+    """Whether the features of the rows `after` differ from the labelled rows' by more than chance."""
+    reference = reference_of(before, labels, rng)
+    batch = _summary(after[:, : len(reference.whitening)] @ reference.whitening, reference.centres, reference.radius)
+    return bool(_shift(reference, batch, matters=_SHIFT_MATTERS / 2)[0] > 0.7)
+
+
 def _nearest(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return (np.square(centres).sum(axis=1) - 2 * rows @ centres.T).argmin(axis=1)
 
 
-def _group_means(rows: np.ndarray, groups: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def group_means(rows: np.ndarray, groups: np.ndarray, counts: np.ndarray) -> np.ndarray:
     sums = np.column_stack([np.bincount(groups, column, len(counts)) for column in rows.T])
     return sums / np.maximum(counts, 1)[:, None]
 
@@ -83,10 +98,18 @@ def _summary(rows: np.ndarray, centres: np.ndarray, radius: np.ndarray) -> _Summ
     residuals, counts = rows - centres[groups], np.bincount(groups, minlength=len(centres))
     lengths = np.linalg.norm(residuals, axis=1)
     residuals *= (radius / np.maximum(lengths, radius))[:, None]
-    residuals -= (means := _group_means(residuals, groups, counts))[groups]
+    residuals -= (means := group_means(residuals, groups, counts))[groups]
     covariance = residuals.T @ residuals / max(len(rows) - np.count_nonzero(counts), 1)
     return _Summary(
         counts, means, np.array([covariance.trace(), np.square(covariance).sum(), np.mean(lengths > radius)])
+    )
+
+
+def projection_step(projection: Projection) -> int:
+    """The rows to project at a time."""
+    width, rank = projection.basis.shape
+    return max(
+        1, STEP_VALUES // (rank if projection.features.keep_sparse and not projection.features.kernel else width)
     )
 
 
@@ -101,9 +124,7 @@ class Monitor:
 
     def add(self, first: int, block: Block, domains: np.ndarray) -> None:
         """The rows from `first` on, with their domain numbers."""
-        whitening, projection = self._reference.whitening, self._model.projection
-        dense = projection.features.kernel or not projection.features.keep_sparse
-        step = max(1, STEP_VALUES // max(projection.basis.shape[1], len(projection.basis) if dense else 0))
+        whitening, step = self._reference.whitening, projection_step(self._model.projection)
         for start, stop in cut(*np.searchsorted(self._wanted, [first, first + block.shape[0]]).tolist(), step):
             rows = self._wanted[start:stop] - first
             working = self._model.project(block[rows], domains[rows]).working
@@ -126,7 +147,7 @@ class Monitor:
         return {"drifted": bool(found), "score": float(max(features[0], priors[0])), "reason": reason}
 
 
-def _shift(reference: Reference, batch: _Summary) -> tuple[float, str]:
+def _shift(reference: Reference, batch: _Summary, matters: float = _SHIFT_MATTERS) -> tuple[float, str]:
     """The squared distance between the two means of a class, less its sampling error, averaged over the classes."""
     weights = reference.counts * batch.counts / np.maximum(reference.counts + batch.counts, 1)  # 1 / (1/m + 1/n)
     total, groups = weights.sum() or 1, np.count_nonzero(weights)
@@ -135,7 +156,7 @@ def _shift(reference: Reference, batch: _Summary) -> tuple[float, str]:
     # Twice the deviation of a sum of χ², since each class has a covariance of its own, and the tail is long.
     chance = _CHANCE * 2 * np.sqrt(2 * groups * squares) / total
     words = f"its features have moved by {np.sqrt(squared):.1f} standard deviations"
-    return np.sqrt(squared / np.hypot(_SHIFT_MATTERS**2, chance)), words
+    return np.sqrt(squared / np.hypot(matters**2, chance)), words
 
 
 def _remoteness(reference: Reference, batch: _Summary) -> tuple[float, str]:

@@ -21,14 +21,12 @@ class Exemplars:
     labels: np.ndarray  # class numbers
     anchor: np.ndarray
     latest: np.ndarray  # whether the row is of the fitted target
-
-    def at(self, places: np.ndarray) -> "Exemplars":
-        return Exemplars(self.rows[places], self.labels[places], self.anchor[places], self.latest[places])
+    cosines: np.ndarray  # 2: how alike the anchors' class means and the first target's were. NaN until an update
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         parts = {name: getattr(self.rows, name) for name in _CSR_PARTS} if sparse.issparse(self.rows) else {}
         parts = parts or {"rows": self.rows}
-        parts |= {"labels": self.labels, "anchor": self.anchor, "latest": self.latest}
+        parts |= {"labels": self.labels, "anchor": self.anchor, "latest": self.latest, "cosines": self.cosines}
         return {PREFIX + name: values for name, values in parts.items()}
 
     @classmethod
@@ -39,10 +37,18 @@ class Exemplars:
         if "rows" not in own:
             own["rows"] = sparse.csr_array(tuple(own[name] for name in _CSR_PARTS), (len(own["labels"]), n_features))
             own["rows"].check_format()  # SciPy's kernels trust the indices
-        return cls(own["rows"], own["labels"], own["anchor"], own["latest"])
+        return cls(own["rows"], own["labels"], own["anchor"], own["latest"], own["cosines"])
 
 
 def most_exemplars(n_classes: int, row_bytes: int = 1) -> tuple[int, int]:
     """The anchors and the recent rows that a model may hold. Every class has an anchor, however wide the rows."""
     anchors = min(max(_MOST_ANCHORS, _ROWS_A_CLASS * n_classes), _ANCHOR_BYTES // row_bytes)
     return max(anchors, n_classes), min(max(_MOST_RECENT, _ROWS_A_CLASS * n_classes), _RECENT_BYTES // row_bytes)
+
+
+def first_of_each(labels: np.ndarray, quotas: np.ndarray) -> np.ndarray:
+    """Whether each row is among the first of its class, up to the class's quota."""
+    order, kept = np.argsort(labels, kind="stable"), np.empty(len(labels), bool)
+    ordered = labels[order]
+    kept[order] = np.arange(len(labels)) - np.searchsorted(ordered, ordered) < quotas[ordered]
+    return kept

@@ -1,13 +1,16 @@
-"""Move a model's exemplars along with the drift, so that true labels stay where the data is.
+"""Choose an update's source among a model's exemplars, and move them along with the drift.
 
-Pseudo-labels alone would pass every error on to the next batch. So the older exemplars are registered, as a point set,
-to the rows of the fitted target: by a rotation and a translation (Wasserstein Procrustes), then by a translation for
-each class. Maps so simple cannot follow a minority of wrong labels. Each is kept only if it brings the anchors nearer
-to held-out rows, whose labels play no part. The work is on the leading axes of the model's PCA space, which spans both
-sets.
+Pseudo-labels alone would pass every error on to the next batch. So the anchors are registered, as a point set, to the
+rows of the fitted target, and their true labels stay where the data is. The maps are a rotation with a translation
+(Wasserstein Procrustes), and then a translation for each class: too simple to follow a minority of wrong labels. Each
+is kept only if it brings the anchors nearer to held-out rows, whose labels play no part. The work is on the leading
+axes of the model's PCA space, which spans both sets.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -15,107 +18,197 @@ from scipy.optimize import linear_sum_assignment
 from argda_scale.basics.domains import TARGET
 from argda_scale.basics.spans import cut
 from argda_scale.blocks.readers import STEP_VALUES
-from argda_scale.model.exemplars import Exemplars
+from argda_scale.model.drift import group_means, has_shifted, projection_step, whitening_of
+from argda_scale.model.exemplars import Exemplars, first_of_each
 from argda_scale.preparation.features import Projection
 
 _AXES = 64
-_STEPS = 8  # of matching rows and solving for the rotation
+_CLASS_STEPS, _MIXED_STEPS = 6, 3  # of matching rows and solving for the map
 _PULL = 0.05  # of the rotation towards the identity, as a share of an axis's mean variance
-_MOST_PAIRS, _MOST_HELD, _MATCHED_AT_ONCE = 2_048, 512, 256
+_MOST_PAIRS, _MOST_HELD, _MATCHED_AT_ONCE = 2_048, 512, 512
 _FEWEST_ROWS = 20  # to hold out; and the anchors that can stand for a class alone
-_SIGNIFICANT = 3  # standard errors
+_SEPARATE = 0.6  # the least separation of the classes at which pseudo-labels can be built on
+_NEIGHBORS = 10
+_STALE = 0.05  # the fall in the cosine of the class means at which anchors mislead
+_SIGNIFICANT, _LEAST_GAIN = 3, 0.005  # in standard errors, and as a share of the distance
 _ALIKE = 1.5  # how much farther from the anchors than from each other the rows may stay, for the map to explain them
 
 
-def registered(exemplars: Exemplars, projection: Projection, rng: np.random.Generator) -> Exemplars:
-    """The source of the next update: the anchors, moved if a map explains the drift, and the recent rows they need."""
-    labels, anchor, latest = exemplars.labels, exemplars.anchor, exemplars.latest
-    held, fitted = np.split(rng.permutation(np.flatnonzero(latest)), [np.count_nonzero(latest) // 4])
-    groups = _groups(labels, np.flatnonzero(anchor & ~latest), fitted[:_MOST_PAIRS])
-    if len(held) < _FEWEST_ROWS or not groups:
-        return exemplars
-    held, (old, new) = held[:_MOST_HELD], map(np.concatenate, zip(*groups, strict=True))
-    spans = cut(
-        0, len(labels), max(1, STEP_VALUES // max(len(projection.basis) * (not projection.features.keep_sparse), 256))
+class _Pairs(NamedTuple):
+    """Equally many anchors and target rows of each class, so that a change of class priors is not taken for a move."""
+
+    old: np.ndarray
+    new: np.ndarray
+    by_class: list[np.ndarray]  # the places that are matched together: within a class,
+    mixed: list[np.ndarray]  # and regardless of it
+
+
+Move = Callable[[np.ndarray, _Pairs], np.ndarray]
+
+
+def registered(exemplars: Exemplars, projection: Projection, rng: np.random.Generator) -> tuple[Exemplars, np.ndarray]:
+    """The exemplars, moved if a map explains the drift, and whether each is to be in the next update's source."""
+    labels, latest, features = exemplars.labels, exemplars.latest, projection.features
+    earlier, everything, anchors = (
+        exemplars.anchor & ~latest,
+        np.ones(len(labels), bool),
+        _filled(labels, exemplars.anchor),
     )
-    points = np.concatenate(
-        [projection(exemplars.rows[slice(*span)], TARGET)[:, :_AXES] for span in spans], dtype=float
+    if not earlier.any():
+        return exemplars, everything
+    spans = [slice(*span) for span in cut(0, len(labels), projection_step(projection))]
+    points = np.concatenate([projection(exemplars.rows[span], TARGET)[:, :_AXES] for span in spans], dtype=float)
+    white = whitening_of(points[earlier], labels[earlier])
+    if _separation(points[earlier] @ white, labels[earlier], rng) < _SEPARATE:
+        return exemplars, anchors  # unlabelled rows do not show where overlapping classes have gone
+
+    rows = rng.permutation(np.flatnonzero(latest))
+    held, fitted = np.split(rows, [min(len(rows) // 2, _MOST_HELD)])
+    trial, whole = (_paired(labels, np.flatnonzero(earlier), each[:_MOST_PAIRS]) for each in (fitted, rows))
+    if min(len(held), len(trial.new)) < _FEWEST_ROWS:
+        return exemplars, everything
+    if np.isnan(exemplars.cosines).any():
+        exemplars = replace(exemplars, cosines=_cosines(points @ white, labels, earlier, latest))
+    gaps = partial(_gaps, points[held] @ white, white)
+    # A step cannot be taken back through a kernel, and would make sparse rows dense.
+    moves = [] if features.keep_sparse or features.kernel else [_rigid, partial(_by_class, labels, white)]
+    if moves := _helpful(moves, points, trial, gaps):
+        moved = points
+        for move in moves:
+            moved = np.where(latest[:, None], points, move(moved, whole))
+        exemplars, points = _displaced(exemplars, projection, moved - points, spans), moved
+    elif not _nearer(gaps(points[trial.new]), gaps(points[trial.old])) and not has_shifted(
+        points[earlier], labels[earlier], points[latest], rng
+    ):
+        return exemplars, anchors  # they cover the target, so pseudo-labels could add only their errors
+    if (_cosines(points @ white, labels, earlier, latest) < exemplars.cosines - _STALE).any():
+        return exemplars, _filled(labels, ~earlier)  # left behind, the anchors rest until the data returns to them
+    return exemplars, everything
+
+
+def _helpful(
+    moves: list[Move], points: np.ndarray, pairs: _Pairs, gaps: Callable[[np.ndarray], np.ndarray]
+) -> list[Move]:
+    """Those that bring the anchors nearer to the held-out rows, in turn. None, if the two stay unlike even so."""
+    kept, left = [], gaps(points[pairs.old])
+    for move in moves:
+        moved = move(points, pairs)
+        moved[pairs.new] = points[pairs.new]
+        if _nearer(reached := gaps(moved[pairs.old]), left):
+            kept, points, left = [*kept, move], moved, reached
+    return kept if left[:, 0].mean() <= _ALIKE * gaps(points[pairs.new])[:, 0].mean() else []
+
+
+def _filled(labels: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """With all the rows of each class that has too few."""
+    return chosen | (np.bincount(labels[chosen], minlength=labels.max() + 1) < _FEWEST_ROWS)[labels]
+
+
+def _separation(rows: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> float:
+    """The accuracy of the nearest other row, or of the nearest class mean if that is better: 0 by chance, 1 at best."""
+    asked, counts, hits = rng.permutation(len(rows))[:_MOST_HELD], np.bincount(labels), np.zeros(2)
+    means = group_means(rows, labels, counts)
+    for places in np.array_split(asked, 1 + len(asked) * len(rows) // STEP_VALUES):
+        distances = _squared_distances(rows[places], rows)
+        distances[np.arange(len(places)), places] = np.inf
+        answers = labels[distances.argmin(axis=1)], _squared_distances(rows[places], means).argmin(axis=1)
+        hits += (answers == labels[places]).sum(axis=1)
+    chance = np.square(counts / len(labels)).sum()
+    return float((hits.max() / len(asked) - chance) / (1 - chance or 1))
+
+
+def _cosines(points: np.ndarray, labels: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """Between the class means of two sets of rows: with each set about its own centre, and with both about the new."""
+    (before, m, m_noise), (after, n, n_noise) = (
+        _class_means(points[rows], labels[rows], labels.max() + 1) for rows in (old, new)
     )
+    weights = m * n / np.maximum(m + n, 1)
+    centres = [np.average(means, axis=0, weights=weights) for means in (before, after)]
+    after -= centres[1]
 
-    def gaps(places: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return np.sqrt(_squared_distances(points[held], places[rows]).min(axis=1))
+    def size(means: np.ndarray, noise: np.ndarray) -> float:  # less the sampling error, but for a quarter at least
+        return max(weights @ (np.square(means).sum(axis=1) - noise), weights @ np.square(means).sum(axis=1) / 4)
 
-    own, left = gaps(points, new), gaps(points, old)
-    if not projection.features.keep_sparse and not projection.features.kernel:  # or rows cannot be moved
-        moved, reached = points, left
-        for move in (_rigid, _by_class):
-            if _nearer(trial := gaps(candidate := move(moved, points, labels, groups), old), reached):
-                moved, reached = candidate, trial
-        if moved is not points and reached.mean() <= _ALIKE * own.mean():
-            exemplars, left = _displaced(exemplars, projection, (moved - points) * ~latest[:, None], spans), reached
-    if _nearer(own, left):
-        return exemplars
-    # The anchors cover the target, so pseudo-labels could add only their errors.
-    few = np.bincount(labels[anchor], minlength=labels.max() + 1) < _FEWEST_ROWS
-    return exemplars.at(np.flatnonzero(anchor | few[labels]))
+    return np.array(
+        [
+            weights
+            @ ((before - centre) * after).sum(axis=1)
+            / (np.sqrt(size(before - centre, m_noise) * size(after, n_noise)) or 1)
+            for centre in centres
+        ]
+    ).clip(max=1)
 
 
-Groups = list[tuple[np.ndarray, np.ndarray]]
+def _class_means(rows: np.ndarray, labels: np.ndarray, n_classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """With each one's count of rows, and its squared sampling error."""
+    counts = np.bincount(labels, minlength=n_classes)
+    means = group_means(rows, labels, counts)
+    variance = np.square(rows - means[labels]).sum() / max(len(rows) - np.count_nonzero(counts), 1)
+    return means, counts, variance / np.maximum(counts, 1)
 
 
-def _groups(labels: np.ndarray, old: np.ndarray, new: np.ndarray) -> Groups:
-    """Equally many old and new rows of one class, so that a change of class priors is not taken for a move."""
-    classes = np.intersect1d(labels[old], labels[new])
-    sides = [[rows[labels[rows] == label] for label in classes] for rows in (old, new)]
-    return [
-        (before[start:stop], after[start:stop])
-        for before, after in zip(*sides, strict=True)
-        for start, stop in cut(0, min(len(before), len(after)), _MATCHED_AT_ONCE)
-    ]
+def _paired(labels: np.ndarray, old: np.ndarray, new: np.ndarray) -> _Pairs:
+    quotas = np.minimum(*(np.bincount(labels[rows], minlength=labels.max() + 1) for rows in (old, new)))
+    old, new = (rows[first_of_each(labels[rows], quotas)] for rows in (old, new))
+    old, new = (rows[np.argsort(labels[rows], kind="stable")] for rows in (old, new))
+
+    def dealt(places: np.ndarray) -> list[np.ndarray]:
+        hands = -(-len(places) // _MATCHED_AT_ONCE)
+        return [places[hand::hands] for hand in range(hands)]
+
+    classes = np.split(np.arange(len(old)), np.cumsum(quotas[quotas > 0]))
+    return _Pairs(old, new, [hand for places in classes for hand in dealt(places)], dealt(np.arange(len(old))))
+
+
+def _matched(old: np.ndarray, new: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
+    """The place in `new` of each old row's partner, by optimal transport within each group."""
+    partners = np.empty(len(old), int)
+    for places in groups:
+        partners[places] = places[linear_sum_assignment(_squared_distances(old[places], new[places]))[1]]
+    return partners
 
 
 def _squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.maximum(np.square(left).sum(axis=1)[:, None] + np.square(right).sum(axis=1) - 2 * left @ right.T, 0)
 
 
-def _nearer(distances: np.ndarray, than: np.ndarray) -> bool:
-    gains = than - distances
-    return bool(gains.mean() > _SIGNIFICANT * gains.std() / np.sqrt(len(gains)))
+def _gaps(held: np.ndarray, white: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """From each held-out row to its nearest `rows`, in order."""
+    return np.sqrt(np.sort(_squared_distances(held, rows @ white), axis=1)[:, :_NEIGHBORS])
 
 
-def _rigid(start: np.ndarray, points: np.ndarray, labels: np.ndarray, groups: Groups) -> np.ndarray:
-    old, new = map(np.concatenate, zip(*groups, strict=True))
-    centred, centre = start - start[old].mean(axis=0), points[new].mean(axis=0)
-    rotation = identity = np.eye(points.shape[1])
-    for _ in range(_STEPS):
-        matched = [
-            after[linear_sum_assignment(_squared_distances(centred[before] @ rotation, points[after] - centre))[1]]
-            for before, after in groups
-        ]
-        product = centred[old].T @ (points[np.concatenate(matched)] - centre)
-        left, _, right = np.linalg.svd(product + _PULL * np.square(centred[old]).sum(axis=0).mean() * identity)
+def _nearer(gaps: np.ndarray, than: np.ndarray) -> bool:
+    gains = (than - gaps).mean(axis=1)
+    return bool(gains.mean() > max(_SIGNIFICANT * gains.std() / np.sqrt(len(gains)), _LEAST_GAIN * than.mean()))
+
+
+def _rigid(points: np.ndarray, pairs: _Pairs) -> np.ndarray:
+    """Pseudo-labels lag behind the drift, so they only start the matching off."""
+    centred, centre = points - points[pairs.old].mean(axis=0), points[pairs.new].mean(axis=0)
+    old, new = centred[pairs.old], points[pairs.new] - centre
+    rotation = np.eye(points.shape[1])
+    pull = _PULL * np.square(old).sum(axis=0).mean() * rotation
+    for groups in _CLASS_STEPS * [pairs.by_class] + _MIXED_STEPS * [pairs.mixed]:
+        left, _, right = np.linalg.svd(old.T @ new[_matched(old @ rotation, new, groups)] + pull)
         rotation = left @ right
     return centred @ rotation + centre
 
 
-def _by_class(start: np.ndarray, points: np.ndarray, labels: np.ndarray, groups: Groups) -> np.ndarray:
+def _by_class(labels: np.ndarray, white: np.ndarray, points: np.ndarray, pairs: _Pairs) -> np.ndarray:
     """Each class's shift is shrunk as far as chance could have made it (James-Stein)."""
-    old, new = map(np.concatenate, zip(*groups, strict=True))
-    steps, counts = points[new] - start[old], np.maximum(np.bincount(labels[old], minlength=labels.max() + 1), 1)
-    shifts = np.zeros((len(counts), points.shape[1]))
-    np.add.at(shifts, labels[old], steps / counts[labels[old], None])
-    noise = np.square(steps - shifts[labels[old]]).sum() / max(len(old) - len(np.unique(labels[old])), 1) / counts
-    sizes = np.maximum(np.square(shifts).sum(axis=1), np.finfo(float).eps)
-    return start + (shifts * np.maximum(1 - noise / sizes, 0)[:, None])[labels]
+    old, new, classes = points[pairs.old] @ white, points[pairs.new] @ white, labels[pairs.old]
+    shifts, _, noise = _class_means(new - old, classes, labels.max() + 1)
+    for _ in range(_MIXED_STEPS):
+        shifts = _class_means(new[_matched(old + shifts[classes], new, pairs.mixed)] - old, classes, len(shifts))[0]
+    kept = np.maximum(1 - noise / np.maximum(np.square(shifts).sum(axis=1), np.finfo(float).eps), 0)
+    return points + (kept[:, None] * shifts @ np.linalg.inv(white))[labels]
 
 
-def _displaced(
-    exemplars: Exemplars, projection: Projection, steps: np.ndarray, spans: list[tuple[int, int]]
-) -> Exemplars:
+def _displaced(exemplars: Exemplars, projection: Projection, steps: np.ndarray, spans: list[slice]) -> Exemplars:
     """With these steps in the PCA space taken back to the input's units. The rest of each row stays."""
     features, rows = projection.features, exemplars.rows.copy()
     back = projection.basis[:, : steps.shape[1]].T
-    for span in (slice(*span) for span in spans):
+    for span in spans:
         step = steps[span].astype(back.dtype) @ back * np.float64(projection.spread)
         if features.unit:
             step *= np.linalg.norm(features.standardized(rows[span], TARGET), axis=1, keepdims=True)
