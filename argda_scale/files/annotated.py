@@ -42,7 +42,7 @@ class Cells(Container):
         close: Callable[[], None] | None = None,
         index_name: str = _IDS,
     ) -> None:
-        self.matrices, self.obs, self.hints, self.staging = matrices, obs, hints, staging
+        self.matrices, self.length, self.obs, self.hints, self.staging = matrices, length, obs, hints, staging
         # A column gives way to a matrix of its name, such as X, and is then obs/X.
         columns = {f"obs/{name}" if name in matrices else name: each for name, each in obs.items()}
         vectors = {name: Array((length,), "text", blocks=each) for name, each in (columns | {_IDS: ids}).items()}
@@ -83,20 +83,18 @@ class Cells(Container):
                 f"{self.path} says itself which are the cells; leave out --samples-in-columns. If the other "
                 "file needs it, say which with --target-samples-in-columns or --target-samples-in-rows."
             )
+        hashes = [np.empty(0, np.int64)]
         if _IDS in sinks:
-            self._check_unique_ids()
-        return super().read(features, sinks, transposed)
-
-    def _check_unique_ids(self) -> None:
-        ids = self.arrays[_IDS]
-        self.staging.require(24 * ids.shape[0], f"Checking the obs_names of {self.path}", "name others with --id")
-        hashes = np.fromiter((hash(name) for block in ids.vector() for name in block.tolist()), np.int64)
-        if repeats := np.count_nonzero(np.diff(np.sort(hashes)) == 0):
+            self.staging.require(32 * self.length, f"Checking the obs_names of {self.path}", "name others with --id")
+            sinks = {**sinks, _IDS: [*sinks[_IDS], lambda ids: hashes.append(np.fromiter(map(hash, ids), int))]}
+        rows = super().read(features, sinks, transposed)
+        if repeats := np.count_nonzero(np.diff(np.sort(np.concatenate(hashes))) == 0):
             warn(
                 f"{self.path}: {counted(int(repeats), 'cell repeats', 'cells repeat')} the name of another, so the "
                 "result cannot be joined to obs by name. Its rows are in the cells' order; or call "
                 "obs_names_make_unique(), and save the file again."
             )
+        return rows
 
 
 def _text(value: Any) -> Any:

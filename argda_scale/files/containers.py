@@ -214,12 +214,17 @@ class Container(File):
         return found
 
     def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Reader:
-        for name in sinks:
-            for sink in sinks[name]:
-                self.pour(name, sink)
+        for name, each in sinks.items():
+            for block in self._blocks(name):
+                for sink in each:
+                    sink(block)
         return self.arrays[features[0]].matrix(transposed)
 
     def pour(self, name: str, sink: Sink) -> None:
+        for block in self._blocks(name):
+            sink(block)
+
+    def _blocks(self, name: str) -> Iterator[np.ndarray]:
         array = self.arrays[name]
         if not array.is_vector or array.kind not in ("numbers", "text"):
             raise InputError(
@@ -227,8 +232,7 @@ class Container(File):
                 f"The file holds {self.describe()}; name another array, or save this one as a plain vector."
             )
         for block in array.vector():
-            for start in range(0, len(block), VECTOR_STEP):
-                sink(block[start : start + VECTOR_STEP])
+            yield from (block[start : start + VECTOR_STEP] for start in range(0, len(block), VECTOR_STEP))
 
     def close(self) -> None:
         if self._close:
