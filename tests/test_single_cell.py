@@ -74,6 +74,16 @@ def test_a_model_finds_its_genes(inputs, expected, tmp_path, capsys):
     assert (code != 0, "has only 2 of the 6 genes of the model" in printed) == (True, True)
 
 
+@pytest.mark.parametrize("name", ["new.h5ad", "new.csv"])
+def test_predict_warns_of_raw_counts_as_adapt_does(inputs, tmp_path, capsys, name):
+    assert run(capsys, "adapt", *inputs, "-o", tmp_path / "out", "--outputs", "model")[0] == 0
+    for rows in (TARGET, abs(TARGET).round()):
+        save(cells(rows, GENES, NAMES, {"depth": np.arange(len(rows))}), tmp_path / "new.h5ad")
+        pd.DataFrame(rows, columns=GENES).to_csv(tmp_path / "new.csv", index=False)
+        words = "predict", tmp_path / "out/model.zarr", tmp_path / name, "-o", tmp_path / "labels.csv", "--overwrite"
+        assert (f"{name} holds whole numbers, as raw counts are" in run(capsys, *words)[1]) == (rows is not TARGET)
+
+
 def test_the_estimator_reads_a_backed_matrix(expected, tmp_path):
     adata = query(slice(None), GENES)
     backed = anndata.read_h5ad(save(adata, tmp_path / "a.h5ad"), backed="r")

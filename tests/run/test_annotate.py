@@ -8,7 +8,7 @@ import zarr
 from scipy import sparse
 
 from argda_scale import ARGDA, adapt, annotate, load
-from argda_scale.errors import InputError
+from argda_scale.errors import AdaptationWarning, InputError
 from tests.files.cells import GENES, cells, plain_text, save
 from tests.small_task import small_task
 
@@ -49,7 +49,7 @@ def test_the_result_is_that_of_adapt(result, tmp_path, layout, backed):
     assert (list(reference.obs), query.var_names.tolist()) == (["kind", "batch"], GENES[::-1])
 
 
-def test_the_query_can_be_saved_and_the_model_knows_its_genes(tmp_path):
+def test_the_query_can_be_saved_and_the_model_knows_its_genes_and_their_scale(tmp_path):
     reference, query = studies()
     with plain_text():
         query.obs["kind"] = "alpha"  # its own labels, however wrong, never reach the fit
@@ -59,7 +59,10 @@ def test_the_query_can_be_saved_and_the_model_knows_its_genes(tmp_path):
     labels = anndata.read_h5ad(save(query, tmp_path / "query.h5ad")).obs["argda_label"]
     assert labels[["c7", "c8"]].tolist() == ["new", "beta"]
     assert np.mean(labels.to_numpy(object) == TYPES[TRUTH]) > 0.85
-    assert load(tmp_path / "m.zip").feature_names_in_.tolist() == GENES
+    model = load(tmp_path / "m.zip")
+    assert model.feature_names_in_.tolist() == GENES
+    with pytest.warns(AdaptationWarning, match="holds whole numbers, as raw counts are"):
+        model.predict(TARGET.round())
 
 
 @plain_text()  # which also hides what anndata says of views
