@@ -7,33 +7,50 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import io, sparse
-from sklearn.model_selection import KFold, cross_val_score
+from sklearn.ensemble import ExtraTreesClassifier, VotingClassifier
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
 
 from argda_scale.basics.spellings import logistic_regression
 
 ROWS = 2_500  # of each domain, at most
+# Each family's tasks, as source>target.
 FAMILIES = {
-    "digits": [("usps_1800", "mnist_2000"), ("mnist_2000", "usps_1800")],
-    "coil": [("1", "2"), ("2", "1")],
-    "pie": [("05", "07"), ("09", "27"), ("27", "29"), ("29", "05")],
-    "surf": [("amazon", "caltech"), ("caltech", "amazon"), ("amazon", "webcam"), ("webcam", "caltech")],
-    "lenet": [("mnist", "mnistm")],
-    "dsads": [("1to4", "5to8"), ("5to8", "1to4")],
-    "news": [("source", "target"), ("target", "source")],
-    "pacs": [("photo", "art"), ("photo", "sketch"), ("cartoon", "art"), ("sketch", "cartoon")],
-    "banking77": [("en", "msa"), ("en", "palestinian")],
-    "xsid": [("en", "tr"), ("en", "ar"), ("en", "kk"), ("de", "gsw")],
-    "hint3": [(f"{shop}_authored", f"{shop}_live") for shop in ("curekart", "sofmattress")],
-    "fdumtl": [("books", "electronics"), ("electronics", "apparel"), ("apparel", "mr"), ("mr", "books")],
-    "heart": [("cleveland", "hungarian"), ("cleveland", "va"), ("cleveland", "switzerland"), ("hungarian", "va")],
-    "adult": [("us", "latam"), ("us", "asia"), ("asia", "us")],
-    "pancreas": [("xin", "wang"), ("wang", "xin")],
-    "celllines": [("half", "jurkat"), ("half", "t293")],
+    "digits": "usps_1800>mnist_2000 mnist_2000>usps_1800",
+    "coil": "1>2 2>1",
+    "pie": "05>07 09>27 27>29 29>05",
+    "surf": "amazon>caltech caltech>amazon amazon>webcam webcam>caltech",
+    "lenet": "mnist>mnistm",
+    "dsads": "1to4>5to8 5to8>1to4",
+    "news": "source>target target>source",
+    "pacs": "photo>art photo>sketch cartoon>art sketch>cartoon",
+    "banking77": "en>msa en>palestinian",
+    "xsid": "en>tr en>ar en>kk de>gsw",
+    "hint3": "curekart_authored>curekart_live sofmattress_authored>sofmattress_live",
+    "fdumtl": "books>electronics electronics>apparel apparel>mr mr>books",
+    "heart": "cleveland>hungarian cleveland>va cleveland>switzerland hungarian>va",
+    "adult": "us>latam us>asia asia>us",
+    "pancreas": "xin>wang wang>xin",
+    "celllines": "half>jurkat half>t293",
+    "sib200": "eng>zho eng>swh eng>tgl",
+    "tweets": "english>spanish english>arabic spanish>english",
+    "powerplay": "authored>live",
+    "nslkdd": "train>test",
+    "pbmc": "3pv1>3pv2 3pv2>5p 5p>3pv1",
+    "depth": "deep>shallow shallow>deep",
+    "gas": "1>2 1>3 1>6 1>9",
+    "covtype": "comanche>rawah comanche>neota rawah>neota rawah>comanche",
+    "crc": "zeller>yu zeller>feng yu>zeller feng>zeller",
+    "crops": "y2014>y2015 y2015>y2014",
+    "hipc": "stanford>yale yale>miami ucla>stanford miami>nhlbi",
+    "myo": "m0>m3 m3>f0 f0>m7 m7>f1",
+    "papers": "acm>dblp dblp>citation citation>acm",
+    "rain": "south>tropics east>desert tropics>south south>east",
+    "readmit": "referral>emergency emergency>referral emergency>transfer",
+    "watch": "aside0>bside0 bside1>aside1 aside0>bside1 bside0>aside1",
 }
-MIXED_UNITS = {"heart", "adult"}
+MIXED_UNITS = {"heart", "adult", "nslkdd", "gas", "covtype", "myo", "rain", "readmit", "watch"}
 
 
 class Task(NamedTuple):
@@ -54,7 +71,7 @@ def read_domain(folder: Path, family: str, name: str) -> tuple[Any, np.ndarray]:
     X = X[chosen].astype(np.float32)
     if family == "surf":  # the convention for these counts
         X = StandardScaler().fit_transform(X / X.sum(axis=1, keepdims=True))
-    return X, y[chosen].astype(int)
+    return sparse.csr_array(X) if family == "papers" else X, y[chosen].astype(int)
 
 
 def read_reuters(folder: Path, side: str) -> tuple[Any, np.ndarray]:
@@ -73,8 +90,8 @@ def on_one_scale(source: np.ndarray, target: np.ndarray) -> list[np.ndarray]:
     return np.split(StandardScaler().fit_transform(both), [len(source)])
 
 
-def pair_task(folder: Path, family: str, pair: Iterable[str], open_set: bool = False) -> Task:
-    (source, source_labels), (target, target_labels) = (read_domain(folder, family, name) for name in pair)
+def pair_task(folder: Path, family: str, pair: str, open_set: bool = False) -> Task:
+    (source, source_labels), (target, target_labels) = (read_domain(folder, family, name) for name in pair.split(">"))
     if family in MIXED_UNITS:
         source, target = on_one_scale(source, target)
     wanted = np.flatnonzero(open_set | np.isin(target_labels, source_labels))
@@ -84,16 +101,18 @@ def pair_task(folder: Path, family: str, pair: Iterable[str], open_set: bool = F
 def families(folder: Path | str, names: Iterable[str] = (), open_set: bool = False) -> Iterator[tuple[str, list[Task]]]:
     """Each named family, or all, with its tasks. With `open_set`, a target keeps classes that its source lacks."""
     for family in list(names) or FAMILIES:
-        yield family, [pair_task(Path(folder), family, pair, open_set) for pair in FAMILIES[family]]
+        yield family, [pair_task(Path(folder), family, pair, open_set) for pair in FAMILIES[family].split()]
 
 
-def plain(X_source: Any, y_source: np.ndarray) -> Pipeline:
-    """The best on the source, by 3-fold cross-validation, of two logistic regressions and 5 neighbours; fitted."""
-    rivals = [
-        make_pipeline(Normalizer(), logistic_regression(10, max_iter=500)),
-        make_pipeline(StandardScaler(with_mean=not sparse.issparse(X_source)), logistic_regression(0.1, max_iter=500)),
+def plain(X_source: Any, y_source: np.ndarray) -> VotingClassifier:
+    """The rival, fitted: the mean probabilities of two logistic regressions, 5 neighbours and extra trees."""
+    scaler = StandardScaler(with_mean=not sparse.issparse(X_source))
+    voters = [
+        make_pipeline(Normalizer(), logistic_regression(10, max_iter=300)),
+        make_pipeline(scaler, logistic_regression(0.1, max_iter=300)),
         make_pipeline(Normalizer(), KNeighborsClassifier(5)),
+        ExtraTreesClassifier(100, min_samples_leaf=2, random_state=0),
     ]
-    folds = KFold(3, shuffle=True, random_state=0)
-    scores = [cross_val_score(rival, X_source, y_source, cv=folds).mean() for rival in rivals]
-    return rivals[int(np.argmax(scores))].fit(X_source, y_source)
+    return VotingClassifier([(str(at), voter) for at, voter in enumerate(voters)], voting="soft").fit(
+        X_source, y_source
+    )

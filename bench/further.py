@@ -12,29 +12,38 @@ from sklearn import datasets
 from bench.families import ROWS, Task, on_one_scale, pair_task, read_domain, read_reuters, read_wine
 
 OTHER_PAIRS = {
-    "pie": "07>05 29>09 05>27",
-    "surf": "dslr>amazon caltech>dslr webcam>amazon caltech>webcam",
-    "pacs": "art>photo art>sketch cartoon>sketch sketch>photo photo>cartoon sketch>art",
+    "pie": "07>05 29>09",
+    "surf": "dslr>amazon caltech>webcam",
+    "pacs": "art>photo cartoon>sketch photo>cartoon sketch>art",
     "banking77": "en>moroccan msa>en",
     "xsid": "it>tr it>kk ar>de gsw>it",
-    "fdumtl": "books>mr apparel>electronics electronics>books mr>apparel",
+    "fdumtl": "books>mr mr>apparel",
     "heart": "hungarian>cleveland va>cleveland va>hungarian hungarian>switzerland",
     "adult": "latam>us latam>asia asia>latam",
     "lenet": "mnistm>mnist",
     "decaf6": "dslr>webcam webcam>dslr",
     "hint3": "curekart_live>curekart_authored sofmattress_live>sofmattress_authored",
+    "gas": "2>4 3>8 6>2",
+    "myo": "f1>m0 m7>m3",
+    "watch": "aside1>aside0 bside1>bside0",
+    "hipc": "nhlbi>ucla yale>stanford",
+    "sib200": "eng>tam zho>eng",
 }
+# Families that share data with another, and so are left out of a fit with it.
+RELATED = dict.fromkeys(["no shift", "rotated", "spoilt", "offset", "scrambled", "8 × 8 digits", "lenet"], "digits")
+RELATED |= {"census": "adult", "one person": "dsads", "decaf6": "surf", "powerplay": "hint3", "depth": "pbmc"}
+RELATED |= dict.fromkeys(["far blobs", "lopsided blobs"], "blobs")
 _DRAWN = 2_000  # rows of each domain that is made here
+_LOPSIDED = (4, 6), (6, 6), (3, 4), (6, 4)  # classes, and the distance between them
 Families = Iterator[tuple[str, list[Task]]]
 
 
 def further(folder: Path, names: Iterable[str] = ()) -> Families:
     """Each named family, or all."""
     pairs = (
-        (family, [pair_task(folder, family, pair.split(">")) for pair in text.split()])
-        for family, text in OTHER_PAIRS.items()
+        (family, [pair_task(folder, family, pair) for pair in text.split()]) for family, text in OTHER_PAIRS.items()
     )
-    for found in (pairs, _images(folder), _texts(folder), _tables(folder), _people(folder)):
+    for found in (pairs, _images(folder), _texts(folder), _tables(folder), _people(folder), _generated()):
         yield from ((family, tasks) for family, tasks in found if not names or family in names)
 
 
@@ -57,6 +66,8 @@ def _images(folder: Path) -> Families:
             np.roll(images, 1, axis=2),
             0.3 * images + 100,
         ],
+        "offset": [images + 300, images + 3_000],
+        "scrambled": [rng.permutation(target, axis=1), rng.uniform(100, 255, images.shape).astype(np.float32)],
     }
     for family, targets in changed.items():
         yield family, [Task(source, labels[0], each.reshape(source.shape), labels[1]) for each in targets]
@@ -101,3 +112,29 @@ def _people(folder: Path) -> Families:
     for source, target, sensors in ((0, 1, slice(45)), (2, 3, slice(18)), (1, 2, slice(27, 45))):
         tasks.append(Task(X[rows[source], sensors], y[rows[source]], X[rows[target], sensors], y[rows[target]]))
     yield "one person", tasks
+
+
+def _generated() -> Families:
+    """Gaussian classes with unit noise, under shifts that real data has shown to be hard."""
+    rng = np.random.default_rng(2)
+
+    def task(centres: np.ndarray, sizes: list[int], move: float) -> Task:
+        labels = [rng.permutation(np.repeat(np.arange(len(centres)), n)) for n in (sizes, 1_200 // len(centres))]
+        source, target = (centres[y] + rng.standard_normal((len(y), centres.shape[1])) for y in labels)
+        return Task(source, labels[0], target + move * rng.standard_normal(centres.shape[1]), labels[1])
+
+    def blobs(classes: int, columns: int, apart: float) -> np.ndarray:
+        return rng.standard_normal((classes, columns)) * apart / np.sqrt(2 * columns)
+
+    def path(columns: int, move: float) -> Task:
+        """Six stages cut from one smooth curve, so that no gap parts them."""
+        waves, times = rng.standard_normal((3, columns)), rng.random((2, 1_200))
+        source, target = np.cos(np.pi * times[..., None] * np.arange(1, 4)) @ waves
+        source, target = (rows + rng.standard_normal(rows.shape) for rows in (source, target))
+        stages = (6 * times).astype(int)
+        return Task(source, stages[0], target + move * rng.standard_normal(columns), stages[1])
+
+    yield "blobs", [task(blobs(6, 10, apart), [200] * 6, move) for apart, move in ((6, 0.3), (4, 0.3), (6, 1), (4, 1))]
+    yield "far blobs", [task(blobs(n, d, 7), [200] * n, move) for n, d, move in ((4, 30, 3), (6, 10, 2), (2, 20, 5))]
+    yield "lopsided blobs", [task(blobs(n, 10, apart), [210 * (n - 1)] + [90] * (n - 1), 0.3) for n, apart in _LOPSIDED]
+    yield "stages", [path(columns, move) for columns, move in ((40, 0.3), (40, 0.3), (10, 0.3), (20, 1))]

@@ -38,7 +38,8 @@ def accuracy(options: argparse.Namespace) -> bool:
     close = True
     for family, tasks in families(options.folder, ("heart", "adult")):
         found = []
-        for (source, target), task in zip(FAMILIES[family], tasks, strict=True):
+        for pair, task in zip(FAMILIES[family].split(), tasks, strict=True):
+            source, target = pair.split(">")
             right = ARGDA().fit(task.X_source, task.y_source, task.X_target).target_labels_ == task.y_target
             files = (options.folder / f"{family}_{name}.csv" for name in (source, target))
             found.append((raw_accuracy(*files), 100 * right.mean()))
