@@ -60,9 +60,9 @@ def write_inputs(task):
     source.to_excel("in/s.xlsx", index=False)
     for part in range(12):
         target[5 * part : 5 * part + 5].to_parquet(f"in/parts/part-{part}.parquet", index=False)
-    zarr.create_group("in/t.zarr").create_array("X", data=task.target, chunks=(16, 6))
+    zarr.create_group("in/t.zarr").create_array("X", data=task.target, chunks=(8, 6), shards=(16, 6))
     with zarr.storage.ZipStore("in/t.zarr.zip", mode="w") as store:
-        zarr.create_group(store).create_array("X", data=task.target)
+        zarr.create_group(store).create_array("X", data=task.target, chunks=(8, 6), shards=(16, 6))
     np.save("in/s.npy", task.X)
     np.save("in/y.npy", task.y)
     os.link("t.npz", "in/t.npz")
