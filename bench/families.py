@@ -1,6 +1,6 @@
 """Families of real shifts, each a few source-target tasks, and the plain classifier that adapting has to beat."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
 
 from argda_scale.basics.spellings import logistic_regression
+from bench.folder import data_file, if_present, nothing_to_score, read_arrays
 
 ROWS = 2_500  # of each domain, at most
 # Each family's tasks, as source>target.
@@ -60,27 +61,31 @@ class Task(NamedTuple):
     y_target: np.ndarray
 
 
-def read_domain(folder: Path, family: str, name: str) -> tuple[Any, np.ndarray]:
-    stem = name if family == "digits" else f"{family}_{name}"
-    if family == "news":
-        X, y = sparse.load_npz(folder / f"{stem}_X.npz").tocsr(), np.load(folder / f"{stem}_y.npy")
-    else:
-        with np.load(folder / f"{stem}.npz") as arrays:
-            X, y = arrays["X"], arrays["y"]
-    chosen = np.random.default_rng(0).permutation(len(y))[:ROWS]
-    X = X[chosen].astype(np.float32)
-    if family == "surf":  # the convention for these counts
-        X = StandardScaler().fit_transform(X / X.sum(axis=1, keepdims=True))
-    return sparse.csr_array(X) if family == "papers" else X, y[chosen].astype(int)
+def read_news(folder: Path, side: str) -> tuple[Any, np.ndarray]:
+    counts, labels = (data_file(folder, f"news_{side}_{part}") for part in ("X.npz", "y.npy"))
+    return sparse.load_npz(counts).tocsr(), np.load(labels)
 
 
 def read_reuters(folder: Path, side: str) -> tuple[Any, np.ndarray]:
-    file = io.loadmat(folder / "formats" / "reuters_org_vs_people.mat", spmatrix=False)
+    file = io.loadmat(data_file(folder, "formats/reuters_org_vs_people.mat"), spmatrix=False)
     return file[f"X{side[0]}"].T.tocsr(), file[f"Y{side[0]}"].toarray().ravel().astype(int)
 
 
 def read_wine(folder: Path, colour: str) -> pd.DataFrame:
-    return pd.read_csv(folder / "formats" / f"winequality-{colour}.csv", sep=None, engine="python")
+    return pd.read_csv(data_file(folder, f"formats/winequality-{colour}.csv"), sep=None, engine="python")
+
+
+def read_domain(
+    folder: Path, family: str, name: str, rows: int | None = ROWS, whole: bool = False
+) -> tuple[Any, np.ndarray]:
+    """A seeded sample of `rows`, or all in their order. The `whole` tables are in the folder `large`."""
+    stem = name if family == "digits" else f"{'large/' * whole}{family}_{name}"
+    X, y = read_news(folder, name) if family == "news" else read_arrays(folder, stem)
+    sample = np.random.default_rng(0).permutation(len(y))[:rows] if rows else slice(None)
+    X = X[sample].astype(np.float32)
+    if family == "surf":  # the convention for these counts
+        X = StandardScaler().fit_transform(X / X.sum(axis=1, keepdims=True))
+    return sparse.csr_array(X) if family == "papers" else X, y[sample].astype(int)
 
 
 def on_one_scale(source: np.ndarray, target: np.ndarray) -> list[np.ndarray]:
@@ -90,18 +95,44 @@ def on_one_scale(source: np.ndarray, target: np.ndarray) -> list[np.ndarray]:
     return np.split(StandardScaler().fit_transform(both), [len(source)])
 
 
-def pair_task(folder: Path, family: str, pair: str, open_set: bool = False) -> Task:
-    (source, source_labels), (target, target_labels) = (read_domain(folder, family, name) for name in pair.split(">"))
+def pair_task(folder: Path, family: str, pair: str, open_set: bool = False, **reading: Any) -> Task:
+    domains = (read_domain(folder, family, name, **reading) for name in pair.split(">"))
+    (source, source_labels), (target, target_labels) = domains
     if family in MIXED_UNITS:
         source, target = on_one_scale(source, target)
     wanted = np.flatnonzero(open_set | np.isin(target_labels, source_labels))
     return Task(source, source_labels, target[wanted], target_labels[wanted])
 
 
+def pair_tasks(folder: Path, family: str, pairs: str, open_set: bool = False, **reading: Any) -> dict[str, Task]:
+    """By pair, the tasks whose files are there."""
+    tasks = {}
+    for pair in pairs.split():
+        with if_present():
+            tasks[pair] = pair_task(folder, family, pair, open_set, **reading)
+    return tasks
+
+
+def chosen(known: Collection[str], names: Iterable[str]) -> list[str]:
+    """The names from a command line, or else all that are known."""
+    names = list(names)
+    if unknown := [name for name in names if name not in known]:
+        raise SystemExit(f"There is no {', '.join(unknown)}. Choose from {', '.join(known)}.")
+    return names or list(known)
+
+
 def families(folder: Path | str, names: Iterable[str] = (), open_set: bool = False) -> Iterator[tuple[str, list[Task]]]:
-    """Each named family, or all, with its tasks. With `open_set`, a target keeps classes that its source lacks."""
-    for family in list(names) or FAMILIES:
-        yield family, [pair_task(Path(folder), family, pair, open_set) for pair in FAMILIES[family].split()]
+    """Each named family, or all, with the tasks that the folder has. It ends the command if the folder has none.
+
+    With `open_set`, a target keeps classes that its source lacks.
+    """
+    found = False
+    for family in chosen(FAMILIES, names):
+        if tasks := pair_tasks(Path(folder), family, FAMILIES[family], open_set):
+            found = True
+            yield family, list(tasks.values())
+    if not found:
+        raise nothing_to_score(folder)
 
 
 def plain(X_source: Any, y_source: np.ndarray) -> VotingClassifier:

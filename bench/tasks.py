@@ -7,6 +7,7 @@ import zarr
 from sklearn.preprocessing import normalize
 
 from argda_scale.synthetic import Generator
+from bench.folder import read_arrays
 
 REAL = {"headline": ("usps_9298", "mnist_70000"), "dsads": ("dsads_1to4", "dsads_5to8")}
 DOMAINS = ("source", "target")
@@ -15,11 +16,7 @@ _CHUNK_BYTES = 8_000_000
 
 def real(data: Path, name: str) -> list[tuple[np.ndarray, np.ndarray]]:
     """(X, y) of the source, then of the target."""
-    pairs = []
-    for file in REAL[name]:
-        with np.load(data / f"{file}.npz") as arrays:
-            pairs.append((arrays["X"], arrays["y"]))
-    return pairs
+    return [read_arrays(data, stem) for stem in REAL[name]]
 
 
 def _write(path: Path, rows: int, read) -> Path:
