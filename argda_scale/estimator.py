@@ -24,6 +24,7 @@ from argda_scale.model.drift import Monitor
 from argda_scale.model.prediction import Finish, Rows, map_projected, predict_answers
 from argda_scale.model.storage import Saved, read_model, write_model
 from argda_scale.panel.calibration import recalibrated
+from argda_scale.panel.verdict import of_update
 from argda_scale.preparation.values import check_values, warn_of_gaps
 from argda_scale.report.document import Reporting
 from argda_scale.report.watch import Watch, watching
@@ -41,42 +42,51 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
 
     Parameters
     ----------
-    n_components : columns of the embedding. None means max(40, 2 × classes).
-    max_rank : principal axes kept as the working space. `variance_kept_` reports what they hold.
-    n_neighbors : links from each row in the graph.
-    n_votes : source rows that vote on a target row's first guess.
-    regularization : the ridge of SP.1, as a share of the total variance.
-    compactness : weight of the within-class scatter in SP.1.
-    repulsion : how hard classes are pushed apart, from 0 to under 1.
-    alpha : reach of label propagation. None grows it with the target, from 0.8 to 0.995.
-    balance : how hard the target's class shares are drawn to the expected ones, from 0 to 1.
-    class_prior : the expected shares, in `classes_` order or by label. "auto" tries the source's on a sample, and
-        estimates the target's own if they do not suit. None means the source's, and then balancing is switched
-        off, with a warning, if the target's shares seem to be far from them.
-    safeguard : retreat towards a plain classifier as far as the evidence says, and calibrate the probabilities.
-    unknown : the label of target rows that fit no source class, which then stay out of the alignment.
-    attention, feel, propagate : the attention table, the graph term of SP.1, and label propagation. "auto" leaves
-        the graph term out of a large job.
-    soft : weigh votes by distance, and share a doubtful target row among its likely classes in SP.1.
-    base_estimator : what makes the first guess. None is the votes, "linear" is logistic regression, and "auto"
-        tries both on the source. Or any scikit-learn classifier; a copy is trained on a sample in each round.
+    memory : the bound on the process's peak resident size, such as "1GB". None follows what is free.
     standardize : "joint" or "domain" scales columns to unit variance, together or in each domain. "auto" scales
         those of a data frame or table file if they are in mixed units. None never scales.
-    normalize : scale rows to unit length. "auto" does unless that would lose the classes.
-    kernel, kernel_params, n_landmarks : kernel ARG-DA, on this many Nyström features.
-    max_iter, tol : rounds after round 0, and the share of changed labels under which they stop. None means 0.002,
-        or more for a large job, whose rounds run on a sample first.
-    neighbors : "exact", "cells", "nndescent" or "auto".
-    n_probes : cells that each query visits. None takes the fewest that reach a recall of 0.95.
-    eigen_solver : "eigh", "eigsh" or "auto".
-    memory : the bound on the process's peak resident size, such as "1GB". None follows what is free.
+    class_prior : the target's class priors, in `classes_` order or by label. "auto" allows for label shift, and None
+        assumes the source's.
+    unknown : the label of target rows that fit no source class, which then stay out of the alignment.
+    safeguard : pool ARG-DA with plain classifiers, weighted by the evidence. False gives ARG-DA alone.
+    random_state : the seed. The same one gives the same output for any budget, threads or cluster.
+
+    Other Parameters
+    ----------------
+    Resources, which never change a label:
+
     n_jobs : threads. None or -1 means all cores.
     work_dir : a folder for scratch and checkpoints. With it, a killed fit resumes when repeated.
     scheduler : a dask.distributed address. Its workers must share `work_dir`.
-    verbose : log each round at level WARNING, which shows without any logging set-up, in place of INFO.
     progress : show where the fit is and the time left, on standard error.
+    verbose : log each round at level WARNING, which shows without any logging set-up, in place of INFO.
     callback : called after each round with its record and its pseudo-labels.
-    random_state : the seed. The same one gives the same output for any budget, threads or cluster.
+
+    The features and the embedding:
+
+    normalize : scale rows to unit length. "auto" does unless that would lose the classes.
+    max_rank : principal axes kept as the PCA space. `variance_kept_` reports what they hold.
+    n_components : columns of the embedding. None means max(40, 2 × classes).
+    kernel, kernel_params, n_landmarks : kernel ARG-DA, on this many Nyström features.
+
+    The method:
+
+    base_estimator : what makes the first guess. None is the votes, "linear" is logistic regression, and "auto"
+        tries both on the source. Or any scikit-learn classifier; a copy is trained on a sample in each round.
+    n_neighbors, n_votes : links from each row in the graph; source rows that vote on a target row's first guess.
+    regularization : the ridge of SP.1, as a share of the total variance.
+    compactness : weight of the within-class scatter in SP.1.
+    repulsion : how hard classes are pushed apart, from 0 to under 1.
+    alpha : the α of label propagation. None grows it with the target, from 0.8 to 0.995.
+    balance : how hard the target's labels are drawn to the class priors, from 0 to 1.
+    attention, feel, propagate : the attention table, the graph term of SP.1, and label propagation. "auto" leaves
+        the graph term out of a large job.
+    soft : weigh votes by distance, and share a doubtful target row among its likely classes in SP.1.
+    max_iter, tol : rounds after round 0, and the share of changed labels under which they stop. None means 0.002,
+        or more for a large job, whose rounds run on a sample first.
+    neighbors : the search: "exact", "cells" (inverted lists), "nndescent" or "auto".
+    n_probes : lists that each query visits. None takes the fewest that reach a recall of 0.95.
+    eigen_solver : "eigh", "eigsh" or "auto".
 
     Attributes
     ----------
@@ -85,11 +95,11 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
     target_proba_ : n_target × classes. If too large for the budget, a Zarr array in a temporary folder.
         With over 2,000 classes, a CSR array of each row's 8 best.
     target_novelty_ : from 0 to 1 for each target row: how unlike every source class it is.
-    baseline_labels_ : what a plain classifier, trained on the source alone, says of the target.
-    class_shares_ : the target's estimated class shares, in `classes_` order.
-    assessment_ : a dict: the baseline, the agreement with it, and what the safeguard did and why.
+    baseline_labels_ : what the baseline says of the target. After `update`, that is the model before.
+    class_shares_ : the target's estimated class priors, in `classes_` order.
+    assessment_ : a dict: the verdict with its reason, the baseline, and the weights of the panel's members.
     history_ : a dict for each round.
-    variance_kept_ : the share of the variance that the working space holds.
+    variance_kept_ : the share of the variance that the PCA space holds.
     """
 
     _DOMAIN: ClassVar = {"sample_domain": True}
@@ -208,6 +218,7 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
             later = clone(self).set_params(**update.prior_by_label(self.class_prior, self.classes_))
             domains = batch_domains(sample_domain, batch)
             later._fit_job(update.job(later.get_params(deep=False), update.labels, batch, domains, known), watch)
+        later.assessment_.update(of_update(later.assessment_))  # in place: the saved model and the report share it
         return later
 
     def drift(self, X: Any, *, sample_domain: Any = None) -> dict[str, Any]:

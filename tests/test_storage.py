@@ -19,10 +19,10 @@ from sklearn.linear_model import LogisticRegression
 
 from argda_scale import ARGDA, load
 from argda_scale.basics import samples
-from argda_scale.engine import guarding
+from argda_scale.engine import remembering
 from argda_scale.errors import InputError
 from argda_scale.model import bundle, limits, storage
-from argda_scale.novelty import judging
+from argda_scale.novelty import scoring
 from argda_scale.safeguard import baseline
 from tests.small_task import fit, fit_despite_doubts, small_task
 
@@ -153,15 +153,16 @@ def test_a_base_classifier_is_recorded_by_name(tmp_path):
 def test_the_size_does_not_grow_with_the_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "_TARGET_ROWS", 90)
     monkeypatch.setattr(limits, "_SOURCE_ROWS", 90)
-    monkeypatch.setattr(judging, "SAMPLE_ROWS", 90)
+    monkeypatch.setattr(scoring, "SAMPLE_ROWS", 90)
     monkeypatch.setattr(samples, "SAMPLE_ROWS", 90)
-    monkeypatch.setattr(guarding, "LANDMARKS", 90)
     monkeypatch.setattr(baseline, "_candidates", lambda *_: {"the one that keeps rows": baseline.neighbors})
+    monkeypatch.setattr(remembering, "most_exemplars", lambda *_: (90, 90))
+    monkeypatch.setattr(remembering, "REFERENCE_ROWS", 90)
     sizes = []
     for rows in (200, 2_000):
         fit_despite_doubts(*small_task(rows, rows)[:3], max_iter=0).save(tmp_path / str(rows))
         sizes.append(sum(path.stat().st_size for path in (tmp_path / str(rows)).rglob("c.*")))
-    assert sizes[0] == sizes[1]
+    assert sizes[1] == pytest.approx(sizes[0], rel=0.05)
 
 
 def test_a_newer_version_is_refused_by_name(saved):

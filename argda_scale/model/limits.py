@@ -34,6 +34,8 @@ def check_limits(shapes: Mapping[str, tuple[int, ...]], attributes: Mapping[str,
         "normalization": (MAX_LANDMARKS, MAX_LANDMARKS),
         "exemplar_rows": (remembered, features),
         "exemplar_labels": (remembered,),
+        "outlier_anchors": (4_096, 65),
+        "outlier_levels": (4_096,),
         "drift_centres": (MOST_CENTRES, AXES),
     }
     claims = [
