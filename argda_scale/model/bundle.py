@@ -25,6 +25,7 @@ from argda_scale.errors import InputError
 
 FORMAT = "argda-model"
 _CHECKSUMS, _FIRST_WITH_CHECKSUMS = "attributes_sha256", 4
+_HIDDEN = ".argda-saving"
 _CHUNK_VALUES = 2**18
 _ARRAY_FILE = re.compile(r"zarr\.json|c(\.\d+)+")
 
@@ -68,20 +69,22 @@ def _swapping(path: str) -> Iterator[Path]:
 def _uploading(url: str) -> Iterator[Path]:
     """A local path, which is uploaded afterwards. A zip file arrives in one step.
 
-    A folder cannot, so it is first uploaded beside an earlier model, which a failed upload then leaves whole. The
-    checksums tell a reader that comes while the store copies it over.
+    A folder cannot, so it first goes to a hidden folder in an earlier model, which a failed upload then leaves whole.
+    The checksums warn a reader that comes while the store copies it over.
     """
     with tempfile.TemporaryDirectory(prefix="argda-saving-") as folder:
         yield (new := Path(folder, "new"))
         if new.is_file():
             urls.copy_file(new, url)
             return
-        urls.remove(beside := urls.join(urls.parent(url), f".{Path(url).name}.argda"))
-        urls.copy(new, beside)
-        urls.remove(url)
+        hidden = urls.join(url, _HIDDEN)
+        urls.remove(hidden if urls.is_dir(url) else url)
+        urls.copy(new, hidden)
+        for name in set(urls.names_in(url)) - {_HIDDEN, "zarr.json"}:
+            urls.remove(urls.join(url, name))
         urls.copy_file(new / "zarr.json", urls.join(url, "zarr.json"))  # first: it says which files are ours
-        urls.copy(beside, url)
-        urls.remove(beside)
+        urls.copy(hidden, url)
+        urls.remove(hidden)
 
 
 @contextmanager
@@ -166,7 +169,7 @@ def foreign_files(place: urls.Place) -> Iterator[str]:
         ours = arrays is not None and (
             name == "zarr.json" or (first in arrays and all(map(_ARRAY_FILE.fullmatch, rest)))
         )
-        if not ours and not urls.is_clutter(name):
+        if not ours and first != _HIDDEN and not urls.is_clutter(name):
             yield urls.join(place, name)
 
 

@@ -122,15 +122,17 @@ class RunFolders:
         if not (old := self.finished()) or urls.read_bytes(self._record) != urls.read_bytes(record):
             if old or not urls.exists(self._retired):
                 # The user may have saved a file since the run began.
-                stale = [name for name in old["written"] if name not in run["written"]] if old else []
-                self._spare_users_work(old, [*names, RUN], names + stale)
+                dropped = [name for name in old["written"] if name not in run["written"]] if old else []
+                self._spare_users_work(old, [*names, RUN], names + dropped)
                 self._copy_whole(self._record if old else record, self._retired)
                 urls.remove(self._record)
-            for name in set(urls.names_in(self.out)).intersection(read_run(self._retired)["written"]):
-                if name not in run["written"]:
+            stale = set(read_run(self._retired)["written"]).difference(run["written"])
+            for name in stale.union(names).intersection(urls.names_in(self.out)):
+                if self._remote:
                     urls.remove(urls.join(self.out, name))
+                else:  # in one step, so that a reader never finds half a store
+                    os.rename(urls.join(self.out, name), urls.join(ready, f"old-{uuid.uuid4().hex}"))
             for name in names:
-                urls.remove(urls.join(self.out, name))
                 (urls.copy if self._remote else os.rename)(urls.join(ready, name), urls.join(self.out, name))
             self._copy_whole(record, self._record)
         self._placed = True

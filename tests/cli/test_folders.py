@@ -119,7 +119,7 @@ def test_a_kill_at_any_step_of_publishing_and_tidying(argda, monkeypatch, tmp_pa
             patch.setattr(os, name, copying(getattr(os, name)))
         assert argda(ADAPT + " --overwrite").code == 0
     new = proba("out")
-    assert len(copies) > 8
+    assert len(copies) > 12
     assert not np.array_equal(old, new)
     for folder in copies:
         if (folder / "run.json").exists():  # then the result is whole

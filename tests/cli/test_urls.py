@@ -10,6 +10,7 @@ from base64 import b64encode
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest import mock
 
 import fsspec
 import numpy as np
@@ -47,6 +48,22 @@ def root(request, task, tmp_path, monkeypatch):
 def table(url):
     with urls.open_binary(url) as file:
         return pd.read_parquet(file) if url.endswith(".parquet") else pd.read_csv(file)
+
+
+def failing(method, word):
+    """A context in which the driver's method fails for paths that have the word."""
+    real = fsspec.url_to_fs
+
+    def url_to_fs(*arguments, **options):
+        def call(*paths, **more):
+            if word in str(paths):
+                raise TimeoutError("the network is down")
+            return getattr(driver, method)(*paths, **more)
+
+        driver, path = real(*arguments, **options)
+        return mock.Mock(wraps=driver, protocol=driver.protocol, async_impl=driver.async_impl, **{method: call}), path
+
+    return mock.patch.object(fsspec, "url_to_fs", url_to_fs)
 
 
 def write_inputs(task):
@@ -121,6 +138,8 @@ def test_every_command_reads_and_writes_there(argda, task, root, tree):
 def test_save_and_load(task, root, name):
     for max_iter in (0, 1):
         (model := fit(*task[:3], max_iter=max_iter)).save(url := f"{root}/{name}")
+    with failing("put_file", name), pytest.raises(ConnectionError):
+        fit(*task[:3], max_iter=0).save(url)
     assert urls.names_in(root) == [name]
     np.testing.assert_array_equal(load(url).predict_proba(task.target), model.predict_proba(task.target))
     urls.copy("s.npz", f"{root}/mine/{name}")
@@ -160,22 +179,12 @@ def test_a_run_that_is_cut_off_resumes(argda, task, root, monkeypatch):
         patch.setattr(Terminal, "progress", interrupt)
         argda(command).refused(130)
     for method, word in (("cat_file", "X/c/1"), ("put_file", "result.zarr")):
-        with monkeypatch.context() as patch:
-            driver = fsspec.url_to_fs(root, use_listings_cache=False)[0]
-            failing = partial(failing_call, getattr(driver, method), word)
-            # Each thread has an instance of its own of a driver that is not asynchronous.
-            patch.setattr(driver if driver.async_impl else type(driver), method, staticmethod(failing))
+        with failing(method, word):
             argda(command).refused(5, "the network is down", "resumes")
         assert not urls.exists(f"{root}/out/run.json")
     assert argda(command).record["resumed_from"] == "round 2"
     assert urls.read_bytes(f"{root}/out/labels.csv") == Path("local/labels.csv").read_bytes()
     assert (urls.names_in(f"{root}/out"), os.listdir("tmp")) == (RESULT, [])
-
-
-def failing_call(original, word, *paths, **options):
-    if word in str(paths):
-        raise TimeoutError("the network is down")
-    return original(*paths, **options)
 
 
 @pytest.mark.parametrize("root", ["memory"], indirect=True)
