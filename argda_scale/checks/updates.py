@@ -32,7 +32,8 @@ class Update:
             self._exemplars, self._used = registered(before.exemplars, before.model.projection, Draws(0).rng("update"))
         self.before, self.n_anchors = replace(before, exemplars=None), int(self._exemplars.anchor[self._used].sum())
         self.source = RowSubset(MemoryReader(self._exemplars.rows), np.flatnonzero(self._used))
-        self.source.name, self.source.encoding = "the model's memory", before.encoding
+        self.source.name = "the model's memory"
+        self.source.encoding = before.encoding and before.encoding | {"gaps": [], "domain_gaps": []}  # the first fit's
         self.source.counts = before.counts
         self.source.columns = tuple(before.feature_names) if before.feature_names else None
 

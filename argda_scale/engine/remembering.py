@@ -91,7 +91,8 @@ def _exemplars(job: Job, draws: Draws, features: Features, answers: np.ndarray) 
             known[kept[: len(known)]],
             true[kept[len(known) :]],
         )
-    quotas = _quotas(priors, min(most_recent, max(len(fresh), len(older))))
+    # Older rows lag behind the drift, so they only fill up a small batch, or a class that it lacks.
+    quotas = _quotas(priors, min(most_recent, max(len(fresh), min(len(older), 2 * _FLOOR * domains.n_classes))))
     kept = first_of_each(np.concatenate([answers[fresh], labels[older]]), quotas)
     fresh, older = fresh[kept[: len(fresh)]], older[kept[len(fresh) :]]
     counts = [len(rows) for rows in (known, true, fresh, older)]

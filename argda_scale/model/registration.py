@@ -49,11 +49,8 @@ Move = Callable[[np.ndarray, _Pairs], np.ndarray]
 def registered(exemplars: Exemplars, projection: Projection, rng: np.random.Generator) -> tuple[Exemplars, np.ndarray]:
     """The exemplars, moved if a map explains the drift, and whether each is to be in the next update's source."""
     labels, latest, features = exemplars.labels, exemplars.latest, projection.features
-    earlier, everything, anchors = (
-        exemplars.anchor & ~latest,
-        np.ones(len(labels), bool),
-        _filled(labels, exemplars.anchor),
-    )
+    earlier = exemplars.anchor & ~latest  # the known rows of the fitted target are in place already
+    everything, anchors = np.ones(len(labels), bool), _filled(labels, exemplars.anchor)
     if not earlier.any():
         return exemplars, everything
     spans = [slice(*span) for span in cut(0, len(labels), projection_step(projection))]

@@ -88,7 +88,10 @@ def test_genes_are_matched_by_name(argda):
     for name, degrees, turn in [("s", 0, 1), ("t", 1, 1), ("b", 15, -1)]:
         rows, labels = ring(degrees)
         study = cells(
-            sparse.csr_matrix(rows), names=list(map(str, range(400))), obs={"cell_type": NAMES[labels].tolist()}
+            sparse.csr_matrix(rows),
+            genes=[f"G{at}" for at in range(12)],
+            names=list(map(str, range(400))),
+            obs={"cell_type": NAMES[labels].tolist()},
         )
         save(study[:, ::turn].copy(), f"{name}.h5ad")
     assert argda(f"adapt s.h5ad t.h5ad -o 0 --labels cell_type {LEAN}").code == 0
