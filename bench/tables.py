@@ -18,8 +18,8 @@ import pyarrow.csv
 from argda_scale import ARGDA, adapt
 from argda_scale.blocks.machine import format_size, parse_size
 from argda_scale.files.hints import Hints
-from argda_scale.files.loading import read_domains
 from argda_scale.files.staging import Staging
+from argda_scale.tabular.loading import read_domains
 from bench.families import FAMILIES, families
 from bench.process import argda
 

@@ -18,11 +18,11 @@ from argda_scale.blocks.machine import require_room
 from argda_scale.blocks.readers import MemoryReader, Reader
 from argda_scale.checks.vectors import check_vector, target_mask
 from argda_scale.errors import InputError
+from argda_scale.files.raw_table import RawTable, rows_of
 from argda_scale.model.storage import Saved
 from argda_scale.preparation.values import warn_of_counts
 from argda_scale.tabular.encoder import encode_domains, encode_new, input_columns, used_columns
 from argda_scale.tabular.learning import learning_bytes
-from argda_scale.tabular.raw import RawTable, rows_of
 
 _LABEL_ROWS = 2**16
 _MANY_CLASSES = 2_000  # with more, labels that seldom repeat are taken for ids
@@ -43,7 +43,7 @@ def check_matrix(matrix: Any, name: str, allow_empty: bool = False) -> Reader:
             "genes by name; or give X, a layer or an obsm matrix, with the same columns for both domains."
         )
     elif any(is_instance(matrix, *kind.split(".")) for kind in _FRAMES):
-        from argda_scale.tabular.frames import frame_table  # late: a fit on arrays need not load Arrow
+        from argda_scale.files.frames import frame_table  # late: a fit on arrays need not load Arrow
 
         matrix = frame_table(matrix, name)
     elif np.ma.isMaskedArray(matrix) and np.ma.is_masked(matrix):  # or the hidden values would be read

@@ -1,1 +1,1 @@
-"""Users' files as row-block sources, with their labels and ids. `domains` is the way in."""
+"""The formats, one module each: a file or a frame as named arrays or columns, read in bounded memory."""

@@ -1,100 +1,23 @@
 """AnnData, in HDF5, in Zarr or as an object: its matrices are the arrays, and so are the columns of `obs`."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
-from posixpath import basename
 from typing import Any
 
 import numpy as np
 
 from argda_scale.basics.spans import cut
-from argda_scale.basics.wording import counted, fold, listing, warn
 from argda_scale.blocks.adapters import CSR_PARTS, StoredCsr, as_reader
 from argda_scale.blocks.readers import STEP_VALUES, Reader
 from argda_scale.errors import InputError
-from argda_scale.files.base import LABEL_NAMES, VECTOR_STEP, Sink
-from argda_scale.files.containers import Array, Container, Stored, kind_of
-from argda_scale.files.genes import CellRows
+from argda_scale.files.base import VECTOR_STEP
+from argda_scale.files.cells import GENE_BYTES, CellRows, Cells
+from argda_scale.files.containers import Array, Stored, kind_of
 from argda_scale.files.hints import Hints
 from argda_scale.files.sparse_parts import csc_by_rows
 from argda_scale.files.staging import Staging
 
 Get = Callable[[str], Any]  # a store's array or group at a path, or None
-Blocks = Callable[[], Iterator[np.ndarray]]  # reads a column
-GENE_BYTES = 400  # to match one name
-_IDS = "obs_names"
-
-
-class Cells(Container):
-    """Matrices with a row for each cell, by their paths in AnnData, and the columns of `obs` by their own names."""
-
-    noun = "matrix or obs column"
-
-    def __init__(
-        self,
-        path: str,
-        matrices: dict[str, Array],
-        length: int,
-        ids: Blocks,
-        obs: Mapping[str, Blocks],
-        hints: Hints,
-        staging: Staging,
-        close: Callable[[], None] | None = None,
-        index_name: str = _IDS,
-    ) -> None:
-        self.matrices, self.length, self.obs, self.hints, self.staging = matrices, length, obs, hints, staging
-        # A column gives way to a matrix of its name, such as X, and is then obs/X.
-        columns = {f"obs/{name}" if name in matrices else name: each for name, each in obs.items()}
-        vectors = {name: Array((length,), "text", blocks=each) for name, each in (columns | {_IDS: ids}).items()}
-        super().__init__(path, matrices | vectors, close)
-        short = ["raw" if place == "raw/X" else basename(place) for place in matrices]
-        self.aliases = {name: place for name, place in zip(short, matrices, strict=True) if short.count(name) == 1}
-        self.aliases |= {f"obs/{name}": name for name in obs if name in columns} | {index_name: _IDS}
-
-    def describe(self) -> str:
-        matrices = listing(f"{name} ({' x '.join(map(str, each.shape))})" for name, each in self.matrices.items())
-        return f"{matrices}, and in obs {listing(self.obs, 40)}"
-
-    def find(self, name: str | None) -> str | None:
-        """Also a key without its group, as X_pca."""
-        if name == "id" and self.hints.id is None:
-            return _IDS
-        if name is None or (found := super().find(name)):
-            return name and found
-        alike = {own for alias, own in self.aliases.items() if fold(alias) == fold(name).lstrip("/")}
-        return self.aliases.get(name) or (alike.pop() if len(alike) == 1 else None)
-
-    def usual_labels(self, domain: str, features: str | None) -> list[str]:
-        for names in (LABEL_NAMES, ("celltype", "celltypes"), ("y",)):
-            if found := [name for name in self.obs if fold(name) in names]:
-                return found
-        return []
-
-    def pick_features(self, domain: str, named: str | None, taken: Collection[str], flag: str) -> list[str]:
-        if named is None and "X" not in self.matrices:
-            raise self.unclear("has no X", flag)
-        if named is None and self.hints.features:  # which then names the source's
-            warn(f"{self.path} has no {self.hints.features!r}, so its X is used. {flag} confirms it, or names another.")
-        return super().pick_features(domain, named or "X", taken, flag)
-
-    def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Reader:
-        if transposed:
-            raise InputError(
-                f"{self.path} says itself which are the cells; leave out --samples-in-columns. If the other "
-                "file needs it, say which with --target-samples-in-columns or --target-samples-in-rows."
-            )
-        hashes = [np.empty(0, np.int64)]
-        if _IDS in sinks:
-            self.staging.require(32 * self.length, f"Checking the obs_names of {self.path}", "name others with --id")
-            sinks = {**sinks, _IDS: [*sinks[_IDS], lambda ids: hashes.append(np.fromiter(map(hash, ids), int))]}
-        rows = super().read(features, sinks, transposed)
-        if repeats := np.count_nonzero(np.diff(np.sort(np.concatenate(hashes))) == 0):
-            warn(
-                f"{self.path}: {counted(int(repeats), 'cell repeats', 'cells repeat')} the name of another, so the "
-                "result cannot be joined to obs by name. Its rows are in the cells' order; or call "
-                "obs_names_make_unique(), and save the file again."
-            )
-        return rows
 
 
 def _text(value: Any) -> Any:

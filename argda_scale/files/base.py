@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from argda_scale.basics.wording import fold
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import BudgetError, InputError
@@ -36,6 +38,18 @@ def reading(path: str) -> Iterator[None]:
             f"{path} cannot be read ({str(error).strip() or type(error).__name__}); "
             "check that it is whole, and of the format that its name says."
         ) from error
+
+
+def as_text(value: object) -> str | None:
+    """A whole number has neither a point nor an exponent, and bytes that are no text are hexadecimal."""
+    if value is None or value != value:
+        return None
+    if isinstance(value, float | np.floating):
+        return str(int(value)) if value.is_integer() else str(value)
+    if isinstance(value, bytes):
+        text = value.decode(errors="surrogateescape")
+        return text if text.isprintable() else value.hex()
+    return str(value)
 
 
 class File(ABC):

@@ -12,9 +12,8 @@ from pathlib import Path
 from argda_scale.basics import urls
 from argda_scale.errors import InputError
 from argda_scale.files.base import File, reading
-from argda_scale.files.compression import OPENERS, open_bytes
 from argda_scale.files.hints import Hints, require_file
-from argda_scale.files.staging import Staging
+from argda_scale.files.staging import UNPACKERS, Staging
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ def _module(path: str, staging: Staging) -> str:
     for name, each in _FORMATS.items():
         if each.signature and head.startswith(each.signature):
             return name
-    compressed = Path(path).suffix.lower() in OPENERS
+    compressed = Path(path).suffix.lower() in UNPACKERS
     suffix = Path(Path(path).stem if compressed else path).suffix.lower()
     module = _MODULES.get(suffix)
     if suffix in ("", ".txt", ".dat", ".data", ".t") and _has_pairs(path, staging):
@@ -74,7 +73,7 @@ def _module(path: str, staging: Staging) -> str:
 
 def _has_pairs(path: str, staging: Staging) -> bool:
     """svmlight files have no suffix of their own."""
-    with open_bytes(path, staging) as (stream, _):
+    with staging.unpacked(path) as (stream, _):
         return bool(_PAIRS.search(stream.read(2**16)))
 
 

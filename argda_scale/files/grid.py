@@ -14,12 +14,12 @@ import pyarrow.compute as pc
 
 from argda_scale.basics.wording import counted, warn
 from argda_scale.errors import InputError
+from argda_scale.files.arrow_cells import CellCoder
 from argda_scale.files.copies import Batch
+from argda_scale.files.header import Head
+from argda_scale.files.raw_table import numbers_only
 from argda_scale.files.staging import Staging
 from argda_scale.files.table_file import TableFile
-from argda_scale.files.text_head import Head
-from argda_scale.tabular.arrow_cells import CellCoder
-from argda_scale.tabular.tokens import numbers_only
 
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sum:?", re.I)
 

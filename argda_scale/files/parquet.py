@@ -18,13 +18,13 @@ from argda_scale.basics.wording import counted, listing
 from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.blocks.readers import Block, MappedReader, MemoryReader
 from argda_scale.errors import InputError
+from argda_scale.files.arrow_cells import INDEX_NAME, floats, is_number, is_view, pandas_roles, uuid_texts
 from argda_scale.files.base import VECTOR_STEP
 from argda_scale.files.copies import Batch
 from argda_scale.files.hints import Hints
 from argda_scale.files.parquet_parts import find_parts
 from argda_scale.files.staging import Staging
 from argda_scale.files.table_file import BLOCK_VALUES, Kind, TableFile
-from argda_scale.tabular.arrow_cells import INDEX_NAME, floats, is_number, is_view, pandas_roles, uuid_texts
 
 # Each column being read holds a page as stored, the page decoded and a dictionary, usually 1 MB each.
 _COLUMN_BYTES, _OPEN_BYTES = 3 * 2**20, 32 * 2**20

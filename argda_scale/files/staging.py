@@ -1,8 +1,12 @@
 """Raw copies of files that can only be read in sequence, made once so that any row range can be read."""
 
+import bz2
+import gzip
+import lzma
 import os
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,6 +18,7 @@ from argda_scale.blocks.machine import is_in_ram, require_room
 from argda_scale.blocks.readers import Block, MappedReader, MemoryReader, Reader
 
 Progress = Callable[[str, int | None, int, int], None]
+UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,13 @@ class Staging:
                 self._fetched[path] = file.name
             urls.copy_file(path, file.name)
         return self._fetched.get(path, path)
+
+    @contextmanager
+    def unpacked(self, path: str) -> Iterator[tuple[Any, Callable[[], None]]]:
+        """A text file's bytes, and a function that reports how far they have been read."""
+        unpack = UNPACKERS.get(Path(path).suffix.lower(), lambda file: file)
+        with open(local := self.local(path), "rb") as raw, unpack(raw) as stream:
+            yield stream, lambda: self.report(path, raw.tell(), os.path.getsize(local))
 
     def _require_ram(self, more: int = 0) -> None:
         if self.in_ram:

@@ -11,7 +11,6 @@ from sklearn.datasets import load_svmlight_file
 from argda_scale.blocks.readers import Block, Reader
 from argda_scale.errors import InputError
 from argda_scale.files.base import File, Sink
-from argda_scale.files.compression import open_bytes
 from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
 
@@ -38,7 +37,7 @@ class Svmlight(File):
         return ["X"]
 
     def _blocks(self, sinks: list[Sink]) -> Iterator[Block]:
-        with open_bytes(self.path, self.staging) as (stream, report):
+        with self.staging.unpacked(self.path) as (stream, report):
             first = 1
             while lines := self._lines(stream, first):
                 rows, labels = self._parse(lines, first)

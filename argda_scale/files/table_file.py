@@ -12,12 +12,11 @@ from argda_scale.basics import urls
 from argda_scale.basics.wording import fold, listing, warn
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
+from argda_scale.files.arrow_cells import CellCoder
 from argda_scale.files.base import LABEL_NAMES, File, Sink
 from argda_scale.files.copies import Batch, copy_table
+from argda_scale.files.raw_table import RawTable, plain_numbers
 from argda_scale.files.staging import Staging
-from argda_scale.tabular.arrow_cells import CellCoder
-from argda_scale.tabular.encoder import plain_numbers
-from argda_scale.tabular.raw import RawTable
 
 # "lists" holds a vector in each cell. "index" numbers the rows, or is empty and has no name. "key" names a partition.
 Kind = Literal["numbers", "text", "lists", "nested", "index", "key"]

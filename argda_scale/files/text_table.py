@@ -16,13 +16,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from argda_scale.errors import InputError
-from argda_scale.files.compression import open_bytes
 from argda_scale.files.grid import Grid, Lines
+from argda_scale.files.header import HEAD_CHARACTERS, HEAD_ROWS, find_separator, is_numeric, read_head, split_rows
 from argda_scale.files.hints import Hints
+from argda_scale.files.raw_table import NOTHING_LIKE
 from argda_scale.files.staging import Staging
 from argda_scale.files.table_file import TableFile
-from argda_scale.files.text_head import HEAD_CHARACTERS, HEAD_ROWS, find_separator, is_numeric, read_head, split_rows
-from argda_scale.tabular.tokens import NOTHING_LIKE
 
 BLOCK_CHARACTERS, MOST_CHARACTERS = 2**19, 2**24  # in a block, and in one row
 _CELL_BYTES, _CHARACTER_BYTES = 90, 12  # held while a block is cut and converted
@@ -49,7 +48,7 @@ class TextTable(Grid):
 
     @contextmanager
     def _open(self) -> Iterator[tuple[TextIO, Callable[[], None]]]:
-        with open_bytes(self.path, self.staging) as (stream, report), io.TextIOWrapper(stream, self.encoding) as text:
+        with self.staging.unpacked(self.path) as (stream, report), io.TextIOWrapper(stream, self.encoding) as text:
             yield text, report
 
     def _first_lines(self) -> list[str]:

@@ -16,7 +16,7 @@ from argda_scale.report import tallies
 from argda_scale.report.shifts import DomainShift, reading_bytes, shifts_of
 from argda_scale.report.views import Views, project
 from argda_scale.report.watch import Watch
-from argda_scale.tabular.overview import describe_columns
+from argda_scale.tabular.encoding import describe_columns
 
 ANSWER_BYTES = 10  # for each target row: two copies of `Fit.answers`, which are made only with `unknown`
 _REVIEW_ROWS = 10  # for each reason

@@ -18,10 +18,10 @@ from argda_scale.errors import InputError
 from argda_scale.estimator import ARGDA
 from argda_scale.files.annotated import open_object
 from argda_scale.files.hints import Hints
-from argda_scale.files.loading import read_domains
 from argda_scale.files.staging import Staging
 from argda_scale.report.watch import watching
 from argda_scale.run.settings import budget_of
+from argda_scale.tabular.loading import read_domains
 
 _FLAG = re.compile(r"--(labels|domain|features|target-features)\b")
 _CELL_BYTES = 24  # a query cell's three columns of obs, with pandas' copies

@@ -23,9 +23,6 @@ from argda_scale.checks.parameters import method_of
 from argda_scale.engine.fitting import Job
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.estimator import ARGDA
-from argda_scale.files.labels import class_key, positions_in
-from argda_scale.files.loading import Loaded, read_domains
-from argda_scale.files.row_names import RowNames
 from argda_scale.files.staging import Staging
 from argda_scale.report.digest import ANSWER_BYTES, with_room_for_digest
 from argda_scale.report.document import CLASS_BYTES, REPORT_BYTES
@@ -37,7 +34,10 @@ from argda_scale.run.label_tables import WRITING_BYTES
 from argda_scale.run.options import SETTINGS
 from argda_scale.run.record import plain
 from argda_scale.run.request import Request
+from argda_scale.run.row_names import RowNames
 from argda_scale.run.settings import check_settings
+from argda_scale.tabular.labels import class_key, positions_in
+from argda_scale.tabular.loading import Loaded, read_domains
 
 
 @dataclass(frozen=True)

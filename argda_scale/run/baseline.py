@@ -13,11 +13,11 @@ from argda_scale.errors import InputError
 from argda_scale.files.base import File, reading
 from argda_scale.files.formats import open_file
 from argda_scale.files.hints import Hints
-from argda_scale.files.ids import Ids
-from argda_scale.files.labels import positions_in
-from argda_scale.files.row_names import IdColumn, RowNames
 from argda_scale.files.staging import Staging, mapped
 from argda_scale.files.table_file import TableFile
+from argda_scale.run.row_names import IdColumn, RowNames
+from argda_scale.tabular.ids import Ids
+from argda_scale.tabular.labels import positions_in
 
 _SUM_TOLERANCE = 0.1  # for rounded probabilities
 _MATCHING_BYTES = 48  # a row: two hashes, their order, and the places found

@@ -17,8 +17,8 @@ from argda_scale.blocks.adapters import ZarrReader
 from argda_scale.blocks.stores import open_store
 from argda_scale.errors import InputError
 from argda_scale.files.base import reading
-from argda_scale.files.row_names import IdColumn, RowNames
 from argda_scale.run.record import RESULT, RUN, read_run
+from argda_scale.run.row_names import IdColumn, RowNames
 
 _OUTPUT_OF = {"proba": "proba", "target_embedding": "embeddings"}
 

@@ -64,7 +64,7 @@ def _check_free(out: str, overwrite: bool) -> None:
     if os.path.exists(out) and not os.path.isfile(out):
         raise InputError(f"{out} is a pipe or a device; give -o the name of a CSV or Parquet file.")
     if exists := urls.exists(out):
-        from argda_scale.files.marked import spare_labels
+        from argda_scale.run.hand_labels import spare_labels
 
         spare_labels(out, predictions=False)
     if (exists or os.path.lexists(out)) and not overwrite:

@@ -8,12 +8,12 @@ import numpy as np
 
 from argda_scale.basics.coded import Coded
 from argda_scale.basics.wording import listing, warn
-from argda_scale.files.labels import class_key
-from argda_scale.files.loading import Loaded
-from argda_scale.files.marked import Marking, read_marked
-from argda_scale.files.row_names import RowNames
 from argda_scale.files.staging import Staging
+from argda_scale.run.hand_labels import Marking, read_marked
 from argda_scale.run.request import Request
+from argda_scale.run.row_names import RowNames
+from argda_scale.tabular.labels import class_key
+from argda_scale.tabular.loading import Loaded
 
 
 def read_known(request: Request, source: Loaded, target: Loaded, staging: Staging) -> tuple[Coded, dict[int, Any]]:

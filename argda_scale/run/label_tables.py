@@ -13,7 +13,7 @@ from pyarrow import csv
 from argda_scale.basics.coded import Coded
 from argda_scale.basics.wording import fold
 from argda_scale.blocks.machine import release_freed_memory
-from argda_scale.files.row_names import RowNames
+from argda_scale.run.row_names import RowNames
 
 WRITING_BYTES = 30_000_000  # what a writer adds to the resident size
 _BLOCK_ROWS, _BLOCK_BYTES = 2**15, 2**20

@@ -11,7 +11,6 @@ from argda_scale.basics.coded import Coded
 from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.engine.fitting import Job
 from argda_scale.engine.results import Fit
-from argda_scale.files.row_names import RowNames
 from argda_scale.model.storage import write_model
 from argda_scale.novelty.detector import LIMIT
 from argda_scale.panel.verdict import in_shell
@@ -21,6 +20,7 @@ from argda_scale.report.watch import Watch
 from argda_scale.run.assignment import Assignment
 from argda_scale.run.label_tables import Columns, LabelWriter
 from argda_scale.run.result_store import ResultWriter
+from argda_scale.run.row_names import RowNames
 from argda_scale.run.scoring import Scorer
 
 

@@ -18,8 +18,6 @@ from argda_scale.blocks.readers import MemoryReader, Reader
 from argda_scale.checks.roster import domain_numbers, numbers_by_name
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.files.hints import Hints
-from argda_scale.files.loading import Loaded, read_new
-from argda_scale.files.row_names import RowNames
 from argda_scale.files.staging import Staging
 from argda_scale.model.drift import Monitor
 from argda_scale.model.prediction import Rows, load_libraries, predict_rows
@@ -30,8 +28,10 @@ from argda_scale.report.watch import Watch
 from argda_scale.run.guards import one_file
 from argda_scale.run.label_tables import WRITING_BYTES, LabelWriter
 from argda_scale.run.request import files_among
+from argda_scale.run.row_names import RowNames
 from argda_scale.run.scoring import Scorer
 from argda_scale.run.settings import budget_of, check_settings
+from argda_scale.tabular.loading import Loaded, read_new
 
 _DRIFT_BYTES = 30 * MB  # the sample of the rows, and its test
 _STEP_ROWS, _STEP_VALUES = 2**14, 2**21

@@ -11,9 +11,9 @@ import zarr
 from argda_scale.basics.coded import Coded
 from argda_scale.basics.slates import are_slates, classes_in, values_in
 from argda_scale.blocks.readers import Reader
-from argda_scale.files.row_names import RowNames
 from argda_scale.files.staging import Progress
 from argda_scale.run.label_tables import Columns
+from argda_scale.run.row_names import RowNames
 
 RESULT_FORMAT, RESULT_VERSION = "argda-result", 1
 _CHUNK_VALUES, _CHUNK_ROWS, _CHUNK_BYTES = 2**19, 2**17, 2**20

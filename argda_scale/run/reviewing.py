@@ -23,7 +23,6 @@ from argda_scale.blocks.machine import parse_size
 from argda_scale.blocks.readers import Derived
 from argda_scale.errors import BusyError, InputError
 from argda_scale.files.hints import Hints
-from argda_scale.files.marked import CONFIDENCE, GUESS, LABEL, ROW, Marking, read_marked, spare_labels
 from argda_scale.files.staging import Staging
 from argda_scale.panel.calibration import Calibration
 from argda_scale.panel.verdict import in_shell
@@ -36,6 +35,7 @@ from argda_scale.review.suggestion import gather_candidates, suggest_rows
 from argda_scale.run.finished import Finished
 from argda_scale.run.folders import RunFolders, amending
 from argda_scale.run.guards import one_file
+from argda_scale.run.hand_labels import CONFIDENCE, GUESS, LABEL, ROW, Marking, read_marked, spare_labels
 from argda_scale.run.label_tables import WRITING_BYTES, TableWriter, key_heading
 from argda_scale.run.recalibrating import uncalibrated_confidence, uncalibrated_proba, write_recalibrated
 from argda_scale.run.record import RUN, as_json

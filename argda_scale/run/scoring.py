@@ -8,8 +8,8 @@ import numpy as np
 from argda_scale.basics.coded import Coded
 from argda_scale.basics.wording import listing, warn
 from argda_scale.files.base import VECTOR_STEP
-from argda_scale.files.labels import positions_in
 from argda_scale.model.storage import Saved
+from argda_scale.tabular.labels import positions_in
 
 
 class Scorer:

@@ -10,7 +10,6 @@ from argda_scale.checks.updates import Update
 from argda_scale.engine.job import Job
 from argda_scale.errors import InputError
 from argda_scale.estimator import ARGDA
-from argda_scale.files.loading import Loaded, read_new
 from argda_scale.files.staging import Staging
 from argda_scale.model.storage import read_model
 from argda_scale.preparation.values import warn_of_counts
@@ -18,6 +17,7 @@ from argda_scale.report.watch import Watch
 from argda_scale.run.assignment import Assignment, make_model, settled
 from argda_scale.run.known import read_known
 from argda_scale.run.request import Request
+from argda_scale.tabular.loading import Loaded, read_new
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,1 +1,1 @@
-"""Real tables, with text, gaps and mixed units, as matrices of plain numbers."""
+"""The one path from any file or frame to features and labels: selection, genes, leaks and encoding."""

@@ -1,7 +1,6 @@
 """The way in: two domains, or new rows for a model, as plain numbers. Matrices that are no tables pass unchanged."""
 
 import copy
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,11 +11,9 @@ import numpy as np
 from argda_scale.basics.coded import Coded
 from argda_scale.basics.wording import counted, listing, warn
 from argda_scale.blocks.readers import Reader
-from argda_scale.errors import InputError
+from argda_scale.files.raw_table import LARGEST, RawTable, Text, bad_cell, is_text, plain_numbers
 from argda_scale.tabular.encoding import GAP, POOLED, Encoded, Encoding
 from argda_scale.tabular.learning import learn_encoding
-from argda_scale.tabular.raw import RawTable
-from argda_scale.tabular.tokens import LARGEST, Text, is_text
 
 _MOST_SITES = 50  # whose gaps are counted apart
 
@@ -64,19 +61,6 @@ def encode_new(rows: Reader, stored: dict[str, Any] | None) -> Reader:
     return _encoded(table, at, encoding, _count_gaps(table, at, encoding))
 
 
-def plain_numbers(rows: Reader) -> Reader:
-    """For a use that encodes nothing: a table with a gap or text is refused."""
-    if not isinstance(rows, RawTable):
-        return rows
-    for first, block in rows.blocks():
-        if (bad := ~(np.abs(block) < np.float64(LARGEST))).any():
-            row, column = np.argwhere(bad)[0].tolist()
-            raise _bad_cell(*rows.locate(first + row, column), rows.names[column])
-    plain = copy.copy(rows.cells)
-    plain.name, plain.columns = rows.name, rows.columns
-    return plain
-
-
 def input_columns(
     width: int, names: Sequence[str] | None, stored: dict[str, Any] | None
 ) -> tuple[int, tuple[str, ...] | None]:
@@ -114,7 +98,7 @@ def _count_gaps(table: RawTable, at: list[int], encoding: Encoding, sites: Coded
             continue
         if (bad := (np.abs(numbers) >= LARGEST) & ~is_text(numbers, Text.NOTHING)).any():
             row, place = np.argwhere(bad)[0].tolist()
-            raise _bad_cell(*table.locate(first + row, at[place]), encoding.columns[encoding.numbers[place]])
+            raise bad_cell(*table.locate(first + row, at[place]), encoding.columns[encoding.numbers[place]])
         gaps = np.empty(block.shape, bool)
         gaps[:, :width] = np.isnan(encoding.quantities(block))
         for place, levels in enumerate(encoding.levels):
@@ -131,17 +115,6 @@ def _count_gaps(table: RawTable, at: list[int], encoding: Encoding, sites: Coded
             counts.first_empty_row = counts.first_empty_row if counts.empty_rows else first + int(empty[0])
             counts.empty_rows += len(empty)
     return counts
-
-
-def _bad_cell(place: str, text: str, column: str) -> InputError:
-    remedy = "correct it"
-    if re.fullmatch(r"[-+\d\s.,'’]*\d[,.'’\s]\d+\s*", text):
-        remedy = "remove thousands separators or name the decimal mark with --decimal"
-    content = f"the cell is {text[:40]!r}" if text else "the cell is empty"
-    return InputError(
-        f"{place}, column {column!r}: {content}, where a finite number is needed; {remedy}, delete the row, "
-        "or leave the column out (--ignore)."
-    )
 
 
 def _encoded(table: RawTable, at: list[int], encoding: Encoding, counts: _Counts) -> Reader:

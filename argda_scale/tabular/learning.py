@@ -5,12 +5,11 @@ import numpy as np
 from argda_scale.basics.wording import listing
 from argda_scale.blocks.readers import STEP_VALUES, Reader
 from argda_scale.errors import InputError
+from argda_scale.files.raw_table import RawTable, numbers_only
 from argda_scale.tabular.encoding import Encoding, Levels
 from argda_scale.tabular.leaks import find_leaks
 from argda_scale.tabular.quantities import find_fills, find_idle_zeros, fit_scale, in_mixed_units, quantile
-from argda_scale.tabular.raw import RawTable
 from argda_scale.tabular.roles import MOST_LEVELS, assign_roles
-from argda_scale.tabular.tokens import numbers_only
 
 SAMPLE_VALUES, _SAMPLE_ROWS, _FEWEST_ROWS = 2**18, 20_000, 32
 _NEARLY_ALL, _RARE_CLASS = 0.9, 8

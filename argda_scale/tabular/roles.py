@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from argda_scale.tabular.tokens import Text, is_text
+from argda_scale.files.raw_table import Text, is_text
 
 MOST_LEVELS = 50
 _FEW_LEVELS = 20

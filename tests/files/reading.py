@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from argda_scale.files.hints import Hints
-from argda_scale.files.loading import read_domains
 from argda_scale.files.staging import Staging
+from argda_scale.tabular.loading import read_domains
 
 # Square, so that a wrong orientation cannot show in the shape. Exact in float16 and in decimal.
 X = np.random.default_rng(0).integers(0, 40, (6, 6)) / 4

@@ -12,8 +12,8 @@ from scipy import sparse
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.files import sparse_parts
 from argda_scale.files.hints import Hints
-from argda_scale.files.loading import read_domains
 from argda_scale.files.staging import Staging
+from argda_scale.tabular.loading import read_domains
 from tests.files.cells import GENES, KINDS, NAMES, VALUES, cells, plain_text, save
 from tests.files.reading import read
 

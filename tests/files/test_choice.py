@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from argda_scale.errors import AdaptationWarning, InputError
-from argda_scale.files.labels import LabelSink
+from argda_scale.tabular.labels import LabelSink
 from tests.files.reading import X, Y, read
 
 FRAME = pd.DataFrame(X, columns=list("abcdef"))

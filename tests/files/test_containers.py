@@ -14,8 +14,8 @@ from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec
 
 from argda_scale.basics import urls
 from argda_scale.errors import BudgetError, InputError
+from argda_scale.files.base import as_text
 from argda_scale.files.containers import Stored
-from argda_scale.files.ids import as_text
 from argda_scale.files.staging import Staging
 from tests.files.cells import KINDS, VALUES, cells, save
 from tests.files.reading import X, Y, read

@@ -16,7 +16,7 @@ from argda_scale.blocks.machine import resident_bytes
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.files import staging, svmlight
 from argda_scale.files.hints import Hints
-from argda_scale.files.loading import read_domains
+from argda_scale.tabular.loading import read_domains
 from tests.files.reading import X, Y, read
 
 

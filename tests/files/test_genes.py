@@ -7,8 +7,8 @@ from sklearn.decomposition import PCA, TruncatedSVD
 
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.files.hints import Hints
-from argda_scale.files.loading import read_new
 from argda_scale.files.staging import Staging
+from argda_scale.tabular.loading import read_new
 from tests.files.cells import GENES, NAMES, VALUES, cells, plain_text, save
 from tests.files.reading import read
 

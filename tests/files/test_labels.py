@@ -9,9 +9,9 @@ import pytest
 from argda_scale import adapt
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.files.hints import Hints
-from argda_scale.files.labels import LabelSink
-from argda_scale.files.loading import read_domains
 from argda_scale.files.staging import Staging
+from argda_scale.tabular.labels import LabelSink
+from argda_scale.tabular.loading import read_domains
 from tests.files.reading import X, read
 
 FRAME = pd.DataFrame(X, columns=list("abcdef"))

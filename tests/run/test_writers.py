@@ -17,7 +17,7 @@ import numpy as np, pyarrow as pa
 import argda_scale.run.outputs  # as a run has, before its plan measures the process
 from argda_scale.basics.coded import Coded
 from argda_scale.blocks.machine import peak_bytes, resident_bytes
-from argda_scale.files.row_names import IdColumn, RowNames
+from argda_scale.run.row_names import IdColumn, RowNames
 from argda_scale.run.label_tables import LabelWriter, Path
 from argda_scale.run.result_store import ResultWriter
 rows, folder = 30_000, Path(sys.argv[1])

@@ -10,8 +10,7 @@ from sklearn.decomposition import PCA
 
 from argda_scale.checks.validation import check_domains
 from argda_scale.errors import AdaptationWarning, InputError
-from argda_scale.tabular.encoding import in_user_units
-from argda_scale.tabular.overview import describe_columns
+from argda_scale.tabular.encoding import describe_columns, in_user_units
 
 ROWS = 400
 NORMAL = np.random.default_rng(0).standard_normal((ROWS, 40))

@@ -16,8 +16,8 @@ from argda_scale.checks.validation import check_domains, check_matrix
 from argda_scale.cli import main
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.files import copies as copying
-from argda_scale.tabular.frames import FrameCells, pieces
-from argda_scale.tabular.overview import describe_columns
+from argda_scale.files.frames import FrameCells, pieces
+from argda_scale.tabular.encoding import describe_columns
 from tests.files.reading import read
 from tests.small_task import small_task
 

@@ -10,7 +10,7 @@ import pytest
 from argda_scale import ARGDA, adapt
 from argda_scale.checks.validation import check_domains
 from argda_scale.errors import AdaptationWarning
-from argda_scale.tabular.overview import describe_columns
+from argda_scale.tabular.encoding import describe_columns
 from tests.files.reading import read
 
 pytestmark = pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")

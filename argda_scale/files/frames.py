@@ -12,8 +12,8 @@ import pyarrow as pa
 from argda_scale.blocks.adapters import is_instance
 from argda_scale.blocks.readers import Block, Reader
 from argda_scale.errors import InputError
-from argda_scale.tabular.arrow_cells import INDEX_NAME, CellCoder, is_view, pandas_roles, plain
-from argda_scale.tabular.raw import RawTable
+from argda_scale.files.arrow_cells import INDEX_NAME, CellCoder, is_view, pandas_roles, plain
+from argda_scale.files.raw_table import RawTable
 
 _PIECE_BYTES, _PIECE_COPIES = 2**22, 8  # of text, on its way to tokens
 _FEWEST_ROWS, _MOST_ROWS = 16, 2**15  # each distinct text of a piece becomes a Python object

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from argda_scale.tabular.tokens import DATE_LIKE, MISSING, NOTHING_LIKE, NUMBER_LIKE, Text, token
+from argda_scale.files.raw_table import DATE_LIKE, MISSING, NOTHING_LIKE, NUMBER_LIKE, Text, token
 
 _NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?|nan)"
 _CHARACTERS = 100  # of a text, which are kept as its name

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from argda_scale.files.base import as_text
 from argda_scale.files.staging import Staging
 
 _BLOCK_BYTES = 2**20
@@ -60,15 +61,3 @@ class Ids:
                 kept._append(chosen)
             first += len(block)
         return kept
-
-
-def as_text(value: object) -> str | None:
-    """A whole number has neither a point nor an exponent, and bytes that are no text are hexadecimal."""
-    if value is None or value != value:
-        return None
-    if isinstance(value, float | np.floating):
-        return str(int(value)) if value.is_integer() else str(value)
-    if isinstance(value, bytes):
-        text = value.decode(errors="surrogateescape")
-        return text if text.isprintable() else value.hex()
-    return str(value)

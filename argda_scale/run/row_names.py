@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from argda_scale.files.loading import Loaded
+from argda_scale.tabular.loading import Loaded
 
 
 @dataclass(frozen=True)

@@ -4,18 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import product
-from typing import Any
 
 import numpy as np
 
-from argda_scale.basics import sparse
 from argda_scale.basics.wording import doubt, listing, warn
-from argda_scale.blocks.readers import STEP_VALUES, Block, Reader, stack
-from argda_scale.checks.embeddings import check_shared_axes, warn_of_own_axes
+from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
-from argda_scale.files.containers import FileRows
-from argda_scale.preparation.values import holds_counts, warn_of_counts
-from argda_scale.tabular.encoder import plain_numbers
+from argda_scale.files.cells import CellRows, is_range
+from argda_scale.files.raw_table import plain_numbers
+from argda_scale.preparation.values import warn_of_counts
+from argda_scale.tabular.embeddings import check_shared_axes, warn_of_own_axes
 
 Names = tuple[str, ...]
 Overlap = dict[str, int]  # how many genes are "shared", in the "source" (or model) and in the "target"
@@ -24,66 +22,9 @@ _LEAST_FOUND = 0.5  # of a model's genes, since the others are read as 0
 _VERSIONED = re.compile(r"(?<=\d{11})\.\d+$")  # as in ENSG00000254647.6
 
 
-class CellRows(FileRows):
-    """Columns of another reader: those at `positions`, where -1 gives zeros, or all.
-
-    `namings` are the lists that may name them: var_names, and then the columns of var.
-    """
-
-    first_axis: np.ndarray | None = None  # its loadings, if the rows are scanpy's principal components
-
-    def __init__(
-        self,
-        base: Reader,
-        name: str,
-        namings: Sequence[Sequence[Any]],
-        positions: np.ndarray | None = None,
-        of_genes: bool = True,
-    ) -> None:
-        super().__init__(base, name)
-        self.of_genes, self.noun = of_genes, "genes" if of_genes else "columns"
-        usable = (names for at, names in enumerate(namings) if not at or _tells_apart(names))
-        self.namings = [tuple(map(str, names)) for names in usable if not _is_range(names)]
-        self.columns = self.namings[0] if self.namings else None
-        self.positions = None if positions is None or np.array_equal(positions, range(base.shape[1])) else positions
-        if self.positions is not None:  # whole rows are read first, a block at a time
-            self.shape = (len(base), len(self.positions))
-            self.nnz = None if base.nnz is None else min(base.nnz, len(base) * len(self.positions))
-            values = 2 * STEP_VALUES + min(len(base), base.chunk_rows) * base.row_values
-            self.decode_bytes += values * (base.dtype.itemsize + 8 * (base.nnz is not None))
-        if of_genes:
-            self.counts = holds_counts(self)
-
-    def read(self, start: int, stop: int) -> Block:
-        if self.positions is None:
-            return super().read(start, stop)
-        blocks = FileRows(self.base, self.name).blocks(start, stop)
-        parts = [_pick(block, self.positions) for _, block in blocks]
-        return stack(parts or [_pick(super().read(start, start), self.positions)])
-
-
-def _pick(block: Block, positions: np.ndarray) -> Block:
-    if not sparse.issparse(block):
-        picked = block.take(positions, axis=1)
-        picked[:, positions < 0] = 0
-        return picked
-    found = np.flatnonzero(positions >= 0).astype(block.indices.dtype)
-    picked = block[:, positions[found]]
-    return sparse.csr_array((picked.data, found[picked.indices], picked.indptr), (block.shape[0], len(positions)))
-
-
-def _tells_apart(names: Sequence[Any]) -> bool:
-    return 2 * len({name for name in names if isinstance(name, str)}) > len(names)
-
-
-def _is_range(names: Sequence[Any]) -> bool:
-    """anndata numbers the genes that were given no names from 0, and R from 1."""
-    return any(all(str(name) == str(at) for at, name in enumerate(names, first)) for first in (0, 1))
-
-
 def _may_be_places(names: Names) -> bool:
     """Bare numbers, or gene_0, gene_1 and so on, which in two files need not mean the same genes."""
-    return all(map(str.isdigit, names)) or _is_range([re.sub(r"^\D*0*(?=\d)", "", name) for name in names])
+    return all(map(str.isdigit, names)) or is_range([re.sub(r"^\D*0*(?=\d)", "", name) for name in names])
 
 
 def _once(names: Sequence[str]) -> dict[str, int]:

@@ -18,11 +18,17 @@ from argda_scale.files.base import File, Sink, reading
 from argda_scale.files.containers import Container
 from argda_scale.files.copies import drop_stale
 from argda_scale.files.formats import open_file
-from argda_scale.files.genes import Overlap, model_genes, share_genes
 from argda_scale.files.hints import Hints
-from argda_scale.files.ids import Ids
-from argda_scale.files.labels import SHEET_ERRORS, LabelSink, class_key
-from argda_scale.files.selection import (
+from argda_scale.files.raw_table import MISSING, rows_of
+from argda_scale.files.staging import Staging
+from argda_scale.files.table_file import TableFile
+from argda_scale.tabular.encoder import encode_domains, encode_new, input_columns, used_columns
+from argda_scale.tabular.encoding import describe_columns
+from argda_scale.tabular.genes import Overlap, model_genes, share_genes
+from argda_scale.tabular.ids import Ids
+from argda_scale.tabular.labels import SHEET_ERRORS, LabelSink, class_key
+from argda_scale.tabular.learning import learning_bytes
+from argda_scale.tabular.selection import (
     Selection,
     Wanted,
     choose_both,
@@ -31,13 +37,6 @@ from argda_scale.files.selection import (
     choose_target,
     with_shared_text,
 )
-from argda_scale.files.staging import Staging
-from argda_scale.files.table_file import TableFile
-from argda_scale.tabular.encoder import encode_domains, encode_new, input_columns, used_columns
-from argda_scale.tabular.learning import learning_bytes
-from argda_scale.tabular.overview import describe_columns
-from argda_scale.tabular.raw import rows_of
-from argda_scale.tabular.tokens import MISSING
 
 
 @dataclass(frozen=True)

@@ -16,15 +16,14 @@ import pyarrow.compute as pc
 from argda_scale.basics import urls
 from argda_scale.basics.wording import counted, fold, listing, warn
 from argda_scale.errors import BusyError, InputError, NotedWarning, noting_warnings
-from argda_scale.files.base import LABEL_NAMES, File, reading
+from argda_scale.files.base import LABEL_NAMES, File, as_text, reading
 from argda_scale.files.formats import open_file
 from argda_scale.files.hints import Hints
-from argda_scale.files.ids import as_text
-from argda_scale.files.labels import SHEET_ERRORS, LabelSink, positions_in
-from argda_scale.files.respelling import could_become, is_lossy, loosely
-from argda_scale.files.row_names import IdColumn, RowNames
+from argda_scale.files.raw_table import MISSING
 from argda_scale.files.staging import Staging
-from argda_scale.tabular.tokens import MISSING
+from argda_scale.run.row_names import IdColumn, RowNames
+from argda_scale.run.spreadsheet_cells import could_become, is_lossy, loosely
+from argda_scale.tabular.labels import SHEET_ERRORS, LabelSink, positions_in
 
 ROW, GUESS, CONFIDENCE, LABEL = "row", "guess", "confidence", "label"  # the columns of `argda suggest`
 _ROW_BYTES, _ID_COPIES = 600, 6  # that matching holds for each labelled row
