@@ -21,11 +21,12 @@ DEFAULT = ["hint3", "pancreas", "digits", "pacs", "banking77"]
 COLUMNS = [
     "new rows",
     "AUROC",
-    "AUROC with `unknown`",
     "AUROC of the nearest source row",
+    "new rows caught",
+    "other rows taken",
+    "taken when no class is new",
     "harmonic mean",
     "plain, at its best threshold",
-    "taken when no class is new",
 ]
 
 
@@ -54,19 +55,21 @@ def harmonic_mean(labels: np.ndarray, truth: np.ndarray, new: np.ndarray) -> flo
 def measure(task: Task, closed: Task) -> list[float]:
     X, y, target, truth = task
     new, classifier = ~np.isin(truth, y), plain(X, y)
-    default, rejecting = ARGDA().fit(X, y, target), ARGDA(unknown=UNKNOWN).fit(X, y, target)
+    model = ARGDA(unknown=UNKNOWN).fit(X, y, target)
+    taken = model.target_labels_ == UNKNOWN
     distances = [
         NearestNeighbors(n_neighbors=1).fit(scale(X)).kneighbors(scale(target))[0] for scale in (np.asarray, normalize)
     ]
     labels, confidence = classifier.predict(target), classifier.predict_proba(target).max(axis=1)
     return [
         new.mean(),
-        roc_auc_score(new, default.target_novelty_),
-        roc_auc_score(new, rejecting.target_novelty_),
+        roc_auc_score(new, model.target_novelty_),
         max(roc_auc_score(new, distance) for distance in distances),
-        harmonic_mean(rejecting.target_labels_, truth, new),
-        max(harmonic_mean(np.where(confidence < limit, UNKNOWN, labels), truth, new) for limit in set(confidence)),
+        taken[new].mean(),
+        taken[~new].mean(),
         np.mean(ARGDA(unknown=UNKNOWN).fit(*closed[:3]).target_labels_ == UNKNOWN),
+        harmonic_mean(model.target_labels_, truth, new),
+        max(harmonic_mean(np.where(confidence < limit, UNKNOWN, labels), truth, new) for limit in set(confidence)),
     ]
 
 

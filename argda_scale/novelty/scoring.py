@@ -3,7 +3,7 @@
 A shift moves every row, so distance from the source says little until it is set against the distances the other way.
 With the domains centred, whitened and at unit length, the log odds that a target row is of no source class are
 
-    a (D - mean D) - b log(N + ε) - threshold
+    a (D - mean D) - log(N + ε) - threshold
 
 D is its squared distance to the nearest source row. N is its k-occurrence: how often it is among the k nearest of a
 source row, where 1 is a fair share. Both are diffused over the target's k-NN graph, since a class is many rows. The
@@ -23,11 +23,11 @@ from argda_scale.preparation.features import unit_rows
 
 SAMPLE_ROWS = 1_024  # of each domain
 NEIGHBORS = 10
-_DISTANCE, _OCCURRENCE, _LEAST_OCCURRENCE = 4, 1.2, 0.1  # a, b and ε
-_THRESHOLD = 2  # with no sign of a new class
-_FALL = 19  # of the threshold, for each unit of either sign
-_FALL_BY_ASYMMETRY, _FALL_BY_COSINE = 1.5, 3  # at most. The second passes 0, so that most rows can be novel
-_USUAL_COSINE = 0.6  # the least that a shift alone leaves
+_DISTANCE, _LEAST_OCCURRENCE = 3, 0.1  # a and ε
+_THRESHOLD, _RISE = 1, 3  # with no sign of a new class, and for each unit of shift
+_FALL, _MOST_FALL = 45, 3  # of the threshold, for each unit of either sign; and by the asymmetry in all
+_LEAST_COSINE = 0.5  # a shift alone leaves a higher centroid cosine
+_LEAST_BY_ASYMMETRY, _LEAST_BY_COSINE = 0.2, -1  # a usual row scores 0, so only the second can make most rows novel
 _ALPHA, _STEPS = 0.85, 15  # of the diffusion over the graph
 _RIDGE = 4  # of the within-class covariance, in mean variances
 _FEW_ROWS = 3 * NEIGHBORS  # a smaller sample has no clusters to judge
@@ -82,20 +82,21 @@ def _log_odds(near: np.ndarray, far: np.ndarray, labels: np.ndarray) -> np.ndarr
     votes = np.bincount(voted.ravel(), np.repeat(weights, NEIGHBORS), len(far)) / NEIGHBORS
     graph = _graph(far)
     distance, occurrence = _diffused(graph, np.column_stack([distances, votes])).T
-    odds = _DISTANCE * (distance - distance.mean()) - _OCCURRENCE * np.log(occurrence + _LEAST_OCCURRENCE)
+    odds = _DISTANCE * (distance - distance.mean()) - np.log(occurrence + _LEAST_OCCURRENCE)
 
     # A larger sample has nearer neighbours, so the domains are compared on as many rows of each class.
     matched = near[places_in_class(labels) < in_target[labels]]
     matched_far = far[places_in_class(guesses) < in_source[guesses]]
     # A shift lengthens the way from each domain to the other, and a new class only that from the target.
-    asymmetry = _squares(far, matched).mean() - np.average(_squares(near, matched_far), weights=weights)
-    fall = np.clip(_FALL * asymmetry, 0, _FALL_BY_ASYMMETRY)
+    shift = _squares(matched, matched_far).mean()
+    asymmetry = _squares(far, matched).mean() - shift
+    threshold = max(_THRESHOLD + _RISE * shift - np.clip(_FALL * asymmetry, 0, _MOST_FALL), _LEAST_BY_ASYMMETRY)
     if len(matched) >= _FEW_ROWS:  # with no class in common the two ways are alike again
         centroids = unit_rows(block_means(near, labels, len(in_source)))
         usual = _centroid_cosine(matched, _graph(matched), centroids, link_values(Finder(near)(matched, 2))[:, 1])
         cosine = _centroid_cosine(far, graph, centroids, distances) / usual
-        fall = max(fall, min(_FALL * (_USUAL_COSINE - cosine), _FALL_BY_COSINE))
-    return odds - _THRESHOLD + fall
+        threshold = min(threshold, max(_FALL * (cosine - _LEAST_COSINE), _LEAST_BY_COSINE))
+    return odds - threshold
 
 
 def _centroid_cosine(rows: np.ndarray, graph: sparse.csr_array, centroids: np.ndarray, distances: np.ndarray) -> float:
