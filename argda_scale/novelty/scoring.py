@@ -7,7 +7,7 @@ With the domains centred, whitened and at unit length, the log odds that a targe
 
 D is its squared distance to the nearest source row. N is its k-occurrence: how often it is among the k nearest of a
 source row, where 1 is a fair share. Both are diffused over the target's k-NN graph, since a class is many rows. The
-threshold falls as the target as a whole shows new classes, by its Chamfer asymmetry or by its centroid cosine.
+threshold rises with the shift, and falls as the target as a whole shows new classes.
 
 No label of the target is used: those of a fit are at their worst when a class is new.
 """
@@ -23,11 +23,11 @@ from argda_scale.preparation.features import unit_rows
 
 SAMPLE_ROWS = 1_024  # of each domain
 NEIGHBORS = 10
-_DISTANCE, _LEAST_OCCURRENCE = 3, 0.1  # a and ε
-_THRESHOLD, _RISE = 1, 3  # with no sign of a new class, and for each unit of shift
-_FALL, _MOST_FALL = 45, 3  # of the threshold, for each unit of either sign; and by the asymmetry in all
-_LEAST_COSINE = 0.5  # a shift alone leaves a higher centroid cosine
-_LEAST_BY_ASYMMETRY, _LEAST_BY_COSINE = 0.2, -1  # a usual row scores 0, so only the second can make most rows novel
+_DISTANCE, _LEAST_OCCURRENCE = 3.5, 0.1  # a and ε
+_THRESHOLD, _RISE = 2.2, 4  # with no shift and no sign of a new class, and for each unit of shift
+_FALL, _MOST_FALL = 39, 3  # of the threshold, for each unit of either sign; and by the asymmetry in all
+_MOST_COSINE_LOST = 0.37  # by a shift alone
+_LEAST_BY_ASYMMETRY, _LEAST_BY_COSINE = 0.2, -0.6  # a usual row scores 0, so only the second can make most rows novel
 _ALPHA, _STEPS = 0.85, 15  # of the diffusion over the graph
 _RIDGE = 4  # of the within-class covariance, in mean variances
 _FEW_ROWS = 3 * NEIGHBORS  # a smaller sample has no clusters to judge
@@ -86,27 +86,29 @@ def _log_odds(near: np.ndarray, far: np.ndarray, labels: np.ndarray) -> np.ndarr
 
     # A larger sample has nearer neighbours, so the domains are compared on as many rows of each class.
     matched = near[places_in_class(labels) < in_target[labels]]
-    matched_far = far[places_in_class(guesses) < in_source[guesses]]
-    # A shift lengthens the way from each domain to the other, and a new class only that from the target.
-    shift = _squares(matched, matched_far).mean()
-    asymmetry = _squares(far, matched).mean() - shift
-    threshold = max(_THRESHOLD + _RISE * shift - np.clip(_FALL * asymmetry, 0, _MOST_FALL), _LEAST_BY_ASYMMETRY)
-    if len(matched) >= _FEW_ROWS:  # with no class in common the two ways are alike again
-        centroids = unit_rows(block_means(near, labels, len(in_source)))
-        usual = _centroid_cosine(matched, _graph(matched), centroids, link_values(Finder(near)(matched, 2))[:, 1])
-        cosine = _centroid_cosine(far, graph, centroids, distances) / usual
-        threshold = min(threshold, max(_FALL * (cosine - _LEAST_COSINE), _LEAST_BY_COSINE))
-    return odds - threshold
+    if len(matched) < _FEW_ROWS:
+        return odds - _THRESHOLD
+    within, across = link_values(_neighbors(matched, 1)), _squares(far, matched)
+    back = _squares(matched, far[places_in_class(guesses) < in_source[guesses]])
+
+    # The asymmetry of the Chamfer distance: a shift lengthens both ways, and a new class only that from the target.
+    fall = np.clip(_FALL * (across.mean() - back.mean()), 0, _MOST_FALL)
+    threshold = max(_THRESHOLD + _RISE * max(back.mean() - within.mean(), 0) - fall, _LEAST_BY_ASYMMETRY)
+
+    # With no class in common both ways are alike again. But a shift lowers the cosines to the source's rows and to its
+    # centroids in step, and clusters that are none of its classes lower the second far more.
+    centroids = unit_rows(block_means(near, labels, len(in_source)))
+    usual, found = (
+        _cosine(_squares(unit_rows(_diffused(walk, rows)), centroids))
+        for walk, rows in ((_graph(matched), matched), (graph, far))
+    )
+    lost = usual * _cosine(across) / max(_cosine(within), _cosine(across)) - found
+    return odds - min(threshold, max(_FALL * (_MOST_COSINE_LOST - lost), _LEAST_BY_COSINE))
 
 
-def _centroid_cosine(rows: np.ndarray, graph: sparse.csr_array, centroids: np.ndarray, distances: np.ndarray) -> float:
-    """The median cosine of a row's neighbourhood to the nearest centroid, over that of a row to the nearest source row.
-
-    A shift lowers both. Rows like the source's in all but their classes lower only the first.
-    """
-    to_centroids = _squares(unit_rows(_diffused(graph, rows)), centroids)
-    centroid, row = (max(1 - np.median(squares) / 2, 1e-6) for squares in (to_centroids, distances))
-    return float(centroid / row)
+def _cosine(squares: np.ndarray) -> float:
+    """The median, from squared distances between unit rows. It stays above 0, so that it can divide."""
+    return max(1 - float(np.median(squares)) / 2, 1e-6)
 
 
 def _aligned(

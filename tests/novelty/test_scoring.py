@@ -36,6 +36,15 @@ def test_the_known_rows_of_a_mostly_new_target_are_spared():
     assert novel[truth >= 3].mean() > 0.9 > 0.1 > novel[truth < 3].mean()
 
 
+def test_a_weak_class_signal_that_the_shift_turns_is_no_novelty():
+    rng, y = np.random.default_rng(0), np.arange(800) % 2
+    source, target = rng.standard_normal((2, 800, 40), np.float32) / 7
+    source[:, 0] += 0.15 * y
+    target[:, 1] += 0.15 * y
+    target[:, 20:] *= 2
+    assert np.mean(fit_outlier_score(source, y, target, ANY_LENGTH)(target, np.zeros(800)) > 0.5) < 0.05
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_a_target_with_no_class_of_the_source_is_novel_and_doubtful(seed):
     rng, y = np.random.default_rng(seed), np.arange(600) % 3
