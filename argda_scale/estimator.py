@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from argda_scale.basics.slates import as_matrix
 from argda_scale.blocks.readers import Reader
+from argda_scale.checks.baseline import check_baseline
 from argda_scale.checks.jobs import make_job
 from argda_scale.checks.mistakes import warn_of_no_target, warn_of_skipped_steps
 from argda_scale.checks.parameters import portable_settings
@@ -21,7 +22,7 @@ from argda_scale.checks.validation import check_new_rows
 from argda_scale.engine.job import Job
 from argda_scale.errors import InputError
 from argda_scale.model.drift import Monitor
-from argda_scale.model.prediction import Finish, Rows, map_projected, predict_answers
+from argda_scale.model.prediction import Rows, map_projected, predict_answers
 from argda_scale.model.storage import Saved, read_model, write_model
 from argda_scale.panel.calibration import recalibrated
 from argda_scale.panel.verdict import of_update
@@ -191,15 +192,26 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    def fit(self, X: Any, y: Any, X_target: Any = None, *, sample_domain: Any = None, known: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        X_target: Any = None,
+        *,
+        sample_domain: Any = None,
+        known: Any = None,
+        baseline: Any = None,
+    ) -> Self:
         """Adapt from the labelled rows `X` to `X_target`, or to the rows whose `sample_domain` is negative.
 
         Each id in `sample_domain` is a domain of its own. `known` maps target row numbers to their labels.
+        `baseline` is the model to beat: a fitted classifier that takes the rows as given, or its probabilities.
         """
         with watching(self.progress) as watch:
             if X_target is not None:
                 warn_of_skipped_steps(self)
-            job = make_job(self.get_params(deep=False), X, y, X_target, sample_domain=sample_domain, known=known)
+            given = {"sample_domain": sample_domain, "known": known, "baseline": baseline}
+            job = make_job(self.get_params(deep=False), X, y, X_target, **given)
             if not len(job.target):
                 warn_of_no_target(job.classes)
             self._fit_job(job, watch)
@@ -236,26 +248,40 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         return monitor.result(self._saved.answers)
 
     def fit_transform(
-        self, X: Any, y: Any = None, X_target: Any = None, *, sample_domain: Any = None, known: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        X_target: Any = None,
+        *,
+        sample_domain: Any = None,
+        known: Any = None,
+        baseline: Any = None,
     ) -> Any:
         """Fit, and embed `X`."""
-        self.fit(X, y, X_target, sample_domain=sample_domain, known=known)
+        self.fit(X, y, X_target, sample_domain=sample_domain, known=known, baseline=baseline)
         return self.transform(X, sample_domain=1 if sample_domain is None else sample_domain)
 
     def transform(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> Any:
         """Embed rows. They are taken as target rows unless `sample_domain` says otherwise."""
-        return self._stream(X, sample_domain, lambda rows: self._model.embed(rows.working))
+        rows = self._new_rows(X, sample_domain)
+        return map_projected(self._model, rows, lambda block: self._model.embed(block.working))
 
-    def predict_proba(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> Any:
-        """Class probabilities of unseen rows, from their nearest fitted rows. With over 2,000 classes, a CSR array."""
-        proba = self._stream(
-            X, sample_domain, lambda rows: recalibrated(self._model.proba(rows), self._saved.calibration)
-        )
+    def predict_proba(
+        self, X: Any, *, sample_domain: Any = None, allow_source: bool = True, baseline: Any = None
+    ) -> Any:
+        """Class probabilities of unseen rows, from their nearest fitted rows. With over 2,000 classes, a CSR array.
+
+        A model holds no classifier of the user's, so the fit's `baseline` has its say only if it is given again.
+        """
+        rows, stored = self._new_rows(X, sample_domain, baseline), self._saved.calibration
+        proba = map_projected(self._model, rows, lambda block: recalibrated(self._model.proba(block), stored))
         return as_matrix(proba, len(self.classes_))
 
-    def predict(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:
+    def predict(
+        self, X: Any, *, sample_domain: Any = None, allow_source: bool = True, baseline: Any = None
+    ) -> np.ndarray:
         """Labels of unseen rows. For the fitted target, `target_labels_` is the better answer."""
-        rows = self._new_rows(X, sample_domain)
+        rows = self._new_rows(X, sample_domain, baseline)
         saved = replace(self._saved, settings={"unknown": self.unknown})
         return saved.answers[predict_answers(saved, rows)]
 
@@ -326,20 +352,18 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
     def _n_features_out(self) -> int:
         return int(self._model.mapping.shape[1])
 
-    def _stream(self, X: Any, sample_domain: Any, finish: Finish) -> np.ndarray:
-        rows = self._new_rows(X, sample_domain)
-        return map_projected(self._model, rows, finish)
-
     def _checked(self, X: Any) -> Reader:
         """Unseen rows, checked against the fitted ones and encoded."""
         check_is_fitted(self)
         return check_new_rows(X, self._saved)
 
-    def _new_rows(self, X: Any, sample_domain: Any) -> Rows:
+    def _new_rows(self, X: Any, sample_domain: Any, baseline: Any = None) -> Rows:
         source = self._checked(X)
         warn_of_gaps(source)
         domains = domain_numbers(self._saved.roster, sample_domain, source)
-        return Rows(source, domains, self.n_jobs)
+        if baseline is not None:
+            baseline = check_baseline(baseline, self.classes_, self.classes_, source, X)
+        return Rows(source, domains, self.n_jobs, baseline=baseline)
 
 
 def load(path: str | os.PathLike[str]) -> ARGDA:

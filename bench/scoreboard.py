@@ -1,6 +1,6 @@
 """The defaults against a plain classifier, on every family of real shifts and four mixes of target classes.
 
-python -m bench.scoreboard DATA [FAMILY ...]
+python -m bench.scoreboard DATA [FAMILY ...] [--known 20]
 """
 
 import argparse
@@ -18,14 +18,14 @@ from bench.families import Task, families, plain
 from bench.further import further
 
 MIXES = ["natural", "skewed", "absent", "dominated"]
-_SMALLEST_TARGET, _BINS = 50, 5
+SMALLEST_TARGET, _BINS = 50, 5
 
 
 class Case(NamedTuple):
     family: str
     mix: str
     task: Task
-    plain_accuracy: float
+    plain_right: np.ndarray
 
 
 def mixed_rows(labels: np.ndarray, seed: int) -> dict[str, np.ndarray]:
@@ -45,7 +45,7 @@ def mixed_rows(labels: np.ndarray, seed: int) -> dict[str, np.ndarray]:
         main = members[np.argmax(sizes >= np.median(sizes))]
         others = rng.permutation(np.flatnonzero(labels != labels[main[0]]))
         chosen["dominated"] = np.r_[main, others[: len(main) // 4]]
-    return {mix: np.sort(rows) for mix, rows in chosen.items() if len(rows) >= _SMALLEST_TARGET}
+    return {mix: np.sort(rows) for mix, rows in chosen.items() if len(rows) >= SMALLEST_TARGET}
 
 
 def cases(folder: Path, names: Iterable[str] = (), others: bool = False) -> Iterator[Case]:
@@ -53,7 +53,7 @@ def cases(folder: Path, names: Iterable[str] = (), others: bool = False) -> Iter
         for seed, (X, y, target, truth) in enumerate(tasks):
             right = plain(X, y).predict(target) == truth
             for mix, rows in mixed_rows(truth, seed).items():
-                yield Case(family, mix, Task(X, y, target[rows], truth[rows]), right[rows].mean())
+                yield Case(family, mix, Task(X, y, target[rows], truth[rows]), right[rows])
 
 
 def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
@@ -62,28 +62,43 @@ def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
     return float(np.mean([abs(part.mean()) for part in np.array_split(gaps, _BINS)]))
 
 
-def scored(case: Case, confidence: np.ndarray, right: np.ndarray) -> dict:
-    gain, error = 100 * (right.mean() - case.plain_accuracy), calibration_error(confidence, right)
-    return {"family": case.family, "mix": case.mix, "plain": 100 * case.plain_accuracy, "gain": gain, "error": error}
+def suggested_labels(task: Task, n: int) -> dict:
+    """The true labels of the rows that a first fit suggests."""
+    rows = ARGDA().fit(*task[:3]).suggest(min(n, len(task.y_target) // 3))
+    return {int(row): task.y_target[row] for row in rows}
 
 
-def cells_of(scores: list[dict]) -> pd.DataFrame:
-    """A cell is the mean over one family's tasks under one mix."""
-    return pd.DataFrame(scores).groupby(["family", "mix"], sort=False).mean()
+def scored(case: Case, model: ARGDA, n_known: int = 0) -> dict:
+    """On the rows whose labels the fit was not given."""
+    known = suggested_labels(case.task, n_known) if n_known else {}
+    model.fit(*case.task[:3], known=known)
+    rows = np.setdiff1d(np.arange(len(case.plain_right)), list(known))
+    confidence, right = model.target_proba_.max(axis=1)[rows], (model.target_labels_ == case.task.y_target)[rows]
+    return {
+        "family": case.family,
+        "mix": case.mix,
+        "plain": 100 * case.plain_right[rows].mean(),
+        "gain": 100 * (right.mean() - case.plain_right[rows].mean()),
+        "error": calibration_error(confidence, right),
+        "too sure": confidence.mean() - right.mean(),
+    }
 
 
-def summary(cells: pd.DataFrame) -> str:
-    gains, by_mix = cells["gain"], cells["gain"].groupby("mix").mean().reindex(MIXES)
-    means = ", ".join(f"{mix} {gain:+.1f}" for mix, gain in by_mix.dropna().items())
+def summary(runs: pd.DataFrame) -> str:
+    """Means weigh every family alike. Losses are counted run by run, as a user meets them."""
+    cells, gains = runs.groupby(["mix", "family"])[["gain", "error"]].mean(), runs["gain"]
+    natural = cells.index.get_level_values("mix") == "natural"
     return (
-        f"Mean gain: {means}; the uneven mixes {by_mix[MIXES[1:]].mean():+.1f}. Worst of {len(gains)} cells "
-        f"{gains.min():+.1f}, with {(gains < -2).sum()} over 2 down. Calibration error {cells['error'].mean():.3f}."
+        f"gain {cells['gain'][natural].mean():+.2f} on the natural mix and {cells['gain'][~natural].mean():+.2f} on "
+        f"the uneven ones. Of {len(runs)} runs, {np.mean(gains < -5):.1%} are over 5 down, the worst {gains.min():.1f}, "
+        f"and {np.mean(runs['too sure'] > 0.2):.1%} are over 20 too sure. Calibration error {cells['error'].mean():.3f}."
     )
 
 
-def table(cells: pd.DataFrame) -> str:
+def table(runs: pd.DataFrame) -> str:
+    """A cell has the rival's accuracy and our gain, as means over one family's tasks."""
     lines = [["", *MIXES, "calibration error"], ["---"] * (len(MIXES) + 2)]
-    for family, own in cells.groupby("family", sort=False):
+    for family, own in runs.groupby(["family", "mix"], sort=False).mean().groupby("family", sort=False):
         texts = {mix: f"{cell.plain:.1f} {cell.gain:+.1f}" for (_, mix), cell in own.iterrows()}
         lines.append([family, *(texts.get(mix, "") for mix in MIXES), f"{own['error'].mean():.2f}"])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -94,17 +109,18 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("families", nargs="*")
     parser.add_argument("--further", action="store_true", help="the further families")
-    parser.add_argument("--unguarded", action="store_true", help="with safeguard=False and class_prior=None")
-    parser.add_argument("--slates-over", type=int, default=slates.FEW_CLASSES, help="classes, past which slates serve")
-    options, scores = parser.parse_args(), []
-    slates.FEW_CLASSES = options.slates_over
+    parser.add_argument("--known", type=int, default=0, help="label so many suggested rows, and fit again")
+    parser.add_argument("--alone", action="store_true", help="ARG-DA alone: safeguard=False and class_prior=None")
+    parser.add_argument(
+        "--top-k-over", type=int, default=slates.FEW_CLASSES, help="classes, past which scores are top-k"
+    )
+    options = parser.parse_args()
+    slates.FEW_CLASSES = options.top_k_over
     warnings.simplefilter("ignore")
-    for case in cases(options.data, options.families, options.further):
-        model = ARGDA(safeguard=False, class_prior=None) if options.unguarded else ARGDA()
-        model.fit(case.task.X_source, case.task.y_source, case.task.X_target)
-        scores.append(scored(case, np.max(model.target_proba_, axis=1), model.target_labels_ == case.task.y_target))
-    cells = cells_of(scores)
-    print(table(cells), summary(cells), sep="\n\n")
+    model = ARGDA(safeguard=False, class_prior=None) if options.alone else ARGDA()
+    found = cases(options.data, options.families, options.further)
+    runs = pd.DataFrame(scored(case, model, options.known) for case in found)
+    print(table(runs), summary(runs), sep="\n\n")
 
 
 if __name__ == "__main__":

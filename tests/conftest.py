@@ -54,8 +54,8 @@ def rehearse(monkeypatch):
     """Call the result to make later fits run their rounds first on so many rows of each domain."""
 
     def switch_on(rows):
-        monkeypatch.setattr("argda_scale.basics.samples.REHEARSAL_ROWS", rows)
-        monkeypatch.setattr("argda_scale.engine.rehearsal._ROWS_A_CLASS", 0)
-        monkeypatch.setattr("argda_scale.engine.rehearsal._FEWEST_A_CLASS", 0)
+        monkeypatch.setattr("argda_scale.basics.samples.WARM_START_ROWS", rows)
+        monkeypatch.setattr("argda_scale.engine.pilot._WARM_A_CLASS", 0)
+        monkeypatch.setattr("argda_scale.engine.pilot._FEWEST_WARM_A_CLASS", 0)
 
     return switch_on

@@ -7,7 +7,7 @@ import argda_scale
 
 LAYERS = """
 errors basics synthetic blocks neighbors graph preparation novelty guessing propagation labelling
-embedding panel safeguard model engine files tabular checks report review estimator presets tuning run cli __main__
+embedding panel model engine files tabular checks report review estimator presets tuning run cli __main__
 """.split()  # noqa: SIM905
 PACKAGE = Path(argda_scale.__file__).parent
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics.samples import Draws
+from argda_scale.basics.samples import KNOWN_ROWS, Draws
 from argda_scale.basics.spans import Span, cut
 
 SOURCE, TARGET = 0, 1  # the two sides, which are also the numbers of their pools
@@ -108,9 +108,18 @@ class Domains:
         return side if self.ids is None else self.ids[slice(*(self.source, self.target)[side])][places]
 
     def source_sample(self, draws: Draws, purpose: str, size: int) -> np.ndarray:
-        """Ascending source rows: a sample with every class, and with the copies of known rows, up to as many again."""
+        """Ascending source rows: a stratified sample, with the copies of known rows, up to as many again."""
         copies = self.copies[draws.sample(purpose, len(self.copies), size)]
-        return np.union1d(draws.with_every_class(purpose, self.labels, size), copies)
+        return np.union1d(draws.stratified(purpose, self.labels, size), copies)
+
+    def own_sample(self, draws: Draws, size: int) -> np.ndarray:
+        """The same of the source itself, without those copies."""
+        return draws.stratified("source", self.labels[: self.n_source - len(self.copies)], size)
+
+    def known_sample(self, draws: Draws) -> np.ndarray:
+        """And of the copies alone."""
+        labels = self.labels[self.copies]
+        return self.copies[draws.stratified("known", labels, KNOWN_ROWS)] if len(labels) else self.copies
 
     def in_target(self, rows: np.ndarray) -> np.ndarray:
         return rows >= self.n_source

@@ -12,10 +12,12 @@ from argda_scale.basics.spans import cut
 
 SAMPLE_ROWS = 8_192  # rows that are soft, get reverse votes, or train a classifier
 LARGE_SAMPLE_ROWS = 32_768  # rows that balancing is fitted on; a larger target gets no reverse votes
-REHEARSAL_ROWS = 16_384  # of each domain, on which a much larger job runs its rounds first
+WARM_START_ROWS = 16_384  # of each domain, on which a much larger job runs its rounds first
 RELAXED_ROWS = 65_536  # of both domains; a larger graph is solved by over-relaxation, and may settle for less recall
 SAMPLE_VALUES = 2**21  # bound on each sample of rows or class scores that is held in RAM
-_BLOCK_ROWS = 2**18
+KNOWN_ROWS = 1_024  # of the known rows, that train the plain members and take part in a warm start
+_RARE_ROWS = 64  # that a stratified sample holds of a rare class
+_BLOCK_ROWS = 2**16
 
 
 def sample_size(width: int, most: int | None = None) -> int:
@@ -45,13 +47,20 @@ class Draws:
             return np.arange(population)
         return np.sort(self.rng(purpose).choice(population, size, replace=False, shuffle=False))
 
-    def with_every_class(self, purpose: str, labels: np.ndarray, size: int) -> np.ndarray:
-        """The same of labelled rows, with the first row of each class that it misses."""
-        rows = self.sample(purpose, len(labels), size)
-        missed = np.setdiff1d(np.arange(labels.max() + 1), labels[rows])
-        if not len(missed):
-            return rows
-        firsts = np.full(labels.max() + 1, len(labels))
-        for start, stop in cut(0, len(labels), _BLOCK_ROWS):
-            np.minimum.at(firsts, labels[start:stop], np.arange(start, stop))
-        return np.union1d(rows, firsts[missed] % len(labels))
+    def stratified(self, purpose: str, labels: np.ndarray, size: int) -> np.ndarray:
+        """The same of labelled rows, with more of its rare classes: at most a quarter more, or one of each."""
+        rows, classes = self.sample(purpose, len(labels), size), int(labels.max()) + 1
+        wanted = np.clip(size // (4 * classes), 1, _RARE_ROWS) - np.bincount(labels[rows], minlength=classes)
+        found = [rows]
+        for start, stop in cut(0, len(labels) * (len(rows) < len(labels)), _BLOCK_ROWS):
+            places = np.setdiff1d(start + np.flatnonzero(wanted[labels[start:stop]] > 0), rows, assume_unique=True)
+            found.append(places[places_in_class(labels[places]) < wanted[labels[places]]])
+            wanted -= np.bincount(labels[found[-1]], minlength=classes)
+        return np.sort(np.concatenate(found))
+
+
+def places_in_class(labels: np.ndarray) -> np.ndarray:
+    """How many earlier rows have each row's class."""
+    order, places = np.argsort(labels, kind="stable"), np.empty(len(labels), int)
+    places[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return places

@@ -95,6 +95,11 @@ def best_class(scores: np.ndarray) -> np.ndarray:
     return np.maximum(classes_in(scores)[np.arange(len(scores)), places], 0)
 
 
+def scores_of(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each row's score for its own one of `labels`."""
+    return values_in(scores).sum(axis=1, where=classes_in(scores) == labels[:, None])
+
+
 def class_sums(scores: np.ndarray, n_classes: int) -> np.ndarray:
     """Over the rows, in float64."""
     if not are_slates(scores):
@@ -145,10 +150,16 @@ def cut_to_slates(
     """The slates of a function that scores every class, which sees a few `rows` at a time."""
     slates = np.empty((len(rows), slots), np.int64)
     for start, stop in cut(0, len(rows), max(1, _DENSE_VALUES // n_classes)):
-        dense = score(rows[start:stop])
-        top = np.argpartition(dense, -min(slots, n_classes), axis=1)[:, -slots:]
-        slates[start:stop] = _best_slots(top, np.take_along_axis(dense, top, axis=1), slots)
+        slates[start:stop] = from_dense(score(rows[start:stop]))
     return slates
+
+
+def from_dense(scores: np.ndarray) -> np.ndarray:
+    """From a column a class, to the form that a fit of so many classes has."""
+    if not (slots := slots_for(scores.shape[1])):
+        return scores
+    top = np.argpartition(scores, -min(slots, scores.shape[1]), axis=1)[:, -slots:]
+    return _best_slots(top, np.take_along_axis(scores, top, axis=1), slots)
 
 
 def as_matrix(scores: np.ndarray, n_classes: int) -> Any:

@@ -36,6 +36,8 @@ class Layout:
     sparse: bool
     settings: SizeSettings
     n_domains: int = 2  # with the two pools
+    has_known: bool = False  # target rows whose labels are known
+    has_baseline: bool = False  # the probabilities of the user's own model
 
     @property
     def n(self) -> int:

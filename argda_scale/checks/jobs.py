@@ -1,6 +1,7 @@
 """From the estimator's parameters and the user's data to a job that the engine can plan and run."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,13 @@ import numpy as np
 from argda_scale.basics.coded import Coded
 from argda_scale.basics.domains import Domains
 from argda_scale.blocks.readers import Reader, RowSubset, Stacked
+from argda_scale.checks.baseline import check_baseline
 from argda_scale.checks.known import check_known, with_known_classes
 from argda_scale.checks.parameters import check_parameters, method_of, portable_settings, resources_of
 from argda_scale.checks.roster import by_side, enrol
 from argda_scale.checks.validation import check_domains
-from argda_scale.engine.job import Job
+from argda_scale.engine.job import Baseline, Job
+from argda_scale.errors import InputError
 from argda_scale.novelty.answers import check_unknown
 
 
@@ -25,6 +28,7 @@ def make_job(
     sample_domain: Any = None,
     known: Any = None,
     named_domains: tuple[Coded | None, Coded | None] | None = None,
+    baseline: Any = None,
 ) -> Job:
     """`params` are all of `ARGDA`'s. The data is as `ARGDA.fit` takes it, or readers. Only a frame is read yet.
 
@@ -38,10 +42,17 @@ def make_job(
     check_unknown(params["unknown"], classes)
     named = named_domains or by_side(sample_domain)
     domains = Domains(labels, len(target), len(classes), *enrol(named, (len(source), len(target))))
+    own = classes
     if known is not None:
         source, classes, domains = _with_known(known, source, target, classes, domains)
     method = method_of(params, classes)
-    return Job(source, target, domains, classes, method, resources, portable_settings(params, classes))
+    job = Job(source, target, domains, classes, method, resources, portable_settings(params, classes))
+    if baseline is None:
+        return job
+    if not len(target):
+        raise InputError("baseline is given, and there are no target rows to compare on; give X_target.")
+    stacked = (X, np.flatnonzero(np.asarray(sample_domain).ravel() < 0)) if X_target is None else (X_target,)
+    return replace(job, baseline=Baseline(check_baseline(baseline, classes, own, target, *stacked)))
 
 
 def _with_known(

@@ -1,53 +1,246 @@
-"""The last pass over the target: the baseline's label of every row, and its final probabilities."""
+"""The panel's part of a fit: its members before the rounds, and after them its weights and one pass over the target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from argda_scale.basics.domains import Domains
-from argda_scale.basics.slates import best_class, handed_over, one_hot, values_in
+from argda_scale.basics.domains import TARGET, Domains
+from argda_scale.basics.samples import Draws
+from argda_scale.basics.slates import (
+    best_class,
+    from_dense,
+    handed_form,
+    handed_over,
+    one_hot,
+    score_form,
+    slots_for,
+    values_in,
+)
 from argda_scale.basics.spans import Span, cut
-from argda_scale.blocks.readers import Reader
+from argda_scale.blocks.needs import Held, Need, Room
+from argda_scale.blocks.readers import STEP_VALUES, Reader, RowRange
+from argda_scale.blocks.reorder import reorder
 from argda_scale.blocks.runner import Runner
-from argda_scale.blocks.tables import Table
-from argda_scale.novelty.detector import Detector, faded
-from argda_scale.safeguard.classifiers import Classifier
-from argda_scale.safeguard.guard import Guard
+from argda_scale.blocks.store import Store
+from argda_scale.blocks.tables import RamTable, Table
+from argda_scale.engine.job import Job
+from argda_scale.engine.pilot import PilotSample, draw_pilot
+from argda_scale.engine.repeats import Thinned
+from argda_scale.labelling.decisions import sharpening
+from argda_scale.labelling.labeller import Labelling
+from argda_scale.novelty.answers import answer_codes, warn_of_novelty
+from argda_scale.novelty.detector import OutlierScore, faded, log_lengths
+from argda_scale.novelty.fitting import detector_bytes, fit_detector, fitting_bytes, usual_lengths
+from argda_scale.panel import members
+from argda_scale.panel.assessment import assess
+from argda_scale.panel.classifiers import Ensemble
+from argda_scale.panel.combiner import Votes, combine
+from argda_scale.panel.known_rows import check_known_rows
+from argda_scale.panel.pooling import Panel
+from argda_scale.preparation.inputs import Inputs
+from argda_scale.preparation.survey import Survey
+from argda_scale.preparation.working import WorkingSpace
+
+PROBABILITIES, _ADAPTED, _BASELINE, _STAGE = "probabilities", "adapted probabilities", "baseline", "panel"
 
 
 @dataclass(frozen=True)
-class Answering:
-    """The readers are of the target's rows, in input order."""
+class Unadapted:
+    """The data as it is before any alignment, which the plain members and the outlier score read."""
 
-    domains: Domains
-    adapted: Reader  # the readout's probabilities
-    plain: Reader  # the working space, with no domain's offset taken off
-    moved: Reader  # and with
-    baseline: Classifier
-    guard: Guard | None
-    detector: Detector
-    lengths: np.ndarray
+    space: WorkingSpace  # with no domain's offset taken off
+    inputs: Inputs
+    usual_lengths: np.ndarray
 
-    def fill(self, runner: Runner, proba: Table) -> list[np.ndarray]:
-        """Store the probabilities, and return the labels, the baseline's, the confidence and the novelty."""
-        parts = runner.map(partial(self._fill_span, proba, runner.tile), runner.spans(len(proba), 16))
-        return [np.concatenate([tile[kind] for part in parts for tile in part]) for kind in range(4)]
+    @classmethod
+    def of(cls, space: WorkingSpace, inputs: Inputs, seen: Survey) -> "Unadapted":
+        return cls(space, inputs, usual_lengths(space.projection.features, inputs, seen))
 
-    def _fill_span(self, table: Table, tile: int, span: Span) -> list[tuple[np.ndarray, ...]]:
-        found: list[tuple[np.ndarray, ...]] = []
-        guard, known = self.guard, self.domains.known
-        for start, stop in cut(*span, tile):
-            said = self.baseline(plain := self.plain.read(start, stop))
-            novelty = self.detector(self.moved.read(start, stop), self.lengths[start:stop])
-            within = slice(*np.searchsorted(known, (start, stop)))
-            novelty[known[within] - start] = 0
-            proba = self.adapted.read(start, stop)
-            if guard:
-                fallback = partial(guard.fallback, plain) if len(known) else said.copy
-                proba = faded(guard.blended(proba, fallback), novelty, guard.allowed)
-                proba[known[within] - start] = one_hot(self.domains.known_labels[within], proba)
-            proba = handed_over(proba, self.domains.n_classes, guard.allowed if guard else None)
-            table.write(start, proba)
-            found.append((best_class(proba), best_class(said), values_in(proba).max(axis=1), novelty))
-        return found
+    def classified(self, plain: Ensemble, places: np.ndarray) -> np.ndarray:
+        """The probabilities of these ascending target rows."""
+        rows, standardized = self.inputs.domains.target_rows(places), self.space.projection.features.standardized
+        parts = (rows[start:stop] for start, stop in cut(0, len(rows), self.inputs.layout.step))
+        return np.concatenate(
+            [plain(self.space.rows.take(part), self.inputs.take(standardized, part)) for part in parts]
+        )
+
+
+class Seated(NamedTuple):
+    """The members other than ARG-DA, and what they say of the pilot sample."""
+
+    trained: members.Trained
+    user: Table | None  # the probabilities of the user's own model, for the whole target
+    sample: PilotSample
+    places: np.ndarray  # of the sample's target rows in the whole target
+    alone: np.ndarray
+    informed: np.ndarray
+
+
+@dataclass(frozen=True)
+class Answers:
+    """For the target, in input order."""
+
+    proba: Table
+    labels: np.ndarray
+    baseline_labels: np.ndarray
+    confidence: np.ndarray
+    novelty: np.ndarray
+    detector: OutlierScore
+    panel: Panel | None = None
+    assessment: dict[str, Any] | None = None
+
+
+def seating_need(room: Room) -> Need:
+    need, layout = members.members_need(room), room.layout
+    if not layout.has_baseline:
+        return need
+    user = Held(_BASELINE, 4 * layout.n_target * layout.score_values, need.stage, _STAGE, priority=15)
+    copying = room.read_bytes + 24 * STEP_VALUES + room.tiles(layout.score_values, 2)
+    return replace(need, working=max(need.working, copying), holds=(*need.holds, user))
+
+
+def seat(runner: Runner, store: Store, job: Job, unadapted: Unadapted, thinned: Thinned) -> Seated:
+    domains, draws = job.domains, Draws(job.method.random_state)
+    with runner.stage(members.STAGE):
+        user = _stored(store, job.baseline.proba, domains.n_classes, runner.tile) if job.baseline else None
+        trained = members.train_members(runner, draws, unadapted.inputs, unadapted.space)
+        classify = partial(unadapted.classified, trained.alone)
+        check_known_rows(domains.known, domains.known_labels, domains.n_target, classify)
+        sample = draw_pilot(thinned.job, thinned.space)
+        alone = informed = classify(places := thinned.places(sample.targets))
+        if len(domains.known):
+            informed = unadapted.classified(trained.informed, places)
+    return Seated(trained, user, sample, places, alone, informed)
+
+
+def _stored(store: Store, proba: Reader, n_classes: int, tile: int) -> Table:
+    """Read once, in this thread: it may be the user's classifier that answers."""
+    width, dtype = score_form(n_classes)
+    table, step = store.table(_BASELINE, (len(proba), width), dtype), max(1, STEP_VALUES // n_classes)
+    for start, stop in cut(0, len(proba), tile):
+        table.write(start, np.concatenate([from_dense(block) for _, block in proba.blocks(start, stop, step)]))
+    return table
+
+
+def answering_need(room: Room) -> Need:
+    layout = room.layout
+    values, copies = layout.score_values, 20 if slots_for(layout.n_classes) else 14
+    ordering = 0 if _ADAPTED in room.place.resident else room.tasks(4 * values, 1, layout.n_target)
+    passing = room.tiles(layout.rank, 3) + room.tiles(values, copies) + room.tiles(layout.proba_values, 2)
+    passing += room.input_tasks(0) + room.place.threads * 16 * min(STEP_VALUES, layout.step * layout.n_features)
+    holds = (
+        Held(_ADAPTED, 4 * layout.n_target * values, _STAGE, _STAGE, priority=25),
+        Held(PROBABILITIES, 4 * layout.n_target * layout.proba_values, _STAGE, None, priority=30),
+        Held(_STAGE, 4 * layout.n_target + detector_bytes(layout), _STAGE, None),
+    )
+    answers = 34 * layout.n_target  # the last round's labels and order, and four answers a row, in parts and joined
+    working = max(fitting_bytes(room), room.sampled(layout.rank, 16), ordering, passing) + answers
+    return Need(_STAGE, working, holds, row_bytes=11, seconds=3e-5 * layout.n_target)
+
+
+def votes_of(job: Job, seated: Seated, last: Labelling, adapted: Reader) -> Votes:
+    """What every member says of the pilot sample. `adapted` are the last round's probabilities, in input order."""
+    domains, decisions = job.domains, last.decisions
+    ratios = np.array(decisions.class_shares) / domains.source_shares
+    voting = seated.user is not None and job.baseline is not None and job.baseline.votes
+    return Votes(
+        adapted=adapted.take(seated.places),
+        sharpening=sharpening(job.method.labelling, decisions),
+        decisions=decisions,
+        alone=seated.alone,
+        informed=seated.informed,
+        user=seated.user.take(seated.places) if voting and seated.user else None,
+        ratios=(ratios if decisions.shares_from == "given" else np.ones_like(ratios)).astype(np.float32),
+        n_known=len(domains.known),
+    )
+
+
+def answer(
+    runner: Runner,
+    store: Store,
+    job: Job,
+    unadapted: Unadapted,
+    space: WorkingSpace,
+    seated: Seated | None,
+    last: Labelling | None,
+) -> Answers:
+    """With no target rows, there is only the outlier score to fit."""
+    domains, (width, dtype) = job.domains, handed_form(job.domains.n_classes)
+    with runner.stage(_STAGE):
+        detector = fit_detector(Draws(job.method.random_state), domains, space.rows, unadapted.usual_lengths)
+        if last is None or seated is None:
+            labels, none = np.empty(0, np.int32), np.empty(0, np.float32)
+            return Answers(RamTable(np.empty((0, width), dtype)), labels, labels, none, none, detector)
+        adapted, pilot = reorder(runner, store, _ADAPTED, last.proba, last.order), seated.sample.pilot
+        votes = votes_of(job, seated, last, adapted)
+        panel = combine(pilot, votes, seated.trained.informed) if job.method.safeguard else None
+        proba = store.table(PROBABILITIES, (domains.n_target, width), dtype)
+        task = _LastPass(unadapted, space.offsets, adapted, seated.trained.alone, seated.user, panel, detector, proba)
+        parts = runner.map(partial(task, runner.tile), runner.spans(len(proba), 16))
+        labels, baseline, confidence, novelty = (np.concatenate([each[at] for each in parts]) for at in range(4))
+    warn_of_novelty(novelty, job.method.unknown)
+    assessment = assess(
+        panel,
+        job.baseline.name if job.baseline else None,
+        seated.trained.source_accuracy,
+        last.decisions.shares_from,
+        n_differing=int(np.sum(answer_codes(labels, novelty, job.classes, job.method.unknown) != baseline)),
+        changed=float(np.mean(labels != last.labels)),
+        labels=labels,
+        classes=job.classes,
+        collapse=pilot.collapse(last.labels[seated.places]) if panel else 0.0,
+        n_known=len(domains.known),
+    )
+    return Answers(proba, labels, baseline, confidence, novelty, detector, panel, assessment)
+
+
+@dataclass(frozen=True)
+class _LastPass:
+    """Writes the final probabilities of a span, and gives its labels, the baseline's, its confidence and novelty."""
+
+    unadapted: Unadapted
+    offsets: np.ndarray | None
+    adapted: Reader
+    plain: Ensemble
+    user: Reader | None
+    panel: Panel | None
+    detector: OutlierScore
+    proba: Table
+
+    def __call__(self, tile: int, span: Span) -> list[np.ndarray]:
+        inputs, found = self.unadapted.inputs, []
+        blocks = inputs.readers[TARGET].blocks(*span, inputs.layout.step)
+        for start, working in RowRange(self.unadapted.space.rows, *inputs.domains.target).blocks(*span, tile):
+            parts = [self._read(working[a:b], *next(blocks)) for a, b in cut(0, len(working), inputs.layout.step)]
+            found.append(self._answer(start, *map(np.concatenate, zip(*parts, strict=True))))
+        return [np.concatenate(each) for each in zip(*found, strict=True)]
+
+    def _read(self, working: np.ndarray, first: int, block: Any) -> tuple[np.ndarray, ...]:
+        """All that needs the input: the probabilities of the plain members, alone and informed, and the novelty."""
+        features = self.unadapted.space.projection.features
+        domain = self.unadapted.inputs.domains.domain_of(TARGET, slice(first, first + len(working)))
+        standardized = features.standardized(block, domain)
+        alone = self.plain(working, standardized)
+        informed = (
+            self.panel.plain(working, standardized) if self.panel and self.panel.plain is not self.plain else alone
+        )
+        moved = working if self.offsets is None else working - self.offsets[domain]
+        return alone, informed, self.detector(moved, log_lengths(features, standardized))
+
+    def _answer(
+        self, start: int, alone: np.ndarray, informed: np.ndarray, novelty: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        domains: Domains = self.unadapted.inputs.domains
+        panel, stop = self.panel, start + len(alone)
+        within = slice(*np.searchsorted(domains.known, (start, stop)))
+        known, proba = domains.known[within] - start, self.adapted.read(start, stop)
+        user = self.user.read(start, stop) if self.user is not None else None
+        novelty[known] = 0
+        if panel:
+            proba = faded(panel(proba, informed, user), novelty, panel.allowed)
+            proba[known] = one_hot(domains.known_labels[within], proba)
+        proba = handed_over(proba, domains.n_classes, panel.allowed if panel else None)
+        self.proba.write(start, proba)
+        return best_class(proba), best_class(alone if user is None else user), values_in(proba).max(axis=1), novelty

@@ -12,9 +12,8 @@ from argda_scale.engine.stopping import unsettled
 from argda_scale.errors import AdaptationWarning
 from argda_scale.neighbors.index import RECALL_GOAL
 from argda_scale.propagation import scores
-from argda_scale.safeguard.assessment import COLLAPSE
 
-_MANY_MOVED, _LIKELY = 0.25, 0.5
+_MANY_MOVED = 0.25
 _ROWS_A_CLASS = 10  # with fewer, uneven shares are no news
 
 
@@ -67,14 +66,3 @@ def warn_of_result(history: list[Record], method: Method) -> None:
             AdaptationWarning,
             stacklevel=2,
         )
-
-
-def warn_of_one_class(labels: np.ndarray, classes: np.ndarray, collapse: float) -> None:
-    """Of the final `labels`, which a retreat from a `collapse` may have spread over the classes again."""
-    if len(labels) > 1 and labels.min() == labels.max():
-        doubt(
-            f"Every target row got one class (counts: {classes.tolist()[labels[0]]!r} {len(labels)}, "
-            "all others 0). Unless that is expected, the domains may be too far apart: try standardize='domain'."
-        )
-    elif collapse > _LIKELY:
-        doubt(COLLAPSE)

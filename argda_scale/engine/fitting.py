@@ -3,7 +3,7 @@
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -25,39 +25,37 @@ from argda_scale.blocks.reach import reachable
 from argda_scale.blocks.runner import Progress, Runner
 from argda_scale.blocks.scratch import Scratch
 from argda_scale.blocks.store import Store
-from argda_scale.engine.doubts import warn_of_one_class, warn_of_result
-from argda_scale.engine.guarding import Unaligned, baseline_need, guard_target, guarding_need, train_baseline
+from argda_scale.engine.answering import Unadapted, answer, answering_need, seat, seating_need
+from argda_scale.engine.doubts import warn_of_result
 from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Outcome, Record, Rounds, round_needs
-from argda_scale.engine.rehearsal import rehearsal_need, rehearse, rehearses
+from argda_scale.engine.pilot import choose_priors, pilot_needs, starts_warm, warm_start
 from argda_scale.engine.repeats import Thinned, repeats_need, thin
 from argda_scale.engine.results import Fit, collect, output_need
 from argda_scale.engine.stopping import likely_rounds
-from argda_scale.engine.trial import settle, trial_need
+from argda_scale.labelling.decisions import Decisions
 from argda_scale.neighbors.scan_kernels import scan_cells
 from argda_scale.preparation.inputs import Inputs
 from argda_scale.preparation.offsets import offsets_need, with_offsets
 from argda_scale.preparation.survey import survey
 from argda_scale.preparation.values import warn_of_gaps
-from argda_scale.preparation.working import WorkingSpace, preparation_needs, prepare
-from argda_scale.safeguard.baseline import Baseline
-from argda_scale.safeguard.measuring import usual_lengths
+from argda_scale.preparation.working import preparation_needs, prepare
 
 logger = logging.getLogger(__name__)
 
 
 def stage_needs(layout: Layout, method: Method, read_bytes: int, output_bytes: int, place: Placement) -> list[Need]:
     """Every stage's own declaration, in the order in which they run."""
-    room = Room(layout, place, likely_rounds(layout, method, rehearses(layout, method)), read_bytes)
+    warm = starts_warm(layout, method)
+    room = Room(layout, place, likely_rounds(layout, method, warm), read_bytes)
     return [
         *preparation_needs(room),
         offsets_need(room),
         repeats_need(room),
-        baseline_need(room),
-        trial_need(room, method),
-        rehearsal_need(room, method),
-        *round_needs(room, method, rehearses(layout, method)),
-        guarding_need(room),
+        seating_need(room),
+        *pilot_needs(room, method),
+        *round_needs(room, method, warm),
+        answering_need(room),
         output_need(room, output_bytes),
     ]
 
@@ -70,7 +68,7 @@ def plan_job(job: Job, worker_threads: int = 1) -> Plan:
     reads = [
         each.decode_bytes + size * min(len(each), 2 * layout.step + each.chunk_rows)
         for each, size in zip(readers, row_bytes, strict=True)
-    ]
+    ] + [job.baseline.proba.decode_bytes if job.baseline else 0]
     copies = sum(size * len(each) for each, size in zip(readers, row_bytes, strict=True) if not each.portable)
     machine.release_freed_memory()
     host = Host(
@@ -98,28 +96,31 @@ def _reusable_bytes(resources: Resources) -> int:
 def run_job(job: Job, progress: Progress | None = None) -> Iterator[Fit]:
     """Fit. The checkpoints stay until the caller is done with the result, and after any failure."""
     with opened(job, progress) as (runner, store):
-        prepared, unaligned = working_space(runner, store, job)
-        space = with_offsets(runner, job.domains, prepared)
-        baseline = train_baseline(runner, job, prepared)
-        outcome = _adapt(runner, store, thin(runner, job, space), baseline, rehearses(job.layout, job.method))
+        unadapted = working_space(runner, store, job)
+        space = with_offsets(runner, job.domains, unadapted.space)
+        thinned = thin(runner, job, space)
+        seated = seat(runner, store, job, unadapted, thinned) if job.domains.n_target else None
+
+        def begin() -> Decisions:
+            assert seated is not None  # with no target rows there are no rounds to begin
+            return choose_priors(runner, thinned.job, thinned.space, seated.sample, seated.informed)
+
+        outcome = adapt_rows(runner, store, thinned, begin)
         if outcome.history:
             warn_of_result(outcome.history, job.method)
-        guarded = guard_target(runner, store, job, baseline, unaligned, space, outcome.labelling)
-        if guarded.assessment:
-            warn_of_one_class(guarded.labels, job.classes, guarded.assessment["collapse"] * job.method.safeguard)
-        fit = collect(runner, store, job, space, outcome, guarded)
+        answers = answer(runner, store, job, unadapted, space, seated, outcome.labelling)
+        thinned, seated = None, None  # type: ignore[assignment]
+        fit = collect(runner, store, job, space, outcome, answers)
         del outcome
         machine.release_freed_memory()
         yield fit
 
 
-def _adapt(runner: Runner, store: Store, thinned: Thinned, baseline: Baseline | None, rehearsed: bool) -> Outcome:
+def adapt_rows(runner: Runner, store: Store, thinned: Thinned, begin: Callable[[], Decisions]) -> Outcome:
+    """ARG-DA's rounds on all rows, from the decisions that `begin` gives."""
     job, space = thinned.job, thinned.space
-    rounds = Rounds(runner, store, job.layout, job.method, job.domains, space)
-    begin = (
-        rehearse(runner, store, job, space, baseline) if rehearsed else partial(settle, runner, job, space, baseline)
-    )
-    outcome = rounds.run(begin, partial(_announce, thinned))
+    start = warm_start(runner, store, job, space, begin) if starts_warm(job.layout, job.method) else begin
+    outcome = Rounds(runner, store, job.layout, job.method, job.domains, space).run(start, partial(_announce, thinned))
     return replace(outcome, labelling=thinned.all_rows(outcome.labelling)) if outcome.labelling else outcome
 
 
@@ -147,7 +148,7 @@ def opened(job: Job, progress: Progress | None = None) -> Iterator[tuple[Runner,
             yield Runner(executor, plan, progress), Store(plan, scratch)
 
 
-def working_space(runner: Runner, store: Store, job: Job) -> tuple[WorkingSpace, Unaligned]:
+def working_space(runner: Runner, store: Store, job: Job) -> Unadapted:
     layout, settings, draws = job.layout, job.method.preparation, Draws(job.method.random_state)
     with runner.stage("survey"):
         for reader in (job.source, job.target):
@@ -158,5 +159,4 @@ def working_space(runner: Runner, store: Store, job: Job) -> tuple[WorkingSpace,
     if store.scratch.resumable:
         method = tokenize(job.method)  # unlike a pickle, this can take a classifier that holds a lambda
         store.scratch.adopt(joblib.hash((__version__, layout, method, job.domains, seen.digest), "sha1"))
-    space = prepare(runner, store, draws, settings, inputs, seen)
-    return space, Unaligned(space.rows, inputs, usual_lengths(space.projection.features, inputs, seen))
+    return Unadapted.of(prepare(runner, store, draws, settings, inputs, seen), inputs, seen)

@@ -1,7 +1,7 @@
 """A checked job: its data, its settings and what its caller needs besides."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,14 @@ from argda_scale.basics.domains import Domains
 from argda_scale.basics.settings import Method, Resources
 from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.readers import Reader
+
+
+class Baseline(NamedTuple):
+    """A model that the user already has, which takes the plain members' place in every comparison."""
+
+    proba: Reader  # target rows × classes
+    name: str = "your model"
+    votes: bool = True  # whether it is a member of the panel too
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,7 @@ class Job:
     settings: dict[str, Any]  # as a saved model records them
     output_bytes: int = 0  # memory that the caller needs while it has the result
     output_disk: int = 0
+    baseline: Baseline | None = None
 
     @property
     def source_labels(self) -> np.ndarray:
@@ -33,4 +42,5 @@ class Job:
         row_values = max(reader.row_values for reader in readers if len(reader))
         sparse = any(reader.nnz is not None for reader in readers)
         shape = (self.domains.n_source, self.domains.n_target, self.source.shape[1], len(self.classes))
-        return Layout(*shape, row_values, sparse, self.method.sizes, len(self.domains.roster.sides))
+        given = len(self.domains.roster.sides), bool(len(self.domains.known)), self.baseline is not None
+        return Layout(*shape, row_values, sparse, self.method.sizes, *given)

@@ -28,7 +28,7 @@ _EQUAL = 1e-10  # a squared distance in the working space that rounding alone ca
 def repeats_need(room: Room) -> Need:
     layout = room.layout
     working = 16 * min(layout.n_target, _SAMPLE_ROWS) * layout.rank + room.tiles(layout.rank, 2) + 32 * layout.rank**2
-    return Need("repeats", working, (Held("repeats", 4 * layout.n + layout.n_target, "repeats", "safeguard"),))
+    return Need("repeats", working, (Held("repeats", 4 * layout.n + layout.n_target, "repeats", "panel"),))
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,10 @@ class Thinned:
     space: WorkingSpace
     crowds: np.ndarray | None = None  # for each target row that is left out, its crowd's number; else -1
     delegates: np.ndarray | None = None  # the row of the thinned target that stands for each crowd
+
+    def places(self, rows: np.ndarray) -> np.ndarray:
+        """The places in the whole target of these rows of the thinned one."""
+        return rows if self.crowds is None else np.flatnonzero(self.crowds < 0)[rows]
 
     def all_labels(self, labels: np.ndarray) -> np.ndarray:
         if self.crowds is None or self.delegates is None:

@@ -22,7 +22,7 @@ from argda_scale.blocks.runner import Runner
 from argda_scale.blocks.store import Store
 from argda_scale.blocks.tables import DiskTable, Table
 from argda_scale.embedding.rows import embed_rows
-from argda_scale.engine.guarding import Guarded
+from argda_scale.engine.answering import Answers
 from argda_scale.engine.job import Job
 from argda_scale.engine.loop import Outcome, Record
 from argda_scale.engine.remembering import remember, remembering_bytes
@@ -80,14 +80,14 @@ def output_need(room: Room, callers_bytes: int) -> Need:
     return Need("output", working, row_bytes=12)
 
 
-def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome: Outcome, guarded: Guarded) -> Fit:
+def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome: Outcome, answered: Answers) -> Fit:
     domains, last, draws = job.domains, outcome.labelling, Draws(job.method.random_state)
     own = domains.n_source - len(domains.copies)
     working = RowRange(space.rows, 0, own), RowRange(space.rows, *domains.target)
     embed = partial(embed_rows, outcome.mapping, space.unit)
     source, target = (Derived(rows, embed, outcome.mapping.shape[1]) for rows in working)
     with runner.stage("collect"):
-        proba, labels, novelty = guarded.proba, guarded.labels, guarded.novelty
+        proba, labels, novelty = answered.proba, answered.labels, answered.novelty
         rows, scores = keep_rows(draws, job.layout, domains, Derived(space.rows, embed, source.shape[1]), last)
         scale = (
             last.bandwidth if last and last.bandwidth else _bandwidth_of(runner, draws, rows, job.layout.n_neighbors)
@@ -104,10 +104,10 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
             job.method.sizes.n_neighbors,
             space.offsets,
             last.tilts if last else None,
-            guarded.guard,
             same_within=SAME_SHARE * scale,
+            panel=answered.panel,
+            detector=answered.detector,
         ),
-        detector=guarded.detector,
         classes=job.classes,
         n_features=job.source.shape[1],
         feature_names=job.source.columns or job.target.columns,
@@ -118,17 +118,17 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
         encoding=job.source.encoding,
         decisions=asdict(last.decisions) if last else None,
         class_shares=_shares(job, labels, novelty) if last else None,
-        assessment=guarded.assessment,
+        assessment=answered.assessment,
         counts=job.source.counts,
         **remember(job, space, answer_codes(labels, novelty, job.classes, job.method.unknown)),
     )
     resumed = f"round {outcome.first_round}" if outcome.first_round else "preparation" if space.resumed else None
     return Fit(
         labels=labels,
-        baseline_labels=guarded.baseline_labels,
+        baseline_labels=answered.baseline_labels,
         source_labels=domains.labels[:own],
         domains=domains,
-        confidence=guarded.confidence,
+        confidence=answered.confidence,
         novelty=novelty,
         proba=proba,
         source_embedding=source,

@@ -29,8 +29,7 @@ class Decisions:
     # "given"; the source's, "assumed" until round 0 checks them; the "source"'s after a trial; or "estimated"
     shares_from: str = "assumed"
     purity: float = 1.0  # how far neighbouring source rows share a label
-    evidence: dict[str, float] | None = None  # of the trial
-    unaided: list[int] | None = None  # the trial's labels for known rows, whose own it did not see
+    unaided: list[int] | None = None  # the pilot fit's labels for known rows, whose own it did not see
     rehearsed: int | None = None  # the rounds that a sample ran before all rows did
 
     @property

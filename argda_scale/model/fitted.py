@@ -10,11 +10,12 @@ from argda_scale.basics.slates import classes_in, handed_over, scaled, slots_in,
 from argda_scale.blocks.readers import Block
 from argda_scale.embedding.rows import embed_rows
 from argda_scale.labelling.readout import Readout
+from argda_scale.model.old_formats import OldSafeguard
 from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import FARTHEST, affinities, link_rows, link_values
-from argda_scale.novelty.detector import log_lengths
+from argda_scale.novelty.detector import OutlierScore, faded, log_lengths
+from argda_scale.panel.pooling import Panel
 from argda_scale.preparation.features import Projection
-from argda_scale.safeguard.guard import Guard
 
 SAME_SHARE = 1e-4  # of the bandwidth: far above the rounding of an embedding, and far below a usual link
 _MOST_WEIGHT = 1e6
@@ -25,7 +26,8 @@ class Projected(NamedTuple):
 
     working: np.ndarray  # in float64, so that a row's batch does not show in float32
     domain: np.ndarray
-    lengths: np.ndarray  # their logs, before the rows were scaled
+    standardized: Block  # the input, before its rows were scaled
+    user: np.ndarray | None = None  # the probabilities of the user's own model
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,10 @@ class Model:
     n_neighbors: int
     offsets: np.ndarray | None = None  # domain numbers × rank, if the target has several domains
     tilts: np.ndarray | None = None  # domain numbers × classes, if the target has
-    guard: Guard | None = None
     same_within: float = 0.0  # the squared distance under which a row passes for a kept one; 0 in older models
+    panel: Panel | None = None
+    detector: OutlierScore | None = None
+    old: OldSafeguard | None = None  # in place of those two, in formats 2 and 3. Format 1 had none of them
 
     @cached_property
     def _finder(self) -> Finder:
@@ -49,23 +53,39 @@ class Model:
     def project(self, block: Block, domain: np.ndarray) -> Projected:
         working = self.projection(block, domain, precise=True)
         working = working if self.offsets is None else working - self.offsets[domain]
-        return Projected(working, domain, log_lengths(self.projection.features, block, domain))
+        return Projected(working, domain, self.projection.features.standardized(block, domain))
 
     def embed(self, working: np.ndarray) -> np.ndarray:
         mapping = np.ascontiguousarray(self.mapping)  # as a loaded model has it: BLAS sums by memory order
         embedded = embed_rows(mapping, self.projection.features.unit, working)
         return _single(embedded)
 
-    def proba(self, projected: Projected) -> np.ndarray:
-        """The weighted mean of the scores of each row's nearest kept rows, through the readout and the guard."""
-        working, domain, lengths = projected
-        links = self._finder(self.embed(working), self.n_neighbors)
-        scores = self._mean_scores(links)
-        proba = self.readout(scores if self.tilts is None else scaled(scores, self.tilts, domain))
-        if (guard := self.guard) is not None:
-            plain = working if self.offsets is None else working + self.offsets[domain]
-            proba = guard(proba, lambda: guard.fallback(_single(plain)), _single(working), lengths)
-        return handed_over(proba, len(self.readout.factors), guard.allowed if guard else None)
+    @property
+    def tells_novelty(self) -> bool:
+        return bool(self.detector or self.old)
+
+    def novelty(self, rows: Projected) -> np.ndarray:
+        """NaN from a model of format 1."""
+        lengths = log_lengths(self.projection.features, rows.standardized)
+        score = self.old.novelty if self.old else self.detector
+        return score(rows.working, lengths) if score else np.full(len(lengths), np.nan, np.float32)
+
+    def proba(self, rows: Projected, novelty: np.ndarray | None = None) -> np.ndarray:
+        """The weighted mean of the scores of each row's nearest kept rows, through the readout and the panel."""
+        working, domain, standardized, user = rows
+        scores = self._mean_scores(self._finder(self.embed(working), self.n_neighbors))
+        proba, allowed = self.readout(scores if self.tilts is None else scaled(scores, self.tilts, domain)), None
+        plain = _single(working if self.offsets is None else working + self.offsets[domain])
+        if panel := self.panel:
+            proba, allowed = panel(proba, panel.plain(plain, standardized), user), panel.allowed
+            proba = faded(proba, self.novelty(rows) if novelty is None else novelty, allowed)
+        elif self.old:
+            lengths = log_lengths(self.projection.features, standardized)
+            proba, allowed = (
+                self.old.proba(proba, plain, _single(working), lengths),
+                self.old.arrays.get("guard_allowed"),
+            )
+        return handed_over(proba, len(self.readout.factors), allowed)
 
     def _mean_scores(self, links: np.ndarray) -> np.ndarray:
         weights = self._weights(links)

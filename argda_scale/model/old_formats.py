@@ -1,41 +1,49 @@
-"""The outlier scores that models of formats 2 and 3 stored. They are applied as they were, and no longer fitted."""
+"""What models of formats 2 and 3 stored in place of the panel and the outlier score, applied as it was then."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from argda_scale.basics.slates import added, scaled, values_in, with_values
 from argda_scale.embedding.rows import embed_rows
 from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import FARTHEST, link_rows, link_values
-from argda_scale.novelty.detector import LEAST_KEPT, Detector, OutlierScore, with_even_odds
-from argda_scale.preparation.features import Projection
-from argda_scale.safeguard.guard import Guard
+from argda_scale.novelty.detector import with_even_odds
+from argda_scale.panel.classifiers import Classifier, Discriminant, Linear, Neighbors
+from argda_scale.panel.pooling import powered
 
-
-def guard_and_detector(arrays: dict[str, np.ndarray]) -> tuple[Guard | None, Detector | None]:
-    """Of a saved model of any format. Format 1 has neither."""
-    detector: Detector | None = OutlierScore.from_arrays(arrays)
-    if "novelty_anchors" in arrays:
-        own = {name: values for name, values in arrays.items() if name.startswith(("novelty_", "guard"))}
-        detector = OldDetector(own, arrays["mapping"], Projection.from_arrays(arrays).features.unit)
-    return Guard.from_arrays(arrays, detector) if detector and "guard" in arrays else None, detector
+_FLOOR = 1e-3
 
 
 @dataclass(frozen=True)
-class OldDetector:
-    """Novelty came from anchors in the embedding, and confidence from landmarks in the PCA space."""
+class OldSafeguard:
+    """Its methods take rows of the PCA space, and the logs of their lengths."""
 
-    arrays: dict[str, np.ndarray]
+    arrays: dict[str, np.ndarray]  # by their stored names
     mapping: np.ndarray
     unit: bool
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray], unit: bool) -> "OldSafeguard | None":
+        own = {name: values for name, values in arrays.items() if name.startswith(("novelty_", "guard", "baseline_"))}
+        return cls(own, arrays["mapping"], unit) if own else None
 
     @cached_property
     def _finders(self) -> dict[str, Finder]:
         names = "novelty_anchors", "novelty_centres", "guard_landmarks"
         return {name: Finder(self.arrays[name]) for name in names if name in self.arrays}
 
-    def __call__(self, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    @cached_property
+    def _baseline(self) -> Classifier:
+        arrays = self.arrays
+        if "baseline_weights" in arrays:
+            return Linear(arrays["baseline_weights"])
+        if "baseline_centres" in arrays:
+            return Discriminant(arrays["baseline_whitening"], arrays["baseline_centres"])
+        return Neighbors(arrays["baseline_rows"], arrays["baseline_classes"], len(arrays["guard_allowed"]))
+
+    def novelty(self, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         embedded = embed_rows(self.mapping, self.unit, rows).clip(-FARTHEST, FARTHEST)
         links = self._finders["novelty_anchors"](embedded, 3)
         to_centres = self._finders["novelty_centres"](rows.clip(-FARTHEST, FARTHEST), 1)
@@ -48,19 +56,28 @@ class OldDetector:
         squares = np.square(self._odd_lengths(lengths)) if "guard" in self.arrays else 0
         return np.maximum(np.exp(-np.logaddexp(0, -odds)), squares / (squares + 4)).astype(np.float32)
 
-    def fade(self, proba: np.ndarray, rows: np.ndarray, lengths: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-        landmarks, (fence, deviation) = self._finders["guard_landmarks"], self.arrays["guard"][3:]
+    def proba(self, adapted: np.ndarray, plain: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """A weighted geometric mean with one classifier of the `plain` rows, which keep their domains' offsets."""
+        if "guard" not in self.arrays:
+            return adapted
+        (sharpening, weight, power, fence, deviation), allowed = (
+            self.arrays["guard"].tolist(),
+            self.arrays["guard_allowed"],
+        )
+        proba = powered(adapted, sharpening)
+        if weight < 1:
+            sides = (proba, weight), (self._baseline(plain), 1 - weight)
+            logs = added(*(with_values(side, say * np.log1p(values_in(side) / _FLOOR)) for side, say in sides))
+            proba = scaled(with_values(logs, np.exp(values_in(logs))), allowed)
+            lost = ~values_in(proba).any(axis=1)
+            proba[lost] = adapted[lost]
+        landmarks = self._finders["guard_landmarks"]
         squares = link_values(landmarks(rows[:, :64], min(3, len(landmarks.rows) - 1))).mean(axis=1, dtype=np.float64)
         squares += np.square(rows[:, 64:], dtype=np.float64).sum(axis=1)
         beyond = np.maximum((np.log(squares + 1e-3) - fence) / deviation, self._odd_lengths(lengths))
-        least = LEAST_KEPT / max(
-            self.arrays.get("guard_trust", np.ones(1))[0], LEAST_KEPT
-        )  # with the guard's own share
-        return with_even_odds(proba, np.maximum(np.exp(-np.square(beyond) / 8), least), allowed)
+        kept = np.maximum(self.arrays.get("guard_trust", 1) * np.exp(-np.square(beyond) / 8), _FLOOR)
+        return with_even_odds(powered(scaled(proba, allowed), power), kept, allowed)
 
     def _odd_lengths(self, lengths: np.ndarray) -> np.ndarray:
         medians, deviations = self.arrays["guard_lengths"].T
         return np.maximum((np.abs(lengths[:, None] - medians) / deviations).min(axis=1) - 3, 0)
-
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        return self.arrays

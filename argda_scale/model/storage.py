@@ -33,9 +33,10 @@ from argda_scale.model.drift import Reference
 from argda_scale.model.exemplars import PREFIX, Exemplars
 from argda_scale.model.fitted import Model
 from argda_scale.model.limits import check_limits
-from argda_scale.model.old_formats import guard_and_detector
+from argda_scale.model.old_formats import OldSafeguard
 from argda_scale.novelty.answers import answer_labels
-from argda_scale.novelty.detector import Detector
+from argda_scale.novelty.detector import OutlierScore
+from argda_scale.panel.pooling import Panel
 from argda_scale.preparation.features import Projection
 
 VERSION = 4
@@ -58,7 +59,6 @@ class Saved:
     domain_column: dict[str, Any] | None = None  # of a fit on files: its `name`, and its values in the `target`
     class_shares: list[float] | None = None  # of the fitted target
     assessment: dict[str, Any] | None = None
-    detector: Detector | None = None  # of novelty; a model of format version 1 has none
     counts: bool | None = None  # whether the fitted rows were raw counts of genes, if that is known
     calibration: dict[str, Any] | None = None  # what an audit found
     exemplars: Exemplars | None = None  # for `update`. A model of a format before 4 has neither
@@ -88,7 +88,9 @@ _ATTRIBUTES = (
     "counts",
     "calibration",
 )
-_MODEL_PARTS = [part.name for part in fields(Model) if part.name not in ("projection", "readout", "guard")]
+_MODEL_PARTS = [
+    part.name for part in fields(Model) if part.name not in ("projection", "readout", "panel", "detector", "old")
+]
 
 
 def write_model(path: str | os.PathLike[str], saved: Saved) -> None:
@@ -135,17 +137,17 @@ def _unflatten(place: str, group: zarr.Group, require: Callable[[int], None], ex
         if attributes["format_version"] == 1:
             arrays, attributes = _from_version_1(arrays, attributes)
         projection = Projection.from_arrays(arrays)
-        guard, detector = guard_and_detector(arrays)
         parts: dict[str, Any] = {name: (arrays if name in arrays else attributes)[name] for name in _MODEL_PARTS}
         return Saved(
             Model(
                 projection,
                 readout=Readout(arrays["factors"]),
-                guard=guard,
+                panel=Panel.from_stored(arrays, attributes["panel"]) if attributes.get("panel") else None,
+                detector=OutlierScore.from_arrays(arrays),
+                old=OldSafeguard.from_arrays(arrays, projection.features.unit),
                 **parts,
             ),
             _decode_classes(attributes),
-            detector=detector,
             exemplars=Exemplars.from_arrays(arrays, attributes["n_features"]),
             reference=Reference.from_arrays(arrays),
             roster=Roster(**attributes["roster"]),
@@ -168,11 +170,14 @@ def _from_version_1(arrays: dict[str, np.ndarray], attributes: dict[str, Any]) -
 def _flatten(saved: Saved) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The group's arrays and its attributes."""
     arrays = saved.model.projection.to_arrays() | {"factors": saved.model.readout.factors}
-    # An older model's detector writes its own `guard` over the guard's.
-    for optional in (saved.model.guard, saved.detector, saved.exemplars, saved.reference):
+    arrays |= saved.model.old.arrays if saved.model.old else {}
+    for optional in (saved.model.detector, saved.exemplars, saved.reference):
         arrays |= optional.to_arrays() if optional else {}
     attributes = {"format": FORMAT, "format_version": VERSION, "argda_version": __version__}
     attributes |= _encode_classes(saved.classes) | {name: getattr(saved, name) for name in _ATTRIBUTES}
+    if saved.model.panel:
+        more, attributes["panel"] = saved.model.panel.stored()
+        arrays |= more
     attributes["roster"] = asdict(saved.roster)
     for name in _MODEL_PARTS:
         part = getattr(saved.model, name)

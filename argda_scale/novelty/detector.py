@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
 
@@ -22,19 +22,6 @@ _SHORTEST = 1e-300
 _PREFIX = "outlier_"
 
 
-class Detector(Protocol):
-    """An `OutlierScore`, or what an older model stored. It takes rows of the PCA space, and their `log_lengths`."""
-
-    def __call__(self, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """Novelty, from 0 to 1, in float32."""
-
-    def fade(self, proba: np.ndarray, rows: np.ndarray, lengths: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-        """The probabilities of these rows, with those of outliers nearer to even odds."""
-
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        """Saved models store these names."""
-
-
 @dataclass(frozen=True)
 class OutlierScore:
     """A row's odds of being novel: its nearest anchor's, plus those from its distance to it and from its length."""
@@ -52,9 +39,6 @@ class OutlierScore:
         excess = np.max([log_distances(links) - farthest, shortest - lengths, lengths - longest], axis=0)
         odds = np.logaddexp(self.levels[link_rows(links)[:, 0]], SLOPE * excess)
         return np.exp(-np.logaddexp(0, -odds)).astype(np.float32)
-
-    def fade(self, proba: np.ndarray, rows: np.ndarray, lengths: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-        return faded(proba, self(rows, lengths), allowed)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {_PREFIX + part.name: getattr(self, part.name) for part in fields(self)}
@@ -94,10 +78,9 @@ def log_distances(links: np.ndarray) -> np.ndarray:
     return np.log(link_values(links)[:, 0].astype(np.float64) + _LEAST_SQUARE) / 2
 
 
-def log_lengths(features: Features, block: Block, domain: np.ndarray | int) -> np.ndarray:
-    """Of input rows, before scaling to unit length hides them. All 0 without it: distances then show the lengths."""
+def log_lengths(features: Features, rows: Block) -> np.ndarray:
+    """Of standardised rows, before scaling to unit length hides them. All 0 without it: distances then show them."""
     if not features.unit:
-        return np.zeros(block.shape[0], np.float32)
-    rows = features.standardized(block, domain)
+        return np.zeros(rows.shape[0], np.float32)
     squares = rows.power(2).sum(axis=1) if sparse.issparse(rows) else np.einsum("ij,ij->i", rows, rows)
     return (np.log(np.clip(squares, _SHORTEST, 1 / _SHORTEST)) / 2).astype(np.float32)

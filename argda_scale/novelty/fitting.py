@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.basics.domains import TARGET, Domains
+from argda_scale.basics.domains import Domains
 from argda_scale.basics.samples import Draws
 from argda_scale.basics.spans import Span, cut
 from argda_scale.blocks.layout import Layout
@@ -13,7 +13,7 @@ from argda_scale.blocks.readers import Reader, RowRange
 from argda_scale.blocks.runner import Runner
 from argda_scale.novelty import scoring
 from argda_scale.novelty.detector import AXES, LIMIT, OutlierScore, leading, log_lengths
-from argda_scale.novelty.scoring import NEIGHBORS, fit_outlier_score, places_in_class, upper_fence
+from argda_scale.novelty.scoring import NEIGHBORS, fit_outlier_score, upper_fence
 from argda_scale.preparation.features import Features
 from argda_scale.preparation.inputs import Inputs
 from argda_scale.preparation.survey import Survey
@@ -37,24 +37,12 @@ def fitting_bytes(room: Room) -> int:
 
 def fit_detector(draws: Draws, domains: Domains, rows: Reader, lengths: np.ndarray) -> OutlierScore:
     """From the PCA space of all `rows`, and the `usual_lengths`."""
-    chosen = np.union1d(domains.source_sample(draws, "outliers", scoring.SAMPLE_ROWS), _first_of_each_class(domains))
+    chosen = domains.source_sample(draws, "outliers", scoring.SAMPLE_ROWS)
     places = draws.sample("outliers target", domains.n_target, scoring.SAMPLE_ROWS)
     taken = np.concatenate([chosen, domains.target_rows(places)])
     parts = [leading(rows.take(taken[start:stop])) for start, stop in cut(0, len(taken), scoring.SAMPLE_ROWS // 4)]
     source, target = np.split(np.concatenate(parts), [len(chosen)])
     return fit_outlier_score(source, domains.labels[chosen], target, lengths)
-
-
-def _first_of_each_class(domains: Domains) -> np.ndarray:
-    """A rare class needs some rows in the sample, or its target rows would be far from all."""
-    wanted = np.full(domains.n_classes, min(2 * NEIGHBORS, scoring.SAMPLE_ROWS // domains.n_classes))
-    found = []
-    for start, stop in cut(0, domains.n_source, _LABELS_A_BLOCK):
-        labels = domains.labels[start:stop]
-        lacking = np.flatnonzero(wanted[labels])
-        found.append(start + lacking[places_in_class(labels[lacking]) < wanted[labels[lacking]]])
-        wanted -= np.bincount(domains.labels[found[-1]], minlength=len(wanted))
-    return np.concatenate(found)
 
 
 def novel_rows(runner: Runner, draws: Draws, domains: Domains, rows: Reader) -> np.ndarray:
@@ -73,20 +61,9 @@ def _novel_in_span(detector: OutlierScore, rows: Reader, tile: int, span: Span) 
 def usual_lengths(features: Features, inputs: Inputs, seen: Survey) -> np.ndarray:
     """The least and the greatest log length that is usual in either domain's sample."""
     source, target = (
-        log_lengths(features, rows, inputs.domains.domain_of(side, places)) if len(places) else np.empty(0)
+        log_lengths(features, features.standardized(rows, inputs.domains.domain_of(side, places)))
+        if len(places)
+        else np.empty(0)
         for side, (rows, places) in enumerate(zip([*seen.samples, None], seen.rows, strict=False))
     )
     return np.array([-upper_fence(-source, -target, _LEAST_DEVIATION), upper_fence(source, target, _LEAST_DEVIATION)])
-
-
-def target_lengths(runner: Runner, features: Features, inputs: Inputs) -> np.ndarray:
-    """Their logs, in one more pass over the target's input if its rows were scaled."""
-    if not features.unit:
-        return np.zeros(inputs.domains.n_target, np.float32)
-    first = inputs.domains.sides[TARGET][0]
-    spans = [(first + start, first + stop) for start, stop in runner.parts(inputs.domains.n_target)]
-    return np.concatenate(runner.map(partial(_lengths_in_span, features, inputs), spans))
-
-
-def _lengths_in_span(features: Features, inputs: Inputs, span: Span) -> np.ndarray:
-    return np.concatenate([logs for _, logs in inputs.mapped(partial(log_lengths, features), span)])

@@ -15,6 +15,7 @@ No label of the target is used: those of a fit are at their worst when a class i
 import numpy as np
 from scipy import linalg, sparse
 
+from argda_scale.basics.samples import places_in_class
 from argda_scale.blocks.sums import block_means
 from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import link_rows, link_values
@@ -131,13 +132,6 @@ def _aligned(
     starts = (near(directions(rows), 1) for rows in (target, target - target.mean(axis=0) + centre))
     links = min(starts, key=lambda links: np.median(link_values(links)))  # as they lie, or with the means matched
     return near.rows, directions(target - np.median(target - means[labels[link_rows(links)[:, 0]]], axis=0))
-
-
-def places_in_class(labels: np.ndarray) -> np.ndarray:
-    """How many earlier rows have each row's class."""
-    order, places = np.argsort(labels, kind="stable"), np.empty(len(labels), int)
-    places[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
-    return places
 
 
 def _squares(queries: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -119,5 +119,5 @@ def _label(watch: Watch, saved: Saved, new: Loaded, staging: Staging, n_jobs: in
     drift = monitor.result(saved.answers) if monitor else None
     if drift and drift["drifted"]:
         warn(drift["reason"])
-    record = {"n_rows": len(rows), "n_novel": novel if saved.detector else None, "unknown": saved.unknown}
+    record = {"n_rows": len(rows), "n_novel": novel if saved.model.tells_novelty else None, "unknown": saved.unknown}
     return record | {"drift": drift, "budget": budget} | (scorer.describe() if scorer else {})

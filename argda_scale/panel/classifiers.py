@@ -1,0 +1,181 @@
+"""The plain classifiers once they are trained: nothing but arrays, which NumPy alone can apply to a few rows."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from argda_scale.basics import sparse
+from argda_scale.basics.slates import added, normalised, slots_for, tallied, values_in, with_values
+from argda_scale.basics.spans import cut
+from argda_scale.blocks.readers import STEP_VALUES, Block
+from argda_scale.neighbors.finder import FEW_QUERIES, Finder
+from argda_scale.neighbors.links import FARTHEST, link_rows, link_values
+
+LEADING_AXES = 64  # searches that every target row makes use only these, at a fraction of the cost
+_VOTES = np.array([1.04, 1.03, 1.02, 1.01, 1], np.float32)  # a tie goes to the nearer rows
+
+
+def leading(rows: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(rows[:, :LEADING_AXES])
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return (odds / odds.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def mixture(*parts: tuple[float, np.ndarray]) -> np.ndarray:
+    """The weighted sum of class scores, dense or top-k."""
+    total, *others = (with_values(scores, np.float32(weight) * values_in(scores)) for weight, scores in parts)
+    for scores in others:
+        total = added(total, scores)
+    return total
+
+
+@dataclass(frozen=True)
+class Linear:
+    weights: np.ndarray  # (columns + 1) × classes, with the intercepts last
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        # In float64, so that a row's batch does not show in float32.
+        return softmax(rows.astype(np.float64) @ np.ascontiguousarray(self.weights[:-1]) + self.weights[-1])
+
+
+@dataclass(frozen=True)
+class Neighbors:
+    rows: np.ndarray  # on the leading axes
+    labels: np.ndarray
+    n_classes: int
+
+    @cached_property
+    def _finder(self) -> Finder:
+        return Finder(self.rows)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        weights = _VOTES[: len(self.rows)]
+        voters = link_rows(self._finder(leading(rows), len(weights)))
+        votes = np.broadcast_to(weights / weights.sum(), voters.shape)
+        return tallied(self.labels[voters], votes, self.n_classes, slots_for(self.n_classes))
+
+
+@dataclass(frozen=True)
+class Discriminant:
+    """Linear discriminant analysis as a search for the nearest class means, which gives top-k scores."""
+
+    whitening: np.ndarray  # rank × (rank + 1). Its last column is 0
+    centres: np.ndarray  # the classes' whitened means. The last coordinate moves a rare class away
+
+    @cached_property
+    def _finder(self) -> Finder:
+        return Finder(self.centres)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        whitened, slots = rows.astype(np.float64) @ np.ascontiguousarray(self.whitening), slots_for(len(self.centres))
+        links = self._finder(whitened.clip(-FARTHEST, FARTHEST), slots)
+        odds = np.exp((link_values(links)[:, :1] - link_values(links)) / 2)
+        return normalised(tallied(link_rows(links), odds, len(self.centres), slots))
+
+
+@dataclass(frozen=True)
+class Trees:
+    """Each row sums the class scores of the leaves that it reaches."""
+
+    roots: np.ndarray  # each tree's first node
+    nodes: np.ndarray  # int32: the column, and the child up to the threshold and past it. Or -1 and a row of `leaves`
+    thresholds: np.ndarray
+    leaves: np.ndarray
+    boosted: bool  # whether the sums are logits
+
+    def __post_init__(self) -> None:
+        """The kernel checks no index, and a stored model may be damaged."""
+        inner, own = self.nodes[:, 0] >= 0, np.arange(len(self.nodes))[:, None]
+        children, leaves = self.nodes[inner, 1:], self.nodes[~inner, 1]
+        ranges = (self.roots, 0, len(own)), (children, own[inner] + 1, len(own)), (leaves, 0, len(self.leaves))
+        if len(self.thresholds) != len(own) or any(((at < low) | (at >= high)).any() for at, low, high in ranges):
+            raise ValueError("a tree points outside itself")
+
+    @cached_property
+    def _width(self) -> int:
+        return int(self.nodes[:, 0].max()) + 1
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        sums = self.sums(rows)
+        return softmax(sums) if self.boosted else normalised(sums.astype(np.float32))
+
+    def sums(self, rows: np.ndarray) -> np.ndarray:
+        rows = np.ascontiguousarray(rows.take(np.arange(self._width), axis=1))
+        if len(rows) > FEW_QUERIES:
+            from argda_scale.panel.tree_kernel import add_leaves  # late: numba takes a second to load
+
+            sums = np.zeros((len(rows), self.leaves.shape[1]))
+            add_leaves(rows, self.roots, self.nodes, self.thresholds, self.leaves, sums)
+            return sums
+        at, row = np.repeat(self.roots, len(rows)), np.tile(np.arange(len(rows)), len(self.roots))
+        while len(inner := np.flatnonzero(self.nodes[at, 0] >= 0)):
+            node = at[inner]
+            at[inner] = self.nodes[node, 1 + (rows[row[inner], self.nodes[node, 0]] > self.thresholds[node])]
+        return self.leaves[self.nodes[at, 1]].reshape(len(self.roots), len(rows), -1).sum(axis=0, dtype=np.float64)
+
+
+Classifier = Linear | Neighbors | Discriminant | Trees
+_KINDS = {kind.__name__: kind for kind in (Linear, Neighbors, Discriminant, Trees)}
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Some of the input's own columns, standardised. PCA and unit length hide what trees and tables rely on."""
+
+    chosen: np.ndarray
+    mean: np.ndarray
+    scale: np.ndarray
+
+    def __call__(self, block: Block) -> np.ndarray:
+        block = block[:, self.chosen].toarray() if sparse.issparse(block) else block.take(self.chosen, axis=1)
+        return ((block - self.mean) / self.scale).clip(-FARTHEST, FARTHEST).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    classifier: Classifier
+    on_columns: bool  # or else in the PCA space
+    weight: float
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """The classifiers that do not adapt, as one: the weighted mean of their probabilities."""
+
+    members: tuple[Member, ...]
+    columns: Columns
+
+    def __call__(self, working: np.ndarray, standardized: Block) -> np.ndarray:
+        """From rows of the PCA space, and the same rows of the input as `Features.standardized` gives them."""
+        spans = cut(0, len(working), STEP_VALUES // max(1, len(self.columns.chosen)))
+        return np.concatenate([self._mean(working[a:b], self.columns(standardized[a:b])) for a, b in spans])
+
+    def _mean(self, working: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return mixture(*((each.weight, each.classifier((working, columns)[each.on_columns])) for each in self.members))
+
+    def stored(self) -> tuple[dict[str, np.ndarray], list[dict[str, Any]]]:
+        """The arrays, by the names that a saved model has, and the rest of each member for JSON."""
+        arrays, described = {f"columns_{name}": values for name, values in vars(self.columns).items()}, []
+        for number, member in enumerate(self.members):
+            parts = {part.name: getattr(member.classifier, part.name) for part in fields(member.classifier)}
+            own = [name for name, value in parts.items() if isinstance(value, np.ndarray)]
+            arrays |= {f"member{number}_{name}": parts.pop(name) for name in own}
+            described.append(vars(member) | {"classifier": type(member.classifier).__name__, "parts": parts})
+        return arrays, described
+
+    @classmethod
+    def from_stored(cls, arrays: dict[str, np.ndarray], described: list[dict[str, Any]]) -> "Ensemble":
+        def named(prefix: str) -> dict[str, np.ndarray]:
+            return {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}
+
+        members = []
+        for number, each in enumerate(described):
+            classifier = _KINDS[each["classifier"]](**named(f"member{number}_"), **each["parts"])
+            members.append(Member(each["name"], classifier, each["on_columns"], each["weight"]))
+        return cls(tuple(members), Columns(**named("columns_")))

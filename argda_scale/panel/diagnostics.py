@@ -1,0 +1,179 @@
+"""What can be measured of a labelling without true labels, on the pilot sample. The combiner weighs these."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, special
+
+from argda_scale.basics.samples import spaced_rows
+from argda_scale.basics.slates import best_class, class_sums, scores_of, values_in
+from argda_scale.blocks.readers import Derived, Reader
+from argda_scale.blocks.sums import block_means
+from argda_scale.neighbors.finder import Finder
+from argda_scale.neighbors.links import link_rows
+from argda_scale.neighbors.scan import scan_all
+from argda_scale.panel.classifiers import leading
+from argda_scale.preparation.features import unit_rows
+
+Diagnostics = dict[str, float]
+
+AXES = 256  # of the PCA space, that are looked at
+_QUERIES, _NEAREST, _LINKS = 2_048, 5, 8
+_RIDGE = 0.003  # of the total variance
+_FLOOR = 0.04  # keeps a ratio or a logarithm steady near 0
+_DISPUTES = 10  # known rows must settle so many to count for half
+
+
+def purity(rows: Reader, labels: np.ndarray, unit: bool) -> float:
+    """How often a source row's nearest rows have its label: 0 by chance, and 1 always.
+
+    A row of a tiny class is asked about no more neighbours than it has classmates.
+    """
+    rows = Derived(rows, lambda block: unit_rows(block.copy()), rows.shape[1]) if unit else rows
+    own = spaced_rows(len(rows), 1, _QUERIES).astype(np.int32)
+    k, classmates = min(_NEAREST, len(rows) - 1), np.bincount(labels)[labels[own]] - 1
+    near = link_rows(scan_all(rows.take(own), rows, (0, len(rows)), k, own))
+    asked, chance = np.arange(k) < classmates[:, None], classmates.mean() / (len(rows) - 1)
+    if not asked.any() or chance == 1:
+        return 1.0
+    return float(((labels[near] == labels[own, None])[asked].mean() - chance) / (1 - chance))
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """A sample of both domains in the PCA space. Labellings are of its target rows."""
+
+    source: np.ndarray
+    labels: np.ndarray  # the source rows', with every class
+    target: np.ndarray
+    unit: bool
+    source_priors: np.ndarray
+    known: np.ndarray  # the places in `target` of rows whose labels are known
+    known_labels: np.ndarray
+
+    @cached_property
+    def _links(self) -> np.ndarray:
+        """Each target row's nearest others, in a space that no labelling has shaped."""
+        rows = unit_rows(leading(self.target).copy()) if self.unit else leading(self.target)
+        if len(rows) == 1:
+            return np.zeros((1, 1), int)
+        return link_rows(Finder(rows)(rows, _LINKS, np.arange(len(rows), dtype=np.int32)))
+
+    @cached_property
+    def _whitened(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The source, its class means and the target, whitened by the source's covariance within classes."""
+        means = block_means(self.source, self.labels, len(self.source_priors))
+        within = self.source - means[self.labels]
+        covariance = (within.T @ within).astype(np.float64) / len(within) + _RIDGE * np.eye(within.shape[1])
+        whitening = linalg.inv(linalg.cholesky(covariance)).astype(np.float32)
+        return self.source @ whitening, means @ whitening, self.target @ whitening
+
+    def priors(self, labels: np.ndarray) -> np.ndarray:
+        return np.bincount(labels, minlength=len(self.source_priors)) / len(labels)
+
+    def entropy(self, labels: np.ndarray) -> float:
+        """Of the labels' class priors: 0 for one class, and 1 for all alike."""
+        return float(special.entr(self.priors(labels)).sum() / np.log(max(2, len(self.source_priors))))
+
+    def cut(self, labels: np.ndarray) -> float:
+        """The graph cut: the share of the target's links whose ends differ in label."""
+        return float(np.mean(labels[self._links] != labels[:, None]))
+
+    def cut_rise(self, before: np.ndarray, after: np.ndarray) -> float:
+        """For each label that changes. Moving whole clusters cuts no link, and splitting them cuts many."""
+        return (self.cut(after) - self.cut(before)) / (float(np.mean(before != after)) + _FLOOR)
+
+    def centroid_cosine(self, labels: np.ndarray) -> float:
+        """Between the two domains' centred class means. A shift of the whole target does not count."""
+        _, means, target = self._whitened
+        priors = self.priors(labels)
+        ours, theirs, priors = means[priors > 0], block_means(target, labels, len(means)), priors[priors > 0]
+        return _cosine(*((rows - priors @ rows) * np.sqrt(priors)[:, None] for rows in (ours, theirs)))
+
+    def spread(self, labels: np.ndarray) -> float:
+        """The log of the target's variance between classes, over what the labels' priors would give the source."""
+        (source, means, target), priors = self._whitened, self.priors(labels)
+        axes = (means - self.source_priors @ means) * np.sqrt(self.source_priors)[:, None]
+        between = (axes.T @ axes).astype(np.float32)
+
+        def variance(rows: np.ndarray) -> np.ndarray:
+            return np.einsum("ij,ij->i", rows @ between, rows, dtype=np.float64) + 1e-9
+
+        expected = variance(source - means[self.labels]).mean() + priors @ variance(means - priors @ means)
+        return float(np.log(variance(target - target.mean(axis=0)).mean() / expected))
+
+    @cached_property
+    def label_shift(self) -> float:
+        """The total variation between the domains' priors, as the nearest centroid gives them once both are centred."""
+        source, means, target = self._whitened
+        centroids = Finder(unit_rows(means - source.mean(axis=0)))
+        before, after = (link_rows(centroids(unit_rows(rows - rows.mean(axis=0)), 1)) for rows in (source, target))
+        return float(np.abs(self.priors(before[:, 0]) - self.priors(after[:, 0])).sum() / 2)
+
+    def collapse(self, labels: np.ndarray) -> float:
+        """From 0 to 1: the labels are nearly all of one class, yet the target's mean has not moved towards it."""
+        (_, means, target), before, after = self._whitened, self.source_priors, self.priors(labels)
+        if len(labels) < _NEAREST * len(means) or len(means) == 1:  # the mean of so few rows is mostly noise
+            return 0.0
+        variety = (1 - after @ after) / (1 - before @ before)
+        explained = _cosine(target.mean(axis=0) - before @ means, (after - before) @ means)
+        return float(np.interp(variety, (0.02, 0.1), (1, 0)) * np.interp(explained, (0.2, 0.4), (1, 0)))
+
+    def lead(self, labels: np.ndarray, others: np.ndarray) -> float:
+        """From -1 to 1: how far `labels` beat `others` on the known rows, which neither has seen."""
+        ours, theirs = labels[self.known] == self.known_labels, others[self.known] == self.known_labels
+        return float((ours.sum() - theirs.sum()) / (np.sum(ours != theirs) + _DISPUTES))
+
+    def belief(self, labels: np.ndarray, proba: np.ndarray) -> tuple[float, float]:
+        """The mean log of the labels' probabilities in `proba`: over their classes' means, and over the rows' best."""
+        classes = len(self.source_priors)
+        own, usual = scores_of(proba, labels), class_sums(proba, classes)[labels] / len(labels)
+        own, usual, best = (np.log(each + _FLOOR / classes).mean() for each in (own, usual, values_in(proba).max(1)))
+        return float(own - usual), float(own - best)
+
+
+def _cosine(left: np.ndarray, right: np.ndarray) -> float:
+    return float(np.vdot(left, right) / (np.linalg.norm(left) * np.linalg.norm(right) or 1))
+
+
+def of_priors(pilot: Pilot, plain: np.ndarray, estimated: np.ndarray, source: np.ndarray) -> Diagnostics:
+    """For the choice between ARG-DA's labels under `estimated` priors and under the `source`'s."""
+    information, likelihood = pilot.belief(source, plain)
+    return {
+        "agreement": float(np.mean(estimated == best_class(plain))),
+        "information": information,
+        "likelihood": likelihood,
+        "cut rise": pilot.cut_rise(estimated, source),
+        "spread": pilot.spread(estimated),
+        "label shift": pilot.label_shift,
+        "cosine rise": pilot.centroid_cosine(source) - pilot.centroid_cosine(estimated),
+        "collapse": pilot.collapse(estimated),
+        "known lead": pilot.lead(source, estimated),
+    }
+
+
+def of_change(pilot: Pilot, before: np.ndarray, after: np.ndarray) -> Diagnostics:
+    """For the weight of the labels `after` against those `before`. Each changes sign if the two change places."""
+    return {
+        "cut rise": pilot.cut_rise(before, after),
+        "entropy rise": pilot.entropy(after) - pilot.entropy(before),
+        "cosine rise": pilot.centroid_cosine(after) - pilot.centroid_cosine(before),
+    }
+
+
+def of_fit(pilot: Pilot, plain: np.ndarray, labels: np.ndarray, source_purity: float, n_known: int) -> Diagnostics:
+    """Of the task, and of the `labels` that ARG-DA or the whole panel has given it."""
+    chance = float(pilot.source_priors @ pilot.source_priors)
+    # On the scale of logarithms: among 1,000 classes, one neighbour in six of a row's own says a lot.
+    odds = 1 + max(source_purity, 0) * (1 - chance) / chance
+    return {
+        "purity": float(np.log(odds) / -np.log(chance)) if chance < 1 else 1.0,
+        "log classes": float(np.log(len(pilot.source_priors))),
+        "agreement": float(np.mean(labels == best_class(plain))),
+        "plain confidence": float(values_in(plain).max(axis=1).mean()),
+        "cut": pilot.cut(labels),
+        "cosine": pilot.centroid_cosine(labels),
+        "collapse": pilot.collapse(labels),
+        "known rows": n_known / (n_known + _DISPUTES),
+    }

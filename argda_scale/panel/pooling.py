@@ -1,0 +1,64 @@
+"""The fitted panel. The target's rows and unseen ones both pass it, after ARG-DA's readout."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from argda_scale.basics.slates import normalised, scaled, values_in, with_values
+from argda_scale.panel.calibration import Calibration
+from argda_scale.panel.classifiers import Ensemble, mixture
+
+
+def powered(proba: np.ndarray, exponent: float) -> np.ndarray:
+    """Each probability to this power, with rows scaled to sum to 1."""
+    values = values_in(proba)
+    return normalised(with_values(proba, (values / values.max(axis=1, keepdims=True)) ** np.float32(exponent)))
+
+
+def under_priors(proba: np.ndarray, ratios: np.ndarray) -> np.ndarray:
+    """Bayes' rule, for the `ratios` of the target's class priors to the source's. A row may be left with nothing."""
+    return normalised(scaled(proba, ratios))
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The weighted mean of its members' probabilities, calibrated."""
+
+    plain: Ensemble
+    ratios: np.ndarray  # of the priors that the user gave to the source's, and otherwise 1
+    sharpening: float  # the power that undoes what propagation's α flattens
+    weight: float  # of ARG-DA against the plain members
+    user_weight: float  # of the user's own model against both, where it is given
+    calibration: Calibration
+
+    @property
+    def allowed(self) -> np.ndarray:
+        return self.ratios > 0
+
+    def pooled(self, adapted: np.ndarray, plain: np.ndarray, user: np.ndarray | None = None) -> np.ndarray:
+        """From the probabilities of ARG-DA, of `self.plain` and of the user's model, before calibration."""
+        share = 0 if user is None else self.user_weight
+        parts = [
+            ((1 - share) * self.weight, powered(adapted, self.sharpening)),
+            ((1 - share) * (1 - self.weight), under_priors(plain, self.ratios)),
+        ]
+        pooled = mixture(*parts, *([] if user is None else [(share, under_priors(user, self.ratios))]))
+        lost = ~values_in(pooled).any(axis=1)  # the others gave all to classes whose given prior is 0
+        pooled[lost] = adapted[lost]
+        return normalised(pooled)
+
+    def __call__(self, adapted: np.ndarray, plain: np.ndarray, user: np.ndarray | None = None) -> np.ndarray:
+        return self.calibration.proba(self.pooled(adapted, plain, user))
+
+    def stored(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """The arrays, by the names that a saved model has, and the rest for JSON."""
+        arrays, members = self.plain.stored()
+        numbers = {name: getattr(self, name) for name in ("sharpening", "weight", "user_weight")}
+        return arrays | {"prior_ratios": self.ratios}, numbers | {"members": members, "map": asdict(self.calibration)}
+
+    @classmethod
+    def from_stored(cls, arrays: dict[str, np.ndarray], described: dict[str, Any]) -> "Panel":
+        numbers = (described[name] for name in ("sharpening", "weight", "user_weight"))
+        plain = Ensemble.from_stored(arrays, described["members"])
+        return cls(plain, arrays["prior_ratios"], *numbers, Calibration(**described["map"]))

@@ -1,1 +1,0 @@
-"""The safeguard: a plain classifier to retreat to, the evidence on how far, and honest confidence."""
