@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from argda_scale.engine import trial
+from argda_scale.engine import pilot
 from argda_scale.errors import AdaptationWarning
 from argda_scale.labelling.strain import STRAIN_LIMIT
 from tests import oracle
@@ -31,7 +31,7 @@ def test_absent_classes_switch_balance_off_with_a_warning():
 
 @pytest.mark.parametrize("rows", [3_000, 600, 20], ids=["whole", "sampled", "too thin to try"])
 def test_auto_keeps_the_sources_shares_only_where_they_suit(rows, monkeypatch):
-    monkeypatch.setattr(trial, "_size", lambda _: rows)
+    monkeypatch.setattr(pilot, "pilot_size", lambda _: rows)
     rng = np.random.default_rng(0)
     source, targets = blobs(even(900), rng), [blobs(even(900) % classes, rng, 0.27) for classes in (6, 3)]
     assert [fit(source, even(900), target).assessment_["shares"] for target in targets] == ["source", "estimated"]

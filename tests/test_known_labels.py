@@ -6,8 +6,6 @@ import pytest
 
 from argda_scale import ARGDA, load
 from argda_scale.errors import InputError
-from argda_scale.safeguard.share_evidence import ShareEvidence
-from argda_scale.safeguard.teaching import evened, pupil
 from tests.blobs import blobs, even
 
 NAMES = np.array(["ant", "bee", "cat", "dog", "eel", "flamingo"])
@@ -77,18 +75,17 @@ def test_known_rows_show_the_embedding_a_shift_that_swaps_two_classes():
     assert leaning(known=dict(enumerate(codes[:8]))) < leaning() / 2
 
 
-def test_the_blend_is_evened_as_more_rows_are_known():
-    cases = [(1, 0, 0), (1, 0, 1.5), (1, 0, 9), (1, 0.375, 3), (1, 0.9, 3), (0, -0.5, 3)]
-    assert [evened(*case) for case in cases] == [1, 0.875, 0.75, 0.875, 1, 0.25]
-    assessment = ARGDA().fit(X, Y, TARGET, known=dict(enumerate(TRUTH[:6]))).assessment_
-    assert 0.25 <= assessment["weight"] < 1
+def test_known_rows_that_count_from_1_are_refused():
+    truth = NAMES[RNG.permutation(even(240))]
+    target = blobs(np.searchsorted(NAMES, truth), RNG, 0.27)
+    with pytest.raises(InputError, match="count from 1"):
+        ARGDA().fit(X, Y, target, known={row + 1: truth[row] for row in range(0, 200, 4)})
 
 
-@pytest.mark.parametrize(("local", "taught"), [(0.6, "plain"), (0.95, "scaled"), (1.0, "local")])
-def test_the_plainest_model_is_taught_unless_another_is_far_better(local, taught):
-    assert pupil({"plain": 0.8, "scaled": 0.86, "local": local}, np.arange(10) % 2) == taught
-
-
-@pytest.mark.parametrize(("lead", "suits"), [(0, True), (-2, True), (-3, False)])
-def test_a_chance_lead_on_the_known_rows_does_not_decide_the_shares(lead, suits):
-    assert ShareEvidence(cutting=0.15, excess=0.1, known=lead, n_classes=10, purity=0.9).suits() == suits
+def test_known_rows_take_weight_from_a_model_that_they_prove_wrong():
+    wrong = np.eye(6)[(even(240) + 1) % 6]
+    unaided, guided = (
+        ARGDA().fit(X, Y, TARGET, known=known, baseline=wrong) for known in ({}, dict(enumerate(TRUTH[:30])))
+    )
+    assert guided.assessment_["weights"].get("your model", 0) <= unaided.assessment_["weights"].get("your model", 0)
+    assert np.mean(guided.target_labels_ == TRUTH) > 0.95

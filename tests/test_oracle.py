@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from argda_scale.safeguard.share_evidence import ShareEvidence
 from scipy.linalg import subspace_angles
 from sklearn.naive_bayes import GaussianNB
 
@@ -17,7 +18,6 @@ from argda_scale.labelling import labeller
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.presets import PRESETS
 from argda_scale.propagation import diffusion, scores
-from argda_scale.safeguard.share_evidence import ShareEvidence
 from tests import oracle
 from tests.small_task import UNGUARDED, small_task
 

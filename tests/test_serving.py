@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from argda_scale.safeguard import baseline, training
 from tests.small_task import fit_despite_doubts, small_task
 
 X, Y, TARGET, _ = small_task(n_target=600, n_features=11, noise=2)
@@ -71,8 +70,7 @@ def test_the_command_loads_no_heavy_library_for_a_few_rows(tmp_path, new, count,
     ("container", "settings"),
     [(np.asarray, {}), (np.asarray, {"unknown": -1, "normalize": True}), (sparse.csr_array, {"kernel": "rbf"})],
 )
-def test_a_row_has_the_same_answer_alone_and_among_many(container, settings, monkeypatch):
-    monkeypatch.setattr(baseline, "_candidates", lambda *_: {"the one that searches": training.neighbors})
+def test_a_row_has_the_same_answer_alone_and_among_many(container, settings):
     model = fit_despite_doubts(container(X), Y, container(TARGET), **settings)
     rows = container(np.concatenate([TARGET[:20], 3 * X[:20], 1e3 * X[:2]]))
     for method in (model.predict, model.predict_proba, model.transform):

@@ -23,7 +23,6 @@ from argda_scale.engine import remembering
 from argda_scale.errors import InputError
 from argda_scale.model import bundle, limits, storage
 from argda_scale.novelty import scoring
-from argda_scale.safeguard import baseline
 from tests.small_task import fit, fit_despite_doubts, small_task
 
 X, Y, TARGET, _ = small_task()

@@ -6,14 +6,11 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.neighbors import KNeighborsClassifier
 
 from argda_scale import ARGDA, tune
 from argda_scale.cli import main
 from argda_scale.errors import InputError
-from argda_scale.tuning import choose, trials
-from argda_scale.tuning.scores import Scores, judge
-from tests import oracle
+from argda_scale.tuning import choose
 from tests.small_task import fit_despite_doubts, small_task, topical_task
 
 pytestmark = pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")
@@ -37,7 +34,7 @@ def test_mixed_units_are_standardised():
     assert model.standardize in ("joint", "domain")
     assert "standardised" in model.choice_.reason
     assert np.mean(model.target_labels_ == TRUTH) > 0.95
-    assert np.mean(fit_despite_doubts(LOUD_X, Y, LOUD_TARGET).target_labels_ == TRUTH) < 0.8
+    assert np.mean(fit_despite_doubts(LOUD_X, Y, LOUD_TARGET, safeguard=False).target_labels_ == TRUTH) < 0.8
 
 
 def test_noisy_features_get_a_linear_classifier():
@@ -53,23 +50,12 @@ def test_absent_classes_that_the_fit_misses_are_caught_by_the_trials(monkeypatch
     rows, labels, target, truth = small_task(240, 240, n_features=10, n_classes=6, noise=1.5)
     choice = choose(ARGDA(class_prior=None), rows, labels, target[truth < 3])
     assert choice.settings == {"balance": 0}
-    assert "class shares seem far" in choice.reason
 
 
-def test_the_unadapted_candidate_is_the_plain_nearest_neighbour():
-    rows, labels, target, _ = small_task(150, 150, n_features=10, noise=3)
-    found = choose(ARGDA(normalize=False), rows, labels, target).candidates
-    (settings,) = [each["settings"] for each in found if each["name"].startswith("the nearest neighbour")]
-    np.testing.assert_array_equal(
-        fit_despite_doubts(rows, labels, target, normalize=False, **settings).target_labels_,
-        KNeighborsClassifier(1).fit(rows, labels).predict(target),
-    )
-
-
-def test_no_candidate_changes_a_given_setting():
-    given = {"standardize": "domain", "balance": 0.5, "base_estimator": "linear", "class_prior": np.ones(3)}
+def test_no_candidate_changes_a_given_setting_even_one_that_equals_the_default():
+    given = {"standardize": "domain", "balance": 0.8, "class_prior": np.ones(3)}
     model = ARGDA(**given)
-    choice = choose(model, X, Y, TARGET)
+    choice = choose(model, X, Y, TARGET, given)
     assert len(choice.candidates) > 1
     for candidate in choice.candidates:
         assert all(given.get(name, value) == value for name, value in candidate["settings"].items())
@@ -78,29 +64,17 @@ def test_no_candidate_changes_a_given_setting():
 
 
 def test_trials_run_on_a_sample_and_only_the_whole_fit_calls_back(monkeypatch):
-    monkeypatch.setattr(trials, "_ROWS", 40)
+    monkeypatch.setattr("argda_scale.tuning.pilot_size", lambda _: 40)
     names, sizes = np.array(["cat", "dog", "eel"]), []
     prior = {"cat": 1, "dog": 1, "eel": 1}
     model = tune(X, names[Y], TARGET, class_prior=prior, callback=lambda _, labels: sizes.append(len(labels)))
-    assert "on 40 target rows" in model.choice_.reason
+    assert "On 40 target rows" in model.choice_.reason
     assert sizes == [150] * len(model.history_)
     assert np.mean(model.target_labels_ == names[TRUTH]) > 0.95
 
 
-def test_scores_put_the_truth_above_swapped_random_and_constant_labels():
-    source, target = np.split(oracle.working_space(np.vstack([X, TARGET]), 10)[0].astype(np.float32), 2)
-    labellings = [TRUTH, (TRUTH + 1) % 3, np.random.default_rng(0).permutation(TRUTH), 0 * TRUTH]
-    true, swapped, shuffled, constant = (Scores(*row) for row in judge(source, Y, target, labellings))
-    assert swapped.coherence == true.coherence > 0.95
-    assert swapped.reverse_linear < 0.05
-    assert abs(shuffled.coherence) < 0.15
-    assert constant.coherence == 0
-    for noisy in (False, True):
-        assert all(true.overall(noisy) > other.overall(noisy) + 0.5 for other in (swapped, shuffled, constant))
-
-
 def test_bad_input_is_named_as_in_a_fit(monkeypatch):
-    monkeypatch.setattr(trials, "_ROWS", 40)
+    monkeypatch.setattr("argda_scale.tuning.pilot_size", lambda _: 40)
     broken = TARGET.copy()
     broken[100:, 2] = np.nan
     with pytest.raises(InputError, match="NaN in row 100, column 2"):
@@ -116,6 +90,6 @@ def test_the_command_says_what_it_chose_and_writes_what_adapt_does_with_it(tmp_p
     assert main(["tune", "source.npz", "target.npz", "-o", "tuned", "--outputs", "labels"]) == 0
     printed = capsys.readouterr().out
     assert "--standardize" in printed
-    assert "won by reverse validation" in " ".join(printed.split())
+    assert "beat the given settings by" in " ".join(printed.split())
     assert main(["adapt", "--from", "tuned/run.json", "-o", "again"]) == 0
     assert (tmp_path / "tuned/labels.csv").read_bytes() == (tmp_path / "again/labels.csv").read_bytes()

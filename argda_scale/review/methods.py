@@ -20,7 +20,7 @@ from argda_scale.blocks.tables import DiskTable
 from argda_scale.checks.known import check_known
 from argda_scale.engine.job import Job
 from argda_scale.errors import InputError
-from argda_scale.model.prediction import Finish
+from argda_scale.model.prediction import Rows, map_projected
 from argda_scale.model.storage import Saved
 from argda_scale.panel.calibration import Calibration
 from argda_scale.review import guarantees
@@ -76,7 +76,7 @@ class Reviewing:
     memory: Any
     work_dir: Any
     _saved: Saved
-    _stream: Callable[[Any, Any, Finish], np.ndarray]
+    _new_rows: Callable[[Any, Any, Any], Rows]
     _reviewable: Reviewable | None = None
 
     def suggest(self, n: int = 50) -> np.ndarray:
@@ -115,7 +115,9 @@ class Reviewing:
         self._saved = replace(saved, calibration=stored, assessment=assessment)
         return self
 
-    def predict_set(self, X: Any = None, coverage: float = 0.9, *, sample_domain: Any = None) -> Any:
+    def predict_set(
+        self, X: Any = None, coverage: float = 0.9, *, sample_domain: Any = None, baseline: Any = None
+    ) -> Any:
         """Rows × classes of booleans: for each row, a set that holds its true class with probability `coverage`.
 
         Needs `calibrate`. None for `X` means the fitted target. With over 2,000 classes, a CSR array.
@@ -123,9 +125,8 @@ class Reviewing:
         stored, n_classes = self._calibration(), len(self.classes_)
         cutoff = guarantees.set_cutoff(stored, coverage)
         if X is not None:
-            sets = self._stream(
-                X, sample_domain, lambda rows: guarantees.sets_of(self._saved.model.proba(rows), cutoff)
-            )
+            model, rows = self._saved.model, self._new_rows(X, sample_domain, baseline)
+            sets = map_projected(model, rows, lambda block: guarantees.sets_of(model.proba(block), cutoff))
         else:
             blocks = _blocks(self._uncalibrated(), self._fitted_target().known)
             sets = np.concatenate([guarantees.sets_of(block, cutoff, known) for _, block, known in blocks])

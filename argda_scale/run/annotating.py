@@ -36,6 +36,7 @@ def annotate(
     features: str | None = None,
     target_features: str | None = None,
     known: Any = None,
+    baseline: Any = None,
     **settings: Any,
 ) -> ARGDA:
     """Label the cells of `query` from those of `reference`, and return the fitted model.
@@ -45,7 +46,7 @@ def annotate(
 
     `labels` and `domain` name columns of `obs`. `features` names a layer, a key of `obsm` or "raw", and
     `target_features` the query's, if it differs. `known` maps the names or numbers of query cells to their labels.
-    `settings` are those of `ARGDA`.
+    `baseline` are your own model's probabilities for the query's cells. `settings` are those of `ARGDA`.
     """
     model = ARGDA(**settings)
     check_parameters(params := model.get_params(deep=False))
@@ -65,7 +66,7 @@ def annotate(
                     (source.features, source.labels.values(), target.features),
                     (source.domains, target.domains),
                 )
-                job = make_job(params, *data, known=known, named_domains=named)
+                job = make_job(params, *data, known=known, named_domains=named, baseline=baseline)
                 job = replace(job, output_bytes=job.layout.n * (4 * job.layout.components + _CELL_BYTES))
                 model._fit_job(job, watch, lambda fit: _write(fit, reference, query))
         except InputError as error:  # the readers name the command's flags

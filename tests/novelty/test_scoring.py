@@ -111,4 +111,4 @@ def test_an_older_model_keeps_its_scores_when_it_is_saved_again(name, tmp_path):
     for model in (load(folder / name), load(tmp_path / "again")):
         projected = model._model.project(rows, np.ones(len(rows), int))
         np.testing.assert_allclose(model._model.proba(projected), proba, atol=1e-6)
-        np.testing.assert_allclose(model._saved.detector(projected.working, projected.lengths), novelty, atol=1e-5)
+        np.testing.assert_allclose(model._model.novelty(projected), novelty, atol=1e-5)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from argda_scale import ARGDA, preset
-from argda_scale.engine import rehearsal
+from argda_scale.engine import pilot
 from argda_scale.synthetic import Generator
 
 pytestmark = pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")
@@ -54,7 +54,7 @@ def test_a_stopped_fit_resumes_to_the_same_labels_without_rehearsing_again(stopp
 
     with pytest.raises(KeyboardInterrupt):
         fit(work_dir=tmp_path, callback=stop, **settings)
-    monkeypatch.delattr(rehearsal, "miniature")
+    monkeypatch.delattr(pilot, "_in_ram")
     np.testing.assert_array_equal(fit(work_dir=tmp_path, **settings).target_proba_, whole.target_proba_)
 
 

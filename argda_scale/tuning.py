@@ -1,0 +1,138 @@
+"""Choose settings without target labels: fit candidates on the pilot sample, and let the combiner compare them."""
+
+import logging
+import warnings
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from argda_scale.basics.samples import SAMPLE_VALUES, Draws
+from argda_scale.basics.wording import counted
+from argda_scale.blocks.executors import task_settings
+from argda_scale.blocks.readers import Block, Reader
+from argda_scale.blocks.runner import Progress
+from argda_scale.checks.jobs import make_job
+from argda_scale.engine.fitting import plan_job, run_job
+from argda_scale.engine.job import Job
+from argda_scale.engine.pilot import pilot_size
+from argda_scale.errors import InputError, NotedWarning, noting_warnings
+from argda_scale.estimator import ARGDA
+from argda_scale.panel import combiner
+from argda_scale.panel.diagnostics import AXES, Pilot, of_change
+from argda_scale.preparation.values import check_values
+from argda_scale.report.watch import watching
+
+logger = logging.getLogger(__name__)
+
+_GIVEN = "the given settings"
+_CANDIDATES: dict[str, dict[str, Any]] = {
+    "columns standardised jointly": {"standardize": "joint"},
+    "columns standardised by domain": {"standardize": "domain"},
+    "a linear first guess": {"base_estimator": "linear"},
+    "the neighbours' votes": {"base_estimator": None},
+    "no class balance": {"balance": 0.0},
+}
+_MARGIN = 1.0  # in log odds: the diagnostics are rough, and the best of several candidates is flattered
+_FEWEST_ROWS, _ROUNDS = 500, 5
+
+
+@dataclass(frozen=True)
+class Choice:
+    settings: dict[str, Any]  # the changes to the model, for `set_params`
+    reason: str
+    candidates: list[dict[str, Any]]  # the name, settings and score of each, the given settings first
+
+
+def tune(X: Any, y: Any, X_target: Any, **settings: Any) -> ARGDA:
+    """Choose settings on a sample, without target labels, and fit an `ARGDA` with them on all the rows.
+
+    `settings` are `ARGDA`'s, and are kept unless they are "auto". The result's `choice_` has the chosen `settings`,
+    the `reason`, and the scores of all the `candidates`.
+    """
+    model = ARGDA(**settings)
+    plan_job(make_job(model.get_params(deep=False), X, y, X_target))  # refuses a job too large before any pilot fit
+    with watching(model.progress) as watch:
+        choice = choose(model, X, y, X_target, settings, watch.progress)
+    logger.log(logging.WARNING if model.verbose else logging.INFO, "Chose %s. %s", choice.settings, choice.reason)
+    model.set_params(**choice.settings).fit(X, y, X_target)
+    model.choice_ = choice
+    return model
+
+
+def choose(
+    model: ARGDA, X: Any, y: Any, X_target: Any, given: Collection[str] = (), progress: Progress | None = None
+) -> Choice:
+    """The changes to `model`'s settings that do best on a sample, other than to those `given`. It is left as it is."""
+    job = make_job(params := model.get_params(deep=False), X, y, X_target)
+    if not len(job.target):
+        raise InputError("There are no target rows to choose settings for; give X_target.")
+    fixed = {name for name in given if not (isinstance(params[name], str) and params[name] == "auto")}
+    field = {name: settings for name, settings in _CANDIDATES.items() if fixed.isdisjoint(settings)}
+    report, sample = progress or (lambda *_: None), _Sample(params, job)
+    report("tune", None, 0, len(field) + 1)
+    first = sample.fit({})
+    records: list[dict[str, Any]] = [{"name": _GIVEN, "settings": {}, "score": 0.0}]
+    for name, settings in field.items():
+        report("tune", None, len(records), len(field) + 1)
+        records.append({"name": name, "settings": settings, "score": _lead(first, sample.fit(settings))})
+    best = max(records, key=lambda record: record["score"])
+    rows, lead = (
+        counted(len(first.labels), "target row"),
+        f"{best['score']:.2f} in log odds, where {_MARGIN:g} is clear",
+    )
+    if not field:
+        return Choice({}, "The given settings leave nothing to choose.", records)
+    if best["score"] > _MARGIN:
+        return Choice(best["settings"], f"On {rows}, {best['name']} beat {_GIVEN} by {lead}.", records)
+    return Choice({}, f"On {rows}, none of {len(field)} candidates clearly beat {_GIVEN}: at best by {lead}.", records)
+
+
+class _Fitted(NamedTuple):
+    labels: np.ndarray  # class numbers of the sample's target rows
+    pilot: Pilot  # the sample in this fit's PCA space
+
+
+def _lead(given: _Fitted, candidate: _Fitted) -> float:
+    """The mean over both fits' PCA spaces, so that neither is at home."""
+    with task_settings():
+        changes = [of_change(each.pilot, given.labels, candidate.labels) for each in (given, candidate)]
+    even = combiner.score("challenger", dict.fromkeys([*changes[0], "known lead"], 0.0))
+    return float(np.mean([combiner.score("challenger", each | {"known lead": 0.0}) for each in changes]) - even)
+
+
+class _Sample:
+    """Rows of both domains as they were given, in RAM."""
+
+    def __init__(self, params: dict[str, Any], job: Job) -> None:
+        draws, layout = Draws(job.method.random_state), job.layout
+        size = min(pilot_size(layout), max(_FEWEST_ROWS, 2 * SAMPLE_VALUES // layout.row_values))
+        sources, targets = job.domains.own_sample(draws, size), draws.sample("tune", len(job.target), size)
+        self.data = _read(job.source, sources), job.source_labels[sources], _read(job.target, targets)
+        # These fits are small and local, and must not displace the checkpoints of the whole one.
+        self.params = params | dict.fromkeys(("work_dir", "scheduler", "callback")) | {"verbose": False}
+        self.params |= {"class_prior": job.method.labelling.class_prior, "random_state": job.method.random_state}
+        self.params |= {"max_iter": min(job.method.max_iter, _ROUNDS), "unknown": None}
+
+    def fit(self, settings: dict[str, Any]) -> _Fitted:
+        # What concerns the chosen settings comes again from the whole fit.
+        with warnings.catch_warnings(), noting_warnings():
+            warnings.simplefilter("ignore", NotedWarning)
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            with run_job(make_job(self.params | settings, *self.data)) as fit:
+                source, target = (
+                    rows.read(0, len(rows))[:, :AXES].copy() for rows in (fit.source_working, fit.target_working)
+                )
+                domains, unit = fit.domains, fit.saved.model.projection.features.unit
+                known = domains.known, domains.known_labels
+                return _Fitted(fit.labels, Pilot(source, domains.labels, target, unit, domains.source_shares, *known))
+
+
+def _read(domain: Reader, rows: np.ndarray) -> Block:
+    block = domain.take(rows)
+    if not np.isfinite(block if isinstance(block, np.ndarray) else block.data).all():
+        for first, whole in domain.blocks():  # so that the error names the row of the input, not of the sample
+            check_values(domain, first, whole)
+    return block

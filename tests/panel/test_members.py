@@ -1,0 +1,60 @@
+"""The plain members, against scikit-learn's."""
+
+import numpy as np
+import pytest
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+
+from argda_scale.basics import samples
+from argda_scale.basics.samples import Draws
+from argda_scale.panel import members
+from argda_scale.panel.classifiers import Trees
+from tests.blobs import blobs
+from tests.small_task import fit_despite_doubts
+
+
+def sample_of(X, y):
+    return members.Sample(X.astype(np.float32), y, np.ones(len(y), np.float32), y.max() + 1, 0)
+
+
+def table(rows, seed):
+    """Thresholds and an interaction decide the class, among columns that say nothing."""
+    X = (rng := np.random.default_rng(seed)).standard_normal((rows, 12))
+    return X, ((X[:, 0] * X[:, 1] > 0) ^ (X[:, 2] > 1) ^ (rng.random(rows) < 0.1)).astype(int)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_logistic_regression_is_scikit_learns(n_classes):
+    y = np.arange(200) % n_classes
+    X = blobs(y, np.random.default_rng(0)) / 10
+    ours = members.logistic(sample_of(X, y), 1)
+    np.testing.assert_allclose(ours(X), LogisticRegression().fit(X, y).predict_proba(X), atol=0.01)
+
+
+@pytest.mark.parametrize("train", [members._extra_trees, members._boosted_trees])
+def test_trees_give_a_row_the_same_probabilities_alone_and_among_many(train):
+    trees, rows = train(sample_of(*table(400, 0))), table(30, 1)[0].astype(np.float32)
+    np.testing.assert_array_equal(np.concatenate([trees(row[None]) for row in rows]), trees(rows))
+
+
+def test_a_large_table_is_labelled_as_well_as_by_gradient_boosting(monkeypatch):
+    monkeypatch.setattr(samples, "SAMPLE_ROWS", 1_500)
+    (X, y), (target, truth) = table(12_000, 0), table(2_000, 1)
+    model = fit_despite_doubts(X, y, target, max_iter=1)
+    assert max(weights := model.assessment_["weights"], key=weights.get) == "gradient boosting"
+    rival = HistGradientBoostingClassifier(random_state=0).fit(X, y).score(target, truth)
+    assert np.mean(model.target_labels_ == truth) > rival - 0.015
+
+
+@pytest.mark.parametrize("child", [0, 3, -1])
+def test_a_damaged_tree_is_refused(child):
+    nodes = np.array([[0, 1, child], [-1, 0, 0], [-1, 1, 0]], np.int32)
+    with pytest.raises(ValueError, match="outside itself"):
+        Trees(np.zeros(1, np.int32), nodes, np.zeros(3, np.float32), np.eye(2, dtype=np.float32), False)
+
+
+def test_a_sample_holds_enough_of_a_rare_class_to_learn_it():
+    labels = np.random.default_rng(0).permutation(np.repeat([0, 1, 2, 3], [200_000, 70, 3, 0]))
+    rows = Draws(0).stratified("test", labels, 2_000)
+    assert (np.diff(rows) > 0).all() and len(rows) < 2_100
+    assert np.bincount(labels[rows])[1] > 50 and np.bincount(labels[rows])[2] == 3
