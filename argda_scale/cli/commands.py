@@ -11,7 +11,7 @@ from argda_scale.cli.flags import GroupedHelp, with_flags
 from argda_scale.cli.terminal import Terminal
 from argda_scale.errors import InputError
 from argda_scale.files.hints import Hints, require_file
-from argda_scale.run.options import BUDGET, FILE, FILES, KNOWN, MEMORY, RESULT, SETTINGS, TABLE
+from argda_scale.run.options import BASELINE, BUDGET, FILE, FILES, KNOWN, MEMORY, RESULT, SETTINGS, TABLE
 from argda_scale.run.request import USUAL_OUTPUTS, Request, locate_files, make_request
 
 app = typer.Typer(
@@ -184,7 +184,7 @@ def plan(
 
 
 @app.command(cls=GroupedHelp)
-@with_flags(files=FILE, budget=BUDGET)
+@with_flags(files=FILE | BASELINE, budget=BUDGET)
 def predict(
     terminal: Terminal,
     files: Given,
@@ -206,7 +206,7 @@ def predict(
     require_file(new)
     from argda_scale.run.predicting import run_predict
 
-    record = terminal.watch(run_predict, model, new, out, Hints(**locate_files(files)), budget, overwrite)
+    record = terminal.watch(run_predict, model, new, out, locate_files(files), budget, overwrite)
     terminal.conclude(record, summary.describe_prediction(record))
 
 

@@ -63,8 +63,7 @@ class Assignment:
 
     def bare_job(self) -> Job:
         params, named = self.model.get_params(deep=False), (self.source.domains, self.target.domains)
-        given: dict[str, Any] = {} if self.baseline is None else {"baseline": self.baseline}
-        return make_job(params, *self.data(), known=self.known or None, named_domains=named, **given)
+        return make_job(params, *self.data(), known=self.known or None, named_domains=named, baseline=self.baseline)
 
     def job(self) -> Job:
         """With what the outputs add to its plan."""

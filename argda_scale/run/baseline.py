@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from argda_scale.basics.wording import counted, listing, warn
 from argda_scale.blocks.readers import Reader
+from argda_scale.checks.baseline import Probabilities
 from argda_scale.errors import InputError
 from argda_scale.files.base import File, reading
 from argda_scale.files.formats import open_file
@@ -19,7 +19,6 @@ from argda_scale.run.row_names import IdColumn, RowNames
 from argda_scale.tabular.ids import Ids
 from argda_scale.tabular.labels import positions_in
 
-_SUM_TOLERANCE = 0.1  # for rounded probabilities
 _MATCHING_BYTES = 48  # a row: two hashes, their order, and the places found
 
 
@@ -32,19 +31,24 @@ def read_baseline(
         if isinstance(file, TableFile):
             columns, places = _class_columns(file, classes, required)
             key = _key_column(file, names, columns)
+            # pandas saves an index of ids under no name, so a column may also show itself by its values.
+            candidates = [key] if key else file.of_kind(["index", "text"], columns)[:2] if names.ids else []
         else:
-            columns, key = file.pick_features("target", None, (), "--baseline"), None
+            columns, key, candidates = file.pick_features("target", None, (), "--baseline"), None, []
             places = positions_in(required, classes)
-        keys = Ids(key or "", staging)
-        table = file.read(columns, {key: [keys]} if key else {}, False)
+        found = {name: Ids(name, staging) for name in candidates}
+        table = file.read(columns, {name: [keys] for name, keys in found.items()}, False)
         if table.shape[1] != len(places):
             raise InputError(
                 f"{path} has {counted(table.shape[1], 'column')} for {counted(len(places), 'class', 'classes')}; "
                 "give one for each, in the order of the sorted classes."
             )
-        blocks = _probabilities(path, table, places, len(classes))
-        if key:
-            rows = _target_rows(path, keys, _own_keys(names, by_number=key.lower() == "row"), staging)
+        staging.require(_MATCHING_BYTES * len(table) * bool(found), f"Matching the rows of {path}", "leave out its ids")
+        key = key or next((name for name, keys in found.items() if _holds_ids(keys, names)), None)
+        checked = Probabilities(table.read, places, (len(table), len(classes)), path)
+        blocks = (block for _, block in checked.blocks())
+        if key is not None:
+            rows = _target_rows(path, found[key], _own_keys(names, by_number=key.lower() == "row"))
             if len(rows) != names.count or (rows != np.arange(len(rows))).any():
                 return _reordered(blocks, rows, (names.count, len(classes)), staging)
         elif len(table) != names.count:
@@ -98,9 +102,15 @@ def _hashes(blocks: Iterable[pa.Array]) -> np.ndarray:
     return np.fromiter((hash(text.strip()) for block in blocks for text in block.to_pylist()), np.int64)
 
 
-def _target_rows(path: str, keys: Ids, own: IdColumn, staging: Staging) -> np.ndarray:
+def _holds_ids(keys: Ids, names: RowNames) -> bool:
+    """Whether a column has most of the target's ids, and does not merely count its own rows."""
+    given = _hashes(keys.blocks())
+    counts = np.array_equal(given, _hashes(_own_keys(RowNames(len(given)), by_number=True).blocks()))
+    return not counts and 2 * int(np.isin(_hashes(_own_keys(names, False).blocks()), given).sum()) > names.count
+
+
+def _target_rows(path: str, keys: Ids, own: IdColumn) -> np.ndarray:
     """For each row of the file, the target row that has its key, or -1."""
-    staging.require(_MATCHING_BYTES * len(keys), f"Matching the rows of {path}", f"leave out its column {keys.name!r}")
     given, wanted = _hashes(keys.blocks()), _hashes(own.blocks())
     if np.array_equal(given, wanted):
         return np.arange(len(given))
@@ -115,21 +125,6 @@ def _target_rows(path: str, keys: Ids, own: IdColumn, staging: Staging) -> np.nd
                 f"give it one row for each, with a {own.name} that no other has."
             )
     return rows
-
-
-def _probabilities(path: str, table: Reader, places: np.ndarray, width: int) -> Iterator[np.ndarray]:
-    for first, stored in table.blocks():
-        block: Any = stored if table.nnz is None else stored.toarray()
-        proper = ((block >= 0) & (block <= 1 + _SUM_TOLERANCE)).all(axis=1)
-        sums = np.where(proper[:, None], block, 0).sum(axis=1)
-        if (bad := np.abs(sums - 1) > _SUM_TOLERANCE).any():
-            raise InputError(
-                f"{path}: row {first + bad.argmax()} (the first is 0) holds no probabilities; "
-                "give numbers from 0 to 1 that add up to 1 over the source's classes."
-            )
-        spread = np.zeros((len(block), width), np.float32)
-        spread[:, places] = block / sums[:, None]
-        yield spread
 
 
 def _reordered(blocks: Iterable[np.ndarray], rows: np.ndarray, shape: tuple[int, int], staging: Staging) -> Reader:

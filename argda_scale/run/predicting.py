@@ -39,10 +39,12 @@ _FEW_ROWS = 1_000  # NumPy labels so many in less time than dask and numba take 
 
 
 def run_predict(
-    watch: Watch, model: str, new: str, out: str, hints: Hints, resources: dict[str, Any], overwrite: bool
+    watch: Watch, model: str, new: str, out: str, files: dict[str, Any], resources: dict[str, Any], overwrite: bool
 ) -> dict[str, Any]:
-    """Write the labels to `out`, and return the record."""
-    with one_file(out, (model, new, *files_among(hints).values()), overwrite) as (path, scratch):
+    """Write the labels to `out`, and return the record. `files` are the flags for files."""
+    table, hints = files.get("baseline"), Hints(**{name: flag for name, flag in files.items() if name != "baseline"})
+    inputs = filter(None, (model, new, table, *files_among(hints).values()))
+    with one_file(out, inputs, overwrite) as (path, scratch):
         check_settings(resources)
         staging = Staging(scratch, budget_of(resources), watch.progress)
         remedy = "fit with a smaller --max-rank"
@@ -52,7 +54,12 @@ def run_predict(
         with read_new(new, found, staging, saved.n_features, saved.feature_names, saved.encoding) as rows:
             if hints.domain and rows.domains is None:
                 raise InputError(f"{new} has no column or array {column!r}; correct --domain, or leave it out.")
-            record = _label(watch, saved, rows, staging, resources.get("n_jobs"), path)
+            baseline = None
+            if table:
+                from argda_scale.run.baseline import read_baseline  # late: it loads scikit-learn
+
+                baseline = read_baseline(table, saved.classes, saved.classes, RowNames.of(rows), hints, staging)
+            record = _label(watch, saved, rows, baseline, staging, resources.get("n_jobs"), path)
     return record | watch.describe() | {"written": str(out)}
 
 
@@ -90,7 +97,9 @@ def _domains_of(saved: Saved, new: Loaded) -> np.ndarray:
     return numbers[new.domains.codes]
 
 
-def _label(watch: Watch, saved: Saved, new: Loaded, staging: Staging, n_jobs: int | None, path: Path) -> dict[str, Any]:
+def _label(
+    watch: Watch, saved: Saved, new: Loaded, baseline: Reader | None, staging: Staging, n_jobs: int | None, path: Path
+) -> dict[str, Any]:
     rows, budget = new.features, memory_budget(staging.budget)
     domains = _domains_of(saved, new)
     step = max(1, min(len(rows), _STEP_ROWS, _STEP_VALUES // max(rows.row_values, len(saved.classes))))
@@ -109,7 +118,8 @@ def _label(watch: Watch, saved: Saved, new: Loaded, staging: Staging, n_jobs: in
             watch.progress("labelling", None, first, len(rows))
             check_values(rows, first, block)  # here the row's number in the file is known
             here = domains[first : first + block.shape[0]]
-            labels, confidence, novelty = predict_rows(saved, Rows(MemoryReader(block), here, threads, few))
+            theirs = None if baseline is None else MemoryReader(baseline.read(first, first + block.shape[0]))
+            labels, confidence, novelty = predict_rows(saved, Rows(MemoryReader(block), here, threads, few, theirs))
             writer.write({"label": Coded(saved.answers, labels), "confidence": confidence, "novelty": novelty})
             novel += int(np.count_nonzero(novelty > LIMIT))
             if scorer:

@@ -122,6 +122,9 @@ def test_every_command_reads_and_writes_there(argda, task, root, tree):
     argda(f"predict {out}/model.zarr t.npz -o {out}/run.json --overwrite").refused(2, "would damage")
     argda(f"predict {out}/model.zarr {root}/t.npz -o {root}/t.npz --overwrite").refused(2, "is an input")
 
+    assert argda(f"update {out}/model.zarr {root}/t.npz -o {root}/later --outputs labels").code == 0
+    assert argda(f"adapt --from {root}/later -o {root}/again --json").record["command"] == "update"
+
     assert argda(f"suggest {out} --audit -n 30 -o {root}/rows.csv").code == 0
     rows = table(f"{root}/rows.csv")
     with fsspec.open(f"{root}/rows.csv", "w") as file:
