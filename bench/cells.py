@@ -6,14 +6,12 @@ process with the same threads, from reading the files to the last label. Run a s
 
 import argparse
 import json
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 from argda_scale.blocks.machine import format_size, parse_size
 from bench.cell_files import GENES, TYPES, generated, write_cells
-from bench.process import benchmark_environment, command
+from bench.process import command, measure
 
 TITLES = {
     "argda": "argda",
@@ -40,23 +38,6 @@ def peer_command(python: str, name: str, *arguments: object) -> list[str]:
     return [python, "-m", "bench.cell_peers", name, *map(str, arguments)]
 
 
-def measure(words: list[str], threads: int, limit: float | None = None) -> tuple[dict | None, int, float]:
-    """(what it printed, or None if it was stopped; its peak resident size; its seconds)."""
-    counts = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "OPENBLAS", "NUMBA")}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    started = time.perf_counter()
-    with subprocess.Popen(words, env=benchmark_environment() | counts, **pipes) as process:
-        try:
-            printed, errors = process.communicate(timeout=limit)
-        except subprocess.TimeoutExpired:
-            peak = Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-            process.kill()
-            return None, 1024 * int(peak), limit
-    if process.returncode:
-        raise RuntimeError(f"A contender ended with {process.returncode}: {errors}")
-    return json.loads(printed), 1024 * int(errors.split()[-1]), time.perf_counter() - started
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to argda adapt.", allow_abbrev=False)
     parser.add_argument("folder", type=Path)
@@ -75,15 +56,16 @@ def main() -> int:
     for name in TITLES if options.only is None else options.only:
         if name == "argda":
             words = command("adapt", *files, "-o", options.folder / f"out-{options.cells}", *flags)
-            record, peak, seconds = measure(words, options.threads)
-            within = peak <= record["plan"]["peak"] <= parse_size(options.memory)
+            run = measure(words, options.threads)
+            within = run.kept_its_promise(parse_size(options.memory))
         else:
             words = peer_command(options.peer_python, name, *files, json.dumps(PEER_SETTINGS))
-            record, peak, seconds = measure(words, options.threads, options.limit)
-        if record:
-            print(f"| {TITLES[name]} | {record['accuracy']:.1%} | {seconds:.0f} s | {format_size(peak)} |", flush=True)
+            run = measure(words, options.threads, options.limit)
+        if run.record:
+            cells = f"{run.record['accuracy']:.1%} | {run.seconds:.0f} s | {format_size(run.peak)}"
         else:
-            print(f"| {TITLES[name]} | unfinished | over {seconds:.0f} s | {format_size(peak)} so far |", flush=True)
+            cells = f"unfinished | over {run.seconds:.0f} s | {format_size(run.peak)} so far"
+        print(f"| {TITLES[name]} | {cells} |", flush=True)
     return 0 if within else 1
 
 

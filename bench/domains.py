@@ -10,6 +10,7 @@ import numpy as np
 from argda_scale import ARGDA
 from argda_scale.errors import AdaptationWarning
 from bench.families import MIXED_UNITS, on_one_scale, read_domain
+from bench.folder import if_present, nothing_to_score
 from bench.tasks import real
 
 LEFT_OUT = {
@@ -44,9 +45,12 @@ def accuracy_table(folder: Path) -> None:
     print("| | pooled | with ids | gain |\n|---|---|---|---|")
     gains = []
     for (family, kind), tasks in splits.items():
-        pooled, named = np.mean([accuracies(folder, family, *task) for task in tasks], axis=0)
-        gains.append(named - pooled)
-        print(f"| {family}, {kind} | {pooled:.1f} | {named:.1f} | {gains[-1]:+.1f} |", flush=True)
+        with if_present():
+            pooled, named = np.mean([accuracies(folder, family, *task) for task in tasks], axis=0)
+            gains.append(named - pooled)
+            print(f"| {family}, {kind} | {pooled:.1f} | {named:.1f} | {gains[-1]:+.1f} |", flush=True)
+    if not gains:
+        raise nothing_to_score(folder)
     print(f"| mean | | | {np.mean(gains):+.1f} |")
 
 
@@ -65,7 +69,7 @@ def cost(folder: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m bench.domains", description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of data; docs/accuracy.md lists its files")
+    parser.add_argument("data", type=Path, help="the folder that bench.data builds")
     parser.add_argument("--cost", action="store_true", help="time 200 domains against 2")
     options = parser.parse_args()
     warnings.simplefilter("ignore", AdaptationWarning)

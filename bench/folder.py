@@ -7,16 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
-_named: set[str] = set()
+_named: set[Path] = set()
 
 
 class MissingData(SystemExit):
     """Outside `if_present`, it ends the command with its message."""
 
+    def __init__(self, folder: Path | str, name: str) -> None:
+        self.path = Path(folder, name)
+        super().__init__(f"{self.path} is missing. `python -m bench.data {folder}` builds it, or gives its origin.")
+
 
 def data_file(folder: Path | str, name: str) -> Path:
     if not (path := Path(folder, name)).is_file():
-        raise MissingData(f"{path} is missing; `python -m bench.data {folder}` builds it or says where it comes from.")
+        raise MissingData(folder, name)
     return path
 
 
@@ -26,13 +30,13 @@ def if_present() -> Iterator[None]:
     try:
         yield
     except MissingData as missing:
-        if missing.code not in _named:
-            _named.add(missing.code)
-            print(f"Left out: {missing.code}", file=sys.stderr, flush=True)
+        if missing.path not in _named:
+            print("Left out:", f"{missing.path} is missing." if _named else missing, file=sys.stderr, flush=True)
+            _named.add(missing.path)
 
 
 def nothing_to_score(folder: Path | str) -> SystemExit:
-    return SystemExit(f"{folder} has none of the data that this needs.")
+    return SystemExit(f"Nothing was scored. `python -m bench.data {folder}` builds the data, or gives its origin.")
 
 
 def read_arrays(folder: Path | str, stem: str) -> tuple[np.ndarray, np.ndarray]:

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from argda_scale.blocks.machine import parse_size
 from bench import tasks
+from bench.families import chosen
+from bench.folder import if_present, nothing_to_score
 from bench.process import argda, labels_in
 
 NO_BUDGET = "20GB"
@@ -70,13 +72,15 @@ def main() -> int:
     parser.add_argument("data", type=Path, help="the folder of real benchmarks")
     parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"of {', '.join(TASKS)}; all if none is named")
     parser.add_argument("--folder", help="for up to 30 GB of files, if the temporary folder is small or in RAM")
-    options, kept = parser.parse_args(), True
-    for name in options.tasks or TASKS:
-        with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+    options, kept = parser.parse_args(), []
+    for name in chosen(TASKS, options.tasks):
+        with if_present(), tempfile.TemporaryDirectory(dir=options.folder) as folder:
             result = measure(name, options.data, Path(folder))
-        print(json.dumps(result), flush=True)
-        kept &= result["kept"]
-    return 0 if kept else 1
+            print(json.dumps(result), flush=True)
+            kept.append(result["kept"])
+    if not kept:
+        raise nothing_to_score(options.data)
+    return 0 if all(kept) else 1
 
 
 if __name__ == "__main__":

@@ -14,8 +14,9 @@ import numpy as np
 from scipy import sparse
 
 from bench.cell_files import write_cells
-from bench.cells import TITLES, measure, peer_command
-from bench.process import command
+from bench.cells import TITLES, peer_command
+from bench.folder import data_file, if_present, nothing_to_score
+from bench.process import command, measure
 
 # The usual value of each setting comes first.
 _GRID = {"scale": [False, True], "n_pcs": [50, 20, 10], "k": [15, 5, 30], "metric": ["euclidean", "cosine"]}
@@ -23,7 +24,8 @@ GRIDS = {"harmony": _GRID | {"theta": [2, 0, 1, 4]}, "ingest": _GRID, "knn": _GR
 
 
 def write_study(data: Path, name: str, folder: Path) -> Path:
-    with np.load(data / f"pancreas_{name}.npz") as study:
+    with np.load(data_file(data, f"pancreas_{name}.npz")) as study:
+        folder.mkdir(parents=True, exist_ok=True)
         blocks = [(sparse.csr_matrix(study["X"]), study["y"])]
         write_cells(path := folder / f"{name}.h5ad", blocks, study["columns"].tolist(), study["names"].tolist())
     return path
@@ -36,17 +38,22 @@ def main() -> None:
     parser.add_argument("--only", choices=TITLES, nargs="*", help="these contenders; with none, just make the files")
     parser.add_argument("--peer-python", default=sys.executable, help="one that has scanpy, harmonypy and faiss-cpu")
     options, flags = parser.parse_known_args()
-    wang, xin = (write_study(options.data, name, options.folder) for name in ("wang", "xin"))
+    studies = []
+    for name in ("wang", "xin"):
+        with if_present():
+            studies.append(write_study(options.data, name, options.folder))
+    if len(studies) < 2:
+        raise nothing_to_score(options.data)
     print("| | Wang → Xin | Xin → Wang |\n" + "|---" * 3 + "|")
     for name in TITLES if options.only is None else options.only:
         records = []
-        for pair in ((wang, xin), (xin, wang)):
+        for pair in (studies, studies[::-1]):
             with tempfile.TemporaryDirectory() as out:
                 if name == "argda":
                     words = command("adapt", *pair, "-o", out, "--outputs", "labels", *flags)
                 else:
                     words = peer_command(options.peer_python, name, *pair, json.dumps(GRIDS[name]))
-                records.append(measure(words, threads=1)[0])
+                records.append(measure(words, threads=1).record)
         print(f"| {TITLES[name]} |", *(f"{each['accuracy']:.1%} |" for each in records), flush=True)
         if name in GRIDS:
             best = (f"{each['best']:.1%} {json.dumps(each['settings'])} |" for each in records)

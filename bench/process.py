@@ -1,4 +1,4 @@
-"""Run the command line in a new process, and read that process's peak resident size (VmHWM)."""
+"""Run the command line or a contender in a new process, and read that process's peak resident size (VmHWM)."""
 
 import json
 import os
@@ -9,18 +9,15 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-_CHILD = """
+_PEAK = """
 import sys
-{prelude}
-from argda_scale.cli import main
-main()
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0], file=sys.stderr)
 """
 
 
 @dataclass(frozen=True)
 class Run:
-    record: dict  # run.json
+    record: dict | None  # what it printed, such as run.json; None if it was stopped
     peak: int
     seconds: float
 
@@ -28,24 +25,53 @@ class Run:
         return self.peak <= self.record["plan"]["peak"] <= budget
 
 
-def benchmark_environment() -> dict[str, str]:
-    """This environment without the settings that hold OpenBLAS to an older kernel."""
-    return {name: value for name, value in os.environ.items() if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+def benchmark_environment(threads: int | None = None) -> dict[str, str]:
+    """This environment without the settings that hold OpenBLAS to an older kernel, and with `threads` for all."""
+    kept = {name: value for name, value in os.environ.items() if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+    libraries = ("OMP", "OPENBLAS", "MKL", "NUMBA") if threads else ()
+    return kept | {f"{library}_NUM_THREADS": str(threads) for library in libraries}
+
+
+def python(code: str, *arguments: object) -> list[str]:
+    """The words that run `code`, and then report the peak."""
+    return [sys.executable, "-c", code + _PEAK, *map(str, arguments)]
 
 
 def command(*arguments: object, prelude: str = "") -> list[str]:
-    return [sys.executable, "-c", _CHILD.format(prelude=prelude), *map(str, arguments), "--json", "--quiet"]
+    return python(f"{prelude}\nfrom argda_scale.cli import main\nmain()", *arguments, "--json", "--quiet")
+
+
+def measure(
+    words: list[str],
+    threads: int | None = None,
+    limit: float | None = None,
+    first_run: bool = False,
+    cwd: Path | None = None,
+    settings: dict[str, str] | None = None,
+) -> Run:
+    """Run a program that prints JSON, and its peak in kB last on stderr. It is stopped after `limit` seconds.
+
+    A `first_run` compiles every kernel anew. `settings` are further environment variables.
+    """
+    with tempfile.TemporaryDirectory() as cache:
+        env = benchmark_environment(threads) | (settings or {}) | ({"NUMBA_CACHE_DIR": cache} if first_run else {})
+        pipes, started = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}, time.perf_counter()
+        with subprocess.Popen(words, cwd=cwd, env=env, **pipes) as process:
+            try:
+                printed, errors = process.communicate(timeout=limit)
+            except subprocess.TimeoutExpired:
+                peak = Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]
+                process.kill()
+                return Run(None, 1024 * int(peak), limit)
+        seconds = time.perf_counter() - started
+    if process.returncode:
+        raise RuntimeError(f"The process ended with {process.returncode}: {errors}")
+    return Run(json.loads(printed), 1024 * int(errors.split()[-1]), seconds)
 
 
 def argda(*arguments: object, first_run: bool = False, prelude: str = "") -> Run:
-    """Run to the end. A `first_run` compiles every kernel anew, and `prelude` is Python that runs beforehand."""
-    with tempfile.TemporaryDirectory() as cache:
-        environment = benchmark_environment() | ({"NUMBA_CACHE_DIR": cache} if first_run else {})
-        started = time.perf_counter()
-        done = subprocess.run(command(*arguments, prelude=prelude), capture_output=True, text=True, env=environment)
-    if done.returncode:
-        raise RuntimeError(f"argda ended with {done.returncode}: {done.stderr}")
-    return Run(json.loads(done.stdout), 1024 * int(done.stderr.split()[-1]), time.perf_counter() - started)
+    """Run the command line to its end. `prelude` is Python that runs beforehand."""
+    return measure(command(*arguments, prelude=prelude), first_run=first_run)
 
 
 def labels_in(out: Path):

@@ -9,13 +9,15 @@ import os
 import tempfile
 import time
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from argda_scale import ARGDA, load
-from bench.families import FAMILIES, families
+from bench.families import FAMILIES, chosen, pair_tasks
+from bench.folder import if_present, nothing_to_score
 from bench.process import argda
 from bench.tasks import real
 
@@ -57,7 +59,7 @@ def speed(data: Path) -> None:
         warm(load(path), target)
 
 
-def compare(name: str, tasks: list, **settings: object) -> None:
+def compare(name: str, tasks: Iterable, **settings: object) -> None:
     scores = []
     for X, y, target, truth in tasks:
         model = ARGDA(**settings).fit(X, y, target)
@@ -73,19 +75,27 @@ def compare(name: str, tasks: list, **settings: object) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("parts", nargs="*", default=["speed", "headline", *FAMILIES])
+    parser.add_argument("parts", nargs="*")
     parser.add_argument("--thin", type=int, help="take every THIN-th row of the whole DSADS, in place of its family")
     parser.add_argument("--max-iter", type=int, default=ARGDA().max_iter)
     given = parser.parse_args()
     warnings.simplefilter("ignore")
-    for part in given.parts:
-        if part == "speed":
-            speed(given.data)
-        elif part == "headline" or (part == "dsads" and given.thin):
-            step = given.thin if part == "dsads" else 1
-            compare(part, [[each[::step] for side in real(given.data, part) for each in side]], max_iter=given.max_iter)
-        else:
-            compare(*next(families(given.data, [part])), max_iter=given.max_iter)
+    scored = False
+    for part in chosen(["speed", "headline", *FAMILIES], given.parts):
+        with if_present():
+            if part == "speed":
+                speed(given.data)
+            elif part == "headline" or (part == "dsads" and given.thin):
+                step = given.thin if part == "dsads" else 1
+                task = [each[::step] for side in real(given.data, part) for each in side]
+                compare(part, [task], max_iter=given.max_iter)
+            elif tasks := pair_tasks(given.data, part, FAMILIES[part]):
+                compare(part, tasks.values(), max_iter=given.max_iter)
+            else:
+                continue
+            scored = True
+    if not scored:
+        raise nothing_to_score(given.data)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-"""Real tables: `python -m bench.tables accuracy FOLDER`, `python -m bench.tables large`, `python -m bench.tables wide`.
+"""Tables as files: `python -m bench.tables accuracy DATA`, or `large`, or `wide`.
 
 accuracy: the command on raw CSV files, against the same fit on arrays that were prepared beforehand.
-large: millions of rows of 30 mixed columns, inside a budget. wide: the time to read CSV files of one size.
+large: CSV and Parquet files inside a budget, each in a new process that compiles its kernels anew.
+wide: the time to read CSV files of one size.
 """
 
 import argparse
@@ -9,21 +10,27 @@ import sys
 import tempfile
 import time
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet
 
 from argda_scale import ARGDA, adapt
 from argda_scale.blocks.machine import format_size, parse_size
 from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
+from argda_scale.synthetic import Generator
 from argda_scale.tabular.loading import read_domains
-from bench.families import FAMILIES, families
+from bench.families import FAMILIES, pair_tasks
+from bench.folder import data_file, if_present, nothing_to_score
 from bench.process import argda
 
-CLASSES, BLOCK_ROWS = 5, 100_000
+CLASSES, FEATURES = 5, 512  # of the mixed table, and of the numeric ones
 LEVELS = (2, 3, 4, 6, 10, 1_000)  # in each column of text
 
 
@@ -35,19 +42,22 @@ def raw_accuracy(source: Path, target: Path) -> float:
 def accuracy(options: argparse.Namespace) -> bool:
     warnings.simplefilter("ignore")
     print("| task | raw CSV | prepared arrays |\n|---|---|---|")
-    close = True
-    for family, tasks in families(options.folder, ("heart", "adult")):
+    gaps = []
+    for family in ("heart", "adult", "nslkdd"):
         found = []
-        for pair, task in zip(FAMILIES[family].split(), tasks, strict=True):
-            source, target = pair.split(">")
-            right = ARGDA().fit(task.X_source, task.y_source, task.X_target).target_labels_ == task.y_target
-            files = (options.folder / f"{family}_{name}.csv" for name in (source, target))
-            found.append((raw_accuracy(*files), 100 * right.mean()))
-            print("| {} → {} | {:.1f} | {:.1f} |".format(source, target, *found[-1]), flush=True)
-        raw, prepared = np.mean(found, axis=0)
-        print(f"| **{family}** | **{raw:.1f}** | **{prepared:.1f}** |")
-        close &= raw >= prepared - 1
-    return close
+        for pair, task in pair_tasks(options.folder, family, FAMILIES[family]).items():
+            with if_present():
+                files = [data_file(options.folder, f"{family}_{name}.csv") for name in pair.split(">")]
+                right = ARGDA().fit(*task[:3]).target_labels_ == task.y_target
+                found.append((raw_accuracy(*files), 100 * right.mean()))
+                print("| {} | {:.1f} | {:.1f} |".format(pair.replace(">", " → "), *found[-1]), flush=True)
+        if found:
+            raw, prepared = np.mean(found, axis=0)
+            print(f"| **{family}** | **{raw:.1f}** | **{prepared:.1f}** |")
+            gaps.append(prepared - raw)
+    if not gaps:
+        raise nothing_to_score(options.folder)
+    return max(gaps) <= 1
 
 
 def mixed_rows(is_target: bool, start: int, count: int) -> pa.Table:
@@ -73,21 +83,56 @@ def mixed_rows(is_target: bool, start: int, count: int) -> pa.Table:
     return pa.table({**others, **gapped, "label": y})
 
 
+def numeric_rows(is_target: bool, start: int, count: int, vectors: bool = False) -> pa.Table:
+    X, y = Generator(FEATURES).rows("target" if is_target else "source", start, start + count)
+    if vectors:
+        features = {"vector": pa.FixedSizeListArray.from_arrays(X.ravel(), FEATURES)}
+    else:
+        features = {f"f{at}": column for at, column in enumerate(np.ascontiguousarray(X.T))}
+    return pa.table({"id": [f"row-{row}" for row in range(start, start + count)], **features, "label": y})
+
+
+class Case(NamedTuple):
+    make_rows: Callable[[bool, int, int], pa.Table]
+    suffix: str
+    rows: tuple[int, int]  # of the source and the target
+    block_rows: int  # written at once; a Parquet row group is then 256 MB
+    memory: str
+
+
+# The numeric targets are files of about 1 GB.
+CASES = {
+    "mixed": Case(mixed_rows, ".csv", (100_000, 4_900_000), 100_000, "1GB"),
+    "csv": Case(numeric_rows, ".csv", (10_000, 180_000), 10_000, "800MB"),
+    "parquet-columns": Case(numeric_rows, ".parquet", (10_000, 375_000), 125_000, "800MB"),
+    "parquet-vectors": Case(partial(numeric_rows, vectors=True), ".parquet", (10_000, 500_000), 125_000, "800MB"),
+}
+
+
+def write_case(case: Case, folder: Path, thin: int) -> list[Path]:
+    open_writer = pa.csv.CSVWriter if case.suffix == ".csv" else pa.parquet.ParquetWriter
+    paths = [folder / f"{domain}{case.suffix}" for domain in ("source", "target")]
+    for is_target, (path, rows) in enumerate(zip(paths, np.array(case.rows) // thin, strict=True)):
+        with open_writer(path, case.make_rows(False, 0, 10).schema) as writer:
+            for start in range(0, rows, case.block_rows):
+                writer.write_table(case.make_rows(bool(is_target), start, min(case.block_rows, rows - start)))
+    return paths
+
+
 def large(options: argparse.Namespace) -> bool:
-    with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-        source, target = Path(folder, "source.csv"), Path(folder, "target.csv")
-        for path, rows in ((source, options.source_rows), (target, options.rows - options.source_rows)):
-            with pa.csv.CSVWriter(path, mixed_rows(False, 0, 10).schema) as writer:
-                for start in range(0, rows, BLOCK_ROWS):
-                    writer.write_table(mixed_rows(path == target, start, min(BLOCK_ROWS, rows - start)))
-        size = source.stat().st_size + target.stat().st_size
-        flags = ["--memory", options.memory, *options.flags]
-        run = argda("adapt", source, target, "-o", Path(folder, "out"), *flags, first_run=True)
-    print("| rows | CSV | encoded columns | measured peak | predicted | accuracy | time |\n" + "|---" * 7 + "|")
-    peaks = f"{format_size(run.peak)} | {format_size(run.record['plan']['peak'])}"
-    sizes = f"{options.rows:,} | {format_size(size)} | {run.record['n_features']}"
-    print(f"| {sizes} | {peaks} | {run.record['accuracy']:.1%} | {run.seconds:.0f} s |")
-    return run.kept_its_promise(parse_size(options.memory))
+    print("| | target | rows | encoded columns | budget | peak | predicted | accuracy | time |\n" + "|---" * 9 + "|")
+    within = True
+    for name in options.case or CASES:
+        memory = options.memory or CASES[name].memory
+        with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+            files = write_case(CASES[name], Path(folder), options.thin)
+            size = files[1].stat().st_size
+            run = argda("adapt", *files, "-o", Path(folder, "out"), "--memory", memory, *options.flags, first_run=True)
+        within &= run.kept_its_promise(parse_size(memory))
+        sizes = f"{format_size(size)} | {run.record['n_target']:,} | {run.record['n_features']}"
+        peaks = f"{memory} | {format_size(run.peak)} | {format_size(run.record['plan']['peak'])}"
+        print(f"| {name} | {sizes} | {peaks} | {run.record['accuracy']:.1%} | {run.seconds:.0f} s |", flush=True)
+    return within
 
 
 def reading_seconds(width: int, values: int) -> tuple[float, float]:
@@ -123,10 +168,10 @@ def main() -> int:
     parsers = {run: commands.add_parser(run.__name__) for run in (accuracy, large, wide)}
     for run, command in parsers.items():
         command.set_defaults(run=run)
-    parsers[accuracy].add_argument("folder", type=Path, help="with the heart and adult files")
-    parsers[large].add_argument("--rows", type=int, default=5_000_000, help="of both domains together")
-    parsers[large].add_argument("--source-rows", type=int, default=100_000)
-    parsers[large].add_argument("--memory", default="1GB")
+    parsers[accuracy].add_argument("folder", type=Path, help="with the heart, adult and nslkdd files")
+    parsers[large].add_argument("--case", choices=CASES, action="append", help="only this one")
+    parsers[large].add_argument("--thin", type=int, default=1, help="so many times fewer rows")
+    parsers[large].add_argument("--memory", help="in place of each case's budget")
     parsers[large].add_argument("--folder", help="where the files go, if the temporary folder is small or in RAM")
     parsers[large].add_argument("flags", nargs="*", help="for argda adapt, after --")
     parsers[wide].add_argument("--values", type=int, default=20_000_000, help="in both files together")

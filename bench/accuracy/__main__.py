@@ -8,11 +8,12 @@ from argda_scale.errors import AdaptationWarning
 from bench.accuracy.plots import PLOTS
 from bench.accuracy.runner import Runner
 from bench.accuracy.tables import TABLES
+from bench.folder import if_present, nothing_to_score
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.accuracy", description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of data; docs/accuracy.md lists its files")
+    parser.add_argument("data", type=Path, help="the folder that bench.data builds")
     parser.add_argument("-o", "--out", type=Path, default=Path("out/accuracy"), help="default: %(default)s")
     parser.add_argument("--only", nargs="+", choices=[*TABLES, *PLOTS], default=[*TABLES, *PLOTS])
     parser.add_argument("--resume", action="store_true", help="reuse the fits that an earlier run left in OUT")
@@ -26,11 +27,10 @@ def main(arguments: list[str] | None = None) -> None:
         log.unlink(missing_ok=True)
     runner = Runner(options.data, log, options.n_jobs)
     for name in options.only:
-        try:
-            with warnings.catch_warnings(action="ignore", category=AdaptationWarning):
-                _run(name, runner, options.out)
-        except FileNotFoundError as error:
-            parser.error(f"{error.filename} is missing; add it, or choose other experiments with --only")
+        with if_present(), warnings.catch_warnings(action="ignore", category=AdaptationWarning):
+            _run(name, runner, options.out)
+    if not runner.results:
+        raise nothing_to_score(options.data)
 
 
 def _run(name: str, runner: Runner, out: Path) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from argda_scale.presets import PRESETS
 from bench.accuracy.runner import BASELINES, UNGUARDED, Runner
 from bench.accuracy.tasks import BRIEF, LARGE, OTHER, PAPER, Task
+from bench.folder import if_present
 
 Measure = Callable[[Task], float]
 
@@ -47,11 +48,20 @@ def _markdown(columns: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 
 
 def _mean(measure: Measure, tasks: list[Task]) -> float:
-    return float(np.mean([measure(task) for task in tasks]))
+    """Over the tasks whose files are there; NaN if there are none."""
+    found = []
+    for task in tasks:
+        with if_present():
+            found.append(measure(task))
+    return float(np.mean(found)) if found else np.nan
+
+
+def _cell(measure: Measure, tasks: list[Task]) -> str:
+    return "no data" if np.isnan(mean := _mean(measure, tasks)) else f"{mean:.1f}"
 
 
 def _rows(measures: Mapping[str, Measure], benchmarks: Mapping[str, list[Task]]) -> list[list[str]]:
-    return [[name, *(f"{_mean(each, tasks):.1f}" for tasks in benchmarks.values())] for name, each in measures.items()]
+    return [[name, *(_cell(each, tasks) for tasks in benchmarks.values())] for name, each in measures.items()]
 
 
 def _spelled(settings: dict[str, Any]) -> str:
@@ -87,7 +97,8 @@ def oracle(runner: Runner) -> str:
         fits = {_spelled(each): partial(runner.accuracy, settings=PRESETS["arg-da"] | each) for each in grid}
         means = {settings: _mean(measure, PAPER[name]) for settings, measure in fits.items()}
         best = max(means, key=means.__getitem__)
-        rows.append([name, f"{means[best]:.2f}", best, str(len(means))])
+        if not np.isnan(means[best]):
+            rows.append([name, f"{means[best]:.2f}", best, str(len(means))])
     return _markdown(["tuned on target labels", "settings", "settings tried"], rows)
 
 
@@ -115,7 +126,7 @@ def each_task(runner: Runner) -> str:
     """Every task of the paper's benchmarks."""
     measures = _contenders(runner) | {f"`{name}`": partial(runner.accuracy, settings=PRESETS[name]) for name in PRESETS}
     tasks = [task for tasks in PAPER.values() for task in tasks]
-    return _markdown(measures, [[task.name, *(f"{each(task):.1f}" for each in measures.values())] for task in tasks])
+    return _markdown(measures, [[task.name, *(_cell(each, [task]) for each in measures.values())] for task in tasks])
 
 
 TABLES = {table.__name__: table for table in (paper, other, large, oracle, presets, each_task, ablation)}

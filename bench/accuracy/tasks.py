@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 from sklearn.datasets import load_digits
 from sklearn.preprocessing import scale
 
-from bench.families import read_reuters, read_wine
+from bench.families import read_news, read_reuters, read_wine
+from bench.folder import read_arrays
 from bench.scoreboard import mixed_rows
 
 
@@ -32,8 +32,7 @@ class Task:
 
 
 def _npz(stem: str, folder: Path) -> Domain:
-    with np.load(folder / f"{stem}.npz") as file:
-        return Domain(file["X"], file["y"].ravel())
+    return Domain(*read_arrays(folder, stem))
 
 
 def _surf(site: str, folder: Path) -> Domain:
@@ -42,7 +41,7 @@ def _surf(site: str, folder: Path) -> Domain:
 
 
 def _news(side: str, folder: Path) -> Domain:
-    return Domain(sparse.load_npz(folder / f"news_{side}_X.npz").tocsr(), np.load(folder / f"news_{side}_y.npy"))
+    return Domain(*read_news(folder, side))
 
 
 def _reuters(side: str, folder: Path) -> Domain:

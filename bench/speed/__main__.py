@@ -6,38 +6,37 @@ Results go to a JSON file, in which a suite that is run again replaces its earli
 
 import argparse
 import json
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 from argda_scale.blocks.machine import parse_size
+from bench.families import chosen
+from bench.folder import data_file, if_present, nothing_to_score
 from bench.process import benchmark_environment
 from bench.speed import summary, sweeps
 from bench.speed.suites import suites
+from bench.tasks import REAL
 
-_THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 
-
-def checked_out(commit: str, scratch: str) -> Path:
-    """An earlier commit's files, whose own bench/ then runs its trials."""
-    if not (folder := Path(scratch, commit)).exists():
-        subprocess.run(["git", "archive", "-o", f"{folder}.zip", commit], check=True)
-        shutil.unpack_archive(f"{folder}.zip", folder)
-    return folder
+def has_data(folder: str, trial: dict) -> bool:
+    with if_present():
+        for stem in REAL.get(trial["data"].get("name"), ()):
+            data_file(folder, f"{stem}.npz")
+        return True
+    return False
 
 
 def run_trial(trial: dict, seconds: float, memory: int) -> dict:
-    home = checked_out(trial["commit"], trial["scratch"]) if "commit" in trial else None
-    environment = benchmark_environment() | dict.fromkeys(_THREAD_SETTINGS, str(trial["threads"]))
     command, started = [sys.executable, "-m", "bench.speed.trial", json.dumps(trial)], time.monotonic()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with psutil.Popen(command, cwd=home, env=environment, **pipes) as process:
+    with psutil.Popen(command, env=benchmark_environment(trial["threads"]), **pipes) as process:
         while True:
             with suppress(subprocess.TimeoutExpired):
                 output, errors = process.communicate(timeout=0.1)
@@ -67,14 +66,17 @@ def main() -> int:
     path, planned = options.out / "results.json", suites(options.quick)
     results = json.loads(path.read_text()) if path.exists() else {}
     with tempfile.TemporaryDirectory() as scratch:
-        for suite in options.suites or planned:
-            results[suite] = []
-            for trial in planned[suite]:
+        paths = {"folder": options.data, "scratch": scratch}
+        for suite in chosen(planned, options.suites):
+            done = []
+            for trial in filter(partial(has_data, options.data), planned[suite]):
                 cap = options.exact_seconds if trial["contender"] == "scikit-learn exact" else options.seconds
-                paths = {"folder": str(Path(options.data).resolve()), "scratch": scratch}
-                results[suite].append(trial | run_trial(trial | paths, cap, parse_size(options.memory)))
-                print(summary.line(results[suite][-1]), flush=True)
+                done.append(trial | run_trial(trial | paths, cap, parse_size(options.memory)))
+                print(summary.line(done[-1]), flush=True)
+                results[suite] = done
                 path.write_text(json.dumps(results, indent=1))
+    if not results:
+        raise nothing_to_score(options.data)
     print("\n".join(summary.ratios(results)))
     sweeps.plot(results, options.out / "scaling.png")
     return int(any("failed" in trial for trials in results.values() for trial in trials))

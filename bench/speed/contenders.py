@@ -64,12 +64,6 @@ def _reference(form, X, y, target, **settings):
     return rounds[-1][1], {"rounds": rounds, "round_seconds": (rounds[-1][0] - rounds[0][0]) / (len(rounds) - 1)}
 
 
-def exact_graph(X, y, target):
-    """No adaptation method: the yardstick of one exact k-NN graph."""
-    kneighbors_graph(_unit(X, target), 8, n_jobs=-1)
-    return None, {}
-
-
 def _skada(adapter, X, y, target, fit_rows=None, **settings):
     """With `fit_rows`, the adapter is fitted on that many rows of each domain, and applied to all."""
     import skada
@@ -102,8 +96,8 @@ CONTENDERS = {
     "argda": ours,
     "dense": partial(_reference, reference.Dense()),
     "stock parts": partial(_reference, reference.Stock()),
-    "exact graph": exact_graph,
     "CORAL": partial(_skada, "CORALAdapter"),
+    "linear optimal transport": partial(_skada, "LinearOTMappingAdapter"),
     "subspace alignment": partial(_skada, "SubspaceAlignmentAdapter"),
     "TCA": partial(_skada, "TransferComponentAnalysisAdapter"),
     "LabelSpreading": label_spreading,

@@ -53,12 +53,10 @@ def work_of(trial):
     n, targets, width, rank, classes = (shape[key] for key in ("n", "targets", "features", "rank", "classes"))
     rounds, k, compared = len(steps), ARGDA().n_neighbors, defaultdict(int, trial["compared"])
     products = {
+        **compared,
         "axes": n * width**2,
         "project": n * rank * (width + rank),
-        **{stage: compared[stage] for stage in ("trial", "rehearsal", "safeguard", "collect")},
         "index": compared["index"] + rounds * n * rank * shape["dims"],
-        "votes": compared["votes"],
-        "search": compared["search"],
     }
     traffic = {
         "survey": shape["input_bytes"],

@@ -2,10 +2,10 @@
 
 from bench.speed.graphs import BUILDERS
 
-EARLIER = "e7f0f44"  # the first release
 # The peers' grids are scored on target labels, and the best of each is reported.
 _PEERS = {
     "CORAL": [{"reg": reg} for reg in ("auto", 0.5, 0.9, 0.99)],
+    "linear optimal transport": [{"reg": reg} for reg in (1e-8, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)],
     "subspace alignment": [{"n_components": count} for count in (10, 20, 40, 100)],
     "TCA": [
         {"n_components": 40},
@@ -40,20 +40,14 @@ def suites(quick):
     def short(data, repeats=3, **settings):
         return _trial("argda", data, repeats, max_iter=1, tol=0, **settings)
 
-    def beside_earlier(trial):
-        return [trial, trial | {"commit": EARLIER}]
-
     def sweep(*values):
         return values[:2] if quick else values
 
     headline, sizes = real("headline"), sweep(10**4, 10**5, 10**6, 10**7)
     plan = {
         "machine": [_trial("rates", {})],
-        "headline": [
-            *beside_earlier(_trial("argda", headline, 5)),
-            *(_trial(name, headline, 1) for name in ("exact graph", "stock parts")),
-        ],
-        "dsads": beside_earlier(_trial("argda", real("dsads"), 1, memory="1GB")),
+        "headline": [_trial("argda", headline, 5), _trial("stock parts", headline, 1)],
+        "dsads": [_trial("argda", real("dsads"), 1, memory="1GB")],
         "threads": [_trial("argda", headline, threads=threads) for threads in (1, 2)],
         "rows at recall": [short(generated(rows), 1 if rows >= 10**6 else 3) for rows in sizes],
         "real rows": [short(real("dsads", rows), 1) for rows in sweep(11_400, 114_000, 1_140_000)],

@@ -10,7 +10,7 @@ _SHOWN = ("seconds", "round_seconds", "accuracy", "recall", "n_probes", "cg_step
 
 
 def line(trial):
-    named = f"{trial['suite']}: {trial.get('commit') or trial['contender']} {trial['data']} {trial['settings']}"
+    named = f"{trial['suite']}: {trial['contender']} {trial['data']} {trial['settings']}"
     if ended := trial.get("capped") or trial.get("failed"):
         return f"{named}: {ended}"
     figures = [f"{key} {trial[key]:.4g}" for key in _SHOWN if trial.get(key) is not None]
@@ -21,7 +21,7 @@ def line(trial):
 
 
 def _ours(results, suite):
-    return finished(results, suite, contender="argda", commit=None)
+    return finished(results, suite, contender="argda")
 
 
 def _stages(results):
@@ -33,15 +33,14 @@ def _stages(results):
 
 def _whole_fits(results):
     """A contender that has rounds is also timed up to the first of them that is as accurate as our result."""
-    for suite in ("headline", "dsads", "dense"):
+    for suite in ("headline", "dense"):
         for ours in _ours(results, suite):
             for other in (trial for trial in finished(results, suite) if trial != ours):
                 as_good = [seconds for seconds, accuracy in other.get("rounds", ()) if accuracy >= ours["accuracy"]]
                 times = [("", other["seconds"]), *((" at our accuracy", seconds) for seconds in as_good[:1])]
                 for note, took in times:
                     share = ours["seconds"] / took
-                    name = other["commit"] or other["contender"]
-                    yield f"{name}{note}, {took:.1f} s: we take {share:.3f} of it, {1 / share:.1f} ×"
+                    yield f"{other['contender']}{note}, {took:.1f} s: we take {share:.3f} of it, {1 / share:.1f} ×"
 
 
 def _graphs(results):

@@ -25,8 +25,7 @@ _VALUES = {
 
 def finished(results, suite, **wanted):
     """The suite's trials that ran to their end, and have the `wanted` entries."""
-    trials = ({"commit": None} | trial for trial in results.get(suite, []))
-    return [trial for trial in trials if "seconds" in trial and wanted.items() <= trial.items()]
+    return [trial for trial in results.get(suite, []) if "seconds" in trial and wanted.items() <= trial.items()]
 
 
 def row_sweeps(results):
