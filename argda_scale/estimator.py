@@ -344,8 +344,8 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         self._model, self.classes_, self.n_features_in_ = fitted.model, fitted.classes, width
         self.history_, self.n_iter_ = fitted.history, max(1, len(fitted.history))
         self.variance_kept_, self.assessment_ = fitted.variance_kept, fitted.assessment
-        if audit := (fitted.assessment or {}).get("audit"):  # JSON has made lists of them
-            self.assessment_ = {**self.assessment_, "audit": {name: Estimate(*each) for name, each in audit.items()}}
+        if fitted.assessment and (audit := fitted.assessment.get("audit")):  # JSON has made lists of them
+            self.assessment_ = {**fitted.assessment, "audit": {name: Estimate(*each) for name, each in audit.items()}}
         self.class_shares_ = None if fitted.class_shares is None else np.array(fitted.class_shares)
 
     @property

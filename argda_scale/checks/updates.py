@@ -6,17 +6,47 @@ from typing import Any
 
 import numpy as np
 
+from argda_scale.basics import sparse
 from argda_scale.basics.coded import Coded
+from argda_scale.basics.domains import TARGET
 from argda_scale.basics.samples import Draws
+from argda_scale.basics.slates import as_matrix
 from argda_scale.blocks.readers import MemoryReader, Reader, RowSubset
 from argda_scale.blocks.task_settings import task_settings
 from argda_scale.checks.jobs import make_job
 from argda_scale.checks.vectors import check_vector, target_mask
-from argda_scale.engine.job import Job
+from argda_scale.engine.job import Baseline, Job
 from argda_scale.engine.remembering import UpdateJob
 from argda_scale.errors import InputError
+from argda_scale.model.prediction import Rows, map_projected
 from argda_scale.model.registration import registered
 from argda_scale.model.storage import Saved
+from argda_scale.preparation.values import check_values
+
+
+class _Predictions(Reader):
+    """A model's probabilities of a batch, computed when read, with its classes at these `places` among `n_classes`."""
+
+    def __init__(self, saved: Saved, batch: Reader, domains: Coded | None, places: np.ndarray, n_classes: int) -> None:
+        self._model, self._batch, self._places = saved.model, batch, places
+        self.shape, self.dtype, self.chunk_rows = (len(batch), n_classes), np.dtype(np.float32), batch.chunk_rows
+        # A domain that the model has not seen is taken for its target's pool.
+        numbers = {str(name): number for name, number in saved.roster.numbers(TARGET).items()}
+        self._domains = np.broadcast_to(np.int16(TARGET), len(batch))
+        if domains and numbers:
+            self._domains = np.array([numbers.get(name, TARGET) for name in domains.texts], np.int16)[domains.codes]
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        spread = np.zeros((stop - start, self.shape[1]), np.float32)
+        for first, block in self._batch.blocks(start, stop):
+            check_values(self._batch, first, block)  # here the row's number in the batch is known
+            last = first + block.shape[0]
+            proba = map_projected(
+                self._model, Rows(MemoryReader(block), self._domains[first:last], 1), self._model.proba
+            )
+            proba = as_matrix(proba, len(self._places))
+            spread[first - start : last - start, self._places] = proba.toarray() if sparse.issparse(proba) else proba
+        return spread / spread.sum(axis=1, keepdims=True)
 
 
 class Update:
@@ -64,6 +94,10 @@ class Update:
         numbers = np.empty(len(labels.names), np.int32)  # every class has rows in the source
         numbers[labels.codes] = job.domains.labels[: len(labels)]
         exemplars = replace(self._exemplars, labels=numbers[self._exemplars.labels])
+        baseline = _Predictions(self.before, batch, domains, numbers, len(job.classes))
+        job = replace(
+            job, baseline=Baseline(baseline, "the model before", votes=False)
+        )  # stale, it would hold labels back
         return UpdateJob(**{part.name: getattr(job, part.name) for part in fields(job)}, exemplars=exemplars)
 
 

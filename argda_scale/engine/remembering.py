@@ -109,11 +109,11 @@ def _shuffled(draws: Draws, purpose: str, labels: np.ndarray, size: int) -> np.n
     """In random order: a sample of these rows from which `size` can be chosen, with the rare classes filled up."""
     rows = draws.sample(purpose, len(labels), 2 * size)
     if len(rows) < len(labels):
-        rare, found = np.bincount(labels[rows], minlength=labels.max() + 1) < _FLOOR, []
+        rare, found = np.bincount(labels[rows], minlength=labels.max() + 1) < _FLOOR, np.empty(0, int)
         for start, stop in cut(0, len(labels), STEP_VALUES):
-            places = np.concatenate([*found, start + np.flatnonzero(rare[labels[start:stop]])])
-            found = [places[first_of_each(labels[places], _FLOOR * rare)]]
-        rows = np.union1d(rows, found[0])
+            places = np.concatenate([found, start + np.flatnonzero(rare[labels[start:stop]])])
+            found = places[first_of_each(labels[places], _FLOOR * rare)]
+        rows = np.union1d(rows, found)
     return draws.rng(f"order of {purpose}").permutation(rows)
 
 

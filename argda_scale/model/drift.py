@@ -125,7 +125,8 @@ class Monitor:
     def add(self, first: int, block: Block, domains: np.ndarray) -> None:
         """The rows from `first` on, with their domain numbers."""
         whitening, step = self._reference.whitening, projection_step(self._model.projection)
-        for start, stop in cut(*np.searchsorted(self._wanted, [first, first + block.shape[0]]).tolist(), step):
+        low, high = np.searchsorted(self._wanted, [first, first + block.shape[0]]).tolist()
+        for start, stop in cut(low, high, step):
             rows = self._wanted[start:stop] - first
             working = self._model.project(block[rows], domains[rows]).working
             self._rows[start:stop] = working[:, : len(whitening)].clip(-1e30, 1e30) @ whitening

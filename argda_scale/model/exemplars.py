@@ -34,10 +34,11 @@ class Exemplars:
         own = {name.removeprefix(PREFIX): values for name, values in arrays.items() if name.startswith(PREFIX)}
         if not own:
             return None
-        if "rows" not in own:
-            own["rows"] = sparse.csr_array(tuple(own[name] for name in _CSR_PARTS), (len(own["labels"]), n_features))
-            own["rows"].check_format()  # SciPy's kernels trust the indices
-        return cls(own["rows"], own["labels"], own["anchor"], own["latest"], own["cosines"])
+        rows: Block = own.get("rows")
+        if rows is None:
+            rows = sparse.csr_array(tuple(own[name] for name in _CSR_PARTS), (len(own["labels"]), n_features))
+            rows.check_format()  # SciPy's kernels trust the indices
+        return cls(rows, own["labels"], own["anchor"], own["latest"], own["cosines"])
 
 
 def most_exemplars(n_classes: int, row_bytes: int = 1) -> tuple[int, int]:

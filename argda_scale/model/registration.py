@@ -68,7 +68,7 @@ def registered(exemplars: Exemplars, projection: Projection, rng: np.random.Gene
         exemplars = replace(exemplars, cosines=_cosines(points @ white, labels, earlier, latest))
     gaps = partial(_gaps, points[held] @ white, white)
     # A step cannot be taken back through a kernel, and would make sparse rows dense.
-    moves = [] if features.keep_sparse or features.kernel else [_rigid, partial(_by_class, labels, white)]
+    moves: list[Move] = [] if features.keep_sparse or features.kernel else [_rigid, partial(_by_class, labels, white)]
     if moves := _helpful(moves, points, trial, gaps):
         moved = points
         for move in moves:
@@ -87,7 +87,8 @@ def _helpful(
     moves: list[Move], points: np.ndarray, pairs: _Pairs, gaps: Callable[[np.ndarray], np.ndarray]
 ) -> list[Move]:
     """Those that bring the anchors nearer to the held-out rows, in turn. None, if the two stay unlike even so."""
-    kept, left = [], gaps(points[pairs.old])
+    kept: list[Move] = []
+    left = gaps(points[pairs.old])
     for move in moves:
         moved = move(points, pairs)
         moved[pairs.new] = points[pairs.new]
@@ -109,7 +110,7 @@ def _separation(rows: np.ndarray, labels: np.ndarray, rng: np.random.Generator) 
         distances = _squared_distances(rows[places], rows)
         distances[np.arange(len(places)), places] = np.inf
         answers = labels[distances.argmin(axis=1)], _squared_distances(rows[places], means).argmin(axis=1)
-        hits += (answers == labels[places]).sum(axis=1)
+        hits += np.equal(answers, labels[places]).sum(axis=1)
     chance = np.square(counts / len(labels)).sum()
     return float((hits.max() / len(asked) - chance) / (1 - chance or 1))
 
