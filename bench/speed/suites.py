@@ -5,7 +5,7 @@ from bench.speed.graphs import BUILDERS
 # The peers' grids are scored on target labels, and the best of each is reported.
 _PEERS = {
     "CORAL": [{"reg": reg} for reg in ("auto", 0.5, 0.9, 0.99)],
-    "linear optimal transport": [{"reg": reg} for reg in (1e-8, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)],
+    "linear optimal transport": [{"reg": reg} for reg in (1e-4, 0.01, 0.1, 1.0, 10.0)],
     "subspace alignment": [{"n_components": count} for count in (10, 20, 40, 100)],
     "TCA": [
         {"n_components": 40},
