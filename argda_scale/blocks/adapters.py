@@ -157,7 +157,7 @@ def sparse_offsets(indptr: Any, rows: int) -> Iterator[np.ndarray]:
 
 
 class StoredCsr(Reader):
-    """CSR, read in place from three vectors, each a `Reader` or a raw file.
+    """CSR, read in place from three vectors, each a `Reader` or a raw file. Setting `shape` pads or cuts rows.
 
     Slicing anndata's own dataset would not do: it tells the memory plan nothing, cannot be sent to a worker, and hands
     damaged indices to SciPy's kernels, which trust them.
@@ -165,6 +165,7 @@ class StoredCsr(Reader):
 
     def __init__(self, data: Any, indices: Any, indptr: Any, shape: tuple[int, ...]) -> None:
         self.data, self.indices, self.indptr, self.shape, self.dtype = data, indices, indptr, shape, data.dtype
+        self.stored_width = shape[1]
         self.parts = [part for part in (data, indices, indptr) if isinstance(part, Reader)]
         self.portable = all(part.portable for part in self.parts)
         self.decode_bytes = sum(part.decode_bytes for part in self.parts)
@@ -182,10 +183,11 @@ class StoredCsr(Reader):
     def read(self, start: int, stop: int) -> Block:
         offsets = self.indptr.read(start, stop + 1)
         first, last = int(offsets[0]), int(offsets[-1])
-        index = np.int32 if max(last - first, self.shape[1]) < 2**31 else np.int64
+        index = np.int32 if max(last - first, self.stored_width) < 2**31 else np.int64
         parts = self.data.read(first, last), self.indices.read(first, last).astype(index, copy=False)
-        block = sparse.csr_array((*parts, (offsets - offsets[0]).astype(index)), (stop - start, self.shape[1]))
+        block = sparse.csr_array((*parts, (offsets - offsets[0]).astype(index)), (stop - start, self.stored_width))
         block.check_format()
+        block.resize((stop - start, self.shape[1]))
         return block
 
     def gaps(self) -> list[tuple[int, int]]:

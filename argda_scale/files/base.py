@@ -1,10 +1,9 @@
-"""What every format offers: named contents, and one pass that reads the chosen ones."""
+"""What every format offers: named contents, of which some are read as a matrix and others as vectors."""
 
 import errno
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
@@ -12,8 +11,7 @@ from argda_scale.basics.wording import fold
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import BudgetError, InputError
 
-Sink = Callable[[Any], None]  # takes the next block of a vector, as an ndarray
-VECTOR_STEP = 2**17  # labels or ids in one such block
+VECTOR_STEP = 2**17  # labels or ids in one block
 LABEL_NAMES = ("label", "labels", "class", "target")
 
 
@@ -72,10 +70,6 @@ class File(ABC):
         """The names in a flag's value: one that this file has, or several with commas between."""
         return [names] if self.find(names) else [name.strip() for name in names.split(",")]
 
-    def label_file_contents(self) -> list[str]:
-        """What could be the labels, if this file was given as a file of labels."""
-        return self.usual_labels("source", None) or self.names
-
     def of_kind(self, kinds: Collection[str], taken: Collection[str] = ()) -> list[str]:
         """A table's columns of these kinds."""
         return []
@@ -107,16 +101,18 @@ class File(ABC):
         """The contents whose names say that they are this domain's labels."""
 
     @abstractmethod
-    def pick_features(self, domain: str, named: str | None, taken: Collection[str], flag: str) -> list[str]:
-        """The features: those `named` by `flag`, or else the evident ones among what is not `taken`."""
+    def pick_features(
+        self, domain: str, named: str | None, taken: Collection[str], flag: str, text: bool = False
+    ) -> list[str]:
+        """Those `named` by `flag`, or else the evident ones among what is not `taken`, with or without `text`."""
 
     @abstractmethod
-    def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Reader:
-        """Return the features, and pour each vector named in `sinks` into its sinks."""
+    def read(self, features: list[str], transposed: bool = False, along: Collection[str] = ()) -> Reader:
+        """The features. `along` are the vectors that will be wanted next, which a text file reads in the same pass."""
 
     @abstractmethod
-    def pour(self, name: str, sink: Sink) -> None:
-        """Read one vector alone."""
+    def vector(self, name: str) -> Iterator[np.ndarray]:
+        """One value for each row, in blocks."""
 
     def close(self) -> None:  # noqa: B027
         """Release what the readers read from."""

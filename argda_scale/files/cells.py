@@ -10,7 +10,7 @@ from argda_scale.basics import sparse
 from argda_scale.basics.wording import counted, fold, listing, warn
 from argda_scale.blocks.readers import STEP_VALUES, Block, Reader, stack
 from argda_scale.errors import InputError
-from argda_scale.files.base import LABEL_NAMES, Sink
+from argda_scale.files.base import LABEL_NAMES
 from argda_scale.files.containers import Array, Container, FileRows
 from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
@@ -66,31 +66,38 @@ class Cells(Container):
                 return found
         return []
 
-    def pick_features(self, domain: str, named: str | None, taken: Collection[str], flag: str) -> list[str]:
+    def pick_features(
+        self, domain: str, named: str | None, taken: Collection[str], flag: str, text: bool = False
+    ) -> list[str]:
         if named is None and "X" not in self.matrices:
             raise self.unclear("has no X", flag)
         if named is None and self.hints.features:  # which then names the source's
             warn(f"{self.path} has no {self.hints.features!r}, so its X is used. {flag} confirms it, or names another.")
         return super().pick_features(domain, named or "X", taken, flag)
 
-    def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Reader:
+    def read(self, features: list[str], transposed: bool = False, along: Collection[str] = ()) -> Reader:
         if transposed:
             raise InputError(
                 f"{self.path} says itself which are the cells; leave out --samples-in-columns. If the other "
                 "file needs it, say which with --target-samples-in-columns or --target-samples-in-rows."
             )
+        return super().read(features)
+
+    def vector(self, name: str) -> Iterator[np.ndarray]:
+        return self._cell_names() if name == _IDS else super().vector(name)
+
+    def _cell_names(self) -> Iterator[np.ndarray]:
+        self.staging.require(32 * self.length, f"Checking the obs_names of {self.path}", "name others with --id")
         hashes = [np.empty(0, np.int64)]
-        if _IDS in sinks:
-            self.staging.require(32 * self.length, f"Checking the obs_names of {self.path}", "name others with --id")
-            sinks = {**sinks, _IDS: [*sinks[_IDS], lambda ids: hashes.append(np.fromiter(map(hash, ids), int))]}
-        rows = super().read(features, sinks, transposed)
+        for block in super().vector(_IDS):
+            hashes.append(np.fromiter(map(hash, block), int))
+            yield block
         if repeats := np.count_nonzero(np.diff(np.sort(np.concatenate(hashes))) == 0):
             warn(
                 f"{self.path}: {counted(int(repeats), 'cell repeats', 'cells repeat')} the name of another, so the "
                 "result cannot be joined to obs by name. Its rows are in the cells' order; or call "
                 "obs_names_make_unique(), and save the file again."
             )
-        return rows
 
 
 class CellRows(FileRows):

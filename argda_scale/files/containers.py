@@ -4,7 +4,7 @@ import io
 import lzma
 import math
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from posixpath import basename, dirname
 from typing import Any
 
@@ -19,7 +19,7 @@ from argda_scale.blocks.adapters import Hdf5Reader, ZarrReader, load_filters
 from argda_scale.blocks.readers import Block, Reader
 from argda_scale.blocks.unwritten import ABSENT, check_chunks, largest_chunk, stored_files
 from argda_scale.errors import InputError
-from argda_scale.files.base import LABEL_NAMES, VECTOR_STEP, File, Sink, reading
+from argda_scale.files.base import LABEL_NAMES, VECTOR_STEP, File, reading
 from argda_scale.files.staging import Staging
 
 # As in Xs and Yt, X_src and Y_tar: how this field's files name the arrays of two domains.
@@ -192,7 +192,9 @@ class Container(File):
                 return found
         return []
 
-    def pick_features(self, domain: str, named: str | None, taken: Collection[str], flag: str) -> list[str]:
+    def pick_features(
+        self, domain: str, named: str | None, taken: Collection[str], flag: str, text: bool = False
+    ) -> list[str]:
         if named is not None:
             found = [self.require(named, flag)]
         else:
@@ -213,18 +215,10 @@ class Container(File):
             )
         return found
 
-    def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Reader:
-        for name, each in sinks.items():
-            for block in self._blocks(name):
-                for sink in each:
-                    sink(block)
+    def read(self, features: list[str], transposed: bool = False, along: Collection[str] = ()) -> Reader:
         return self.arrays[features[0]].matrix(transposed)
 
-    def pour(self, name: str, sink: Sink) -> None:
-        for block in self._blocks(name):
-            sink(block)
-
-    def _blocks(self, name: str) -> Iterator[np.ndarray]:
+    def vector(self, name: str) -> Iterator[np.ndarray]:
         array = self.arrays[name]
         if not array.is_vector or array.kind not in ("numbers", "text"):
             raise InputError(

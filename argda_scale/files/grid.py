@@ -5,7 +5,7 @@ A block's cells lie end to end in one Arrow array, so a value costs the same how
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +18,7 @@ from argda_scale.files.arrow_cells import CellCoder
 from argda_scale.files.copies import Batch
 from argda_scale.files.header import Head
 from argda_scale.files.raw_table import numbers_only
-from argda_scale.files.staging import Staging
+from argda_scale.files.staging import Staging, read_texts
 from argda_scale.files.table_file import TableFile
 
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sum:?", re.I)
@@ -74,7 +74,7 @@ class Grid(TableFile):
     def _rows(self, features: list[int], notes: list[str]) -> Iterator[Lines]:
         """The lines that are rows of the table."""
         width, needed = len(self.names), max(features, default=-1) + 1
-        skipped, short, last_row = (0, 0), (0, 0), 0
+        first_skipped = skipped = last_row = 0
         for lines in self.lines():
             filled = np.r_[0, np.cumsum(pc.binary_length(pc.utf8_ltrim_whitespace(lines.cells)).to_numpy() > 0)]
             stops = lines.starts + lines.widths
@@ -86,25 +86,24 @@ class Grid(TableFile):
                 )
             if features or width > 1:  # in a lone column of labels, a blank line is a missing one
                 blank = filled[stops] == filled[lines.starts]
-                skipped = _tally(skipped, lines.numbers[blank & ((lines.widths > 1) | (width == 1))])
+                if len(empty := lines.numbers[blank & ((lines.widths > 1) | (width == 1))]):
+                    first_skipped, skipped = first_skipped or empty[0], skipped + len(empty)
                 lines = lines.where(~blank)
-            if features and len(broken := np.flatnonzero(2 * lines.widths <= needed)):
+            if len(short := np.flatnonzero(lines.widths < needed)):  # nothing says which of its cells was lost
                 raise InputError(
-                    f"{self.path}, {self.line} {lines.numbers[broken[0]]} has {lines.widths[broken[0]]} of the table's "
-                    f"{width} cells; complete it, or delete it if it is a note."
+                    f"{self.path}, {self.line} {lines.numbers[short[0]]} has {lines.widths[short[0]]} of the table's "
+                    f"{width} cells; complete it, with an empty cell for each gap, or delete it if it is a note."
                 )
-            short = _tally(short, lines.numbers[lines.widths < needed])
             if len(lines.numbers):
                 last_row = lines.numbers[-1]
                 yield lines
-        faults = {"ends early. The cells that it lacks are taken as gaps": short}
-        if self.ends_with_rows or skipped[0] < last_row:
-            faults["has only empty cells, so it is skipped and not counted as a row"] = skipped
-        for fault, (first, count) in faults.items():
-            more = f" (like {count - 1:,} more)" * (count > 1)
-            notes += [f"{self.path}: {self.line} {first}{more} {fault}."] * bool(count)
+        if skipped and (self.ends_with_rows or first_skipped < last_row):
+            notes.append(
+                f"{self.path}: {self.line} {first_skipped}{f' (like {skipped - 1:,} more)' * (skipped > 1)} has only "
+                "empty cells, so it is skipped and not counted as a row."
+            )
 
-    def batches(self, features: list[int], vectors: list[int], notes: list[str]) -> Iterator[Batch]:
+    def batches(self, features: list[int], along: Collection[str], notes: list[str]) -> Iterator[Batch]:
         at, sums, last = np.array(features, int), np.zeros(len(features)), None
         numeric = np.array([self.kinds[each] == "numbers" for each in features], bool)
         for last in self._rows(features, notes):
@@ -114,12 +113,20 @@ class Grid(TableFile):
                     cells = code(last.columns(at[group]))
                     block[:, slice(None) if group.all() else group] = cells.reshape(len(block), -1)
             sums += np.nansum(numbers_only(block), axis=0)
-            tidy = pc.utf8_trim_whitespace if self.head.padded else lambda text: text
-            yield block, {each: tidy(last.columns(np.array([each]))) for each in vectors}
+            yield block, {name: self._column(last, name) for name in along}
         if last and (np.isclose(2 * numbers_only(block[-1]), sums, rtol=1e-3) & (sums != 0)).any():
             where, cells = f"{self.path}, {self.line} {last.numbers[-1]}", last.cells[last.starts[-1] :]
             if any(_SUMMARY.fullmatch(cell.strip()) for cell in cells[: last.widths[-1]].to_pylist()):
                 raise InputError(f"{where} is a row of totals, not a sample; delete it.")
+
+    def vector(self, name: str) -> Iterator[np.ndarray]:
+        afresh = (texts[name] for _, texts in self.batches([], [name], []))
+        for block in read_texts(self.copy.files[0], name) if name in self.copied else afresh:
+            yield block.to_numpy(zero_copy_only=False)
+
+    def _column(self, lines: Lines, name: str) -> pa.Array:
+        texts = lines.columns(np.array([self.names.index(name)]))
+        return pc.utf8_trim_whitespace(texts) if self.head.padded else texts
 
     def locate(self, row: int, column: int) -> tuple[str, str]:
         for lines in self._rows([column], []):
@@ -128,8 +135,3 @@ class Grid(TableFile):
             row -= len(lines.numbers)
         text = lines.columns(np.array([column]))[row].as_py() or ""
         return f"{self.path}, {self.line} {lines.numbers[row]}", text.strip()
-
-
-def _tally(found: tuple[int, int], lines: np.ndarray) -> tuple[int, int]:
-    """The first of the lines of some kind, and their count."""
-    return found[0] or int(lines[0] if len(lines) else 0), found[1] + len(lines)

@@ -3,7 +3,6 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -104,9 +103,9 @@ def _role_names(hints: Hints) -> set[str]:
     return {*LABEL_NAMES, "id", *(fold(name) for name in flagged if name)}
 
 
-def _evident_header(rows: list[Row], width: int, known: Collection[str], hints: Hints) -> int | None:
+def _evident_header(rows: list[Row], width: int, hints: Hints) -> int | None:
     """The first full row of words that has an expected name, as no other row of its column does."""
-    names = _role_names(hints).union(map(fold, known))
+    names = _role_names(hints).union(map(fold, hints.expected or ()))
     for at, row in enumerate(rows[:_TITLE_ROWS]):
         if not row.numbers and len(set(row.cells) - {""}) >= max(width - 1, min(width, 2)):
             named = (place for place, cell in enumerate(row.cells[:_TELLING_CELLS]) if fold(cell) in names)
@@ -115,14 +114,14 @@ def _evident_header(rows: list[Row], width: int, known: Collection[str], hints: 
     return None
 
 
-def _find_table(rows: list[Row], known: Collection[str], hints: Hints) -> tuple[int, bool]:
+def _find_table(rows: list[Row], hints: Hints) -> tuple[int, bool]:
     """The first row of the table, and whether it is a header."""
     width, header = _usual_width(rows), hints.header
-    if header and (names := {fold(name) for name in known if not is_numeric(name)}):
+    if header and (names := {fold(name) for name in hints.expected or () if not is_numeric(name)}):
         for at, row in enumerate(rows):
             if len(names.intersection(map(fold, row.cells[:_TELLING_CELLS]))) > 1:
                 return at, True
-    if header is not False and (found := _evident_header(rows, width, known, hints)) is not None:
+    if header is not False and (found := _evident_header(rows, width, hints)) is not None:
         return found, True
     usual = max(row.numbers for row in rows[len(rows) // 2 :])
     data = next((at for at in range(len(rows)) if _is_data(rows, at, width, usual)), len(rows) if usual else 0)
@@ -136,10 +135,10 @@ def _find_table(rows: list[Row], known: Collection[str], hints: Hints) -> tuple[
             return best, True
     if header is not None or data == len(rows):
         return min(data, len(rows) - 1), bool(header)
-    return data, _names_columns(rows[data].cells, rows[data + 1 :], known, hints)
+    return data, _names_columns(rows[data].cells, rows[data + 1 :], hints)
 
 
-def _names_columns(cells: list[str], below: list[Row], known: Collection[str], hints: Hints) -> bool:
+def _names_columns(cells: list[str], below: list[Row], hints: Hints) -> bool:
     """Whether a first row that is mostly numbers is a header all the same, as a spectrum's wavelengths are."""
     words = [at for at, cell in enumerate(cells) if cell not in MISSING and not _NUMBER_LIKE.fullmatch(cell)]
     names = {"y", *_role_names(hints)}
@@ -149,6 +148,7 @@ def _names_columns(cells: list[str], below: list[Row], known: Collection[str], h
     in_order = len(numbers) > 1 and sorted(set(numbers)) in (numbers, numbers[::-1])
     if in_order and any(_kind(_column(below, at)) == "numbers" for at in words):
         return True
+    known = hints.expected or ()
     return _counts_up(cells) or len({*map(fold, known)} & {*map(fold, cells)}) > max(1, 3 * len(known) // 4)
 
 
@@ -171,11 +171,10 @@ def _has_row_names(header: list[str], body: list[Row]) -> bool:
     return longer and len(set(names)) == len(names) and stems <= set(names)
 
 
-def read_head(path: str, rows: list[Row], hints: Hints, known: Collection[str], separator: str | None) -> Head:
-    """`known` are the column names that the file should have."""
+def read_head(path: str, rows: list[Row], hints: Hints, separator: str | None) -> Head:
     if hints.decimal not in (None, ".", ","):
         raise InputError(f"--decimal is {hints.decimal!r}; give a point or a comma.")
-    top, has_header = _find_table(rows, known, hints)
+    top, has_header = _find_table(rows, hints)
     if not (body := rows[top + has_header :]):
         if rows[top].stop > rows[top].start + 1:
             raise InputError(f"{path}, line {rows[top].start + 1} opens a quote that is never closed; close it.")

@@ -27,6 +27,7 @@ class Hints:
     domain: str | None = None
     known: list[str] | None = None
     is_target: bool | None = None  # no flag: it chooses between the two sheets that `sheet` may name
+    expected: tuple[str, ...] | None = None  # no flag: the column names by which a header may be known
 
 
 def require_file(path: str) -> None:

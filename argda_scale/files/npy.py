@@ -12,12 +12,12 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from argda_scale.basics import sparse
-from argda_scale.blocks.adapters import CSR_PARTS
+from argda_scale.blocks.adapters import CSR_PARTS, StoredCsr
 from argda_scale.blocks.readers import Reader
 from argda_scale.files.base import VECTOR_STEP
 from argda_scale.files.containers import Array, Container, kind_of
 from argda_scale.files.hints import Hints
-from argda_scale.files.staging import RawCsr, RawVector, Staging, mapped
+from argda_scale.files.staging import RawVector, Staging, mapped
 
 _COPY_BYTES = 2**22
 
@@ -69,7 +69,7 @@ def _sparse(path: str, staging: Staging, parts: dict[str, NpyArray]) -> Array:
     def rows(transposed: bool) -> Reader:
         if layout == ("csc" if transposed else "csr"):
             data, indices, indptr = (parts[name].raw() for name in CSR_PARTS)
-            return RawCsr(data, indices, indptr, shape[::-1] if transposed else shape)
+            return StoredCsr(data, indices, indptr, shape[::-1] if transposed else shape)
         size = 3 * sum(part.nbytes for part in parts.values()) + 8 * sum(shape)
         staging.require(size, f"Loading {path} ({layout.upper()}) whole", "save it as CSR")
         matrix = sparse.load_npz(staging.local(path))

@@ -3,10 +3,10 @@
 import base64
 import gc
 import os
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from functools import cached_property
+from collections.abc import Collection, Iterator
+from contextlib import closing
 from itertools import chain
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +14,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from argda_scale.basics import sparse, urls
-from argda_scale.basics.wording import counted, listing
+from argda_scale.basics.spans import cut
+from argda_scale.basics.wording import counted
 from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.blocks.readers import Block, MappedReader, MemoryReader
 from argda_scale.errors import InputError
-from argda_scale.files.arrow_cells import INDEX_NAME, floats, is_number, is_view, pandas_roles, uuid_texts
+from argda_scale.files.arrow_cells import floats, is_number, pandas_roles, plain, uuid_texts
 from argda_scale.files.base import VECTOR_STEP
 from argda_scale.files.copies import Batch
 from argda_scale.files.hints import Hints
@@ -54,7 +55,7 @@ class _Part:
         staging.require(self.held, f"Loading the metadata of {path}", "write it in fewer row groups")
         self.file = self._open()
         self.metadata, self.schema = self.file.metadata, self.file.schema_arrow
-        self.rows = self.metadata.num_rows
+        self.edges = np.cumsum([0, *(self.metadata.row_group(at).num_rows for at in range(self.file.num_row_groups))])
         self.types = dict(zip(self.schema.names, self.schema.types, strict=True))
         leaves = [self.metadata.schema.column(at) for at in range(self.metadata.num_columns)]
         self.texts = {leaf.path: at for at, leaf in enumerate(leaves) if leaf.physical_type == "BYTE_ARRAY"}
@@ -64,13 +65,15 @@ class _Part:
         written_as = {each.get("field_name"): str(each.get("numpy_type")) for each in pandas.get("columns", [])}
         self.periods = {name: written_as[name] for name in self.types if written_as.get(name, "").startswith("period[")}
         self.types |= dict.fromkeys(self.periods, pa.string())
-        self.index, self.categorical = pandas_roles(self.schema)
+        index, self.categorical = pandas_roles(self.schema)
         if written := (self.metadata.metadata or {}).get(b"ARROW:schema"):  # Arrow restores only dictionaries of text
             self.categorical |= pandas_roles(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written))))[1]
-        index = pandas.get("index_columns", [])
-        ranges = {each["name"]: each for each in index if isinstance(each, dict) and isinstance(each["name"], str)}
-        spans = {name: range(each["start"], each["stop"], each["step"]) for name, each in ranges.items()}
-        self.ranges = {name: span for name, span in spans.items() if name not in self.types}
+        ranges = (each for each in pandas.get("index_columns", []) if isinstance(each, dict))
+        named = (each for each in ranges if isinstance(each["name"], str) and each["name"] not in self.types)
+        spans = {each["name"]: range(each["start"], each["stop"], each["step"]) for each in named}
+        self.ranges = {name: span for name, span in spans.items() if len(span) == self.edges[-1]}
+        self.kinds: dict[str, Kind] = {name: _kind(dtype) for name, dtype in self.types.items()}
+        self.kinds |= dict.fromkeys(self.keys, "key") | dict.fromkeys([*index, *self.ranges], "index")
 
     def _open(self, **options: object) -> pq.ParquetFile:
         source, buffer = (urls.open_binary(self.path), 2**20) if urls.is_url(self.path) else (self.path, 2**16)
@@ -86,86 +89,123 @@ class _Part:
         self.file.close()
         del self.file, self.metadata
 
-    def column(self, group: int, first: int, name: str) -> Iterator[pa.Array]:
-        """One column of the row group that starts at row `first`, in pieces of bounded size."""
-        rows = self.metadata.row_group(group).num_rows
-        if name in self.texts:
-            yield from self._text(group, name)
-        elif name in self.types:
-            width = self.types[name].byte_width if pa.types.is_fixed_size_binary(self.types[name]) else 8
-            for batch in self.file.iter_batches(
-                max(1, min(VECTOR_STEP, _TEXT_BYTES // width)), [group], [name], use_threads=False
-            ):
-                values = batch.column(0)
-                stored = getattr(values, "storage", values)
-                if name in self.periods:
-                    yield _period_texts(stored, self.periods[name])
-                else:
-                    yield uuid_texts(stored) if name in self.uuids else values
-        else:
-            for start in range(0, rows, VECTOR_STEP):
-                count = min(VECTOR_STEP, rows - start)
-                if name in self.ranges:
-                    yield pa.array(self.ranges[name][first + start :][:count], pa.int64())
-                else:
-                    yield pa.repeat(pa.scalar(self.keys.get(name), pa.string()), count)
+    def column(self, group: int, name: str) -> Iterator[pa.Array]:
+        """One column of a row group, in pieces of bounded size."""
+        if name not in self.types:
+            for start, stop in cut(self.edges[group], self.edges[group + 1], VECTOR_STEP):
+                key = pa.repeat(pa.scalar(self.keys.get(name), pa.string()), stop - start)
+                yield pa.array(self.ranges[name][start:stop], pa.int64()) if name in self.ranges else key
+            return
+        width = self.types[name].byte_width if pa.types.is_fixed_size_binary(self.types[name]) else 8
+        step = _TEXT_BYTES // (8 + (self._text_width(group, name) if name in self.texts else width))
+        for batch in self.file.iter_batches(max(1, step), [group], [name], use_threads=False):
+            values = getattr(batch.column(0), "storage", batch.column(0))
+            if name in self.periods:
+                values = _period_texts(values, self.periods[name])
+            yield uuid_texts(values) if name in self.uuids else values
 
-    def _text(self, group: int, name: str) -> Iterator[pa.Array]:
-        """Arrow decodes a page whole, and reports the size only of a column chunk, which may be one page."""
+    def _text_width(self, group: int, name: str) -> int:
+        """The bytes to reckon with for a row. Arrow decodes a page whole, so the largest must fit the budget."""
         chunk = self.metadata.row_group(group).column(self.texts[name])
-        held = 2 * chunk.total_compressed_size + _PAGE_COPIES * chunk.total_uncompressed_size
-        remedy = "write smaller row groups, or leave it out with --ignore"
+        pages = list(_pages(self.path, chunk))
+        held = max(2 * stored + _PAGE_COPIES * decoded for stored, decoded, _ in pages)
+        remedy = "write smaller pages or row groups, or leave it out with --ignore"
         self.staging.require(held, f"Reading column {name!r} of {self.path}", remedy)
-        row_bytes = chunk.total_uncompressed_size // max(1, chunk.num_values)
+        widths = [8, *(decoded // max(1, rows) for _, decoded, rows in pages)]
+        if "DELTA_BYTE_ARRAY" in chunk.encodings:  # which stores a prefix once
+            widths.append(_TEXT_BYTES // _TEXT_ROWS)
         if chunk.has_dictionary_page:  # whose long texts may repeat in every row
             with self._open(metadata=self.metadata, read_dictionary=[name]) as file:
                 first = next(file.iter_batches(1, [group], [name], use_threads=False)).column(0)
-            texts = getattr(first, "dictionary", getattr(first, "storage", first))
-            row_bytes = max(row_bytes, (pc.max(pc.binary_length(texts)).as_py() or 0) if not is_view(texts.type) else 0)
-        most = _TEXT_ROWS if "DELTA_BYTE_ARRAY" in chunk.encodings else VECTOR_STEP  # which stores a prefix once
-        step = max(1, min(most, _TEXT_BYTES // (8 + row_bytes)))
-        for batch in self.file.iter_batches(step, [group], [name], use_threads=False):
-            values = getattr(batch.column(0), "storage", batch.column(0))
-            yield values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+            texts = plain(getattr(first, "dictionary", getattr(first, "storage", first)))
+            widths.append(pc.max(pc.binary_length(texts)).as_py() or 0)
+        return max(widths)
+
+
+def _pages(path: str, chunk: pq.ColumnChunkMetaData) -> Iterator[tuple[int, int, int]]:
+    """The stored bytes, decoded bytes and values of each page of a column.
+
+    Arrow reports only their sums, and a budget for those would refuse ordinary files: a million ids lie in pages of
+    1 MB, but some programs write one page. So the pages' headers are read, unless even the sum is small.
+    """
+    if chunk.total_uncompressed_size < _TEXT_BYTES:
+        yield chunk.total_compressed_size, chunk.total_uncompressed_size, chunk.num_values
+        return
+    with urls.open_binary(path, 2**12) as file:
+        start = file.seek(min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset))))
+        while file.tell() < start + chunk.total_compressed_size:
+            _, decoded, stored, *_, details = _thrift_struct(file)
+            yield stored, decoded, details[0]
+            file.seek(stored, os.SEEK_CUR)
+
+
+def _thrift_struct(file: IO[bytes]) -> list[Any]:
+    """The sizes and inner structs of a page's header, in order. Its flags and bytes are passed over."""
+
+    def varint() -> int:
+        byte = file.read(1)[0]
+        return byte if byte < 128 else byte - 128 + (varint() << 7)
+
+    fields: list[Any] = []
+    while kind := file.read(1)[0] & 15:
+        if kind in (5, 6):
+            fields.append(varint() >> 1)
+        elif kind == 8:
+            file.seek(varint(), os.SEEK_CUR)
+        elif kind == 12:
+            fields.append(_thrift_struct(file))
+    return fields
 
 
 class ParquetTable(TableFile):
-    def __init__(self, path: str, staging: Staging) -> None:
+    """It has the columns of all its parts, and every part must have those that are read."""
+
+    def __init__(self, path: str, hints: Hints, staging: Staging) -> None:
         self.path, self.staging = path, staging
-        self.parts, self.declared = find_parts(path)
-        self._litter = 0  # bytes of the metadata of closed parts
+        self.parts, declared = find_parts(path)
         if not self.parts:
             raise InputError(f"{path} is a folder with no Zarr store or Parquet files in it; name a data file.")
-        self.first = part = self._closed(next(iter(self.parts)))
-        types = self.declared | part.types
-        names = part.schema.names + [name for name in types if name not in part.types]
-        kinds: list[Kind] = ["index" if name in part.index else _kind(types[name]) for name in names]
-        self.keys = list(part.keys)
-        ranges = [name for name, span in part.ranges.items() if len(span) == part.rows]
-        kinds += ["key" if name in self.keys else "index" for name in self.keys + ranges]
-        super().__init__(path, staging, names + self.keys + ranges, kinds)
-        self.categorical = part.categorical
+        self.rows = self._unfreed = 0  # the latter are bytes of closed parts' metadata
         self.width: int | None = None  # of the vectors, once one has been seen
+        self.precise: set[str] = set()  # the columns that float32 would not hold
+        kinds: dict[str, Kind] = {}
+        for part in self._each_part():
+            if not kinds:
+                names, self.categorical = part.schema.names, part.categorical
+            kinds |= {name: kind for name, kind in part.kinds.items() if name not in kinds}
+            self.precise |= {name for name in part.kinds if not _fits_float32(part.types.get(name, pa.string()))}
+            self.rows += int(part.edges[-1])
+        kinds |= {name: _kind(dtype) for name, dtype in declared.items() if name not in kinds}
+        names += list(kinds)[len(set(names)) :]  # the schema's own may repeat, and are then refused
+        super().__init__(path, staging, names, [kinds[name] for name in names])
+        self.keys = self.of_kind(["key"])
+        # A Delta table's own columns are empty in the parts that were written before them.
+        self.optional = {name for name in declared if kinds[name] != "lists"}
 
-    @contextmanager
-    def _open(self, path: str) -> Iterator[_Part]:
-        with closing(_Part(path, self.parts[path], self.staging)) as part:
-            yield part
-        self._litter += part.held
-        if self._litter > _OPEN_BYTES:
-            gc.collect()  # Arrow's metadata and its schema refer to each other, and so outlive the file
-            release_freed_memory()
-            self._litter = 0
+    def _each_part(self) -> Iterator[_Part]:
+        for path, keys in self.parts.items():
+            with closing(_Part(path, keys, self.staging)) as part:
+                yield part
+            self._unfreed += part.held
+            if self._unfreed > _OPEN_BYTES:
+                gc.collect()  # Arrow's metadata and its schema refer to each other, and so outlive the file
+                release_freed_memory()
+                self._unfreed = 0
 
-    def _closed(self, path: str) -> _Part:
-        """For its rows and types."""
-        with self._open(path) as part:
-            return part
-
-    @cached_property
-    def _optional(self) -> set[str]:
-        """A table's own columns, which are empty in the parts that were written before them."""
-        return {name for name, dtype in self.declared.items() if _kind(dtype) != "lists"}
+    def _groups(self, names: list[str], kinds: Collection[Kind]) -> Iterator[tuple[_Part, int]]:
+        """The row groups that have rows. Each part is checked for these columns, which must be of these kinds."""
+        for part in self._each_part():
+            for name in names:
+                if name not in part.kinds and name not in self.optional:
+                    raise InputError(
+                        f"{part.path} lacks the column {name!r}; give every part the same columns, or --ignore it."
+                    )
+                if name in part.types and _kind(part.types[name]) not in kinds:
+                    raise InputError(
+                        f"{part.path}: column {name!r} holds {part.types[name]}; "
+                        "give one value for each row, or --ignore it."
+                    )
+            yield from ((part, group) for group in np.flatnonzero(np.diff(part.edges)).tolist())
 
     def is_typed(self, name: str) -> bool:
         return name not in self.keys
@@ -173,63 +213,32 @@ class ParquetTable(TableFile):
     def version(self) -> object:
         return [(urls.absolute(part), urls.files_under(part)) for part in self.parts], self.names
 
-    def batches(self, features: list[int], vectors: list[int], notes: list[str]) -> Iterator[Batch]:
-        names = [self.names[at] for at in features]
-        rows, dtype = self._survey(names, [self.names[at] for at in vectors], notes)
-        done = 0
-        for path in self.parts:
-            with self._open(path) as part:
-                first = 0
-                for group in range(part.metadata.num_row_groups):
-                    if not (count := part.metadata.row_group(group).num_rows):
-                        continue
-                    for at in vectors:
-                        yield from ((None, {at: values}) for values in part.column(group, first, self.names[at]))
-                    if features and self.kinds[features[0]] == "lists":
-                        blocks = self._vectors(part, group, names[0], dtype, done)
-                    else:
-                        blocks = self._scalars(part, group, first, names, dtype)
-                    for block in blocks:
-                        yield block, {}
-                        done += block.shape[0]
-                        self.staging.report(self.path, done, rows)
-                    first += count
+    def vector(self, name: str) -> Iterator[np.ndarray]:
+        for part, group in self._groups([name], ("numbers", "text")):
+            yield from map(_as_vector, part.column(group, name))
 
-    def _survey(self, features: list[str], others: list[str], notes: list[str]) -> tuple[int, type]:
-        """Check that every part has the columns. Return the rows, and the float type that holds them."""
-        rows, dtype = 0, np.float32
-        later: dict[str, None] = {}
-        for part in chain([self.first], map(self._closed, list(self.parts)[1:])):
-            path, rows = part.path, rows + part.rows
-            later |= dict.fromkeys(
-                name for name in part.types if name not in self.first.types and name not in self.declared
-            )
-            for name in (*features, *others):
-                if not any(name in each for each in (part.types, part.keys, part.ranges, self._optional)):
-                    raise InputError(f"{path} lacks the column {name!r}; give every part the same columns.")
-            types = {name: part.types.get(name, pa.string()) for name in (*features, *others)}
-            for name, own in types.items():
-                if _kind(own) == "nested" or (_kind(own) == "lists" and name in others):
-                    raise InputError(
-                        f"{path}: column {name!r} holds {own}; give one value for each row, or --ignore it."
-                    )
-            for value in (_value_type(types[name]) or types[name] for name in features):
-                if value != pa.float32() and (_kind(value) != "numbers" or value.bit_width > 16):
-                    dtype = np.float64  # type: ignore[assignment]
-        if unread := [name for name in later if not INDEX_NAME.fullmatch(name)]:
-            notes.append(f"{self.path}: not read, as its first part lacks them: the columns {listing(unread)}.")
-        return rows, dtype
+    def batches(self, features: list[int], along: Collection[str], notes: list[str]) -> Iterator[Batch]:
+        names, is_lists, done = [self.names[at] for at in features], self.kinds[features[0]] == "lists", 0
+        dtype = np.float64 if self.precise.intersection(names) else np.float32
+        for part, group in self._groups(names, ("lists",) if is_lists else ("numbers", "text")):
+            if is_lists:
+                blocks = self._vectors(part, group, names[0], dtype, done)
+            else:
+                blocks = self._scalars(part, group, names, dtype)
+            for block in blocks:
+                yield block, {}
+                self.staging.report(self.path, done := done + block.shape[0], self.rows)
 
-    def _scalars(self, part: _Part, group: int, first: int, names: list[str], dtype: type) -> Iterator[np.ndarray]:
+    def _scalars(self, part: _Part, group: int, names: list[str], dtype: type) -> Iterator[np.ndarray]:
         """Row blocks of one row group. What is too much to hold open at once is read in strips, through the disk."""
         rows = part.metadata.row_group(group).num_rows
         numeric = [name in part.types and is_number(part.types[name]) for name in names]
-        plain, most = np.flatnonzero(numeric), _OPEN_BYTES // min(_COLUMN_BYTES, 24 * rows + 2**16)
-        places = [plain[at : at + most] for at in range(0, len(plain), most)]
+        numbers, most = np.flatnonzero(numeric), _OPEN_BYTES // min(_COLUMN_BYTES, 24 * rows + 2**16)
+        places = [numbers[at : at + most] for at in range(0, len(numbers), most)]
         strips = [_numbers(part.file, group, [names[at] for at in strip], dtype) for strip in places]
         for at in np.flatnonzero(np.logical_not(numeric)):
             places.append(np.array([at]))
-            strips.append(self.coder(values)[:, None] for values in part.column(group, first, names[at]))
+            strips.append(self.coder(values)[:, None] for values in part.column(group, names[at]))
         if len(strips) < 2:
             yield from chain(*strips)
             return
@@ -279,6 +288,21 @@ def _value_type(dtype: pa.DataType) -> pa.DataType | None:
     return dtype.value_type if is_list and is_number(dtype.value_type) else None
 
 
+def _fits_float32(dtype: pa.DataType) -> bool:
+    dtype = _value_type(dtype) or dtype
+    return dtype == pa.float32() or (_kind(dtype) == "numbers" and dtype.bit_width <= 16)
+
+
+def _as_vector(values: pa.Array) -> np.ndarray:
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if pa.types.is_temporal(values.type):
+        values = values.cast(pa.string())
+    if pa.types.is_integer(values.type) and values.null_count:  # as floats, long ids would lose digits
+        return np.array(values.to_pylist(), object)
+    return values.to_numpy(zero_copy_only=False)
+
+
 def _lengths(lists: pa.Array) -> np.ndarray:
     return pc.list_value_length(lists).fill_null(0).to_numpy()
 
@@ -318,5 +342,4 @@ def _numbers(file: pq.ParquetFile, group: int, names: list[str], dtype: type) ->
         yield np.column_stack([floats(batch.column(name), dtype) for name in names])
 
 
-def open_file(path: str, hints: Hints, staging: Staging) -> TableFile:
-    return ParquetTable(path, staging)
+open_file = ParquetTable

@@ -49,8 +49,11 @@ def _files(folder: str, seen: set[str], declared: Columns) -> Iterator[str]:
     for name in sorted(urls.names_in(folder), key=lambda name: os.path.islink(urls.join(folder, name))):
         entry = urls.join(folder, name)
         if (name.startswith(("_", ".")) and "=" not in name) or name.endswith("_$folder$"):
-            if name.startswith("_") and name.lower().endswith(".parquet"):
-                warn(f"{entry} is not read, as its name starts with _. If it holds rows, rename it.")
+            if name.startswith("_") and name.lower().endswith((".parquet", ".parq", ".pq")):
+                raise InputError(
+                    f"{entry} starts with _, which to Spark and Arrow means that it is no data. If it holds rows of "
+                    "the table, rename it; if not, move it out of the folder."
+                )
         elif os.path.islink(entry) and not os.path.exists(entry):
             raise InputError(f"{entry} links to {os.readlink(entry)}, which does not exist; mend or remove the link.")
         elif os.path.realpath(entry) not in seen:

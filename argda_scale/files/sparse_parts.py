@@ -63,4 +63,4 @@ def by_rows(batches: Iterable[Entries], shape: tuple[int, ...], dtype: np.dtype,
 
     copy = staging.csr(sorted_bands())
     os.remove(dealt.name)
-    return StoredCsr(copy.data, copy.indices, copy.indptr, shape)
+    return copy

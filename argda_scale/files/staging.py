@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import pyarrow as pa
 
 from argda_scale.basics import sparse, urls
+from argda_scale.blocks.adapters import StoredCsr
 from argda_scale.blocks.machine import is_in_ram, require_room
 from argda_scale.blocks.readers import Block, MappedReader, MemoryReader, Reader
 
@@ -31,27 +33,6 @@ class RawVector:
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return np.fromfile(self.path, self.dtype, stop - start, offset=self.offset + start * self.dtype.itemsize)
-
-
-class RawCsr(Reader):
-    """A CSR matrix whose three arrays stay on disk. Setting `shape` adds or drops the last columns."""
-
-    portable = True
-
-    def __init__(self, data: RawVector, indices: RawVector, indptr: RawVector, shape: tuple[int, ...]) -> None:
-        self.data, self.indices, self.indptr = data, indices, indptr
-        self.shape, self.dtype, self.stored_width = shape, data.dtype, shape[1]
-        self.nnz = int(indptr.read(shape[0], shape[0] + 1)[0])
-
-    def read(self, start: int, stop: int) -> Block:
-        indptr = self.indptr.read(start, stop + 1)
-        first, last = int(indptr[0]), int(indptr[-1])
-        index = np.int32 if max(last - first, self.stored_width) < 2**31 else np.int64
-        parts = self.data.read(first, last), self.indices.read(first, last).astype(index, copy=False)
-        block = sparse.csr_array((*parts, (indptr - first).astype(index)), (stop - start, self.stored_width))
-        block.check_format()  # SciPy's kernels trust the indices
-        block.resize((stop - start, self.shape[1]))
-        return block
 
 
 class Staging:
@@ -107,6 +88,13 @@ class Staging:
         file.write(np.ascontiguousarray(content).data if isinstance(content, np.ndarray) else content)
         self._require_ram()
 
+    def write_texts(self, file: BinaryIO, columns: dict[str, pa.Array]) -> None:
+        """Add rows to a file that `read_texts` reads."""
+        batch = pa.RecordBatch.from_pydict(columns)
+        if not file.tell():
+            self.write(file, batch.schema.serialize())
+        self.write(file, batch.serialize())
+
     def dense(self, blocks: Iterable[np.ndarray], transposed: bool = False) -> Reader:
         """Copy row blocks of one width and type. With `transposed`, their columns are the samples."""
         rows, block = 0, np.empty((0, 0))
@@ -116,7 +104,7 @@ class Staging:
                 rows += len(block)
         return mapped(file.name, block.dtype, (rows, block.shape[1]), transposed=transposed)
 
-    def csr(self, blocks: Iterable[Block]) -> RawCsr:
+    def csr(self, blocks: Iterable[Block]) -> StoredCsr:
         """Copy CSR row blocks of one type. The result is as wide as the widest."""
         rows = width = stored = 0
         dtype = np.dtype(np.float64)
@@ -128,18 +116,24 @@ class Staging:
                 self.write(indptr, block.indptr[1:].astype(np.int64) + stored)
                 rows, width, stored = rows + block.shape[0], max(width, block.shape[1]), stored + block.nnz
                 dtype = block.dtype
-        return RawCsr(
-            RawVector(data.name, dtype),
-            RawVector(indices.name, np.dtype(np.int32)),
-            RawVector(indptr.name, np.dtype(np.int64)),
-            (rows, width),
-        )
+        return raw_csr([data.name, indices.name, indptr.name], dtype, (rows, width))
 
     def unload(self, matrix: Block) -> Reader:
         """Copy a matrix that had to be loaded whole, so that the fit need not hold it."""
         is_sparse = sparse.issparse(matrix)
         blocks = MemoryReader(sparse.csr_array(matrix) if is_sparse else matrix).blocks()
         return (self.csr if is_sparse else self.dense)(block for _, block in blocks)
+
+
+def read_texts(path: str, column: str) -> Iterator[pa.Array]:
+    with pa.OSFile(path) as file:
+        yield from (batch.column(column) for batch in (pa.ipc.open_stream(file) if file.size() else ()))
+
+
+def raw_csr(paths: list[str], dtype: np.dtype, shape: tuple[int, ...]) -> StoredCsr:
+    """The matrix that `Staging.csr` left in three files."""
+    data, indices, indptr = map(RawVector, paths, map(np.dtype, (dtype, "i4", "i8")))
+    return StoredCsr(data, indices, indptr, shape)
 
 
 def mapped(path: str, dtype: np.dtype, shape: tuple[int, ...], offset: int = 0, transposed: bool = False) -> Reader:

@@ -2,18 +2,15 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Literal
-
-import numpy as np
-import pyarrow as pa
 
 from argda_scale.basics import urls
 from argda_scale.basics.wording import fold, listing, warn
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
 from argda_scale.files.arrow_cells import CellCoder
-from argda_scale.files.base import LABEL_NAMES, File, Sink
+from argda_scale.files.base import LABEL_NAMES, File
 from argda_scale.files.copies import Batch, copy_table
 from argda_scale.files.raw_table import RawTable, plain_numbers
 from argda_scale.files.staging import Staging
@@ -29,6 +26,7 @@ class TableFile(File):
     noun = "column"
     has_header = True  # without one, the columns are named 1, 2, 3 and so on
     categorical: Collection[str] = ()  # columns whose type says that they hold levels
+    copied: Collection[str] = ()  # the columns that were asked for along with the features, once there is a `copy`
 
     def __init__(self, path: str, staging: Staging, names: list[str], kinds: list[Kind]) -> None:
         self.path, self.staging, self.names, self.kinds = path, staging, names, kinds
@@ -37,8 +35,8 @@ class TableFile(File):
             raise InputError(f"{path} has several columns named {listing(repeated)}; give each its own name.")
 
     @abstractmethod
-    def batches(self, features: list[int], vectors: list[int], notes: list[str]) -> Iterator[Batch]:
-        """Read the columns at these positions. What the user should know of the rows is added to `notes`."""
+    def batches(self, features: list[int], along: Collection[str], notes: list[str]) -> Iterator[Batch]:
+        """Read the features at these positions. What the user should know of the rows is added to `notes`."""
 
     def version(self) -> object:
         """What changes if the file does, or the way that it is read."""
@@ -56,10 +54,6 @@ class TableFile(File):
         return [name for name in self.names if fold(name) in LABEL_NAMES] or [
             name for name in self.names if fold(name) == "y"
         ]
-
-    def label_file_contents(self) -> list[str]:
-        named = [name for name, kind in zip(self.names, self.kinds, strict=True) if kind != "index"]
-        return self.usual_labels("source", None) or [name for name in named if fold(name) != "id"]
 
     def of_kind(self, kinds: Collection[str], taken: Collection[str] = ()) -> list[str]:
         return [name for name, own in zip(self.names, self.kinds, strict=True) if own in kinds and name not in taken]
@@ -100,19 +94,16 @@ class TableFile(File):
             warn(f"{self.path}: not used, as they are not features of {owner}: {listing(extra)}. --ignore confirms it.")
         return found
 
-    def read(self, features: list[str], sinks: Mapping[str, list[Sink]], transposed: bool) -> Reader:
+    def read(self, features: list[str], transposed: bool = False, along: Collection[str] = ()) -> Reader:
         """A `RawTable`, unless the features are vectors or lie in rows."""
         position = {name: index for index, name in enumerate(self.names)}
-        at, vectors = [position[name] for name in features], [position[name] for name in sinks]
+        at = [position[name] for name in features]
         notes: list[str] = []
-        batches = self.batches(at, vectors, notes)
-        copy = copy_table((self.version(), at, vectors), batches, vectors, self.coder.spellings, notes, self.staging)
+        what, batches = (self.version(), at, along), self.batches(at, along, notes)
+        self.copy = copy = copy_table(what, batches, self.coder.spellings, notes, self.staging)
+        self.copied = along
         for note in copy.notes:
             warn(note)
-        for number, name in enumerate(sinks):
-            for values in map(_as_vector, copy.vector(number)):
-                for sink in sinks[name]:
-                    sink(values)
         if self.kinds[at[0]] != "lists":
             categorical = [place for place, name in enumerate(features) if name in self.categorical]
             table = RawTable(copy.features(), dict(copy.spellings), categorical)
@@ -121,22 +112,6 @@ class TableFile(File):
             if not transposed:
                 return table
             plain_numbers(table)
-        elif transposed and len(copy.matrix) > 1:
+        elif transposed and copy.features().nnz is not None:
             raise InputError(f"{self.path} has a sparse vector for each sample; leave out --samples-in-columns.")
         return copy.features(transposed)
-
-    def pour(self, name: str, sink: Sink) -> None:
-        at = self.names.index(name)
-        for _, pieces in self.batches([], [at], []):
-            if at in pieces:
-                sink(_as_vector(pieces[at]))
-
-
-def _as_vector(values: pa.Array) -> np.ndarray:
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
-    if pa.types.is_temporal(values.type):
-        values = values.cast(pa.string())
-    if pa.types.is_integer(values.type) and values.null_count:  # as floats, long ids would lose digits
-        return np.array(values.to_pylist(), object)
-    return values.to_numpy(zero_copy_only=False)

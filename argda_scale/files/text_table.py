@@ -1,13 +1,13 @@
 """CSV and TSV files, cut into cells a block at a time: by Arrow's `split_pattern`, or by `csv` where there are quotes.
 
 `pyarrow.csv` would not do. It builds an array for each column of each block, so that blocks which fit a budget cost
-200 times as much a value at 50,000 columns (`bench.tables wide`). It also cannot keep a row that ends early.
+200 times as much a value at 50,000 columns (`bench.tables wide`).
 """
 
 import csv
 import io
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
@@ -21,7 +21,6 @@ from argda_scale.files.header import HEAD_CHARACTERS, HEAD_ROWS, find_separator,
 from argda_scale.files.hints import Hints
 from argda_scale.files.raw_table import NOTHING_LIKE
 from argda_scale.files.staging import Staging
-from argda_scale.files.table_file import TableFile
 
 BLOCK_CHARACTERS, MOST_CHARACTERS = 2**19, 2**24  # in a block, and in one row
 _CELL_BYTES, _CHARACTER_BYTES = 90, 12  # held while a block is cut and converted
@@ -29,7 +28,7 @@ _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semi
 
 
 class TextTable(Grid):
-    def __init__(self, path: str, hints: Hints, staging: Staging, known: Collection[str]) -> None:
+    def __init__(self, path: str, hints: Hints, staging: Staging) -> None:
         separator = hints.separator and _NAMED_SEPARATORS.get(hints.separator.lower(), hints.separator)
         if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
             raise InputError(f"--separator is {hints.separator!r}; give one character, or the word tab or space.")
@@ -41,7 +40,7 @@ class TextTable(Grid):
         self.separator = separator or find_separator(lines)
         if not (rows := split_rows(lines, self.separator)):
             raise InputError(f"{path} is empty; export it again.")
-        super().__init__(path, staging, read_head(path, rows, hints, known, self.separator))
+        super().__init__(path, staging, read_head(path, rows, hints, self.separator))
 
     def version(self) -> object:
         return super().version(), self.separator, self.encoding
@@ -137,5 +136,4 @@ class TextTable(Grid):
         )
 
 
-def open_file(path: str, hints: Hints, staging: Staging, known: Collection[str] = ()) -> TableFile:
-    return TextTable(path, hints, staging, known)
+open_file = TextTable

@@ -25,7 +25,6 @@ from argda_scale.files.grid import Grid, Lines
 from argda_scale.files.header import HEAD_ROWS, Row, read_head
 from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
-from argda_scale.files.table_file import TableFile
 
 _BLOCK_CELLS, _BLOCK_CHARACTERS = 2**16, 2**20
 # Bytes of memory for each byte of the parts that openpyxl loads whole: shared texts, styles and the targets of links.
@@ -91,7 +90,7 @@ def _grandchildren(xml: IO[bytes]) -> Iterator[Any]:
 class Sheet(Grid):
     line, ends_with_rows = "row", False
 
-    def __init__(self, path: str, hints: Hints, staging: Staging, known: Collection[str]) -> None:
+    def __init__(self, path: str, hints: Hints, staging: Staging) -> None:
         self.path, self.staging, self.decimal = path, staging, hints.decimal or "."
         with ExitStack() as stack, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # of the styles and extensions that it drops
@@ -115,7 +114,7 @@ class Sheet(Grid):
             rows += itertools.islice(filled, min(HEAD_ROWS, _BLOCK_CELLS // max(len(row.cells) for row in rows)))
             self.width = max(len(row.cells) for row in rows)
             rows = [Row(row.start, row.stop, [cell.strip() for cell in self._whole(row.cells)]) for row in rows]
-            super().__init__(path, staging, read_head(path, rows, hints, known, None))
+            super().__init__(path, staging, read_head(path, rows, hints, None))
             self._files = stack.pop_all()
 
     def _choose(self, hints: Hints) -> Any:
@@ -179,14 +178,14 @@ class Sheet(Grid):
     def version(self) -> object:
         return super().version(), self.sheet.title
 
-    def batches(self, features: list[int], vectors: list[int], notes: list[str]) -> Iterator[Batch]:
-        for column in sorted(self.layout.uncalculated.keys() & {*features, *vectors}):
+    def batches(self, features: list[int], along: Collection[str], notes: list[str]) -> Iterator[Batch]:
+        for column in sorted(self.layout.uncalculated.keys() & {*features, *map(self.names.index, along)}):
             if rows := [row for row in self.layout.uncalculated[column] if row > self.head.title_lines]:
                 raise InputError(
                     f"{self.path}, cell {get_column_letter(column + 1)}{rows[0]} holds a formula that was never "
                     "calculated; recalculate the workbook in a spreadsheet program and save it, or write values."
                 )
-        yield from super().batches(features, vectors, notes)
+        yield from super().batches(features, along, notes)
 
     def lines(self) -> Iterator[Lines]:
         done, rows, size = self.head.first_line, [], 0
@@ -206,5 +205,4 @@ class Sheet(Grid):
         self._files.close()
 
 
-def open_file(path: str, hints: Hints, staging: Staging, known: Collection[str] = ()) -> TableFile:
-    return Sheet(path, hints, staging, known)
+open_file = Sheet

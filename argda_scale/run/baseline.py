@@ -36,8 +36,8 @@ def read_baseline(
         else:
             columns, key, candidates = file.pick_features("target", None, (), "--baseline"), None, []
             places = positions_in(required, classes)
-        found = {name: Ids(name, staging) for name in candidates}
-        table = file.read(columns, {name: [keys] for name, keys in found.items()}, False)
+        table = file.read(columns, along=candidates)
+        found = {name: Ids(name, file.vector(name), staging) for name in candidates}
         if table.shape[1] != len(places):
             raise InputError(
                 f"{path} has {counted(table.shape[1], 'column')} for {counted(len(places), 'class', 'classes')}; "

@@ -23,7 +23,7 @@ from argda_scale.files.raw_table import MISSING
 from argda_scale.files.staging import Staging
 from argda_scale.run.row_names import IdColumn, RowNames
 from argda_scale.run.spreadsheet_cells import could_become, is_lossy, loosely
-from argda_scale.tabular.labels import SHEET_ERRORS, LabelSink, positions_in
+from argda_scale.tabular.labels import SHEET_ERRORS, code_labels, positions_in
 
 ROW, GUESS, CONFIDENCE, LABEL = "row", "guess", "confidence", "label"  # the columns of `argda suggest`
 _ROW_BYTES, _ID_COPIES = 600, 6  # that matching holds for each labelled row
@@ -125,8 +125,7 @@ def _first_of(file: File, names: Sequence[str], taken: Sequence[str | None]) -> 
 
 def _labels(file: File, column: str, classes: list[Any]) -> tuple[np.ndarray, list[Any]]:
     """Which rows have a label, and those labels. NA or ? is none, unless a class is so named."""
-    file.pour(column, sink := LabelSink(typed=True))
-    given = sink.finish(f"{column!r} in {file.path}", "the heading 'label'")
+    given = code_labels(file.vector(column), f"{column!r} in {file.path}", "the heading 'label'", typed=True)
     alike = defaultdict(list)
     for name in classes:
         alike[loosely(str(name))].append(name)
@@ -146,13 +145,9 @@ def _labels(file: File, column: str, classes: list[Any]) -> tuple[np.ndarray, li
 def _cells(file: File, column: str, wanted: np.ndarray) -> list[str]:
     cells: list[str] = []
     seen = 0
-
-    def keep(block: np.ndarray) -> None:
-        nonlocal seen
+    for block in file.vector(column):
         if (seen := seen + len(block)) <= len(wanted):
             cells.extend(as_text(value) or "" for value in block[wanted[seen - len(block) : seen]].tolist())
-
-    file.pour(column, keep)
     if seen != len(wanted):
         raise InputError(
             f"{file.path} has {counted(len(wanted), 'label')} and {counted(seen, 'value')} in {column!r}; "

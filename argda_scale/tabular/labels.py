@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -43,61 +43,54 @@ def positions_in(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return np.array([exact.get(own, alike.get(loosely(own), -1)) for own in labels.tolist()], np.int32)
 
 
-class LabelSink:
-    """Takes blocks of labels of any type. Text that is `typed` as such keeps its values, whatever they look like."""
+def code_labels(
+    blocks: Iterable[np.ndarray], where: str, flag: str, typed: bool = False, classes: Collection[str] | None = None
+) -> Coded:
+    """Labels of any type, as values that are written as they were spelled.
 
-    def __init__(self, typed: bool = False) -> None:
-        self._typed, self._longest = typed, 0
-        self._spellings: dict[Any, int] = {}
-        self._blocks: list[np.ndarray] = []
+    Text that is `typed` as such keeps its values. In other text, NA and its like are gaps unless they are among
+    `classes`. Without those, they are classes among words where empty cells mark the gaps.
+    """
+    spellings, coded = _gather(blocks, where, flag)
+    try:
+        values = list(map(_tidy, spellings))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{where} holds the bytes {error.object[:40]!r}; save it as UTF-8 text.") from None
+    if any(isinstance(value, str) for value in values):
+        values = [None if value is None else str(value) for value in values]
+        if not typed:
+            counts = sum(np.bincount(block + np.int32(1), minlength=len(values) + 1) for block in coded)
+            values = _interpreted(values, np.asarray(counts), classes)
+    names = sorted({value for value in values if value is not None})
+    position = {value: index for index, value in enumerate(names)}
+    renumber = _narrow([*(position.get(value, -1) for value in values), -1], len(names))
+    return Coded(np.array(names), np.concatenate([renumber[:0], *(renumber[block] for block in coded)]))
 
-    @property
-    def _most_spellings(self) -> int:
-        return min(_MOST_SPELLINGS, _MOST_TEXT // max(1, self._longest))
 
-    def __call__(self, block: np.ndarray) -> None:
-        if len(self._spellings) > self._most_spellings or self._longest > MOST_CHARACTERS:
-            return
-        values, codes = _factorized(block)
-        self._longest = max([self._longest, *(len(value) for value in values if isinstance(value, str | bytes))])
-        known = [
-            -1 if value is None or value != value else self._spellings.setdefault(value, len(self._spellings))
-            for value in values
-        ]
-        self._blocks.append(np.array(known, np.int16 if len(self._spellings) < 2**15 else np.int32)[codes])
-
-    def finish(self, where: str, flag: str, classes: Collection[str] | None = None) -> Coded:
-        """The labels, as values that are written as they were spelled.
-
-        In text of no stated type, NA and its like are gaps unless they are among `classes`. Without those, they are
-        classes among words where empty cells mark the gaps.
-        """
-        if self._longest > MOST_CHARACTERS:
+def _gather(blocks: Iterable[np.ndarray], where: str, flag: str) -> tuple[list[Any], list[np.ndarray]]:
+    """The different values, and for each block its rows' places among them, or -1 for a null."""
+    places: dict[Any, int] = {}
+    coded, longest = [], 1
+    for values, codes in map(_factorized, blocks):
+        longest = max([longest, *(len(value) for value in values if isinstance(value, str | bytes))])
+        if longest > MOST_CHARACTERS:
             raise InputError(
-                f"{where} has a value of {self._longest:,} characters, and the limit is {MOST_CHARACTERS:,}; "
+                f"{where} has a value of {longest:,} characters, and the limit is {MOST_CHARACTERS:,}; "
                 f"shorten it, or name another with {flag}."
             )
-        if len(self._spellings) > (most := self._most_spellings):
+        known = [-1 if value is None or value != value else places.setdefault(value, len(places)) for value in values]
+        if len(places) > (most := min(_MOST_SPELLINGS, _MOST_TEXT // longest)):
             limit = f"{MAX_CLASSES:,} classes" if most == _MOST_SPELLINGS else f"{most:,} of that length"
             raise InputError(
-                f"{where} has over {most:,} different values of up to {self._longest:,} characters, and the limit is "
+                f"{where} has over {most:,} different values of up to {longest:,} characters, and the limit is "
                 f"{limit}; name the right ones with {flag}, or shorten them."
             )
-        try:
-            values = [_tidy(value) for value in self._spellings]
-        except UnicodeDecodeError as error:
-            raise InputError(f"{where} holds the bytes {error.object[:40]!r}; save it as UTF-8 text.") from None
-        if any(isinstance(value, str) for value in values):
-            values = [None if value is None else str(value) for value in values]
-            if not self._typed:
-                counts = sum(np.bincount(block + np.int32(1), minlength=len(values) + 1) for block in self._blocks)
-                values = _interpreted(values, np.asarray(counts), classes)
-        names = sorted({value for value in values if value is not None})
-        position = {value: index for index, value in enumerate(names)}
-        kind = np.int16 if len(names) < 2**15 else np.int32
-        renumber: np.ndarray = np.array([*(position.get(value, -1) for value in values), -1], kind)
-        codes = np.concatenate([np.empty(0, np.int16), *(renumber[block] for block in self._blocks)])
-        return Coded(np.array(names), codes)
+        coded.append(_narrow(known, len(places))[codes])
+    return list(places), coded
+
+
+def _narrow(codes: list[int], count: int) -> np.ndarray:
+    return np.array(codes, np.int16 if count < 2**15 else np.int32)
 
 
 def _factorized(block: np.ndarray) -> tuple[list[Any], np.ndarray]:

@@ -1,7 +1,6 @@
 """A source and a target, or new rows for a model: chosen from their files, matched and read."""
 
 import os
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,8 +13,7 @@ from argda_scale.basics.wording import counted, listing, warn
 from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
-from argda_scale.files.base import File, Sink, reading
-from argda_scale.files.containers import Container
+from argda_scale.files.base import File, reading
 from argda_scale.files.copies import drop_stale
 from argda_scale.files.formats import open_file
 from argda_scale.files.hints import Hints
@@ -26,7 +24,7 @@ from argda_scale.tabular.encoder import encode_domains, encode_new, input_column
 from argda_scale.tabular.encoding import describe_columns
 from argda_scale.tabular.genes import Overlap, model_genes, share_genes
 from argda_scale.tabular.ids import Ids
-from argda_scale.tabular.labels import SHEET_ERRORS, LabelSink, class_key
+from argda_scale.tabular.labels import SHEET_ERRORS, class_key, code_labels
 from argda_scale.tabular.learning import learning_bytes
 from argda_scale.tabular.selection import (
     Selection,
@@ -173,49 +171,43 @@ def _check_width(rows: Reader, width: int, owner: str) -> None:
 def _read(choice: Selection, hints: Hints, staging: Staging, classes: Collection[str] | None = None) -> Loaded:
     """`classes` are the source's, if these are the target's rows."""
     file = choice.file
-    label_sink, domain_sink = (LabelSink(file.is_typed(name or "")) for name in (choice.labels, choice.domain))
-    sinks: dict[str, list[Sink]] = defaultdict(list)
-    # An array is read by itself, so that unusable labels in a target do not stop the run.
-    if choice.labels and not isinstance(file, Container):
-        sinks[choice.labels].append(label_sink)
-    if choice.domain:
-        sinks[choice.domain].append(domain_sink)
-    ids = Ids(os.path.basename(choice.id), staging) if choice.id else None
-    if choice.id and ids is not None:
-        sinks[choice.id].append(ids)
     with reading(file.path):
-        rows = file.read(choice.features, sinks, choice.transposed)
+        along = [name for name in (choice.labels, choice.domain, choice.id) if name]
+        rows = file.read(choice.features, choice.transposed, along)
     rows.name, rows.columns = file.path, tuple(choice.columns) if choice.columns else rows.columns
     if 0 in rows.shape:
         raise InputError(f"{file.path} has no {'features' if len(rows) else 'rows'}; export it again.")
     if rows.dtype.kind not in "biuf":
         raise InputError(f"{file.path} holds {rows.dtype} values; give real numbers.")
-    if ids is not None:
+    labels = ids = domains = None
+    if choice.id:
+        with reading(file.path):
+            ids = Ids(os.path.basename(choice.id), file.vector(choice.id), staging)
         _check_count(len(ids), "id", choice.id, rows)
-    labels, where = None, choice.label_file or choice.labels
     try:
         if choice.label_file:
             labels = _read_label_file(choice.label_file, choice.label_flag, len(rows), hints, staging, classes or ())
         elif choice.labels:
-            with reading(file.path):
-                if isinstance(file, Container):
-                    file.pour(choice.labels, label_sink)
-                classes = MISSING if choice.labels in file.keys else classes
-                labels = label_sink.finish(f"{choice.labels!r} in {file.path}", choice.label_flag, classes)
+            labels = _coded(file, choice.labels, choice.label_flag, classes)
         if labels is not None:
-            _check_count(len(labels), "label", where, rows)
+            _check_count(len(labels), "label", choice.label_file or choice.labels, rows)
     except InputError as error:
         if choice.needs_labels:
             raise
         warn(f"No accuracy is given: {error}")
         labels = None
-    domains = None
-    if name := choice.domain:
-        domains = domain_sink.finish(f"{name!r} in {rows.name}", "--domain", MISSING if name in file.keys else None)
-        _check_count(len(domains), "domain", name, rows)
-        _refuse_gaps(domains, rows.name, f"domain in {name!r}", "give every row a domain")
+    if choice.domain:
+        domains = _coded(file, choice.domain, "--domain")
+        _check_count(len(domains), "domain", choice.domain, rows)
+        _refuse_gaps(domains, rows.name, f"domain in {choice.domain!r}", "give every row a domain")
     release_freed_memory()
-    return Loaded(rows, labels, ids, where, domains, unused=choice.unused(hints))
+    return Loaded(rows, labels, ids, choice.label_file or choice.labels, domains, unused=choice.unused(hints))
+
+
+def _coded(file: File, name: str, flag: str, classes: Collection[str] | None = None) -> Coded:
+    where, classes = f"{name!r} in {file.path}", MISSING if name in file.keys else classes
+    with reading(file.path):
+        return code_labels(file.vector(name), where, flag, file.is_typed(name), classes)
 
 
 def _refuse_gaps(values: Coded, path: str, what: str, remedy: str) -> None:
@@ -238,16 +230,13 @@ def _check_count(count: int, what: str, where: str | None, rows: Reader) -> None
 def _read_label_file(
     path: str, flag: str, rows: int, hints: Hints, staging: Staging, classes: Collection[str]
 ) -> Coded:
-    with (
-        closing(open_file(path, replace(hints, header=None, separator=None, sheet=None), staging)) as file,
-        reading(path),
-    ):
-        if len(names := file.label_file_contents()) != 1:
+    with closing(open_file(path, replace(hints, header=None, separator=None, sheet=None), staging)) as file:
+        others = set(file.names) - {*file.of_kind(["index"]), file.find("id")}
+        if len(names := file.usual_labels("source", None) or list(others)) != 1:
             raise InputError(
                 f"{path}, given by {flag}, holds {file.describe()}; keep only the labels in it, or name them 'label'."
             )
-        file.pour(names[0], sink := LabelSink(file.is_typed(names[0])))
-        labels = sink.finish(path, flag, classes)
+        labels = _coded(file, names[0], flag, classes)
     if not (isinstance(file, TableFile) and len(file.names) == 1):
         return labels
     # In a lone column, only the count tells a blank line from a missing label, and a heading from a class.

@@ -93,12 +93,6 @@ def _row_id(file: File, hints: Hints) -> str | None:
     return file.require(hints.id, "--id") if hints.id else file.find("id")
 
 
-def _pick(file: File, domain: str, named: str | None, taken: set[str], flag: str, text: bool) -> list[str]:
-    if isinstance(file, TableFile):
-        return file.pick_features(domain, named, taken, flag, text)
-    return file.pick_features(domain, named, taken, flag)
-
-
 def with_shared_text(source: Selection, target: File, hints: Hints) -> Selection:
     """Unless a flag names it, a column of text is a feature only if the target has it too."""
     text = set(source.features).intersection(source.file.of_kind(["text"]))
@@ -139,7 +133,7 @@ def choose_source(file: File, hints: Hints) -> Selection:
     # With the labels in a file of their own, a column of labels here is still no feature.
     taken = _taken(file, hints, labels, hints.target_labels, *(usual if label_file else ()))
     transposed = bool(hints.samples_in_columns)
-    features = _pick(file, "source", hints.features, taken, "--features", text=not transposed)
+    features = file.pick_features("source", hints.features, taken, "--features", text=not transposed)
     columns = None if transposed else file.column_names(features)
     domain = _domain(file, hints, features, labels)
     return Selection(file, features, columns, transposed, labels, label_file, "--labels", True, domain=domain)
@@ -221,6 +215,6 @@ def _choose_unlabelled(
         features = file.match(columns, unused, source or "the model")
     else:
         text, columns = wanted.text and not transposed, None
-        features = _pick(file, "target", named_features, taken, prefix + "features", text)
+        features = file.pick_features("target", named_features, taken, prefix + "features", text)
     needed, domain = named_labels is not None, _domain(file, hints, features, labels)
     return Selection(file, features, columns, transposed, labels, label_file, prefix + "labels", needed, row_id, domain)

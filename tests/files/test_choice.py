@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from argda_scale.errors import AdaptationWarning, InputError
-from argda_scale.tabular.labels import LabelSink
+from argda_scale.tabular.labels import code_labels
 from tests.files.reading import X, Y, read
 
 FRAME = pd.DataFrame(X, columns=list("abcdef"))
@@ -181,13 +181,10 @@ def test_unusable_arrays(arrays, message):
 
 
 def test_the_codes_widen_for_many_classes_and_long_names_are_bounded():
-    sink, labels = LabelSink(), np.arange(100_000) // 2
-    for block in np.split(labels, 4):
-        sink(block)
-    assert sink.finish("y", "--labels").values().tolist() == labels.tolist()
-    sink(np.array(["x" * 400]))
+    labels = np.arange(100_000) // 2
+    assert code_labels(np.split(labels, 4), "y", "--labels").values().tolist() == labels.tolist()
     with pytest.raises(InputError, match="up to 400 characters, and the limit is 40,000 of"):
-        sink.finish("y", "--labels")
+        code_labels([labels, np.array(["x" * 400])], "y", "--labels")
 
 
 def test_unusable_target_labels_that_nobody_asked_for_only_cost_the_accuracy():

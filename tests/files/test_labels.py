@@ -10,7 +10,7 @@ from argda_scale import adapt
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
-from argda_scale.tabular.labels import LabelSink
+from argda_scale.tabular.labels import code_labels
 from argda_scale.tabular.loading import read_domains
 from tests.files.reading import X, read
 
@@ -19,8 +19,7 @@ RNG = np.random.default_rng(0)
 
 
 def classes_of(cells):
-    (sink := LabelSink())(np.array(cells, object))
-    return sink.finish("y", "--labels").names
+    return code_labels([np.array(cells, object)], "y", "--labels").names
 
 
 @pytest.mark.parametrize("word", ["NA", "null", "nan", "?"])

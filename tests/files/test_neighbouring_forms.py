@@ -52,8 +52,9 @@ def test_the_data_folder_of_an_iceberg_table(tmp_path):
 def test_a_column_that_only_later_parts_have(tmp_path):
     FRAME.to_parquet(tmp_path / "1.parquet")
     FRAME.assign(late=1.5).to_parquet(tmp_path / "2.parquet")
-    with pytest.warns(AdaptationWarning, match="first part lacks them: the columns late"):
-        assert read(tmp_path)[0].y == Y * 2
+    with pytest.raises(InputError, match=r"1\.parquet lacks the column 'late'.*--ignore"):
+        read(tmp_path)
+    assert read(tmp_path, ignore=["late"])[0].y == Y * 2
 
 
 def test_hdf5_enumerations_give_their_names(tmp_path):

@@ -12,8 +12,10 @@ import pytest
 
 from argda_scale.basics import urls
 from argda_scale.blocks.machine import resident_bytes
-from argda_scale.errors import AdaptationWarning, BudgetError, InputError
+from argda_scale.errors import BudgetError, InputError
 from argda_scale.files import parquet
+from argda_scale.files.hints import Hints
+from argda_scale.files.staging import Staging
 from tests.files.reading import X, Y, read
 
 FRAME = pd.DataFrame(X, columns=list("abcdef")).assign(label=Y)
@@ -49,11 +51,13 @@ def test_parts_are_read_in_number_order_and_by_column_name(tmp_path):
         read(tmp_path)
 
 
-def test_a_part_that_its_name_hides_is_named(tmp_path):
+def test_a_part_that_its_name_hides_is_refused(tmp_path):
     for name in ("part.parquet", "_more.parquet", "_metadata"):
         FRAME.to_parquet(tmp_path / name)
-    with pytest.warns(AdaptationWarning, match=r"_more\.parquet is not read"):
-        np.testing.assert_array_equal(read(tmp_path)[0].X, X)
+    with pytest.raises(InputError, match=r"_more\.parquet starts with _.*rename it"):
+        read(tmp_path)
+    (tmp_path / "_more.parquet").unlink()
+    np.testing.assert_array_equal(read(tmp_path)[0].X, X)
 
 
 def test_a_partition_key_is_a_column(tmp_path):
@@ -167,3 +171,18 @@ def test_a_few_long_texts_count_in_the_budget(tmp_path, monkeypatch, options):
     monkeypatch.setattr(parquet, "_PAGE_COPIES", 50_000)
     with pytest.raises(BudgetError, match=r"Reading column 'id'.*--ignore"):
         read(tmp_path / "s.parquet", path, budget=resident_bytes() + 900 * 10**6)
+
+
+@pytest.mark.parametrize("options", [{}, {"data_page_version": "2.0", "write_page_checksum": True}, None])
+def test_a_large_group_of_ids_costs_only_its_largest_page(tmp_path, options):
+    frame, path = pd.DataFrame({"id": [f"{row:0200}" for row in range(100_000)]}), tmp_path / "t.parquet"
+
+    def read_ids():
+        file = parquet.open_file(str(path), Hints(), Staging(tmp_path, resident_bytes() + 60 * 10**6))
+        return np.concatenate(list(file.vector("id"))).tolist()
+
+    pl.from_pandas(frame).write_parquet(path) if options is None else frame.to_parquet(path, **options)
+    assert read_ids() == frame.id.tolist()
+    frame.to_parquet(path, dictionary_pagesize_limit=2**30)  # which makes them one page
+    with pytest.raises(BudgetError, match="Reading column 'id'"):
+        read_ids()

@@ -77,6 +77,7 @@ def test_a_title_is_skipped_and_mentioned(parse, title):
         (CLEAN.replace("20", "2,0,0"), "line 2 has more cells"),
         (CLEAN.replace("cat\n", "cat\n\n").replace("1000", "#DIV/0!"), "line 5, .*#DIV/0!"),
         (CLEAN.replace("3,1000,cat", "3"), "line 4 has 1 of the table's 3 cells"),
+        ("label,a,b,c\nx,1,2,3\ny,4,6\nx,7,8,9\ny,1,2,3\n", "line 3 has 3 of the table's 4 cells"),
         (CLEAN.replace("label\n", "label\nkg,km/h,kind\n"), "line 2, column 'mass': the cell is 'kg'"),
         (CLEAN.replace("1000,cat", '1000,"cat'), "line 4 opens a quote"),
         (CLEAN + "7,1027.25,Total\n", "line 6 is a row of totals"),
