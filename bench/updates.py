@@ -39,16 +39,19 @@ def digits(data: Path, degrees: float, weeks: int, seed: int = 0) -> list[Batch]
     return [(turned(X[rows], degrees * week), y[rows]) for week, rows in enumerate(parts)]
 
 
-def follow(title: str, batches: list[Batch], **settings) -> None:
-    """Print the accuracy on each batch: of the first model, of a fit from the source, and of the updates."""
+def follow(title: str, batches: list[Batch], shown: int = 7, **settings) -> None:
+    """Print the accuracy on the last batches: of the first model, of a fit from the source, and of the updates."""
     source, *later = batches
     first = latest = ARGDA(**settings).fit(*source, later[0][0])
     rows = [[np.mean(first.target_labels_ == later[0][1])] * 3]
-    for X, y in later[1:]:
-        latest, refit = latest.update(X), ARGDA(**settings).fit(*source, X)
+    for number, (X, y) in enumerate(later[1:], 1):
+        latest = latest.update(X)
+        if number < len(later) - shown:
+            continue
+        refit = ARGDA(**settings).fit(*source, X)
         rows.append([first.score(X, y), np.mean(refit.target_labels_ == y), np.mean(latest.target_labels_ == y)])
     print(f"\n{title}")
-    for name, values in zip(("first model", "refit", "updates"), 100 * np.transpose(rows), strict=True):
+    for name, values in zip(("first model", "refit", "updates"), 100 * np.transpose(rows[-shown:]), strict=True):
         print(f"  {name:12} mean {values.mean():.1f}, by batch", *(f"{value:.1f}" for value in values), flush=True)
 
 
@@ -57,7 +60,7 @@ def turning(data: Path) -> None:
 
 
 def unturned(data: Path) -> None:
-    follow("Digits that do not turn, over 20 updates", digits(data, 0, 21))
+    follow("Digits that do not turn, in updates 18 to 20", digits(data, 0, 21), shown=3)
 
 
 def gas(data: Path) -> None:

@@ -21,7 +21,7 @@ class Exemplars:
     labels: np.ndarray  # class numbers
     anchor: np.ndarray
     latest: np.ndarray  # whether the row is of the fitted target
-    cosines: np.ndarray  # 2: how alike the anchors' class means and the first target's were. NaN until an update
+    cosines: np.ndarray  # 2: how alike the anchors' class means and the first target's were; NaN until that is needed
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         parts = {name: getattr(self.rows, name) for name in _CSR_PARTS} if sparse.issparse(self.rows) else {}

@@ -64,23 +64,24 @@ def registered(exemplars: Exemplars, projection: Projection, rng: np.random.Gene
     trial, whole = (_paired(labels, np.flatnonzero(earlier), each[:_MOST_PAIRS]) for each in (fitted, rows))
     if min(len(held), len(trial.new)) < _FEWEST_ROWS:
         return exemplars, everything
-    if np.isnan(exemplars.cosines).any():
-        exemplars = replace(exemplars, cosines=_cosines(points @ white, labels, earlier, latest))
     gaps = partial(_gaps, points[held] @ white, white)
-    # A step cannot be taken back through a kernel, and would make sparse rows dense.
-    moves: list[Move] = [] if features.keep_sparse or features.kernel else [_rigid, partial(_by_class, labels, white)]
-    if moves := _helpful(moves, points, trial, gaps):
+    # A step cannot be taken back through a kernel, and would make sparse rows dense. Such anchors would hold the
+    # labels back once they are left behind, so they rest until the data returns to them.
+    if features.keep_sparse or features.kernel:
+        cosines = _cosines(points @ white, labels, earlier, latest)
+        if np.isnan(exemplars.cosines).any():
+            exemplars = replace(exemplars, cosines=cosines)
+        if (cosines < exemplars.cosines - _STALE).any():
+            return exemplars, _filled(labels, ~earlier)
+    elif moves := _helpful([_rigid, partial(_by_class, labels, white)], points, trial, gaps):
         moved = points
         for move in moves:
             moved = np.where(latest[:, None], points, move(moved, whole))
-        exemplars, points = _displaced(exemplars, projection, moved - points, spans), moved
-    elif not _nearer(gaps(points[trial.new]), gaps(points[trial.old])) and not has_shifted(
-        points[earlier], labels[earlier], points[latest], rng
-    ):
-        return exemplars, anchors  # they cover the target, so pseudo-labels could add only their errors
-    if (_cosines(points @ white, labels, earlier, latest) < exemplars.cosines - _STALE).any():
-        return exemplars, _filled(labels, ~earlier)  # left behind, the anchors rest until the data returns to them
-    return exemplars, everything
+        return _displaced(exemplars, projection, moved - points, spans), everything
+    apart = _nearer(gaps(points[trial.new]), gaps(points[trial.old]))
+    if apart or has_shifted(points[earlier], labels[earlier], points[latest], rng):
+        return exemplars, everything
+    return exemplars, anchors  # they cover the target, so pseudo-labels could add only their errors
 
 
 def _helpful(

@@ -120,6 +120,15 @@ def test_a_batch_may_leave_the_first_pca_space():
     assert accuracy(latest, truth) > 0.95
 
 
+def test_the_verdict_is_against_the_model_before(model):
+    assert model.update(ring(seed=2)[0]).assessment_["verdict"] == "agrees"
+    batch = ring(30)[0]
+    later = model.update(batch)
+    assert (later.assessment_["verdict"], later.assessment_["baseline"]) == ("unchecked", "the model before")
+    assert ".update(" in later.assessment_["next"]
+    np.testing.assert_array_equal(later.baseline_labels_, model.predict(batch))
+
+
 def test_the_model_before_is_untouched_and_a_loaded_one_updates_alike(model, tmp_path):
     batch = ring(20)[0]
     before = model.predict_proba(batch), model.target_labels_.copy(), model._saved.exemplars.rows.copy()
