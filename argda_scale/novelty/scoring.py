@@ -25,10 +25,11 @@ from argda_scale.preparation.features import unit_rows
 SAMPLE_ROWS = 1_024  # of each domain
 NEIGHBORS = 10
 _DISTANCE, _LEAST_OCCURRENCE = 3.5, 0.1  # a and ε
-_THRESHOLD, _RISE = 2.2, 4  # with no shift and no sign of a new class, and for each unit of shift
+_THRESHOLD, _RISE = 2.2, 3.3  # with no shift and no sign of a new class, and for each unit of shift
 _FALL, _MOST_FALL = 39, 3  # of the threshold, for each unit of either sign; and by the asymmetry in all
 _MOST_COSINE_LOST = 0.37  # by a shift alone
-_LEAST_BY_ASYMMETRY, _LEAST_BY_COSINE = 0.2, -0.6  # a usual row scores 0, so only the second can make most rows novel
+_LEAST_SHARE = 0.4  # of the top decile's score: the threshold stays between rows that stand far out and the rest
+_LEAST_BY_COSINE = -0.6  # a usual row scores about 0, so most rows are then novel
 _ALPHA, _STEPS = 0.85, 15  # of the diffusion over the graph
 _RIDGE = 4  # of the within-class covariance, in mean variances
 _FEW_ROWS = 3 * NEIGHBORS  # a smaller sample has no clusters to judge
@@ -94,7 +95,8 @@ def _log_odds(near: np.ndarray, far: np.ndarray, labels: np.ndarray) -> np.ndarr
 
     # The asymmetry of the Chamfer distance: a shift lengthens both ways, and a new class only that from the target.
     fall = np.clip(_FALL * (across.mean() - back.mean()), 0, _MOST_FALL)
-    threshold = max(_THRESHOLD + _RISE * max(back.mean() - within.mean(), 0) - fall, _LEAST_BY_ASYMMETRY)
+    rise = _RISE * max(back.mean() - within.mean(), 0)
+    threshold = max(_THRESHOLD + rise - fall, _LEAST_SHARE * np.quantile(odds, 0.9))
 
     # With no class in common both ways are alike again. But a shift lowers the cosines to the source's rows and to its
     # centroids in step, and clusters that are none of its classes lower the second far more.
