@@ -19,7 +19,7 @@ from argda_scale.run.row_names import IdColumn, RowNames
 from argda_scale.tabular.ids import Ids
 from argda_scale.tabular.labels import positions_in
 
-_MATCHING_BYTES = 48  # a row: two hashes, their order, and the places found
+_MATCHING_BYTES = 80  # a row: two hashes, their order, and the places found
 
 
 def read_baseline(
