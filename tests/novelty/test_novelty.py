@@ -69,7 +69,8 @@ def test_rows_set_aside_do_not_shape_the_embedding():
     def distances(shift, **settings):
         far = np.random.default_rng(1).standard_normal((150, COLUMNS)) + shift
         target = np.r_[TARGET[~NEW], far]
-        embedded = ARGDA(normalize=False, feel=False, **settings).fit(X, Y, target).transform(TARGET[:60])
+        model = ARGDA(normalize=False, feel=False, class_prior=None, **settings)  # both fits use the same priors
+        embedded = model.fit(X, Y, target).transform(TARGET[:60])
         return np.linalg.norm(embedded - embedded[:, None], axis=2)
 
     def change(**settings):
