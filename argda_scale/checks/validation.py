@@ -1,4 +1,4 @@
-"""Check the user's arrays at the door. Their values are checked as they are first read."""
+"""Check the user's arrays. Their values are checked as they are first read."""
 
 import copy
 import os
@@ -195,7 +195,7 @@ def _check_row_count(rows: int) -> None:
         raise InputError(f"There are {rows:,} rows, and the limit is {MAX_ROWS:,}; sample them.")
 
 
-def _sites(source: Reader, sample_domain: Any) -> list[Coded | None]:
+def _domain_ids(source: Reader, sample_domain: Any) -> list[Coded | None]:
     """The ids of a table's source rows and of its target rows, by which its gaps are counted."""
     if not isinstance(source, RawTable) or np.ndim(sample_domain) == 0:
         return [None, None]
@@ -235,5 +235,5 @@ def check_domains(
     classes, codes = encode_labels(labels, source.name, rows)
     what, remedy = f"Encoding the columns of {source.name}", "give it as an array of numbers"
     require_room(learning_bytes(source, target), budget, what, remedy, "a memory budget of ")
-    source, target = encode_domains(source, codes, target, standardize, sites=_sites(source, sample_domain))
+    source, target = encode_domains(source, codes, target, standardize, domains=_domain_ids(source, sample_domain))
     return source, classes, codes, target

@@ -1,6 +1,7 @@
 """What every format offers: named contents, of which some are read as a matrix and others as vectors."""
 
 import errno
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -57,6 +58,7 @@ class File(ABC):
     path: str
     names: list[str]
     keys: Collection[str] = ()  # columns that are named by folders, where no word is a gap
+    typed = True  # if not, as in a CSV file, the text 5 may be a number and NA a gap
     records_width = True  # if not, its rows are as wide as the other domain's
 
     def find(self, name: str | None) -> str | None:
@@ -70,6 +72,10 @@ class File(ABC):
         """The names in a flag's value: one that this file has, or several with commas between."""
         return [names] if self.find(names) else [name.strip() for name in names.split(",")]
 
+    def version(self) -> object:
+        """What is the same for two files only if they give the same rows."""
+        return os.path.realpath(self.path)
+
     def of_kind(self, kinds: Collection[str], taken: Collection[str] = ()) -> list[str]:
         """A table's columns of these kinds."""
         return []
@@ -77,10 +83,6 @@ class File(ABC):
     def column_names(self, features: list[str]) -> list[str] | None:
         """The features' names, if they have any that another file could share."""
         return None
-
-    def is_typed(self, name: str) -> bool:
-        """Whether text here is stored as text. If not, as in a CSV file, 5 may be a number and NA a gap."""
-        return True
 
     def require(self, name: str, flag: str) -> str:
         """`find`, for a name that a flag gave."""

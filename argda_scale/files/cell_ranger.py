@@ -9,11 +9,11 @@ from argda_scale.basics import urls
 from argda_scale.blocks.adapters import CSR_PARTS, StoredCsr, as_reader
 from argda_scale.blocks.readers import STEP_VALUES, Reader
 from argda_scale.errors import InputError
-from argda_scale.files.annotated import decoded
+from argda_scale.files.anndata_store import decoded
 from argda_scale.files.base import VECTOR_STEP
-from argda_scale.files.cells import GENE_BYTES, CellRows, Cells
 from argda_scale.files.containers import Array, Stored
 from argda_scale.files.hints import Hints
+from argda_scale.files.single_cell import GENE_BYTES, CellRows, Cells
 from argda_scale.files.sparse_parts import Entries, by_rows
 from argda_scale.files.staging import Staging
 

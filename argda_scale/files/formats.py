@@ -25,7 +25,7 @@ _FORMATS = {  # the usual suffix first
     "matlab": (".mat",),
     "svmlight": (".svm", ".svmlight", ".libsvm"),
 }
-_SIGNATURES = {b"PAR1": "parquet", b"\x89HDF": "hdf5"}  # whose files go by many names, or none
+_SIGNATURES = {b"PAR1\x15": "parquet", b"\x89HDF\r": "hdf5"}  # whose files go by many names, or none
 _NUMBER = rb"[-+]?(?:[.\d]+(?:e[-+]?\d+)?|nan|inf)"
 # `label index:value`, and then another pair, a comment or the end of the line.
 _PAIRS = re.compile(
@@ -40,7 +40,7 @@ def _module(path: str, staging: Staging) -> str:
         is_counts = any(name.endswith(("matrix.mtx", "matrix.mtx.gz")) for name in urls.names_in(path))
         return "cell_ranger" if is_counts else "parquet"
     with urls.open_binary(path) as file:
-        if module := _SIGNATURES.get(file.read(4)):
+        if module := _SIGNATURES.get(file.read(5)):
             return module
     compressed = Path(path).suffix.lower() in UNPACKERS
     suffix = Path(Path(path).stem if compressed else path).suffix.lower()

@@ -15,11 +15,10 @@ import pyarrow.compute as pc
 from argda_scale.basics.wording import counted, warn
 from argda_scale.errors import InputError
 from argda_scale.files.arrow_cells import CellCoder
-from argda_scale.files.copies import Batch
 from argda_scale.files.header import Head
 from argda_scale.files.raw_table import numbers_only
 from argda_scale.files.staging import Staging, read_texts
-from argda_scale.files.table_file import TableFile
+from argda_scale.files.table_file import Batch, TableFile
 
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sum:?", re.I)
 
@@ -50,6 +49,7 @@ class Lines:
 class Grid(TableFile):
     """Its cells are copied as float64."""
 
+    typed = False
     line = "line"  # what the user calls one
     ends_with_rows = True  # so that empty cells below the last filled row may be a row too
 
@@ -64,9 +64,6 @@ class Grid(TableFile):
     @abstractmethod
     def lines(self) -> Iterator[Lines]:
         """Everything below the header."""
-
-    def is_typed(self, name: str) -> bool:
-        return False
 
     def version(self) -> object:
         return super().version(), self.head

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 
 from argda_scale.blocks.readers import Reader
-from argda_scale.files.annotated import is_annotated, open_annotated
+from argda_scale.files.anndata_store import is_annotated, open_annotated
 from argda_scale.files.cell_ranger import count_groups, open_counts
 from argda_scale.files.containers import Array, Container, Stored
 from argda_scale.files.hints import Hints

@@ -21,11 +21,10 @@ from argda_scale.blocks.readers import Block, MappedReader, MemoryReader
 from argda_scale.errors import InputError
 from argda_scale.files.arrow_cells import floats, is_number, pandas_roles, plain, uuid_texts
 from argda_scale.files.base import VECTOR_STEP
-from argda_scale.files.copies import Batch
 from argda_scale.files.hints import Hints
 from argda_scale.files.parquet_parts import find_parts
 from argda_scale.files.staging import Staging
-from argda_scale.files.table_file import BLOCK_VALUES, Kind, TableFile
+from argda_scale.files.table_file import BLOCK_VALUES, Batch, Kind, TableFile
 
 # Each column being read holds a page as stored, the page decoded and a dictionary, usually 1 MB each.
 _COLUMN_BYTES, _OPEN_BYTES = 3 * 2**20, 32 * 2**20
@@ -165,7 +164,8 @@ class ParquetTable(TableFile):
         self.parts, declared = find_parts(path)
         if not self.parts:
             raise InputError(f"{path} is a folder with no Zarr store or Parquet files in it; name a data file.")
-        self.rows = self._unfreed = 0  # the latter are bytes of closed parts' metadata
+        self.rows = 0
+        self._unfreed = 0  # bytes of closed parts' metadata
         self.width: int | None = None  # of the vectors, once one has been seen
         self.precise: set[str] = set()  # the columns that float32 would not hold
         kinds: dict[str, Kind] = {}
@@ -207,9 +207,6 @@ class ParquetTable(TableFile):
                     )
             yield from ((part, group) for group in np.flatnonzero(np.diff(part.edges)).tolist())
 
-    def is_typed(self, name: str) -> bool:
-        return name not in self.keys
-
     def version(self) -> object:
         return [(urls.absolute(part), urls.files_under(part)) for part in self.parts], self.names
 
@@ -238,7 +235,7 @@ class ParquetTable(TableFile):
         strips = [_numbers(part.file, group, [names[at] for at in strip], dtype) for strip in places]
         for at in np.flatnonzero(np.logical_not(numeric)):
             places.append(np.array([at]))
-            strips.append(self.coder(values)[:, None] for values in part.column(group, names[at]))
+            strips.append(self.coder(values).astype(dtype)[:, None] for values in part.column(group, names[at]))
         if len(strips) < 2:
             yield from chain(*strips)
             return

@@ -132,7 +132,7 @@ def read_texts(path: str, column: str) -> Iterator[pa.Array]:
 
 def raw_csr(paths: list[str], dtype: np.dtype, shape: tuple[int, ...]) -> StoredCsr:
     """The matrix that `Staging.csr` left in three files."""
-    data, indices, indptr = map(RawVector, paths, map(np.dtype, (dtype, "i4", "i8")))
+    data, indices, indptr = map(RawVector, paths, (dtype, np.dtype(np.int32), np.dtype(np.int64)))
     return StoredCsr(data, indices, indptr, shape)
 
 

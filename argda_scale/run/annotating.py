@@ -16,7 +16,7 @@ from argda_scale.checks.parameters import check_parameters
 from argda_scale.engine.results import Fit
 from argda_scale.errors import InputError
 from argda_scale.estimator import ARGDA
-from argda_scale.files.annotated import open_object
+from argda_scale.files.anndata_store import open_object
 from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
 from argda_scale.report.watch import watching

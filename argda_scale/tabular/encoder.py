@@ -14,8 +14,9 @@ from argda_scale.blocks.readers import Reader
 from argda_scale.files.raw_table import LARGEST, RawTable, Text, bad_cell, is_text, plain_numbers
 from argda_scale.tabular.encoding import GAP, POOLED, Encoded, Encoding
 from argda_scale.tabular.learning import learn_encoding
+from argda_scale.tabular.quantities import without_fills
 
-_MOST_SITES = 50  # whose gaps are counted apart
+_MOST_DOMAINS = 50  # whose gaps are counted apart
 
 
 def encode_domains(
@@ -24,7 +25,7 @@ def encode_domains(
     target: Reader,
     standardize: Any,
     chosen: bool = False,
-    sites: Sequence[Coded | None] = (None, None),
+    domains: Sequence[Coded | None] = (None, None),
 ) -> tuple[Reader, Reader]:
     """The one way from columns to features, for files and frames. `labels` are the source's class numbers.
 
@@ -35,12 +36,12 @@ def encode_domains(
     tables = _as_table(source), _as_table(target)
     encoding = learn_encoding(tables[0], labels, tables[1], standardize == "auto", chosen)
     used = encoding.used
-    if not 2 < sum(len(each.names) if each else 1 for each in sites) <= _MOST_SITES:
-        sites = None, None
-    first, second = (_count_gaps(table, used, encoding, each) for table, each in zip(tables, sites, strict=True))
-    by_site = sorted((*key, count) for key, count in (first.site_gaps + second.site_gaps).items())
+    if not 2 < sum(len(each.names) if each else 1 for each in domains) <= _MOST_DOMAINS:
+        domains = None, None
+    first, second = (_count_gaps(table, used, encoding, each) for table, each in zip(tables, domains, strict=True))
+    by_domain = sorted((*key, count) for key, count in (first.domain_gaps + second.domain_gaps).items())
     counts = zip(used, first.gaps.tolist(), second.gaps.tolist(), strict=True)
-    encoding = replace(encoding, gaps=sorted((at, gaps) for at, *gaps in counts if any(gaps)), domain_gaps=by_site)
+    encoding = replace(encoding, gaps=sorted((at, gaps) for at, *gaps in counts if any(gaps)), domain_gaps=by_domain)
     if encoding.left_out:
         why = listing(f"{encoding.columns[at]} ({reason})" for at, reason in encoding.left_out)
         warn(f"Not used as features: {why}. Drop them or --ignore them to confirm it; --features keeps a real one.")
@@ -86,11 +87,11 @@ class _Counts:
     pooled: np.ndarray  # for each column of levels
     empty_rows: int = 0
     first_empty_row: int = 0
-    site_gaps: Counter[tuple[int, str]] = field(default_factory=Counter)  # by column of the table, and site
+    domain_gaps: Counter[tuple[int, str]] = field(default_factory=Counter)  # by column of the table, and domain
 
 
-def _count_gaps(table: RawTable, at: list[int], encoding: Encoding, sites: Coded | None = None) -> _Counts:
-    """One pass that refuses bad cells and counts the gaps. `at` are the used columns, and `sites` the domains."""
+def _count_gaps(table: RawTable, at: list[int], encoding: Encoding, domains: Coded | None = None) -> _Counts:
+    """One pass that refuses bad cells and counts the gaps. `at` are the used columns."""
     counts, width = _Counts(np.zeros(len(at), int), np.zeros(len(encoding.levels), int)), len(encoding.numbers)
     for first, block in table.only(at).blocks(step=max(1, 2**18 // len(at))):
         numbers = block[:, :width]
@@ -100,17 +101,17 @@ def _count_gaps(table: RawTable, at: list[int], encoding: Encoding, sites: Coded
             row, place = np.argwhere(bad)[0].tolist()
             raise bad_cell(*table.locate(first + row, at[place]), encoding.columns[encoding.numbers[place]])
         gaps = np.empty(block.shape, bool)
-        gaps[:, :width] = np.isnan(encoding.quantities(block))
+        gaps[:, :width] = np.isnan(without_fills(numbers, encoding.fills))
         for place, levels in enumerate(encoding.levels):
             found = levels.find(block[:, width + place])
             gaps[:, width + place] = found == GAP
             counts.pooled[place] += np.count_nonzero(found == POOLED)
         counts.gaps += gaps.sum(axis=0)
-        if sites:
+        if domains:
             rows, places = np.nonzero(gaps)
-            pairs, sizes = np.unique(places * len(sites.names) + sites.codes[first + rows], return_counts=True)
+            pairs, sizes = np.unique(places * len(domains.names) + domains.codes[first + rows], return_counts=True)
             for pair, size in zip(pairs.tolist(), sizes.tolist(), strict=True):
-                counts.site_gaps[at[pair // len(sites.names)], sites.texts[pair % len(sites.names)]] += size
+                counts.domain_gaps[at[pair // len(domains.names)], domains.texts[pair % len(domains.names)]] += size
         if len(empty := np.flatnonzero(gaps.all(axis=1))):
             counts.first_empty_row = counts.first_empty_row if counts.empty_rows else first + int(empty[0])
             counts.empty_rows += len(empty)

@@ -7,8 +7,8 @@ import numpy as np
 
 from argda_scale.basics.wording import counted
 from argda_scale.blocks.readers import Block, Reader
-from argda_scale.files.raw_table import caseless, numbers_only
-from argda_scale.tabular.quantities import Scale
+from argda_scale.files.raw_table import caseless
+from argda_scale.tabular.quantities import Scale, without_fills
 
 _STEP_VALUES = 2**18
 GAP, POOLED = -2, -1
@@ -84,15 +84,8 @@ class Encoding:
         indicators = (f"{self.columns[levels.at]}={name}" for levels in self.levels for name in levels.names)
         return [*(self.columns[at] for at in self.numbers), *indicators]
 
-    def quantities(self, block: np.ndarray) -> np.ndarray:
-        """The numbers in a block of the `used` columns, with NaN in every gap."""
-        numbers = numbers_only(block[:, : len(self.numbers)])
-        for place, values in self.fills:
-            numbers[np.isin(numbers[:, place], values), place] = np.nan
-        return numbers
-
     def __call__(self, block: np.ndarray) -> np.ndarray:
-        numbers = self.quantities(block)
+        numbers = without_fills(block[:, : len(self.numbers)], self.fills)
         numbers = np.where(np.isnan(numbers), self.medians, numbers)
         indicators = (levels(block[:, place]) for place, levels in enumerate(self.levels, len(self.numbers)))
         return np.hstack([self.scale(numbers) if self.scale else numbers, *indicators])

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from argda_scale.files.raw_table import numbers_only
-from argda_scale.tabular.roles import CHANCE
 
+CHANCE = 8  # a coincidence is believed down to a probability of exp(-8), over all the columns
 _SLIPS = 0.04  # of the disagreements that chance would give: a code may be wrong in about 1% of rows
 _CODES_A_CLASS = 3  # a measurement passes through more values than this within a class
 _FEWEST_ROWS = 10  # that differ, before a column's single value means anything

@@ -1,20 +1,32 @@
-"""Learn a table's encoding from a sample of each domain. No budget changes the sample."""
+"""Learn what each column is, and its encoding, from a sample of each domain. No budget changes the sample."""
+
+import re
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from argda_scale.basics.wording import listing
 from argda_scale.blocks.readers import STEP_VALUES, Reader
 from argda_scale.errors import InputError
-from argda_scale.files.raw_table import RawTable, numbers_only
+from argda_scale.files.raw_table import RawTable, Text, is_text, numbers_only
 from argda_scale.tabular.encoding import Encoding, Levels
-from argda_scale.tabular.leaks import find_leaks
-from argda_scale.tabular.quantities import find_fills, find_idle_zeros, fit_scale, in_mixed_units, quantile
-from argda_scale.tabular.roles import MOST_LEVELS, assign_roles
+from argda_scale.tabular.leaks import CHANCE, find_leaks
+from argda_scale.tabular.quantities import (
+    find_fills,
+    find_idle_zeros,
+    fit_scale,
+    in_mixed_units,
+    quantile,
+    without_fills,
+)
 
 SAMPLE_VALUES, _SAMPLE_ROWS, _FEWEST_ROWS = 2**18, 20_000, 32
 _NEARLY_ALL, _RARE_CLASS = 0.9, 8
 _RARE = 0.002  # of the source's rows, under which a level joins the unseen ones
 _WEIGHT = 2**0.5  # which gives an even yes or no the variance of a column of numbers, and a rare level less
+MOST_LEVELS = 50
+_FEW_LEVELS = 20
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|key|mrn)|^id[\W_].*|^index|^unnamed: 0)$|[a-z](Id|ID)$")
 
 
 def sample_size(rows: int, width: int) -> int:
@@ -61,16 +73,16 @@ def learn_encoding(source: RawTable, labels: np.ndarray, target: RawTable, may_s
     numbers, text = ([at for at in each if at not in left_out] for each in (numbers, text))
     both = numbers_only(np.r_[first[:, numbers], second[:, numbers]])
     fills = find_fills(both, labels[rows]) if may_scale else {}
-    plain = _without(both, fills)
+    plain = without_fills(both, fills.items())
     plain = np.where(np.isnan(plain), np.nan_to_num(quantile(plain[: len(first)], 0.5)), plain)
     scaled = may_scale and in_mixed_units(plain[: len(first)], bool(text))
     if scaled:
-        ours, theirs = np.split(_without(both, fills), [len(first)])
+        ours, theirs = np.split(without_fills(both, fills.items()), [len(first)])
         for place, value in find_idle_zeros(ours, labels[rows], theirs):
             fills.setdefault(place, []).append(value)
     elif fills:  # on one scale, a value that is usual in any column is a number in all
         fills = find_fills(both, labels[rows], bound=3 * np.abs(plain).max())
-    both = _without(both, fills)
+    both = without_fills(both, fills.items())
     medians = np.nan_to_num(quantile(both[: len(first)], 0.5))
     spread = 1.0 if scaled or not numbers else float(np.sqrt(np.median(plain.var(axis=0)))) or 1.0
     levels = {at: _fit_levels(at, first[:, at], source, spread) for at in text}
@@ -99,8 +111,56 @@ def _fit_levels(at: int, column: np.ndarray, table: RawTable, spread: float) -> 
     return Levels(at, cells[common].tolist(), names, shares.tolist(), _WEIGHT * spread)
 
 
-def _without(sample: np.ndarray, fills: dict[int, list[float]]) -> np.ndarray:
-    sample = sample.copy()
-    for place, values in fills.items():
-        sample[np.isin(sample[:, place], values), place] = np.nan
-    return sample
+def assign_roles(
+    sample: np.ndarray, rows: np.ndarray, names: Sequence[str], categorical: Collection[int], find_ids: bool
+) -> tuple[list[int], list[int], dict[int, str]]:
+    """The columns of numbers, those of levels, and why the others are left out. `rows` number the sample's rows."""
+    roles = {}
+    gaps = np.isnan(sample)
+    has_text, empty = np.asarray(is_text(sample).any(axis=0)), gaps.all(axis=0)
+    whole = (gaps | (sample == np.floor(sample))).all(axis=0)
+    for at, name in enumerate(names):
+        role = "numbers"
+        if empty[at]:
+            role = "empty in the source"
+        elif has_text[at] or at in categorical:
+            role = _role_of_text(sample[:, at], at in categorical)
+        elif find_ids and whole[at] and _is_id(sample[:, at], rows, name, len(names)):
+            role = "ids"
+        roles[at] = role
+    numbers, levels = ([at for at in roles if roles[at] == role] for role in ("numbers", "levels"))
+    return numbers, levels, {at: role for at, role in roles.items() if role not in ("numbers", "levels")}
+
+
+def _role_of_text(column: np.ndarray, categorical: bool) -> str:
+    filled = column[~np.isnan(column)]
+    counts = np.unique(filled, return_counts=True)[1]
+    words, dates, nothing = (int(is_text(filled, kind).sum()) for kind in (Text.WORD, Text.DATE, Text.NOTHING))
+    text, stated = int(is_text(filled).sum()) - nothing, len(filled) - nothing
+    if 2 * dates > stated:
+        return "dates"
+    if not categorical and 2 * (words + dates) <= stated and stated:
+        # Among numbers, text is a slip unless it is a level like any other (2, 3, 4, 5more) or a code (A5, 17599).
+        common = text >= max(3, stated / 50)
+        if common and len(counts) <= min(_FEW_LEVELS, stated / 4):
+            return "levels"
+        codes = len(np.unique(filled[is_text(filled, Text.WORD)])) > max(_FEW_LEVELS, words / 2, stated / 10)
+        if not codes:
+            return "numbers"
+    if len(counts) == 1:
+        return "one value in the source"
+    # The share of rows whose value is seen once estimates how often a new row's value was never seen.
+    return "ids or free text" if 2 * (counts == 1).sum() > len(filled) else "levels"
+
+
+def _is_id(column: np.ndarray, rows: np.ndarray, name: str, width: int) -> bool:
+    """For whole numbers: they go in even steps, never repeat where chance would have them, or are called ids."""
+    filled = column[np.isfinite(column)]
+    distinct = len(np.unique(filled))
+    if _ID_NAME.search(name):
+        return distinct > min(MOST_LEVELS, len(filled) / 2)
+    if distinct < len(column) or distinct < 10:
+        return False
+    repeats_expected = distinct**2 / (2 * (np.ptp(filled) + 1))
+    steps = np.diff(column) / np.diff(rows)
+    return bool(np.ptp(steps) == 0 or repeats_expected > CHANCE + np.log(width))

@@ -14,12 +14,11 @@ from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
 from argda_scale.files.base import File, reading
-from argda_scale.files.copies import drop_stale
 from argda_scale.files.formats import open_file
 from argda_scale.files.hints import Hints
 from argda_scale.files.raw_table import MISSING, rows_of
 from argda_scale.files.staging import Staging
-from argda_scale.files.table_file import TableFile
+from argda_scale.files.table_file import TableFile, drop_stale
 from argda_scale.tabular.encoder import encode_domains, encode_new, input_columns, used_columns
 from argda_scale.tabular.encoding import describe_columns
 from argda_scale.tabular.genes import Overlap, model_genes, share_genes
@@ -81,8 +80,8 @@ def read_domains(
         what = f"Encoding the columns of {source_file.path}"
         staging.require(learning_bytes(*matrices), what, "save the table as .npy")
         assert first.labels is not None
-        chosen, sites = bool(hints.features), [first.domains, second.domains]
-        matrices = encode_domains(first.features, first.labels.codes, second.features, standardize, chosen, sites)
+        chosen, domains = bool(hints.features), [first.domains, second.domains]
+        matrices = encode_domains(first.features, first.labels.codes, second.features, standardize, chosen, domains)
         release_freed_memory()
         yield replace(first, features=matrices[0]), replace(second, features=matrices[1])
 
@@ -207,7 +206,7 @@ def _read(choice: Selection, hints: Hints, staging: Staging, classes: Collection
 def _coded(file: File, name: str, flag: str, classes: Collection[str] | None = None) -> Coded:
     where, classes = f"{name!r} in {file.path}", MISSING if name in file.keys else classes
     with reading(file.path):
-        return code_labels(file.vector(name), where, flag, file.is_typed(name), classes)
+        return code_labels(file.vector(name), where, flag, file.typed and name not in file.keys, classes)
 
 
 def _refuse_gaps(values: Coded, path: str, what: str, remedy: str) -> None:

@@ -1,9 +1,11 @@
 """Columns of numbers: their fill values, whether they share a scale, and the scale that they are given if not."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+
+from argda_scale.files.raw_table import numbers_only
 
 # What programs and code books write for "no value". 99 and 99.9 are too often real.
 _NINES = [sign * (10.0**digits - less) for sign in (-1, 1) for digits in range(3, 13) for less in (1, 0.1, 0.01)]
@@ -36,6 +38,14 @@ def quantile(sample: np.ndarray, share: float) -> np.ndarray:
     place = share * np.maximum((~np.isnan(sample)).sum(axis=0) - 1, 0)
     ordered, columns = np.sort(sample, axis=0), np.arange(sample.shape[1])
     return (ordered[np.floor(place).astype(int), columns] + ordered[np.ceil(place).astype(int), columns]) / 2
+
+
+def without_fills(sample: np.ndarray, fills: Iterable[tuple[int, list[float]]]) -> np.ndarray:
+    """A copy with NaN in every gap. `fills` are columns, and the values that stand for a gap in each."""
+    numbers = numbers_only(sample)
+    for place, values in fills:
+        numbers[np.isin(numbers[:, place], values), place] = np.nan
+    return numbers
 
 
 def find_fills(sample: np.ndarray, labels: np.ndarray, bound: float = 0) -> dict[int, list[float]]:

@@ -1,6 +1,5 @@
 """Which contents of a file are its features, labels and ids: the flags first, then the usual names."""
 
-import os
 from dataclasses import dataclass, replace
 
 from argda_scale.basics import urls
@@ -152,8 +151,8 @@ def choose_target(file: File, hints: Hints, source: Selection) -> Selection:
     _check_ignored(hints, source.file, file)
     if hints.domain and not source.domain and not file.find(hints.domain):
         source.file.require(hints.domain, "--domain")
-    paths = file.path, source.file.path
-    same_file = os.path.samefile(*paths) if all(map(os.path.exists, paths)) else file.path == source.file.path
+    same_file = file.version() == source.file.version()  # two sheets of one workbook differ
+    both_arrays = same_file and not isinstance(file, TableFile)
     inherited, features = source.labels, hints.target_features
     if isinstance(file, TableFile) and not file.has_header:
         if isinstance(source.file, TableFile) and _same_layout(source.file, file):
@@ -161,18 +160,16 @@ def choose_target(file: File, hints: Hints, source: Selection) -> Selection:
             file.kinds = source.file.kinds if "index" in file.kinds else file.kinds  # a column that starts empty
         else:
             inherited = None  # a column's number means something else in a table of another width
-    if features is None and hints.features and same_file and not isinstance(file, TableFile):
+    if features is None and hints.features and both_arrays:
         raise file.unclear("is both domains, and --features names only the source's array", "--target-features")
     if features is None and hints.features and all(map(file.find, file.split(hints.features))):
         features = hints.features
     turned = source.transposed if hints.target_samples_in_columns is None else hints.target_samples_in_columns
     # In a file of both domains, the source's labels are not the target's.
-    apart = source.labels if same_file and not isinstance(file, TableFile) else None
+    apart = source.labels if both_arrays else None
     has_text = not set(source.features).isdisjoint(source.file.of_kind(["text"]))
     wanted = Wanted(source.columns, has_text, source.file.path)
     choice = _choose_unlabelled(file, hints, features, hints.target_labels, turned, wanted, inherited, apart)
-    if isinstance(file, TableFile) and isinstance(source.file, TableFile):
-        same_file = file.version() == source.file.version()  # two sheets of one workbook differ
     if same_file and choice.features == source.features:
         doubt(f"The target is the source itself ({listing(choice.features)} in {file.path}); name the rows to label.")
     return choice
@@ -209,8 +206,8 @@ def _choose_unlabelled(
         labels = usual[0]
     row_id = _row_id(file, hints)
     taken = _taken(file, hints, labels, *usual)
-    by_name = isinstance(file, TableFile) and file.has_header and not transposed
-    if isinstance(file, TableFile) and by_name and columns and not (named_features and hints.target_features):
+    by_name = not transposed and not (named_features and hints.target_features)
+    if isinstance(file, TableFile) and file.has_header and columns and by_name:
         unused = file.names if hints.features else {*taken, *filter(None, map(file.find, wanted.left_out))}
         features = file.match(columns, unused, source or "the model")
     else:

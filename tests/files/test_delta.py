@@ -60,3 +60,11 @@ def test_the_missing_library_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "deltalake", None)
     with pytest.raises(InputError, match=r"install deltalake: .*argda-scale\[delta\]"):
         read(tmp_path)
+
+
+def test_a_lone_float32_feature_that_was_added_later(tmp_path):
+    deltalake.write_deltalake(tmp_path, FRAME[["label"]][:2].assign(k="a"), partition_by="k")
+    later = FRAME[["label", "f"]][2:].astype({"f": "f4"}).assign(k="b")
+    deltalake.write_deltalake(tmp_path, later, mode="append", schema_mode="merge")
+    with pytest.warns(AdaptationWarning, match="has gaps|no value in any feature|the source itself"):
+        assert read(tmp_path, tmp_path, features="f")[0].X[2:, 0].tolist() == X[2:, 5].tolist()

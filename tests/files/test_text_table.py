@@ -153,6 +153,10 @@ def test_a_mistyped_flag_is_named(parse, flag):
         parse(CLEAN, **{flag: "oops"})
 
 
+def test_a_first_column_named_as_parquet_begins(parse):
+    assert parse(CLEAN.replace("mass", "PAR1"))[0].X.tolist() == VALUES
+
+
 def test_true_and_false_are_numbers(parse):
     assert parse("on,label\nTrue,a\n\nfalse,b\n")[0].X.tolist() == [[1], [0]]
 

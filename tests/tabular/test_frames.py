@@ -15,7 +15,7 @@ from argda_scale.blocks.machine import resident_bytes
 from argda_scale.checks.validation import check_domains, check_matrix
 from argda_scale.cli import main
 from argda_scale.errors import BudgetError, InputError
-from argda_scale.files import copies as copying
+from argda_scale.files import table_file
 from argda_scale.files.frames import FrameCells, pieces
 from argda_scale.tabular.encoding import describe_columns
 from tests.files.reading import read
@@ -178,8 +178,8 @@ def test_a_resumed_run_copies_only_a_file_that_changed(model, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     SOURCE.assign(label=TASK.y).to_parquet("s.parquet")
     TARGET.assign(id=TARGET.case).to_csv("t.csv", index=False)
-    copies, make_copy = [], copying._write
-    monkeypatch.setattr(copying, "_write", lambda *given: copies.append(1) or make_copy(*given))
+    copies, make_copy = [], table_file._write
+    monkeypatch.setattr(table_file, "_write", lambda *given: copies.append(1) or make_copy(*given))
 
     def stop(*_):
         raise KeyboardInterrupt

@@ -11,9 +11,9 @@ from argda_scale.blocks.adapters import CSR_PARTS, StoredCsr, as_reader
 from argda_scale.blocks.readers import STEP_VALUES, Reader
 from argda_scale.errors import InputError
 from argda_scale.files.base import VECTOR_STEP
-from argda_scale.files.cells import GENE_BYTES, CellRows, Cells
 from argda_scale.files.containers import Array, Stored, kind_of
 from argda_scale.files.hints import Hints
+from argda_scale.files.single_cell import GENE_BYTES, CellRows, Cells
 from argda_scale.files.sparse_parts import csc_by_rows
 from argda_scale.files.staging import Staging
 
