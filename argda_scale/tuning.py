@@ -21,19 +21,20 @@ from argda_scale.engine.pilot import pilot_size
 from argda_scale.errors import InputError, NotedWarning, noting_warnings
 from argda_scale.estimator import ARGDA
 from argda_scale.panel import combiner
-from argda_scale.panel.diagnostics import AXES, Pilot, of_change
+from argda_scale.panel.diagnostics import AXES, Pilot, of_priors
 from argda_scale.preparation.values import check_values
 from argda_scale.report.watch import watching
 
 logger = logging.getLogger(__name__)
 
 _GIVEN = "the given settings"
-_CANDIDATES: dict[str, dict[str, Any]] = {
-    "columns standardised jointly": {"standardize": "joint"},
-    "columns standardised by domain": {"standardize": "domain"},
-    "a linear first guess": {"base_estimator": "linear"},
-    "the neighbours' votes": {"base_estimator": None},
-    "no class balance": {"balance": 0.0},
+# With 1, a candidate assumes the source's class priors, and with -1 it stops assuming them.
+_CANDIDATES: dict[str, tuple[dict[str, Any], int]] = {
+    "columns standardised jointly": ({"standardize": "joint"}, 0),
+    "columns standardised by domain": ({"standardize": "domain"}, 1),
+    "a linear first guess": ({"base_estimator": "linear"}, 0),
+    "the neighbours' votes": ({"base_estimator": None}, 0),
+    "no class balance": ({"balance": 0.0}, -1),
 }
 _MARGIN = 1.0  # in log odds: the diagnostics are rough, and the best of several candidates is flattered
 _FEWEST_ROWS, _ROUNDS = 500, 5
@@ -70,14 +71,16 @@ def choose(
     if not len(job.target):
         raise InputError("There are no target rows to choose settings for; give X_target.")
     fixed = {name for name in given if not (isinstance(params[name], str) and params[name] == "auto")}
-    field = {name: settings for name, settings in _CANDIDATES.items() if fixed.isdisjoint(settings)}
+    field = {name: each for name, each in _CANDIDATES.items() if fixed.isdisjoint(each[0])}
+    if params["class_prior"] is not None:  # the priors are given, or each fit chooses them itself
+        field.pop("no class balance", None)
     report, sample = progress or (lambda *_: None), _Sample(params, job)
     report("tune", None, 0, len(field) + 1)
     first = sample.fit({})
     records: list[dict[str, Any]] = [{"name": _GIVEN, "settings": {}, "score": 0.0}]
-    for name, settings in field.items():
+    for name, (settings, assumes) in field.items():
         report("tune", None, len(records), len(field) + 1)
-        records.append({"name": name, "settings": settings, "score": _lead(first, sample.fit(settings))})
+        records.append({"name": name, "settings": settings, "score": _lead(first, sample.fit(settings), assumes)})
     best = max(records, key=lambda record: record["score"])
     rows, lead = (
         counted(len(first.labels), "target row"),
@@ -92,15 +95,18 @@ def choose(
 
 class _Fitted(NamedTuple):
     labels: np.ndarray  # class numbers of the sample's target rows
+    proba: np.ndarray
     pilot: Pilot  # the sample in this fit's PCA space
+    trust: float  # the log odds of ARG-DA's weight
 
 
-def _lead(given: _Fitted, candidate: _Fitted) -> float:
-    """The mean over both fits' PCA spaces, so that neither is at home."""
+def _lead(given: _Fitted, candidate: _Fitted, assumes: int) -> float:
+    """The combiner's log odds for the candidate: by its choice of priors if they differ, and else by its trust."""
+    if not assumes:
+        return candidate.trust - given.trust
+    free, bound = (given, candidate)[::assumes]
     with task_settings():
-        changes = [of_change(each.pilot, given.labels, candidate.labels) for each in (given, candidate)]
-    even = combiner.score("challenger", dict.fromkeys([*changes[0], "known lead"], 0.0))
-    return float(np.mean([combiner.score("challenger", each | {"known lead": 0.0}) for each in changes]) - even)
+        return assumes * combiner.score("priors", of_priors(free.pilot, free.proba, free.labels, bound.labels))
 
 
 class _Sample:
@@ -114,7 +120,7 @@ class _Sample:
         # These fits are small and local, and must not displace the checkpoints of the whole one.
         self.params = params | dict.fromkeys(("work_dir", "scheduler", "callback")) | {"verbose": False}
         self.params |= {"class_prior": job.method.labelling.class_prior, "random_state": job.method.random_state}
-        self.params |= {"max_iter": min(job.method.max_iter, _ROUNDS), "unknown": None}
+        self.params |= {"max_iter": min(job.method.max_iter, _ROUNDS), "unknown": None, "safeguard": True}
 
     def fit(self, settings: dict[str, Any]) -> _Fitted:
         # What concerns the chosen settings comes again from the whole fit.
@@ -127,7 +133,10 @@ class _Sample:
                 )
                 domains, unit = fit.domains, fit.saved.model.projection.features.unit
                 known = domains.known, domains.known_labels
-                return _Fitted(fit.labels, Pilot(source, domains.labels, target, unit, domains.source_shares, *known))
+                pilot = Pilot(source, domains.labels, target, unit, domains.source_shares, *known)
+                assert fit.saved.assessment is not None
+                trust = combiner.score("weight", fit.saved.assessment["diagnostics"])
+                return _Fitted(fit.labels, np.array(fit.proba.read(0, len(target))), pilot, trust)
 
 
 def _read(domain: Reader, rows: np.ndarray) -> Block:

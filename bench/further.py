@@ -30,9 +30,11 @@ OTHER_PAIRS = {
     "sib200": "eng>tam zho>eng",
 }
 # Families that share data with another, and so are left out of a fit with it.
-RELATED = dict.fromkeys(["no shift", "rotated", "spoilt", "offset", "scrambled", "8 × 8 digits", "lenet"], "digits")
+RELATED = dict.fromkeys(
+    ["no shift", "rotated", "spoilt", "offset", "scrambled", "some digits", "8 × 8 digits", "lenet"], "digits"
+)
 RELATED |= {"census": "adult", "one person": "dsads", "decaf6": "surf", "powerplay": "hint3", "depth": "pbmc"}
-RELATED |= dict.fromkeys(["far blobs", "lopsided blobs"], "blobs")
+RELATED |= dict.fromkeys(["far blobs", "lopsided blobs", "one far blob"], "blobs")
 _DRAWN = 2_000  # rows of each domain that is made here
 _LOPSIDED = (4, 6), (6, 6), (3, 4), (6, 4)  # classes, and the distance between them
 Families = Iterator[tuple[str, list[Task]]]
@@ -71,8 +73,10 @@ def _images(folder: Path) -> Families:
     }
     for family, targets in changed.items():
         yield family, [Task(source, labels[0], each.reshape(source.shape), labels[1]) for each in targets]
-    small, small_labels = datasets.load_digits(return_X_y=True)
     usps, usps_labels = read_domain(folder, "digits", "usps_1800")
+    halves = [np.isin(labels[1], rng.permutation(10)[:kept]) for kept in (4, 5, 6, 7)]
+    yield "some digits", [Task(usps, usps_labels, target[rows], labels[1][rows]) for rows in halves]
+    small, small_labels = datasets.load_digits(return_X_y=True)
     halved = usps.reshape(-1, 8, 2, 8, 2).mean(axis=(2, 4)).reshape(-1, 64)
     yield "8 × 8 digits", _both_ways(Task(small.astype(np.float32) / 16, small_labels, halved, usps_labels))
 
@@ -138,3 +142,17 @@ def _generated() -> Families:
     yield "far blobs", [task(blobs(n, d, 7), [200] * n, move) for n, d, move in ((4, 30, 3), (6, 10, 2), (2, 20, 5))]
     yield "lopsided blobs", [task(blobs(n, 10, apart), [210 * (n - 1)] + [90] * (n - 1), 0.3) for n, apart in _LOPSIDED]
     yield "stages", [path(columns, move) for columns, move in ((40, 0.3), (40, 0.3), (10, 0.3), (20, 1))]
+
+    def lone(classes: int, columns: int) -> Task:
+        """A target of one class, moved far along a column that tells no class from another."""
+        (centres := blobs(classes, columns, 8))[:, -1] = 0
+        X, y, target, truth = task(centres, [200] * classes, 0)
+        return Task(X, y, target[truth == 0] + 30 * np.eye(columns)[-1], truth[truth == 0])
+
+    def topics(classes: int, move: float) -> Task:
+        """The classes overlap, inside clusters that say nothing of them."""
+        (X, y, target, truth), centres = task(blobs(classes, 40, 2), [250] * classes, move), blobs(12, 40, 18)
+        return Task(X + rng.choice(centres, len(y)), y, target + rng.choice(centres, len(truth)), truth)
+
+    yield "one far blob", [lone(classes, columns) for classes in (2, 4) for columns in (4, 8, 30)]
+    yield "topics", [topics(classes, move) for classes, move in ((2, 0.1), (2, 0.3), (4, 0.2))]

@@ -90,8 +90,9 @@ def summary(runs: pd.DataFrame) -> str:
     natural = cells.index.get_level_values("mix") == "natural"
     return (
         f"gain {cells['gain'][natural].mean():+.2f} on the natural mix and {cells['gain'][~natural].mean():+.2f} on "
-        f"the uneven ones. Of {len(runs)} runs, {np.mean(gains < -5):.1%} are over 5 down, the worst {gains.min():.1f}, "
-        f"and {np.mean(runs['too sure'] > 0.2):.1%} are over 20 too sure. Calibration error {cells['error'].mean():.3f}."
+        f"the uneven ones. Of {len(runs)} runs, {np.mean(gains < -5):.1%} are over 5 down, the worst "
+        f"{gains.min():.1f}, and {np.mean(runs['too sure'] > 0.2):.1%} are over 20 too sure. "
+        f"Calibration error {cells['error'].mean():.3f}."
     )
 
 

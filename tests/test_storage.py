@@ -154,7 +154,6 @@ def test_the_size_does_not_grow_with_the_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "_SOURCE_ROWS", 90)
     monkeypatch.setattr(scoring, "SAMPLE_ROWS", 90)
     monkeypatch.setattr(samples, "SAMPLE_ROWS", 90)
-    monkeypatch.setattr(baseline, "_candidates", lambda *_: {"the one that keeps rows": baseline.neighbors})
     monkeypatch.setattr(remembering, "most_exemplars", lambda *_: (90, 90))
     monkeypatch.setattr(remembering, "REFERENCE_ROWS", 90)
     sizes = []

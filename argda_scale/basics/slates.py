@@ -150,13 +150,13 @@ def cut_to_slates(
     """The slates of a function that scores every class, which sees a few `rows` at a time."""
     slates = np.empty((len(rows), slots), np.int64)
     for start, stop in cut(0, len(rows), max(1, _DENSE_VALUES // n_classes)):
-        slates[start:stop] = from_dense(score(rows[start:stop]))
+        slates[start:stop] = from_dense(score(rows[start:stop]), slots)
     return slates
 
 
-def from_dense(scores: np.ndarray) -> np.ndarray:
-    """From a column a class, to the form that a fit of so many classes has."""
-    if not (slots := slots_for(scores.shape[1])):
+def from_dense(scores: np.ndarray, slots: int = 0) -> np.ndarray:
+    """From a column a class, to so many `slots`, or to the form that a fit of so many classes has."""
+    if not (slots := slots or slots_for(scores.shape[1])):
         return scores
     top = np.argpartition(scores, -min(slots, scores.shape[1]), axis=1)[:, -slots:]
     return _best_slots(top, np.take_along_axis(scores, top, axis=1), slots)

@@ -175,7 +175,7 @@ def answer(
             return Answers(RamTable(np.empty((0, width), dtype)), labels, labels, none, none, detector)
         adapted, pilot = reorder(runner, store, _ADAPTED, last.proba, last.order), seated.sample.pilot
         votes = votes_of(job, seated, last, adapted)
-        panel = combine(pilot, votes, seated.trained.informed) if job.method.safeguard else None
+        panel, diagnostics = combine(pilot, votes, seated.trained.informed) if job.method.safeguard else (None, {})
         proba = store.table(PROBABILITIES, (domains.n_target, width), dtype)
         task = _LastPass(unadapted, space.offsets, adapted, seated.trained.alone, seated.user, panel, detector, proba)
         parts = runner.map(partial(task, runner.tile), runner.spans(len(proba), 16))
@@ -190,7 +190,7 @@ def answer(
         changed=float(np.mean(labels != last.labels)),
         labels=labels,
         classes=job.classes,
-        collapse=pilot.collapse(last.labels[seated.places]) if panel else 0.0,
+        diagnostics=diagnostics,
         n_known=len(domains.known),
     )
     return Answers(proba, labels, baseline, confidence, novelty, detector, panel, assessment)

@@ -22,11 +22,11 @@ def assess(
     changed: float,
     labels: np.ndarray,
     classes: np.ndarray,
-    collapse: float,
+    diagnostics: dict[str, float],
     n_known: int,
 ) -> dict[str, Any]:
     """`baseline` names the user's own model, if there is one. It takes in the doubts so far, and so comes last."""
-    if collapse > 0.5:
+    if (collapse := diagnostics.get("collapse", 0.0)) > 0.5:
         doubt(
             "Adapting gave nearly every row one class, yet the target lies apart from that class's source rows; "
             "check that both domains have the same features, prepared in the same way."
@@ -38,10 +38,9 @@ def assess(
         )
     weights = {"ARG-DA": 1.0}
     if panel:
-        rest = 1 - panel.user_weight
-        weights = {"ARG-DA": rest * panel.weight}
-        weights |= {member.name: rest * (1 - panel.weight) * member.weight for member in panel.plain.members}
-        weights |= {baseline: panel.user_weight} if baseline and panel.user_weight else {}
+        rest, user = 1 - panel.weight, panel.user_weight
+        weights = {"ARG-DA": panel.weight} | ({baseline: rest * user} if baseline and user else {})
+        weights |= {member.name: rest * (1 - user) * member.weight for member in panel.plain.members}
     return {
         **verdict(n_differing, len(labels), doubts := noted_doubts(), n_known),
         "doubts": doubts,
@@ -54,4 +53,5 @@ def assess(
         "changed": changed,
         "shares": "source" if priors_from == "assumed" else priors_from,
         "collapse": collapse,
+        "diagnostics": diagnostics,
     }

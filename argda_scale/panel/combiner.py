@@ -4,25 +4,27 @@
 |---|---|
 | priors | the log odds that the source's class priors suit the target better than estimated ones |
 | weight | those of ARG-DA's weight against the plain members |
-| challenger | those of another labelling's weight against the panel's: the user's own model, or a candidate of `tune` |
+| label shift | those of how far the plain members are corrected to the priors that ARG-DA has estimated |
+| challenger | those of the user's own model's weight against the plain members |
 | slope, intercept | the calibration of confidence |
 """
 
 import json
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from argda_scale.basics.slates import best_class, values_in
+from argda_scale.basics.slates import best_class, class_sums
 from argda_scale.labelling.decisions import Decisions
 from argda_scale.panel.calibration import Calibration
 from argda_scale.panel.classifiers import Ensemble
-from argda_scale.panel.diagnostics import Diagnostics, Pilot, of_change, of_fit
-from argda_scale.panel.pooling import Panel, under_priors
+from argda_scale.panel.diagnostics import Diagnostics, Pilot, of_change, of_task
+from argda_scale.panel.pooling import Panel, joined, powered, under_priors
 
+MOST_CORRECTION = 2  # past Bayes' rule, since soft probabilities understate a label shift
+_FLOOR = 0.04  # keeps a ratio steady near 0
 COEFFICIENTS = Path(__file__).with_name("coefficients.json")
 
 
@@ -53,7 +55,7 @@ class Votes(NamedTuple):
     alone: np.ndarray  # of the plain members, trained on the source alone
     informed: np.ndarray  # and on the known rows too
     user: np.ndarray | None
-    ratios: np.ndarray  # as in `Panel`
+    ratios: np.ndarray  # of the priors that the user gave to the source's, and otherwise 1
     n_known: int
 
     def unaided(self, pilot: Pilot, labels: np.ndarray) -> np.ndarray:
@@ -62,44 +64,44 @@ class Votes(NamedTuple):
         labels[pilot.known] = self.decisions.unaided or []
         return labels
 
+    def corrected(self, pilot: Pilot, strength: float) -> np.ndarray:
+        """`ratios`, or those of the priors that ARG-DA has estimated, to a power that grows with `strength`."""
+        if self.decisions.shares_from != "estimated":
+            return self.ratios
+        found = class_sums(powered(self.adapted, self.sharpening), classes := len(self.ratios)) / len(self.adapted)
+        ratios = (found + _FLOOR / classes) / (pilot.source_priors + _FLOOR / classes)
+        return (ratios ** (MOST_CORRECTION * strength)).astype(np.float32)
 
-def weight_diagnostics(pilot: Pilot, votes: Votes) -> Diagnostics:
+
+def fit_diagnostics(pilot: Pilot, votes: Votes) -> Diagnostics:
+    """Of the task, and of ARG-DA's labels against the plain members'."""
     plain, labels = under_priors(votes.informed, votes.ratios), best_class(votes.adapted)
     return {
-        **of_fit(pilot, plain, labels, votes.decisions.purity, votes.n_known),
+        **of_task(pilot, plain, votes.decisions.purity, votes.n_known),
         **of_change(pilot, best_class(plain), labels),
         "known lead": pilot.lead(votes.unaided(pilot, labels), best_class(votes.alone)),
         "fixed priors": float(votes.decisions.shares_from != "estimated"),
+        "collapse": pilot.collapse(labels),
     }
 
 
-def challenger_diagnostics(pilot: Pilot, votes: Votes, ours: np.ndarray, theirs: np.ndarray) -> Diagnostics:
-    """Of the labels `theirs` against the panel's."""
-    plain = under_priors(votes.informed, votes.ratios)
-    return {
-        **of_change(pilot, ours, theirs),
-        "information rise": pilot.belief(theirs, plain)[0] - pilot.belief(ours, plain)[0],
-        "known lead": pilot.lead(theirs, votes.unaided(pilot, ours)),
-    }
+def challenger_diagnostics(pilot: Pilot, ours: np.ndarray, theirs: np.ndarray) -> Diagnostics:
+    """Of the labels `theirs` against `ours`, neither of which has seen the known rows."""
+    found, chance = of_change(pilot, ours, theirs), float(pilot.priors(ours) @ pilot.priors(theirs))
+    kappa = (found["agreement"] - chance + _FLOOR) / (1 - chance + _FLOOR)
+    return found | {"log kappa": float(np.log(max(kappa, _FLOOR))), "known lead": pilot.lead(theirs, ours)}
 
 
-def calibration_diagnostics(pilot: Pilot, votes: Votes, pooled: np.ndarray) -> Diagnostics:
-    adapted, plain = best_class(votes.adapted), under_priors(votes.informed, votes.ratios)
-    return of_fit(pilot, plain, best_class(pooled), votes.decisions.purity, votes.n_known) | {
-        "confidence": float(values_in(pooled).max(axis=1).mean()),
-        "adapted agreement": float(np.mean(adapted == best_class(plain))),
-        "collapse": pilot.collapse(adapted),
-        "fixed priors": float(votes.decisions.shares_from != "estimated"),
-    }
-
-
-def combine(pilot: Pilot, votes: Votes, plain: Ensemble) -> Panel:
-    calibration = Calibration(len(votes.ratios), np.flatnonzero(votes.ratios == 0).tolist())
-    say = weight("weight", weight_diagnostics(pilot, votes))
-    panel = Panel(plain, votes.ratios, votes.sharpening, say, 0.0, calibration)
-    if votes.user is not None:
-        ours, theirs = best_class(panel.pooled(votes.adapted, votes.informed)), best_class(votes.user)
-        panel = replace(panel, user_weight=weight("challenger", challenger_diagnostics(pilot, votes, ours, theirs)))
-    found = calibration_diagnostics(pilot, votes, panel.pooled(votes.adapted, votes.informed, votes.user))
+def combine(pilot: Pilot, votes: Votes, plain: Ensemble) -> tuple[Panel, Diagnostics]:
+    """The user's model joins the plain members first, and ARG-DA is then weighed against them all."""
+    share = 0.0
+    if (user := votes.user) is not None:
+        share = weight("challenger", challenger_diagnostics(pilot, best_class(votes.alone), best_class(user)))
+        votes = votes._replace(alone=joined(votes.alone, user, share), informed=joined(votes.informed, user, share))
+    found, ruled_out = fit_diagnostics(pilot, votes), np.flatnonzero(votes.ratios == 0).tolist()
     slope, intercept = float(np.exp(score("slope", found))), score("intercept", found)
-    return replace(panel, calibration=replace(calibration, slope=slope, intercept=intercept))
+    ratios, calibration = (
+        votes.corrected(pilot, weight("label shift", found)),
+        Calibration(len(votes.ratios), ruled_out, slope, intercept),
+    )
+    return Panel(plain, ratios, votes.sharpening, weight("weight", found), share, calibration), found

@@ -91,17 +91,36 @@ class Pilot:
         ours, theirs, priors = means[priors > 0], block_means(target, labels, len(means)), priors[priors > 0]
         return _cosine(*((rows - priors @ rows) * np.sqrt(priors)[:, None] for rows in (ours, theirs)))
 
+    @cached_property
+    def _variances(self) -> np.ndarray:
+        """Along the differences between classes, and in all: of the source within classes, of it all, of the target."""
+        source, means, target = self._whitened
+        parts = source - means[self.labels], source - source.mean(axis=0), target - target.mean(axis=0)
+        return np.array(
+            [[self._along(rows).mean(), np.square(rows, dtype=float).sum(1).mean() + 1e-9] for rows in parts]
+        )
+
+    def _along(self, rows: np.ndarray) -> np.ndarray:
+        means = self._whitened[1]
+        axes = ((means - self.source_priors @ means) * np.sqrt(self.source_priors)[:, None]).astype(np.float32)
+        return np.einsum("ij,ij->i", rows @ (axes.T @ axes), rows, dtype=np.float64) + 1e-9
+
     def spread(self, labels: np.ndarray) -> float:
         """The log of the target's variance between classes, over what the labels' priors would give the source."""
-        (source, means, target), priors = self._whitened, self.priors(labels)
-        axes = (means - self.source_priors @ means) * np.sqrt(self.source_priors)[:, None]
-        between = (axes.T @ axes).astype(np.float32)
+        means, priors, (within, _, found) = self._whitened[1], self.priors(labels), self._variances[:, 0]
+        return float(np.log(found / (within + priors @ self._along(means - priors @ means))))
 
-        def variance(rows: np.ndarray) -> np.ndarray:
-            return np.einsum("ij,ij->i", rows @ between, rows, dtype=np.float64) + 1e-9
+    @property
+    def mixture(self) -> float:
+        """The shape of the target's scatter, whatever its size: 0 as within a class, and 1 as across the source."""
+        within, across, found = self._variances[:, 0] / self._variances[:, 1]
+        return float(np.clip((found - within) / max(across - within, within / 2), 0, 1))  # few columns: both are alike
 
-        expected = variance(source - means[self.labels]).mean() + priors @ variance(means - priors @ means)
-        return float(np.log(variance(target - target.mean(axis=0)).mean() / expected))
+    def covariate_shift(self, labels: np.ndarray) -> float:
+        """The log of the squared move of the mean that the labels' priors leave unexplained, over the classes' own."""
+        _, means, target = self._whitened
+        between = self.source_priors @ np.square(means - self.source_priors @ means).sum(axis=1)
+        return float(np.log(np.square(target.mean(axis=0) - self.priors(labels) @ means).sum() / (between or 1) + 0.01))
 
     @cached_property
     def label_shift(self) -> float:
@@ -147,33 +166,32 @@ def of_priors(pilot: Pilot, plain: np.ndarray, estimated: np.ndarray, source: np
         "cut rise": pilot.cut_rise(estimated, source),
         "spread": pilot.spread(estimated),
         "label shift": pilot.label_shift,
-        "cosine rise": pilot.centroid_cosine(source) - pilot.centroid_cosine(estimated),
-        "collapse": pilot.collapse(estimated),
+        "collapsed mixture": pilot.collapse(estimated) * pilot.mixture,
         "known lead": pilot.lead(source, estimated),
     }
 
 
 def of_change(pilot: Pilot, before: np.ndarray, after: np.ndarray) -> Diagnostics:
-    """For the weight of the labels `after` against those `before`. Each changes sign if the two change places."""
+    """For the weight of the labels `after` against those `before`."""
     return {
+        "agreement": float(np.mean(before == after)),
         "cut rise": pilot.cut_rise(before, after),
         "entropy rise": pilot.entropy(after) - pilot.entropy(before),
         "cosine rise": pilot.centroid_cosine(after) - pilot.centroid_cosine(before),
     }
 
 
-def of_fit(pilot: Pilot, plain: np.ndarray, labels: np.ndarray, source_purity: float, n_known: int) -> Diagnostics:
-    """Of the task, and of the `labels` that ARG-DA or the whole panel has given it."""
-    chance = float(pilot.source_priors @ pilot.source_priors)
+def of_task(pilot: Pilot, plain: np.ndarray, source_purity: float, n_known: int) -> Diagnostics:
+    """What holds whatever ARG-DA has found."""
+    chance, labels = float(pilot.source_priors @ pilot.source_priors), best_class(plain)
     # On the scale of logarithms: among 1,000 classes, one neighbour in six of a row's own says a lot.
     odds = 1 + max(source_purity, 0) * (1 - chance) / chance
     return {
         "purity": float(np.log(odds) / -np.log(chance)) if chance < 1 else 1.0,
         "log classes": float(np.log(len(pilot.source_priors))),
-        "agreement": float(np.mean(labels == best_class(plain))),
+        "source entropy": pilot.entropy(pilot.labels),
         "plain confidence": float(values_in(plain).max(axis=1).mean()),
-        "cut": pilot.cut(labels),
-        "cosine": pilot.centroid_cosine(labels),
-        "collapse": pilot.collapse(labels),
+        "plain information": pilot.belief(labels, plain)[0],
+        "covariate shift": pilot.covariate_shift(labels),
         "known rows": n_known / (n_known + _DISPUTES),
     }

@@ -21,15 +21,19 @@ def under_priors(proba: np.ndarray, ratios: np.ndarray) -> np.ndarray:
     return normalised(scaled(proba, ratios))
 
 
+def joined(plain: np.ndarray, user: np.ndarray, user_weight: float) -> np.ndarray:
+    return mixture((1 - user_weight, plain), (user_weight, user))
+
+
 @dataclass(frozen=True)
 class Panel:
     """The weighted mean of its members' probabilities, calibrated."""
 
     plain: Ensemble
-    ratios: np.ndarray  # of the priors that the user gave to the source's, and otherwise 1
+    ratios: np.ndarray  # of the target's class priors to the source's, as far as the other members are corrected
     sharpening: float  # the power that undoes what propagation's α flattens
-    weight: float  # of ARG-DA against the plain members
-    user_weight: float  # of the user's own model against both, where it is given
+    weight: float  # of ARG-DA against the members that do not adapt
+    user_weight: float  # of the user's own model among those, where it is given
     calibration: Calibration
 
     @property
@@ -38,12 +42,8 @@ class Panel:
 
     def pooled(self, adapted: np.ndarray, plain: np.ndarray, user: np.ndarray | None = None) -> np.ndarray:
         """From the probabilities of ARG-DA, of `self.plain` and of the user's model, before calibration."""
-        share = 0 if user is None else self.user_weight
-        parts = [
-            ((1 - share) * self.weight, powered(adapted, self.sharpening)),
-            ((1 - share) * (1 - self.weight), under_priors(plain, self.ratios)),
-        ]
-        pooled = mixture(*parts, *([] if user is None else [(share, under_priors(user, self.ratios))]))
+        unadapted = under_priors(plain if user is None else joined(plain, user, self.user_weight), self.ratios)
+        pooled = mixture((self.weight, powered(adapted, self.sharpening)), (1 - self.weight, unadapted))
         lost = ~values_in(pooled).any(axis=1)  # the others gave all to classes whose given prior is 0
         pooled[lost] = adapted[lost]
         return normalised(pooled)

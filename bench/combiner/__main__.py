@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from argda_scale.panel.combiner import COEFFICIENTS
-from bench.combiner.fitting import Calibrations, Challenges, Choices, Outcome
+from bench.combiner.fitting import Calibrations, Challenges, Choices, Outcome, pooled, right
 from bench.combiner.runs import collect
 from bench.further import RELATED
 from bench.scoreboard import summary
@@ -24,7 +24,7 @@ from bench.scoreboard import summary
 _IMPORTANCE = {"scoreboard": 1, "further": 0.5, "known": 0.5}
 
 
-def left_out(model: Choices | Challenges | Calibrations, table: pd.DataFrame) -> tuple[np.ndarray, list[np.ndarray]]:
+def left_out(model: Choices | Challenges | Calibrations, table: pd.DataFrame) -> tuple[np.ndarray, dict]:
     """What the model makes of each run when fitted without all families on that run's data; and its fit to all."""
     cells = table.groupby(["kind", "family", table["mix"] == "natural"])["mix"].transform("size")
     importance, made = (table["kind"].map(_IMPORTANCE) / cells).to_numpy(), None
@@ -33,27 +33,23 @@ def left_out(model: Choices | Challenges | Calibrations, table: pd.DataFrame) ->
         others = importance * (groups != group)
         found = model.made(model.fit(others / others.sum()))
         made = found if made is None else np.where((groups == group)[:, None], found, made)
-    return made, model.fit(importance / importance.sum())
+    fitted = model.fit(importance / importance.sum())
+    return made, {name: design.stored(each) for (name, design), each in zip(model.designs.items(), fitted, strict=True)}
 
 
 def fit(outcomes: list[Outcome]) -> dict:
     runs = [each.run for each in outcomes]
     table = pd.DataFrame([run[:3] for run in runs], columns=["kind", "family", "mix"])
-    made, (priors, weight) = left_out(choices := Choices(outcomes), table)
-    table["gain"] = [each.gains[way, place] for each, (way, place) in zip(outcomes, made, strict=True)]
-    table[["error", "too sure"]], (slope, intercept) = left_out(calibrations := Calibrations(runs, made), table)
+    made, choices = left_out(Choices(outcomes), table)
+    ours = [right(run, pooled(run, *choice)).mean() for run, choice in zip(runs, made, strict=True)]
+    table["gain"] = 100 * (np.array(ours) - [right(run, run.voters.mean(axis=0)).mean() for run in runs])
+    table[["error", "too sure"]], calibrations = left_out(Calibrations(outcomes, made), table)
     for kind, part in table.groupby("kind"):
         print(f"{kind}: {summary(part[part['mix'] != 'one class'])}")
-    print(f"Targets of one class: gain {table['gain'][table['mix'] == 'one class'].mean():+.1f}")
-    gains, (challenger,) = left_out(challenges := Challenges(runs, made), table)
-    print("With another model, against the better side:", gains.mean(axis=0).round(1).tolist())
-    return {
-        "priors": choices.priors.stored(priors),
-        "weight": choices.weight.stored(weight),
-        "challenger": challenges.design.stored(challenger),
-        "slope": calibrations.slope.stored(slope),
-        "intercept": calibrations.intercept.stored(intercept),
-    }
+    print(f"Targets of one class: gain {table['gain'][table['mix'] == 'one class'].mean():+.1f}", flush=True)
+    gains, challenges = left_out(Challenges(runs), table)
+    print("With each kind of other model, against the better side:", gains.mean(axis=0).round(1).tolist())
+    return choices | challenges | calibrations
 
 
 def as_text(models: dict) -> str:

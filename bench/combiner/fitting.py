@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.polynomial import polynomial
 from scipy import optimize
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 
 from argda_scale.panel import combiner, diagnostics, members
 from argda_scale.panel.pooling import Panel
@@ -15,53 +15,69 @@ from bench.combiner.runs import Run
 
 # The diagnostics that each model reads.
 TERMS = {
-    "priors": ["agreement", "information", "likelihood", "cut rise", "spread", "label shift", "collapse", "known lead"],
-    "weight": ["purity", "cut rise", "entropy rise", "agreement", "fixed priors", "known rows", "known lead"],
-    "challenger": ["cut rise", "cosine rise", "entropy rise", "information rise", "known lead"],
-    "slope": ["log classes", "plain confidence"],
+    "priors": [
+        "agreement",
+        "information",
+        "likelihood",
+        "cut rise",
+        "spread",
+        "label shift",
+        "collapsed mixture",
+        "known lead",
+    ],
+    "weight": ["purity", "cut rise", "entropy rise", "agreement", "known rows", "known lead"],
+    "label shift": ["entropy rise", "covariate shift", "plain information", "known rows"],
+    "challenger": ["log kappa", "cut rise", "cosine rise", "known lead"],
+    "slope": ["plain confidence"],
     "intercept": [
         "log classes",
+        "source entropy",
         "plain confidence",
-        "confidence",
-        "adapted agreement",
-        "cosine",
-        "cut",
+        "agreement",
+        "fixed priors",
         "collapse",
         "known rows",
     ],
 }
-WEIGHTS = np.linspace(0, 1, 21)
+WEIGHTS, _STRENGTHS = np.linspace(0, 1, 21), np.linspace(0, 1, 5)
 _RIDGE, _CAUTION = 0.01, 2  # a point that a run loses to the rival counts this many more
 _BINS, _SAMPLED = 5, 8  # of confidence, and the rows that stand for each
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A run's diagnostics, and its gain over the rival in points for each of `WEIGHTS`, under both kinds of priors."""
+    """A run's diagnostics and its gains over the rival: by kind of priors, strength of correction, and weight."""
 
     run: Run
     priors: dict
-    weight: list[dict]
+    fits: list[dict]
     gains: np.ndarray
 
     @classmethod
     def of(cls, run: Run) -> "Outcome":
-        rival = accuracy(run, run.voters.mean(axis=0))
-        gains = [[accuracy(run, pooled(votes, weight)) - rival for weight in WEIGHTS] for votes in run.votes]
+        gains = [
+            [accuracies(run, pooled(run, way, each, 0), pooled(run, way, each, 1)) for each in _STRENGTHS]
+            for way in (0, 1)
+        ]
         priors = diagnostics.of_priors(run.pilot, run.votes[0].informed, *run.first)
-        return cls(run, priors, [combiner.weight_diagnostics(run.pilot, votes) for votes in run.votes], np.array(gains))
+        fits = [combiner.fit_diagnostics(run.pilot, votes) for votes in run.votes]
+        return cls(run, priors, fits, np.array(gains) - 100 * right(run, run.voters.mean(axis=0)).mean())
 
 
-def scored_rows(run: Run) -> np.ndarray:
-    return np.setdiff1d(np.arange(len(run.truth)), run.pilot.known)
+def right(run: Run, proba: np.ndarray) -> np.ndarray:
+    """For each row whose label was not known."""
+    return np.delete(proba.argmax(axis=1) == run.truth, run.pilot.known)
 
 
-def accuracy(run: Run, proba: np.ndarray) -> float:
-    return 100 * float(np.mean((proba.argmax(axis=1) == run.truth)[scored_rows(run)]))
+def accuracies(run: Run, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """In points, as the `second` probabilities get each of `WEIGHTS`."""
+    return np.array([100 * right(run, first + np.float32(weight) * (second - first)).mean() for weight in WEIGHTS])
 
 
-def pooled(votes: combiner.Votes, weight: float) -> np.ndarray:
-    return Panel(None, votes.ratios, votes.sharpening, weight, 0, None).pooled(votes.adapted, votes.informed)
+def pooled(run: Run, way: float, strength: float, weight: float) -> np.ndarray:
+    votes = run.votes[int(way)]
+    panel = Panel(None, votes.corrected(run.pilot, strength), votes.sharpening, weight, 0, None)
+    return panel.pooled(votes.adapted, votes.informed)
 
 
 class Design:
@@ -69,7 +85,7 @@ class Design:
 
     def __init__(self, model: str, found: list[dict]) -> None:
         table = pd.DataFrame(found)[TERMS[model]]
-        self.low, self.high = table.quantile(0.005), table.quantile(0.995)
+        self.low, self.high = table.quantile(0.002), table.quantile(0.998)
         table = table.clip(self.low, self.high, axis=1)
         self.mean, self.deviation = table.mean(), table.std().replace(0, 1)
         self.matrix = np.column_stack([np.ones(len(table)), (table - self.mean) / self.deviation])
@@ -90,103 +106,112 @@ def _minimum(loss: Callable, start: np.ndarray, ridge: float = _RIDGE) -> np.nda
 
 
 class _Costs:
-    """Smooth curves through the cost of each row of `gains`, as a function of the weight."""
+    """A smooth surface through the costs of each run's `gains`, over the strength of correction and the weight."""
 
     def __init__(self, gains: np.ndarray) -> None:
-        self._curves = polynomial.polyfit(WEIGHTS, (_CAUTION * np.maximum(-gains - 1, 0) - gains).T, 4)
+        grid = (each.ravel() for each in np.meshgrid(_STRENGTHS, WEIGHTS, indexing="ij"))
+        costs = (_CAUTION * np.maximum(-gains - 1, 0) - gains).reshape(len(gains), -1)
+        self._surfaces = (costs @ np.linalg.pinv(polynomial.polyvander2d(*grid, (2, 4))).T).reshape(-1, 3, 5)
 
-    def __call__(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """At the weights with these log odds, and the slope there."""
-        weights = expit(scores)
-        value, slope = (polynomial.polyval(weights, c, False) for c in (self._curves, polynomial.polyder(self._curves)))
-        return value, slope * weights * (1 - weights)
+    def __call__(self, *scores: np.ndarray) -> tuple[np.ndarray, ...]:
+        """At the strengths and the weights with these log odds, and the slope along each of the two."""
+        values = [expit(each)[:, None] for each in scores]
+        x, y = (each ** np.arange(size) for each, size in zip(values, (3, 5), strict=True))
+        dx, dy = (powers * np.arange(powers.shape[1]) * (1 - each) for powers, each in zip((x, y), values, strict=True))
+        return tuple(np.einsum("nij,ni,nj->n", self._surfaces, *pair) for pair in ((x, y), (dx, y), (x, dy)))
 
 
-def nearest_weight(scores: np.ndarray) -> np.ndarray:
-    """As places in `WEIGHTS`."""
-    return np.rint(expit(scores) * (len(WEIGHTS) - 1)).astype(int)
+def _twentieths(scores: np.ndarray) -> np.ndarray:
+    return np.rint(20 * expit(scores)) / 20
 
 
 class Choices:
-    """The models `priors` and `weight`, which are fitted together."""
+    """The models that decide the labels, which are fitted together."""
 
     def __init__(self, outcomes: list[Outcome]) -> None:
-        self.priors = Design("priors", [each.priors for each in outcomes])
-        self.weight = Design("weight", [each.weight[way] for way in (0, 1) for each in outcomes])
+        both = [each.fits[way] for way in (0, 1) for each in outcomes]
+        self.designs = {"priors": Design("priors", [each.priors for each in outcomes])}
+        self.designs |= {model: Design(model, both) for model in ("label shift", "weight")}
         self._costs = _Costs(np.array([each.gains[way] for way in (0, 1) for each in outcomes]))
 
     def fit(self, importance: np.ndarray) -> list[np.ndarray]:
-        first, second, both = 2 * self.priors.matrix, self.weight.matrix, np.tile(importance, 2)
+        first, second, third = (design.matrix for design in self.designs.values())
+        ends = np.cumsum([first.shape[1], second.shape[1], third.shape[1]])
 
         def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-            source = expit(first @ point[: first.shape[1]])
-            (costs, slopes), chances = self._costs(second @ point[first.shape[1] :]), np.r_[1 - source, source]
-            towards_source = importance * source * (1 - source) * np.diff(np.split(costs, 2), axis=0)[0]
-            return both * chances @ costs, np.r_[first.T @ towards_source, second.T @ (both * chances * slopes)]
+            priors, strength, weight = np.split(point, ends[:2])
+            source = expit(2 * first @ priors)  # a soft choice, so that it has a gradient
+            costs, *slopes = self._costs(second @ strength, third @ weight)
+            chances = np.tile(importance, 2) * np.r_[1 - source, source]
+            towards_source = 2 * importance * source * (1 - source) * np.diff(np.split(costs, 2), axis=0)[0]
+            gradient = first.T @ towards_source, second.T @ (chances * slopes[0]), third.T @ (chances * slopes[1])
+            return chances @ costs, np.concatenate(gradient)
 
-        start = np.r_[-1, np.zeros(first.shape[1] + second.shape[1] - 1)]
-        return np.split(_minimum(loss, start), [first.shape[1]])
+        return np.split(_minimum(loss, np.r_[-1, np.zeros(ends[2] - 1)]), ends[:2])
 
     def made(self, fitted: list[np.ndarray]) -> np.ndarray:
-        """For each run: the kind of priors, and the place of the weight."""
-        ways = (self.priors.matrix @ fitted[0] > 0).astype(int)
-        return np.column_stack([ways, np.choose(ways, np.split(nearest_weight(self.weight.matrix @ fitted[1]), 2))])
+        """For each run, what `pooled` takes: the kind of priors, the strength of correction, and the weight."""
+        ways, *others = (design.matrix @ each for design, each in zip(self.designs.values(), fitted, strict=True))
+        return np.column_stack([ways > 0, *(np.choose(ways > 0, np.split(_twentieths(each), 2)) for each in others)])
 
 
-def _other_models(run: Run, way: int) -> list[np.ndarray]:
-    """What a user might bring, or `tune` try: plain classifiers, ARG-DA under the other priors, a model that has seen
-    some of the target's labels, and one that is broken.
+def _other_models(run: Run) -> list[np.ndarray]:
+    """What a user might bring: two plain classifiers, a model that has seen some of the target's labels, one that
+    knows more than the features show, and one that is broken.
     """
     pilot, rng, n_classes = run.pilot, np.random.default_rng(0), run.voters.shape[2]
-    seen = np.flatnonzero(rng.random(len(run.truth)) < 0.3)
+    seen = np.flatnonzero(rng.random(len(run.truth)) < 0.2)
     rows, labels = np.r_[pilot.source, pilot.target[seen]], np.r_[pilot.labels, run.truth[seen]]
     weights = np.r_[np.ones(len(pilot.labels)), np.full(len(seen), 3)].astype(np.float32)
-    better = members.logistic(members.Sample(rows, labels, weights, n_classes, 0), np.sqrt(10))(pilot.target)
+    taught = members.logistic(members.Sample(rows, labels, weights, n_classes, 0), np.sqrt(10))(pilot.target)
+    hints = np.eye(n_classes)[run.truth] + 0.4 * rng.standard_normal(taught.shape)
+    wiser = softmax(np.log(run.voters.mean(axis=0) + 1e-3) + hints / 0.4**2, axis=1)
     broken = np.roll(run.voters[1], 1, axis=rng.integers(2))
-    return [*run.voters[[1, 3]], pooled(run.votes[1 - way], 1), better, broken]
+    return [*run.voters[[1, 3]], taught, wiser.astype(np.float32), broken]
 
 
 class Challenges:
-    """The model `challenger`. Its gains are over the better of the two sides."""
+    """The model that weighs another's probabilities against the plain members'. Its gains are over the better of the two."""
 
-    def __init__(self, runs: list[Run], made: np.ndarray) -> None:
+    def __init__(self, runs: list[Run]) -> None:
         found, gains = [], []
-        for run, (way, place) in zip(runs, made, strict=True):
-            ours = pooled(votes := run.votes[way], WEIGHTS[place])
-            for theirs in _other_models(run, way):
-                found.append(combiner.challenger_diagnostics(run.pilot, votes, ours.argmax(1), theirs.argmax(1)))
-                scores = np.array([accuracy(run, (1 - weight) * ours + weight * theirs) for weight in WEIGHTS])
-                gains.append(scores - scores[[0, -1]].max())
-        self.design, self.gains, self.each = Design("challenger", found), np.array(gains), len(found) // len(runs)
-        self._costs = _Costs(self.gains)
+        for run in runs:
+            ours = run.votes[0].alone
+            for theirs in _other_models(run):
+                found.append(combiner.challenger_diagnostics(run.pilot, ours.argmax(1), theirs.argmax(1)))
+                gains.append((scores := accuracies(run, ours, theirs)) - scores[[0, -1]].max())
+        self.designs, self._each = {"challenger": Design("challenger", found)}, len(found) // len(runs)
+        self._gains = np.array(gains)
+        self._costs = _Costs(np.repeat(self._gains[:, None], len(_STRENGTHS), axis=1))
 
     def fit(self, importance: np.ndarray) -> list[np.ndarray]:
-        matrix, importance = self.design.matrix, np.repeat(importance, self.each) / self.each
+        matrix, importance = self.designs["challenger"].matrix, np.repeat(importance, self._each) / self._each
 
         def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-            costs, slopes = self._costs(matrix @ point)
+            costs, _, slopes = self._costs(np.zeros(len(matrix)), matrix @ point)
             return importance @ costs, matrix.T @ (importance * slopes)
 
         return [_minimum(loss, np.zeros(matrix.shape[1]))]
 
     def made(self, fitted: list[np.ndarray]) -> np.ndarray:
         """For each run, the gain with each of the other models."""
-        places = nearest_weight(self.design.matrix @ fitted[0])
-        return self.gains[np.arange(len(places)), places].reshape(-1, self.each)
+        places = np.rint(20 * expit(self.designs["challenger"].matrix @ fitted[0])).astype(int)
+        return self._gains[np.arange(len(places)), places].reshape(-1, self._each)
 
 
 class Calibrations:
     """The models `slope` and `intercept`, fitted to the calibration error."""
 
-    def __init__(self, runs: list[Run], made: np.ndarray) -> None:
-        found, confidences, accuracies = [], [], []
-        for run, (way, place) in zip(runs, made, strict=True):
-            proba, rows = pooled(run.votes[way], WEIGHTS[place]), scored_rows(run)
-            found.append(combiner.calibration_diagnostics(run.pilot, run.votes[way], proba))
-            confidence, right = proba.max(axis=1)[rows], (proba.argmax(axis=1) == run.truth)[rows]
+    def __init__(self, outcomes: list[Outcome], made: np.ndarray) -> None:
+        runs, confidences, accuracies = [each.run for each in outcomes], [], []
+        for run, choice in zip(runs, made, strict=True):
+            confidence = np.delete((proba := pooled(run, *choice)).max(axis=1), run.pilot.known)
             confidences.append(np.quantile(confidence, (np.arange(_BINS * _SAMPLED) + 0.5) / (_BINS * _SAMPLED)))
-            accuracies.append([part.mean() for part in np.array_split(right[np.argsort(confidence)], _BINS)])
-        self.slope, self.intercept = Design("slope", found), Design("intercept", found)
+            bins = np.array_split(right(run, proba)[np.argsort(confidence)], _BINS)
+            accuracies.append([part.mean() for part in bins])
+        found = [each.fits[int(way)] for each, way in zip(outcomes, made[:, 0], strict=True)]
+        self.designs = {model: Design(model, found) for model in ("slope", "intercept")}
+        self.slope, self.intercept = self.designs.values()
         self._guess, self._accuracies = np.array([[1 / run.voters.shape[2]] for run in runs]), np.array(accuracies)
         self._log_odds = logit(np.clip((confidences - self._guess) / (1 - self._guess), 1e-6, 1 - 1e-6))
 
@@ -202,13 +227,13 @@ class Calibrations:
 
         def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
             scaled, share, gaps = self._mapped(np.split(point, split))
-            errors = np.hypot(gaps, 0.05)  # a square near 0, where a bin's accuracy is mostly noise
+            errors = np.hypot(gaps, 0.03)  # a square near 0, where a bin's accuracy is mostly noise
             slopes = np.repeat(gaps / errors, _SAMPLED, axis=1) * (1 - self._guess) * share * (1 - share)
             parts = (self.slope, slopes * scaled), (self.intercept, slopes)
             gradient = [design.matrix.T @ (importance * each.mean(axis=1)) for design, each in parts]
             return 100 * importance @ errors.mean(axis=1), 100 * np.concatenate(gradient)
 
-        return np.split(_minimum(loss, np.zeros(split[0] + self.intercept.matrix.shape[1]), 10 * _RIDGE), split)
+        return np.split(_minimum(loss, np.zeros(split[0] + self.intercept.matrix.shape[1]), 3 * _RIDGE), split)
 
     def made(self, fitted: list[np.ndarray]) -> np.ndarray:
         """For each run: the calibration error, and how far confidence is over accuracy."""

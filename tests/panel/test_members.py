@@ -41,7 +41,8 @@ def test_a_large_table_is_labelled_as_well_as_by_gradient_boosting(monkeypatch):
     monkeypatch.setattr(samples, "SAMPLE_ROWS", 1_500)
     (X, y), (target, truth) = table(12_000, 0), table(2_000, 1)
     model = fit_despite_doubts(X, y, target, max_iter=1)
-    assert max(weights := model.assessment_["weights"], key=weights.get) == "gradient boosting"
+    weights = model.assessment_["weights"]
+    assert max(weights, key=weights.get) == "gradient boosting"
     rival = HistGradientBoostingClassifier(random_state=0).fit(X, y).score(target, truth)
     assert np.mean(model.target_labels_ == truth) > rival - 0.015
 
