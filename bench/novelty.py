@@ -14,7 +14,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
 from argda_scale import ARGDA
-from bench.families import Task, families, plain
+from bench.families import FAMILIES, Task, families, pair_tasks, plain
 
 UNKNOWN = -1
 DEFAULT = ["hint3", "pancreas", "digits", "pacs", "banking77"]
@@ -35,7 +35,8 @@ def open_tasks(folder: Path, names: list[str]) -> Iterator[tuple[str, list[tuple
     for (family, opened), (_, closed) in zip(families(folder, names, True), families(folder, names), strict=True):
         real = [pair for pair in zip(opened, closed, strict=True) if len(pair[0].y_target) > len(pair[1].y_target)]
         if family == "hint3":
-            yield from zip(("hint3 curekart", "hint3 sofmattress"), ([pair] for pair in real), strict=True)
+            present = list(pair_tasks(folder, family, FAMILIES[family]))
+            yield from ((f"hint3 {bot.split('_')[0]}", [pair]) for bot, pair in zip(present, real, strict=True))
         else:
             yield family, real or [(_without_a_third(task, seed), task) for seed, task in enumerate(closed)]
 

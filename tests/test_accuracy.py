@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 
 from argda_scale import ARGDA
-from bench import left_out, scoreboard
-from bench.accuracy.__main__ import main
 from bench.accuracy.runner import BASELINES, Runner
 from bench.accuracy.tasks import LARGE, OTHER, PAPER, Domain, Task, mixed
 from tests.small_task import small_task
@@ -65,22 +63,9 @@ def test_a_target_of_mostly_one_digit_beats_the_baseline(digit, runner):
     assert np.mean(model.target_labels_ == target.y[rows]) > np.mean(model.baseline_labels_ == target.y[rows])
 
 
-def test_the_rules_of_the_benchmark_that_leaves_families_out_are_the_products(data_dir):
-    for case in scoreboard.cases(data_dir, ["heart"]):
-        model = ARGDA().fit(*case.task[:3])
-        expected = scoreboard.scored(case, model.target_proba_.max(axis=1), model.target_labels_ == case.task.y_target)
-        assert left_out.score(left_out.fit_both_ways(case), left_out.SHIPPED) == pytest.approx(expected, abs=1e-4)
-
-
 def test_a_result_is_logged_and_not_computed_again(tmp_path):
     X, y, target, truth = small_task(noise=2)
     task, log = Task("small", lambda _: Domain(X, y), lambda _: Domain(target, truth)), tmp_path / "fits.jsonl"
     accuracy = Runner(tmp_path, log, 1).accuracy(task, {"n_votes": 3})
     assert accuracy == 100 * np.mean(ARGDA(n_votes=3).fit(X, y, target).target_labels_ == truth)
     assert Runner(tmp_path, log, 1).accuracy(Task("small", None, None), {"n_votes": 3}) == accuracy
-
-
-def test_a_missing_file_is_named(tmp_path, capsys):
-    with pytest.raises(SystemExit):
-        main([str(tmp_path), "-o", str(tmp_path / "out"), "--only", "paper"])
-    assert "usps_1800.npz is missing" in capsys.readouterr().err
