@@ -9,7 +9,8 @@ import pandas as pd
 from scipy import ndimage
 from sklearn import datasets
 
-from bench.families import ROWS, Task, on_one_scale, pair_task, read_domain, read_reuters, read_wine
+from bench.families import ROWS, Task, on_one_scale, pair_tasks, read_domain, read_reuters, read_wine
+from bench.folder import data_file, if_present, nothing_to_score, read_arrays
 
 OTHER_PAIRS = {
     "pie": "07>05 29>09",
@@ -41,12 +42,21 @@ Families = Iterator[tuple[str, list[Task]]]
 
 
 def further(folder: Path, names: Iterable[str] = ()) -> Families:
-    """Each named family, or all."""
-    pairs = (
-        (family, [pair_task(folder, family, pair) for pair in text.split()]) for family, text in OTHER_PAIRS.items()
-    )
-    for found in (pairs, _images(folder), _texts(folder), _tables(folder), _people(folder), _generated()):
-        yield from ((family, tasks) for family, tasks in found if not names or family in names)
+    """Each named family, or all, with the tasks that the folder has."""
+    scored = False
+    for group in (*(make(folder) for make in (_pairs, _images, _small_digits, _texts, _tables, _people)), _generated()):
+        with if_present():
+            for family, tasks in group:
+                if tasks and (not names or family in names):
+                    scored = True
+                    yield family, tasks
+    if not scored:
+        raise nothing_to_score(folder)
+
+
+def _pairs(folder: Path) -> Families:
+    for family, pairs in OTHER_PAIRS.items():
+        yield family, list(pair_tasks(folder, family, pairs).values())
 
 
 def _both_ways(task: Task) -> list[Task]:
@@ -55,9 +65,9 @@ def _both_ways(task: Task) -> list[Task]:
 
 def _images(folder: Path) -> Families:
     rng = np.random.default_rng(1)
-    with np.load(folder / "mnist_70000.npz") as arrays:
-        rows = rng.permutation(len(arrays["y"]))[: 2 * _DRAWN]
-        (source, target), labels = np.split(arrays["X"][rows].astype(np.float32), 2), np.split(arrays["y"][rows], 2)
+    X, y = read_arrays(folder, "mnist_70000")
+    rows = rng.permutation(len(y))[: 2 * _DRAWN]
+    (source, target), labels = np.split(X[rows].astype(np.float32), 2), np.split(y[rows], 2)
     images = target.reshape(-1, 16, 16)
     changed = {
         "no shift": [images],
@@ -73,10 +83,14 @@ def _images(folder: Path) -> Families:
     }
     for family, targets in changed.items():
         yield family, [Task(source, labels[0], each.reshape(source.shape), labels[1]) for each in targets]
-    usps, usps_labels = read_domain(folder, "digits", "usps_1800")
+    usps = read_domain(folder, "digits", "usps_1800")
     halves = [np.isin(labels[1], rng.permutation(10)[:kept]) for kept in (4, 5, 6, 7)]
-    yield "some digits", [Task(usps, usps_labels, target[rows], labels[1][rows]) for rows in halves]
+    yield "some digits", [Task(*usps, target[rows], labels[1][rows]) for rows in halves]
+
+
+def _small_digits(folder: Path) -> Families:
     small, small_labels = datasets.load_digits(return_X_y=True)
+    usps, usps_labels = read_domain(folder, "digits", "usps_1800")
     halved = usps.reshape(-1, 8, 2, 8, 2).mean(axis=(2, 4)).reshape(-1, 64)
     yield "8 × 8 digits", _both_ways(Task(small.astype(np.float32) / 16, small_labels, halved, usps_labels))
 
@@ -95,22 +109,22 @@ def _split_table(X: Any, y: Any, in_source: Any) -> Task:
 
 
 def _tables(folder: Path) -> Families:
-    red, white = (read_wine(folder, colour).sample(frac=1, random_state=0).head(ROWS) for colour in ("red", "white"))
-    wines, is_red = pd.concat([red, white]), np.arange(len(red) + len(white)) < len(red)
-    grades = wines.pop("quality")
-    yield "wine", [_split_table(wines, y, side) for side in (is_red, ~is_red) for y in (grades, grades > 5)]
+    with if_present():
+        red, white = (read_wine(folder, name).sample(frac=1, random_state=0).head(ROWS) for name in ("red", "white"))
+        wines, is_red = pd.concat([red, white]), np.arange(len(red) + len(white)) < len(red)
+        grades = wines.pop("quality")
+        yield "wine", [_split_table(wines, y, side) for side in (is_red, ~is_red) for y in (grades, grades > 5)]
     X, y = datasets.load_breast_cancer(return_X_y=True)
     yield "tumours", [_split_table(X, y, X[:, column] < np.median(X[:, column])) for column in (1, 4, 8)]
-    people = pd.read_csv(folder / "adult_us.csv")
+    people, (X, y) = pd.read_csv(data_file(folder, "adult_us.csv")), read_arrays(folder, "adult_us")
     groups = people["sex"] == people["sex"][0], people["age"] < 38
-    with np.load(folder / "adult_us.npz") as arrays:
-        yield "census", [_split_table(arrays["X"], arrays["y"], side) for group in groups for side in (group, ~group)]
+    yield "census", [_split_table(X, y, side) for group in groups for side in (group, ~group)]
 
 
 def _people(folder: Path) -> Families:
     """Each activity's rows are in order of person, so a quarter of them is one person's."""
-    with np.load(folder / "dsads_1to4.npz") as arrays:
-        X, y, rng = arrays["X"].astype(np.float32), arrays["y"], np.random.default_rng(1)
+    X, y = read_arrays(folder, "dsads_1to4")
+    X, rng = X.astype(np.float32), np.random.default_rng(1)
     quarters = np.hstack([np.flatnonzero(y == label).reshape(4, -1) for label in np.unique(y)])
     rows, tasks = rng.permuted(quarters, axis=1)[:, :_DRAWN], []
     for source, target, sensors in ((0, 1, slice(45)), (2, 3, slice(18)), (1, 2, slice(27, 45))):

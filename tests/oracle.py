@@ -25,7 +25,7 @@ class Settings:
     repulsion: float = 0.25
     alpha: float | None = None
     balance: float = 0.8
-    class_prior: tuple | str | None = None  # "estimated" is what "auto" does if its trial rejects the source's
+    class_prior: tuple | str | None = None  # "auto" chooses between "estimated" and "source"
     baseline_labels: tuple = ()  # of the target, from which that estimate starts
     attention: bool = True
     feel: bool = True
@@ -227,7 +227,7 @@ def memberships(proba, settings):
 def matched_shares(y, proba, settings):
     """The shares that the MMD terms give the source's classes, if not their own."""
     if settings.class_prior != "estimated":
-        return settings.class_prior and np.array(settings.class_prior)
+        return np.array(settings.class_prior) if isinstance(settings.class_prior, tuple) else None
     labels = np.array(settings.baseline_labels) if proba is None else proba.argmax(axis=1)
     return one_hot(labels, y.max() + 1).mean(axis=0)
 
@@ -291,7 +291,7 @@ def favours_linear(X, y, normalize):
 
 
 def expected_shares(y, settings):
-    return np.bincount(y) / len(y) if settings.class_prior is None else np.array(settings.class_prior)
+    return np.bincount(y) / len(y) if settings.class_prior in (None, "source") else np.array(settings.class_prior)
 
 
 def first_guess(Z, y, settings, reverse, last=None):

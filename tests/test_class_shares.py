@@ -25,7 +25,7 @@ def test_absent_classes_switch_balance_off_with_a_warning():
         model = fit(X, Y, PARTIAL, **UNGUARDED)
     np.testing.assert_array_equal(model.target_proba_, fit(X, Y, PARTIAL, balance=0, **UNGUARDED).target_proba_)
     np.testing.assert_array_equal(model.target_labels_, oracle.adapt(X, Y, PARTIAL)[-1].labels)
-    forced = fit_despite_doubts(X, Y, PARTIAL, class_prior=[1] * 6)
+    forced = fit_despite_doubts(X, Y, PARTIAL, class_prior=[1] * 6, safeguard=False)
     assert np.mean(model.target_labels_ == PARTIAL_TRUTH) > np.mean(forced.target_labels_ == PARTIAL_TRUTH) + 0.05
 
 

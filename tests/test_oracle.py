@@ -4,7 +4,6 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from argda_scale.safeguard.share_evidence import ShareEvidence
 from scipy.linalg import subspace_angles
 from sklearn.naive_bayes import GaussianNB
 
@@ -13,12 +12,14 @@ from argda_scale.basics import samples, slates
 from argda_scale.blocks import layout
 from argda_scale.blocks.executors import task_settings
 from argda_scale.embedding import embedder, pencil
-from argda_scale.engine import rehearsal
+from argda_scale.engine import pilot
 from argda_scale.labelling import labeller
 from argda_scale.neighbors.links import link_rows, link_values
+from argda_scale.panel import combiner
 from argda_scale.presets import PRESETS
 from argda_scale.propagation import diffusion, scores
 from tests import oracle
+from tests.panel import oracle as panel_oracle
 from tests.small_task import UNGUARDED, small_task
 
 pytestmark = pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")
@@ -118,12 +119,19 @@ def test_the_defaults_agree_at_the_usual_residual(monkeypatch):
     np.testing.assert_allclose(engine().target_proba_, oracle.adapt(X, Y, TARGET)[-1].proba, atol=5e-3)
 
 
-@pytest.mark.parametrize(("suits", "prior"), [(False, "estimated"), (True, None)])
-def test_both_outcomes_of_the_trial_of_shares_agree(suits, prior, monkeypatch):
-    monkeypatch.setattr(ShareEvidence, "suits", lambda _: suits)
-    model = engine(**BASE, alpha=0.9, class_prior="auto")
-    start = tuple(model.baseline_labels_)
-    assert_agrees(model, oracle.adapt(X, Y, TARGET, **BASE, alpha=0.9, class_prior=prior, baseline_labels=start))
+@pytest.mark.parametrize("bias", [-100, 0, 100], ids=["estimated priors", "as fitted", "the source's priors"])
+def test_the_default_path_agrees_from_the_members_to_the_calibration(bias, monkeypatch):
+    for models in (combiner.coefficients(), panel_oracle.MODELS):
+        monkeypatch.setitem(models["priors"], "intercept", models["priors"]["intercept"] + bias)
+    model = ARGDA(**BASE, alpha=0.9).fit(X, Y, TARGET)
+    seed = int(samples.Draws(0).rng("trees").integers(2**30))
+    proba, estimated, plain = panel_oracle.adapt(X, Y, TARGET, seed, **BASE, alpha=0.9)
+    assert model.assessment_["shares"] == ("estimated" if estimated else "source")
+    assert 0 < model.assessment_["weights"]["ARG-DA"] < 1
+    np.testing.assert_array_equal(model.baseline_labels_, plain.argmax(axis=1))
+    ordinary = model.target_novelty_ <= 0.5  # the others' confidence is faded
+    assert ordinary.mean() > 0.9
+    np.testing.assert_allclose(model.target_proba_[ordinary], proba[ordinary], atol=3e-3)
 
 
 @pytest.mark.parametrize("name", PRESETS)
@@ -182,8 +190,8 @@ def test_both_sides_of_the_switches_on_the_size_of_the_target_agree(sample, larg
 
 def test_the_rounds_after_a_rehearsal_agree(monkeypatch, rehearse):
     rehearse(24)
-    taken, sample = [], rehearsal._sample
-    monkeypatch.setattr(rehearsal, "_sample", lambda *given: taken.append(sample(*given)) or taken[-1])
+    taken, sample = [], pilot._warm_sample
+    monkeypatch.setattr(pilot, "_warm_sample", lambda *given: taken.append(sample(*given)) or taken[-1])
     settings = BASE | {"balance": 0, "base_estimator": None}
     model, rows = engine(**settings), taken[0][0]
     sampled = rows[rows < len(Y)], rows[rows >= len(Y)] - len(Y)

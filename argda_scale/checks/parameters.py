@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from argda_scale.basics.settings import MAX_LANDMARKS, MAX_NEIGHBORS, MAX_RANK, Method, Resources
+from argda_scale.basics.urls import is_url
 from argda_scale.blocks.machine import parse_size, thread_count
 from argda_scale.errors import InputError
 
@@ -95,7 +96,9 @@ _RULES: dict[str, Rule] = {
     "n_probes": _optional(_whole(1, 1_024)),
     "eigen_solver": _one_of("auto", "eigh", "eigsh"),
     "n_jobs": _optional((lambda value: isinstance(value, Integral) and value != 0, "a whole number other than 0")),
-    "work_dir": _optional((lambda value: isinstance(value, str | os.PathLike), "a folder's path")),
+    "work_dir": _optional(
+        (lambda value: isinstance(value, str | os.PathLike) and not is_url(value), "a folder on a disk")
+    ),
     "scheduler": _optional((lambda value: isinstance(value, str), "a dask scheduler's address")),
     "progress": _one_of(True, False),
     "callback": _optional((callable, "a function of a round's record and its labels")),

@@ -166,7 +166,9 @@ def of_priors(pilot: Pilot, plain: np.ndarray, estimated: np.ndarray, source: np
         "cut rise": pilot.cut_rise(estimated, source),
         "spread": pilot.spread(estimated),
         "label shift": pilot.label_shift,
-        "collapsed mixture": pilot.collapse(estimated) * pilot.mixture,
+        "entropy": pilot.entropy(estimated),
+        "collapse": (collapse := pilot.collapse(estimated)),
+        "collapsed mixture": collapse * pilot.mixture,
         "known lead": pilot.lead(source, estimated),
     }
 

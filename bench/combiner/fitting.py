@@ -22,6 +22,8 @@ TERMS = {
         "cut rise",
         "spread",
         "label shift",
+        "entropy",
+        "collapse",
         "collapsed mixture",
         "known lead",
     ],

@@ -1,0 +1,131 @@
+"""The panel written out densely and literally, on top of `tests/oracle.py`: with it, the whole default path.
+
+It takes the combiner's coefficients and the trees' seeds from the package, and shares no code with it.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from scipy.special import expit, logit
+from sklearn.tree import ExtraTreeClassifier
+
+import argda_scale
+from argda_scale.basics.spellings import logistic_regression
+from tests import oracle
+
+MODELS = json.loads((Path(argda_scale.__file__).parent / "panel" / "coefficients.json").read_text("utf-8"))
+
+
+def score(model, found):
+    terms = MODELS[model]["terms"].items()
+    return MODELS[model]["intercept"] + sum(slope * np.clip(found[name], *limits) for name, (slope, *limits) in terms)
+
+
+def plain_members(X, y, target, working, unit, seed):
+    """The mean of their probabilities. `working` has both domains in the PCA space."""
+    source, others = working[: len(y)], working[len(y) :]
+    scale = 1 if unit else np.sqrt(working.var(axis=0).sum())
+    columns = [((rows - X.mean(axis=0)) / X.std(axis=0)).astype(np.float32) for rows in (X, target)]
+    trees = [ExtraTreeClassifier(min_samples_leaf=2, random_state=seed + number) for number in range(48)]
+    voters = oracle.nearest(others, source, 5)[0]
+    return np.mean(
+        [
+            logistic_regression(10, tol=1e-8).fit(source / scale, y).predict_proba(others / scale),
+            logistic_regression(0.1, tol=1e-8).fit(columns[0], y).predict_proba(columns[1]),
+            np.average(oracle.one_hot(y, y.max() + 1)[voters], axis=1, weights=[1.04, 1.03, 1.02, 1.01, 1]),
+            np.mean([tree.fit(columns[0], y).predict_proba(columns[1]) for tree in trees], axis=0),
+        ],
+        axis=0,
+    )
+
+
+class Diagnostics:
+    def __init__(self, working, y, unit):
+        working = working / np.sqrt(working.var(axis=0).sum())
+        source, target = working[: len(y)], working[len(y) :]
+        self.y, self.C, self.p = y, y.max() + 1, np.bincount(y) / len(y)
+        searched = [oracle.unit_rows(rows) if unit else rows for rows in (source, target)]
+        self.links = oracle.nearest(searched[1], searched[1], 8, skip_self=True)[0]
+        chance = (np.bincount(y)[y] - 1).mean() / (len(y) - 1)
+        same = np.mean(y[oracle.nearest(searched[0], searched[0], 5, skip_self=True)[0]] == y[:, None])
+        self.purity = (same - chance) / (1 - chance)
+        within = oracle.scatter(source, oracle.one_hot(y, self.C)) + 0.003 * np.eye(source.shape[1])
+        values, vectors = np.linalg.eigh(within)
+        self.source, self.target = (rows @ vectors / np.sqrt(values) for rows in (source, target))
+        self.means = np.array([self.source[y == c].mean(axis=0) for c in range(self.C)])
+        self.between = np.cov(self.means.T, aweights=self.p, bias=True)
+
+    def priors(self, labels):
+        return oracle.one_hot(labels, self.C).mean(axis=0)
+
+    def entropy(self, labels):
+        return -sum(q * np.log(q) for q in self.priors(labels) if q) / np.log(self.C)
+
+    def cut_rise(self, before, after):
+        cuts = [np.mean(labels[self.links] != labels[:, None]) for labels in (before, after)]
+        return (cuts[1] - cuts[0]) / (np.mean(before != after) + 0.04)
+
+    def log_mean(self, values):
+        return np.log(values + 0.04 / self.C).mean()
+
+    def information(self, labels, plain):
+        return self.log_mean(plain[np.arange(len(labels)), labels]) - self.log_mean(plain.mean(axis=0)[labels])
+
+    def of_priors(self, plain, estimated, source):
+        """For a target that has not collapsed into one class."""
+        expected = oracle.scatter(self.source, oracle.one_hot(self.y, self.C))
+        expected += np.cov(self.means.T, aweights=self.priors(estimated), bias=True)
+        centred = [oracle.unit_rows(rows - rows.mean(axis=0)) for rows in (self.source, self.target)]
+        nearest = [(rows @ oracle.unit_rows(self.means - self.p @ self.means).T).argmax(axis=1) for rows in centred]
+        return dict.fromkeys(["collapse", "collapsed mixture", "known lead"], 0) | {
+            "agreement": np.mean(estimated == plain.argmax(axis=1)),
+            "information": self.information(source, plain),
+            "likelihood": self.log_mean(plain[np.arange(len(plain)), source]) - self.log_mean(plain.max(axis=1)),
+            "cut rise": self.cut_rise(estimated, source),
+            "spread": np.log(np.vdot(np.cov(self.target.T, bias=True), self.between) / np.vdot(expected, self.between)),
+            "label shift": np.abs(self.priors(nearest[0]) - self.priors(nearest[1])).sum() / 2,
+            "entropy": self.entropy(estimated),
+        }
+
+    def of_fit(self, plain, labels, estimated):
+        said, chance = plain.argmax(axis=1), self.p @ self.p
+        move = self.target.mean(axis=0) - self.priors(said) @ self.means
+        return dict.fromkeys(["collapse", "known rows", "known lead"], 0) | {
+            "purity": np.log(1 + self.purity * (1 - chance) / chance) / -np.log(chance),
+            "log classes": np.log(self.C),
+            "source entropy": self.entropy(self.y),
+            "plain confidence": plain.max(axis=1).mean(),
+            "plain information": self.information(said, plain),
+            "covariate shift": np.log(move @ move / np.trace(self.between) + 0.01),
+            "agreement": np.mean(labels == said),
+            "cut rise": self.cut_rise(said, labels),
+            "entropy rise": self.entropy(labels) - self.entropy(said),
+            "fixed priors": float(not estimated),
+        }
+
+
+def calibrated(proba, slope, intercept):
+    """A row that loses confidence is mixed with even odds, and one that gains scales its other classes down."""
+    even, old = 1 / proba.shape[1], proba.max(axis=1, keepdims=True)
+    new = even + (1 - even) * expit(slope * logit((old - even) / (1 - even)) + intercept)
+    raised = np.where(proba == old, new, proba * (1 - new) / (1 - old))
+    return np.where(new < old, even + (proba - even) * (new - even) / (old - even), raised)
+
+
+def adapt(X, y, target, seed, **settings):
+    """The final probabilities, whether the priors were estimated, and the plain members' probabilities."""
+    working, _, unit = oracle.prepare(X, y, target, oracle.Settings(**settings))
+    plain, measured = plain_members(X, y, target, working, unit, seed), Diagnostics(working, y, unit)
+    ways = [{"class_prior": prior, "baseline_labels": tuple(plain.argmax(axis=1))} for prior in ("estimated", "source")]
+    first = [oracle.adapt(X, y, target, **settings | way | {"max_iter": 0})[0].labels for way in ways]
+    estimated = score("priors", measured.of_priors(plain, *first)) <= 0
+    adapted = oracle.adapt(X, y, target, **settings | ways[not estimated])[-1].proba
+    found = measured.of_fit(plain, adapted.argmax(axis=1), estimated)
+    weight, strength = (round(20 * expit(score(model, found))) / 20 for model in ("weight", "label shift"))
+    adapted = oracle.shares(adapted ** max(1, 0.2 / (1 - settings["alpha"])) ** 0.4)
+    ratios = ((adapted.mean(axis=0) + 0.04 / measured.C) / (measured.p + 0.04 / measured.C)) ** (
+        2 * strength * estimated
+    )
+    pooled = weight * adapted + (1 - weight) * oracle.shares(plain * ratios)
+    return calibrated(pooled, np.exp(score("slope", found)), score("intercept", found)), estimated, plain
