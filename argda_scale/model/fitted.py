@@ -77,7 +77,10 @@ class Model:
         proba, allowed = self.readout(scores if self.tilts is None else scaled(scores, self.tilts, domain)), None
         plain = _single(working if self.offsets is None else working + self.offsets[domain])
         if panel := self.panel:
-            proba, allowed = panel(proba, panel.plain(plain, standardized), user), panel.allowed
+            others = (
+                proba if panel.weight == 1 else panel.plain(plain, standardized)
+            )  # with no weight, they need not run
+            proba, allowed = panel(proba, others, user), panel.allowed
             proba = faded(proba, self.novelty(rows) if novelty is None else novelty, allowed)
         elif self.old:
             lengths = log_lengths(self.projection.features, standardized)

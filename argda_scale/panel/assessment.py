@@ -39,7 +39,7 @@ def assess(
     weights = {"ARG-DA": 1.0}
     if panel:
         rest, user = 1 - panel.weight, panel.user_weight
-        weights = {"ARG-DA": panel.weight} | ({baseline: rest * user} if baseline and user else {})
+        weights = {"ARG-DA": panel.weight} | ({baseline: rest * user} if baseline else {})
         weights |= {member.name: rest * (1 - user) * member.weight for member in panel.plain.members}
     return {
         **verdict(n_differing, len(labels), doubts := noted_doubts(), n_known),

@@ -105,12 +105,13 @@ class Trees:
         return softmax(sums) if self.boosted else normalised(sums.astype(np.float32))
 
     def sums(self, rows: np.ndarray) -> np.ndarray:
-        rows = np.ascontiguousarray(rows.take(np.arange(self._width), axis=1))
+        if self._width > rows.shape[1]:
+            raise ValueError("a tree reads a column that the model lacks")
         if len(rows) > FEW_QUERIES:
             from argda_scale.panel.tree_kernel import add_leaves  # late: numba takes a second to load
 
             sums = np.zeros((len(rows), self.leaves.shape[1]))
-            add_leaves(rows, self.roots, self.nodes, self.thresholds, self.leaves, sums)
+            add_leaves(np.ascontiguousarray(rows), self.roots, self.nodes, self.thresholds, self.leaves, sums)
             return sums
         at, row = np.repeat(self.roots, len(rows)), np.tile(np.arange(len(rows)), len(self.roots))
         while len(inner := np.flatnonzero(self.nodes[at, 0] >= 0)):
@@ -133,7 +134,9 @@ class Columns:
 
     def __call__(self, block: Block) -> np.ndarray:
         block = block[:, self.chosen].toarray() if sparse.issparse(block) else block.take(self.chosen, axis=1)
-        return ((block - self.mean) / self.scale).clip(-FARTHEST, FARTHEST).astype(np.float32)
+        block -= self.mean
+        block /= self.scale
+        return block.clip(-FARTHEST, FARTHEST, out=np.empty(block.shape, np.float32), casting="same_kind")
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from argda_scale.panel.pooling import Panel, joined, powered, under_priors
 
 MOST_CORRECTION = 2  # past Bayes' rule, since soft probabilities understate a label shift
 _FLOOR = 0.04  # keeps a ratio steady near 0
+_FAR_AHEAD = 0.8
 COEFFICIENTS = Path(__file__).with_name("coefficients.json")
 
 
@@ -44,6 +45,11 @@ def score(model: str, diagnostics: Diagnostics) -> float:
 def weight(model: str, diagnostics: Diagnostics) -> float:
     """In twentieths, so that a member with next to no say has none."""
     return round(20 / (1 + np.exp(-score(model, diagnostics)))) / 20
+
+
+def adapted_weight(weight: float) -> float:
+    """Where ARG-DA is far ahead, a little weight on the others only flips its close calls for the worse."""
+    return 1.0 if weight >= _FAR_AHEAD else weight
 
 
 class Votes(NamedTuple):
@@ -104,4 +110,4 @@ def combine(pilot: Pilot, votes: Votes, plain: Ensemble) -> tuple[Panel, Diagnos
         votes.corrected(pilot, weight("label shift", found)),
         Calibration(len(votes.ratios), ruled_out, slope, intercept),
     )
-    return Panel(plain, ratios, votes.sharpening, weight("weight", found), share, calibration), found
+    return Panel(plain, ratios, votes.sharpening, adapted_weight(weight("weight", found)), share, calibration), found

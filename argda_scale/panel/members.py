@@ -37,7 +37,7 @@ from argda_scale.preparation.inputs import Inputs
 from argda_scale.preparation.working import WorkingSpace
 
 STAGE = "members"
-_MOST_COLUMNS, _SURVEYED_ROWS = 1_024, 2_048
+_MOST_COLUMNS, _TABLE_COLUMNS, _SURVEYED_ROWS = 1_024, 200, 2_048
 _UNIT_C, _COLUMNS_C = 10, 0.1  # scikit-learn's C, on rows of unit length and on standardised columns
 _STEPS = 100  # of L-BFGS
 _NEVER = -1e4  # the logit of a class without rows
@@ -164,15 +164,24 @@ class _Recipe(NamedTuple):
     size: int  # the rows of its sample
 
 
-def _sizes(layout: Layout) -> tuple[int, int, int]:
-    """The sample's rows in the PCA space, on the columns, and for boosting, which pays only on far more of them."""
-    width = max(min(layout.n_features, _MOST_COLUMNS), min(layout.n_classes, layout.score_values))
-    most = min(layout.n_source, 2 * SAMPLE_VALUES // max(width, 8 * layout.n_classes), 8 * samples.SAMPLE_ROWS)
-    return sample_size(layout.rank), sample_size(width), most * (most > 2 * samples.SAMPLE_ROWS)
+def _sizes(layout: Layout) -> tuple[int, int, int, int]:
+    """The rows of the samples: in the PCA space, on the columns, for the forest, and for boosting.
+
+    Boosting serves tables with more rows than the forest takes. On many columns it would cost far more than it gains.
+    """
+    width = max(min(layout.n_features, _MOST_COLUMNS), layout.score_values)
+    forest = sample_size(width, samples.SAMPLE_ROWS // 2)
+    boosted = min(layout.n_source, 2 * SAMPLE_VALUES // max(width, 4 * layout.n_classes), 8 * samples.SAMPLE_ROWS)
+    return (
+        sample_size(layout.rank),
+        sample_size(width),
+        forest,
+        boosted * (boosted > forest and width <= _TABLE_COLUMNS),
+    )
 
 
 def _recipes(runner: Runner, inputs: Inputs, space: WorkingSpace, informed: bool) -> dict[str, _Recipe]:
-    domains, (usual, wide, large) = inputs.domains, _sizes(inputs.layout)
+    domains, (usual, wide, forest, large) = inputs.domains, _sizes(inputs.layout)
     if slots_for(classes := domains.n_classes):  # the others would hold rows × classes
         groups = domains.labels.copy()
         groups[domains.copies[: 0 if informed else None]] = classes
@@ -185,7 +194,7 @@ def _recipes(runner: Runner, inputs: Inputs, space: WorkingSpace, informed: bool
     scale = np.sqrt(_UNIT_C) * (space.projection.spread if space.unit else 1)  # PCA has divided by the spread
     recipes = {
         "gradient boosting": _Recipe(_boosted_trees, True, large),
-        "extra trees": _Recipe(_extra_trees, True, wide),
+        "extra trees": _Recipe(_extra_trees, True, forest),
         "logistic regression on the columns": _Recipe(_logistic_on_columns, True, wide),
         "logistic regression": _Recipe(partial(logistic, scale=scale), False, usual),
         "5 nearest neighbours": _Recipe(_neighbors, False, usual),
@@ -194,16 +203,16 @@ def _recipes(runner: Runner, inputs: Inputs, space: WorkingSpace, informed: bool
 
 
 def members_need(room: Room) -> Need:
-    layout, (usual, wide, large) = room.layout, _sizes(room.layout)
+    layout, (usual, wide, forest, large) = room.layout, _sizes(room.layout)
     classes, rank, width = layout.n_classes, layout.rank, min(layout.n_features, _MOST_COLUMNS)
     usual, wide = (min(layout.n_source, size + size // 4 + classes) for size in (usual, wide))
     kept, held = 8 * usual * LEADING_AXES + 16 * (rank + width) * classes, min(layout.n_source, _HELD_OUT)
     working = 8 * (usual + held) * rank + room.input_tasks(0) // room.place.threads + room.group_tables + 64 * rank**2
     if not slots_for(classes):
-        kept += _FOREST * min(wide // 2, _LEAF_VALUES // classes) * (4 * classes + 32)
+        kept += _FOREST * min(wide // 2, forest, _LEAF_VALUES // classes) * (4 * classes + 32)
         kept += bool(large) * _BOOSTING_ROUNDS * 2**_DEPTH * (4 * classes + 32)
         training = 12 * max(wide * (width + 3 * classes), large * (width + 12 * classes + 12) // 2, usual * rank)
-        working += 4 * (wide + large + held) * width + min(room.place.threads, 3) * training + kept
+        working += 4 * (wide + forest + large + held) * width + min(room.place.threads, 3) * training + kept
     holds = Held("members", kept * (1 + layout.has_known) + 10 * MB, STAGE, None)
     return Need(STAGE, working, (holds,), seconds=1 + 1e-4 * large)
 

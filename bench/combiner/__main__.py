@@ -21,7 +21,7 @@ from bench.combiner.runs import collect
 from bench.further import RELATED
 from bench.scoreboard import summary
 
-_IMPORTANCE = {"scoreboard": 1, "further": 0.5, "known": 0.5}
+_IMPORTANCE = {"scoreboard": 1, "further": 0.5, "known": 0.25}
 
 
 def left_out(model: Choices | Challenges | Calibrations, table: pd.DataFrame) -> tuple[np.ndarray, dict]:

@@ -154,7 +154,8 @@ class Choices:
     def made(self, fitted: list[np.ndarray]) -> np.ndarray:
         """For each run, what `pooled` takes: the kind of priors, the strength of correction, and the weight."""
         ways, *others = (design.matrix @ each for design, each in zip(self.designs.values(), fitted, strict=True))
-        return np.column_stack([ways > 0, *(np.choose(ways > 0, np.split(_twentieths(each), 2)) for each in others)])
+        strengths, weights = (np.choose(ways > 0, np.split(_twentieths(each), 2)) for each in others)
+        return np.column_stack([ways > 0, strengths, list(map(combiner.adapted_weight, weights))])
 
 
 def _other_models(run: Run) -> list[np.ndarray]:
