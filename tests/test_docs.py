@@ -27,7 +27,7 @@ from tests.example_files import TARGET, X, Y, make_files
 from tests.small_task import fit
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 API = ROOT / "docs" / "api.md"
 BLOCK = re.compile(r"^( *<!-- not run: \w.*? -->\n+)? *```(\w*)\n((?s:.*?))^ *```", re.M)
 NOT_CODE = ("text", "json", "csv")
@@ -130,6 +130,11 @@ def test_links_lead_to_files_and_headings(page):
         path = page.parent / link if link else page
         assert path.exists()
         assert not anchor or anchor in anchors(path), f"{link} has no heading {anchor}"
+
+
+def test_the_readme_leads_to_every_page():
+    linked = {ROOT / link for link in re.findall(r"\]\(([^)#]+\.md)\)", PAGES[0].read_text("utf-8"))}
+    assert linked == set(PAGES[1:])
 
 
 def test_the_api_page_gives_every_parameter_with_its_default():

@@ -1,1 +1,1 @@
-"""The paper's experiments and ours, on a folder of public data. See docs/accuracy.md."""
+"""The paper's experiments and ours, on a folder of public data. See docs/benchmarks.md."""

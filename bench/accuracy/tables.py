@@ -13,7 +13,7 @@ from bench.folder import if_present
 
 Measure = Callable[[Task], float]
 
-# For the first three of `PAPER`. Their sources are in docs/accuracy.md.
+# For the first three of `PAPER`. Their sources are in docs/benchmarks.md.
 PUBLISHED = {
     "JDA": ("63.5", "88.9", "60.2"),
     "CDDA": ("69.1", "92.7", ""),

@@ -226,7 +226,7 @@ def test_the_demo_beats_no_adaptation_and_leaves_nothing(argda, tree, monkeypatc
 
 
 def test_the_manual_names_only_flags_that_exist(argda):
-    helps = " ".join(argda(f"{command} --help").out for command in ("", "adapt", "predict", "suggest"))
+    helps = " ".join(argda(f"{command} --help").out for command in ("", "adapt", "predict", "suggest", "score"))
     for page in ("files.md", "command-line.md"):
         text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
         assert set(re.findall(r"--[a-z][a-z-]+", text)) <= set(re.findall(r"--[a-z][a-z-]+", helps))
