@@ -11,14 +11,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeatures
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
-from argda_scale.basics.slates import as_matrix
 from argda_scale.blocks.readers import Reader
 from argda_scale.checks.baseline import check_baseline
-from argda_scale.checks.jobs import make_job
-from argda_scale.checks.mistakes import warn_of_no_target, warn_of_skipped_steps
+from argda_scale.checks.domains import domain_numbers
+from argda_scale.checks.jobs import make_job, warn_of_no_target, warn_of_skipped_steps
 from argda_scale.checks.parameters import portable_settings
-from argda_scale.checks.roster import domain_numbers
 from argda_scale.checks.validation import check_new_rows
+from argda_scale.class_scores import as_matrix
 from argda_scale.engine.job import Job
 from argda_scale.errors import InputError
 from argda_scale.model.drift import Monitor
@@ -28,10 +27,10 @@ from argda_scale.panel.calibration import recalibrated
 from argda_scale.panel.verdict import of_update
 from argda_scale.preparation.values import check_values, warn_of_gaps
 from argda_scale.report.document import Reporting
-from argda_scale.report.watch import Watch, watching
+from argda_scale.report.progress import Watch, watching
 from argda_scale.review.audit import Estimate
-from argda_scale.review.marking import agreements
-from argda_scale.review.methods import Reviewing, reviewable, with_room_for_review
+from argda_scale.review.findings import agreements
+from argda_scale.review.methods import Reviewing, reviewable, with_memory_for_review
 from argda_scale.tabular.encoder import input_columns
 
 if TYPE_CHECKING:
@@ -264,7 +263,7 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
     def transform(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> Any:
         """Embed rows. They are taken as target rows unless `sample_domain` says otherwise."""
         rows = self._new_rows(X, sample_domain)
-        return map_projected(self._model, rows, lambda block: self._model.embed(block.working))
+        return map_projected(self._model, rows, lambda block: self._model.embed(block.pca_rows))
 
     def predict_proba(
         self, X: Any, *, sample_domain: Any = None, allow_source: bool = True, baseline: Any = None
@@ -321,10 +320,10 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
         # Late, so that a loaded model predicts without waiting for dask and numba.
         from argda_scale.engine.fitting import run_job
         from argda_scale.engine.results import outliving_scratch
-        from argda_scale.report.digest import digest_of, with_room_for_digest
+        from argda_scale.report.digest import digest_of, with_memory_for_digest
 
         watch.expect_rounds(self.max_iter)
-        with run_job(with_room_for_review(with_room_for_digest(job)), watch.progress) as fit:
+        with run_job(with_memory_for_review(with_memory_for_digest(job)), watch.progress) as fit:
             self._digest = digest_of(job, fit, watch)
             self._reviewable = reviewable(job, fit)
             self._set_fitted(fit.saved)
@@ -360,7 +359,7 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
     def _new_rows(self, X: Any, sample_domain: Any, baseline: Any = None) -> Rows:
         source = self._checked(X)
         warn_of_gaps(source)
-        domains = domain_numbers(self._saved.roster, sample_domain, source)
+        domains = domain_numbers(self._saved.domain_names, sample_domain, source)
         if baseline is not None:
             baseline = check_baseline(baseline, self.classes_, self.classes_, source, X)
         return Rows(source, domains, self.n_jobs, baseline=baseline)

@@ -9,21 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from argda_scale.basics.samples import SAMPLE_VALUES, Draws
-from argda_scale.basics.wording import counted
-from argda_scale.blocks.executors import task_settings
 from argda_scale.blocks.readers import Block, Reader
-from argda_scale.blocks.runner import Progress
+from argda_scale.blocks.samples import SAMPLE_VALUES, Draws
 from argda_scale.checks.jobs import make_job
 from argda_scale.engine.fitting import plan_job, run_job
 from argda_scale.engine.job import Job
 from argda_scale.engine.pilot import pilot_size
 from argda_scale.errors import InputError, NotedWarning, noting_warnings
 from argda_scale.estimator import ARGDA
+from argda_scale.messages import counted
 from argda_scale.panel import combiner
 from argda_scale.panel.diagnostics import AXES, Pilot, of_priors
 from argda_scale.preparation.values import check_values
-from argda_scale.report.watch import watching
+from argda_scale.report.progress import watching
+from argda_scale.runtime.executors import task_settings
+from argda_scale.runtime.runner import Progress
 
 logger = logging.getLogger(__name__)
 
@@ -128,12 +128,10 @@ class _Sample:
             warnings.simplefilter("ignore", NotedWarning)
             warnings.simplefilter("ignore", ConvergenceWarning)
             with run_job(make_job(self.params | settings, *self.data)) as fit:
-                source, target = (
-                    rows.read(0, len(rows))[:, :AXES].copy() for rows in (fit.source_working, fit.target_working)
-                )
+                source, target = (rows.read(0, len(rows))[:, :AXES].copy() for rows in (fit.source_pca, fit.target_pca))
                 domains, unit = fit.domains, fit.saved.model.projection.features.unit
                 known = domains.known, domains.known_labels
-                pilot = Pilot(source, domains.labels, target, unit, domains.source_shares, *known)
+                pilot = Pilot(source, domains.labels, target, unit, domains.source_priors, *known)
                 assert fit.saved.assessment is not None
                 trust = combiner.score("weight", fit.saved.assessment["diagnostics"])
                 return _Fitted(fit.labels, np.array(fit.proba.read(0, len(target))), pilot, trust)

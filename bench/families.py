@@ -12,7 +12,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
 
-from argda_scale.basics.spellings import logistic_regression
+from argda_scale.compat import logistic_regression
 from bench.folder import data_file, if_present, nothing_to_score, read_arrays
 
 ROWS = 2_500  # of each domain, at most

@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 import s3fs
 
-from argda_scale.basics import urls
+from argda_scale.blocks import urls
 from argda_scale.blocks.machine import format_size, parse_size
 from bench import tasks
 from bench.process import argda, benchmark_environment, command, labels_in

@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from argda_scale import ARGDA
-from argda_scale.basics import slates
+from argda_scale import ARGDA, class_scores
 from bench.families import Task, families, plain
 from bench.further import further
 
@@ -113,10 +112,10 @@ def main() -> None:
     parser.add_argument("--known", type=int, default=0, help="label so many suggested rows, and fit again")
     parser.add_argument("--alone", action="store_true", help="ARG-DA alone: safeguard=False and class_prior=None")
     parser.add_argument(
-        "--top-k-over", type=int, default=slates.FEW_CLASSES, help="classes, past which scores are top-k"
+        "--top-k-over", type=int, default=class_scores.FEW_CLASSES, help="classes, past which scores are top-k"
     )
     options = parser.parse_args()
-    slates.FEW_CLASSES = options.top_k_over
+    class_scores.FEW_CLASSES = options.top_k_over
     warnings.simplefilter("ignore")
     model = ARGDA(safeguard=False, class_prior=None) if options.alone else ARGDA()
     found = cases(options.data, options.families, options.further)

@@ -99,7 +99,7 @@ def nearest(queries, rows, k, skip_self=False):
     return found, np.take_along_axis(distances, found, axis=1)
 
 
-def working_space(X, max_rank):
+def to_pca_space(X, max_rank):
     """The centred rows in the main axes of B, and the whole trace of B."""
     H = np.eye(len(X)) - 1 / len(X)
     B = X.T @ H @ X / len(X)
@@ -116,7 +116,7 @@ def scaling_keeps_classes(X, y):
         return np.mean(y[nearest(source, source, 5, skip_self=True)[0]] == y[:, None])
 
     scaled = unit_rows(X)
-    rank = working_space(X, X.shape[1])[0].shape[1]
+    rank = to_pca_space(X, X.shape[1])[0].shape[1]
     return rank > 3 and purity(unit_rows(scaled - scaled.mean(axis=0))) >= purity(X) - 0.05
 
 
@@ -143,7 +143,7 @@ def prepare(source, y, target, settings):
         X = unit_rows(X)
     if settings.kernel:
         X = kernel_features(X, settings.kernel, **settings.kernel_params or {})
-    return *working_space(X, settings.max_rank), normalize
+    return *to_pca_space(X, settings.max_rank), normalize
 
 
 # The attention-regularised graph
@@ -224,7 +224,7 @@ def memberships(proba, settings):
     return np.where(soft[:, None], shares(proba**2 * hard.any(axis=0)), hard)
 
 
-def matched_shares(y, proba, settings):
+def matched_priors(y, proba, settings):
     """The shares that the MMD terms give the source's classes, if not their own."""
     if settings.class_prior != "estimated":
         return np.array(settings.class_prior) if isinstance(settings.class_prior, tuple) else None
@@ -237,7 +237,7 @@ def pencil(X, tau, y, proba, settings, Z=None):
     n_source, C = len(y), y.max() + 1
     in_source = np.arange(len(X)) < n_source
     B = X.T @ X / len(X)
-    matched = matched_shares(y, proba, settings)
+    matched = matched_priors(y, proba, settings)
     weighed = in_source if matched is None else np.r_[(matched / np.bincount(y))[y], np.zeros(len(X) - n_source)]
     P = X.T @ mmd_matrix(weighed, ~in_source) @ X + settings.regularization * tau * np.eye(X.shape[1])
     if proba is None:
@@ -311,7 +311,7 @@ def first_guess(Z, y, settings, reverse, last=None):
         back = np.zeros_like(votes[some])
         np.put_along_axis(back.T, nearest(source, target[some], settings.n_votes)[0], 1, axis=1)
         if settings.class_prior == "estimated":
-            expected = votes[some].sum(axis=0) @ Y if last is None else matched_shares(y, last, settings)
+            expected = votes[some].sum(axis=0) @ Y if last is None else matched_priors(y, last, settings)
         else:
             expected = expected_shares(y, settings)
         back *= (expected / np.bincount(y))[y]

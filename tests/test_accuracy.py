@@ -43,7 +43,7 @@ def test_the_defaults_notice_that_half_the_digits_are_absent(runner):
     assert runner.rounds(mixed(PAPER["digits"][1], "absent"), {})["shares"] == "estimated"
 
 
-def test_thinned_targets_have_the_shares_that_they_claim(tmp_path):
+def test_thinned_targets_have_the_priors_that_they_claim(tmp_path):
     labels = np.arange(40_000) % 4
     task = Task("even", None, lambda _: Domain(labels[:, None], labels))
     absent, skewed, dominated = (

@@ -7,8 +7,8 @@ import pytest
 
 from argda_scale import ARGDA
 from argda_scale.errors import AdaptationWarning
-from argda_scale.labelling import labeller
-from argda_scale.neighbors import cells, descent
+from argda_scale.method.labelling import labeller
+from argda_scale.neighbors import descent, ivf
 from argda_scale.neighbors.links import link_rows
 from tests import small_task as tasks
 from tests.small_task import assert_probabilities, small_task
@@ -27,13 +27,13 @@ def task(backend, monkeypatch):
     if backend != "cells":
         yield small_task()
         return
-    shares, scan = [], cells.scan_probed
+    shares, scan = [], ivf.scan_probed
 
     def watched(queries, rows, bounds, probes, *rest):
         shares.append(probes.shape[1] / (len(bounds) - 1))
         return scan(queries, rows, bounds, probes, *rest)
 
-    monkeypatch.setattr(cells, "scan_probed", watched)
+    monkeypatch.setattr(ivf, "scan_probed", watched)
     yield small_task(1_800, 1_800, noise=0.3)  # so that even among these, no class strays into another
     assert np.median(shares) < 0.5, "most searches should leave most cells unvisited"
 

@@ -6,8 +6,7 @@ import pytest
 import zarr
 from scipy import sparse
 
-from argda_scale import ARGDA, preset
-from argda_scale.basics import settings
+from argda_scale import ARGDA, preset, settings
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import BudgetError, InputError
 from tests.small_task import fit, small_task

@@ -19,11 +19,11 @@ import zarr
 from scipy import sparse
 
 from argda_scale import ARGDA, load
-from argda_scale.blocks import layout
-from argda_scale.embedding import graph_term
 from argda_scale.errors import InputError
-from argda_scale.model import limits, prediction
+from argda_scale.method.embedding import graph_term
+from argda_scale.model import prediction, storage
 from argda_scale.neighbors import search
+from argda_scale.runtime import layout
 from tests.small_task import assert_probabilities, fit, fit_despite_doubts, small_task
 
 X, Y, TARGET, TRUTH = small_task()
@@ -88,7 +88,7 @@ def test_row_counts_around_the_switch_of_auto(offset, tmp_path):
 
 @pytest.mark.parametrize("offset", [-1, 0, 1])
 def test_row_counts_around_a_block_of_predict_and_the_bounded_samples(offset, tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "_TARGET_ROWS", prediction._BLOCK_ROWS)
+    monkeypatch.setattr(storage, "_TARGET_ROWS", prediction._BLOCK_ROWS)
     monkeypatch.setattr(graph_term, "_SAMPLE_ROWS", prediction._BLOCK_ROWS + 60)
     assert_fits_predicts_and_reloads(60, prediction._BLOCK_ROWS + offset, tmp_path)
 

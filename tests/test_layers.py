@@ -6,8 +6,8 @@ from pathlib import Path
 import argda_scale
 
 LAYERS = """
-errors basics synthetic blocks neighbors graph preparation novelty guessing propagation labelling
-embedding panel model engine files tabular checks report review estimator presets tuning run cli __main__
+errors messages compat settings blocks class_scores domains synthetic runtime neighbors preparation outliers
+method panel model engine files tabular checks report review estimator presets tuning run cli __main__
 """.split()  # noqa: SIM905
 PACKAGE = Path(argda_scale.__file__).parent
 

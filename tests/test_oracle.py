@@ -7,17 +7,17 @@ import pytest
 from scipy.linalg import subspace_angles
 from sklearn.naive_bayes import GaussianNB
 
-from argda_scale import ARGDA, preset
-from argda_scale.basics import samples, slates
-from argda_scale.blocks import layout
-from argda_scale.blocks.executors import task_settings
-from argda_scale.embedding import embedder, pencil
+from argda_scale import ARGDA, class_scores, preset
+from argda_scale.blocks import samples
 from argda_scale.engine import pilot
-from argda_scale.labelling import labeller
+from argda_scale.method.embedding import eigenproblem, embedder
+from argda_scale.method.labelling import labeller
+from argda_scale.method.propagation import diffusion, scores
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.panel import combiner
 from argda_scale.presets import PRESETS
-from argda_scale.propagation import diffusion, scores
+from argda_scale.runtime import layout
+from argda_scale.runtime.executors import task_settings
 from tests import oracle
 from tests.panel import oracle as panel_oracle
 from tests.small_task import UNGUARDED, small_task
@@ -77,7 +77,7 @@ def seen(monkeypatch):
 
         monkeypatch.setattr(module, name, watched)
 
-    watch(embedder, "solve_pencil", lambda A, method, B, Q, *_: (B, Q, A))
+    watch(embedder, "solve_eigenproblem", lambda A, method, B, Q, *_: (B, Q, A))
     watch(labeller, "build_graph", lambda graph, *_: dense(graph))
     watch(diffusion.Diffusion, "spread", lambda result, *_: result.scores.read(0, len(TARGET)))
     return records
@@ -99,7 +99,7 @@ def test_every_stage_agrees_for_any_block_size(tile, spilled, seen, monkeypatch,
     signs = np.sign(np.diag(model._model.projection(X, 0).T @ working[: len(X)]))
     assert model.history_[0]["strain"] == pytest.approx(oracle.strain(rounds[0].Z, Y, settings))
     # The first graph and solve are those of the check on class shares.
-    stages = zip(rounds, seen["solve_pencil"], seen["build_graph"][1:], seen["spread"][1:], strict=True)
+    stages = zip(rounds, seen["solve_eigenproblem"], seen["build_graph"][1:], seen["spread"][1:], strict=True)
     for expected, (B, Q, A), W, F in stages:
         assert_close(tau * B * np.outer(signs, signs), expected.B)
         assert_close(tau * Q * np.outer(signs, signs), expected.Q)
@@ -188,7 +188,7 @@ def test_both_sides_of_the_switches_on_the_size_of_the_target_agree(sample, larg
     assert (np.abs(model.target_proba_ - whole).max() > 50 * CLOSE) == (sample < len(TARGET))
 
 
-def test_the_rounds_after_a_rehearsal_agree(monkeypatch, rehearse):
+def test_the_rounds_after_a_warm_start_agree(monkeypatch, rehearse):
     rehearse(24)
     taken, sample = [], pilot._warm_sample
     monkeypatch.setattr(pilot, "_warm_sample", lambda *given: taken.append(sample(*given)) or taken[-1])
@@ -203,8 +203,8 @@ def test_the_rounds_after_a_rehearsal_agree(monkeypatch, rehearse):
 @pytest.mark.parametrize(
     "switch", [{}, {"propagate": False}, {"base_estimator": "linear"}, {"class_prior": (0.4, 0.3, 0.2, 0.1)}], ids=str
 )
-def test_slates_with_a_slot_for_every_class_agree(switch, monkeypatch, spill_everything):
-    monkeypatch.setattr(slates, "FEW_CLASSES", 0)
+def test_top_k_scores_with_a_slot_for_every_class_agree(switch, monkeypatch, spill_everything):
+    monkeypatch.setattr(class_scores, "FEW_CLASSES", 0)
     settings = BASE | {"base_estimator": None} | switch
     in_ram = engine(**settings)
     assert_agrees(in_ram, oracle.adapt(X, Y, TARGET, **settings))
@@ -235,13 +235,13 @@ def test_auto_normalization_agrees_on_classes_along_one_line(n_features):
 
 
 def test_eigsh_equals_eigh(seen, monkeypatch):
-    calls, eigsh = [], pencil.eigsh
-    monkeypatch.setattr(pencil, "eigsh", lambda *given, **options: calls.append(1) or eigsh(*given, **options))
+    calls, eigsh = [], eigenproblem.eigsh
+    monkeypatch.setattr(eigenproblem, "eigsh", lambda *given, **options: calls.append(1) or eigsh(*given, **options))
     direct = engine(eigen_solver="eigh", **BASE)
     assert not calls
     iterative = engine(eigen_solver="eigsh", **BASE)
     assert calls
-    mappings = [A for _, _, A in seen["solve_pencil"]]
+    mappings = [A for _, _, A in seen["solve_eigenproblem"]]
     np.testing.assert_allclose(mappings[3:], mappings[:3], atol=1e-6)
     np.testing.assert_allclose(iterative.target_proba_, direct.target_proba_, atol=CLOSE)
 

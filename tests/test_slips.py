@@ -27,7 +27,7 @@ def with_cell(rows, value):
 
 @pytest.mark.parametrize("settings", [{}, {"normalize": False}, {"standardize": "joint"}], ids=str)
 @pytest.mark.parametrize("value", [2**31 - 1, -9999])
-def test_a_wild_cell_is_named_and_the_other_rows_keep_their_labels(value, settings, tmp_path):
+def test_a_outlying_cell_is_named_and_the_other_rows_keep_their_labels(value, settings, tmp_path):
     clean, target = ARGDA(**settings).fit(X, Y, TARGET), with_cell(TARGET, value)
     with pytest.warns(AdaptationWarning, match=f"X_target holds {value} in row 5, column 3"):
         model = ARGDA(**settings).fit(X, Y, target)
@@ -36,7 +36,7 @@ def test_a_wild_cell_is_named_and_the_other_rows_keep_their_labels(value, settin
     np.testing.assert_array_equal(load(tmp_path / "model").transform(target), model.transform(target))
 
 
-def test_a_wild_cell_in_a_wide_sparse_source_is_named():
+def test_a_outlying_cell_in_a_wide_sparse_source_is_named():
     source, target = (
         sparse.hstack([rows, sparse.csr_array((len(rows), 3000))]) for rows in (with_cell(X, 1e20), TARGET)
     )
@@ -45,7 +45,7 @@ def test_a_wild_cell_in_a_wide_sparse_source_is_named():
     assert np.mean(model.target_labels_ == TRUTH) > 0.95
 
 
-def test_a_target_on_another_scale_has_no_wild_cell():
+def test_a_target_on_another_scale_has_no_outlying_cell():
     assert np.mean(ARGDA(max_iter=1).fit(X, Y, 1e4 * TARGET).target_labels_ == TRUTH) > 0.95
 
 

@@ -1,1 +1,1 @@
-"""Row blocks: where they come from, where they are kept, how many fit, and who computes them."""
+"""Blocks of rows: where they are read from and kept, how they are sampled, and the kernels' building blocks."""

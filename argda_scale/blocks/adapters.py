@@ -12,9 +12,8 @@ import numpy as np
 import zarr
 from zarr.storage import LocalStore
 
-from argda_scale.basics import sparse
-from argda_scale.basics.spans import cut
-from argda_scale.blocks.readers import STEP_VALUES, Block, MappedReader, MemoryReader, Reader
+from argda_scale.blocks import sparse
+from argda_scale.blocks.readers import STEP_VALUES, Block, MappedReader, MemoryReader, Reader, cut
 from argda_scale.blocks.unwritten import absent_rows, largest_chunk
 from argda_scale.errors import InputError
 

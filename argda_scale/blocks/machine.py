@@ -111,7 +111,7 @@ def thread_count(n_jobs: int | None) -> int:
     return max(1, CPU_COUNT + 1 + int(n_jobs or -1))
 
 
-def require_room(size: int, budget: int | None, what: str, remedy: str, setting: str = "--memory ") -> int:
+def require_memory(size: int, budget: int | None, what: str, remedy: str, setting: str = "--memory ") -> int:
     """Refuse, before it is loaded, something that takes `size` bytes if the budget has no room. Return its peak."""
     resident = resident_bytes()
     budget, need = budget or resident + free_bytes(), resident + size

@@ -8,10 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics import sparse
+from argda_scale.blocks import sparse
 
+Span = tuple[int, int]
 Block = Any  # an ndarray, or a CSR array from a sparse reader
 STEP_VALUES = 2**20  # dense values in a block that is read only to be filtered or copied
+
+
+def cut(start: int, stop: int, size: int) -> list[Span]:
+    """Consecutive spans of `size` rows."""
+    return [(first, min(first + size, stop)) for first in range(start, stop, size)]
 
 
 def stack(blocks: Sequence[Block]) -> Block:

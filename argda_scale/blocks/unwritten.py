@@ -15,8 +15,8 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore
 
-from argda_scale.basics.wording import doubt, listing
 from argda_scale.errors import InputError
+from argda_scale.messages import doubt, listing
 
 Ranges = list[tuple[int, int]]
 Grid = tuple[np.ndarray, list[np.ndarray]]  # which chunks are absent, and their edges along each axis

@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import _safe_indexing
 
-from argda_scale.basics import sparse
-from argda_scale.basics.wording import counted, listing
+from argda_scale.blocks import sparse
 from argda_scale.blocks.readers import Reader
 from argda_scale.checks.validation import check_matrix
 from argda_scale.errors import InputError
+from argda_scale.messages import counted, listing
 
 _SUM_TOLERANCE = 0.1  # for rounded probabilities
 

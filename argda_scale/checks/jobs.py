@@ -1,22 +1,25 @@
 """From the estimator's parameters and the user's data to a job that the engine can plan and run."""
 
+import inspect
+import traceback
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from argda_scale.basics.coded import Coded
-from argda_scale.basics.domains import Domains
+from argda_scale.blocks.adapters import is_instance
 from argda_scale.blocks.readers import Reader, RowSubset, Stacked
 from argda_scale.checks.baseline import check_baseline
+from argda_scale.checks.domains import by_side, number_domains
 from argda_scale.checks.known import check_known, with_known_classes
 from argda_scale.checks.parameters import check_parameters, method_of, portable_settings, resources_of
-from argda_scale.checks.roster import by_side, enrol
 from argda_scale.checks.validation import check_domains
+from argda_scale.domains import Coded, Domains
 from argda_scale.engine.job import Baseline, Job
-from argda_scale.errors import InputError
-from argda_scale.novelty.answers import check_unknown
+from argda_scale.errors import AdaptationWarning, InputError
+from argda_scale.outliers.score import check_unknown
 
 
 def make_job(
@@ -41,7 +44,7 @@ def make_job(
     )
     check_unknown(params["unknown"], classes)
     named = named_domains or by_side(sample_domain)
-    domains = Domains(labels, len(target), len(classes), *enrol(named, (len(source), len(target))))
+    domains = Domains(labels, len(target), len(classes), *number_domains(named, (len(source), len(target))))
     own = classes
     if known is not None:
         source, classes, domains = _with_known(known, source, target, classes, domains)
@@ -66,5 +69,37 @@ def _with_known(
     ids = np.insert(ids, domains.n_source, ids[domains.target_rows(rows)])
     copies = np.arange(len(rows), dtype=np.int32) + domains.n_source
     all_labels = np.concatenate([renumbered[domains.labels], labels])
-    domains = Domains(all_labels, len(target), len(classes), domains.roster, ids, copies, rows, labels)
+    domains = Domains(all_labels, len(target), len(classes), domains.domain_names, ids, copies, rows, labels)
     return Stacked(source, RowSubset(target, rows)), classes, domains
+
+
+def warn_of_skipped_steps(estimator: Any) -> None:
+    """For a fit with `X_target`. A pipeline tells its steps nothing of itself, so it is sought among the callers."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_globals.get("__name__") != "sklearn.pipeline":
+            continue
+        pipeline = frame.f_locals.get("self")
+        if not is_instance(pipeline, "sklearn.pipeline", "Pipeline") or pipeline is None:
+            continue
+        first = _first_step(pipeline)
+        if not isinstance(first, type(estimator)) and "X_target" not in (pipeline.transform_input or ()):
+            warnings.warn(
+                f"X_target does not pass through the pipeline's earlier steps, such as {type(first).__name__}, and "
+                "X does. Unless you transformed it yourself, make the pipeline with transform_input=['X_target'], "
+                "which needs scikit-learn's metadata routing and set_fit_request(X_target=True).",
+                AdaptationWarning,
+                stacklevel=3,
+            )
+            return
+
+
+def _first_step(pipeline: Any) -> Any:
+    first = next(step for _, step in pipeline.steps if step not in (None, "passthrough"))
+    return _first_step(first) if is_instance(first, "sklearn.pipeline", "Pipeline") else first
+
+
+def warn_of_no_target(classes: np.ndarray) -> None:
+    message = "There are no target rows, so nothing is adapted; give X_target or sample_domain."
+    if {-1, "-1"} & set(classes.tolist()):
+        message += " The label -1 became a class. If it marks the target, give sample_domain=np.where(y == -1, -1, 1)."
+    warnings.warn(message, AdaptationWarning, stacklevel=3)

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argda_scale.basics.settings import MAX_CLASSES
-from argda_scale.basics.wording import counted
 from argda_scale.errors import InputError
+from argda_scale.messages import counted
+from argda_scale.settings import MAX_CLASSES
 
 
 class Known(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics.settings import MAX_LANDMARKS, MAX_NEIGHBORS, MAX_RANK, Method, Resources
-from argda_scale.basics.urls import is_url
 from argda_scale.blocks.machine import parse_size, thread_count
+from argda_scale.blocks.urls import is_url
 from argda_scale.errors import InputError
+from argda_scale.settings import MAX_LANDMARKS, MAX_NEIGHBORS, MAX_RANK, Method, Resources
 
 KERNELS = ("rbf", "laplacian", "poly", "polynomial", "sigmoid", "cosine", "linear", "chi2", "additive_chi2")
 _SCALINGS = {"joint": "joint", "domain": "domain"}  # the engine's; "auto" is settled as a table is encoded

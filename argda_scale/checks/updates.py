@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics import sparse
-from argda_scale.basics.coded import Coded
-from argda_scale.basics.domains import TARGET
-from argda_scale.basics.samples import Draws
-from argda_scale.basics.slates import as_matrix
+from argda_scale.blocks import sparse
 from argda_scale.blocks.readers import MemoryReader, Reader, RowSubset
-from argda_scale.blocks.task_settings import task_settings
+from argda_scale.blocks.samples import Draws
 from argda_scale.checks.jobs import make_job
 from argda_scale.checks.vectors import check_vector, target_mask
+from argda_scale.class_scores import as_matrix
+from argda_scale.domains import TARGET, Coded
 from argda_scale.engine.job import Baseline, Job
 from argda_scale.engine.remembering import UpdateJob
 from argda_scale.errors import InputError
@@ -22,6 +20,7 @@ from argda_scale.model.prediction import Rows, map_projected
 from argda_scale.model.registration import registered
 from argda_scale.model.storage import Saved
 from argda_scale.preparation.values import check_values
+from argda_scale.runtime.task_settings import task_settings
 
 
 class _Predictions(Reader):
@@ -31,7 +30,7 @@ class _Predictions(Reader):
         self._model, self._batch, self._places = saved.model, batch, places
         self.shape, self.dtype, self.chunk_rows = (len(batch), n_classes), np.dtype(np.float32), batch.chunk_rows
         # A domain that the model has not seen is taken for its target's pool.
-        numbers = {str(name): number for name, number in saved.roster.numbers(TARGET).items()}
+        numbers = {str(name): number for name, number in saved.domain_names.numbers(TARGET).items()}
         self._domains = np.broadcast_to(np.int16(TARGET), len(batch))
         if domains and numbers:
             self._domains = np.array([numbers.get(name, TARGET) for name in domains.texts], np.int16)[domains.codes]

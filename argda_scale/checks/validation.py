@@ -9,18 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics.coded import Coded
-from argda_scale.basics.settings import MAX_CLASSES, MAX_FEATURES, MAX_ROWS
-from argda_scale.basics.spans import cut
-from argda_scale.basics.wording import counted, doubt, fold, listing
 from argda_scale.blocks.adapters import as_reader, is_instance
-from argda_scale.blocks.machine import require_room
-from argda_scale.blocks.readers import MemoryReader, Reader
+from argda_scale.blocks.machine import require_memory
+from argda_scale.blocks.readers import MemoryReader, Reader, cut
 from argda_scale.checks.vectors import check_vector, target_mask
+from argda_scale.domains import Coded
 from argda_scale.errors import InputError
 from argda_scale.files.raw_table import RawTable, rows_of
+from argda_scale.messages import counted, doubt, fold, listing
 from argda_scale.model.storage import Saved
 from argda_scale.preparation.values import warn_of_counts
+from argda_scale.settings import MAX_CLASSES, MAX_FEATURES, MAX_ROWS
 from argda_scale.tabular.encoder import encode_domains, encode_new, input_columns, used_columns
 from argda_scale.tabular.learning import learning_bytes
 
@@ -234,6 +233,6 @@ def check_domains(
     _check_row_count(len(source) + len(target))
     classes, codes = encode_labels(labels, source.name, rows)
     what, remedy = f"Encoding the columns of {source.name}", "give it as an array of numbers"
-    require_room(learning_bytes(source, target), budget, what, remedy, "a memory budget of ")
+    require_memory(learning_bytes(source, target), budget, what, remedy, "a memory budget of ")
     source, target = encode_domains(source, codes, target, standardize, domains=_domain_ids(source, sample_domain))
     return source, classes, codes, target

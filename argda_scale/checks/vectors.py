@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics import sparse
-from argda_scale.basics.wording import counted
+from argda_scale.blocks import sparse
 from argda_scale.blocks.adapters import is_instance
 from argda_scale.blocks.readers import Reader
 from argda_scale.blocks.unwritten import check_chunks
 from argda_scale.errors import InputError
+from argda_scale.messages import counted
 
 
 def check_vector(values: Any, name: str, rows: int, matrix: str) -> np.ndarray:

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from argda_scale.basics.progress import ProgressDisplay, say
-from argda_scale.basics.urls import redact
-from argda_scale.basics.wording import one_line
+from argda_scale.blocks.urls import redact
+from argda_scale.messages import one_line
+from argda_scale.report.progress import ProgressDisplay, say
 from argda_scale.run.record import as_json
 
 _NARROWEST = 40
@@ -70,7 +70,7 @@ class Terminal(ProgressDisplay, logging.Handler):
 
     def watch(self, run: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
         """Call a function of `run/` under this display, and return its record."""
-        from argda_scale.report.watch import watching
+        from argda_scale.report.progress import watching
 
         with watching(self) as watch:
             return run(watch, *arguments)

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argda_scale.basics.domains import TARGET, Domains
-from argda_scale.basics.samples import Draws
-from argda_scale.basics.slates import (
+from argda_scale.blocks.readers import STEP_VALUES, Reader, RowRange, Span, cut
+from argda_scale.blocks.samples import Draws
+from argda_scale.blocks.tables import RamTable, Table
+from argda_scale.class_scores import (
     best_class,
     from_dense,
     handed_form,
@@ -18,30 +19,25 @@ from argda_scale.basics.slates import (
     slots_for,
     values_in,
 )
-from argda_scale.basics.spans import Span, cut
-from argda_scale.blocks.needs import Held, Need, Room
-from argda_scale.blocks.readers import STEP_VALUES, Reader, RowRange
-from argda_scale.blocks.reorder import reorder
-from argda_scale.blocks.runner import Runner
-from argda_scale.blocks.store import Store
-from argda_scale.blocks.tables import RamTable, Table
+from argda_scale.domains import TARGET, Domains
+from argda_scale.engine.duplicates import Thinned
 from argda_scale.engine.job import Job
 from argda_scale.engine.pilot import PilotSample, draw_pilot
-from argda_scale.engine.repeats import Thinned
-from argda_scale.labelling.decisions import sharpening
-from argda_scale.labelling.labeller import Labelling
-from argda_scale.novelty.answers import answer_codes, warn_of_novelty
-from argda_scale.novelty.detector import OutlierScore, faded, log_lengths
-from argda_scale.novelty.fitting import detector_bytes, fit_detector, fitting_bytes, usual_lengths
+from argda_scale.method.labelling.decisions import sharpening
+from argda_scale.method.labelling.labeller import Labelling
+from argda_scale.outliers.fitting import detector_bytes, fit_detector, fitting_bytes, usual_lengths
+from argda_scale.outliers.score import OutlierScore, answer_codes, faded, log_lengths, warn_of_novelty
 from argda_scale.panel import members
-from argda_scale.panel.assessment import assess
 from argda_scale.panel.classifiers import Ensemble
 from argda_scale.panel.combiner import Votes, combine
 from argda_scale.panel.known_rows import check_known_rows
 from argda_scale.panel.pooling import Panel
-from argda_scale.preparation.inputs import Inputs
-from argda_scale.preparation.survey import Survey
-from argda_scale.preparation.working import WorkingSpace
+from argda_scale.panel.verdict import assess
+from argda_scale.preparation.inputs import Inputs, Survey
+from argda_scale.preparation.pca_space import PcaSpace
+from argda_scale.runtime.estimates import Allocation, MemoryEstimate, Sizing
+from argda_scale.runtime.runner import Runner
+from argda_scale.runtime.store import Store, reorder
 
 PROBABILITIES, _ADAPTED, _BASELINE, _STAGE = "probabilities", "adapted probabilities", "baseline", "panel"
 
@@ -50,12 +46,12 @@ PROBABILITIES, _ADAPTED, _BASELINE, _STAGE = "probabilities", "adapted probabili
 class Unadapted:
     """The data as it is before any alignment, which the plain members and the outlier score read."""
 
-    space: WorkingSpace  # with no domain's offset taken off
+    space: PcaSpace  # with no domain's offset taken off
     inputs: Inputs
     usual_lengths: np.ndarray
 
     @classmethod
-    def of(cls, space: WorkingSpace, inputs: Inputs, seen: Survey) -> "Unadapted":
+    def of(cls, space: PcaSpace, inputs: Inputs, seen: Survey) -> "Unadapted":
         return cls(space, inputs, usual_lengths(space.projection.features, inputs, seen))
 
     def classified(self, plain: Ensemble, places: np.ndarray) -> np.ndarray:
@@ -67,7 +63,7 @@ class Unadapted:
         )
 
 
-class Seated(NamedTuple):
+class PreparedMembers(NamedTuple):
     """The members other than ARG-DA, and what they say of the pilot sample."""
 
     trained: members.Trained
@@ -92,16 +88,16 @@ class Answers:
     assessment: dict[str, Any] | None = None
 
 
-def seating_need(room: Room) -> Need:
-    need, layout = members.members_need(room), room.layout
+def prepared_members_memory(sizing: Sizing) -> MemoryEstimate:
+    estimate, layout = members.members_memory(sizing), sizing.layout
     if not layout.has_baseline:
-        return need
-    user = Held(_BASELINE, 4 * layout.n_target * layout.score_values, need.stage, _STAGE, priority=15)
-    copying = room.read_bytes + 24 * STEP_VALUES + room.tiles(layout.score_values, 2)
-    return replace(need, working=max(need.working, copying), holds=(*need.holds, user))
+        return estimate
+    user = Allocation(_BASELINE, 4 * layout.n_target * layout.score_values, estimate.stage, _STAGE, priority=15)
+    copying = sizing.read_bytes + 24 * STEP_VALUES + sizing.tiles(layout.score_values, 2)
+    return replace(estimate, working=max(estimate.working, copying), allocations=(*estimate.allocations, user))
 
 
-def seat(runner: Runner, store: Store, job: Job, unadapted: Unadapted, thinned: Thinned) -> Seated:
+def prepare_members(runner: Runner, store: Store, job: Job, unadapted: Unadapted, thinned: Thinned) -> PreparedMembers:
     domains, draws = job.domains, Draws(job.method.random_state)
     with runner.stage(members.STAGE):
         user = _stored(store, job.baseline.proba, domains.n_classes, runner.tile) if job.baseline else None
@@ -112,7 +108,7 @@ def seat(runner: Runner, store: Store, job: Job, unadapted: Unadapted, thinned: 
         alone = informed = classify(places := thinned.places(sample.targets))
         if len(domains.known):
             informed = unadapted.classified(trained.informed, places)
-    return Seated(trained, user, sample, places, alone, informed)
+    return PreparedMembers(trained, user, sample, places, alone, informed)
 
 
 def _stored(store: Store, proba: Reader, n_classes: int, tile: int) -> Table:
@@ -124,34 +120,34 @@ def _stored(store: Store, proba: Reader, n_classes: int, tile: int) -> Table:
     return table
 
 
-def answering_need(room: Room) -> Need:
-    layout = room.layout
+def answering_memory(sizing: Sizing) -> MemoryEstimate:
+    layout = sizing.layout
     values, copies = layout.score_values, 20 if slots_for(layout.n_classes) else 14
-    ordering = 0 if _ADAPTED in room.place.resident else room.tasks(4 * values, 1, layout.n_target)
-    passing = room.tiles(layout.rank, 3) + room.tiles(values, copies) + room.tiles(layout.proba_values, 2)
-    passing += room.input_tasks(0) + room.place.threads * 16 * min(STEP_VALUES, layout.step * layout.n_features)
-    holds = (
-        Held(_ADAPTED, 4 * layout.n_target * values, _STAGE, _STAGE, priority=25),
-        Held(PROBABILITIES, 4 * layout.n_target * layout.proba_values, _STAGE, None, priority=30),
-        Held(_STAGE, 4 * layout.n_target + detector_bytes(layout), _STAGE, None),
+    ordering = 0 if _ADAPTED in sizing.place.resident else sizing.tasks(4 * values, 1, layout.n_target)
+    passing = sizing.tiles(layout.rank, 3) + sizing.tiles(values, copies) + sizing.tiles(layout.proba_values, 2)
+    passing += sizing.input_tasks(0) + sizing.place.threads * 16 * min(STEP_VALUES, layout.step * layout.n_features)
+    allocations = (
+        Allocation(_ADAPTED, 4 * layout.n_target * values, _STAGE, _STAGE, priority=25),
+        Allocation(PROBABILITIES, 4 * layout.n_target * layout.proba_values, _STAGE, None, priority=30),
+        Allocation(_STAGE, 4 * layout.n_target + detector_bytes(layout), _STAGE, None),
     )
     answers = 34 * layout.n_target  # the last round's labels and order, and four answers a row, in parts and joined
-    working = max(fitting_bytes(room), room.sampled(layout.rank, 16), ordering, passing) + answers
-    return Need(_STAGE, working, holds, row_bytes=11, seconds=3e-5 * layout.n_target)
+    working = max(fitting_bytes(sizing), sizing.sampled(layout.rank, 16), ordering, passing) + answers
+    return MemoryEstimate(_STAGE, working, allocations, row_bytes=11, seconds=3e-5 * layout.n_target)
 
 
-def votes_of(job: Job, seated: Seated, last: Labelling, adapted: Reader) -> Votes:
+def votes_of(job: Job, prepared: PreparedMembers, last: Labelling, adapted: Reader) -> Votes:
     """What every member says of the pilot sample. `adapted` are the last round's probabilities, in input order."""
     domains, decisions = job.domains, last.decisions
-    ratios = np.array(decisions.class_shares) / domains.source_shares
-    voting = seated.user is not None and job.baseline is not None and job.baseline.votes
+    ratios = np.array(decisions.class_shares) / domains.source_priors
+    voting = prepared.user is not None and job.baseline is not None and job.baseline.votes
     return Votes(
-        adapted=adapted.take(seated.places),
+        adapted=adapted.take(prepared.places),
         sharpening=sharpening(job.method.labelling, decisions),
         decisions=decisions,
-        alone=seated.alone,
-        informed=seated.informed,
-        user=seated.user.take(seated.places) if voting and seated.user else None,
+        alone=prepared.alone,
+        informed=prepared.informed,
+        user=prepared.user.take(prepared.places) if voting and prepared.user else None,
         ratios=(ratios if decisions.shares_from == "given" else np.ones_like(ratios)).astype(np.float32),
         n_known=len(domains.known),
     )
@@ -162,29 +158,31 @@ def answer(
     store: Store,
     job: Job,
     unadapted: Unadapted,
-    space: WorkingSpace,
-    seated: Seated | None,
+    space: PcaSpace,
+    prepared: PreparedMembers | None,
     last: Labelling | None,
 ) -> Answers:
     """With no target rows, there is only the outlier score to fit."""
     domains, (width, dtype) = job.domains, handed_form(job.domains.n_classes)
     with runner.stage(_STAGE):
         detector = fit_detector(Draws(job.method.random_state), domains, space.rows, unadapted.usual_lengths)
-        if last is None or seated is None:
+        if last is None or prepared is None:
             labels, none = np.empty(0, np.int32), np.empty(0, np.float32)
             return Answers(RamTable(np.empty((0, width), dtype)), labels, labels, none, none, detector)
-        adapted, pilot = reorder(runner, store, _ADAPTED, last.proba, last.order), seated.sample.pilot
-        votes = votes_of(job, seated, last, adapted)
-        panel, diagnostics = combine(pilot, votes, seated.trained.informed) if job.method.safeguard else (None, {})
+        adapted, pilot = reorder(runner, store, _ADAPTED, last.proba, last.order), prepared.sample.pilot
+        votes = votes_of(job, prepared, last, adapted)
+        panel, diagnostics = combine(pilot, votes, prepared.trained.informed) if job.method.safeguard else (None, {})
         proba = store.table(PROBABILITIES, (domains.n_target, width), dtype)
-        task = _LastPass(unadapted, space.offsets, adapted, seated.trained.alone, seated.user, panel, detector, proba)
+        task = _LastPass(
+            unadapted, space.offsets, adapted, prepared.trained.alone, prepared.user, panel, detector, proba
+        )
         parts = runner.map(partial(task, runner.tile), runner.spans(len(proba), 16))
         labels, baseline, confidence, novelty = (np.concatenate([each[at] for each in parts]) for at in range(4))
     warn_of_novelty(novelty, job.method.unknown)
     assessment = assess(
         panel,
         job.baseline.name if job.baseline else None,
-        seated.trained.source_accuracy,
+        prepared.trained.source_accuracy,
         last.decisions.shares_from,
         n_differing=int(np.sum(answer_codes(labels, novelty, job.classes, job.method.unknown) != baseline)),
         changed=float(np.mean(labels != last.labels)),
@@ -212,21 +210,21 @@ class _LastPass:
     def __call__(self, tile: int, span: Span) -> list[np.ndarray]:
         inputs, found = self.unadapted.inputs, []
         blocks = inputs.readers[TARGET].blocks(*span, inputs.layout.step)
-        for start, working in RowRange(self.unadapted.space.rows, *inputs.domains.target).blocks(*span, tile):
-            parts = [self._read(working[a:b], *next(blocks)) for a, b in cut(0, len(working), inputs.layout.step)]
+        for start, pca_rows in RowRange(self.unadapted.space.rows, *inputs.domains.target).blocks(*span, tile):
+            parts = [self._read(pca_rows[a:b], *next(blocks)) for a, b in cut(0, len(pca_rows), inputs.layout.step)]
             found.append(self._answer(start, *map(np.concatenate, zip(*parts, strict=True))))
         return [np.concatenate(each) for each in zip(*found, strict=True)]
 
-    def _read(self, working: np.ndarray, first: int, block: Any) -> tuple[np.ndarray, ...]:
+    def _read(self, pca_rows: np.ndarray, first: int, block: Any) -> tuple[np.ndarray, ...]:
         """All that needs the input: the probabilities of the plain members, alone and informed, and the novelty."""
         features = self.unadapted.space.projection.features
-        domain = self.unadapted.inputs.domains.domain_of(TARGET, slice(first, first + len(working)))
+        domain = self.unadapted.inputs.domains.domain_of(TARGET, slice(first, first + len(pca_rows)))
         standardized = features.standardized(block, domain)
-        alone = self.plain(working, standardized)
+        alone = self.plain(pca_rows, standardized)
         informed = (
-            self.panel.plain(working, standardized) if self.panel and self.panel.plain is not self.plain else alone
+            self.panel.plain(pca_rows, standardized) if self.panel and self.panel.plain is not self.plain else alone
         )
-        moved = working if self.offsets is None else working - self.offsets[domain]
+        moved = pca_rows if self.offsets is None else pca_rows - self.offsets[domain]
         return alone, informed, self.detector(moved, log_lengths(features, standardized))
 
     def _answer(

@@ -3,6 +3,7 @@
 import logging
 import shutil
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -14,49 +15,54 @@ import numpy as np
 from dask.base import tokenize
 
 from argda_scale import __version__
-from argda_scale.basics.samples import Draws
-from argda_scale.basics.settings import Method, Resources
 from argda_scale.blocks import machine
-from argda_scale.blocks.executors import Cluster, Executor, Threads, task_settings
-from argda_scale.blocks.layout import Layout
-from argda_scale.blocks.needs import Need, Placement, Room
-from argda_scale.blocks.plan import Host, Plan, make_plan
-from argda_scale.blocks.reach import reachable
-from argda_scale.blocks.runner import Progress, Runner
-from argda_scale.blocks.scratch import Scratch
-from argda_scale.blocks.store import Store
-from argda_scale.engine.answering import Unadapted, answer, answering_need, seat, seating_need
-from argda_scale.engine.doubts import warn_of_result
+from argda_scale.blocks.samples import Draws
+from argda_scale.compat import ShortfallWarning
+from argda_scale.engine.answering import Unadapted, answer, answering_memory, prepare_members, prepared_members_memory
+from argda_scale.engine.duplicates import Thinned, duplicates_memory, thin
 from argda_scale.engine.job import Job
-from argda_scale.engine.loop import Outcome, Record, Rounds, round_needs
-from argda_scale.engine.pilot import choose_priors, pilot_needs, starts_warm, warm_start
-from argda_scale.engine.repeats import Thinned, repeats_need, thin
-from argda_scale.engine.results import Fit, collect, output_need
-from argda_scale.engine.stopping import likely_rounds
-from argda_scale.labelling.decisions import Decisions
-from argda_scale.neighbors.scan_kernels import scan_cells
-from argda_scale.preparation.inputs import Inputs
-from argda_scale.preparation.offsets import offsets_need, with_offsets
-from argda_scale.preparation.survey import survey
+from argda_scale.engine.pilot import choose_priors, pilot_memory, starts_warm, warm_start
+from argda_scale.engine.results import Fit, collect, output_memory
+from argda_scale.errors import AdaptationWarning
+from argda_scale.messages import doubt
+from argda_scale.method.labelling.decisions import Decisions
+from argda_scale.method.propagation import scores
+from argda_scale.method.rounds import Outcome, Record, Rounds, likely_rounds, rounds_memory, unsettled
+from argda_scale.neighbors.index import RECALL_GOAL
+from argda_scale.neighbors.scan_kernels import scan_inverted_lists
+from argda_scale.preparation.inputs import Inputs, survey
+from argda_scale.preparation.offsets import offsets_memory, with_offsets
+from argda_scale.preparation.pca_space import preparation_memory, prepare
 from argda_scale.preparation.values import warn_of_gaps
-from argda_scale.preparation.working import preparation_needs, prepare
+from argda_scale.runtime.estimates import MemoryEstimate, Placement, Sizing
+from argda_scale.runtime.executors import Cluster, Executor, Threads, task_settings
+from argda_scale.runtime.layout import Layout
+from argda_scale.runtime.plan import Host, Plan, make_plan
+from argda_scale.runtime.runner import Progress, Runner
+from argda_scale.runtime.scratch import Scratch
+from argda_scale.runtime.store import Store, reachable
+from argda_scale.settings import Method, Resources
 
 logger = logging.getLogger(__name__)
+_MANY_MOVED = 0.25
+_ROWS_A_CLASS = 10  # with fewer, uneven shares are no news
 
 
-def stage_needs(layout: Layout, method: Method, read_bytes: int, output_bytes: int, place: Placement) -> list[Need]:
+def stages_memory(
+    layout: Layout, method: Method, read_bytes: int, output_bytes: int, place: Placement
+) -> list[MemoryEstimate]:
     """Every stage's own declaration, in the order in which they run."""
     warm = starts_warm(layout, method)
-    room = Room(layout, place, likely_rounds(layout, method, warm), read_bytes)
+    sizing = Sizing(layout, place, likely_rounds(layout, method, warm), read_bytes)
     return [
-        *preparation_needs(room),
-        offsets_need(room),
-        repeats_need(room),
-        seating_need(room),
-        *pilot_needs(room, method),
-        *round_needs(room, method, warm),
-        answering_need(room),
-        output_need(room, output_bytes),
+        *preparation_memory(sizing),
+        offsets_memory(sizing),
+        duplicates_memory(sizing),
+        prepared_members_memory(sizing),
+        *pilot_memory(sizing, method),
+        *rounds_memory(sizing, method, warm),
+        answering_memory(sizing),
+        output_memory(sizing, output_bytes),
     ]
 
 
@@ -76,14 +82,14 @@ def plan_job(job: Job, worker_threads: int = 1) -> Plan:
         resident=machine.resident_bytes(),
         threads=worker_threads if cluster else resources.n_jobs,
         free_disk=shutil.disk_usage(machine.existing_parent(folder)).free + _reusable_bytes(resources),
-        compiler_loaded=bool(getattr(scan_cells, "signatures", ())) and not cluster,
+        compiler_loaded=bool(getattr(scan_inverted_lists, "signatures", ())) and not cluster,
         resumable=resources.work_dir is not None,
         scratch_in_ram=machine.is_in_ram(folder),
         cluster=cluster,
         other_disk=job.output_disk + copies * cluster,
     )
     output_bytes = job.output_bytes + 2 * len(job.target) * job.classes.itemsize  # labels in the user's values
-    return make_plan(layout, partial(stage_needs, layout, job.method, max(reads), output_bytes), host)
+    return make_plan(layout, partial(stages_memory, layout, job.method, max(reads), output_bytes), host)
 
 
 def _reusable_bytes(resources: Resources) -> int:
@@ -96,20 +102,20 @@ def _reusable_bytes(resources: Resources) -> int:
 def run_job(job: Job, progress: Progress | None = None) -> Iterator[Fit]:
     """Fit. The checkpoints stay until the caller is done with the result, and after any failure."""
     with opened(job, progress) as (runner, store):
-        unadapted = working_space(runner, store, job)
+        unadapted = to_pca_space(runner, store, job)
         space = with_offsets(runner, job.domains, unadapted.space)
         thinned = thin(runner, job, space)
-        seated = seat(runner, store, job, unadapted, thinned) if job.domains.n_target else None
+        prepared = prepare_members(runner, store, job, unadapted, thinned) if job.domains.n_target else None
 
         def begin() -> Decisions:
-            assert seated is not None  # with no target rows there are no rounds to begin
-            return choose_priors(runner, thinned.job, thinned.space, seated.sample, seated.informed)
+            assert prepared is not None  # with no target rows there are no rounds to begin
+            return choose_priors(runner, thinned.job, thinned.space, prepared.sample, prepared.informed)
 
         outcome = adapt_rows(runner, store, thinned, begin)
         if outcome.history:
             warn_of_result(outcome.history, job.method)
-        answers = answer(runner, store, job, unadapted, space, seated, outcome.labelling)
-        thinned, seated = None, None  # type: ignore[assignment]
+        answers = answer(runner, store, job, unadapted, space, prepared, outcome.labelling)
+        thinned, prepared = None, None  # type: ignore[assignment]
         fit = collect(runner, store, job, space, outcome, answers)
         del outcome
         machine.release_freed_memory()
@@ -148,7 +154,7 @@ def opened(job: Job, progress: Progress | None = None) -> Iterator[tuple[Runner,
             yield Runner(executor, plan, progress), Store(plan, scratch)
 
 
-def working_space(runner: Runner, store: Store, job: Job) -> Unadapted:
+def to_pca_space(runner: Runner, store: Store, job: Job) -> Unadapted:
     layout, settings, draws = job.layout, job.method.preparation, Draws(job.method.random_state)
     with runner.stage("survey"):
         for reader in (job.source, job.target):
@@ -160,3 +166,54 @@ def working_space(runner: Runner, store: Store, job: Job) -> Unadapted:
         method = tokenize(job.method)  # unlike a pickle, this can take a classifier that holds a lambda
         store.scratch.adopt(joblib.hash((__version__, layout, method, job.domains, seen.digest), "sha1"))
     return Unadapted.of(prepare(runner, store, draws, settings, inputs, seen), inputs, seen)
+
+
+def warn_of_result(history: list[Record], method: Method) -> None:
+    """Judged from the history, so that a resumed run warns as an unbroken one does."""
+    last = history[-1]
+    recalls = [record[key] for record in history for key in ("recall", "vote_recall")]
+    recall = min((recall for recall in recalls if recall is not None), default=1)
+    if recall < RECALL_GOAL and method.search.n_probes is None:
+        # The default search has weighed recall against time already, so there is nothing to advise.
+        chosen = method.search.neighbors != "auto"
+        advice = "; neighbors='exact' finds them all" if chosen else ", as finding more takes far longer in this data"
+        warnings.warn(
+            f"The neighbour search found only {recall:.0%} of the true neighbours{advice}.",
+            ShortfallWarning,
+            stacklevel=2,
+        )
+    if unsettled(history, method):
+        doubt(
+            f"The rounds ended at max_iter={method.max_iter} with {last['changed']:.0%} of the labels still changing; "
+            "check a sample of them before you rely on them."
+        )
+    residual = max(record["cg_residual"] or 0 for record in history)
+    if residual > scores.residual_goal(sum(last["class_counts"])):
+        warnings.warn(
+            f"Label propagation stopped short, at a residual of {residual:.1e}; lower alpha.",
+            ShortfallWarning,
+            stacklevel=2,
+        )
+    counts = np.array(last["class_counts"])
+    prior, balance = method.labelling.class_prior, method.labelling.balance
+    if isinstance(prior, tuple) and not balance:
+        warnings.warn(
+            "class_prior is given but balance is 0, so the labels are not drawn to those shares. They only weigh the "
+            "classes in the alignment, and rule out a class whose share is 0; raise balance to use them in full.",
+            AdaptationWarning,
+            stacklevel=2,
+        )
+    if prior is None and balance and not last["balance"] and counts.sum() >= _ROWS_A_CLASS * len(counts):
+        warnings.warn(
+            "The target's class shares seem far from the source's, so class balancing was switched off. "
+            "If you know them, even roughly, give class_prior; or let 'auto' estimate them.",
+            AdaptationWarning,
+            stacklevel=2,
+        )
+    if last["balance_moved"] > _MANY_MOVED and prior is None:
+        warnings.warn(
+            f"Class balancing moved {last['balance_moved']:.0%} of the target labels. If the target's class "
+            "shares differ from the source's, give class_prior, or set balance to 0.",
+            AdaptationWarning,
+            stacklevel=2,
+        )

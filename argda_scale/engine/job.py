@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argda_scale.basics.domains import Domains
-from argda_scale.basics.settings import Method, Resources
-from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.readers import Reader
+from argda_scale.domains import Domains
+from argda_scale.runtime.layout import Layout
+from argda_scale.settings import Method, Resources
 
 
 class Baseline(NamedTuple):
@@ -42,5 +42,5 @@ class Job:
         row_values = max(reader.row_values for reader in readers if len(reader))
         sparse = any(reader.nnz is not None for reader in readers)
         shape = (self.domains.n_source, self.domains.n_target, self.source.shape[1], len(self.classes))
-        given = len(self.domains.roster.sides), bool(len(self.domains.known)), self.baseline is not None
+        given = len(self.domains.domain_names.sides), bool(len(self.domains.known)), self.baseline is not None
         return Layout(*shape, row_values, sparse, self.method.sizes, *given)

@@ -8,27 +8,26 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.basics import samples
-from argda_scale.basics.domains import Domains
-from argda_scale.basics.samples import Draws, sample_size
-from argda_scale.basics.settings import Method
-from argda_scale.basics.slates import best_class, slots_for
-from argda_scale.basics.spans import Span, cut
-from argda_scale.blocks.executors import Threads
-from argda_scale.blocks.layout import Layout
-from argda_scale.blocks.needs import MB, Held, Need, Placement, Room
-from argda_scale.blocks.plan import Host, make_plan, most_in_ram
-from argda_scale.blocks.readers import MemoryReader, Reader, RowRange
-from argda_scale.blocks.runner import Runner
-from argda_scale.blocks.scratch import Scratch
-from argda_scale.blocks.store import Store
+from argda_scale.blocks import samples
+from argda_scale.blocks.readers import MemoryReader, Reader, RowRange, Span, cut
+from argda_scale.blocks.samples import Draws, sample_size
+from argda_scale.class_scores import best_class, slots_for
+from argda_scale.domains import Domains
 from argda_scale.engine.job import Job
-from argda_scale.engine.loop import HeadStart, Outcome, Rounds, round_needs
-from argda_scale.guessing.guesses import guessing_bytes
-from argda_scale.labelling.decisions import Decisions, decide, estimating, reach
+from argda_scale.method.labelling.decisions import Decisions, choose_alpha, decide, estimating
+from argda_scale.method.labelling.first_guess import guessing_bytes
+from argda_scale.method.rounds import Outcome, Rounds, WarmStart, rounds_memory
 from argda_scale.panel import combiner, diagnostics
 from argda_scale.panel.diagnostics import AXES, Pilot, purity
-from argda_scale.preparation.working import WorkingSpace
+from argda_scale.preparation.pca_space import PcaSpace
+from argda_scale.runtime.estimates import MB, Allocation, MemoryEstimate, Placement, Sizing
+from argda_scale.runtime.executors import Threads
+from argda_scale.runtime.layout import Layout
+from argda_scale.runtime.plan import Host, make_plan, most_in_ram
+from argda_scale.runtime.runner import Runner
+from argda_scale.runtime.scratch import Scratch
+from argda_scale.runtime.store import Store
+from argda_scale.settings import Method
 
 PILOT, WARM_START = "pilot", "warm start"
 _ROWS, _ROWS_A_CLASS, _FEWEST_ROWS = 3_000, 20, 1_024  # of each domain
@@ -67,8 +66,8 @@ def _warming(method: Method) -> Method:
     return replace(method, embedding=embedding, tol=_WARM_TOL if method.tol is None else method.tol)
 
 
-def _needs(layout: Layout, method: Method, place: Placement) -> list[Need]:
-    return round_needs(Room(layout, place, method.max_iter + 1, 0), method)
+def _estimates(layout: Layout, method: Method, place: Placement) -> list[MemoryEstimate]:
+    return rounds_memory(Sizing(layout, place, method.max_iter + 1, 0), method)
 
 
 def _sampled(layout: Layout, size: int) -> Layout:
@@ -78,38 +77,42 @@ def _sampled(layout: Layout, size: int) -> Layout:
 
 def _rounds_bytes(layout: Layout, method: Method, threads: int) -> int:
     """A sample's rows, and the most that its rounds hold."""
-    names = (held.name for need in _needs(layout, method, Placement(frozenset(), 1, 1, 0)) for held in need.holds)
+    names = (
+        allocation.name
+        for estimate in _estimates(layout, method, Placement(frozenset(), 1, 1, 0))
+        for allocation in estimate.allocations
+    )
     place = Placement(frozenset(names), threads, threads, _TASK_BYTES)
-    return 4 * layout.n * layout.rank + most_in_ram(_needs(layout, method, place), place, layout.n)
+    return 4 * layout.n * layout.rank + most_in_ram(_estimates(layout, method, place), place, layout.n)
 
 
-def pilot_needs(room: Room, method: Method) -> list[Need]:
-    layout, threads = room.layout, room.place.threads
+def pilot_memory(sizing: Sizing, method: Method) -> list[MemoryEstimate]:
+    layout, threads = sizing.layout, sizing.place.threads
     small = replace(_sampled(layout, pilot_size(layout) + _TESTED_ROWS), n_domains=2)
     rows = 4 * small.n * min(layout.rank, AXES)
-    working = max(guessing_bytes(room), room.sampled(layout.rank, 32), 3 * rows, room.input_tasks(0) // threads)
+    working = max(guessing_bytes(sizing), sizing.sampled(layout.rank, 32), 3 * rows, sizing.input_tasks(0) // threads)
     if layout.n_target and (method.labelling.class_prior == "auto" or method.safeguard):
         working = max(working, _rounds_bytes(small, _round_0(method), threads))
-    held = Held(PILOT, 2 * rows + 8 * small.n_target * (layout.score_values + 8), PILOT, "panel")
-    needs = [Need(PILOT, working, (held,), seconds=0.3)]
+    allocation = Allocation(PILOT, 2 * rows + 8 * small.n_target * (layout.score_values + 8), PILOT, "panel")
+    estimates = [MemoryEstimate(PILOT, working, (allocation,), seconds=0.3)]
     if starts_warm(layout, method):
         large = _sampled(layout, _warm_size(layout) + samples.KNOWN_ROWS)
-        needs.append(Need(WARM_START, _rounds_bytes(large, _warming(method), threads), seconds=2))
-    return needs
+        estimates.append(MemoryEstimate(WARM_START, _rounds_bytes(large, _warming(method), threads), seconds=2))
+    return estimates
 
 
 @contextmanager
 def _in_ram(
-    job: Job, method: Method, domains: Domains, space: WorkingSpace, rows: np.ndarray, threads: int
+    job: Job, method: Method, domains: Domains, space: PcaSpace, rows: np.ndarray, threads: int
 ) -> Iterator[Rounds]:
     """The rounds of these `rows` of the `space`, whose own `domains` are given, on this machine's threads."""
     sample = MemoryReader(space.rows.take(rows))
     moments = np.array([_mean_outer(sample, side) for side in domains.sides])
     variance = np.average(moments, axis=0, weights=[domains.n_source, domains.n_target])
     space = replace(space, rows=sample, moments=moments, variance=variance, offsets=None)
-    sizes = {"n_source": domains.n_source, "n_target": domains.n_target, "n_domains": len(domains.roster.sides)}
+    sizes = {"n_source": domains.n_source, "n_target": domains.n_target, "n_domains": len(domains.domain_names.sides)}
     layout = replace(job.layout, **sizes)  # type: ignore[arg-type]
-    plan = make_plan(layout, partial(_needs, layout, method), Host(_NO_LIMIT, 0, threads, _NO_LIMIT))
+    plan = make_plan(layout, partial(_estimates, layout, method), Host(_NO_LIMIT, 0, threads, _NO_LIMIT))
     plan = replace(plan, task_bytes=_TASK_BYTES)
     with Scratch(None) as scratch, closing(Threads(threads)) as executor:
         yield Rounds(Runner(executor, plan), Store(plan, scratch), layout, method, domains, space)
@@ -135,7 +138,7 @@ class PilotSample:
     pilot: Pilot
 
 
-def draw_pilot(job: Job, space: WorkingSpace) -> PilotSample:
+def draw_pilot(job: Job, space: PcaSpace) -> PilotSample:
     domains, draws, size = job.domains, Draws(job.method.random_state), pilot_size(job.layout)
     sources = domains.own_sample(draws, size)
     new = domains.copies[~np.isin(domains.labels[domains.copies], domains.labels[sources])]
@@ -148,12 +151,12 @@ def draw_pilot(job: Job, space: WorkingSpace) -> PilotSample:
     )
     known = np.searchsorted(targets, domains.known[tested]), domains.known_labels[tested]
     return PilotSample(
-        sources, targets, Pilot(source, domains.labels[sources], target, space.unit, domains.source_shares, *known)
+        sources, targets, Pilot(source, domains.labels[sources], target, space.unit, domains.source_priors, *known)
     )
 
 
 def try_priors(
-    runner: Runner, job: Job, space: WorkingSpace, sample: PilotSample, plain: np.ndarray
+    runner: Runner, job: Job, space: PcaSpace, sample: PilotSample, plain: np.ndarray
 ) -> list[tuple[Decisions, np.ndarray | None]]:
     """Each way to begin that the settings allow, with estimated priors first, and the sample's labels in its round 0.
 
@@ -173,7 +176,7 @@ def try_priors(
     rows = np.concatenate([sample.sources, domains.target_rows(sample.targets)])
     with _in_ram(job, _round_0(job.method), small, space, rows, runner.threads) as rounds:
         # α is the same for both, since it too changes what they cut.
-        found = [_silently(rounds, replace(way, alpha=reach(settings, way, small))).labelling for way in ways]
+        found = [_silently(rounds, replace(way, alpha=choose_alpha(settings, way, small))).labelling for way in ways]
         return [(way, each.labels) for way, each in zip(ways, found, strict=True) if each]
 
 
@@ -186,7 +189,7 @@ def _with_classmates(draws: Draws, domains: Domains, rows: Reader) -> tuple[Read
     return MemoryReader(rows.take(sample)), domains.labels[sample]
 
 
-def choose_priors(runner: Runner, job: Job, space: WorkingSpace, sample: PilotSample, plain: np.ndarray) -> Decisions:
+def choose_priors(runner: Runner, job: Job, space: PcaSpace, sample: PilotSample, plain: np.ndarray) -> Decisions:
     """The decisions that round 0 starts from."""
     with runner.stage(PILOT):
         (decisions, labels), *others = try_priors(runner, job, space, sample, plain)
@@ -197,17 +200,15 @@ def choose_priors(runner: Runner, job: Job, space: WorkingSpace, sample: PilotSa
         return decisions if labels is None else replace(decisions, unaided=labels[sample.pilot.known].tolist())
 
 
-def warm_start(
-    runner: Runner, store: Store, job: Job, space: WorkingSpace, begin: Callable[[], Decisions]
-) -> HeadStart:
+def warm_start(runner: Runner, store: Store, job: Job, space: PcaSpace, begin: Callable[[], Decisions]) -> WarmStart:
     """The embedding has few parameters, so a sample finds nearly all of it. Or take it from the checkpoint."""
     if (saved := store.scratch.load(WARM_START)) is not None:
-        return HeadStart(saved["mapping"], saved.get("graph"), Decisions(**json.loads(str(saved["decisions"]))))
+        return WarmStart(saved["mapping"], saved.get("graph"), Decisions(**json.loads(str(saved["decisions"]))))
     decisions, method = begin(), _warming(job.method)
 
     def for_size(decisions: Decisions, domains: Domains) -> Decisions:
         estimated = decisions.shares_from == "estimated"
-        return replace(decisions, alpha=reach(method.labelling, decisions, domains, estimated))
+        return replace(decisions, alpha=choose_alpha(method.labelling, decisions, domains, estimated))
 
     with runner.stage(WARM_START):
         rows, domains = _warm_sample(Draws(method.random_state), job.domains, _warm_size(job.layout))
@@ -215,7 +216,7 @@ def warm_start(
             outcome = _silently(rounds, for_size(decisions, domains))
             assert outcome.labelling is not None
             decisions = replace(for_size(outcome.labelling.decisions, job.domains), rehearsed=len(outcome.history))
-            start = HeadStart(outcome.mapping, rounds.embedder.graph_matrix, decisions)
+            start = WarmStart(outcome.mapping, rounds.embedder.graph_matrix, decisions)
         state = {"mapping": start.mapping, "graph": start.graph, "decisions": json.dumps(asdict(decisions))}
         store.scratch.save(WARM_START, {name: value for name, value in state.items() if value is not None})
     return start

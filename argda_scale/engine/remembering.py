@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from argda_scale.basics.domains import SOURCE, TARGET
-from argda_scale.basics.samples import Draws
-from argda_scale.basics.spans import cut
-from argda_scale.blocks.layout import Layout
-from argda_scale.blocks.needs import Room
-from argda_scale.blocks.readers import STEP_VALUES, Block, MemoryReader, Reader, RowRange, stack
+from argda_scale.blocks.readers import STEP_VALUES, Block, MemoryReader, Reader, RowRange, cut, stack
+from argda_scale.blocks.samples import Draws
+from argda_scale.domains import SOURCE, TARGET
 from argda_scale.engine.job import Job
 from argda_scale.model.drift import AXES, REFERENCE_ROWS, Reference, reference_of
 from argda_scale.model.exemplars import Exemplars, first_of_each, most_exemplars
 from argda_scale.preparation.features import Features
-from argda_scale.preparation.working import WorkingSpace
+from argda_scale.preparation.pca_space import PcaSpace
+from argda_scale.runtime.estimates import Sizing
+from argda_scale.runtime.layout import Layout
 
 _FLOOR = 32  # rows that a rare class gets before the rest are shared out
 
@@ -35,15 +34,15 @@ def _row_bytes(layout: Layout, dtype: Any) -> int:
     return layout.row_values * (size + 4) if layout.stays_sparse else layout.n_features * size
 
 
-def remembering_bytes(room: Room) -> int:
+def remembering_bytes(sizing: Sizing) -> int:
     """The exemplars as they are gathered and then joined, and a block of the input. It is at most float64."""
-    layout = room.layout
+    layout = sizing.layout
     row_bytes = _row_bytes(layout, np.float64)
     held = min(layout.n, sum(most_exemplars(layout.n_classes, row_bytes))) * row_bytes
-    return 2 * held + room.read_bytes + 24 * min(STEP_VALUES, layout.n * layout.input_values)
+    return 2 * held + sizing.read_bytes + 24 * min(STEP_VALUES, layout.n * layout.input_values)
 
 
-def remember(job: Job, space: WorkingSpace, answers: np.ndarray) -> dict[str, Any]:
+def remember(job: Job, space: PcaSpace, answers: np.ndarray) -> dict[str, Any]:
     """The fields `exemplars` and `reference` of `Saved`. `answers` past the classes mark rows of no known class."""
     draws = Draws(job.method.random_state)
     return {
@@ -52,10 +51,10 @@ def remember(job: Job, space: WorkingSpace, answers: np.ndarray) -> dict[str, An
     }
 
 
-def _reference(job: Job, draws: Draws, space: WorkingSpace, answers: np.ndarray) -> Reference:
+def _reference(job: Job, draws: Draws, space: PcaSpace, answers: np.ndarray) -> Reference:
     span, labels = (job.domains.target, answers) if len(answers) else (job.domains.source, job.domains.labels)
-    rows, working = draws.sample("reference", len(labels), REFERENCE_ROWS), RowRange(space.rows, *span)
-    leading = [working.take(rows[start:stop])[:, :AXES].copy() for start, stop in cut(0, len(rows), job.layout.tile)]
+    rows, pca_rows = draws.sample("reference", len(labels), REFERENCE_ROWS), RowRange(space.rows, *span)
+    leading = [pca_rows.take(rows[start:stop])[:, :AXES].copy() for start, stop in cut(0, len(rows), job.layout.tile)]
     return reference_of(np.concatenate(leading), labels[rows], draws.rng("reference halves"))
 
 

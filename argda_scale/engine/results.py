@@ -12,33 +12,34 @@ from typing import Any
 import numpy as np
 import zarr
 
-from argda_scale.basics.domains import Domains
-from argda_scale.basics.samples import Draws
-from argda_scale.basics.slates import are_slates, as_matrix
-from argda_scale.blocks.needs import Need, Room
-from argda_scale.blocks.plan import Plan
-from argda_scale.blocks.readers import Derived, MemoryReader, Reader, RowRange
-from argda_scale.blocks.runner import Runner
-from argda_scale.blocks.store import Store
+from argda_scale.blocks.readers import Derived, MemoryReader, Reader, RowRange, cut
+from argda_scale.blocks.samples import Draws
 from argda_scale.blocks.tables import DiskTable, Table
-from argda_scale.embedding.rows import embed_rows
+from argda_scale.class_scores import as_matrix, is_top_k, one_hot, score_form, slots_for
+from argda_scale.domains import Domains
 from argda_scale.engine.answering import Answers
 from argda_scale.engine.job import Job
-from argda_scale.engine.loop import Outcome, Record
 from argda_scale.engine.remembering import remember, remembering_bytes
-from argda_scale.graph.affinity import bandwidth
-from argda_scale.graph.attention import Attention
-from argda_scale.labelling.readout import Readout
+from argda_scale.method.graph.attention import Attention
+from argda_scale.method.graph.weights import bandwidth
+from argda_scale.method.labelling.labeller import Labelling
+from argda_scale.method.labelling.readout import Readout, proportions
+from argda_scale.method.rounds import Outcome, Record
 from argda_scale.model.fitted import SAME_SHARE, Model
-from argda_scale.model.keeping import keep_rows, kept_bytes
-from argda_scale.model.storage import Saved
+from argda_scale.model.storage import Saved, most_kept
 from argda_scale.neighbors.links import NEGLIGIBLE
-from argda_scale.neighbors.scan import scan_all
-from argda_scale.novelty.answers import answer_codes
-from argda_scale.novelty.detector import LIMIT
-from argda_scale.preparation.working import WorkingSpace
+from argda_scale.neighbors.scan import bucket, scan_all
+from argda_scale.outliers.score import LIMIT, answer_codes
+from argda_scale.preparation.features import embed_rows
+from argda_scale.preparation.pca_space import PcaSpace
+from argda_scale.runtime.estimates import MemoryEstimate, Sizing
+from argda_scale.runtime.layout import Layout
+from argda_scale.runtime.plan import Plan
+from argda_scale.runtime.runner import Runner
+from argda_scale.runtime.store import Store
 
 _BANDWIDTH_ROWS = 1_024
+_KEPT_VALUES = 2**23  # and twice that with slates, whose classes need more rows
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,8 @@ class Fit:
     proba: Table
     source_embedding: Reader
     target_embedding: Reader
-    source_working: Reader
-    target_working: Reader
+    source_pca: Reader
+    target_pca: Reader
     attention: Attention | None
     saved: Saved  # the model, with all else that outlives the fit
     stages: list[dict[str, Any]]
@@ -72,20 +73,20 @@ class Fit:
         return answer_codes(self.labels, self.novelty, self.saved.classes, self.saved.unknown)
 
 
-def output_need(room: Room, callers_bytes: int) -> Need:
-    layout = room.layout
-    streaming = room.tiles(max(layout.proba_values, layout.rank), 3)
-    working = kept_bytes(layout) + remembering_bytes(room) + max(streaming, callers_bytes)
-    working += 12 * layout.n_target + room.group_tables
-    return Need("output", working, row_bytes=12)
+def output_memory(sizing: Sizing, callers_bytes: int) -> MemoryEstimate:
+    layout = sizing.layout
+    streaming = sizing.tiles(max(layout.proba_values, layout.rank), 3)
+    working = kept_bytes(layout) + remembering_bytes(sizing) + max(streaming, callers_bytes)
+    working += 12 * layout.n_target + sizing.group_tables
+    return MemoryEstimate("output", working, row_bytes=12)
 
 
-def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome: Outcome, answered: Answers) -> Fit:
+def collect(runner: Runner, store: Store, job: Job, space: PcaSpace, outcome: Outcome, answered: Answers) -> Fit:
     domains, last, draws = job.domains, outcome.labelling, Draws(job.method.random_state)
     own = domains.n_source - len(domains.copies)
-    working = RowRange(space.rows, 0, own), RowRange(space.rows, *domains.target)
+    pca_rows = RowRange(space.rows, 0, own), RowRange(space.rows, *domains.target)
     embed = partial(embed_rows, outcome.mapping, space.unit)
-    source, target = (Derived(rows, embed, outcome.mapping.shape[1]) for rows in working)
+    source, target = (Derived(rows, embed, outcome.mapping.shape[1]) for rows in pca_rows)
     with runner.stage("collect"):
         proba, labels, novelty = answered.proba, answered.labels, answered.novelty
         rows, scores = keep_rows(draws, job.layout, domains, Derived(space.rows, embed, source.shape[1]), last)
@@ -103,7 +104,7 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
             scale,
             job.method.sizes.n_neighbors,
             space.offsets,
-            last.tilts if last else None,
+            last.domain_factors if last else None,
             same_within=SAME_SHARE * scale,
             panel=answered.panel,
             detector=answered.detector,
@@ -114,7 +115,7 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
         settings=job.settings,
         history=outcome.history,
         variance_kept=min(1.0, float(np.trace(space.variance))),
-        roster=domains.roster,
+        domain_names=domains.domain_names,
         encoding=job.source.encoding,
         decisions=asdict(last.decisions) if last else None,
         class_shares=_shares(job, labels, novelty) if last else None,
@@ -133,8 +134,8 @@ def collect(runner: Runner, store: Store, job: Job, space: WorkingSpace, outcome
         proba=proba,
         source_embedding=source,
         target_embedding=target,
-        source_working=working[0],
-        target_working=working[1],
+        source_pca=pca_rows[0],
+        target_pca=pca_rows[1],
         attention=last.attention if last else None,
         saved=saved,
         stages=list(runner.stages.values()),
@@ -162,7 +163,7 @@ def outliving_scratch(proba: Table, n_classes: int, work_dir: str | None) -> Any
 
     Slates become a CSR array.
     """
-    if are_slates(proba):
+    if is_top_k(proba):
         return as_matrix(proba.read(0, len(proba)), n_classes)
     if not isinstance(proba, DiskTable):
         return proba.read(0, len(proba))
@@ -175,3 +176,42 @@ def outliving_scratch(proba: Table, n_classes: int, work_dir: str | None) -> Any
 def _remove(folder: Path, owner: int) -> None:
     if os.getpid() == owner:  # a forked child that drops its copy of the model must leave the parent's files
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _most_rows(layout: Layout) -> tuple[int, int]:
+    """Of the source, and of the target."""
+    values = _KEPT_VALUES * (2 if slots_for(layout.n_classes) else 1) // max(layout.score_values, layout.components)
+    source, target = most_kept(layout.n_classes)
+    return max(min(source, values), layout.n_classes), min(target, values)
+
+
+def kept_bytes(layout: Layout) -> int:
+    return min(layout.n, sum(_most_rows(layout))) * 8 * (layout.score_values + layout.components)
+
+
+def keep_rows(
+    draws: Draws, layout: Layout, domains: Domains, embedded: Reader, last: Labelling | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Embedded rows and their class scores: a one-hot sample of every source class, and a larger one of the target."""
+    most_sources, most = _most_rows(layout)
+    most_sources = most_sources if last else most
+    members, offsets = bucket(domains.labels[:, None], domains.n_classes)
+    by_class = [
+        rows[draws.sample(f"kept class {label}", len(rows), max(1, most_sources // domains.n_classes))]
+        for label, rows in enumerate(np.split(members, offsets[1:-1]))
+    ]
+    from_source = np.sort(np.concatenate(by_class))
+    from_target = draws.sample("kept target", domains.n_target, most)
+    rows = [
+        embedded.take(wanted[start:stop])
+        for wanted in (from_source, domains.target_rows(from_target))
+        for start, stop in cut(0, len(wanted), layout.tile)
+    ]
+    width, dtype = score_form(domains.n_classes)
+    scores = [one_hot(domains.labels[from_source], np.empty((0, width), dtype))]
+    if last:
+        kept = np.zeros(domains.n_target, bool)  # `np.isin` would copy all the row numbers, and widen them
+        kept[from_target] = True
+        places = np.flatnonzero(kept[last.order])
+        scores.append(proportions(last.scores.take(places))[np.argsort(last.order[places])])
+    return np.concatenate(rows), np.concatenate(scores)

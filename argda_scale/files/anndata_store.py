@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics.spans import cut
 from argda_scale.blocks.adapters import CSR_PARTS, StoredCsr, as_reader
-from argda_scale.blocks.readers import STEP_VALUES, Reader
+from argda_scale.blocks.readers import STEP_VALUES, Reader, cut
 from argda_scale.errors import InputError
 from argda_scale.files.base import VECTOR_STEP
 from argda_scale.files.containers import Array, Stored, kind_of

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from argda_scale.basics.wording import fold
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import BudgetError, InputError
+from argda_scale.messages import fold
 
 VECTOR_STEP = 2**17  # labels or ids in one block
 LABEL_NAMES = ("label", "labels", "class", "target")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics import urls
+from argda_scale.blocks import urls
 from argda_scale.blocks.adapters import CSR_PARTS, StoredCsr, as_reader
 from argda_scale.blocks.readers import STEP_VALUES, Reader
 from argda_scale.errors import InputError

@@ -14,13 +14,13 @@ import zarr
 from zarr.abc.store import RangeByteRequest
 from zarr.core.sync import sync
 
-from argda_scale.basics.wording import fold, listing
 from argda_scale.blocks.adapters import Hdf5Reader, ZarrReader, load_filters
 from argda_scale.blocks.readers import Block, Reader
 from argda_scale.blocks.unwritten import ABSENT, check_chunks, largest_chunk, stored_files
 from argda_scale.errors import InputError
 from argda_scale.files.base import LABEL_NAMES, VECTOR_STEP, File, reading
 from argda_scale.files.staging import Staging
+from argda_scale.messages import fold, listing
 
 # As in Xs and Yt, X_src and Y_tar: how this field's files name the arrays of two domains.
 _SUFFIXES = {"source": ("s", "src", "source"), "target": ("t", "tar", "tgt", "target")}

@@ -9,7 +9,7 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from argda_scale.basics import urls
+from argda_scale.blocks import urls
 from argda_scale.errors import InputError
 from argda_scale.files.base import File, reading
 from argda_scale.files.hints import Hints, require_file

@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from argda_scale.basics.wording import counted, warn
 from argda_scale.errors import InputError
 from argda_scale.files.arrow_cells import CellCoder
 from argda_scale.files.header import Head
 from argda_scale.files.raw_table import numbers_only
 from argda_scale.files.staging import Staging, read_texts
 from argda_scale.files.table_file import Batch, TableFile
+from argda_scale.messages import counted, warn
 
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sum:?", re.I)
 

@@ -6,12 +6,12 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from argda_scale.basics.wording import fold
 from argda_scale.errors import InputError
 from argda_scale.files.base import LABEL_NAMES
 from argda_scale.files.hints import Hints
 from argda_scale.files.raw_table import DATE_LIKE, MISSING, NUMBER_LIKE
 from argda_scale.files.table_file import Kind
+from argda_scale.messages import fold
 
 HEAD_ROWS, HEAD_CHARACTERS = 200, 2**19
 _TITLE_ROWS = 30

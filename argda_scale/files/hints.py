@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from argda_scale.basics import urls
+from argda_scale.blocks import urls
 from argda_scale.errors import InputError
 
 

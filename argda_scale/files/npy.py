@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy_format
 
-from argda_scale.basics import sparse
+from argda_scale.blocks import sparse
 from argda_scale.blocks.adapters import CSR_PARTS, StoredCsr
 from argda_scale.blocks.readers import Reader
 from argda_scale.files.base import VECTOR_STEP

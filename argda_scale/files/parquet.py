@@ -13,11 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from argda_scale.basics import sparse, urls
-from argda_scale.basics.spans import cut
-from argda_scale.basics.wording import counted
+from argda_scale.blocks import sparse, urls
 from argda_scale.blocks.machine import release_freed_memory
-from argda_scale.blocks.readers import Block, MappedReader, MemoryReader
+from argda_scale.blocks.readers import Block, MappedReader, MemoryReader, cut
 from argda_scale.errors import InputError
 from argda_scale.files.arrow_cells import floats, is_number, pandas_roles, plain, uuid_texts
 from argda_scale.files.base import VECTOR_STEP
@@ -25,6 +23,7 @@ from argda_scale.files.hints import Hints
 from argda_scale.files.parquet_parts import find_parts
 from argda_scale.files.staging import Staging
 from argda_scale.files.table_file import BLOCK_VALUES, Batch, Kind, TableFile
+from argda_scale.messages import counted
 
 # Each column being read holds a page as stored, the page decoded and a dictionary, usually 1 MB each.
 _COLUMN_BYTES, _OPEN_BYTES = 3 * 2**20, 32 * 2**20

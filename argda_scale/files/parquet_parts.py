@@ -7,9 +7,9 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from argda_scale.basics import urls
-from argda_scale.basics.wording import listing, warn
+from argda_scale.blocks import urls
 from argda_scale.errors import InputError
+from argda_scale.messages import listing, warn
 
 _PARQUET_NAME = re.compile(r"\.(parquet|parq|pq)(\.\w+)?$", re.I)
 _NULL_KEYS = ("__HIVE_DEFAULT_PARTITION__", "")

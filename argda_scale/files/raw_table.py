@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from argda_scale.basics import sparse
+from argda_scale.blocks import sparse
 from argda_scale.blocks.readers import Block, Reader, RowSubset
 from argda_scale.errors import InputError
 

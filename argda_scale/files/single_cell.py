@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics import sparse
-from argda_scale.basics.wording import counted, fold, listing, warn
+from argda_scale.blocks import sparse
 from argda_scale.blocks.readers import STEP_VALUES, Block, Reader, stack
 from argda_scale.errors import InputError
 from argda_scale.files.base import LABEL_NAMES
 from argda_scale.files.containers import Array, Container, FileRows
 from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
+from argda_scale.messages import counted, fold, listing, warn
 from argda_scale.preparation.values import holds_counts
 
 Blocks = Callable[[], Iterator[np.ndarray]]  # reads a column

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from argda_scale.basics import sparse
-from argda_scale.basics.spans import cut
+from argda_scale.blocks import sparse
 from argda_scale.blocks.adapters import StoredCsr, sparse_offsets
-from argda_scale.blocks.readers import STEP_VALUES, Block, Reader
+from argda_scale.blocks.readers import STEP_VALUES, Block, Reader, cut
 from argda_scale.files.staging import Staging
 
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, columns and values

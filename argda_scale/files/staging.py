@@ -14,9 +14,9 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from argda_scale.basics import sparse, urls
+from argda_scale.blocks import sparse, urls
 from argda_scale.blocks.adapters import StoredCsr
-from argda_scale.blocks.machine import is_in_ram, require_room
+from argda_scale.blocks.machine import is_in_ram, require_memory
 from argda_scale.blocks.readers import Block, MappedReader, MemoryReader, Reader
 
 Progress = Callable[[str, int | None, int, int], None]
@@ -56,7 +56,7 @@ class Staging:
 
     def require(self, size: int, what: str, remedy: str) -> None:
         """Refuse, before it is loaded, something that takes `size` bytes if the budget has no room."""
-        self.peak = max(self.peak, require_room(size, self.budget, what, remedy))
+        self.peak = max(self.peak, require_memory(size, self.budget, what, remedy))
 
     def create(self) -> BinaryIO:
         """A new file, open for writing."""

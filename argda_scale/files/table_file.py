@@ -16,8 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from argda_scale import __version__
-from argda_scale.basics import sparse, urls
-from argda_scale.basics.wording import fold, listing, warn
+from argda_scale.blocks import sparse, urls
 from argda_scale.blocks.adapters import StoredCsr
 from argda_scale.blocks.readers import Block, Reader
 from argda_scale.errors import InputError
@@ -25,6 +24,7 @@ from argda_scale.files.arrow_cells import CellCoder
 from argda_scale.files.base import LABEL_NAMES, File
 from argda_scale.files.raw_table import RawTable, plain_numbers
 from argda_scale.files.staging import Staging, mapped, raw_csr
+from argda_scale.messages import fold, listing, warn
 
 # "lists" holds a vector in each cell. "index" numbers the rows, or is empty and has no name. "key" names a partition.
 Kind = Literal["numbers", "text", "lists", "nested", "index", "key"]

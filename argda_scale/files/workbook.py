@@ -17,7 +17,6 @@ import openpyxl
 import pyarrow as pa
 from openpyxl.utils import coordinate_to_tuple, escape, get_column_letter, range_boundaries
 
-from argda_scale.basics.wording import fold, listing, warn
 from argda_scale.errors import InputError
 from argda_scale.files.base import as_text
 from argda_scale.files.grid import Grid, Lines
@@ -25,6 +24,7 @@ from argda_scale.files.header import HEAD_ROWS, Row, read_head
 from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
 from argda_scale.files.table_file import Batch
+from argda_scale.messages import fold, listing, warn
 
 _BLOCK_CELLS, _BLOCK_CHARACTERS = 2**16, 2**20
 # Bytes of memory for each byte of the parts that openpyxl loads whole: shared texts, styles and the targets of links.

@@ -7,7 +7,7 @@ from typing import Any
 import zarr
 from zarr.core.sync import collect_aiterator
 
-from argda_scale.blocks.stores import METADATA, open_store
+from argda_scale.blocks.zarr_stores import METADATA, open_store
 from argda_scale.files.anndata_store import is_annotated, open_annotated
 from argda_scale.files.containers import Array, Container, Stored
 from argda_scale.files.hints import Hints

@@ -18,9 +18,9 @@ import numpy as np
 import zarr
 from zarr.storage import LocalStore, ZipStore
 
-from argda_scale.basics import urls
-from argda_scale.basics.spans import cut
-from argda_scale.blocks.stores import open_store
+from argda_scale.blocks import urls
+from argda_scale.blocks.readers import cut
+from argda_scale.blocks.zarr_stores import open_store
 from argda_scale.errors import InputError
 
 FORMAT = "argda-model"

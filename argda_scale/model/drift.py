@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argda_scale.basics.samples import Draws
-from argda_scale.basics.spans import cut
-from argda_scale.basics.wording import counted
-from argda_scale.blocks.readers import STEP_VALUES, Block
+from argda_scale.blocks.readers import STEP_VALUES, Block, cut
+from argda_scale.blocks.samples import Draws
+from argda_scale.messages import counted
 from argda_scale.model.fitted import Model
 from argda_scale.preparation.features import Projection
 
@@ -128,8 +127,8 @@ class Monitor:
         low, high = np.searchsorted(self._wanted, [first, first + block.shape[0]]).tolist()
         for start, stop in cut(low, high, step):
             rows = self._wanted[start:stop] - first
-            working = self._model.project(block[rows], domains[rows]).working
-            self._rows[start:stop] = working[:, : len(whitening)].clip(-1e30, 1e30) @ whitening
+            pca_rows = self._model.project(block[rows], domains[rows]).pca_rows
+            self._rows[start:stop] = pca_rows[:, : len(whitening)].clip(-1e30, 1e30) @ whitening
 
     def result(self, answers: np.ndarray) -> dict[str, Any]:
         """`answers` are the model's labels. The score is the largest change over its limit, so 1 is the threshold."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from argda_scale.basics import sparse
+from argda_scale.blocks import sparse
 from argda_scale.blocks.readers import Block
 
 PREFIX = "exemplar_"  # of their arrays in a saved model

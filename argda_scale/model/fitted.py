@@ -6,16 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from argda_scale.basics.slates import classes_in, handed_over, scaled, slots_in, tallied, values_in
 from argda_scale.blocks.readers import Block
-from argda_scale.embedding.rows import embed_rows
-from argda_scale.labelling.readout import Readout
+from argda_scale.class_scores import classes_in, handed_over, scaled, slots_in, tallied, values_in
+from argda_scale.method.labelling.readout import Readout
 from argda_scale.model.old_formats import OldSafeguard
 from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import FARTHEST, affinities, link_rows, link_values
-from argda_scale.novelty.detector import OutlierScore, faded, log_lengths
+from argda_scale.outliers.score import OutlierScore, faded, log_lengths
 from argda_scale.panel.pooling import Panel
-from argda_scale.preparation.features import Projection
+from argda_scale.preparation.features import Projection, embed_rows
 
 SAME_SHARE = 1e-4  # of the bandwidth: far above the rounding of an embedding, and far below a usual link
 _MOST_WEIGHT = 1e6
@@ -24,7 +23,7 @@ _MOST_WEIGHT = 1e6
 class Projected(NamedTuple):
     """Input rows as a model sees them."""
 
-    working: np.ndarray  # in float64, so that a row's batch does not show in float32
+    pca_rows: np.ndarray  # in float64, so that a row's batch does not show in float32
     domain: np.ndarray
     standardized: Block  # the input, before its rows were scaled
     user: np.ndarray | None = None  # the probabilities of the user's own model
@@ -40,7 +39,7 @@ class Model:
     bandwidth: float
     n_neighbors: int
     offsets: np.ndarray | None = None  # domain numbers × rank, if the target has several domains
-    tilts: np.ndarray | None = None  # domain numbers × classes, if the target has
+    domain_factors: np.ndarray | None = None  # domain numbers × classes, if the target has
     same_within: float = 0.0  # the squared distance under which a row passes for a kept one; 0 in older models
     panel: Panel | None = None
     detector: OutlierScore | None = None
@@ -51,13 +50,13 @@ class Model:
         return Finder(self.kept_rows)
 
     def project(self, block: Block, domain: np.ndarray) -> Projected:
-        working = self.projection(block, domain, precise=True)
-        working = working if self.offsets is None else working - self.offsets[domain]
-        return Projected(working, domain, self.projection.features.standardized(block, domain))
+        pca_rows = self.projection(block, domain, precise=True)
+        pca_rows = pca_rows if self.offsets is None else pca_rows - self.offsets[domain]
+        return Projected(pca_rows, domain, self.projection.features.standardized(block, domain))
 
-    def embed(self, working: np.ndarray) -> np.ndarray:
+    def embed(self, pca_rows: np.ndarray) -> np.ndarray:
         mapping = np.ascontiguousarray(self.mapping)  # as a loaded model has it: BLAS sums by memory order
-        embedded = embed_rows(mapping, self.projection.features.unit, working)
+        embedded = embed_rows(mapping, self.projection.features.unit, pca_rows)
         return _single(embedded)
 
     @property
@@ -68,14 +67,17 @@ class Model:
         """NaN from a model of format 1."""
         lengths = log_lengths(self.projection.features, rows.standardized)
         score = self.old.novelty if self.old else self.detector
-        return score(rows.working, lengths) if score else np.full(len(lengths), np.nan, np.float32)
+        return score(rows.pca_rows, lengths) if score else np.full(len(lengths), np.nan, np.float32)
 
     def proba(self, rows: Projected, novelty: np.ndarray | None = None) -> np.ndarray:
         """The weighted mean of the scores of each row's nearest kept rows, through the readout and the panel."""
-        working, domain, standardized, user = rows
-        scores = self._mean_scores(self._finder(self.embed(working), self.n_neighbors))
-        proba, allowed = self.readout(scores if self.tilts is None else scaled(scores, self.tilts, domain)), None
-        plain = _single(working if self.offsets is None else working + self.offsets[domain])
+        pca_rows, domain, standardized, user = rows
+        scores = self._mean_scores(self._finder(self.embed(pca_rows), self.n_neighbors))
+        proba, allowed = (
+            self.readout(scores if self.domain_factors is None else scaled(scores, self.domain_factors, domain)),
+            None,
+        )
+        plain = _single(pca_rows if self.offsets is None else pca_rows + self.offsets[domain])
         if panel := self.panel:
             others = (
                 proba if panel.weight == 1 else panel.plain(plain, standardized)
@@ -85,7 +87,7 @@ class Model:
         elif self.old:
             lengths = log_lengths(self.projection.features, standardized)
             proba, allowed = (
-                self.old.proba(proba, plain, _single(working), lengths),
+                self.old.proba(proba, plain, _single(pca_rows), lengths),
                 self.old.arrays.get("guard_allowed"),
             )
         return handed_over(proba, len(self.readout.factors), allowed)

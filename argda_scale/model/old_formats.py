@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from argda_scale.basics.slates import added, scaled, values_in, with_values
-from argda_scale.embedding.rows import embed_rows
+from argda_scale.class_scores import added, scaled, values_in, with_values
 from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import FARTHEST, link_rows, link_values
-from argda_scale.novelty.detector import with_even_odds
+from argda_scale.outliers.score import with_even_odds
 from argda_scale.panel.classifiers import Classifier, Discriminant, Linear, Neighbors
-from argda_scale.panel.pooling import powered
+from argda_scale.panel.pooling import tempered
+from argda_scale.preparation.features import embed_rows
 
 _FLOOR = 1e-3
 
@@ -60,11 +60,11 @@ class OldSafeguard:
         """A weighted geometric mean with one classifier of the `plain` rows, which keep their domains' offsets."""
         if "guard" not in self.arrays:
             return adapted
-        (sharpening, weight, power, fence, deviation), allowed = (
+        (sharpening, weight, power, limit, deviation), allowed = (
             self.arrays["guard"].tolist(),
             self.arrays["guard_allowed"],
         )
-        proba = powered(adapted, sharpening)
+        proba = tempered(adapted, sharpening)
         if weight < 1:
             sides = (proba, weight), (self._baseline(plain), 1 - weight)
             logs = added(*(with_values(side, say * np.log1p(values_in(side) / _FLOOR)) for side, say in sides))
@@ -74,9 +74,9 @@ class OldSafeguard:
         landmarks = self._finders["guard_landmarks"]
         squares = link_values(landmarks(rows[:, :64], min(3, len(landmarks.rows) - 1))).mean(axis=1, dtype=np.float64)
         squares += np.square(rows[:, 64:], dtype=np.float64).sum(axis=1)
-        beyond = np.maximum((np.log(squares + 1e-3) - fence) / deviation, self._odd_lengths(lengths))
+        beyond = np.maximum((np.log(squares + 1e-3) - limit) / deviation, self._odd_lengths(lengths))
         kept = np.maximum(self.arrays.get("guard_trust", 1) * np.exp(-np.square(beyond) / 8), _FLOOR)
-        return with_even_odds(powered(scaled(proba, allowed), power), kept, allowed)
+        return with_even_odds(tempered(scaled(proba, allowed), power), kept, allowed)
 
     def _odd_lengths(self, lengths: np.ndarray) -> np.ndarray:
         medians, deviations = self.arrays["guard_lengths"].T

@@ -15,9 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from argda_scale.basics.domains import TARGET
-from argda_scale.basics.spans import cut
-from argda_scale.blocks.readers import STEP_VALUES
+from argda_scale.blocks.readers import STEP_VALUES, cut
+from argda_scale.domains import TARGET
 from argda_scale.model.drift import group_means, has_shifted, projection_step, whitening_of
 from argda_scale.model.exemplars import Exemplars, first_of_each
 from argda_scale.preparation.features import Projection

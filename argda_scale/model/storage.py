@@ -7,7 +7,7 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
@@ -15,11 +15,11 @@ import numpy as np
 import zarr
 
 from argda_scale import __version__
-from argda_scale.basics import urls
-from argda_scale.basics.domains import Roster
+from argda_scale.blocks import urls
 from argda_scale.blocks.machine import format_size, free_bytes
+from argda_scale.domains import DomainNames
 from argda_scale.errors import BudgetError, InputError
-from argda_scale.labelling.readout import Readout
+from argda_scale.method.labelling.readout import Readout
 from argda_scale.model.bundle import (
     FORMAT,
     check_attributes,
@@ -29,17 +29,17 @@ from argda_scale.model.bundle import (
     stored_arrays,
     write_bundle,
 )
-from argda_scale.model.drift import Reference
-from argda_scale.model.exemplars import PREFIX, Exemplars
+from argda_scale.model.drift import AXES, MOST_CENTRES, Reference
+from argda_scale.model.exemplars import PREFIX, Exemplars, most_exemplars
 from argda_scale.model.fitted import Model
-from argda_scale.model.limits import check_limits
 from argda_scale.model.old_formats import OldSafeguard
-from argda_scale.novelty.answers import answer_labels
-from argda_scale.novelty.detector import OutlierScore
+from argda_scale.outliers.score import OutlierScore, answer_labels
 from argda_scale.panel.pooling import Panel
 from argda_scale.preparation.features import Projection
+from argda_scale.settings import MAX_CLASSES, MAX_DOMAINS, MAX_FEATURES, MAX_LANDMARKS, MAX_NEIGHBORS, MAX_RANK
 
 VERSION = 4
+_TARGET_ROWS, _SOURCE_ROWS, _TARGET_ROWS_A_CLASS = 50_000, 5_000, 8
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Saved:
     settings: dict[str, Any]
     history: list[dict[str, Any]]
     variance_kept: float
-    roster: Roster = field(default_factory=Roster)
+    domain_names: DomainNames = field(default_factory=DomainNames)
     encoding: dict[str, Any] | None = None  # of a table's columns
     decisions: dict[str, Any] | None = None  # what the fit decided from the data
     domain_column: dict[str, Any] | None = None  # of a fit on files: its `name`, and its values in the `target`
@@ -88,9 +88,11 @@ _ATTRIBUTES = (
     "counts",
     "calibration",
 )
-_MODEL_PARTS = [
-    part.name for part in fields(Model) if part.name not in ("projection", "readout", "panel", "detector", "old")
-]
+_MODEL_PARTS = {  # the stored name of each field
+    part.name: part.name
+    for part in fields(Model)
+    if part.name not in ("projection", "readout", "panel", "detector", "old")
+} | {"domain_factors": "tilts"}
 
 
 def write_model(path: str | os.PathLike[str], saved: Saved) -> None:
@@ -137,7 +139,9 @@ def _unflatten(place: str, group: zarr.Group, require: Callable[[int], None], ex
         if attributes["format_version"] == 1:
             arrays, attributes = _from_version_1(arrays, attributes)
         projection = Projection.from_arrays(arrays)
-        parts: dict[str, Any] = {name: (arrays if name in arrays else attributes)[name] for name in _MODEL_PARTS}
+        parts: dict[str, Any] = {
+            part: (arrays if name in arrays else attributes)[name] for part, name in _MODEL_PARTS.items()
+        }
         return Saved(
             Model(
                 projection,
@@ -150,7 +154,7 @@ def _unflatten(place: str, group: zarr.Group, require: Callable[[int], None], ex
             _decode_classes(attributes),
             exemplars=Exemplars.from_arrays(arrays, attributes["n_features"]),
             reference=Reference.from_arrays(arrays),
-            roster=Roster(**attributes["roster"]),
+            domain_names=DomainNames(**attributes["roster"]),
             **{name: attributes[name] for name in _ATTRIBUTES if name in attributes},
         )
     except BudgetError:
@@ -178,10 +182,10 @@ def _flatten(saved: Saved) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     if saved.model.panel:
         more, attributes["panel"] = saved.model.panel.stored()
         arrays |= more
-    attributes["roster"] = asdict(saved.roster)
-    for name in _MODEL_PARTS:
-        part = getattr(saved.model, name)
-        (arrays if isinstance(part, np.ndarray) else attributes)[name] = part
+    attributes["roster"] = asdict(saved.domain_names)
+    for part, name in _MODEL_PARTS.items():
+        value = getattr(saved.model, part)
+        (arrays if isinstance(value, np.ndarray) else attributes)[name] = value
     return arrays, json.loads(json.dumps(attributes, default=_plain))
 
 
@@ -208,3 +212,43 @@ def _decode_classes(attributes: dict[str, Any]) -> np.ndarray:
     if attributes["classes_are_bytes"]:
         values = [value.encode("latin-1") for value in values]
     return np.array(values, attributes["classes_dtype"])
+
+
+def most_kept(n_classes: int) -> tuple[int, int]:
+    """The source rows and the target rows that a model may keep."""
+    return max(_SOURCE_ROWS, n_classes), max(_TARGET_ROWS, _TARGET_ROWS_A_CLASS * n_classes)
+
+
+def check_limits(shapes: Mapping[str, tuple[int, ...]], attributes: Mapping[str, Any]) -> None:
+    """Raise ValueError for a size that no fit gives."""
+    features, kept = attributes["n_features"], sum(most_kept(len(attributes["classes"])))
+    mapped = MAX_LANDMARKS if "normalization" in shapes else features
+    remembered = sum(most_exemplars(len(attributes["classes"])))
+    limits = {
+        "kept_rows": (kept, MAX_RANK),
+        "kept_scores": (kept, MAX_CLASSES),
+        "kept_proba": (kept, MAX_CLASSES),
+        "mapping": (MAX_RANK, MAX_RANK),
+        "origin": (MAX_RANK,),
+        "mean": (mapped,),
+        "basis": (mapped, MAX_RANK),
+        "shift": (MAX_DOMAINS + 2, features),
+        "scale": (MAX_DOMAINS + 2, features),
+        "landmarks": (MAX_LANDMARKS, features),
+        "normalization": (MAX_LANDMARKS, MAX_LANDMARKS),
+        "exemplar_rows": (remembered, features),
+        "exemplar_labels": (remembered,),
+        "outlier_anchors": (4_096, 65),
+        "outlier_levels": (4_096,),
+        "drift_centres": (MOST_CENTRES, AXES),
+    }
+    claims = [
+        ("it", features, "features", MAX_FEATURES),
+        ("it", len(attributes["classes"]), "classes", MAX_CLASSES),
+        ("it", attributes["n_neighbors"], "neighbours", MAX_NEIGHBORS),
+    ]
+    for name, most in limits.items():
+        claims += [(name, *claim) for claim in zip(shapes.get(name, ()), ("rows", "columns"), most, strict=False)]
+    for owner, size, unit, limit in claims:
+        if size > limit:
+            raise ValueError(f"{owner} claims {size:,} {unit}, and the limit is {limit:,}")

@@ -10,14 +10,14 @@ from typing import Any, ClassVar
 import numba
 import numpy as np
 
-from argda_scale.basics.settings import SearchSettings
-from argda_scale.blocks.needs import MB, Room
 from argda_scale.blocks.readers import MemoryReader
 from argda_scale.blocks.tables import Table
 from argda_scale.errors import InputError
 from argda_scale.neighbors.exact import ExactIndex
 from argda_scale.neighbors.index import RECALL_GOAL, Search, Truth
 from argda_scale.neighbors.links import UNFILLED, link_rows, link_values
+from argda_scale.runtime.estimates import MB, Sizing
+from argda_scale.settings import SearchSettings
 
 _EFFORTS = ((15, 0.1), (30, 0.25))  # the graph's degree, and the slack of a query
 _FEWEST_ROWS = 64  # too few for a descent: they are searched exactly
@@ -49,8 +49,8 @@ class DescentIndex(ExactIndex):
     library_bytes: ClassVar[int] = 800 * MB  # importing and compiling pynndescent, and its update buffer
 
     @staticmethod
-    def searching_bytes(room: Room, settings: SearchSettings, dims: int, queries: int, k: int) -> int:
-        return room.layout.n * (8 * dims + 90 * max(30, k + 1))
+    def searching_bytes(sizing: Sizing, settings: SearchSettings, dims: int, queries: int, k: int) -> int:
+        return sizing.layout.n * (8 * dims + 90 * max(30, k + 1))
 
     @staticmethod
     def compared_rows(n: int, dims: int) -> float:

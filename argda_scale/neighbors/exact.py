@@ -5,13 +5,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from argda_scale.basics.settings import SearchSettings
-from argda_scale.basics.spans import Span
-from argda_scale.blocks.needs import Room
-from argda_scale.blocks.readers import Reader
+from argda_scale.blocks.readers import Reader, Span
 from argda_scale.blocks.tables import Table
 from argda_scale.neighbors.index import Search, Searcher, Truth
 from argda_scale.neighbors.scan import scan_all
+from argda_scale.runtime.estimates import Sizing
+from argda_scale.settings import SearchSettings
 
 
 class ExactIndex:
@@ -28,12 +27,12 @@ class ExactIndex:
         return links, None
 
     @staticmethod
-    def arranging_bytes(room: Room, name: str, dims: int) -> int:
+    def arranging_bytes(sizing: Sizing, name: str, dims: int) -> int:
         return 0
 
     @staticmethod
-    def searching_bytes(room: Room, settings: SearchSettings, dims: int, queries: int, k: int) -> int:
-        return room.tasks(4 * dims + 8 * k + 8, 4, queries)
+    def searching_bytes(sizing: Sizing, settings: SearchSettings, dims: int, queries: int, k: int) -> int:
+        return sizing.tasks(4 * dims + 8 * k + 8, 4, queries)
 
     @staticmethod
     def compared_rows(n: int, dims: int) -> float:

@@ -5,20 +5,19 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
-from argda_scale.basics.samples import Draws
-from argda_scale.basics.settings import SearchSettings
-from argda_scale.basics.spans import Span
-from argda_scale.blocks.needs import Room
-from argda_scale.blocks.readers import Reader
-from argda_scale.blocks.runner import Runner
-from argda_scale.blocks.store import Store
+from argda_scale.blocks.readers import Reader, Span
+from argda_scale.blocks.samples import Draws
 from argda_scale.blocks.tables import Table
 from argda_scale.neighbors.links import link_rows, link_values
+from argda_scale.runtime.estimates import Sizing
+from argda_scale.runtime.runner import Runner
+from argda_scale.runtime.store import Store
+from argda_scale.settings import SearchSettings
 
 RECALL_GOAL, MAX_PROBES = 0.95, 128
 # Among the source and among all rows. A crowded job's classes leave no few dimensions for cells to follow, and the
 # goal can then cost nearly an exact search.
-CROWDED_PROBES = 40, 16
+MANY_CLASS_PROBES = 40, 16
 
 
 @dataclass(frozen=True)
@@ -95,10 +94,10 @@ class Index(Protocol):
         """The links, in a table called `name`, and the cells probed if the back end has cells."""
 
     @staticmethod
-    def arranging_bytes(room: Room, name: str, dims: int) -> int: ...
+    def arranging_bytes(sizing: Sizing, name: str, dims: int) -> int: ...
 
     @staticmethod
-    def searching_bytes(room: Room, settings: SearchSettings, dims: int, queries: int, k: int) -> int: ...
+    def searching_bytes(sizing: Sizing, settings: SearchSettings, dims: int, queries: int, k: int) -> int: ...
 
     @staticmethod
     def compared_rows(n: int, dims: int) -> float:

@@ -12,18 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics.settings import SearchSettings
-from argda_scale.basics.spans import Span
-from argda_scale.blocks.layout import Layout
-from argda_scale.blocks.needs import Held
-from argda_scale.blocks.readers import Reader
-from argda_scale.blocks.store import Store
+from argda_scale.blocks.readers import Reader, Span
 from argda_scale.blocks.tables import DiskTable, Table
-from argda_scale.neighbors.cells import Arrangement, CellIndex, arrange
 from argda_scale.neighbors.index import RECALL_GOAL, Index, Search, Searcher, Truth
+from argda_scale.neighbors.ivf import Arrangement, IvfIndex, arrange
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import scan_listed
 from argda_scale.neighbors.search import backend, build_index
+from argda_scale.runtime.estimates import Allocation
+from argda_scale.runtime.layout import Layout
+from argda_scale.runtime.store import Store
+from argda_scale.settings import SearchSettings
 
 _NAME = "shortlists"
 _SHORTLIST_RECALL = 0.98  # leaves room for the rows to move
@@ -33,13 +32,13 @@ def shortlist_length(layout: Layout, settings: SearchSettings, graphs: int) -> i
     """Near rows that each row keeps, in a fit that builds so many `graphs`. With few graphs, or an effort that is
     fixed or capped, none.
     """
-    reuse = backend(settings, layout.n) is CellIndex and settings.n_probes is None and graphs > 3
-    reuse &= not layout.crowded
+    reuse = backend(settings, layout.n) is IvfIndex and settings.n_probes is None and graphs > 3
+    reuse &= not layout.many_classes
     return min(2 * layout.n_neighbors - 1, layout.n - 1) * reuse
 
 
-def shortlists_held(n: int, length: int) -> Held:
-    return Held(_NAME, 4 * n * length, "solve", "propagate", priority=70, checkpointed=True)
+def shortlists_allocation(n: int, length: int) -> Allocation:
+    return Allocation(_NAME, 4 * n * length, "solve", "propagate", priority=70, checkpointed=True)
 
 
 class Reuse:
@@ -53,12 +52,12 @@ class Reuse:
         self.made_in = 0  # the round of the shortlists
 
     def index(self, searcher: Searcher, rows: Reader, name: str) -> Index:
-        shares_cells = self.settled and backend(searcher.settings, len(rows)) is CellIndex
-        if not (shares_cells or (searcher.draws.round and self.shape[1])):
+        keeps_lists = self.settled and backend(searcher.settings, len(rows)) is IvfIndex
+        if not (keeps_lists or (searcher.draws.round and self.shape[1])):
             return build_index(searcher, rows, name)
         self.arrangement = self.arrangement or arrange(searcher, rows)
-        if shares_cells:
-            return CellIndex(searcher, rows, name, self.arrangement)
+        if keeps_lists:
+            return IvfIndex(searcher, rows, name, self.arrangement)
         return _ReusingIndex(searcher, rows, name, self)
 
     def _on_disk(self) -> DiskTable:
@@ -93,7 +92,7 @@ class Reuse:
         return True
 
 
-class _ReusingIndex(CellIndex):
+class _ReusingIndex(IvfIndex):
     def __init__(self, searcher: Searcher, rows: Reader, name: str, reuse: Reuse) -> None:
         super().__init__(searcher, rows, name, reuse.arrangement)
         self.reuse = reuse

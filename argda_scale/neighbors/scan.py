@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from argda_scale.basics.spans import cut
-from argda_scale.blocks.readers import Reader
+from argda_scale.blocks.readers import Reader, cut
 from argda_scale.neighbors import scan_kernels
 from argda_scale.neighbors.links import unfilled
 
-MAX_CELL = 1_024
+MAX_LIST = 1_024
 _EXACT_CELL = 320  # rows compared with every query while they are in cache
 _RUN_VALUES = 2**19  # values read at a time
 
@@ -31,13 +30,13 @@ class _Scanner:
     def scan(
         self, members: np.ndarray, first: np.ndarray, last: np.ndarray, rows: np.ndarray, bounds: np.ndarray
     ) -> None:
-        scan_kernels.scan_cells(*self.queries, members, first, last, rows, bounds, *self.room, self.best)
+        scan_kernels.scan_inverted_lists(*self.queries, members, first, last, rows, bounds, *self.room, self.best)
 
 
-def bucket(cells: np.ndarray, n_cells: int, begin: int = 0, end: int = 1) -> tuple[np.ndarray, np.ndarray]:
+def bucket(lists: np.ndarray, n_lists: int, begin: int = 0, end: int = 1) -> tuple[np.ndarray, np.ndarray]:
     """Rows of `cells` sorted by the cells in columns `begin` to `end`, and where each cell's rows start."""
-    offsets, members = np.zeros(n_cells + 2, np.int64), np.empty(len(cells) * (end - begin), np.int32)
-    scan_kernels.bucket(cells, begin, end, offsets, members)
+    offsets, members = np.zeros(n_lists + 2, np.int64), np.empty(len(lists) * (end - begin), np.int32)
+    scan_kernels.bucket(lists, begin, end, offsets, members)
     return members, offsets[:-1]
 
 
@@ -64,7 +63,7 @@ def scan_probed(
 ) -> np.ndarray:
     """The same among the cells `probes[query]`, where cell c is rows `bounds[c]` to `bounds[c + 1]`."""
     scanner = _Scanner(queries, k, own, int(np.diff(bounds).max()))
-    run_rows = max(MAX_CELL, _RUN_VALUES // queries.shape[1])
+    run_rows = max(MAX_LIST, _RUN_VALUES // queries.shape[1])
     # The nearest cell goes first, so that few rows of the others come within reach.
     for begin, end in ((0, 1), (1, probes.shape[1]))[: probes.shape[1]]:
         members, offsets = bucket(probes, len(bounds) - 1, begin, end)
@@ -79,7 +78,7 @@ def scan_probed(
 
 def scan_listed(queries: np.ndarray, rows: Reader, listed: np.ndarray, k: int) -> np.ndarray:
     """The same among the rows `listed[query]`, in which -1 stands for none."""
-    best, run_rows = unfilled(len(queries), k), max(MAX_CELL, _RUN_VALUES // queries.shape[1])
+    best, run_rows = unfilled(len(queries), k), max(MAX_LIST, _RUN_VALUES // queries.shape[1])
     runs = cut(0, len(rows), run_rows)
     pairs, offsets = bucket(listed.reshape(-1, 1) // np.int32(run_rows), len(runs))
     for run in np.flatnonzero(np.diff(offsets)):

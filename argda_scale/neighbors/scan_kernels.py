@@ -7,12 +7,12 @@ and its bits do not depend on which queries or cells share a call.
 
 import numpy as np
 
-from argda_scale.basics.jit import inlined, kernel
-from argda_scale.basics.lanes import (
+from argda_scale.blocks.jit import inlined, kernel
+from argda_scale.blocks.simd import (
     at_most,
     count_bits,
+    horizontal_sum,
     item,
-    lane_sum,
     load,
     lowest_bit,
     minimum,
@@ -41,7 +41,7 @@ def _distance(queries: np.ndarray, query: int, rows: np.ndarray, row: int) -> fl
     for dim in range(0, whole, 8):
         gaps = subtract(load(queries, query * dims + dim, _EIGHT), load(rows, row * dims + dim, _EIGHT))
         sums = multiply_add(gaps, gaps, sums)
-    total = lane_sum(sums)
+    total = horizontal_sum(sums)
     for dim in range(whole, dims):
         gap = item(queries, query * dims + dim) - item(rows, row * dims + dim)
         total += gap * gap
@@ -58,7 +58,7 @@ def _insert(links: np.ndarray, link: int) -> None:
 
 
 @inlined
-def _pack_cell(rows: np.ndarray, first: int, size: int, shrink: np.float32, panels: np.ndarray) -> np.float32:
+def _pack_list(rows: np.ndarray, first: int, size: int, shrink: np.float32, panels: np.ndarray) -> np.float32:
     """Lay out each panel as -2 × its rows by coordinate, then their shrunk squared lengths. Returns the largest."""
     dims, largest = rows.shape[1], np.float32(0)
     for panel in range((size + PANEL - 1) // PANEL):
@@ -81,7 +81,7 @@ def _pack_cell(rows: np.ndarray, first: int, size: int, shrink: np.float32, pane
 
 
 @inlined
-def _bound_cell(
+def _bound_list(
     queries: np.ndarray, group: tuple[int, ...], panels: np.ndarray, n_panels: int, floors: np.ndarray
 ) -> None:
     """floors[i] = the least in each lane, then |r|² - 2 q·r for each row r of the cell, for query `group[i]`."""
@@ -138,7 +138,7 @@ def _nth_least(floors: np.ndarray, at: int, count: int) -> np.float32:
 
 
 @kernel
-def scan_cells(
+def scan_inverted_lists(
     queries: np.ndarray,
     lengths: np.ndarray,
     own: np.ndarray,
@@ -159,13 +159,13 @@ def scan_cells(
     k, base = best.shape[1], item(bounds, 0)
     slack = np.float32(_ROUNDING * (queries.shape[1] + 8))  # covers the rounding of a dot product
     shrink = np.float32(1) - slack
-    for cell in range(len(first)):
-        begin, stop = item(first, cell), item(last, cell)
+    for ivf_list in range(len(first)):
+        begin, stop = item(first, ivf_list), item(last, ivf_list)
         if begin == stop:
             continue
-        low = item(bounds, cell)
-        size = item(bounds, cell + 1) - low
-        largest = _pack_cell(rows, low - base, size, shrink, panels)
+        low = item(bounds, ivf_list)
+        size = item(bounds, ivf_list + 1) - low
+        largest = _pack_list(rows, low - base, size, shrink, panels)
         for member in range(begin, stop, GROUP):
             group = (
                 item(members, member),
@@ -175,7 +175,7 @@ def scan_cells(
             )
             for ahead in range(member + GROUP, min(member + 2 * GROUP, stop)):
                 _request_query(queries, lengths, own, best, item(members, ahead))
-            _bound_cell(queries, group, panels, (size + PANEL - 1) // PANEL, floors)
+            _bound_list(queries, group, panels, (size + PANEL - 1) // PANEL, floors)
             for slot in range(min(GROUP, stop - member)):
                 query, at = item(members, member + slot), slot * floors.shape[1]
                 length = item(lengths, query)
@@ -212,20 +212,20 @@ def scan_pairs(
 
 
 @kernel
-def bucket(cells: np.ndarray, begin: int, end: int, offsets: np.ndarray, members: np.ndarray) -> None:
+def bucket(lists: np.ndarray, begin: int, end: int, offsets: np.ndarray, members: np.ndarray) -> None:
     """Counting sort of the rows of `cells` by each entry in columns `begin` to `end`. Skips -1.
 
     `offsets` holds zeros, two more than there are cells. Cell c gets `members[offsets[c]:offsets[c + 1]]`.
     """
-    for row in range(len(cells)):
+    for row in range(len(lists)):
         for column in range(begin, end):
-            if cells[row, column] >= 0:
-                offsets[cells[row, column] + 2] += 1
-    for cell in range(2, len(offsets)):
-        offsets[cell] += offsets[cell - 1]
-    for row in range(len(cells)):
+            if lists[row, column] >= 0:
+                offsets[lists[row, column] + 2] += 1
+    for ivf_list in range(2, len(offsets)):
+        offsets[ivf_list] += offsets[ivf_list - 1]
+    for row in range(len(lists)):
         for column in range(begin, end):
-            cell = cells[row, column]
-            if cell >= 0:
-                members[offsets[cell + 1]] = row
-                offsets[cell + 1] += 1
+            ivf_list = lists[row, column]
+            if ivf_list >= 0:
+                members[offsets[ivf_list + 1]] = row
+                offsets[ivf_list + 1] += 1

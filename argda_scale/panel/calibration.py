@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics.slates import classes_in, values_in, with_values
+from argda_scale.class_scores import classes_in, values_in, with_values
 
 _EDGE = 1e-6  # float32 cannot tell a confidence nearer to 1 from 1
 _SLOPE_SD, _INTERCEPT_SD = 0.5, 1.5  # of the normal prior, about no change

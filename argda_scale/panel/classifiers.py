@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics import sparse
-from argda_scale.basics.slates import added, normalised, slots_for, tallied, values_in, with_values
-from argda_scale.basics.spans import cut
-from argda_scale.blocks.readers import STEP_VALUES, Block
+from argda_scale.blocks import sparse
+from argda_scale.blocks.readers import STEP_VALUES, Block, cut
+from argda_scale.class_scores import added, normalised, slots_for, tallied, values_in, with_values
 from argda_scale.neighbors.finder import FEW_QUERIES, Finder
 from argda_scale.neighbors.links import FARTHEST, link_rows, link_values
 
@@ -154,13 +153,13 @@ class Ensemble:
     members: tuple[Member, ...]
     columns: Columns
 
-    def __call__(self, working: np.ndarray, standardized: Block) -> np.ndarray:
+    def __call__(self, pca_rows: np.ndarray, standardized: Block) -> np.ndarray:
         """From rows of the PCA space, and the same rows of the input as `Features.standardized` gives them."""
-        spans = cut(0, len(working), STEP_VALUES // max(1, len(self.columns.chosen)))
-        return np.concatenate([self._mean(working[a:b], self.columns(standardized[a:b])) for a, b in spans])
+        spans = cut(0, len(pca_rows), STEP_VALUES // max(1, len(self.columns.chosen)))
+        return np.concatenate([self._mean(pca_rows[a:b], self.columns(standardized[a:b])) for a, b in spans])
 
-    def _mean(self, working: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        return mixture(*((each.weight, each.classifier((working, columns)[each.on_columns])) for each in self.members))
+    def _mean(self, pca_rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return mixture(*((each.weight, each.classifier((pca_rows, columns)[each.on_columns])) for each in self.members))
 
     def stored(self) -> tuple[dict[str, np.ndarray], list[dict[str, Any]]]:
         """The arrays, by the names that a saved model has, and the rest of each member for JSON."""

@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argda_scale.basics.slates import best_class, class_sums
-from argda_scale.labelling.decisions import Decisions
+from argda_scale.class_scores import best_class, class_sums
+from argda_scale.method.labelling.decisions import Decisions
 from argda_scale.panel.calibration import Calibration
 from argda_scale.panel.classifiers import Ensemble
 from argda_scale.panel.diagnostics import Diagnostics, Pilot, of_change, of_task
-from argda_scale.panel.pooling import Panel, joined, powered, under_priors
+from argda_scale.panel.pooling import Panel, joined, tempered, under_priors
 
 MOST_CORRECTION = 2  # past Bayes' rule, since soft probabilities understate a label shift
 _FLOOR = 0.04  # keeps a ratio steady near 0
@@ -74,7 +74,7 @@ class Votes(NamedTuple):
         """`ratios`, or those of the priors that ARG-DA has estimated, to a power that grows with `strength`."""
         if self.decisions.shares_from != "estimated":
             return self.ratios
-        found = class_sums(powered(self.adapted, self.sharpening), classes := len(self.ratios)) / len(self.adapted)
+        found = class_sums(tempered(self.adapted, self.sharpening), classes := len(self.ratios)) / len(self.adapted)
         ratios = (found + _FLOOR / classes) / (pilot.source_priors + _FLOOR / classes)
         return (ratios ** (MOST_CORRECTION * strength)).astype(np.float32)
 

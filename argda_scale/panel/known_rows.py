@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import bdtr, bdtrc
 
-from argda_scale.basics.slates import best_class, values_in
-from argda_scale.basics.wording import counted, doubt
+from argda_scale.class_scores import best_class, values_in
 from argda_scale.errors import InputError
+from argda_scale.messages import counted, doubt
 
 _MOST_ROWS = 400  # that are checked
 _CAUSES = {-1: "as if they count from 1", -2: "as if they are a spreadsheet's line numbers", 1: "as if one was lost"}

@@ -9,16 +9,11 @@ import numpy as np
 from scipy import linalg, optimize, sparse, special
 from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 
-from argda_scale.basics import samples
-from argda_scale.basics.domains import SOURCE, Domains
-from argda_scale.basics.samples import SAMPLE_VALUES, Draws, sample_size
-from argda_scale.basics.slates import best_class, scores_of, slots_for
-from argda_scale.basics.spans import cut
-from argda_scale.blocks.layout import Layout
-from argda_scale.blocks.needs import MB, Held, Need, Room
-from argda_scale.blocks.readers import Block, RowRange
-from argda_scale.blocks.runner import Runner
-from argda_scale.blocks.sums import group_means
+from argda_scale.blocks import samples
+from argda_scale.blocks.readers import Block, RowRange, cut
+from argda_scale.blocks.samples import SAMPLE_VALUES, Draws, sample_size
+from argda_scale.class_scores import best_class, scores_of, slots_for
+from argda_scale.domains import SOURCE, Domains
 from argda_scale.panel.classifiers import (
     LEADING_AXES,
     Classifier,
@@ -34,7 +29,11 @@ from argda_scale.panel.classifiers import (
     softmax,
 )
 from argda_scale.preparation.inputs import Inputs
-from argda_scale.preparation.working import WorkingSpace
+from argda_scale.preparation.pca_space import PcaSpace
+from argda_scale.runtime.estimates import MB, Allocation, MemoryEstimate, Sizing
+from argda_scale.runtime.layout import Layout
+from argda_scale.runtime.runner import Runner
+from argda_scale.runtime.sums import group_means
 
 STAGE = "members"
 _MOST_COLUMNS, _TABLE_COLUMNS, _SURVEYED_ROWS = 1_024, 200, 2_048
@@ -180,7 +179,7 @@ def _sizes(layout: Layout) -> tuple[int, int, int, int]:
     )
 
 
-def _recipes(runner: Runner, inputs: Inputs, space: WorkingSpace, informed: bool) -> dict[str, _Recipe]:
+def _recipes(runner: Runner, inputs: Inputs, space: PcaSpace, informed: bool) -> dict[str, _Recipe]:
     domains, (usual, wide, forest, large) = inputs.domains, _sizes(inputs.layout)
     if slots_for(classes := domains.n_classes):  # the others would hold rows × classes
         groups = domains.labels.copy()
@@ -202,19 +201,21 @@ def _recipes(runner: Runner, inputs: Inputs, space: WorkingSpace, informed: bool
     return {name: recipe for name, recipe in recipes.items() if recipe.size}
 
 
-def members_need(room: Room) -> Need:
-    layout, (usual, wide, forest, large) = room.layout, _sizes(room.layout)
+def members_memory(sizing: Sizing) -> MemoryEstimate:
+    layout, (usual, wide, forest, large) = sizing.layout, _sizes(sizing.layout)
     classes, rank, width = layout.n_classes, layout.rank, min(layout.n_features, _MOST_COLUMNS)
     usual, wide = (min(layout.n_source, size + size // 4 + classes) for size in (usual, wide))
     kept, held = 8 * usual * LEADING_AXES + 16 * (rank + width) * classes, min(layout.n_source, _HELD_OUT)
-    working = 8 * (usual + held) * rank + room.input_tasks(0) // room.place.threads + room.group_tables + 64 * rank**2
+    working = (
+        8 * (usual + held) * rank + sizing.input_tasks(0) // sizing.place.threads + sizing.group_tables + 64 * rank**2
+    )
     if not slots_for(classes):
         kept += _FOREST * min(wide // 2, forest, _LEAF_VALUES // classes) * (4 * classes + 32)
         kept += bool(large) * _BOOSTING_ROUNDS * 2**_DEPTH * (4 * classes + 32)
         training = 12 * max(wide * (width + 3 * classes), large * (width + 12 * classes + 12) // 2, usual * rank)
-        working += 4 * (wide + forest + large + held) * width + min(room.place.threads, 3) * training + kept
-    holds = Held("members", kept * (1 + layout.has_known) + 10 * MB, STAGE, None)
-    return Need(STAGE, working, (holds,), seconds=1 + 1e-4 * large)
+        working += 4 * (wide + forest + large + held) * width + min(sizing.place.threads, 3) * training + kept
+    allocations = Allocation("members", kept * (1 + layout.has_known) + 10 * MB, STAGE, None)
+    return MemoryEstimate(STAGE, working, (allocations,), seconds=1 + 1e-4 * large)
 
 
 def _choose_columns(sample: Block, n_classes: int) -> Columns:
@@ -234,7 +235,7 @@ class Trained(NamedTuple):
     source_accuracy: float | None  # on rows that were held out, if the source has any to spare
 
 
-def train_members(runner: Runner, draws: Draws, inputs: Inputs, space: WorkingSpace) -> Trained:
+def train_members(runner: Runner, draws: Draws, inputs: Inputs, space: PcaSpace) -> Trained:
     """Members weigh alike, unless the source has rows to spare to tell them apart. A resumed fit trains again."""
     domains, layout = inputs.domains, inputs.layout
     own = domains.n_source - len(domains.copies)
@@ -263,7 +264,7 @@ def _train(task: tuple[_Recipe, Sample]) -> Classifier:
 class _Source:
     draws: Draws
     inputs: Inputs
-    space: WorkingSpace
+    space: PcaSpace
     columns: Columns
 
     @property
@@ -290,7 +291,7 @@ class _Source:
         own = domains.own_sample(self.draws, size)
         own = np.union1d(np.setdiff1d(own, held), own[np.unique(domains.labels[own], return_index=True)[1]])
         labels = domains.labels[own]
-        weights = len(own) * domains.source_shares[labels] / np.bincount(labels)[labels]
+        weights = len(own) * domains.source_priors[labels] / np.bincount(labels)[labels]
         favour = np.clip(_KNOWN_SHARE * len(own) / max(len(known), 1), 1, _KNOWN_WEIGHT)
         rows, weights = np.r_[own, known], np.r_[weights, np.full(len(known), favour)].astype(np.float32)
         seed = int(self.draws.rng("trees").integers(2**30))

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics.slates import normalised, scaled, values_in, with_values
+from argda_scale.class_scores import normalised, scaled, values_in, with_values
 from argda_scale.panel.calibration import Calibration
 from argda_scale.panel.classifiers import Ensemble, mixture
 
 
-def powered(proba: np.ndarray, exponent: float) -> np.ndarray:
+def tempered(proba: np.ndarray, exponent: float) -> np.ndarray:
     """Each probability to this power, with rows scaled to sum to 1."""
     values = values_in(proba)
     return normalised(with_values(proba, (values / values.max(axis=1, keepdims=True)) ** np.float32(exponent)))
@@ -43,7 +43,7 @@ class Panel:
     def pooled(self, adapted: np.ndarray, plain: np.ndarray, user: np.ndarray | None = None) -> np.ndarray:
         """From the probabilities of ARG-DA, of `self.plain` and of the user's model, before calibration."""
         unadapted = under_priors(plain if user is None else joined(plain, user, self.user_weight), self.ratios)
-        pooled = mixture((self.weight, powered(adapted, self.sharpening)), (1 - self.weight, unadapted))
+        pooled = mixture((self.weight, tempered(adapted, self.sharpening)), (1 - self.weight, unadapted))
         lost = ~values_in(pooled).any(axis=1)  # the others gave all to classes whose given prior is 0
         pooled[lost] = adapted[lost]
         return normalised(pooled)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from argda_scale.basics.jit import inlined, kernel
+from argda_scale.blocks.jit import inlined, kernel
 
 
 @inlined

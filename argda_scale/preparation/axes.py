@@ -13,18 +13,16 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from argda_scale.basics.domains import SOURCE
-from argda_scale.basics.samples import Draws
-from argda_scale.basics.spans import Span, cut
-from argda_scale.basics.spellings import lanczos_start
-from argda_scale.blocks.layout import Layout
-from argda_scale.blocks.needs import MB, Room
-from argda_scale.blocks.readers import Block, stack
-from argda_scale.blocks.runner import Runner
+from argda_scale.blocks.readers import Block, Span, cut, stack
+from argda_scale.blocks.samples import Draws
+from argda_scale.compat import lanczos_start
+from argda_scale.domains import SOURCE
 from argda_scale.errors import InputError
 from argda_scale.preparation.features import Features, Projection
-from argda_scale.preparation.inputs import Inputs
-from argda_scale.preparation.survey import Survey
+from argda_scale.preparation.inputs import Inputs, Survey
+from argda_scale.runtime.estimates import MB, Sizing
+from argda_scale.runtime.layout import Layout
+from argda_scale.runtime.runner import Runner
 
 _SMALLEST_EIGENVALUE = 1e-8  # of the largest
 _SKETCH_ROWS, _SKETCH_VALUES = 16_384, 2**23
@@ -43,13 +41,13 @@ def sketch_rows(layout: Layout) -> int:
     return min(layout.n, _SKETCH_ROWS, max(_SKETCH_VALUES // layout.feature_values, layout.rank + 1))
 
 
-def axes_bytes(room: Room) -> int:
-    layout = room.layout
+def axes_bytes(sizing: Sizing) -> int:
+    layout = sizing.layout
     if not layout.wide:
-        gathered = room.place.threads * 8 * layout.step * layout.feature_values * is_sampled(layout)
-        return max(room.input_tasks(8 * layout.width**2) + gathered, 40 * layout.width**2)
-    sketch = sketch_rows(layout) * (16 * layout.feature_values + 40 * layout.rank) + 32 * MB + room.read_bytes
-    return max(room.input_tasks(32 * layout.width), sketch)
+        gathered = sizing.place.threads * 8 * layout.step * layout.feature_values * is_sampled(layout)
+        return max(sizing.input_tasks(8 * layout.width**2) + gathered, 40 * layout.width**2)
+    sketch = sketch_rows(layout) * (16 * layout.feature_values + 40 * layout.rank) + 32 * MB + sizing.read_bytes
+    return max(sizing.input_tasks(32 * layout.width), sketch)
 
 
 def fit_projection(runner: Runner, draws: Draws, inputs: Inputs, features: Features, seen: Survey) -> Projection:

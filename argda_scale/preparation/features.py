@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics import sparse
+from argda_scale.blocks import sparse
 from argda_scale.blocks.readers import Block
 from argda_scale.errors import InputError
 
@@ -55,7 +55,7 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class Fence:
+class Clipping:
     """Values beyond ±`limit` go to the nearer of their column's `edges`."""
 
     limit: float
@@ -76,7 +76,7 @@ class Features:
     scale: np.ndarray | None = None
     unit: bool = False
     kernel: Kernel | None = None
-    fence: Fence | None = None
+    clipping: Clipping | None = None
 
     def __call__(self, block: Block, domain: np.ndarray | int) -> Block:
         block = self.standardized(block, domain)
@@ -85,8 +85,8 @@ class Features:
 
     def standardized(self, block: Block, domain: np.ndarray | int) -> Block:
         block = as_float(block, self.keep_sparse)
-        if self.fence:
-            block = self.fence(block)
+        if self.clipping:
+            block = self.clipping(block)
         if self.shift is not None:
             block -= self.shift[domain]
         if self.scale is not None and self.keep_sparse:
@@ -127,7 +127,7 @@ class Projection:
             sparse.issparse(block)
             and block.nnz < _SPARSE_SHARE * block.shape[0] * block.shape[1]
             and features.shift is None
-            and not (features.kernel or features.fence)
+            and not (features.kernel or features.clipping)
             and np.linalg.norm(self.mean) < _FAR_MEAN * self.spread
         ):
             return replace(self, features=replace(features, keep_sparse=True))(block, domain)
@@ -140,8 +140,8 @@ class Projection:
         arrays = {"mean": self.mean, "basis": self.basis, "origin": self.origin}
         arrays |= {name: value for name in ("shift", "scale") if (value := getattr(features, name)) is not None}
         described: dict[str, Any] = dict(options)
-        if features.fence:
-            described["limit"], arrays["edges"] = features.fence.limit, features.fence.edges
+        if features.clipping:
+            described["limit"], arrays["edges"] = features.clipping.limit, features.clipping.edges
         if kernel:
             described |= {"kernel": kernel.name, "kernel_params": kernel.params}
             arrays["normalization"] = kernel.normalization
@@ -161,10 +161,16 @@ class Projection:
                 parts = tuple(arrays[f"landmark_{part}"] for part in _CSR_PARTS)
                 landmarks = sparse.csr_array(parts, shape=tuple(options["landmark_shape"]))
             kernel = Kernel(options["kernel"], options["kernel_params"], landmarks, arrays["normalization"])
-        fence = Fence(options["limit"], arrays["edges"]) if "limit" in options else None
+        clipping = Clipping(options["limit"], arrays["edges"]) if "limit" in options else None
         scaling = arrays.get("shift"), arrays.get("scale"), options["unit"]
-        features = Features(options["keep_sparse"], *scaling, kernel, fence)
+        features = Features(options["keep_sparse"], *scaling, kernel, clipping)
         return cls(features, arrays["mean"], options["spread"], arrays["basis"], arrays["origin"])
 
 
 _CSR_PARTS = ("data", "indices", "indptr")
+
+
+def embed_rows(mapping: np.ndarray, unit: bool, rows: np.ndarray) -> np.ndarray:
+    """Z = X A, in the precision of `rows`."""
+    embedded = rows @ mapping.astype(rows.dtype)
+    return unit_rows(embedded) if unit else embedded

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from argda_scale.basics.samples import Draws
-from argda_scale.basics.settings import PreparationSettings
-from argda_scale.blocks.layout import Layout
+from argda_scale.blocks.samples import Draws
 from argda_scale.errors import InputError
 from argda_scale.preparation.features import Features, Kernel
 from argda_scale.preparation.inputs import Inputs
+from argda_scale.runtime.layout import Layout
+from argda_scale.settings import PreparationSettings
 
 _GAMMA_ROWS = 500
 _DISTANCES = {"rbf": ("euclidean", 2), "laplacian": ("manhattan", 1)}

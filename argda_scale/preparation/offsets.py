@@ -12,13 +12,13 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
-from argda_scale.basics.domains import SOURCE, TARGET, Domains
-from argda_scale.blocks.needs import FOLD_BYTES, Held, Need, Room
 from argda_scale.blocks.readers import Reader, RowRange
-from argda_scale.blocks.runner import Runner
-from argda_scale.blocks.sums import group_means
-from argda_scale.preparation.borrowing import own_weights
-from argda_scale.preparation.working import WorkingSpace
+from argda_scale.domains import SOURCE, TARGET, Domains
+from argda_scale.preparation.pca_space import PcaSpace
+from argda_scale.preparation.scaling import own_weights
+from argda_scale.runtime.estimates import FOLD_BYTES, Allocation, MemoryEstimate, Sizing
+from argda_scale.runtime.runner import Runner
+from argda_scale.runtime.sums import group_means
 
 _RIDGE = 0.1  # of the mean variance within classes, so that whitening does not blow up idle directions
 
@@ -34,27 +34,27 @@ class _Shifted(Reader):
         return self.rows.take(rows, step) - self.offsets[self.ids[rows]]
 
 
-def offsets_need(room: Room) -> Need:
-    layout = room.layout
+def offsets_memory(sizing: Sizing) -> MemoryEstimate:
+    layout = sizing.layout
     if layout.n_domains == 2:
-        return Need("offsets", 0)
+        return MemoryEstimate("offsets", 0)
     sums = 8 * (layout.n_domains + layout.n_classes) * layout.rank
-    working = (8 + 2 * room.place.threads) * sums + FOLD_BYTES + 48 * layout.rank**2
-    shifting = Held("offsets", 6 * layout.n + room.tiles(layout.rank, 2) + sums, "offsets", None)
-    return Need("offsets", working, (shifting,))
+    working = (8 + 2 * sizing.place.threads) * sums + FOLD_BYTES + 48 * layout.rank**2
+    shifting = Allocation("offsets", 6 * layout.n + sizing.tiles(layout.rank, 2) + sums, "offsets", None)
+    return MemoryEstimate("offsets", working, (shifting,))
 
 
-def with_offsets(runner: Runner, domains: Domains, space: WorkingSpace) -> WorkingSpace:
+def with_offsets(runner: Runner, domains: Domains, space: PcaSpace) -> PcaSpace:
     """The working space with each domain's offset taken off its rows. A single target has none."""
-    if domains.ids is None or not domains.roster.target:
+    if domains.ids is None or not domains.domain_names.target:
         return space
-    members = list(domains.roster.numbers(TARGET).values())
+    members = list(domains.domain_names.numbers(TARGET).values())
     with runner.stage("offsets"):
         classes, class_sizes = group_means(
             runner, RowRange(space.rows, *domains.source), domains.labels, domains.n_classes
         )
         within = space.moments[SOURCE] - (classes.T * class_sizes) @ classes / domains.n_source
-        means, sizes = group_means(runner, space.rows, domains.ids.astype(np.int32), len(domains.roster.sides))
+        means, sizes = group_means(runner, space.rows, domains.ids.astype(np.int32), len(domains.domain_names.sides))
         gaps, offsets = (
             means[members] - np.average(means[members], axis=0, weights=sizes[members]),
             np.zeros_like(means),
@@ -80,7 +80,7 @@ def _beyond_shares(gaps: np.ndarray, sizes: np.ndarray, classes: np.ndarray, wit
     return white * lengths @ vectors.T
 
 
-def _shifted(space: WorkingSpace, domains: Domains, offsets: np.ndarray, means: np.ndarray) -> WorkingSpace:
+def _shifted(space: PcaSpace, domains: Domains, offsets: np.ndarray, means: np.ndarray) -> PcaSpace:
     assert domains.ids is not None
     moments, rows = space.moments.copy(), [domains.n_source, domains.n_target]
     for side in (SOURCE, TARGET):

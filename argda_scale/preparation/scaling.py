@@ -1,39 +1,44 @@
-"""Decide how rows are scaled: the columns' means and deviations, and whether rows go to unit length."""
+"""Decide how values are clipped and scaled, and warn of columns whose units decide the distances."""
 
+import warnings
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy import sparse
 
-from argda_scale.basics.domains import SOURCE
-from argda_scale.basics.samples import Draws
-from argda_scale.basics.settings import PreparationSettings
-from argda_scale.basics.spans import Span
-from argda_scale.blocks.needs import Room
-from argda_scale.blocks.readers import Block, stack
-from argda_scale.blocks.runner import Runner
-from argda_scale.preparation.borrowing import own_weights
-from argda_scale.preparation.features import Features, Fence, unit_rows
-from argda_scale.preparation.inputs import Inputs
-from argda_scale.preparation.survey import SURVEY_ROWS, Survey, sample_bytes
+from argda_scale.blocks.readers import Block, Reader, Span, stack
+from argda_scale.blocks.samples import Draws
+from argda_scale.domains import SOURCE, TARGET
+from argda_scale.errors import AdaptationWarning
+from argda_scale.preparation.features import Clipping, Features, as_float, unit_rows
+from argda_scale.preparation.inputs import SURVEY_ROWS, Inputs, Survey, sample_bytes
+from argda_scale.runtime.estimates import Sizing
+from argda_scale.runtime.runner import Runner
+from argda_scale.settings import PreparationSettings
 
 _BORROWED_ROWS = 10  # a domain's variances count as if it had this many more rows, with the variances of its side
+_ORDINARY = 0.9  # the share of a domain's rows that are taken to be sound
+_OUTLYING = 100  # times the largest value of such a row
+_FEWEST_CLIPPED = 10  # of a domain that sets a scale of its own
+_MIXED_UNITS = 30  # ratio of the largest column's deviation to the median column's
+_SWOLLEN = 3  # ratio of a target column's deviation to the largest in the source
+_FEWEST_COMPARED = 20
 
 
-def scaling_bytes(room: Room) -> int:
+def scaling_bytes(sizing: Sizing) -> int:
     """Copies of the survey's sample and the products of its source rows, or else the sums of every domain."""
-    layout = room.layout
+    layout = sizing.layout
     sums = 16 * layout.n_domains * layout.n_features * (layout.n_domains > 2)
     return max(
-        4 * sample_bytes(layout) + 32 * min(layout.n_source, SURVEY_ROWS) ** 2, room.input_tasks(sums) + 4 * sums
+        4 * sample_bytes(layout) + 32 * min(layout.n_source, SURVEY_ROWS) ** 2, sizing.input_tasks(sums) + 4 * sums
     )
 
 
 def fit_scaling(
-    runner: Runner, draws: Draws, settings: PreparationSettings, inputs: Inputs, seen: Survey, fence: Fence | None
+    runner: Runner, draws: Draws, settings: PreparationSettings, inputs: Inputs, seen: Survey, clipping: Clipping | None
 ) -> Features:
-    features = Features(inputs.layout.stays_sparse, fence=fence)
+    features = Features(inputs.layout.stays_sparse, clipping=clipping)
     if settings.standardize:
         features = _standardized(runner, inputs, seen, features, settings.standardize == "joint")
     unit = settings.normalize
@@ -48,7 +53,7 @@ def fit_scaling(
 def _standardized(runner: Runner, inputs: Inputs, seen: Survey, raw: Features, jointly: bool) -> Features:
     """Wide sparse input is scaled but not centred, which would make it dense."""
     layout, domains = inputs.layout, inputs.domains
-    sides = domains.roster.sides
+    sides = domains.domain_names.sides
     # Sums are taken around a row of each side, so that a large offset cannot cancel the variance.
     pivots = np.zeros((len(sides), layout.n_features))
     if not layout.stays_sparse:
@@ -123,3 +128,87 @@ def _purity(gram: np.ndarray, labels: np.ndarray) -> float:
     distances, k = np.diag(gram) - 2 * gram, min(5, len(labels) - 1)
     np.fill_diagonal(distances, np.inf)
     return float(np.mean(labels[np.argpartition(distances, k - 1, axis=1)[:, :k]] == labels[:, None]))
+
+
+def own_weights(gaps: np.ndarray, sizes: np.ndarray, noise: float) -> np.ndarray:
+    """The weight of each domain's gap to the pool, for rows whose variance within a domain is `noise` in all.
+
+    A gap is the domain's true offset plus a sampling error of `noise` / size. The offsets' variance is estimated
+    over all the domains, and the weight is its share of the two.
+    """
+    errors = noise / np.maximum(sizes, 1)
+    between = max(float(np.average(np.square(gaps).sum(axis=1) - errors, weights=sizes)), 0)
+    return between / np.maximum(between + errors, np.finfo(float).tiny)
+
+
+def fit_clipping(inputs: Inputs, seen: Survey) -> Clipping | None:
+    """If the input has wild cells, warn, and give the fence that brings them into their columns' range."""
+    keep_sparse, cell = inputs.layout.stays_sparse, seen.largest
+    heights = np.concatenate([_heights(as_float(sample, keep_sparse)) for sample in seen.samples])
+    ids = np.concatenate(
+        [np.broadcast_to(inputs.domains.domain_of(side, rows), len(rows)) for side, rows in enumerate(seen.rows)]
+    )
+    by_domain = [heights[(ids == number) & (heights > 0)] for number in np.unique(ids)]
+    ordinary = max(
+        (np.quantile(own, _ORDINARY, method="lower") for own in by_domain if len(own) >= _FEWEST_CLIPPED),
+        default=np.inf,
+    )
+    if abs(cell.value) <= (limit := float(_OUTLYING * ordinary)):
+        return None
+    reader = inputs.readers[cell.side]
+    warnings.warn(
+        f"{reader.name} holds {cell.value:.10g} in row {cell.row}, column {reader.column_name(cell.column)} (counting "
+        f"from 0), where most rows stay within ±{ordinary:.3g}. Values beyond ±{limit:.3g} were moved to the edge of "
+        "their column's range. If they stand for missing values, fill them in; if they are real, take logarithms.",
+        AdaptationWarning,
+        stacklevel=2,
+    )
+    if keep_sparse:
+        return Clipping(limit, np.array([[-ordinary], [ordinary]]))
+    sound = np.concatenate([as_float(sample, False) for sample in seen.samples])[heights <= limit]
+    return Clipping(limit, np.array([sound.min(axis=0), sound.max(axis=0)]))
+
+
+def _heights(block: Block) -> np.ndarray:
+    heights = abs(block).max(axis=1)
+    return heights.toarray().ravel() if sparse.issparse(heights) else heights
+
+
+def warn_of_units(settings: PreparationSettings, inputs: Inputs, seen: Survey, clipping: Clipping | None) -> None:
+    if settings.standardize or inputs.layout.stays_sparse:
+        return
+    variances = [
+        Features(False, clipping=clipping)(sample, side).var(axis=0) for side, sample in enumerate(seen.samples)
+    ]
+    message = _mixed(variances[SOURCE], inputs.readers[SOURCE])
+    if not message and min(map(len, seen.rows)) >= _FEWEST_COMPARED:
+        message = _swollen(variances[SOURCE], variances[TARGET], inputs.readers[TARGET])
+    if message:
+        warnings.warn(message, AdaptationWarning, stacklevel=2)
+
+
+def _mixed(variances: np.ndarray, source: Reader) -> str | None:
+    varying = np.sort(variances[variances > 0])
+    if len(varying) < 2 or varying[-1] <= max(varying.sum() / 2, _MIXED_UNITS**2 * varying[len(varying) // 2 - 1]):
+        return None
+    return (
+        f"Column {source.column_name(variances.argmax())} holds {varying[-1] / varying.sum():.0%} of the variance, so "
+        "it decides nearly every distance. If the columns are in different units, "
+        "set standardize to 'joint' or 'domain'."
+    )
+
+
+def _swollen(before: np.ndarray, after: np.ndarray, target: Reader) -> str | None:
+    """A scaler that was fitted on the source blows up the columns that hardly vary there."""
+    if not (both := (before > 0) & (after > 0)).any():
+        return None
+    overall = max(1, float(np.median(after[both] / before[both])))
+    columns = np.argsort(-after, kind="stable")[: np.count_nonzero(after > _SWOLLEN**2 * overall * before.max())]
+    if (share := after[columns].sum() / after.sum()) < 1 / 4:
+        return None
+    names = ", ".join(map(target.column_name, columns[:8])) + ", ..." * (len(columns) > 8)
+    return (
+        f"In {target.name}, column{'s' * (len(columns) > 1)} {names} hold{'s' * (len(columns) == 1)} {share:.0%} of "
+        "the variance, far more than any column of the source. If a scaler was fitted on the source alone, fit it on "
+        "both domains or leave it out. Or set standardize to 'joint'."
+    )

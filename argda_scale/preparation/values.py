@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from argda_scale.basics import sparse
-from argda_scale.basics.wording import doubt
+from argda_scale.blocks import sparse
 from argda_scale.blocks.readers import Block, Reader
 from argda_scale.blocks.unwritten import warn_of_absent
 from argda_scale.errors import InputError
+from argda_scale.messages import doubt
 from argda_scale.preparation.features import as_float
 
 _FILL_GAPS = "drop that row, fill in the value, or give the rows as a data frame or table file, whose gaps are filled."

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from argda_scale.basics.wording import listing
+from argda_scale.messages import listing
 
 _MOST = 40
 

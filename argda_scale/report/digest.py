@@ -1,28 +1,82 @@
 """All that the report shows of a fit. It is taken while the fit is open, and does not grow with the rows."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from argda_scale.basics.domains import TARGET
-from argda_scale.basics.slates import classes_in, values_in
-from argda_scale.blocks.plan import Plan
+from argda_scale.blocks.readers import Reader
+
+if TYPE_CHECKING:
+    from argda_scale.engine.results import Fit
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from argda_scale.class_scores import classes_in, values_in
+from argda_scale.domains import TARGET
 from argda_scale.engine.fitting import Job
 from argda_scale.engine.results import Fit
-from argda_scale.novelty.detector import LIMIT
+from argda_scale.outliers.score import LIMIT
 from argda_scale.report import tallies
+from argda_scale.report.progress import Watch
 from argda_scale.report.shifts import DomainShift, reading_bytes, shifts_of
-from argda_scale.report.views import Views, project
-from argda_scale.report.watch import Watch
+from argda_scale.runtime.plan import Plan
 from argda_scale.tabular.encoding import describe_columns
 
+SAMPLE_ROWS = 2_000  # of each domain
+_BATCH_ROWS = 128
+_COLUMNS = 64  # columns come in order of importance, so the leading ones decide the picture
 ANSWER_BYTES = 10  # for each target row: two copies of `Fit.answers`, which are made only with `unknown`
 _REVIEW_ROWS = 10  # for each reason
 
 # From a first row and the labels from there on: which rows have a true label, and which are right.
 Marks = Callable[[int, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Views:
+    """Sampled rows in a shuffled order, so that no domain or class is drawn over the others."""
+
+    before: np.ndarray
+    after: np.ndarray
+    is_target: np.ndarray
+    rows: np.ndarray  # the number of each in its own domain
+    labels: np.ndarray  # -1 for a target row
+
+
+def _leading_columns(reader: Reader, rows: np.ndarray) -> np.ndarray:
+    """A scratch table is read a row at a time, which costs a seek for each and not a pass over the disk."""
+    batches = np.array_split(rows, -(-len(rows) // _BATCH_ROWS))
+    return np.concatenate([np.array(reader.take(batch, step=1)[:, :_COLUMNS], np.float64) for batch in batches])
+
+
+def _main_axes(points: np.ndarray) -> np.ndarray:
+    """The first two principal components. A space of one dimension gets a second of zeros."""
+    centred = np.pad(points - points.mean(axis=0), ((0, 0), (0, 1)))
+    return centred @ np.linalg.eigh(centred.T @ centred).eigenvectors[:, :-3:-1]
+
+
+def project(fit: "Fit") -> Views:
+    """The same sampled rows in the PCA space and in the embedding."""
+    rng = np.random.default_rng(0)
+    source_rows, target_rows = (
+        np.sort(rng.choice(n_rows, min(n_rows, SAMPLE_ROWS), replace=False))
+        for n_rows in (len(fit.source_labels), len(fit.labels))
+    )
+    order = rng.permutation(len(source_rows) + len(target_rows))
+
+    def flatten(source: Reader, target: Reader) -> np.ndarray:
+        points = np.vstack([_leading_columns(source, source_rows), _leading_columns(target, target_rows)])
+        return _main_axes(points)[order].astype(np.float32)
+
+    return Views(
+        before=flatten(fit.source_pca, fit.target_pca),
+        after=flatten(fit.source_embedding, fit.target_embedding),
+        is_target=order >= len(source_rows),
+        rows=np.concatenate([source_rows, target_rows])[order],
+        labels=np.concatenate([fit.source_labels[source_rows], np.full(len(target_rows), -1)])[order],
+    )
 
 
 @dataclass(frozen=True)
@@ -72,7 +126,7 @@ class TrueLabels:
     sampled: np.ndarray  # `Views.labels`, with the target's filled in
 
 
-def with_room_for_digest(job: Job) -> Job:
+def with_memory_for_digest(job: Job) -> Job:
     """The job, with the memory that `digest_of` needs in its plan."""
     by_domain = 9 * job.domains.several  # for a domain's row numbers
     reads = (reading_bytes(rows) + by_domain * len(rows) for rows in (job.source, job.target))
@@ -163,7 +217,7 @@ def _runner_up(fit: Fit, row: int, label: int) -> int:
 
 def figures_by_domain(fit: Fit, marks: Marks | None = None) -> list[dict[str, Any]]:
     """Each target domain's, as plain values for the record and the report. Empty unless there are several."""
-    numbers, classes = fit.domains.roster.numbers(TARGET), fit.saved.answers
+    numbers, classes = fit.domains.domain_names.numbers(TARGET), fit.saved.answers
     if not numbers:
         return []
     first, answers = min(numbers.values()), fit.answers

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from argda_scale.basics import urls
-from argda_scale.basics.wording import counted
+from argda_scale.blocks import urls
 from argda_scale.errors import InputError
+from argda_scale.messages import counted
 
 if TYPE_CHECKING:  # a loaded model does without the engine
     from argda_scale.report.digest import Digest, TrueLabels

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from argda_scale.basics.domains import SOURCE, TARGET
 from argda_scale.blocks.readers import Block, Reader
+from argda_scale.domains import SOURCE, TARGET
 from argda_scale.engine.job import Job
 from argda_scale.tabular.encoding import in_user_units
 
@@ -126,7 +126,7 @@ def shifts_of(job: Job) -> list[DomainShift]:
     source, sizes = moments(job.source, own, encoding), domains.domain_sizes
     shifts = [shift_of("The target", source, moments(job.target, None, encoding), names)]
     for side, word, reader, rows in ((TARGET, "Target", job.target, None), (SOURCE, "Source", job.source, own)):
-        largest = sorted(domains.roster.numbers(side).items(), key=lambda domain: -sizes[domain[1]])[:_DOMAINS]
+        largest = sorted(domains.domain_names.numbers(side).items(), key=lambda domain: -sizes[domain[1]])[:_DOMAINS]
         for name, number in largest:
             among = np.flatnonzero(domains.domain_of(side, slice(rows)) == number)
             shifts.append(shift_of(f"{word} domain {name}", source, moments(reader, among, encoding), names))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from argda_scale.basics.samples import Draws
+from argda_scale.blocks.samples import Draws
 from argda_scale.errors import InputError
 
 POOL_ROWS = 65_536  # a larger target is stratified on a random sample of this size

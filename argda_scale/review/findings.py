@@ -1,6 +1,6 @@
 """What the labels of an audit show of a fit, whether that is in memory or in a folder."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,9 +11,9 @@ from argda_scale.panel.calibration import Calibration
 from argda_scale.panel.verdict import audited_verdict
 from argda_scale.review.audit import Audit, Estimate, match_audit
 from argda_scale.review.guarantees import conformity
-from argda_scale.review.marking import mark
 
 _EXPECTED_ERRORS, _TOO_FEW = 20, 0.1  # a fit that expects that many errors does not make only this share of them
+_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -103,3 +103,26 @@ def excluded_classes(assessment: dict[str, Any] | None, class_priors: Sequence[f
     """Those that the user's own priors rule out."""
     given = (assessment or {}).get("shares") == "given"
     return [number for number, prior in enumerate(class_priors or ()) if given and not prior]
+
+
+def agreements(given: Iterable[Any], said: Iterable[Any], classes: Iterable[Any], unknown: Any) -> np.ndarray:
+    """Whether each label that was `said` is right. A given label that is no class is right where `unknown` was said."""
+    names = set(classes)
+    pairs = zip(given, said, strict=True)
+    return np.array([ours == (label if label in names else unknown) for label, ours in pairs], bool)
+
+
+def mark(
+    given: Sequence[Any], said: Sequence[Any], classes: Sequence[Any], unknown: Any
+) -> tuple[np.ndarray, list[str]]:
+    """The `agreements` of an audit's labels, and notes for the user."""
+    names = set(classes)
+    strange = [label for label in given if label not in names and label != unknown]
+    examples = ", ".join(map(repr, list(dict.fromkeys(strange))[:_NAMED]))
+    if strange and len(strange) == len(given):
+        raise InputError(
+            f"None of the labels ({examples}) is a class, and the classes are such as {classes[0]!r}; "
+            "give labels of that type and spelling."
+        )
+    note = f"Labels that are no class of the fit count as rows of a new class: {len(strange):,}, such as {examples}."
+    return agreements(given, said, classes, unknown), [note] * bool(strange)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import binom
 
-from argda_scale.basics.slates import classes_in, values_in, with_values
+from argda_scale.class_scores import classes_in, values_in, with_values
 from argda_scale.errors import InputError
 from argda_scale.panel.calibration import Calibration
 

@@ -12,14 +12,14 @@ import zarr
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from argda_scale.basics.slates import DENSE_CLASSES, as_matrix, from_matrix
-from argda_scale.basics.spans import cut
-from argda_scale.basics.wording import counted, warn
 from argda_scale.blocks.machine import memory_budget, parse_size, resident_bytes
+from argda_scale.blocks.readers import cut
 from argda_scale.blocks.tables import DiskTable
 from argda_scale.checks.known import check_known
+from argda_scale.class_scores import DENSE_CLASSES, as_matrix, from_matrix
 from argda_scale.engine.job import Job
 from argda_scale.errors import InputError
+from argda_scale.messages import counted, warn
 from argda_scale.model.prediction import Rows, map_projected
 from argda_scale.model.storage import Saved
 from argda_scale.panel.calibration import Calibration
@@ -50,7 +50,7 @@ class Reviewable:
         return vars(self) | {"proba": self.proba[:] if isinstance(self.proba, zarr.Array) else self.proba}
 
 
-def with_room_for_review(job: Job) -> Job:
+def with_memory_for_review(job: Job) -> Job:
     """The job, with the memory that `reviewable` needs in its plan."""
     return replace(job, output_bytes=job.output_bytes + gathering_bytes(job.layout))
 

@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics.samples import Draws, sample_size
-from argda_scale.basics.spans import cut
-from argda_scale.blocks.layout import Layout
-from argda_scale.blocks.readers import Reader
+from argda_scale.blocks.readers import Reader, cut
+from argda_scale.blocks.samples import Draws, sample_size
 from argda_scale.review.audit import check_count, open_rows
+from argda_scale.runtime.layout import Layout
 
 _BLOCK_ROWS = 64
-_LEAST_DOUBT = 0.01  # so that the picks still spread out where every row is sure
+_LEAST_UNCERTAINTY = 0.01  # so that the picks still spread out where every row is sure
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Candidates:
 
     rows: np.ndarray
     embedded: np.ndarray
-    doubt: np.ndarray  # the root of 1 less the lead of the best class, or of the novelty if that is more
+    uncertainty: np.ndarray  # the root of 1 less the lead of the best class, or of the novelty if that is more
     known: np.ndarray  # embedded known rows
     unlabelled: int  # the rows that it stands for
 
@@ -45,23 +44,23 @@ def gather_candidates(
     rows = open_rows(len(embedding), known, seed, "suggest", most)
     second, best = np.partition(proba.take(rows), -2, axis=1)[:, -2:].T
     # The root gives nearly sure rows a say: after a shift, a whole cluster can be sure and wrong.
-    doubt = np.sqrt(np.maximum(1 - (best - second), 0 if novelty is None else novelty[rows]))
+    uncertainty = np.sqrt(np.maximum(1 - (best - second), 0 if novelty is None else novelty[rows]))
     known_rows = embedding.take(known[Draws(seed).sample("suggest", len(known), most)])
-    return Candidates(rows, embedding.take(rows), doubt, known_rows, len(embedding) - len(known))
+    return Candidates(rows, embedding.take(rows), uncertainty, known_rows, len(embedding) - len(known))
 
 
 def suggest_rows(candidates: Candidates, n: Any) -> np.ndarray:
     """`n` target rows, the most useful first. A longer list extends a shorter one."""
     n = check_count(n, len(candidates.rows), candidates.unlabelled)
     centre = candidates.embedded.mean(axis=0, dtype=np.float64)
-    points, doubt = candidates.embedded - centre, candidates.doubt + _LEAST_DOUBT
+    points, uncertainty = candidates.embedded - centre, candidates.uncertainty + _LEAST_UNCERTAINTY
     lengths = np.square(points).sum(axis=1)
 
     def distances(rows: np.ndarray) -> np.ndarray:
         return np.maximum(np.square(rows).sum(axis=1)[:, None] + lengths - 2 * rows @ points.T, 0)
 
     def gains(start: int, stop: int) -> np.ndarray:
-        return np.maximum(reach - distances(points[start:stop]), 0) @ doubt
+        return np.maximum(reach - distances(points[start:stop]), 0) @ uncertainty
 
     reach = np.full(len(points), lengths.mean())  # of each row, to the nearest labelled one
     for start, stop in cut(0, len(candidates.known), _BLOCK_ROWS):

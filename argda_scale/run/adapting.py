@@ -1,4 +1,4 @@
-"""Adapt, tune or update: read the files, fit, and publish the result."""
+"""Adapt, tune or update: read the files, fit, and publish the result. Or only plan that."""
 
 import hashlib
 import json
@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from argda_scale import __version__
-from argda_scale.basics import urls
-from argda_scale.report.watch import Watch
+from argda_scale.blocks import urls
+from argda_scale.report.progress import Watch
 from argda_scale.run.folders import RunFolders, run_folders
 from argda_scale.run.record import FORMAT, MODEL, RESULT, RUN, VERSION, as_json
 from argda_scale.run.request import Request
@@ -19,6 +19,14 @@ from argda_scale.run.request import Request
 if TYPE_CHECKING:
     from argda_scale.files.staging import Staging
     from argda_scale.run.assignment import Assignment
+import tempfile
+
+from argda_scale.blocks.machine import existing_parent, is_in_ram
+from argda_scale.engine.fitting import plan_job
+from argda_scale.files.staging import Staging
+from argda_scale.run.assignment import open_assignment
+from argda_scale.run.folders import local_out
+from argda_scale.run.request import budget_of
 
 Record = dict[str, Any]
 Fitter = Callable[["Staging", RunFolders, Record], AbstractContextManager[Record]]
@@ -64,7 +72,7 @@ def run_in_folder(watch: Watch, request: Request, out: urls.Place, overwrite: bo
         watch.progress("starting", None, 0, 1)
         # Imported only now, so that a busy or finished folder is refused at once.
         from argda_scale.files.staging import Staging
-        from argda_scale.run.settings import budget_of
+        from argda_scale.run.request import budget_of
 
         folders.clear(keep_fit=True)
         folders.inputs.mkdir(exist_ok=True)
@@ -106,3 +114,15 @@ def _tune(watch: Watch, assignment: "Assignment", saved: Path) -> dict[str, Any]
     choice = json.loads(saved.read_text(encoding="utf-8"))
     watch.expect_rounds(assignment.model.set_params(**choice["settings"]).max_iter)
     return choice
+
+
+def run_plan(watch: Watch, request: Request, out: str) -> dict[str, Any]:
+    """A file that must be read in sequence is read to learn its shape, and its copy is removed again."""
+    work_dir = request.settings.get("work_dir")
+    work, local = Path(work_dir or local_out(out, None)), local_out(out, work_dir)
+    with tempfile.TemporaryDirectory(prefix="argda-plan-", dir=work_dir and existing_parent(work)) as copies:
+        staging = Staging(Path(copies), budget_of(request.settings), watch.progress)
+        staging.in_ram = is_in_ram(work)  # where the run would put them
+        with open_assignment(watch, request, local, staging, work) as assignment:
+            plan = assignment.describe_plan(plan_job(assignment.job())) | {"files_in_ram": staging.in_ram}
+            return assignment.describe() | {"settings": assignment.describe_settings(), "plan": plan}

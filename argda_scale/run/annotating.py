@@ -19,8 +19,8 @@ from argda_scale.estimator import ARGDA
 from argda_scale.files.anndata_store import open_object
 from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
-from argda_scale.report.watch import watching
-from argda_scale.run.settings import budget_of
+from argda_scale.report.progress import watching
+from argda_scale.run.request import budget_of
 from argda_scale.tabular.loading import read_domains
 
 _FLAG = re.compile(r"--(labels|domain|features|target-features)\b")

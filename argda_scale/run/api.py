@@ -5,9 +5,9 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from argda_scale.basics import urls
+from argda_scale.blocks import urls
 from argda_scale.errors import InputError
-from argda_scale.report.watch import watching
+from argda_scale.report.progress import watching
 from argda_scale.run.adapting import run_adapt
 from argda_scale.run.options import DISPLAY, FILES, SETTINGS, Option
 from argda_scale.run.request import make_request

@@ -11,31 +11,30 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet  # the writer loads it late, and the plan must count it
 
-from argda_scale.basics.coded import Coded
-from argda_scale.basics.slates import DENSE_CLASSES, SLOTS
-from argda_scale.basics.wording import listing
-from argda_scale.blocks.layout import Layout
 from argda_scale.blocks.machine import existing_parent, format_size, is_in_ram
-from argda_scale.blocks.plan import Plan
 from argda_scale.blocks.readers import Reader
 from argda_scale.checks.jobs import make_job
 from argda_scale.checks.parameters import method_of
+from argda_scale.class_scores import DENSE_CLASSES, SLOTS
+from argda_scale.domains import Coded
 from argda_scale.engine.fitting import Job
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.estimator import ARGDA
 from argda_scale.files.staging import Staging
-from argda_scale.report.digest import ANSWER_BYTES, with_room_for_digest
+from argda_scale.messages import listing, warn
+from argda_scale.report.digest import ANSWER_BYTES, with_memory_for_digest
 from argda_scale.report.document import CLASS_BYTES, REPORT_BYTES
+from argda_scale.report.progress import Watch
 from argda_scale.report.tallies import sum_by
-from argda_scale.report.watch import Watch
 from argda_scale.run.baseline import read_baseline
-from argda_scale.run.known import read_known
+from argda_scale.run.hand_labels import Marking, read_marked
 from argda_scale.run.label_tables import WRITING_BYTES
 from argda_scale.run.options import SETTINGS
 from argda_scale.run.record import plain
-from argda_scale.run.request import Request
+from argda_scale.run.request import Request, check_settings
 from argda_scale.run.row_names import RowNames
-from argda_scale.run.settings import check_settings
+from argda_scale.runtime.layout import Layout
+from argda_scale.runtime.plan import Plan
 from argda_scale.tabular.labels import class_key, positions_in
 from argda_scale.tabular.loading import Loaded, read_domains
 
@@ -68,7 +67,7 @@ class Assignment:
     def job(self) -> Job:
         """With what the outputs add to its plan."""
         job = replace(self.bare_job(), **self.extra_needs())  # type: ignore[arg-type]
-        return with_room_for_digest(job) if "report" in self.request.outputs else job
+        return with_memory_for_digest(job) if "report" in self.request.outputs else job
 
     def output_costs(self) -> dict[str, int]:
         """The memory and the disk that writing the result takes. Files on tmpfs are memory too."""
@@ -186,3 +185,25 @@ def settled(watch: Watch, assignment: Assignment) -> Assignment:
     watch.expect_rounds(model.max_iter)
     pa.default_memory_pool().release_unused()
     return assignment
+
+
+def read_known(request: Request, source: Loaded, target: Loaded, staging: Staging) -> tuple[Coded, dict[int, Any]]:
+    """The source's labels, as text if a new class is a word among numbers, and the known labels by target row."""
+    labels, paths = source.labels, request.hints.known or []
+    assert labels is not None
+    # These flags describe the data, unless only the known file is of a kind that could need them.
+    alone = not {Path(path).suffix for path in paths} & {Path(path).suffix for path in request.data_files()}
+    hints = replace(request.hints, separator=None, decimal=None, sheet=request.hints.sheet if alone else None)
+    classes = labels.names.tolist()
+    known = read_marked(paths, Marking(RowNames.of(target), classes, source.labels_from), hints, staging)
+    if not (new := sorted(set(known.values()).difference(classes))):
+        return labels, known
+    if strange := [label for label in new if label != str(request.settings.get("unknown"))]:
+        warn(
+            f"--known has labels that the source lacks, and each becomes a class: {listing(strange)}. "
+            f"If one is a slip of the keys, correct it; the source's are {listing(map(str, classes))}."
+        )
+    numbers = {label: class_key(label) for label in new}
+    if labels.names.dtype.kind in "iu" and all(type(number) is int for number in numbers.values()):
+        return labels, {row: numbers.get(label, label) for row, label in known.items()}
+    return Coded(np.array(labels.texts), labels.codes), {row: str(label) for row, label in known.items()}

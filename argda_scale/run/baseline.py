@@ -6,7 +6,6 @@ from contextlib import closing
 import numpy as np
 import pyarrow as pa
 
-from argda_scale.basics.wording import counted, listing, warn
 from argda_scale.blocks.readers import Reader
 from argda_scale.checks.baseline import Probabilities
 from argda_scale.errors import InputError
@@ -15,9 +14,10 @@ from argda_scale.files.formats import open_file
 from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging, mapped
 from argda_scale.files.table_file import TableFile
+from argda_scale.messages import counted, listing, warn
 from argda_scale.run.row_names import IdColumn, RowNames
-from argda_scale.tabular.ids import Ids
 from argda_scale.tabular.labels import positions_in
+from argda_scale.tabular.loading import Ids
 
 _MATCHING_BYTES = 80  # a row: two hashes, their order, and the places found
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-from argda_scale.report.watch import Watch
+from argda_scale.report.progress import Watch
 from argda_scale.run.adapting import run_adapt
 from argda_scale.run.request import make_request
 from argda_scale.synthetic import Generator

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from argda_scale.basics import urls
+from argda_scale.blocks import urls
 from argda_scale.run.record import MODEL, RESULT, RUN
 
 _ARRAY_FILE = re.compile(r"zarr\.json|[^/]+/(zarr\.json|c(/\d+)+)")

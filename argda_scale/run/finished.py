@@ -11,10 +11,10 @@ import pyarrow.parquet  # the writer loads it late, and the plan must count it
 import zarr
 from pyarrow import csv
 
-from argda_scale.basics import urls
-from argda_scale.basics.spans import cut
+from argda_scale.blocks import urls
 from argda_scale.blocks.adapters import ZarrReader
-from argda_scale.blocks.stores import open_store
+from argda_scale.blocks.readers import cut
+from argda_scale.blocks.zarr_stores import open_store
 from argda_scale.errors import InputError
 from argda_scale.files.base import reading
 from argda_scale.run.record import RESULT, RUN, read_run

@@ -13,8 +13,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from argda_scale.basics import urls
-from argda_scale.blocks.claims import claimed
+from argda_scale.blocks import urls
+from argda_scale.blocks.locks import claimed
 from argda_scale.errors import BudgetError, BusyError, InputError
 from argda_scale.run.edits import checksums, users_work
 from argda_scale.run.guards import spare_inputs, stand_in

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from argda_scale.basics import urls
-from argda_scale.blocks.claims import claimed
+from argda_scale.blocks import urls
+from argda_scale.blocks.locks import claimed
 from argda_scale.errors import BusyError, InputError
 from argda_scale.run.edits import users_work
 from argda_scale.run.record import RUN, finished_run

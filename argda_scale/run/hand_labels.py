@@ -1,11 +1,14 @@
 """Files of rows that a person has labelled: a column of ids or of row numbers, and a column of labels."""
 
+import re
 import tempfile
+import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +16,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from argda_scale.basics import urls
-from argda_scale.basics.wording import counted, fold, listing, warn
+from argda_scale.blocks import urls
 from argda_scale.errors import BusyError, InputError, NotedWarning, noting_warnings
 from argda_scale.files.base import LABEL_NAMES, File, as_text, reading
 from argda_scale.files.formats import open_file
 from argda_scale.files.hints import Hints
 from argda_scale.files.raw_table import MISSING
 from argda_scale.files.staging import Staging
+from argda_scale.messages import counted, fold, listing, warn
 from argda_scale.run.row_names import IdColumn, RowNames
-from argda_scale.run.spreadsheet_cells import could_become, is_lossy, loosely
 from argda_scale.tabular.labels import SHEET_ERRORS, code_labels, positions_in
 
 ROW, GUESS, CONFIDENCE, LABEL = "row", "guess", "confidence", "label"  # the columns of `argda suggest`
 _ROW_BYTES, _ID_COPIES = 600, 6  # that matching holds for each labelled row
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,' \u202f]\d{3})+")
+_PLAIN = re.compile(r"([-+]?)0*(\d+)(?:[.,](\d*?)0*)?")
+_SCIENTIFIC = re.compile(r"[-+]?\d+([.,]\d*)?e[-+]?\d{1,3}")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_DATE = re.compile(rf"(\d{{1,4}}|{_MONTH})([-/.: t]{{1,2}}(\d{{1,4}}|{_MONTH})){{1,5}}( [ap]m)?|{_MONTH}\d\d?")
+_KEPT_DIGITS = 15
 
 
 @dataclass(frozen=True)
@@ -222,3 +230,38 @@ def _lacking(path: str, names: RowNames, cell: str, number: str, label: Any, mor
     return InputError(
         f"{path} names row {number!r}, which the target lacks{others}; its rows are {span}, as in labels.csv."
     )
+
+
+def loosely(cell: str) -> str:
+    """The same for spellings that lose nothing but layout: spaces, case, a leading apostrophe, idle zeros."""
+    text = unicodedata.normalize("NFKC", cell).strip().removeprefix("'").casefold()
+    if _GROUPED.fullmatch(text):
+        text = re.sub("[,' ]", "", text)
+    if number := _PLAIN.fullmatch(text):
+        sign, whole, fraction = number.groups()
+        return sign.strip("+") + whole + (f".{fraction}" if fraction else "")
+    return text
+
+
+def is_lossy(cell: str) -> bool:
+    """Whether this looks like a rounded number or a date, from which the original cannot be told."""
+    text = loosely(cell)
+    rounded = text.isdigit() and len(text) > _KEPT_DIGITS and not text[_KEPT_DIGITS:].strip("0")
+    return rounded or bool(_SCIENTIFIC.fullmatch(text) or _DATE.fullmatch(text))
+
+
+def could_become(original: str, cell: str) -> bool:
+    """Whether a spreadsheet may have saved `original` as `cell`."""
+    before, after = loosely(original), loosely(cell)
+    if before == after:
+        return True
+    if all(_PLAIN.fullmatch(text) or _SCIENTIFIC.fullmatch(text) for text in (before, after)):
+        old, new = (Decimal(text.replace(",", ".")) for text in (before, after))
+        shown = Decimal(1).scaleb(int(new.as_tuple().exponent)) if "e" in after else 0
+        kept = Decimal(1).scaleb(new.adjusted() + 1 - _KEPT_DIGITS)
+        return old == new or abs(old - new) < max(shown, kept)
+    if not (_DATE.fullmatch(before) and _DATE.fullmatch(after)):
+        return False
+    # Two dates of one layout are two ids. In another layout, the order of day and month cannot be told.
+    layouts, parts = ({re.sub(pattern, "", text) for text in (before, after)} for pattern in (r"\w", r"\b0+"))
+    return len(parts) == 1 or len(layouts) > 1 or bool(re.search(_MONTH, before)) != bool(re.search(_MONTH, after))

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from argda_scale.basics.coded import Coded
-from argda_scale.basics.wording import fold
 from argda_scale.blocks.machine import release_freed_memory
+from argda_scale.domains import Coded
+from argda_scale.messages import fold
 from argda_scale.run.row_names import RowNames
 
 WRITING_BYTES = 30_000_000  # what a writer adds to the resident size

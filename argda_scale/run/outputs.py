@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics.coded import Coded
 from argda_scale.blocks.machine import release_freed_memory
+from argda_scale.domains import Coded
 from argda_scale.engine.fitting import Job
 from argda_scale.engine.results import Fit
 from argda_scale.model.storage import write_model
-from argda_scale.novelty.detector import LIMIT
+from argda_scale.outliers.score import LIMIT
 from argda_scale.panel.verdict import in_shell
 from argda_scale.report.digest import compare, digest_of, figures_by_domain
 from argda_scale.report.document import Report
-from argda_scale.report.watch import Watch
+from argda_scale.report.progress import Watch
 from argda_scale.run.assignment import Assignment
 from argda_scale.run.label_tables import Columns, LabelWriter
 from argda_scale.run.result_store import ResultWriter

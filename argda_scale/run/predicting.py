@@ -8,29 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics.coded import Coded
-from argda_scale.basics.domains import TARGET
-from argda_scale.basics.wording import listing, warn
-from argda_scale.blocks.layout import BLOCK_VALUES
 from argda_scale.blocks.machine import format_size, memory_budget, resident_bytes, thread_count
-from argda_scale.blocks.needs import COMPILE_BYTES, MB, THREAD_BYTES
 from argda_scale.blocks.readers import MemoryReader, Reader
-from argda_scale.checks.roster import domain_numbers, numbers_by_name
+from argda_scale.checks.domains import domain_numbers, numbers_by_name
+from argda_scale.domains import TARGET, Coded
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
+from argda_scale.messages import listing, warn
 from argda_scale.model.drift import Monitor
 from argda_scale.model.prediction import Rows, load_libraries, predict_rows
 from argda_scale.model.storage import Saved, read_model
-from argda_scale.novelty.detector import LIMIT
+from argda_scale.outliers.score import LIMIT
 from argda_scale.preparation.values import check_values, warn_of_counts, warn_of_gaps
-from argda_scale.report.watch import Watch
+from argda_scale.report.progress import Watch
 from argda_scale.run.guards import one_file
 from argda_scale.run.label_tables import WRITING_BYTES, LabelWriter
-from argda_scale.run.request import files_among
+from argda_scale.run.request import budget_of, check_settings, files_among
 from argda_scale.run.row_names import RowNames
 from argda_scale.run.scoring import Scorer
-from argda_scale.run.settings import budget_of, check_settings
+from argda_scale.runtime.estimates import COMPILE_BYTES, MB, THREAD_BYTES
+from argda_scale.runtime.layout import BLOCK_VALUES
 from argda_scale.tabular.loading import Loaded, read_new
 
 _DRIFT_BYTES = 30 * MB  # the sample of the rows, and its test
@@ -83,10 +81,10 @@ def _threads_within(budget: int, saved: Saved, rows: Reader, step: int, other_by
 def _domains_of(saved: Saved, new: Loaded) -> np.ndarray:
     """Each row's domain number. A warning says what becomes of a domain that the fit did not see."""
     if new.domains is None:
-        return domain_numbers(saved.roster, None, new.features)
+        return domain_numbers(saved.domain_names, None, new.features)
     names = new.domains.names.astype(str)
-    numbers = numbers_by_name(saved.roster, names)
-    if not saved.roster.target:  # a roster does not name a lone domain
+    numbers = numbers_by_name(saved.domain_names, names)
+    if not saved.domain_names.target:  # a roster does not name a lone domain
         fitted = np.isin(names, (saved.domain_column or {}).get("target", []))
         if len(unseen := names[~fitted & (numbers == TARGET)]):
             warn(

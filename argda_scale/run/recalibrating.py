@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics import urls
-from argda_scale.basics.coded import Coded
-from argda_scale.basics.slates import slates_of
-from argda_scale.basics.spans import cut
-from argda_scale.blocks.readers import Reader
+from argda_scale.blocks import urls
+from argda_scale.blocks.readers import Reader, cut
+from argda_scale.class_scores import top_k_of
+from argda_scale.domains import Coded
 from argda_scale.files.base import VECTOR_STEP
 from argda_scale.files.staging import Progress, Staging
 from argda_scale.model.storage import read_model, write_model
@@ -35,7 +34,7 @@ class _TopScores(Reader):
         self.chunk_rows, self.decode_bytes = values.chunk_rows, 2 * values.decode_bytes
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return slates_of(self._values.read(start, stop), self._classes.read(start, stop))
+        return top_k_of(self._values.read(start, stop), self._classes.read(start, stop))
 
 
 class _Recalibrated(Reader):

@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from argda_scale.basics import urls
+from argda_scale.blocks import urls
 from argda_scale.errors import InputError
 
 RUN, RESULT, MODEL = "run.json", "result.zarr", "model.zarr"

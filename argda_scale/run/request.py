@@ -5,7 +5,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from argda_scale.basics import urls
+from argda_scale.blocks import urls
+from argda_scale.blocks.machine import parse_size
+from argda_scale.checks.parameters import check_parameters
 from argda_scale.errors import InputError
 from argda_scale.files.hints import Hints, require_file
 from argda_scale.run.record import RUN, read_run
@@ -149,3 +151,16 @@ def _parse_numbers(text: str, flag: str) -> Any:
     if not numbers or (names and len(set(names)) != len(numbers)):
         raise InputError(f"{flag} is {text!r}; write numbers with commas between, each once, as in a=0.7,b=0.3.")
     return dict(zip(names, numbers, strict=True)) if names else numbers
+
+
+def check_settings(settings: dict[str, Any]) -> None:
+    """A refusal names the flag."""
+    try:
+        check_parameters(settings)
+    except InputError as error:
+        name, _, rest = str(error).partition(" ")
+        raise InputError(f"--{name.replace('_', '-')} {rest}") from None
+
+
+def budget_of(settings: dict[str, Any]) -> int | None:
+    return None if settings.get("memory") is None else parse_size(settings["memory"])

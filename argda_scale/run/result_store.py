@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import zarr
 
-from argda_scale.basics.coded import Coded
-from argda_scale.basics.slates import are_slates, classes_in, values_in
 from argda_scale.blocks.readers import Reader
+from argda_scale.class_scores import classes_in, is_top_k, values_in
+from argda_scale.domains import Coded
 from argda_scale.files.staging import Progress
 from argda_scale.run.label_tables import Columns
 from argda_scale.run.row_names import RowNames
@@ -57,9 +57,9 @@ class ResultWriter:
 
     def matrix(self, name: str, matrix: Reader, progress: Progress) -> None:
         """Slates become two arrays, of their values and of their classes."""
-        slates = are_slates(matrix)
-        values = self._matrix(f"{name}_values" if slates else name, matrix.shape, "f4", np.nan)
-        classes = self._matrix(f"{name}_classes", matrix.shape, "i4", -1) if slates else None
+        top_k = is_top_k(matrix)
+        values = self._matrix(f"{name}_values" if top_k else name, matrix.shape, "f4", np.nan)
+        classes = self._matrix(f"{name}_classes", matrix.shape, "i4", -1) if top_k else None
         for start, block in matrix.blocks(step=values.chunks[0]):
             values[start : start + len(block)] = values_in(block)
             if classes is not None:

@@ -12,22 +12,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from argda_scale.basics import urls
-from argda_scale.basics.samples import sample_size
-from argda_scale.basics.slates import values_in
-from argda_scale.basics.spans import cut
-from argda_scale.basics.wording import counted, warn
-from argda_scale.blocks.claims import claimed
-from argda_scale.blocks.executors import task_settings
+from argda_scale.blocks import urls
+from argda_scale.blocks.locks import claimed
 from argda_scale.blocks.machine import parse_size
-from argda_scale.blocks.readers import Derived
+from argda_scale.blocks.readers import Derived, cut
+from argda_scale.blocks.samples import sample_size
+from argda_scale.class_scores import values_in
 from argda_scale.errors import BusyError, InputError
 from argda_scale.files.hints import Hints
 from argda_scale.files.staging import Staging
+from argda_scale.messages import counted, warn
 from argda_scale.panel.calibration import Calibration
 from argda_scale.panel.verdict import in_shell
 from argda_scale.report.page import with_verdict
-from argda_scale.report.watch import Watch
+from argda_scale.report.progress import Watch
 from argda_scale.review.audit import audit_rows
 from argda_scale.review.findings import Audited, Findings, examine, excluded_classes
 from argda_scale.review.guarantees import least_confidence
@@ -39,6 +37,7 @@ from argda_scale.run.hand_labels import CONFIDENCE, GUESS, LABEL, ROW, Marking, 
 from argda_scale.run.label_tables import WRITING_BYTES, TableWriter, key_heading
 from argda_scale.run.recalibrating import uncalibrated_confidence, uncalibrated_proba, write_recalibrated
 from argda_scale.run.record import RUN, as_json
+from argda_scale.runtime.executors import task_settings
 
 _FIXED_BYTES = 20_000_000  # for the chunks in flight, and an audit's pool
 _ROW_BYTES = 20  # a target row's number, and its novelty or its confidence before and after a recalibration

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics.coded import Coded
-from argda_scale.basics.wording import listing, warn
+from argda_scale.domains import Coded
 from argda_scale.files.base import VECTOR_STEP
+from argda_scale.messages import listing, warn
 from argda_scale.model.storage import Saved
 from argda_scale.tabular.labels import positions_in
 

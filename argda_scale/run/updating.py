@@ -13,9 +13,8 @@ from argda_scale.estimator import ARGDA
 from argda_scale.files.staging import Staging
 from argda_scale.model.storage import read_model
 from argda_scale.preparation.values import warn_of_counts
-from argda_scale.report.watch import Watch
-from argda_scale.run.assignment import Assignment, make_model, settled
-from argda_scale.run.known import read_known
+from argda_scale.report.progress import Watch
+from argda_scale.run.assignment import Assignment, make_model, read_known, settled
 from argda_scale.run.request import Request
 from argda_scale.tabular.loading import Loaded, read_new
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics.coded import Coded
-from argda_scale.basics.wording import counted, listing, warn
 from argda_scale.blocks.readers import Reader
+from argda_scale.domains import Coded
 from argda_scale.files.raw_table import LARGEST, RawTable, Text, bad_cell, is_text, plain_numbers
+from argda_scale.messages import counted, listing, warn
 from argda_scale.tabular.encoding import GAP, POOLED, Encoded, Encoding
 from argda_scale.tabular.learning import learn_encoding
 from argda_scale.tabular.quantities import without_fills

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from argda_scale.basics.wording import counted
 from argda_scale.blocks.readers import Block, Reader
 from argda_scale.files.raw_table import caseless
+from argda_scale.messages import counted
 from argda_scale.tabular.quantities import Scale, without_fills
 
 _STEP_VALUES = 2**18

@@ -7,11 +7,11 @@ from itertools import product
 
 import numpy as np
 
-from argda_scale.basics.wording import doubt, listing, warn
 from argda_scale.blocks.readers import Reader
 from argda_scale.errors import InputError
 from argda_scale.files.raw_table import plain_numbers
 from argda_scale.files.single_cell import CellRows, is_range
+from argda_scale.messages import doubt, listing, warn
 from argda_scale.preparation.features import as_float
 from argda_scale.preparation.values import warn_of_counts
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.basics.coded import Coded
-from argda_scale.basics.settings import MAX_CLASSES
-from argda_scale.basics.wording import fold
+from argda_scale.domains import Coded
 from argda_scale.errors import InputError
 from argda_scale.files.raw_table import MISSING
+from argda_scale.messages import fold
+from argda_scale.settings import MAX_CLASSES
 
 _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")  # not 007, a code
 _MOST_SPELLINGS = 2 * MAX_CLASSES  # such as "5" and "5.0"

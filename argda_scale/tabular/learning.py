@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from argda_scale.basics.wording import listing
 from argda_scale.blocks.readers import STEP_VALUES, Reader
 from argda_scale.errors import InputError
 from argda_scale.files.raw_table import RawTable, Text, is_text, numbers_only
+from argda_scale.messages import listing
 from argda_scale.tabular.encoding import Encoding, Levels
 from argda_scale.tabular.leaks import CHANCE, find_leaks
 from argda_scale.tabular.quantities import (

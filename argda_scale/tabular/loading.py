@@ -1,28 +1,28 @@
 """A source and a target, or new rows for a model: chosen from their files, matched and read."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from argda_scale.basics.coded import Coded
-from argda_scale.basics.wording import counted, listing, warn
 from argda_scale.blocks.machine import release_freed_memory
-from argda_scale.blocks.readers import Reader
+from argda_scale.blocks.readers import Reader, cut
+from argda_scale.domains import Coded
 from argda_scale.errors import InputError
-from argda_scale.files.base import File, reading
+from argda_scale.files.base import File, as_text, reading
 from argda_scale.files.formats import open_file
 from argda_scale.files.hints import Hints
 from argda_scale.files.raw_table import MISSING, rows_of
-from argda_scale.files.staging import Staging
+from argda_scale.files.staging import Staging, read_texts
 from argda_scale.files.table_file import TableFile, drop_stale
+from argda_scale.messages import counted, listing, warn
 from argda_scale.tabular.encoder import encode_domains, encode_new, input_columns, used_columns
 from argda_scale.tabular.encoding import describe_columns
 from argda_scale.tabular.genes import Overlap, model_genes, share_genes
-from argda_scale.tabular.ids import Ids
 from argda_scale.tabular.labels import SHEET_ERRORS, class_key, code_labels
 from argda_scale.tabular.learning import learning_bytes
 from argda_scale.tabular.selection import (
@@ -34,6 +34,49 @@ from argda_scale.tabular.selection import (
     choose_target,
     with_shared_text,
 )
+
+_BLOCK_BYTES = 2**20
+
+
+class Ids:
+    """Takes blocks of ids of any type, and gives them back as the user's own tools show them."""
+
+    def __init__(self, name: str, blocks: Iterable[np.ndarray], staging: Staging) -> None:
+        self.name, self._staging = name, staging
+        self._rows = self.longest = 0  # the latter in bytes
+        with staging.create() as file:
+            for text in map(_as_texts, blocks):
+                ends = np.frombuffer(text.buffers()[1], np.int32)[text.offset : text.offset + len(text) + 1]
+                self._rows, self.longest = self._rows + len(text), max(self.longest, int(np.diff(ends).max(initial=0)))
+                for start, stop in cut(0, len(text), max(1, _BLOCK_BYTES // (self.longest + 4))):
+                    staging.write_texts(file, {"id": text[start:stop]})
+        self._path, self.size = file.name, os.path.getsize(file.name)
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def blocks(self) -> Iterator[pa.Array]:
+        """The ids in order, about 1 MB at a time."""
+        return read_texts(self._path, "id")
+
+    def where(self, wanted: np.ndarray) -> "Ids":
+        """The ids of the rows that a mask marks."""
+
+        def kept() -> Iterator[np.ndarray]:
+            first = 0
+            for block in self.blocks():
+                yield block.filter(wanted[first : first + len(block)]).to_numpy(zero_copy_only=False)
+                first += len(block)
+
+        return Ids(self.name, kept(), self._staging)
+
+
+def _as_texts(block: np.ndarray) -> pa.Array:
+    if block.dtype.kind in "iu":
+        return pa.array(block.astype(block.dtype.newbyteorder("="))).cast(pa.string())
+    return pa.array(
+        [as_text(value) or "" for value in (block if block.dtype.kind == "f" else block.tolist())], pa.string()
+    )
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from argda_scale.basics import urls
-from argda_scale.basics.wording import doubt, fold, listing, warn
+from argda_scale.blocks import urls
 from argda_scale.errors import InputError
 from argda_scale.files.base import File
 from argda_scale.files.hints import Hints
 from argda_scale.files.table_file import TableFile
+from argda_scale.messages import doubt, fold, listing, warn
 
 
 @dataclass(frozen=True)

@@ -174,7 +174,7 @@ def _other_models(run: Run) -> list[np.ndarray]:
 
 
 class Challenges:
-    """The model that weighs another's probabilities against the plain members'. Its gains are over the better of the two."""
+    """Weighs another model's probabilities against the plain members'. Its gains are over the better of the two."""
 
     def __init__(self, runs: list[Run]) -> None:
         found, gains = [], []

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from argda_scale import ARGDA
-from argda_scale.blocks.reorder import reorder
 from argda_scale.checks.jobs import make_job
-from argda_scale.engine.answering import seat, votes_of
-from argda_scale.engine.fitting import adapt_rows, opened, working_space
+from argda_scale.engine.answering import prepare_members, votes_of
+from argda_scale.engine.duplicates import thin
+from argda_scale.engine.fitting import adapt_rows, opened, to_pca_space
 from argda_scale.engine.pilot import try_priors
-from argda_scale.engine.repeats import thin
 from argda_scale.panel.combiner import Votes
 from argda_scale.panel.diagnostics import Pilot
+from argda_scale.runtime.store import reorder
 from bench.families import Task, families, plain
 from bench.further import further
 from bench.scoreboard import SMALLEST_TARGET, mixed_rows, suggested_labels
@@ -37,17 +37,17 @@ class Run(NamedTuple):
 def _fitted_both_ways(task: Task, known: dict | None, voters: np.ndarray) -> tuple:
     job = make_job(ARGDA(n_jobs=1).get_params(deep=False), *task[:3], known=known)
     with opened(job) as (runner, store):
-        unadapted = working_space(runner, store, job)
+        unadapted = to_pca_space(runner, store, job)
         thinned = thin(runner, job, unadapted.space)
-        seated = seat(runner, store, job, unadapted, thinned)
-        pilot, first, votes = seated.sample.pilot, [], []
-        for decisions, labels in try_priors(runner, thinned.job, thinned.space, seated.sample, seated.informed):
+        prepared = prepare_members(runner, store, job, unadapted, thinned)
+        pilot, first, votes = prepared.sample.pilot, [], []
+        for decisions, labels in try_priors(runner, thinned.job, thinned.space, prepared.sample, prepared.informed):
             begun = replace(decisions, unaided=labels[pilot.known].tolist())
             last = adapt_rows(runner, store, thinned, lambda begun=begun: begun).labelling
-            votes.append(votes_of(job, seated, last, reorder(runner, store, "adapted", last.proba, last.order)))
+            votes.append(votes_of(job, prepared, last, reorder(runner, store, "adapted", last.proba, last.order)))
             first.append(labels)
-    truth = np.searchsorted(job.classes, task.y_target)[seated.places]
-    return replace(pilot), first, votes, truth, voters[:, seated.places]
+    truth = np.searchsorted(job.classes, task.y_target)[prepared.places]
+    return replace(pilot), first, votes, truth, voters[:, prepared.places]
 
 
 def collect(data: Path, cache: Path, kind: str, n_known: int = 20) -> None:

@@ -8,8 +8,8 @@ from unittest.mock import patch
 import numpy as np
 
 from argda_scale import ARGDA
-from argda_scale.neighbors import centre_kernels, scan_kernels
-from argda_scale.propagation.relaxation import Relaxation
+from argda_scale.method.propagation.relaxation import Relaxation
+from argda_scale.neighbors import centres, scan_kernels
 
 _EDGES = 6  # in the lower triangle, for each row of a graph of 8 neighbours
 _SWEEP_PASSES = 5  # over a vector in a sweep: the seeds, and both halves of a pair, read and written
@@ -19,30 +19,30 @@ _SWEEP_PASSES = 5  # over a vector in a sweep: the seeds, and both halves of a p
 def counting():
     """Give a `progress` function for a fit, and the multiply-adds of its distances by stage, counted as it runs."""
     stage, counts, lock = [""], defaultdict(int), Lock()
-    scan_cells, scan_pairs, choose = scan_kernels.scan_cells, scan_kernels.scan_pairs, centre_kernels.choose
+    scan_inverted_lists, scan_pairs, choose = scan_kernels.scan_inverted_lists, scan_kernels.scan_pairs, centres.choose
 
     def count(pairs, queries):
         with lock:
             counts[stage[0]] += int(pairs) * queries.shape[1]
 
-    def cells(queries, lengths, own, members, first, last, rows, bounds, *rest):
+    def probed(queries, lengths, own, members, first, last, rows, bounds, *rest):
         count((last - first) @ np.diff(bounds), queries)
-        scan_cells(queries, lengths, own, members, first, last, rows, bounds, *rest)
+        scan_inverted_lists(queries, lengths, own, members, first, last, rows, bounds, *rest)
 
     def listed(queries, lists, pairs, *rest):
         count(len(pairs), queries)
         scan_pairs(queries, lists, pairs, *rest)
 
-    def centres(queries, families, starts, *rest):
-        count(np.append(np.diff(starts), 0)[families].sum() * centre_kernels.PANEL, queries)
+    def chosen(queries, families, starts, *rest):
+        count(np.append(np.diff(starts), 0)[families].sum() * centres.PANEL, queries)
         choose(queries, families, starts, *rest)
 
     def progress(name, *_):
         stage[0] = name
 
     with (
-        patch.multiple(scan_kernels, scan_cells=cells, scan_pairs=listed),
-        patch.object(centre_kernels, "choose", centres),
+        patch.multiple(scan_kernels, scan_inverted_lists=probed, scan_pairs=listed),
+        patch.object(centres, "choose", chosen),
     ):
         yield progress, counts
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from bench.waiting import table
 
 
-def test_ratios_are_of_medians_and_each_checkout_shares_the_graph():
+def test_ratios_are_of_medians_and_each_checkout_priors_the_graph():
     old, new = Path("old"), Path("new")
     found = {
         "two": {old: [(4, 0.9), (5, 0.9), (30, 0.9)], new: [(2, 0.8)] * 3},

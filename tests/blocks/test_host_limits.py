@@ -10,14 +10,14 @@ import numba
 import pytest
 from numba.core.caching import IndexDataCacheFile
 
-from argda_scale.blocks.claims import claimed
+from argda_scale.blocks.locks import claimed
 from argda_scale.errors import BusyError
 
 
 def test_a_kernel_runs_when_its_cache_is_full_or_damaged(tmp_path, monkeypatch):
     def answer(version):
         module = tmp_path / "kernels.py"
-        module.write_text(f"from argda_scale.basics.jit import kernel\n@kernel\ndef answer(): return {version}\n")
+        module.write_text(f"from argda_scale.blocks.jit import kernel\n@kernel\ndef answer(): return {version}\n")
         os.utime(module, (version, version))
         return runpy.run_path(str(module), run_name=__name__)["answer"]()
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import zarr
 
-from argda_scale.blocks.claims import claimed
+from argda_scale.blocks.locks import claimed
 from argda_scale.cli.terminal import Terminal
 from argda_scale.run import label_tables
 

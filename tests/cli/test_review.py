@@ -10,8 +10,8 @@ import scipy.sparse
 import zarr
 
 from argda_scale import ARGDA
-from argda_scale.basics.slates import SLOTS, cut_to_slates
 from argda_scale.blocks.readers import MemoryReader
+from argda_scale.class_scores import SLOTS, cut_to_top_k
 from argda_scale.run import result_store
 from argda_scale.run.result_store import ResultWriter
 from tests.small_task import small_task
@@ -124,18 +124,18 @@ def test_ids_may_have_the_heading_of_one_of_our_columns(argda, task, name):
     assert argda("score out rows.csv --json").record["accuracy"] == 1
 
 
-def test_probabilities_that_come_as_slates_are_stored_sparse_and_suggest_the_same_rows(argda, monkeypatch):
+def test_probabilities_that_come_as_top_k_scores_are_stored_sparse_and_suggest_the_same_rows(argda, monkeypatch):
     matrix = ResultWriter.matrix
 
-    def as_slates(self, name, rows, progress):
+    def as_top_k(self, name, rows, progress):
         if name == "proba":
-            rows = MemoryReader(cut_to_slates(np.asarray, 3, SLOTS, rows.read(0, len(rows))))
+            rows = MemoryReader(cut_to_top_k(np.asarray, 3, SLOTS, rows.read(0, len(rows))))
         matrix(self, name, rows, progress)
 
     for out in ("dense", "sparse"):
         assert argda(f"adapt s.npz t.npz -o {out} --outputs proba,embeddings").code == 0
         assert argda(f"suggest {out} -n 5 -o {out}.csv").code == 0
-        monkeypatch.setattr(ResultWriter, "matrix", as_slates)
+        monkeypatch.setattr(ResultWriter, "matrix", as_top_k)
     assert Path("sparse.csv").read_text() == Path("dense.csv").read_text()
     group = zarr.open_group("sparse/result.zarr", mode="r")
     at, p = group["proba_classes"][:], group["proba_values"][:]

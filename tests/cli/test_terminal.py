@@ -5,10 +5,10 @@ import re
 import sys
 
 from argda_scale import ARGDA
-from argda_scale.basics.progress import Forecast
-from argda_scale.basics.wording import one_line
 from argda_scale.cli import main
 from argda_scale.cli.terminal import Terminal
+from argda_scale.messages import one_line
+from argda_scale.report.progress import Forecast
 from argda_scale.run.options import SETTINGS
 
 

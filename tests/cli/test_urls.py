@@ -19,7 +19,7 @@ import pytest
 import zarr
 
 from argda_scale import adapt, load
-from argda_scale.basics import urls
+from argda_scale.blocks import urls
 from argda_scale.cli.terminal import Terminal
 from argda_scale.errors import InputError
 from bench.object_store import loopback_s3

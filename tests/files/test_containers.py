@@ -12,7 +12,7 @@ import zarr
 from scipy import sparse
 from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec
 
-from argda_scale.basics import urls
+from argda_scale.blocks import urls
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.files.base import as_text
 from argda_scale.files.containers import Stored

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from argda_scale.basics import urls
+from argda_scale.blocks import urls
 from argda_scale.blocks.machine import resident_bytes
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.files import parquet

@@ -59,7 +59,7 @@ def test_the_score_grows_with_the_drift_and_an_update_resets_it(model, tmp_path)
     assert later.drift(like_the_target(400))["drifted"]
 
 
-def test_a_few_wild_rows_raise_none_and_one_row_is_not_judged(model):
+def test_a_few_outlying_rows_raise_none_and_one_row_is_not_judged(model):
     batch = like_the_target(200)
     batch[:3] = 1e12
     assert not model.drift(batch)["drifted"]

@@ -181,7 +181,7 @@ def test_a_batch_may_hold_several_domains(model, sites):
     batch[400:, 4:] += 3
     domains = np.repeat(sites, 400)
     later = model.update(batch, sample_domain=domains)
-    assert later._saved.roster.target == sorted(sites)
+    assert later._saved.domain_names.target == sorted(sites)
     assert later.score(batch, truth, sample_domain=domains) > 0.95
     assert accuracy(later.update(batch[:400]), truth[:400]) > 0.95
 

@@ -8,16 +8,16 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
 from argda_scale import ARGDA
-from argda_scale.basics import samples
-from argda_scale.basics.samples import Draws
+from argda_scale.blocks import samples
 from argda_scale.blocks.readers import MemoryReader
+from argda_scale.blocks.samples import Draws
 from argda_scale.checks.jobs import make_job
 from argda_scale.engine.fitting import opened
-from argda_scale.neighbors import cells
+from argda_scale.neighbors import ivf
 from argda_scale.neighbors.centres import Lookup
 from argda_scale.neighbors.index import Search, Searcher
 from argda_scale.neighbors.links import link_rows, link_values
-from argda_scale.neighbors.scan import MAX_CELL, scan_all
+from argda_scale.neighbors.scan import MAX_LIST, scan_all
 from argda_scale.neighbors.search import build_index, find_neighbors
 from argda_scale.synthetic import Generator
 
@@ -82,7 +82,7 @@ def test_a_large_graph_far_short_of_the_goal_stops_chasing_it(rows, monkeypatch)
 
 
 def test_reaching_the_cap_on_effort_warns(monkeypatch):
-    monkeypatch.setattr(cells, "_EFFORTS", (1,))
+    monkeypatch.setattr(ivf, "_EFFORTS", (1,))
     X = np.random.default_rng(0).standard_normal((3000, 20))
     with pytest.warns(ConvergenceWarning, match="n_probes"):
         ARGDA(neighbors="cells", max_iter=0, balance=0, base_estimator=None).fit(X[:1500], X[:1500, 0] > 0, X[1500:])
@@ -97,7 +97,7 @@ def test_threads_and_spilling_change_no_bit(rows, backend, spill_everything):
 
 def test_copies_are_split_into_bounded_cells():
     _, links, found, index = search(np.ones((6000, 5), np.float32), 3000, range(6000), 6000, 8, neighbors="cells")
-    assert np.diff(index.bounds).max() <= MAX_CELL
+    assert np.diff(index.bounds).max() <= MAX_LIST
     assert (link_rows(links) >= 0).all()
     assert found.recall == 1
 

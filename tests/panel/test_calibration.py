@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from argda_scale.basics.slates import best_class, cut_to_slates, values_in
+from argda_scale.class_scores import best_class, cut_to_top_k, values_in
 from argda_scale.panel.calibration import Calibration
 from bench.scoreboard import calibration_error
 
@@ -21,7 +21,7 @@ def test_labels_stay_and_rows_remain_distributions(slope, intercept):
     np.testing.assert_array_equal(found.max(axis=1), calibration.confidence(PROBA.max(axis=1)))
     assert (found.dtype, found.min() >= 0) == (np.float32, True)
     assert (np.diff(found.max(axis=1)[np.argsort(PROBA.max(axis=1))]) >= 0).all()
-    top = cut_to_slates(np.asarray, 12, 4, PROBA[:-1])
+    top = cut_to_top_k(np.asarray, 12, 4, PROBA[:-1])
     np.testing.assert_array_equal(best_class(calibration.proba(top)), PROBA[:-1].argmax(axis=1))
     np.testing.assert_array_equal(values_in(calibration.proba(top)).max(axis=1), found[:-1].max(axis=1))
 

@@ -8,8 +8,7 @@ from sklearn.datasets import load_digits
 from sklearn.neighbors import KNeighborsClassifier
 
 import argda_scale
-from argda_scale import ARGDA
-from argda_scale.basics import slates
+from argda_scale import ARGDA, class_scores
 from argda_scale.errors import AdaptationWarning
 from bench.families import plain
 from bench.scoreboard import calibration_error
@@ -156,7 +155,7 @@ def test_a_prior_without_balance_is_not_ignored_in_silence():
 
 
 def test_many_classes_have_a_discriminant_among_their_members(monkeypatch):
-    monkeypatch.setattr(slates, "FEW_CLASSES", CLASSES - 1)
+    monkeypatch.setattr(class_scores, "FEW_CLASSES", CLASSES - 1)
     X, target = drawn(Y, truth := even(300))
     model = fit(X, Y, target)
     assert "linear discriminant analysis" in model.assessment_["weights"]

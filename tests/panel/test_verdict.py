@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
-from argda_scale.basics.wording import doubt, warn
 from argda_scale.errors import AdaptationWarning, noted_doubts, noting_warnings
+from argda_scale.messages import doubt, warn
 from argda_scale.panel.verdict import in_shell, verdict
 
 

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from argda_scale.basics.domains import Domains
 from argda_scale.blocks.readers import Reader
+from argda_scale.domains import Domains
 from argda_scale.panel.verdict import verdict
 from argda_scale.report.digest import compare, digest_of
 from argda_scale.report.document import Report
@@ -48,21 +48,21 @@ def sample_fit(n_classes=3, n_rows=90, width=8, **changes):
         "resumed_from": None,
         "proba": Clusters(labels, n_classes),
     }
-    for space in ("source_working", "target_working", "source_embedding", "target_embedding"):
+    for space in ("source_pca", "target_pca", "source_embedding", "target_embedding"):
         fields[space] = Clusters(labels, width)
     return SimpleNamespace(**fields | changes)
 
 
 def digest(fit, classes=None, warnings=(), doubts=(), columns=None, earlier_peak=0):
     """Its working space stands in for the input."""
-    fit.source_working.columns = columns
+    fit.source_pca.columns = columns
     classes = np.arange(len(fit.attention) // 2) if classes is None else classes
     fit.saved = SimpleNamespace(classes=classes, answers=classes, encoding=None, decisions={"first_guess": "votes"})
     fit.answers = fit.labels
     said = verdict(int(np.sum(fit.labels != fit.baseline_labels)), len(fit.labels), doubts)
     fit.saved.assessment = said | {"doubts": doubts, "weights": {"ARG-DA": 0.75, "trees": 0.25}, "shares": "source"}
     fit.saved.assessment |= {"baseline": "trees", "baseline_source_accuracy": None, "agreement": 1.0}
-    rows = {"source": fit.source_working, "target": fit.target_working}
+    rows = {"source": fit.source_pca, "target": fit.target_pca}
     job = SimpleNamespace(**rows, domains=fit.domains, classes=classes, settings={})
     return digest_of(job, fit, SimpleNamespace(warnings=warnings, earlier_peak=earlier_peak))
 

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
-from argda_scale.basics.slates import slates_of
 from argda_scale.blocks.readers import MemoryReader
+from argda_scale.class_scores import top_k_of
 from argda_scale.report import figures, tallies
+from argda_scale.report.digest import SAMPLE_ROWS, project
 from argda_scale.report.document import CLASS_BYTES, REPORT_BYTES
 from argda_scale.report.page import notes_on
-from argda_scale.report.views import SAMPLE_ROWS, project
 from tests.report.sample_fit import digest, report, sample_fit
 
 
@@ -60,10 +60,10 @@ def test_pairs_are_counted_exactly_in_bands(monkeypatch):
     assert tallies.disagreements(ours, ours, 30) == []
 
 
-def test_the_next_likeliest_class_of_a_slate(tmp_path):
+def test_the_next_likeliest_class_of_top_k_scores(tmp_path):
     classes, values = np.tile([0, 2, 1, -1], (90, 1)), np.tile([0.6, 0.1, 0.3, 0], (90, 1))
     classes[3, 1:] = -1
-    fit = sample_fit(proba=MemoryReader(slates_of(values, classes)))
+    fit = sample_fit(proba=MemoryReader(top_k_of(values, classes)))
     assert digest(fit).review.runners_up[:4].tolist() == [1, 0, 0, -1]
     assert "<td>–</td>" in report(tmp_path, fit).read_text(encoding="utf-8")
 
@@ -71,7 +71,7 @@ def test_the_next_likeliest_class_of_a_slate(tmp_path):
 def test_the_sample_spreads_over_all_rows_reads_no_others_and_keeps_their_labels():
     fit = sample_fit(n_rows=3_000_000)
     sample = project(fit)
-    assert fit.target_working.rows_read == sample.is_target.sum() == SAMPLE_ROWS
+    assert fit.target_pca.rows_read == sample.is_target.sum() == SAMPLE_ROWS
     assert set(sample.rows[sample.is_target] // 300_000) == set(range(10))
     assert (sample.labels == np.where(sample.is_target, -1, sample.rows % 3)).all()
     centres = np.array([sample.after[sample.labels == c].mean(axis=0) for c in range(3)])

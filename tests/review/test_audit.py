@@ -10,7 +10,7 @@ from argda_scale import ARGDA, load
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.review import audit
 from argda_scale.review.audit import audit_rows, match_audit, wilson
-from argda_scale.review.marking import mark
+from argda_scale.review.findings import mark
 from tests.blobs import blobs, even
 
 NONE = np.empty(0, np.int32)

@@ -7,8 +7,7 @@ import pytest
 import zarr
 from scipy import sparse
 
-from argda_scale import ARGDA, load
-from argda_scale.basics import slates
+from argda_scale import ARGDA, class_scores, load
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.review import methods
 from argda_scale.review.audit import audit_rows
@@ -154,7 +153,7 @@ def test_probabilities_that_do_not_fit_the_budget_are_recalibrated_on_disk(store
 
 
 def test_top_k_probabilities_stay_sparse(monkeypatch):
-    for module, name in ((slates, "FEW_CLASSES"), (slates, "DENSE_CLASSES"), (methods, "DENSE_CLASSES")):
+    for module, name in ((class_scores, "FEW_CLASSES"), (class_scores, "DENSE_CLASSES"), (methods, "DENSE_CLASSES")):
         monkeypatch.setattr(module, name, 10)
     X, y, target, truth = small_task(600, 600, n_features=12, n_classes=12, noise=1.5)
     model = calibrated(ARGDA().fit(X, y, target), truth=truth)

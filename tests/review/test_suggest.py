@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from argda_scale import ARGDA
-from argda_scale.basics import samples
+from argda_scale.blocks import samples
 from argda_scale.blocks.readers import MemoryReader
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.review.suggestion import gather_candidates, suggest_rows

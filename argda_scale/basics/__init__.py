@@ -1,1 +1,0 @@
-"""What every layer uses: the settings, numba's options and SIMD vectors."""

@@ -1,0 +1,204 @@
+"""Each row's domain, whether its label is known, and the groups that follow. Stages ask this, and count nothing."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from argda_scale.blocks.readers import Span, cut
+from argda_scale.blocks.samples import KNOWN_ROWS, Draws
+
+SOURCE, TARGET = 0, 1  # the two sides, which are also the numbers of their pools
+_COUNTED_ROWS = 2**20
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Each row's index into `names`, or -1 where the row has none."""
+
+    names: np.ndarray
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self:
+        names = np.unique(values)
+        return cls(names, np.searchsorted(names, values).astype(np.int32))
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def is_text(self) -> bool:
+        return self.names.dtype.kind not in "biuf"
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return [str(name) for name in self.names.tolist()]
+
+    @cached_property
+    def longest(self) -> int:
+        """In bytes."""
+        return max(len(text.encode()) for text in self.texts)
+
+    def values(self) -> np.ndarray:
+        """The user's values, in at most 8 bytes a row. Every row must have one."""
+        names = self.names
+        if names.dtype.kind == "U":
+            names = names.astype(object)  # a pointer a row, however long the names
+        elif names.dtype.kind == "i" and np.abs(names).max() < 2**31:
+            names = names.astype(np.int32)
+        return names[self.codes]
+
+    def at(self, rows: np.ndarray) -> Self:
+        """Some rows, and only the names that those have."""
+        codes = self.codes[rows]
+        present = np.zeros(len(self.names) + 1, bool)
+        present[codes] = True
+        renumber = np.append(np.cumsum(present[:-1]) - 1, -1).astype(codes.dtype)
+        return type(self)(self.names[present[:-1]], renumber[codes])
+
+
+@dataclass(frozen=True)
+class DomainNames:
+    """The domains' ids or names. A side with one domain lists none, and its rows have the number of its pool."""
+
+    source: list[Any] = field(default_factory=list)
+    target: list[Any] = field(default_factory=list)
+
+    @property
+    def sides(self) -> np.ndarray:
+        """The side of each domain number: the two pools, the source's domains, then the target's."""
+        return np.repeat([SOURCE, TARGET, SOURCE, TARGET], [1, 1, len(self.source), len(self.target)])
+
+    def numbers(self, side: int) -> dict[Any, int]:
+        names, first = ((self.source, 2), (self.target, 2 + len(self.source)))[side]
+        return {name: number for number, name in enumerate(names, first)}
+
+
+def _no_rows() -> np.ndarray:
+    return np.empty(0, np.int32)
+
+
+@dataclass(frozen=True)
+class Domains:
+    """Source rows come first, then target rows. Group c is source class c, and C + c that class in the target.
+
+    A target row whose label is known is there twice: in its place, and as a labelled copy at the end of the source.
+    The copy votes and trains as any source row does, so it can bring a class of its own.
+    """
+
+    labels: np.ndarray  # the class number of each source row, int32
+    n_target: int
+    n_classes: int
+    domain_names: DomainNames = field(default_factory=DomainNames)
+    ids: np.ndarray | None = None  # each row's domain number, int16; None if that is its side
+    copies: np.ndarray = field(default_factory=_no_rows)  # the source rows that are copies, ascending
+    known: np.ndarray = field(default_factory=_no_rows)  # the known rows among the target's, ascending
+    known_labels: np.ndarray = field(default_factory=_no_rows)
+
+    @property
+    def n_source(self) -> int:
+        return len(self.labels)
+
+    @property
+    def n(self) -> int:
+        return self.n_source + self.n_target
+
+    @property
+    def n_groups(self) -> int:
+        return 2 * self.n_classes
+
+    @property
+    def source(self) -> Span:
+        return 0, self.n_source
+
+    @property
+    def target(self) -> Span:
+        return self.n_source, self.n
+
+    @property
+    def sides(self) -> list[Span]:
+        """The source's rows, and the target's if it has any."""
+        return [self.source, self.target][: 1 + bool(self.n_target)]
+
+    @property
+    def class_sizes(self) -> np.ndarray:
+        """Source rows in each class."""
+        blocks = cut(0, self.n_source, _COUNTED_ROWS)  # bincount would widen all the labels at once
+        return sum(
+            (np.bincount(self.labels[slice(*span)], minlength=self.n_classes) for span in blocks),
+            np.zeros(self.n_classes, int),
+        )
+
+    @property
+    def source_priors(self) -> np.ndarray:
+        """The class shares of the source itself. A class that only known rows have counts as an average one."""
+        sizes = self.class_sizes - np.bincount(self.labels[self.copies], minlength=self.n_classes)
+        sizes = np.where(sizes > 0, sizes, sizes[sizes > 0].mean())
+        return sizes / sizes.sum()
+
+    @property
+    def several(self) -> bool:
+        """Whether a side has more than one domain."""
+        return len(self.domain_names.sides) > 2
+
+    @property
+    def domain_sizes(self) -> np.ndarray:
+        """Rows with each domain number."""
+        if self.ids is None:
+            return np.array([self.n_source, self.n_target])
+        return np.bincount(self.ids, minlength=len(self.domain_names.sides))
+
+    def domain_of(self, side: int, places: np.ndarray | slice) -> np.ndarray | int:
+        """The domain number of these rows of one side, or one number for all."""
+        return side if self.ids is None else self.ids[slice(*(self.source, self.target)[side])][places]
+
+    def source_sample(self, draws: Draws, purpose: str, size: int) -> np.ndarray:
+        """Ascending source rows: a stratified sample, with the copies of known rows, up to as many again."""
+        copies = self.copies[draws.sample(purpose, len(self.copies), size)]
+        return np.union1d(draws.stratified(purpose, self.labels, size), copies)
+
+    def own_sample(self, draws: Draws, size: int) -> np.ndarray:
+        """The same of the source itself, without those copies."""
+        return draws.stratified("source", self.labels[: self.n_source - len(self.copies)], size)
+
+    def known_sample(self, draws: Draws) -> np.ndarray:
+        """And of the copies alone."""
+        labels = self.labels[self.copies]
+        return self.copies[draws.stratified("known", labels, KNOWN_ROWS)] if len(labels) else self.copies
+
+    def in_target(self, rows: np.ndarray) -> np.ndarray:
+        return rows >= self.n_source
+
+    def target_rows(self, places: np.ndarray) -> np.ndarray:
+        """The numbers, among all rows, of these rows of the target."""
+        return self.n_source + places
+
+    def target_places(self, rows: np.ndarray) -> np.ndarray:
+        """The reverse of `target_rows`."""
+        return rows - self.n_source
+
+    def groups(self, target_labels: np.ndarray | None) -> np.ndarray:
+        """Each row's group. Until the target has labels, it is all in group C."""
+        groups = np.concatenate([self.labels, np.full(self.n_target, self.n_classes, np.int32)])
+        if target_labels is not None:
+            groups[self.n_source :] += target_labels
+        return groups
+
+    def arranged(self, order: np.ndarray) -> "Domains":
+        """The same for the rows `order`, a permutation that keeps each row on its side."""
+        arranged = replace(
+            self, labels=self.labels[order[: self.n_source]], ids=None if self.ids is None else self.ids[order]
+        )
+        if not len(self.known):
+            return arranged
+        target = self.target_order(order)
+        known = np.flatnonzero(np.isin(target, self.known))
+        labels = self.known_labels[np.searchsorted(self.known, target[known])]
+        copies = np.flatnonzero(np.isin(order[: self.n_source], self.copies))
+        return replace(arranged, copies=copies, known=known, known_labels=labels)
+
+    def target_order(self, order: np.ndarray) -> np.ndarray:
+        """What such a permutation does to the target alone."""
+        return self.target_places(order[self.n_source :])

@@ -1,0 +1,136 @@
+"""The terms of SP.1 (Eq. 18): MMD, repulsion and compactness, and the terms for several domains and known rows.
+
+Each is a product of the 2C × r means with themselves, so nothing here grows with the rows, or faster than the classes.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from argda_scale.blocks import samples
+from argda_scale.blocks.readers import Reader, RowRange, Span
+from argda_scale.blocks.samples import Draws, sample_size
+from argda_scale.domains import Domains
+from argda_scale.preparation.pca_space import PcaSpace
+from argda_scale.runtime.estimates import Sizing
+from argda_scale.runtime.runner import Runner
+from argda_scale.runtime.sums import block_means, group_means
+
+# The source's domains count for less: its scatter already holds their gaps, and its labels show which of them matter.
+_WEIGHTS = 0.15, 0.5
+_BORROWED_ROWS = 3  # a group's gap counts as if it had this many more rows, at the side's mean
+_WEIGHT = 0.1
+_ROWS_A_CLASS = 3  # fewer rows share less than the whole weight, so that one wrong label cannot merge two classes
+
+
+def _shares(sizes: np.ndarray) -> np.ndarray:
+    """Each group's share of its domain."""
+    domains = sizes.reshape(2, -1)
+    return (domains / np.maximum(domains.sum(axis=1, keepdims=True), 1)).ravel()
+
+
+def _weighted_outer(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Σ weight · o(row)."""
+    scaled = rows * np.sqrt(weights)[:, None]
+    return scaled.T @ scaled
+
+
+def marginal(means: np.ndarray, sizes: np.ndarray, matched: np.ndarray | None) -> np.ndarray:
+    """o(source mean - target mean). With `matched` shares, the source's mean is that of its classes in those."""
+    signed = _shares(sizes) * np.repeat([1, -1], len(sizes) // 2)
+    if matched is not None:
+        signed[: len(matched)] = matched
+    gap = signed @ means
+    return np.outer(gap, gap)
+
+
+def conditional(means: np.ndarray, sizes: np.ndarray, matched: np.ndarray | None) -> np.ndarray:
+    """The mean over classes of o(source class mean - target class mean), weighted by any `matched` shares."""
+    weights = (sizes.reshape(2, -1).min(axis=0) > 0) * (np.ones(len(sizes) // 2) if matched is None else matched)
+    source, target = np.split(means, 2)
+    return _weighted_outer(source - target, weights / (weights.sum() or 1))
+
+
+def repulsion(means: np.ndarray, sizes: np.ndarray, within_source: bool) -> np.ndarray:
+    """The mean of o(m_g - m_h) over pairs of different class: source-target, and perhaps source-source.
+
+    Empty groups are left out. The sum over all pairs has a closed form, and those of one class are taken off it.
+    """
+    present = (sizes.reshape(2, -1) > 0).astype(np.float64)
+    (sources, targets), (source, target) = present.sum(axis=1), np.split(means, 2)
+    centre = present[0] @ source / sources
+    source, target = source - centre, target - centre
+    partners = targets + sources * within_source
+    total = partners * _weighted_outer(source, present[0]) + sources * _weighted_outer(target, present[1])
+    total -= _weighted_outer(source - target, present.prod(axis=0))
+    pairs = sources * targets - present.prod(axis=0).sum() + within_source * sources * (sources - 1) / 2
+    return total / max(pairs, 1)
+
+
+def scatter(moments: np.ndarray, means: np.ndarray, sizes: np.ndarray, weights: tuple[float, float]) -> np.ndarray:
+    """The weighted within-group scatter of the two domains."""
+    by_group = np.repeat(weights, len(sizes) // 2) * _shares(sizes)
+    return weights[0] * moments[0] + weights[1] * moments[1] - _weighted_outer(means, by_group)
+
+
+# The MMD terms among the domains of one side: Σ w o(a domain's mean of a class - the side's mean of that class).
+#
+# They are taken on a bounded sample, so their cost does not grow with the rows, the domains or the classes.
+
+
+def between_bytes(sizing: Sizing) -> int:
+    layout = sizing.layout
+    rows = min(layout.n, sample_size(layout.rank, samples.LARGE_SAMPLE_ROWS))
+    return 28 * rows * (layout.rank + 2) * (layout.n_domains > 2)
+
+
+def between_domains(draws: Draws, domains: Domains, rows: Reader, groups: np.ndarray, labelled: bool) -> np.ndarray:
+    """The r × r term. The target has none until it is `labelled`."""
+    total, size = np.zeros((rows.shape[1],) * 2), sample_size(rows.shape[1], samples.LARGE_SAMPLE_ROWS)
+    for side, (start, stop) in enumerate(domains.sides[: 1 + labelled]):
+        if not domains.domain_names.numbers(side):
+            continue
+        places = draws.sample("between domains", stop - start, size)
+        sample, labels = rows.take(start + places), groups[start + places]
+        classes = np.unique(labels, return_inverse=True)[1]
+        cells = classes * len(domains.domain_names.sides) + domains.domain_of(side, places)
+        _, firsts, cells, sizes = np.unique(cells, return_index=True, return_inverse=True, return_counts=True)
+        gaps = block_means(sample, cells, len(sizes)) - block_means(sample, classes, classes.max() + 1)[classes[firsts]]
+        gaps = gaps * np.sqrt(sizes / len(places) * sizes / (sizes + _BORROWED_ROWS))[:, None]
+        total += _WEIGHTS[side] * gaps.T @ gaps
+    return total
+
+
+# The known rows' term of SP.1: the mean of o(a known row - the source's mean of its class).
+#
+# Pseudo-labels show only the gaps that the embedding has already closed. A known row shows one that it may have missed.
+
+
+def known_term(draws: Draws, domains: Domains, rows: Reader, means: np.ndarray) -> np.ndarray:
+    """The r × r term, from a bounded sample of the known rows. `means` are the groups'."""
+    copies = domains.copies[draws.sample("known term", len(domains.copies), sample_size(rows.shape[1]))]
+    gaps = rows.take(copies) - means[domains.labels[copies]]
+    return _WEIGHT / max(len(copies), _ROWS_A_CLASS * domains.n_classes) * (gaps.T @ gaps)
+
+
+def sums_without(
+    runner: Runner, domains: Domains, space: PcaSpace, groups: np.ndarray, rejected: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The groups' means and sizes, and the sides' moments. `aside` marks target rows, and never all."""
+    if rejected is None:
+        return *group_means(runner, space.rows, groups, domains.n_groups), space.moments
+    groups = groups.copy()
+    groups[slice(*domains.target)][rejected] = domains.n_groups
+    means, sizes = group_means(runner, space.rows, groups, domains.n_groups + 1)
+    task = partial(_products, RowRange(space.rows, *domains.target), rejected, runner.tile)
+    lost = runner.total(task, runner.parts(domains.n_target), space.variance.nbytes)
+    target = (domains.n_target * space.moments[1] - lost) / (domains.n_target - sizes[-1])
+    return means[:-1], sizes[:-1], np.array([space.moments[0], target])
+
+
+def _products(rows: Reader, rejected: np.ndarray, tile: int, span: Span) -> np.ndarray:
+    total = np.zeros((rows.shape[1],) * 2)
+    for first, block in rows.blocks(*span, tile):
+        chosen = block[rejected[first : first + len(block)]].astype(np.float64)
+        total += chosen.T @ chosen
+    return total

@@ -1,0 +1,97 @@
+"""Fit the readout that draws the target's class shares towards the expected ones."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from argda_scale.blocks import samples
+from argda_scale.blocks.readers import Reader, Span
+from argda_scale.blocks.samples import SAMPLE_VALUES, spaced_rows
+from argda_scale.class_scores import as_matrix, best_class, class_sums, scaled, slots_for
+from argda_scale.method.labelling.readout import Readout, proportions
+from argda_scale.runtime.estimates import Sizing
+from argda_scale.runtime.runner import Runner
+
+_STEPS = 10
+_ROWS_A_CLASS = 32
+_FOLLOWING = 0.375
+_TINY = 1e-100
+
+
+@dataclass(frozen=True)
+class Balanced:
+    readout: Readout
+    labels: np.ndarray
+    moved: float  # the share of labels that balancing changed
+
+
+def sample_places(rows: int, n_classes: int) -> np.ndarray:
+    """The rows that the factors are fitted on."""
+    if slots_for(n_classes):
+        count = _top_k_sampled(rows, n_classes)
+        return np.arange(count) * rows // count
+    return spaced_rows(rows, n_classes, samples.LARGE_SAMPLE_ROWS)
+
+
+def _top_k_sampled(rows: int, n_classes: int) -> int:
+    return min(rows, max(samples.LARGE_SAMPLE_ROWS, _ROWS_A_CLASS * n_classes))
+
+
+def balancing_bytes(sizing: Sizing) -> int:
+    rows, classes = sizing.layout.n_target, sizing.layout.n_classes
+    slots = slots_for(classes)
+    sample = 36 * slots * _top_k_sampled(rows, classes) if slots else 20 * min(SAMPLE_VALUES, rows * classes)
+    return sample + sizing.tiles(sizing.layout.score_values, 4)
+
+
+def balance(
+    runner: Runner, scores: Reader, expected: np.ndarray, strength: float, rejected: np.ndarray | None = None
+) -> Balanced:
+    """Fit one factor a class on a sample of the rows that are not set `aside`, and apply it to all."""
+    sample = _sample(scores, len(expected), rejected)
+    return _applied(runner, scores, sample, class_factors(sample, expected, strength) * (expected > 0))
+
+
+def follow(
+    runner: Runner, scores: Reader, source_priors: np.ndarray, strength: float, rejected: np.ndarray | None
+) -> Balanced:
+    """The reverse, for a target with shares of its own: the scores come from the source, and lean to the source's.
+
+    Bayes' rule would multiply by the whole ratio of the shares. A shift skews them too, so only a root is used.
+    """
+    sample = _sample(scores, len(source_priors), rejected)
+    factors = (class_sums(sample, len(source_priors)) / len(sample) / source_priors) ** (_FOLLOWING * strength)
+    return _applied(runner, scores, sample, factors / factors.max())
+
+
+def _sample(scores: Reader, n_classes: int, rejected: np.ndarray | None) -> np.ndarray:
+    places = sample_places(len(scores), n_classes)
+    return proportions(scores.take(places if rejected is None else places[~rejected[places]]))
+
+
+def _applied(runner: Runner, scores: Reader, sample: np.ndarray, factors: np.ndarray) -> Balanced:
+    readout = Readout(factors.astype(np.float32))
+    moved = float(np.mean(best_class(sample) != best_class(scaled(sample, readout.factors))))
+    return Balanced(readout, best_classes(runner, scores, readout), moved)
+
+
+def class_factors(sample: np.ndarray, expected: np.ndarray, strength: float) -> np.ndarray:
+    """u, after repeating u = (u · expected / column means of G) ^ strength, with G = shares · u by unit rows."""
+    factors = np.ones(len(expected))
+    if strength:
+        matrix = as_matrix(sample, len(expected)).astype(np.float64)
+        for _ in range(_STEPS):
+            # The column means of G are u times this, so u cancels, and an absent class gives no 0 / 0.
+            means = (1 / np.maximum(matrix @ factors, _TINY)) @ matrix / len(sample)
+            factors = (expected / np.where(means > 0, means, 1 / len(sample))) ** strength
+    return factors / factors.max()
+
+
+def best_classes(runner: Runner, scores: Reader, readout: Readout) -> np.ndarray:
+    return np.concatenate(runner.map(partial(_label, scores, readout, runner.tile), runner.spans(len(scores), 4, 1)))
+
+
+def _label(scores: Reader, readout: Readout, tile: int, span: Span) -> np.ndarray:
+    blocks = scores.blocks(*span, tile)
+    return np.concatenate([best_class(readout(block)) for _, block in blocks])

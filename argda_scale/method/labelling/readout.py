@@ -1,0 +1,27 @@
+"""The last step, from class scores to probabilities. A fit sets it, and the target and unseen rows both pass it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from argda_scale.class_scores import is_top_k, normalised, one_hot, scaled, values_in, with_values
+
+_FLOOR = 1e-12
+
+
+def proportions(scores: np.ndarray) -> np.ndarray:
+    """Rows clipped at 0, scaled to sum to 1, and floored so that any class can still be raised."""
+    clipped = normalised(np.maximum(values_in(scores), 0))
+    return with_values(scores, np.maximum(clipped, _FLOOR, out=clipped))
+
+
+@dataclass(frozen=True)
+class Readout:
+    factors: np.ndarray  # one for each class, float32
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        weighted = scaled(proportions(scores), self.factors)
+        if is_top_k(weighted):  # a slate may hold only classes that are ruled out
+            lost = ~values_in(weighted).any(axis=1)
+            weighted[lost] = one_hot(np.array([self.factors.argmax()]), weighted)
+        return normalised(weighted)

@@ -1,0 +1,118 @@
+"""Prepare both domains and project them into the working space, reusing what a killed run finished."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from argda_scale.blocks.readers import Reader, Span
+from argda_scale.blocks.samples import Draws
+from argda_scale.blocks.tables import DiskTable, Table
+from argda_scale.preparation.axes import COVARIANCE_ROWS, axes_bytes, fit_projection, is_sampled
+from argda_scale.preparation.features import Projection
+from argda_scale.preparation.inputs import Inputs, Survey, sample_bytes
+from argda_scale.preparation.nystroem import add_kernel, kernel_bytes
+from argda_scale.preparation.scaling import fit_clipping, fit_scaling, scaling_bytes, warn_of_units
+from argda_scale.runtime.estimates import Allocation, MemoryEstimate, Sizing
+from argda_scale.runtime.layout import WIDE_FEATURES
+from argda_scale.runtime.runner import Runner
+from argda_scale.runtime.store import Store
+from argda_scale.settings import PreparationSettings
+
+_NAME = "working space"
+
+
+@dataclass(frozen=True)
+class PcaSpace:
+    projection: Projection
+    rows: Reader  # n × rank, float32
+    moments: np.ndarray  # 2 × rank × rank: the mean of o(x) over each side
+    variance: np.ndarray  # B: the same over all rows
+    resumed: bool
+    offsets: np.ndarray | None = None  # domain numbers × rank, if `rows` have had them taken off
+
+    @property
+    def unit(self) -> bool:
+        """Whether rows, and so embedded rows, are scaled to unit length."""
+        return self.projection.features.unit
+
+
+def preparation_memory(sizing: Sizing) -> list[MemoryEstimate]:
+    layout = sizing.layout
+    fitting_kernel, kernel = kernel_bytes(layout)
+    kept = (
+        layout.width * (4 * layout.rank + 8)
+        + (32 + 16 * layout.n_domains) * layout.n_features
+        + 24 * layout.rank**2
+        + kernel
+    )
+    finding = sample_bytes(layout) + max(scaling_bytes(sizing), fitting_kernel, axes_bytes(sizing))
+    projecting = sizing.input_tasks(16 * layout.rank**2) + sizing.tiles(layout.rank, 1)
+    projecting += sizing.place.threads * 16 * layout.step * layout.rank
+    rows = Allocation(_NAME, 4 * layout.n * layout.rank, "project", None, priority=20)
+    summed = COVARIANCE_ROWS if is_sampled(layout) else layout.n
+    seconds = 1e-10 * layout.feature_values * (summed * min(layout.width, WIDE_FEATURES) + layout.n * layout.rank)
+    return [
+        MemoryEstimate(
+            "axes", finding, (Allocation("projection", kept, None, None),), 0, disk=4 * layout.width * layout.rank
+        ),
+        MemoryEstimate("project", projecting, (rows,), 0, seconds=seconds),
+    ]
+
+
+def prepare(
+    runner: Runner, store: Store, draws: Draws, settings: PreparationSettings, inputs: Inputs, seen: Survey
+) -> PcaSpace:
+    clipping = fit_clipping(inputs, seen)
+    warn_of_units(settings, inputs, seen, clipping)
+    if saved := store.scratch.load("projection"):
+        projection = Projection.from_arrays(saved)
+    else:
+        with runner.stage("axes"):
+            features = fit_scaling(runner, draws, settings, inputs, seen, clipping)
+            if settings.kernel:
+                features = add_kernel(draws, settings, inputs, features)
+            projection = fit_projection(runner, draws, inputs, features, seen)
+        store.scratch.save("projection", projection.to_arrays())
+    with runner.stage("project"):
+        rows, moments = _project(runner, store, inputs, projection)
+    variance = np.average(moments, axis=0, weights=[len(reader) for reader in inputs.readers])
+    return PcaSpace(projection, rows, moments, variance, resumed=bool(saved))
+
+
+def _project(runner: Runner, store: Store, inputs: Inputs, projection: Projection) -> tuple[Table, np.ndarray]:
+    layout, scratch = inputs.layout, store.scratch
+    shape = (layout.n, projection.basis.shape[1])
+    rows: Table
+    if _NAME in store.plan.resident:
+        rows = store.table(_NAME, shape)
+    else:  # kept among the checkpoints, since it is the one large array that outlives a round
+        rows = DiskTable(scratch.state_path(_NAME), shape, np.float32, layout.tile)
+        if (saved := scratch.load("moments")) and rows.intact():
+            return rows, saved["moments"]
+        rows.create()
+    task = partial(_project_part, inputs, projection, rows, layout.tile)
+    moments = runner.total(task, runner.parts(layout.n), 16 * shape[1] ** 2)
+    moments /= np.maximum([len(reader) for reader in inputs.readers], 1)[:, None, None]
+    if _NAME in store.plan.spilled:
+        scratch.save("moments", {"moments": moments})
+    return rows, moments
+
+
+def _project_part(inputs: Inputs, projection: Projection, rows: Table, tile: int, span: Span) -> np.ndarray:
+    rank = rows.shape[1]
+    moments, start = np.zeros((2, rank, rank)), span[0]
+    pending, held = np.empty((tile + inputs.layout.step, rank), np.float32), 0
+    # A smaller job gives sparse rows the very bits of dense ones.
+    project = projection.sparing_zeros if is_sampled(inputs.layout) else projection
+    for side, projected in inputs.mapped(project, span):
+        precise = projected.astype(np.float64)
+        moments[side] += precise.T @ precise
+        pending[held : held + len(projected)] = projected
+        held += len(projected)
+        if held >= tile:  # the target's blocks need not line up with the tiles
+            rows.write(start, pending[:tile])
+            start, held = start + tile, held - tile
+            pending[:held] = pending[tile : tile + held]
+    rows.write(start, pending[:held])
+    return moments

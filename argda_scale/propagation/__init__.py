@@ -1,1 +1,0 @@
-"""Spread the first guess over the graph. Each propagator keeps the class scores in its own way."""

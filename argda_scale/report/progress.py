@@ -1,0 +1,132 @@
+"""What is seen of a run from outside: its progress on standard error, its warnings, its time and its peak memory."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from argda_scale.blocks.machine import peak_bytes
+from argda_scale.errors import noting_warnings
+from argda_scale.messages import format_duration, one_line
+
+_LINE_SECONDS = 10  # between plain lines within one round
+_STAGES = {
+    "tune": "trying settings",
+    "survey": "checking the rows",
+    "axes": "finding the main axes",
+    "project": "projecting the rows",
+    "graph term": "linking the rows",
+    "baseline": "training a plain classifier",
+    "trial": "trying the class shares",
+    "rehearsal": "adapting a sample",
+    "safeguard": "comparing with a plain classifier",
+    "collect": "gathering the result",
+}
+
+
+def say(text: str) -> None:
+    print(one_line(text), file=sys.stderr, flush=True)  # the bar, while it shows, keeps this above it
+
+
+class Forecast:
+    """Time remaining: from the pace of the rounds so far, and until one has ended, of the stage."""
+
+    def __init__(self) -> None:
+        self.last_round = 0
+        self._stage: tuple[str, int | None] | None = None
+        self._stage_start = (0.0, 0)
+        self._round_starts: dict[int, float] = {}
+
+    def describe(self, stage: str, round: int | None, done: int, total: int, now: float) -> tuple[str, str]:
+        """Where the run is, and how long it has left."""
+        if self._stage != (stage, round) or done < self._stage_start[1]:
+            self._stage, self._stage_start = (stage, round), (now, done)
+        if round is not None:
+            self._round_starts.setdefault(round, now)
+        stage = _STAGES.get(stage, stage)
+        where = stage if round is None else f"round {round} of at most {self.last_round}: {stage}"
+        if round is not None and round - 1 in self._round_starts:
+            pace = self._round_starts[round] - self._round_starts[round - 1]
+            left = max(0, pace - (now - self._round_starts[round])) + pace * (self.last_round - round)
+            return where, f"up to {format_duration(left)} left"
+        started, first = self._stage_start
+        if first < done < total:
+            return (where, f"{format_duration((now - started) * (total - done) / (done - first))} left in this step")
+        return where, ""
+
+
+class ProgressDisplay:
+    """Its `progress` is what the stages call."""
+
+    def __init__(self, quiet: bool = False) -> None:
+        self.quiet, self.forecast = quiet, Forecast()
+        self._bar: Any = None
+        self._last_line: tuple[int | None, float] | None = None
+
+    def progress(self, stage: str, round: int | None, done: int, total: int) -> None:
+        if self.quiet:
+            return
+        now = time.monotonic()
+        where, left = self.forecast.describe(stage, round, done, total, now)
+        if sys.stderr.isatty():
+            self._draw_bar(one_line(where), left, done, total)
+            return
+        last_round, last_time = self._last_line = self._last_line or (None, now)
+        if round not in (None, last_round) or now - last_time >= _LINE_SECONDS:
+            self._last_line = (last_round if round is None else round, now)
+            say(", ".join(filter(None, [where, f"{done / total:.0%}" if done and total else "", left])))
+
+    def _draw_bar(self, where: str, left: str, done: int, total: int) -> None:
+        if self._bar is None:
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+
+            self._bar = Progress(
+                SpinnerColumn("line", finished_text="-"),
+                BarColumn(16),
+                TextColumn("{task.description}", markup=False),
+                console=Console(stderr=True, soft_wrap=False),
+                transient=True,
+                redirect_stdout=False,
+                refresh_per_second=5,
+            )
+            self._bar.add_task("")
+            self._bar.start()
+        text = f"{where}, {left}" if left else where
+        self._bar.update(self._bar.task_ids[0], description=text, completed=done, total=max(total, 1) + 1e-9)
+
+    def close_bar(self) -> None:
+        bar, self._bar = self._bar, None
+        if bar is not None:
+            bar.stop()
+
+
+@dataclass(frozen=True)
+class Watch:
+    display: ProgressDisplay
+    warnings: list[str]
+    started: float = field(default_factory=time.monotonic)
+    earlier_peak: int = field(default_factory=peak_bytes)  # a notebook's may be far above the run's
+
+    def progress(self, stage: str, round: int | None, done: int, total: int) -> None:
+        self.display.progress(stage, round, done, total)
+
+    def expect_rounds(self, max_iter: int) -> None:
+        self.display.forecast.last_round = max_iter
+
+    def describe(self) -> dict[str, Any]:
+        """The run so far, for a record."""
+        return {"warnings": list(self.warnings), "seconds": time.monotonic() - self.started, "peak_bytes": peak_bytes()}
+
+
+@contextmanager
+def watching(progress: ProgressDisplay | bool) -> Iterator[Watch]:
+    """`progress` is a display, or whether to show one."""
+    display = progress if isinstance(progress, ProgressDisplay) else ProgressDisplay(quiet=not progress)
+    try:
+        with noting_warnings() as noted:
+            yield Watch(display, noted)
+    finally:
+        display.close_bar()
