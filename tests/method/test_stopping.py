@@ -17,13 +17,13 @@ def last_round(changes, recall=0.96, tol=None, many_classes=False, warm=False):
 
 
 @pytest.mark.parametrize(
-    ("job", "last"), [({}, 4), ({"warm": True}, 3), ({"crowded": True}, 2), ({"crowded": True, "tol": 0}, 5)]
+    ("job", "last"), [({}, 4), ({"warm": True}, 3), ({"many_classes": True}, 2), ({"many_classes": True, "tol": 0}, 5)]
 )
 def test_a_larger_job_stops_sooner_unless_tol_is_given(job, last):
     assert last_round([0.3, 0.05, 0.01, 0.001, 0], **job) == last
 
 
-@pytest.mark.parametrize("large", ["crowded", "warm"])
+@pytest.mark.parametrize("large", ["many_classes", "warm"])
 def test_changes_that_level_off_end_a_large_job_only_if_its_search_is_poor(large):
     changes = [0.9, 0.56, 0.5, 0.5, 0.5]
     assert last_round(changes, recall=0.4, **{large: True}) == 3
