@@ -1,6 +1,6 @@
-"""Class scores in either of two forms: a column for each class, or a slate of each row's few best classes.
+"""Class scores in either of two forms: a column for each class, or each row's top k classes with their scores.
 
-A slate's slot is one int64, a float32 score above an int32 class, so slates are stored and moved like any rows.
+A top-k slot is one int64, a float32 score above an int32 class, so such rows are stored and moved like any rows.
 A class has at most one slot in a row, and an empty slot has class -1 and score 0. Every function takes both forms.
 """
 
@@ -12,10 +12,10 @@ import numpy as np
 from argda_scale.blocks import sparse
 from argda_scale.blocks.readers import cut
 
-FEW_CLASSES = 128  # with more, a fit works on slates
+FEW_CLASSES = 128  # with more, a fit works on top-k scores
 DENSE_CLASSES = 2_000  # with more, it also hands its probabilities over sparse
 SLOTS = 8  # of those: a cache line
-MORE_SLOTS = 16  # in between, since balancing can raise only the classes that a slate holds
+MORE_SLOTS = 16  # in between, since balancing can raise only the classes in a row's top k
 EMPTY = 0xFFFFFFFF
 _DENSE_VALUES = 2**19
 
@@ -145,7 +145,7 @@ def added(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def cut_to_top_k(score: Callable[[np.ndarray], np.ndarray], n_classes: int, slots: int, rows: np.ndarray) -> np.ndarray:
-    """The slates of a function that scores every class, which sees a few `rows` at a time."""
+    """The top k of a function that scores every class, which sees a few `rows` at a time."""
     top_k = np.empty((len(rows), slots), np.int64)
     for start, stop in cut(0, len(rows), max(1, _DENSE_VALUES // n_classes)):
         top_k[start:stop] = from_dense(score(rows[start:stop]), slots)
@@ -161,7 +161,7 @@ def from_dense(scores: np.ndarray, slots: int = 0) -> np.ndarray:
 
 
 def as_matrix(scores: np.ndarray, n_classes: int) -> Any:
-    """Rows × classes: slates become a CSR array."""
+    """Rows × classes: top-k scores become a CSR array."""
     if not is_top_k(scores):
         return scores
     filled = classes_in(scores) >= 0
@@ -182,7 +182,7 @@ def from_matrix(matrix: Any) -> np.ndarray:
 
 
 def handed_over(proba: np.ndarray, n_classes: int, allowed: np.ndarray | None) -> np.ndarray:
-    """Probabilities in the form that users get. What a slate lacks of 1 is spread over the `allowed` classes."""
+    """Probabilities in the form that users get. What top-k scores lack of 1 is spread over the `allowed` classes."""
     if not is_top_k(proba) or n_classes > DENSE_CLASSES:
         return proba
     dense = tallied(classes_in(proba), values_in(proba), n_classes, 0)

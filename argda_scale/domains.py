@@ -133,7 +133,7 @@ class Domains:
 
     @property
     def source_priors(self) -> np.ndarray:
-        """The class shares of the source itself. A class that only known rows have counts as an average one."""
+        """The class priors of the source itself. A class that only known rows have counts as an average one."""
         sizes = self.class_sizes - np.bincount(self.labels[self.copies], minlength=self.n_classes)
         sizes = np.where(sizes > 0, sizes, sizes[sizes > 0].mean())
         return sizes / sizes.sum()

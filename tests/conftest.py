@@ -50,7 +50,7 @@ def spill_everything(monkeypatch):
 
 
 @pytest.fixture
-def rehearse(monkeypatch):
+def warm_start_on(monkeypatch):
     """Call the result to make later fits run their rounds first on so many rows of each domain."""
 
     def switch_on(rows):

@@ -40,7 +40,7 @@ class Settings:
     tol: float = 0.002
     sample: int = 8_192  # the target rows that are soft and get reverse votes
     large_sample: int = 32_768  # those that balancing is fitted on
-    rehearsed: tuple = ()  # the source rows and the target rows on which the rounds run first
+    warm_rows: tuple = ()  # the source rows and the target rows on which the rounds run first
 
 
 _PAPER = {"compactness": 0, "balance": 0, "n_votes": 1, "n_neighbors": 6, "alpha": 0.96, "regularization": 0.0015}
@@ -133,7 +133,7 @@ def kernel_features(X, kernel, gamma=None, degree=3, coef0=1):
 
 
 def prepare(source, y, target, settings):
-    """The rows in the working space, τ, and whether rows are scaled to unit length."""
+    """The rows in the PCA space, τ, and whether rows are scaled to unit length."""
     domains = [np.asarray(rows, np.float64) for rows in (source, target)]
     X = np.vstack([z_scores(rows) for rows in domains] if settings.standardize == "domain" else domains)
     if settings.standardize == "joint":
@@ -232,7 +232,7 @@ def matched_priors(y, proba, settings):
     return one_hot(labels, y.max() + 1).mean(axis=0)
 
 
-def pencil(X, tau, y, proba, settings, Z=None):
+def eigenproblem(X, tau, y, proba, settings, Z=None):
     """B and Q, from the last round's probabilities, if there are any. The graph is built on Z if that is given."""
     n_source, C = len(y), y.max() + 1
     in_source = np.arange(len(X)) < n_source
@@ -336,7 +336,7 @@ def balanced(F, prior, strength, settings):
     return shares(F * u)
 
 
-def reach(y, n_target, settings):
+def choose_alpha(y, n_target, settings):
     """α."""
     rows = min(n_target, 2_000) if settings.class_prior == "estimated" else n_target
     usual = 0.8 if settings.base_estimator == "linear" else np.clip(1 - 20 * (y.max() + 1) / rows, 0.8, 0.995)
@@ -348,12 +348,12 @@ def target_scores(Z, Y0, y, settings):
     n_source, C, F = len(y), y.max() + 1, Y0
     if settings.propagate:
         groups = np.r_[y, C + Y0[n_source:].argmax(axis=1)]
-        F = propagate(graph(Z, groups, C, settings), Y0, reach(y, len(Z) - n_source, settings))
+        F = propagate(graph(Z, groups, C, settings), Y0, choose_alpha(y, len(Z) - n_source, settings))
     return np.maximum(shares(F[n_source:].clip(0)), 1e-12)
 
 
-def strain(Z, y, settings):
-    """How badly the source's class shares suit the target."""
+def cut_cost(Z, y, settings):
+    """How badly the source's class priors suit the target."""
     F, prior = target_scores(Z, first_guess(Z, y, settings, reverse=False), y, settings), np.bincount(y) / len(y)
     before, after = F.argmax(axis=1), balanced(F, prior, 0.8, settings).argmax(axis=1)
     links = affinities(Z, settings.n_neighbors)[len(y) :, len(y) :] > 0
@@ -369,8 +369,8 @@ def adapt(source, y, target, **given):
     if settings.base_estimator == "auto":
         settings = replace(settings, base_estimator="linear" if favours_linear(X[: len(y)], y, normalize) else None)
     start = None
-    if settings.rehearsed:
-        sources, targets = settings.rehearsed
+    if settings.warm_rows:
+        sources, targets = settings.warm_rows
         sampled, settings = run_rounds(X[np.r_[sources, len(y) + targets]], tau, normalize, y[sources], settings)
         start = sampled[-1].A
     return run_rounds(X, tau, normalize, y, settings, start)[0]
@@ -380,7 +380,7 @@ def run_rounds(X, tau, normalize, y, settings, start=None):
     """The rounds, and the settings that they end with. `start` is round 0's A, if a sample has found it."""
 
     def embed(proba, graph_on=None):
-        B, Q = pencil(X, tau, y, proba, settings, graph_on)
+        B, Q = eigenproblem(X, tau, y, proba, settings, graph_on)
         A = subspace(B, Q, settings.n_components or max(40, 2 * (y.max() + 1)))
         A = start if proba is None and start is not None else A
         return B, Q, A, unit_rows(X @ A) if normalize else X @ A
@@ -393,12 +393,12 @@ def run_rounds(X, tau, normalize, y, settings, start=None):
         if paper and settings.feel:
             B, Q, A, Z = embed(proba, Z)
         checked = not rounds and start is None and settings.propagate and settings.class_prior is None
-        if checked and strain(Z, y, settings) > 0.27:
+        if checked and cut_cost(Z, y, settings) > 0.27:
             settings = replace(settings, balance=0)
         Y0 = first_guess(Z, y, settings, reverse=not checked or len(X) - len(y) <= settings.sample, last=proba)
         F = target_scores(Z, Y0, y, settings)
         if settings.class_prior == "estimated":
-            power = 0.375 * settings.balance * bool(rounds) * min(1, 5 * (1 - reach(y, len(F), settings))) ** 0.4
+            power = 0.375 * settings.balance * bool(rounds) * min(1, 5 * (1 - choose_alpha(y, len(F), settings))) ** 0.4
             proba = shares(F * (F.mean(axis=0) / np.bincount(y)) ** power)
         else:
             proba = balanced(F, expected_shares(y, settings), settings.balance, settings)

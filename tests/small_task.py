@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from argda_scale import ARGDA
 from argda_scale.errors import AdaptationWarning
 
-UNGUARDED = {"safeguard": False, "class_prior": None}  # the rounds alone, on the source's class shares
+UNGUARDED = {"safeguard": False, "class_prior": None}  # the rounds alone, on the source's class priors
 
 
 class Task(NamedTuple):

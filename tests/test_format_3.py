@@ -1,4 +1,4 @@
-"""A model of format version 3 that keeps slates, which every later release must open. Never regenerate these files.
+"""A model of format 3 with top-k scores, which every later release must open. Never regenerate these files.
 
 It was fitted with `max_iter=1` on 130 generated classes. expected.npz has some rows and its probabilities of them.
 """

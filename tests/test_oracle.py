@@ -93,12 +93,12 @@ def test_every_stage_agrees_for_any_block_size(tile, spilled, seen, monkeypatch,
     model, rounds = engine(**settings), oracle.adapt(X, Y, TARGET, **settings)
     assert_agrees(model, rounds)
 
-    # The engine's working space has τ = 1, and its axes may have either sign.
+    # The engine's PCA space has τ = 1, and its axes may have either sign.
     settings = oracle.Settings(**settings, base_estimator=None)
     working, tau, _ = oracle.prepare(X, Y, TARGET, settings)
     signs = np.sign(np.diag(model._model.projection(X, 0).T @ working[: len(X)]))
-    assert model.history_[0]["strain"] == pytest.approx(oracle.strain(rounds[0].Z, Y, settings))
-    # The first graph and solve are those of the check on class shares.
+    assert model.history_[0]["strain"] == pytest.approx(oracle.cut_cost(rounds[0].Z, Y, settings))
+    # The first graph and solve are those of the check on class priors.
     stages = zip(rounds, seen["solve_eigenproblem"], seen["build_graph"][1:], seen["spread"][1:], strict=True)
     for expected, (B, Q, A), W, F in stages:
         assert_close(tau * B * np.outer(signs, signs), expected.B)
@@ -188,16 +188,16 @@ def test_both_sides_of_the_switches_on_the_size_of_the_target_agree(sample, larg
     assert (np.abs(model.target_proba_ - whole).max() > 50 * CLOSE) == (sample < len(TARGET))
 
 
-def test_the_rounds_after_a_warm_start_agree(monkeypatch, rehearse):
-    rehearse(24)
+def test_the_rounds_after_a_warm_start_agree(monkeypatch, warm_start_on):
+    warm_start_on(24)
     taken, sample = [], pilot._warm_sample
     monkeypatch.setattr(pilot, "_warm_sample", lambda *given: taken.append(sample(*given)) or taken[-1])
     settings = BASE | {"balance": 0, "base_estimator": None}
     model, rows = engine(**settings), taken[0][0]
     sampled = rows[rows < len(Y)], rows[rows >= len(Y)] - len(Y)
-    assert_agrees(model, oracle.adapt(X, Y, TARGET, **settings, feel=False, rehearsed=sampled))
-    unrehearsed = oracle.adapt(X, Y, TARGET, **settings, feel=False)[-1].proba
-    assert np.abs(model.target_proba_ - unrehearsed).max() > 50 * CLOSE
+    assert_agrees(model, oracle.adapt(X, Y, TARGET, **settings, feel=False, warm_rows=sampled))
+    cold = oracle.adapt(X, Y, TARGET, **settings, feel=False)[-1].proba
+    assert np.abs(model.target_proba_ - cold).max() > 50 * CLOSE
 
 
 @pytest.mark.parametrize(

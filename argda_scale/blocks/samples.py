@@ -26,7 +26,7 @@ def sample_size(width: int, most: int | None = None) -> int:
 
 
 def spaced_rows(rows: int, width: int, most: int | None = None) -> np.ndarray:
-    """Evenly spaced row numbers, which in cell order cover a domain evenly."""
+    """Evenly spaced row numbers, which in an IVF index's order cover a domain evenly."""
     count = min(rows, sample_size(width, most))
     return np.arange(count) * rows // count
 

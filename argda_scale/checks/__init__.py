@@ -1,1 +1,1 @@
-"""The door: parameters and data are checked here, once."""
+"""Parameters and data are checked here, once, and become a job."""

@@ -1,6 +1,5 @@
 """The domain of each row, from ids or names: at the fit, and for unseen rows."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from argda_scale.blocks.readers import Reader
 from argda_scale.checks.vectors import check_vector, target_mask
 from argda_scale.domains import SOURCE, TARGET, Coded, DomainNames
-from argda_scale.errors import AdaptationWarning
+from argda_scale.messages import warn
 from argda_scale.settings import MAX_DOMAINS
 
 
@@ -23,11 +22,11 @@ def by_side(sample_domain: Any) -> tuple[Coded | None, Coded | None]:
 def number_domains(
     named: tuple[Coded | None, Coded | None], sizes: tuple[int, int]
 ) -> tuple[DomainNames, np.ndarray | None]:
-    """The roster, and each row's domain number unless each side is one domain."""
+    """The domains' names, and each row's domain number unless each side is one domain."""
     present = [np.empty(0, int) if each is None else np.flatnonzero(np.bincount(each.codes)) for each in named]
     if (count := sum(map(len, present))) > MAX_DOMAINS:
         message = f"There are {count:,} domains, and over {MAX_DOMAINS:,} are pooled; check that they are not row ids."
-        warnings.warn(message, AdaptationWarning, stacklevel=2)
+        warn(message)
         return DomainNames(), None
     domain_names = DomainNames(
         *(
@@ -60,11 +59,9 @@ def domain_numbers(domain_names: DomainNames, sample_domain: Any, rows: Reader) 
     """The domain number of each unseen row. With no `sample_domain`, they are of the target's pool."""
     if sample_domain is None:
         if domain_names.target:
-            warnings.warn(
+            warn(
                 f"The model has {len(domain_names.target):,} target domains, and these rows name none, so they are "
-                "taken as rows of all of them pooled. Give each row's domain to use its own scaling and class shares.",
-                AdaptationWarning,
-                stacklevel=2,
+                "taken as rows of all of them pooled. Give each row's domain to use its own scaling and class priors."
             )
         return np.full(len(rows), TARGET, np.int16)
     values = np.full(len(rows), sample_domain) if np.ndim(sample_domain) == 0 else sample_domain
@@ -86,9 +83,7 @@ def domain_numbers(domain_names: DomainNames, sample_domain: Any, rows: Reader) 
 
 def _warn_of_new(names: list[Any], side: str) -> None:
     if names:
-        warnings.warn(
+        warn(
             f"The fit saw no domain {', '.join(map(repr, names[:5]))}{', ...' * (len(names) > 5)}, so those rows are "
-            f"taken as rows of the {side}'s domains pooled. To align a new domain, fit again with its rows.",
-            AdaptationWarning,
-            stacklevel=2,
+            f"taken as rows of the {side}'s domains pooled. To align a new domain, fit again with its rows."
         )

@@ -165,10 +165,10 @@ def _seed(random_state: Any) -> int:
 def _in_class_order(prior: Any, names: list[Any]) -> Any:
     if not hasattr(prior, "keys"):
         return prior
-    shares, known = dict(prior), set(names)
-    if unknown := [key for key in shares if key not in known]:
+    priors, known = dict(prior), set(names)
+    if unknown := [key for key in priors if key not in known]:
         raise InputError(f"class_prior names {unknown[0]!r}, which is not a source class; use {names[:10]}.")
-    return [shares.get(name, 0) for name in names]
+    return [priors.get(name, 0) for name in names]
 
 
 def _class_prior(prior: Any, classes: np.ndarray) -> tuple[float, ...] | str | None:

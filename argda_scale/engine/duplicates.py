@@ -1,7 +1,7 @@
-"""A crowd of equal target rows, such as blank records, takes part in the rounds as one row.
+"""Many duplicates of one target row, such as blank records, take part in the rounds as one row.
 
-Left in, it would pass for a large class, draw the means to itself and fill the neighbour lists. Data that repeats
-throughout, such as a few yes-or-no columns, is left as it is: there the counts are the class shares.
+Left in, they would pass for a large class, draw the means to them and fill the neighbour lists. Data that repeats
+throughout, such as a few yes-or-no columns, is left as it is: there the counts are the class priors.
 """
 
 from dataclasses import dataclass, replace
@@ -20,8 +20,8 @@ from argda_scale.preparation.pca_space import PcaSpace
 from argda_scale.runtime.estimates import Allocation, MemoryEstimate, Sizing
 from argda_scale.runtime.runner import Runner
 
-_SAMPLE_ROWS, _MANY = 1_024, 20  # a crowd has so many rows in such a sample
-_EQUAL = 1e-10  # a squared distance in the working space that rounding alone can make
+_SAMPLE_ROWS, _MANY = 1_024, 20  # a row counts if such a sample has it so many times
+_EQUAL = 1e-10  # a squared distance in the PCA space that rounding alone can make
 
 
 def duplicates_memory(sizing: Sizing) -> MemoryEstimate:
@@ -38,8 +38,8 @@ class Thinned:
 
     job: Job
     space: PcaSpace
-    duplicate_of: np.ndarray | None = None  # for each target row that is left out, its crowd's number; else -1
-    delegates: np.ndarray | None = None  # the row of the thinned target that stands for each crowd
+    duplicate_of: np.ndarray | None = None  # for each target row that is left out, the number of its delegate; else -1
+    delegates: np.ndarray | None = None  # the row of the thinned target that stands for each set of duplicates
 
     def places(self, rows: np.ndarray) -> np.ndarray:
         """The places in the whole target of these rows of the thinned one."""
@@ -81,7 +81,7 @@ def _scores_of(scores: np.ndarray, duplicate_of: np.ndarray) -> np.ndarray:
 
 
 def thin(runner: Runner, job: Job, space: PcaSpace) -> Thinned:
-    """Shares that the user gives count every row, so with them none is left out."""
+    """Priors that the user gives count every row, so with them none is left out."""
     domains, target = job.domains, RowRange(space.rows, *job.domains.target)
     if domains.n_target < 2 * _MANY or isinstance(job.method.labelling.class_prior, tuple):
         return Thinned(job, space)
@@ -108,7 +108,7 @@ def thin(runner: Runner, job: Job, space: PcaSpace) -> Thinned:
 
 
 def _duplicated_rows(sample: np.ndarray, draws: Draws) -> np.ndarray:
-    """The rows that crowd a sample whose other rows are mostly distinct."""
+    """The rows with many duplicates in a sample whose other rows are mostly distinct."""
     sample = sample[np.argsort(sample @ draws.rng("repeats").standard_normal(sample.shape[1]))]
     starts = np.flatnonzero(np.r_[True, np.square(np.diff(sample, axis=0)).sum(axis=1) > _EQUAL])
     sizes = np.diff(starts, append=len(sample))

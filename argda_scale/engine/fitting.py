@@ -23,8 +23,7 @@ from argda_scale.engine.duplicates import Thinned, duplicates_memory, thin
 from argda_scale.engine.job import Job
 from argda_scale.engine.pilot import choose_priors, pilot_memory, starts_warm, warm_start
 from argda_scale.engine.results import Fit, collect, output_memory
-from argda_scale.errors import AdaptationWarning
-from argda_scale.messages import doubt
+from argda_scale.messages import doubt, warn
 from argda_scale.method.labelling.decisions import Decisions
 from argda_scale.method.propagation import scores
 from argda_scale.method.rounds import Outcome, Record, Rounds, likely_rounds, rounds_memory, unsettled
@@ -45,7 +44,7 @@ from argda_scale.settings import Method, Resources
 
 logger = logging.getLogger(__name__)
 _MANY_MOVED = 0.25
-_ROWS_A_CLASS = 10  # with fewer, uneven shares are no news
+_ROWS_A_CLASS = 10  # with fewer, uneven priors are no news
 
 
 def stages_memory(
@@ -197,23 +196,17 @@ def warn_of_result(history: list[Record], method: Method) -> None:
     counts = np.array(last["class_counts"])
     prior, balance = method.labelling.class_prior, method.labelling.balance
     if isinstance(prior, tuple) and not balance:
-        warnings.warn(
-            "class_prior is given but balance is 0, so the labels are not drawn to those shares. They only weigh the "
-            "classes in the alignment, and rule out a class whose share is 0; raise balance to use them in full.",
-            AdaptationWarning,
-            stacklevel=2,
+        warn(
+            "class_prior is given but balance is 0, so the labels are not drawn to those priors. They only weigh the "
+            "classes in the alignment, and rule out a class whose share is 0; raise balance to use them in full."
         )
     if prior is None and balance and not last["balance"] and counts.sum() >= _ROWS_A_CLASS * len(counts):
-        warnings.warn(
-            "The target's class shares seem far from the source's, so class balancing was switched off. "
-            "If you know them, even roughly, give class_prior; or let 'auto' estimate them.",
-            AdaptationWarning,
-            stacklevel=2,
+        warn(
+            "The target's class priors seem far from the source's, so class balancing was switched off. "
+            "If you know them, even roughly, give class_prior; or let 'auto' estimate them."
         )
     if last["balance_moved"] > _MANY_MOVED and prior is None:
-        warnings.warn(
+        warn(
             f"Class balancing moved {last['balance_moved']:.0%} of the target labels. If the target's class "
-            "shares differ from the source's, give class_prior, or set balance to 0.",
-            AdaptationWarning,
-            stacklevel=2,
+            "priors differ from the source's, give class_prior, or set balance to 0."
         )

@@ -39,7 +39,7 @@ from argda_scale.runtime.runner import Runner
 from argda_scale.runtime.store import Store
 
 _BANDWIDTH_ROWS = 1_024
-_KEPT_VALUES = 2**23  # and twice that with slates, whose classes need more rows
+_KEPT_VALUES = 2**23  # and twice that with top-k scores, whose classes need more rows
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ def _bandwidth_of(runner: Runner, draws: Draws, rows: np.ndarray, k: int) -> flo
 def outliving_scratch(proba: Table, n_classes: int, work_dir: str | None) -> Any:
     """The probabilities as an ndarray or, if they were spilled, as a Zarr array whose folder goes when it does.
 
-    Slates become a CSR array.
+    Top-k scores become a CSR array.
     """
     if is_top_k(proba):
         return as_matrix(proba.read(0, len(proba)), n_classes)

@@ -58,7 +58,7 @@ def rounds_memory(sizing: Sizing, method: Method, warm: bool = False) -> list[Me
     *earlier, last = embedding_memory(sizing, method, not warm) + labelling_memory(sizing, method, shortlist)
     earlier[1:1] = [start_memory(sizing, method.search)] * method.embedding.paper
     if method.unknown is not None:
-        rejected = Allocation("rows set aside", 3 * sizing.layout.n_target, "solve", last.stage)
+        rejected = Allocation("rejected rows", 3 * sizing.layout.n_target, "solve", last.stage)
         last = replace(
             last, working=max(last.working, fitting_bytes(sizing)), allocations=(*last.allocations, rejected)
         )

@@ -29,7 +29,7 @@ _SHIFT_MATTERS, _SHARE_MATTERS = 1.0, 0.1  # in deviations within a class; as a 
 
 class _Summary(NamedTuple):
     counts: np.ndarray  # the rows nearest to each centre
-    means: np.ndarray  # of their residuals, clipped to the radius so that no wild row decides
+    means: np.ndarray  # of their residuals, clipped to the radius so that no outlier decides
     spread: np.ndarray  # the residuals' variance, the sum of their covariances' squares, and the share that is remote
 
 

@@ -34,7 +34,7 @@ class Model:
     projection: Projection
     mapping: np.ndarray  # A: rank × components
     kept_rows: np.ndarray  # embedded samples of the target and of every source class, float32
-    kept_scores: np.ndarray  # their class scores, which sum to 1 in each row: float32, or slates
+    kept_scores: np.ndarray  # their class scores, which sum to 1 in each row: float32, or top-k scores
     readout: Readout
     bandwidth: float
     n_neighbors: int

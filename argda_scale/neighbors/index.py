@@ -15,7 +15,7 @@ from argda_scale.runtime.store import Store
 from argda_scale.settings import SearchSettings
 
 RECALL_GOAL, MAX_PROBES = 0.95, 128
-# Among the source and among all rows. A crowded job's classes leave no few dimensions for cells to follow, and the
+# Among the source and among all rows. Thousands of classes leave no few dimensions for lists to follow, and the
 # goal can then cost nearly an exact search.
 MANY_CLASS_PROBES = 40, 16
 
@@ -91,7 +91,7 @@ class Index(Protocol):
         """A back end that reorders the rows does so in a table called `name`."""
 
     def search(self, request: Search, truth: Truth, name: str) -> tuple[Table, int | None]:
-        """The links, in a table called `name`, and the cells probed if the back end has cells."""
+        """The links, in a table called `name`, and the lists probed if the back end has lists."""
 
     @staticmethod
     def arranging_bytes(sizing: Sizing, name: str, dims: int) -> int: ...

@@ -1,7 +1,7 @@
-"""The `cells` back end: rows sorted into k-means cells, of which each query probes the nearest few.
+"""`neighbors="cells"`, an IVF index: k-means sorts rows into inverted lists, and a query probes the nearest few.
 
-Each domain has its own cells, so that one arrangement serves the votes and the graph. A task holds a span of
-queries and streams the cells they probe past them, which works from disk as it does in RAM.
+Each domain has its own lists, so that one arrangement serves the votes and the graph. A task holds a span of
+queries and streams the lists they probe past them, which works from disk as it does in RAM.
 """
 
 from collections.abc import Callable
@@ -31,12 +31,12 @@ _CLASS_EFFORTS, _CLASS_GOAL = (4, 8, 12, 16, 24, 32, 48, 64), 0.97  # these are 
 # far from their nearest as from the next, and the goal would cost several times as much for much the same links.
 _PATIENCE, _FAR_SHORT = 24, 0.85
 _LOOKUP_LINKS = 2**18  # probes chosen at a time
-_MEAN_VALUES = 2**11  # values of cell means found at a time
+_MEAN_VALUES = 2**11  # values of list means found at a time
 
 
 @dataclass(frozen=True)
 class _Prober:
-    """Chooses the cells that a query visits."""
+    """Chooses the lists that a query visits."""
 
     lookup: Lookup
     bounds: np.ndarray
@@ -68,11 +68,11 @@ class _Prober:
 @dataclass(frozen=True)
 class Arrangement:
     order: np.ndarray  # the input row at each place
-    bounds: np.ndarray  # cell c is places `bounds[c]` to `bounds[c + 1]`
+    bounds: np.ndarray  # list c is places `bounds[c]` to `bounds[c + 1]`
 
 
 def _list_sizes(n: int, dims: int) -> tuple[int, int]:
-    """The mean rows of a cell, and how many of them k-means sees. Both give way as that sample grows."""
+    """The mean rows of a list, and how many of them k-means sees. Both give way as that sample grows."""
     room = min(max(4 * n, 2**24), 2**26)  # values in the sample
     rows = next((rows for rows in _LIST_ROWS if n // rows * _LIST_SAMPLE * dims <= room), _LIST_ROWS[-1])
     return rows, max(_LIST_SAMPLE // 3, min(_LIST_SAMPLE, room * rows // (n * dims)))
@@ -86,7 +86,7 @@ def arrange(searcher: Searcher, rows: Reader) -> Arrangement:
         runner.map(partial(_assign, rows, domains, lookups, runner.tile), runner.spans(len(rows), 8))
     )
     order, bounds = bucket(lists, sum(len(lookup.order) for lookup in lookups))
-    # Drop empty cells, and split those too large (copies of one row cannot be parted by k-means).
+    # Drop empty lists, and split those too large (copies of one row cannot be parted by k-means).
     many_classes = np.flatnonzero(np.diff(bounds) > MAX_LIST)
     splits = [np.arange(bounds[ivf_list], bounds[ivf_list + 1], MAX_LIST) for ivf_list in many_classes]
     return Arrangement(order, np.unique(np.concatenate([bounds, *splits])))
@@ -100,7 +100,7 @@ class IvfIndex:
         runner, arrangement = searcher.runner, arrangement or arrange(searcher, rows)
         self.searcher, self.order, self.bounds = searcher, arrangement.order, arrangement.bounds
         self.rows: Reader = reorder(runner, searcher.store, name, rows, invert(self.order))
-        # The means of whole cells guide queries better than the centres, which saw only a sample.
+        # The means of whole lists guide queries better than the centres, which saw only a sample.
         runs = cut(0, len(self.bounds) - 1, -(-len(self.bounds) // runner.slots))
         self.centres = np.concatenate(runner.map(partial(_list_means, self.rows, self.bounds), runs))
 
@@ -163,7 +163,7 @@ def _list_means(rows: Reader, bounds: np.ndarray, lists: Span) -> np.ndarray:
 def _search(rows: Reader, request: Search, prober: _Prober, effort: int, keep: Keep, span: Span) -> None:
     queries, own = request.queries(rows, *span), request.own[slice(*span)]
     best = scan_probed(queries, rows, prober.bounds, prober.probes(queries, effort), request.k, own)
-    # Queries whose cells held fewer than k rows probe more of them, and in the end all.
+    # Queries whose lists held fewer than k rows probe more of them, and in the end all.
     while len(short := np.flatnonzero(link_rows(best)[:, -1] < 0)) and effort:
         effort = 4 * effort if effort < len(prober.lookup.order) else 0
         for start, stop in cut(0, len(short), max(1, _LOOKUP_LINKS // max(effort, request.k))):

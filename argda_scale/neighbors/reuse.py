@@ -1,4 +1,4 @@
-"""What `cells` carries from round to round: its arrangement, and a shortlist of near rows for each row.
+"""What the IVF index carries from round to round: its arrangement, and a shortlist of near rows for each row.
 
 After round 1 the embedding moves little. On the digits, a row's 15 nearest in round 1 hold 99% of its 8 nearest
 in every later round, and ranking them again costs a tenth of a search. The shortlists are checked against exact
@@ -45,7 +45,7 @@ class Reuse:
     """Its state decides later rounds' neighbours, so it is part of the checkpoint."""
 
     def __init__(self, store: Store, n: int, length: int, settled: bool = False) -> None:
-        """Rounds that start from a `settled` embedding are too few to repay shortlists, and share only the cells."""
+        """Rounds that start from a `settled` embedding are too few to repay shortlists, and share only the lists."""
         self.store, self.shape, self.settled = store, (n, length), settled
         self.arrangement: Arrangement | None = None
         self.shortlists: Table | None = None

@@ -1,4 +1,4 @@
-"""Compare a block of queries with rows that stream past it: all of them, or the cells that it probes."""
+"""Compare a block of queries with rows that stream past it: all of them, or the lists that it probes."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ def aligned(size: int) -> np.ndarray:
 
 
 class _Scanner:
-    """A block of queries with their best links so far, and the kernel's room for a cell of `size` rows."""
+    """A block of queries with their best links so far, and the kernel's room for a list of `size` rows."""
 
     def __init__(self, queries: np.ndarray, k: int, own: np.ndarray | None, size: int) -> None:
         own = np.full(len(queries), -1, np.int32) if own is None else own
@@ -34,7 +34,7 @@ class _Scanner:
 
 
 def bucket(lists: np.ndarray, n_lists: int, begin: int = 0, end: int = 1) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of `cells` sorted by the cells in columns `begin` to `end`, and where each cell's rows start."""
+    """Rows of `lists` sorted by the lists in columns `begin` to `end`, and where each list's rows start."""
     offsets, members = np.zeros(n_lists + 2, np.int64), np.empty(len(lists) * (end - begin), np.int32)
     scan_kernels.bucket(lists, begin, end, offsets, members)
     return members, offsets[:-1]
@@ -61,10 +61,10 @@ def scan_probed(
     k: int,
     own: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The same among the cells `probes[query]`, where cell c is rows `bounds[c]` to `bounds[c + 1]`."""
+    """The same among the lists `probes[query]`, where list c is rows `bounds[c]` to `bounds[c + 1]`."""
     scanner = _Scanner(queries, k, own, int(np.diff(bounds).max()))
     run_rows = max(MAX_LIST, _RUN_VALUES // queries.shape[1])
-    # The nearest cell goes first, so that few rows of the others come within reach.
+    # The nearest list goes first, so that few rows of the others come within reach.
     for begin, end in ((0, 1), (1, probes.shape[1]))[: probes.shape[1]]:
         members, offsets = bucket(probes, len(bounds) - 1, begin, end)
         probed = np.flatnonzero(np.diff(offsets))

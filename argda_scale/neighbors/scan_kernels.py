@@ -2,7 +2,7 @@
 
 Dot products are twice as fast as differences, but cancel for near rows. So they give a lower bound that rules
 most rows out, and the few that remain are measured from differences. The result is that of measuring every row,
-and its bits do not depend on which queries or cells share a call.
+and its bits do not depend on which queries or lists share a call.
 """
 
 import numpy as np
@@ -84,7 +84,7 @@ def _pack_list(rows: np.ndarray, first: int, size: int, shrink: np.float32, pane
 def _bound_list(
     queries: np.ndarray, group: tuple[int, ...], panels: np.ndarray, n_panels: int, floors: np.ndarray
 ) -> None:
-    """floors[i] = the least in each lane, then |r|² - 2 q·r for each row r of the cell, for query `group[i]`."""
+    """floors[i] = the least in each lane, then |r|² - 2 q·r for each row r of the list, for query `group[i]`."""
     dims, stride = queries.shape[1], floors.shape[1]
     a, b, c, d = group[0] * dims, group[1] * dims, group[2] * dims, group[3] * dims
     for slot in range(GROUP):
@@ -118,7 +118,7 @@ def _request_row(rows: np.ndarray, row: int) -> None:
 
 @inlined
 def _request_query(queries: np.ndarray, lengths: np.ndarray, own: np.ndarray, best: np.ndarray, query: int) -> None:
-    """Prefetch what belongs to a query: a cell's queries lie far apart."""
+    """Prefetch what belongs to a query: a list's queries lie far apart."""
     k = best.shape[1]
     _request_row(queries, query)
     prefetch(lengths, query)
@@ -151,9 +151,9 @@ def scan_inverted_lists(
     floors: np.ndarray,
     best: np.ndarray,
 ) -> None:
-    """Offer every row of each cell to the queries that probe it, keeping each query's nearest in `best`.
+    """Offer every row of each list to the queries that probe it, keeping each query's nearest in `best`.
 
-    Cell c is rows `bounds[c]` to `bounds[c + 1]`, of which `rows` starts at `bounds[0]`. Its queries are
+    List c is rows `bounds[c]` to `bounds[c + 1]`, of which `rows` starts at `bounds[0]`. Its queries are
     `members[first[c]:last[c]]`. Query q has the squared length `lengths[q]`, and skips row `own[q]`.
     """
     k, base = best.shape[1], item(bounds, 0)
@@ -213,9 +213,9 @@ def scan_pairs(
 
 @kernel
 def bucket(lists: np.ndarray, begin: int, end: int, offsets: np.ndarray, members: np.ndarray) -> None:
-    """Counting sort of the rows of `cells` by each entry in columns `begin` to `end`. Skips -1.
+    """Counting sort of the rows of `lists` by each entry in columns `begin` to `end`. Skips -1.
 
-    `offsets` holds zeros, two more than there are cells. Cell c gets `members[offsets[c]:offsets[c + 1]]`.
+    `offsets` holds zeros, two more than there are lists. List c gets `members[offsets[c]:offsets[c + 1]]`.
     """
     for row in range(len(lists)):
         for column in range(begin, end):

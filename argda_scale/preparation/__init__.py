@@ -1,1 +1,1 @@
-"""From the user's rows to the working space: checks, scaling, the kernel and the principal axes."""
+"""From the user's rows to the PCA space: checks, scaling, the kernel and the principal axes."""

@@ -1,4 +1,4 @@
-"""The principal axes of the features, which span the working space.
+"""The principal axes of the features, which span the PCA space.
 
 Narrow features get them from their covariance, summed in one pass: over all rows, or over a sample where that sum
 would take longer than the rest of the fit. Wide ones never form that matrix: their axes come from eigsh on a bounded
@@ -37,7 +37,7 @@ def is_sampled(layout: Layout) -> bool:
 
 
 def sketch_rows(layout: Layout) -> int:
-    """Rows from which the working space of wide input is found."""
+    """Rows from which the PCA space of wide input is found."""
     return min(layout.n, _SKETCH_ROWS, max(_SKETCH_VALUES // layout.feature_values, layout.rank + 1))
 
 

@@ -1,4 +1,4 @@
-"""The map from input rows to the working space. It is part of the fitted model."""
+"""The map from input rows to the PCA space. It is part of the fitted model."""
 
 import json
 from dataclasses import dataclass, replace
@@ -69,7 +69,7 @@ class Clipping:
 
 @dataclass(frozen=True)
 class Features:
-    """Fence in wild cells, standardise, scale to unit length, and apply the kernel; each only if set."""
+    """Clip outliers, standardise, scale to unit length, and apply the kernel; each only if set."""
 
     keep_sparse: bool
     shift: np.ndarray | None = None  # a row for each domain number
@@ -109,7 +109,7 @@ class Projection:
     origin: np.ndarray  # the projected mean, which centres sparse rows without making them dense
 
     def __call__(self, block: Block, domain: np.ndarray | int, precise: bool = False) -> np.ndarray:
-        """Working-space rows. With `precise` they are float64, so that a row's batch cannot show in them."""
+        """Rows of the PCA space. With `precise` they are float64, so that a row's batch cannot show in them."""
         block = self.features(block, domain)
         dtype = np.float64 if precise else np.float32
         if sparse.issparse(block):

@@ -1,7 +1,7 @@
-"""Move each of the target's domains onto the target's pool, in the working space.
+"""Move each of the target's domains onto the target's pool, in the PCA space.
 
 An offset costs the embedding no direction, as an MMD term does, so any number of domains can have one. But a gap
-between two means may be a difference in class shares, which must stay. Shares can move a mean only within the span
+between two means may be a difference in class priors, which must stay. Priors can move a mean only within the span
 of the class means: the gap outside it is offset, and shows how much of the gap inside it is offset too.
 
 The source's domains keep their gaps, which show the embedding the directions that a new domain may move in.
@@ -45,7 +45,7 @@ def offsets_memory(sizing: Sizing) -> MemoryEstimate:
 
 
 def with_offsets(runner: Runner, domains: Domains, space: PcaSpace) -> PcaSpace:
-    """The working space with each domain's offset taken off its rows. A single target has none."""
+    """The PCA space with each domain's offset taken off its rows. A single target has none."""
     if domains.ids is None or not domains.domain_names.target:
         return space
     members = list(domains.domain_names.numbers(TARGET).values())
@@ -59,12 +59,12 @@ def with_offsets(runner: Runner, domains: Domains, space: PcaSpace) -> PcaSpace:
             means[members] - np.average(means[members], axis=0, weights=sizes[members]),
             np.zeros_like(means),
         )
-        offsets[members] = _beyond_shares(gaps, sizes[members], classes, within)
+        offsets[members] = _beyond_priors(gaps, sizes[members], classes, within)
         return _shifted(space, domains, offsets.astype(np.float32), means)
 
 
-def _beyond_shares(gaps: np.ndarray, sizes: np.ndarray, classes: np.ndarray, within: np.ndarray) -> np.ndarray:
-    """The part of each gap that class shares do not explain, found where the classes' scatter is round."""
+def _beyond_priors(gaps: np.ndarray, sizes: np.ndarray, classes: np.ndarray, within: np.ndarray) -> np.ndarray:
+    """The part of each gap that class priors do not explain, found where the classes' scatter is round."""
     values, vectors = linalg.eigh(within)
     lengths = np.sqrt(np.maximum(values, 0) + (_RIDGE * np.abs(values).mean() or 1))
     white, span = gaps @ vectors / lengths, linalg.orth(((classes - classes.mean(axis=0)) @ vectors / lengths).T)

@@ -1,4 +1,4 @@
-"""Prepare both domains and project them into the working space, reusing what a killed run finished."""
+"""Prepare both domains and project them into the PCA space, reusing what a killed run finished."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +19,7 @@ from argda_scale.runtime.runner import Runner
 from argda_scale.runtime.store import Store
 from argda_scale.settings import PreparationSettings
 
-_NAME = "working space"
+_NAME = "working space"  # as plans and run.json name it
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Decide how values are clipped and scaled, and warn of columns whose units decide the distances."""
 
-import warnings
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +9,7 @@ from scipy import sparse
 from argda_scale.blocks.readers import Block, Reader, Span, stack
 from argda_scale.blocks.samples import Draws
 from argda_scale.domains import SOURCE, TARGET
-from argda_scale.errors import AdaptationWarning
+from argda_scale.messages import warn
 from argda_scale.preparation.features import Clipping, Features, as_float, unit_rows
 from argda_scale.preparation.inputs import SURVEY_ROWS, Inputs, Survey, sample_bytes
 from argda_scale.runtime.estimates import Sizing
@@ -142,7 +141,7 @@ def own_weights(gaps: np.ndarray, sizes: np.ndarray, noise: float) -> np.ndarray
 
 
 def fit_clipping(inputs: Inputs, seen: Survey) -> Clipping | None:
-    """If the input has wild cells, warn, and give the fence that brings them into their columns' range."""
+    """If the input has outliers, such as a fill value, warn, and give the clipping for them."""
     keep_sparse, cell = inputs.layout.stays_sparse, seen.largest
     heights = np.concatenate([_heights(as_float(sample, keep_sparse)) for sample in seen.samples])
     ids = np.concatenate(
@@ -156,12 +155,10 @@ def fit_clipping(inputs: Inputs, seen: Survey) -> Clipping | None:
     if abs(cell.value) <= (limit := float(_OUTLYING * ordinary)):
         return None
     reader = inputs.readers[cell.side]
-    warnings.warn(
+    warn(
         f"{reader.name} holds {cell.value:.10g} in row {cell.row}, column {reader.column_name(cell.column)} (counting "
         f"from 0), where most rows stay within ±{ordinary:.3g}. Values beyond ±{limit:.3g} were moved to the edge of "
-        "their column's range. If they stand for missing values, fill them in; if they are real, take logarithms.",
-        AdaptationWarning,
-        stacklevel=2,
+        "their column's range. If they stand for missing values, fill them in; if they are real, take logarithms."
     )
     if keep_sparse:
         return Clipping(limit, np.array([[-ordinary], [ordinary]]))
@@ -184,7 +181,7 @@ def warn_of_units(settings: PreparationSettings, inputs: Inputs, seen: Survey, c
     if not message and min(map(len, seen.rows)) >= _FEWEST_COMPARED:
         message = _swollen(variances[SOURCE], variances[TARGET], inputs.readers[TARGET])
     if message:
-        warnings.warn(message, AdaptationWarning, stacklevel=2)
+        warn(message)
 
 
 def _mixed(variances: np.ndarray, source: Reader) -> str | None:

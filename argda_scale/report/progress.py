@@ -18,10 +18,11 @@ _STAGES = {
     "axes": "finding the main axes",
     "project": "projecting the rows",
     "graph term": "linking the rows",
-    "baseline": "training a plain classifier",
-    "trial": "trying the class shares",
-    "rehearsal": "adapting a sample",
-    "safeguard": "comparing with a plain classifier",
+    "repeats": "finding duplicates",
+    "members": "training plain classifiers",
+    "pilot": "choosing the class priors",
+    "warm start": "adapting a sample",
+    "panel": "weighing the classifiers",
     "collect": "gathering the result",
 }
 

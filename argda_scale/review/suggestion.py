@@ -1,6 +1,6 @@
-"""The target rows whose labels would teach the most: greedy k-medoids of a sample, weighted by doubt.
+"""The target rows whose labels would teach the most: greedy k-medoids of a sample, weighted by uncertainty.
 
-Each pick most lowers Σ doubt × squared distance to the nearest labelled row. So a pick is doubtful, has many
+Each pick most lowers Σ uncertainty × squared distance to the nearest labelled row. So a pick is uncertain, has many
 doubtful rows around it, and is far from the earlier picks and from the known rows.
 """
 

@@ -84,7 +84,7 @@ def _domains_of(saved: Saved, new: Loaded) -> np.ndarray:
         return domain_numbers(saved.domain_names, None, new.features)
     names = new.domains.names.astype(str)
     numbers = numbers_by_name(saved.domain_names, names)
-    if not saved.domain_names.target:  # a roster does not name a lone domain
+    if not saved.domain_names.target:  # a lone domain has no name
         fitted = np.isin(names, (saved.domain_column or {}).get("target", []))
         if len(unseen := names[~fitted & (numbers == TARGET)]):
             warn(

@@ -48,7 +48,7 @@ def read_run(path: urls.Place) -> dict[str, Any]:
 
 
 def _from_release_0_1(run: dict[str, Any]) -> dict[str, Any]:
-    """Its records have no checksums. The first of them, which have no seed either, came before the safeguard."""
+    """Its records have no checksums. The first of them, which have no seed either, came before `safeguard`."""
     arrays = ["zarr.json", "labels", "proba", "proba_values", "proba_classes", "source_embedding", "target_embedding"]
     if "seed" in run:
         arrays += ["confidence", "novelty", "baseline", "known", "rows", "ids"]

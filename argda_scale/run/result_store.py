@@ -56,7 +56,7 @@ class ResultWriter:
         return self._group.create_array(name, shape=shape, chunks=chunks, dtype=dtype, fill_value=fill, **_OPTIONS)
 
     def matrix(self, name: str, matrix: Reader, progress: Progress) -> None:
-        """Slates become two arrays, of their values and of their classes."""
+        """Top-k scores become two arrays, of their values and of their classes."""
         top_k = is_top_k(matrix)
         values = self._matrix(f"{name}_values" if top_k else name, matrix.shape, "f4", np.nan)
         classes = self._matrix(f"{name}_classes", matrix.shape, "i4", -1) if top_k else None

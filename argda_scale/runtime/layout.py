@@ -46,7 +46,7 @@ class Layout:
 
     @property
     def width(self) -> int:
-        """Columns that enter the working space: the input's, or the kernel's."""
+        """Columns that enter the PCA space: the input's, or the kernel's."""
         return min(self.settings.n_landmarks, self.n) if self.settings.kernel else self.n_features
 
     @property
@@ -70,7 +70,7 @@ class Layout:
 
     @property
     def rank(self) -> int:
-        """The most columns that the working space can have."""
+        """The most columns that the PCA space can have."""
         return min(self.settings.max_rank, self.width, self.n)
 
     @property

@@ -13,7 +13,7 @@ _LIMITS = [*(2.0**bits - 1 for bits in (15, 16, 31, 32, 63)), *(-(2.0**bits) for
 _FILLS = [-9.0, -99.0, -99.9, -99.99, *_NINES, *_LIMITS]
 _HUGE, _APART = 1e20, 3  # a fill value lies this many times the others' range outside it
 _MANY, _WIDE = 32, 100  # columns, from which a table is likely one kind of measurement: beside text, and at all
-_UNIT, _REACH = 3, 5  # where the scale turns logarithmic, in median deviations; and its end, in standard ones
+_UNIT, _LIMIT = 3, 5  # where the scale turns logarithmic, in median deviations; and its end, in standard ones
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Scale:
 
     def __call__(self, block: np.ndarray) -> np.ndarray:
         block = (np.arcsinh((block - self.centre) / self.unit) - self.mean) / self.deviation
-        return np.clip(block, -_REACH, _REACH, out=block)
+        return np.clip(block, -_LIMIT, _LIMIT, out=block)
 
     def undo(self, block: np.ndarray) -> np.ndarray:
         return np.sinh(block * self.deviation + self.mean) * self.unit + self.centre
@@ -133,6 +133,6 @@ def fit_scale(sample: np.ndarray, centre: np.ndarray) -> Scale:
     """Near the centre the scale is linear, and far from it logarithmic, so that no tail outweighs the bulk."""
     away = np.abs(sample - centre)
     unit = _UNIT * np.nan_to_num(quantile(np.where(away > 0, away, np.nan), 0.5), nan=1)
-    tamed = np.clip(np.arcsinh((np.where(np.isnan(sample), centre, sample) - centre) / unit), -_REACH, _REACH)
+    tamed = np.clip(np.arcsinh((np.where(np.isnan(sample), centre, sample) - centre) / unit), -_LIMIT, _LIMIT)
     deviation = tamed.std(axis=0)
     return Scale(*(each.tolist() for each in (centre, unit, tamed.mean(axis=0), np.where(deviation > 0, deviation, 1))))

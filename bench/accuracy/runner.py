@@ -19,7 +19,7 @@ BASELINES = {
     "1-NN": KNeighborsClassifier(1, algorithm="brute"),
     "logistic regression": LogisticRegression(max_iter=1_000),
 }
-UNGUARDED = {"safeguard": False, "class_prior": None}  # the rounds alone, on the source's class shares
+UNGUARDED = {"safeguard": False, "class_prior": None}  # the rounds alone, on the source's class priors
 _BASELINE_ROWS = 20_000  # of the target, evenly spaced: exact search of more would take hours
 
 

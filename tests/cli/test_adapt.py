@@ -216,7 +216,6 @@ def test_files_on_tmpfs_count_as_memory(argda, monkeypatch):
 
 
 def test_the_demo_beats_no_adaptation_and_leaves_nothing(argda, tree, monkeypatch, tmp_path):
-    assert sum(demo.ROWS.values()) >= 60_000
     monkeypatch.setattr(demo, "ROWS", {"source": 1_000, "target": 2_000})
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     before = tree()

@@ -1,4 +1,4 @@
-"""A crowd of equal target rows."""
+"""Many duplicates of a target row."""
 
 import numpy as np
 import pytest
@@ -18,16 +18,16 @@ def graph_rows(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("crowd", [TARGET[:1], TARGET[:2], np.zeros((1, 30))], ids=["one row", "two rows", "zeros"])
+@pytest.mark.parametrize("copied", [TARGET[:1], TARGET[:2], np.zeros((1, 30))], ids=["one row", "two rows", "zeros"])
 @pytest.mark.filterwarnings("ignore:33% of the target rows are unlike")
-def test_the_other_rows_keep_their_labels_and_the_copies_share_one(crowd, graph_rows):
-    clean, order, rounds = ARGDA().fit(X, Y, TARGET), RNG.permutation(600 + 300 * len(crowd)), []
-    target = np.vstack([TARGET, np.repeat(crowd, 300, axis=0)])[order]
+def test_the_other_rows_keep_their_labels_and_the_copies_share_one(copied, graph_rows):
+    clean, order, rounds = ARGDA().fit(X, Y, TARGET), RNG.permutation(600 + 300 * len(copied)), []
+    target = np.vstack([TARGET, np.repeat(copied, 300, axis=0)])[order]
     model = ARGDA(callback=lambda _, labels: rounds.append(labels)).fit(X, Y, target)
     labels, proba = (each[np.argsort(order)] for each in (model.target_labels_, model.target_proba_))
     assert np.mean(labels[:600] == clean.target_labels_) >= 0.99
     assert np.ptp(proba[600:900], axis=0).max() < 1e-5
-    assert labels[600] == labels[0] or not crowd.any()
+    assert labels[600] == labels[0] or not copied.any()
     assert len(rounds[-1]) == len(target)
     assert graph_rows[-1] <= 1501
 

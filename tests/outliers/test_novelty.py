@@ -13,7 +13,7 @@ from argda_scale.outliers import fitting
 from argda_scale.outliers.score import answer_labels
 from tests.blobs import CENTRES, COLUMNS, blobs, even
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(class shares|Class balancing)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(class priors|Class balancing)")
 NAMES = np.array(["ant", "bee", "cat", "dog", "eel", "fox"])
 RNG = np.random.default_rng(0)
 CODES, TRUTH = even(360) % 5, even(480)

@@ -54,7 +54,7 @@ def sample_fit(n_classes=3, n_rows=90, width=8, **changes):
 
 
 def digest(fit, classes=None, warnings=(), doubts=(), columns=None, earlier_peak=0):
-    """Its working space stands in for the input."""
+    """Its PCA space stands in for the input."""
     fit.source_pca.columns = columns
     classes = np.arange(len(fit.attention) // 2) if classes is None else classes
     fit.saved = SimpleNamespace(classes=classes, answers=classes, encoding=None, decisions={"first_guess": "votes"})

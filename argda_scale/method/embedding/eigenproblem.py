@@ -23,8 +23,8 @@ def cost_matrix(
     extra: np.ndarray | None,
     matched: np.ndarray | None,
 ) -> np.ndarray:
-    """Q. `moments` are the domains' mean outer products in the working space, where τ = 1.
-    `extra` holds the terms that need more than the groups' means, and `matched` the shares of the MMD terms.
+    """Q. `moments` are the domains' mean outer products in the PCA space, where τ = 1.
+    `extra` holds the terms that need more than the groups' means, and `matched` the priors of the MMD terms.
 
     Until the target is `labelled`, all its rows are in one group, and only its mean is used.
     """
@@ -68,7 +68,7 @@ def solve_eigenproblem(settings: EmbeddingSettings, variance: np.ndarray, cost: 
 
 
 def _by_lanczos(variance: np.ndarray, cost: np.ndarray, count: int) -> np.ndarray:
-    """eigsh on L⁻¹ B L⁻ᵀ, for Q = L Lᵀ. A step then reads three triangles, under half of ARPACK's pencil mode."""
+    """eigsh on L⁻¹ B L⁻ᵀ, for Q = L Lᵀ. A step then reads three triangles, under half of ARPACK's general mode."""
     factor = linalg.cholesky(cost, lower=True)
 
     def product(x: np.ndarray) -> np.ndarray:

@@ -92,9 +92,9 @@ class Embedder:
         rejected: np.ndarray | None = None,
         matched: np.ndarray | None = None,
     ) -> np.ndarray:
-        """A, of shape rank × components. Round 0 has no `target_labels`. Rows set `aside` are not aligned.
+        """A, of shape rank × components. Round 0 has no `target_labels`. `rejected` rows are not aligned.
 
-        `matched` are the shares that the MMD terms give the source's classes, if not their own.
+        `matched` are the priors that the MMD terms give the source's classes, if not their own.
         """
         with self.runner.stage("solve"):
             return self._solve(target_labels, softening, rejected, matched, self.graph_term)

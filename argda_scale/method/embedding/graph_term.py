@@ -1,4 +1,4 @@
-"""The graph (FEEL) term of SP.1: Σ w_ij o(x_i - x_j) / (2 Σ w_ij) over links in the working space.
+"""The graph (FEEL) term of SP.1: Σ w_ij o(x_i - x_j) / (2 Σ w_ij) over links in the PCA space.
 
 The links are those of a bounded sample of rows, and never change. Attention changes only on the links between
 the domains, so the others are summed once, and the differences of these are kept in a table.

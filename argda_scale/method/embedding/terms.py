@@ -36,7 +36,7 @@ def _weighted_outer(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def marginal(means: np.ndarray, sizes: np.ndarray, matched: np.ndarray | None) -> np.ndarray:
-    """o(source mean - target mean). With `matched` shares, the source's mean is that of its classes in those."""
+    """o(source mean - target mean). With `matched` priors, the source's mean is that of its classes in those."""
     signed = _shares(sizes) * np.repeat([1, -1], len(sizes) // 2)
     if matched is not None:
         signed[: len(matched)] = matched
@@ -45,7 +45,7 @@ def marginal(means: np.ndarray, sizes: np.ndarray, matched: np.ndarray | None) -
 
 
 def conditional(means: np.ndarray, sizes: np.ndarray, matched: np.ndarray | None) -> np.ndarray:
-    """The mean over classes of o(source class mean - target class mean), weighted by any `matched` shares."""
+    """The mean over classes of o(source class mean - target class mean), weighted by any `matched` priors."""
     weights = (sizes.reshape(2, -1).min(axis=0) > 0) * (np.ones(len(sizes) // 2) if matched is None else matched)
     source, target = np.split(means, 2)
     return _weighted_outer(source - target, weights / (weights.sum() or 1))
@@ -93,9 +93,12 @@ def between_domains(draws: Draws, domains: Domains, rows: Reader, groups: np.nda
         places = draws.sample("between domains", stop - start, size)
         sample, labels = rows.take(start + places), groups[start + places]
         classes = np.unique(labels, return_inverse=True)[1]
-        cells = classes * len(domains.domain_names.sides) + domains.domain_of(side, places)
-        _, firsts, cells, sizes = np.unique(cells, return_index=True, return_inverse=True, return_counts=True)
-        gaps = block_means(sample, cells, len(sizes)) - block_means(sample, classes, classes.max() + 1)[classes[firsts]]
+        subgroups = classes * len(domains.domain_names.sides) + domains.domain_of(side, places)
+        _, firsts, subgroups, sizes = np.unique(subgroups, return_index=True, return_inverse=True, return_counts=True)
+        gaps = (
+            block_means(sample, subgroups, len(sizes))
+            - block_means(sample, classes, classes.max() + 1)[classes[firsts]]
+        )
         gaps = gaps * np.sqrt(sizes / len(places) * sizes / (sizes + _BORROWED_ROWS))[:, None]
         total += _WEIGHTS[side] * gaps.T @ gaps
     return total
@@ -116,7 +119,7 @@ def known_term(draws: Draws, domains: Domains, rows: Reader, means: np.ndarray) 
 def sums_without(
     runner: Runner, domains: Domains, space: PcaSpace, groups: np.ndarray, rejected: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The groups' means and sizes, and the sides' moments. `aside` marks target rows, and never all."""
+    """The groups' means and sizes, and the sides' moments. `rejected` marks target rows, and never all."""
     if rejected is None:
         return *group_means(runner, space.rows, groups, domains.n_groups), space.moments
     groups = groups.copy()

@@ -1,4 +1,4 @@
-"""Fit the readout that draws the target's class shares towards the expected ones."""
+"""Fit the readout that draws the target's class priors towards the expected ones."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -48,7 +48,7 @@ def balancing_bytes(sizing: Sizing) -> int:
 def balance(
     runner: Runner, scores: Reader, expected: np.ndarray, strength: float, rejected: np.ndarray | None = None
 ) -> Balanced:
-    """Fit one factor a class on a sample of the rows that are not set `aside`, and apply it to all."""
+    """Fit one factor a class on a sample of the rows that are not `rejected`, and apply it to all."""
     sample = _sample(scores, len(expected), rejected)
     return _applied(runner, scores, sample, class_factors(sample, expected, strength) * (expected > 0))
 
@@ -56,9 +56,9 @@ def balance(
 def follow(
     runner: Runner, scores: Reader, source_priors: np.ndarray, strength: float, rejected: np.ndarray | None
 ) -> Balanced:
-    """The reverse, for a target with shares of its own: the scores come from the source, and lean to the source's.
+    """The reverse, for a target with priors of its own: the scores come from the source, and lean to the source's.
 
-    Bayes' rule would multiply by the whole ratio of the shares. A shift skews them too, so only a root is used.
+    Bayes' rule would multiply by the whole ratio of the priors. A shift skews them too, so only a root is used.
     """
     sample = _sample(scores, len(source_priors), rejected)
     factors = (class_sums(sample, len(source_priors)) / len(sample) / source_priors) ** (_FOLLOWING * strength)
@@ -77,7 +77,7 @@ def _applied(runner: Runner, scores: Reader, sample: np.ndarray, factors: np.nda
 
 
 def class_factors(sample: np.ndarray, expected: np.ndarray, strength: float) -> np.ndarray:
-    """u, after repeating u = (u · expected / column means of G) ^ strength, with G = shares · u by unit rows."""
+    """u, after repeating u = (u · expected / column means of G) ^ strength, with G = sample · u by unit rows."""
     factors = np.ones(len(expected))
     if strength:
         matrix = as_matrix(sample, len(expected)).astype(np.float64)

@@ -35,7 +35,7 @@ def guessing_bytes(sizing: Sizing) -> int:
 
 
 def choose_guess(base_estimator: Any, draws: Draws, domains: Domains, rows: Reader, unit: bool) -> str:
-    """The name of the first guess. "auto" is decided on the source's `rows` in the working space."""
+    """The name of the first guess. "auto" is decided on the source's `rows` in the PCA space."""
     if base_estimator == "auto" and not slots_for(domains.n_classes):  # a sample has too few rows of so many classes
         return "linear" if compare_on_source(draws, domains, rows, unit).favours_linear else "neighbors"
     if base_estimator in (None, "paper", "auto"):

@@ -46,7 +46,7 @@ class Question:
     settings: LabelSettings
     draws: Draws
     negligible: float
-    priors: np.ndarray | None  # the target's expected class shares; None if only the votes can tell
+    priors: np.ndarray | None  # the target's expected class priors; None if only the votes can tell
     balance: float  # how far the guess may rely on them
 
 
@@ -94,7 +94,7 @@ def _count_votes(weigh: Any, source_labels: np.ndarray, classes: int, links: np.
 # Reverse votes: each source row also votes for the target rows nearest to it.
 #
 # Every class then gets a foothold in the target, even one that the shift has moved away from its source rows.
-# That assumes the expected class shares, so the votes' weight follows `balance`. They are cast between bounded
+# That assumes the expected class priors, so the votes' weight follows `balance`. They are cast between bounded
 # samples of the two domains, and so fade as the target grows and propagation reaches far enough without them.
 
 
@@ -114,7 +114,7 @@ class _Blend(Reader):
 
 
 def reverse_votes(question: Question, votes: Reader) -> Reader:
-    """The target's `votes`, blended with reverse votes that average 1 a row and follow the expected shares."""
+    """The target's `votes`, blended with reverse votes that average 1 a row and follow the expected priors."""
     rows, domains = question.index.rows, question.domains
     if not question.balance or domains.n_target > samples.LARGE_SAMPLE_ROWS:  # too few rows would get one
         return votes

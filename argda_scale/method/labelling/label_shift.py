@@ -1,7 +1,7 @@
-"""Tell a target whose class shares differ from the source's, by the strain that balancing it takes.
+"""Tell label shift, in the target or in one of its domains, by the graph cut that balancing it costs.
 
-Where a shift has only blurred the class borders, balancing reaches the expected shares by moving those borders.
-Where classes are rare or absent, it falls short of the shares, and what it does move cuts through clusters.
+Where a shift has only blurred the class borders, balancing reaches the expected priors by moving those borders.
+Where classes are rare or absent, it falls short of the priors, and what it does move cuts through clusters.
 """
 
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from argda_scale.runtime.runner import Runner
 
 CUT_COST_LIMIT = 0.27
 _STRENGTH = 0.8  # the limit is for this balance, whatever the fit's own
-_ROWS_A_CLASS = 5  # with fewer, a domain's shares differ from the pool's by chance alone
+_ROWS_A_CLASS = 5  # with fewer, a domain's priors differ from the pool's by chance alone
 _DOMAIN_CUT_COST_LIMIT = 0.1
 
 
@@ -51,10 +51,10 @@ def cut_cost(runner: Runner, scores: Reader, expected: np.ndarray, pairs: Pairs)
     return float(np.abs(reached - expected).sum() / 2 + 2 * (pairs.cut(labels) - cut_before))
 
 
-# Each target domain's own class shares, as factors on its rows' scores before the readout.
+# Each target domain's own class priors, as factors on its rows' scores before the readout.
 #
-# A domain's own shift favours some classes, so it is balanced towards the shares of the whole target. That is undone
-# where it strains the domain, whose shares then really differ. A small domain borrows the readout of the pool.
+# A domain's own shift favours some classes, so it is balanced towards the priors of the whole target. That is undone
+# where it cuts the domain, whose priors then really differ. A small domain borrows the readout of the pool.
 
 
 class DomainScaled(Reader):
@@ -72,7 +72,7 @@ class DomainScaled(Reader):
 def balance_domains(
     runner: Runner, scores: Reader, pooled: Balanced, domains: Domains, pairs: Pairs, strength: float
 ) -> tuple[DomainScaled, np.ndarray]:
-    """The tilted scores, and each row's best class under them."""
+    """The scores times each domain's factors, and each row's best class under them."""
     rows, classes = sample_places(len(scores), domains.n_classes), domains.n_classes
     by_domain = DomainScaled(scores, domains, np.ones((len(domains.domain_names.sides), classes), np.float32))
     proba, ids = pooled.readout(scores.take(rows)), by_domain.ids[rows]

@@ -47,7 +47,7 @@ class Labelling:
     labels: np.ndarray  # of the target, in input order
     order: np.ndarray  # the target row at each place of `scores`
     scores: Reader
-    proba: Reader  # the same after the tilts and the readout, with the known labels in place
+    proba: Reader  # the same after the domains' factors and the readout, with the known labels in place
     domain_factors: np.ndarray | None
     readout: Readout
     decisions: Decisions
@@ -88,10 +88,10 @@ class Labeller:
     domains: Domains
     n_neighbors: int
     propagator: type[Propagator]
-    rejected: np.ndarray | None = None  # marks the target rows of no known class, which have no part in the shares
+    rejected: np.ndarray | None = None  # marks the target rows of no known class, which have no part in the priors
 
     def label(self, make_index: Callable[[], Index], negligible: float, decisions: Decisions, first: bool) -> Labelling:
-        """In the `first` round, also check that the source's class shares suit the target."""
+        """In the `first` round, also check that the source's class priors suit the target."""
         settings = self.settings
         check = first and settings.propagate and settings.balance > 0 and decisions.shares_from == "assumed"
         result = self._pass(make_index, negligible, decisions, first, check)
@@ -119,7 +119,7 @@ class Labeller:
     def _pass(
         self, make_index: Callable[[], Index], negligible: float, decisions: Decisions, first: bool, check: bool
     ) -> Labelling:
-        """Each large array is dropped as soon as it is spent. With `check`, the shares are not assumed but tested."""
+        """Each large array is dropped as soon as it is spent. With `check`, the priors are not assumed but tested."""
         runner, settings, index = self.runner, self.settings, make_index()
         order, domains, expected = index.order, self.domains.arranged(index.order), np.array(decisions.class_shares)
         with runner.stage("votes"):

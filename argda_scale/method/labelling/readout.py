@@ -21,7 +21,7 @@ class Readout:
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         weighted = scaled(proportions(scores), self.factors)
-        if is_top_k(weighted):  # a slate may hold only classes that are ruled out
+        if is_top_k(weighted):  # a row's top k may hold only classes that are ruled out
             lost = ~values_in(weighted).any(axis=1)
             weighted[lost] = one_hot(np.array([self.factors.argmax()]), weighted)
         return normalised(weighted)

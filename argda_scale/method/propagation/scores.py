@@ -25,13 +25,13 @@ SLOW_ALPHA = 0.98
 def residual_goal(n_target: int, slow: bool = True) -> float:
     """Where a large target's solve is `slow`, its labels settle long before the residual does.
 
-    A quick one must go on: a few steps leave an error that differs by class, and estimated shares drift on it.
+    A quick one must go on: a few steps leave an error that differs by class, and estimated priors drift on it.
     """
     return LARGE_RESIDUAL if slow and n_target > samples.SAMPLE_ROWS else RESIDUAL
 
 
 class Scores(Reader):
-    """Target rows × classes, or their slates."""
+    """Target rows × classes, or their top k."""
 
     @abstractmethod
     def write(self, start: int, block: Block) -> None:

@@ -1,6 +1,6 @@
 """Label propagation for many classes: Gauss-Seidel sweeps on (D - αW_AM) F = Y0 that keep each row's best classes.
 
-A sweep costs the same for any number of classes. One task holds all rows' slates in RAM, and the edges stream.
+A sweep costs the same for any number of classes. One task holds all rows' top k in RAM, and the edges stream.
 """
 
 from functools import partial
@@ -23,7 +23,7 @@ from argda_scale.runtime.layout import Layout
 from argda_scale.runtime.runner import Runner
 from argda_scale.runtime.store import Store
 
-_AHEAD = 16  # edges between the request for a slate and its use
+_AHEAD = 16  # edges between the request for a row's slots and their use
 _TRACE = np.float32(1e-30)  # in every term, so that a sum of 0 means an untouched class
 
 
@@ -103,7 +103,7 @@ def _add_top_k(top_k: np.ndarray, row: int, weight: float, sums: np.ndarray, tou
 
 @inlined
 def _offer(best: np.ndarray, offered: int) -> None:
-    """Put a slot in its place in a descending slate, whose last drops out."""
+    """Put a slot in its place among descending ones, whose last drops out."""
     if offered < item(best, len(best) - 1):
         return
     for slot in range(len(best)):
@@ -123,7 +123,7 @@ def sweep(
     sums: np.ndarray,
     touched: np.ndarray,
 ) -> float:
-    """Set each row of a tile to the best slots of (its seed + α Σ w · its neighbours' slates) / its degree.
+    """Set each row of a tile to the best slots of (its seed + α Σ w · its neighbours' slots) / its degree.
 
     `sums` holds a zero for each class, before and after. Returns the residual that the rows' best classes had.
     """
