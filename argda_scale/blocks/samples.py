@@ -50,17 +50,25 @@ class Draws:
     def stratified(self, purpose: str, labels: np.ndarray, size: int) -> np.ndarray:
         """The same of labelled rows, with more of its rare classes: at most a quarter more, or one of each."""
         rows, classes = self.sample(purpose, len(labels), size), int(labels.max()) + 1
+        if len(rows) == len(labels):
+            return rows
         wanted = np.clip(size // (4 * classes), 1, _RARE_ROWS) - np.bincount(labels[rows], minlength=classes)
-        found = [rows]
-        for start, stop in cut(0, len(labels) * (len(rows) < len(labels)), _BLOCK_ROWS):
-            places = np.setdiff1d(start + np.flatnonzero(wanted[labels[start:stop]] > 0), rows, assume_unique=True)
-            found.append(places[places_in_class(labels[places]) < wanted[labels[places]]])
-            wanted -= np.bincount(labels[found[-1]], minlength=classes)
-        return np.sort(np.concatenate(found))
+        return np.union1d(rows, first_rows(labels, wanted, but=rows))
 
 
-def places_in_class(labels: np.ndarray) -> np.ndarray:
-    """How many earlier rows have each row's class."""
-    order, places = np.argsort(labels, kind="stable"), np.empty(len(labels), int)
-    places[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
-    return places
+def first_of_each(labels: np.ndarray, quotas: np.ndarray) -> np.ndarray:
+    """Whether each row is among the first of its class, up to the class's quota."""
+    order, kept = np.argsort(labels, kind="stable"), np.empty(len(labels), bool)
+    ordered = labels[order]
+    kept[order] = np.arange(len(labels)) - np.searchsorted(ordered, ordered) < quotas[ordered]
+    return kept
+
+
+def first_rows(labels: np.ndarray, quotas: np.ndarray, but: np.ndarray | tuple[()] = ()) -> np.ndarray:
+    """The ascending numbers of those rows, in memory that does not grow with `labels`. The rows `but` do not count."""
+    found = []
+    for start, stop in cut(0, len(labels), _BLOCK_ROWS):
+        places = np.setdiff1d(start + np.flatnonzero(quotas[labels[start:stop]] > 0), but, assume_unique=True)
+        found.append(places[first_of_each(labels[places], quotas)])
+        quotas = quotas - np.bincount(labels[found[-1]], minlength=len(quotas))
+    return np.concatenate(found)

@@ -11,7 +11,7 @@ import numpy as np
 
 from argda_scale.blocks.readers import Derived, MemoryReader, Reader, RowRange, RowSubset, Span, Stacked
 from argda_scale.blocks.samples import Draws, sample_size
-from argda_scale.domains import TARGET, Domains
+from argda_scale.domains import Domains
 from argda_scale.engine.job import Job
 from argda_scale.method.labelling.labeller import Labelling
 from argda_scale.neighbors.links import link_rows, link_values
@@ -127,8 +127,7 @@ def _match_duplicates(target: Reader, duplicated: np.ndarray, tile: int, span: S
 
 def _without(space: PcaSpace, fewer: Domains, rows: np.ndarray, counts: np.ndarray) -> PcaSpace:
     """The moments, less so many of each of these target rows."""
-    moments = space.moments.copy()
-    moments[TARGET] = ((fewer.n_target + counts.sum()) * moments[TARGET] - (rows.T * counts) @ rows) / fewer.n_target
+    moments = space.moments_without((rows.T * counts) @ rows, fewer.n_target + counts.sum(), fewer.n_target)
     return replace(
         space, moments=moments, variance=np.average(moments, axis=0, weights=[fewer.n_source, fewer.n_target])
     )

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from argda_scale.blocks.readers import STEP_VALUES, Block, MemoryReader, Reader, RowRange, cut, stack
-from argda_scale.blocks.samples import Draws
+from argda_scale.blocks.samples import Draws, first_of_each, first_rows
 from argda_scale.domains import SOURCE, TARGET
 from argda_scale.engine.job import Job
 from argda_scale.model.drift import AXES, REFERENCE_ROWS, Reference, reference_of
-from argda_scale.model.exemplars import Exemplars, first_of_each, most_exemplars
+from argda_scale.model.exemplars import Exemplars, most_exemplars
 from argda_scale.preparation.features import Features
 from argda_scale.preparation.pca_space import PcaSpace
 from argda_scale.runtime.estimates import Sizing
@@ -108,11 +108,8 @@ def _shuffled(draws: Draws, purpose: str, labels: np.ndarray, size: int) -> np.n
     """In random order: a sample of these rows from which `size` can be chosen, with the rare classes filled up."""
     rows = draws.sample(purpose, len(labels), 2 * size)
     if len(rows) < len(labels):
-        rare, found = np.bincount(labels[rows], minlength=labels.max() + 1) < _FLOOR, np.empty(0, int)
-        for start, stop in cut(0, len(labels), STEP_VALUES):
-            places = np.concatenate([found, start + np.flatnonzero(rare[labels[start:stop]])])
-            found = places[first_of_each(labels[places], _FLOOR * rare)]
-        rows = np.union1d(rows, found)
+        rare = np.bincount(labels[rows], minlength=labels.max() + 1) < _FLOOR
+        rows = np.union1d(rows, first_rows(labels, _FLOOR * rare))
     return draws.rng(f"order of {purpose}").permutation(rows)
 
 

@@ -13,7 +13,7 @@ from argda_scale.domains import Domains
 from argda_scale.method.embedding.embedder import SORTED, Embedder, embedding_memory, softening
 from argda_scale.method.labelling.decisions import Decisions
 from argda_scale.method.labelling.labeller import Labeller, Labelling, labelling_memory, propagator_for
-from argda_scale.method.paper import nearest_labels, start_memory
+from argda_scale.method.paper import nearest_labels, second_stage, with_paper_memory
 from argda_scale.neighbors.index import MANY_CLASS_PROBES, MAX_PROBES, Index, Searcher
 from argda_scale.neighbors.reuse import Reuse, shortlist_length
 from argda_scale.outliers.fitting import fitting_bytes, novel_rows
@@ -55,8 +55,10 @@ def _shortlist(layout: Layout, method: Method) -> int:
 
 def rounds_memory(sizing: Sizing, method: Method, warm: bool = False) -> list[MemoryEstimate]:
     shortlist = 0 if warm else _shortlist(sizing.layout, method)
-    *earlier, last = embedding_memory(sizing, method, not warm) + labelling_memory(sizing, method, shortlist)
-    earlier[1:1] = [start_memory(sizing, method.search)] * method.embedding.paper
+    embedding = embedding_memory(sizing, method, not warm)
+    if method.embedding.paper:
+        embedding = with_paper_memory(embedding, sizing, method)
+    *earlier, last = embedding + labelling_memory(sizing, method, shortlist)
     if method.unknown is not None:
         rejected = Allocation("rejected rows", 3 * sizing.layout.n_target, "solve", last.stage)
         last = replace(
@@ -99,9 +101,10 @@ class Rounds:
             matched = decisions.matched_priors
             mapping = start.mapping if start and not number else embedder.solve(labels, soft, rejected, matched)
             if labels is not None and method.embedding.paper and method.embedding.feel:
-                mapping = embedder.solve_again(
-                    self._searcher(number), self.labeller.n_neighbors, mapping, labels, soft, rejected, matched
-                )
+                with runner.stage("second stage"):
+                    term = second_stage(embedder, self._searcher(number), self.labeller.n_neighbors, mapping, labels)
+                    mapping = embedder.solve_with(labels, soft, rejected, matched, *term)
+                    del term  # the plan holds it for this stage alone
             make_index = partial(self._index, mapping, number)
             labeller = replace(self.labeller, rejected=rejected)
             result = labeller.label(make_index, embedder.negligible_in(mapping), decisions, first=not (number or start))

@@ -45,11 +45,3 @@ def most_exemplars(n_classes: int, row_bytes: int = 1) -> tuple[int, int]:
     """The anchors and the recent rows that a model may hold. Every class has an anchor, however wide the rows."""
     anchors = min(max(_MOST_ANCHORS, _ROWS_A_CLASS * n_classes), _ANCHOR_BYTES // row_bytes)
     return max(anchors, n_classes), min(max(_MOST_RECENT, _ROWS_A_CLASS * n_classes), _RECENT_BYTES // row_bytes)
-
-
-def first_of_each(labels: np.ndarray, quotas: np.ndarray) -> np.ndarray:
-    """Whether each row is among the first of its class, up to the class's quota."""
-    order, kept = np.argsort(labels, kind="stable"), np.empty(len(labels), bool)
-    ordered = labels[order]
-    kept[order] = np.arange(len(labels)) - np.searchsorted(ordered, ordered) < quotas[ordered]
-    return kept

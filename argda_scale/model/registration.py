@@ -16,9 +16,10 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from argda_scale.blocks.readers import STEP_VALUES, cut
+from argda_scale.blocks.samples import first_of_each
 from argda_scale.domains import TARGET
 from argda_scale.model.drift import group_means, has_shifted, projection_step, whitening_of
-from argda_scale.model.exemplars import Exemplars, first_of_each
+from argda_scale.model.exemplars import Exemplars
 from argda_scale.preparation.features import Projection
 
 _AXES = 64

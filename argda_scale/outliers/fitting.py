@@ -18,7 +18,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from argda_scale.blocks.readers import Reader, RowRange, Span, cut
-from argda_scale.blocks.samples import Draws, places_in_class
+from argda_scale.blocks.samples import Draws, first_of_each
 from argda_scale.domains import Domains
 from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import link_rows, link_values
@@ -144,11 +144,11 @@ def _log_odds(near: np.ndarray, far: np.ndarray, labels: np.ndarray) -> np.ndarr
     odds = _DISTANCE * (distance - distance.mean()) - np.log(occurrence + _LEAST_OCCURRENCE)
 
     # A larger sample has nearer neighbours, so the domains are compared on as many rows of each class.
-    matched = near[places_in_class(labels) < in_target[labels]]
+    matched = near[first_of_each(labels, in_target)]
     if len(matched) < _FEW_ROWS:
         return odds - _THRESHOLD
     within, across = link_values(_neighbors(matched, 1)), _squares(far, matched)
-    back = _squares(matched, far[places_in_class(guesses) < in_source[guesses]])
+    back = _squares(matched, far[first_of_each(guesses, in_source)])
 
     # The asymmetry of the Chamfer distance: a shift lengthens both ways, and a new class only that from the target.
     fall = np.clip(_FALL * (across.mean() - back.mean()), 0, _MOST_FALL)

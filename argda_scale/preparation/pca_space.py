@@ -8,6 +8,7 @@ import numpy as np
 from argda_scale.blocks.readers import Reader, Span
 from argda_scale.blocks.samples import Draws
 from argda_scale.blocks.tables import DiskTable, Table
+from argda_scale.domains import SOURCE, TARGET
 from argda_scale.preparation.axes import COVARIANCE_ROWS, axes_bytes, fit_projection, is_sampled
 from argda_scale.preparation.features import Projection
 from argda_scale.preparation.inputs import Inputs, Survey, sample_bytes
@@ -35,6 +36,10 @@ class PcaSpace:
     def unit(self) -> bool:
         """Whether rows, and so embedded rows, are scaled to unit length."""
         return self.projection.features.unit
+
+    def moments_without(self, lost: np.ndarray, n_target: int, n_left: int) -> np.ndarray:
+        """`moments` once the target is down to `n_left` rows. `lost` is Σ o(x) over those that it loses."""
+        return np.array([self.moments[SOURCE], (n_target * self.moments[TARGET] - lost) / n_left])
 
 
 def preparation_memory(sizing: Sizing) -> list[MemoryEstimate]:

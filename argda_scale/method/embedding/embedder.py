@@ -1,11 +1,10 @@
 """One pass of SP.1: from pseudo-labels to the map A, and from A to the embedded rows."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks.readers import Block, Derived, Reader, Span, cut
+from argda_scale.blocks.readers import Block, Reader, Span, cut
 from argda_scale.blocks.samples import Draws, spaced_rows
 from argda_scale.blocks.tables import Table
 from argda_scale.class_scores import as_matrix, normalised, one_hot, scaled, score_values, values_in, with_values
@@ -40,7 +39,6 @@ def embedding_memory(sizing: Sizing, method: Method, links: bool) -> list[Memory
         + 2 * sizing.group_tables
     )
     embedding = sizing.tiles(rank + 2 * layout.components, 1)
-    again = graph_term_memory(sizing, method.search, True, "second stage", "second stage")
     allocations = (
         Allocation("embedding", size, "index", "index" if index.reorders else "search", priority=60),
         Allocation(SORTED, size * index.reorders, "index", "search", priority=90),
@@ -49,7 +47,6 @@ def embedding_memory(sizing: Sizing, method: Method, links: bool) -> list[Memory
     return [
         graph_term_memory(sizing, method.search, bool(method.embedding.feel) and links, "graph term", "propagate"),
         MemoryEstimate("solve", solving, seconds=sizing.every_round(3e-6)),
-        *[replace(again, working=max(again.working, solving))] * bool(method.embedding.paper and method.embedding.feel),
         MemoryEstimate(
             "index", max(embedding, index.arranging_bytes(sizing, SORTED, layout.components)), allocations, row_bytes=18
         ),
@@ -97,30 +94,9 @@ class Embedder:
         `matched` are the priors that the MMD terms give the source's classes, if not their own.
         """
         with self.runner.stage("solve"):
-            return self._solve(target_labels, softening, rejected, matched, self.graph_term)
+            return self.solve_with(target_labels, softening, rejected, matched, self.graph_term)
 
-    def solve_again(
-        self,
-        searcher: Searcher,
-        k: int,
-        mapping: np.ndarray,
-        target_labels: np.ndarray,
-        softening: np.ndarray | None,
-        rejected: np.ndarray | None,
-        matched: np.ndarray | None,
-    ) -> np.ndarray:
-        """The paper's second stage: A once more, with the graph term's links and attention found in the embedding."""
-        runner, domains, rows = self.runner, self.domains, self.space.rows
-        with runner.stage("second stage"):
-            embedded = Derived(rows, partial(embed_rows, mapping, self.space.unit), mapping.shape[1])
-            negligible, groups = self.negligible_in(mapping), domains.groups(target_labels)
-            means, sizes = group_means(runner, embedded, groups, domains.n_groups)
-            attention = Attention(means, sizes, negligible, self.settings.attention)
-            links = find_links(searcher, embedded, k, negligible)
-            term = GraphTerm(runner, self.store, domains, rows, links, attention)
-            return self._solve(target_labels, softening, rejected, matched, term, attention)
-
-    def _solve(
+    def solve_with(
         self,
         target_labels: np.ndarray | None,
         softening: np.ndarray | None,
@@ -129,6 +105,7 @@ class Embedder:
         term: GraphTerm | None,
         attention: Attention | None = None,
     ) -> np.ndarray:
+        """The same with this graph term. Without `attention`, the groups' means in the PCA space give it."""
         labelled, groups = target_labels is not None, self.domains.groups(target_labels)
         means, sizes, moments = sums_without(self.runner, self.domains, self.space, groups, rejected)
         if softening is not None:

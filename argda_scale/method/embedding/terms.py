@@ -127,8 +127,7 @@ def sums_without(
     means, sizes = group_means(runner, space.rows, groups, domains.n_groups + 1)
     task = partial(_products, RowRange(space.rows, *domains.target), rejected, runner.tile)
     lost = runner.total(task, runner.parts(domains.n_target), space.variance.nbytes)
-    target = (domains.n_target * space.moments[1] - lost) / (domains.n_target - sizes[-1])
-    return means[:-1], sizes[:-1], np.array([space.moments[0], target])
+    return means[:-1], sizes[:-1], space.moments_without(lost, domains.n_target, domains.n_target - sizes[-1])
 
 
 def _products(rows: Reader, rejected: np.ndarray, tile: int, span: Span) -> np.ndarray:
