@@ -26,10 +26,10 @@ class Probabilities(Reader):
         block = self._read(start, stop)
         block = np.asarray(block.toarray() if sparse.issparse(block) else block)
         proper = ((block >= 0) & (block <= 1 + _SUM_TOLERANCE)).all(axis=1)
-        sums = np.where(proper[:, None], block, 0).sum(axis=1)
-        if (bad := np.abs(sums - 1) > _SUM_TOLERANCE).any():
+        sums = np.where(np.reshape(proper, (-1, 1)), block, 0).sum(axis=1)
+        if len(bad := np.flatnonzero(np.abs(sums - 1) > _SUM_TOLERANCE)):
             raise InputError(
-                f"{self.name}: row {start + bad.argmax()} (the first is 0) holds no probabilities; "
+                f"{self.name}: row {start + bad[0]} (the first is 0) holds no probabilities; "
                 "give numbers from 0 to 1 that add up to 1 over the source's classes."
             )
         spread = np.zeros((len(block), self.shape[1]), np.float32)

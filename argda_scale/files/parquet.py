@@ -71,7 +71,8 @@ class _Part:
         spans = {each["name"]: range(each["start"], each["stop"], each["step"]) for each in named}
         self.ranges = {name: span for name, span in spans.items() if len(span) == self.edges[-1]}
         self.kinds: dict[str, Kind] = {name: _kind(dtype) for name, dtype in self.types.items()}
-        self.kinds |= dict.fromkeys(self.keys, "key") | dict.fromkeys([*index, *self.ranges], "index")
+        self.kinds.update((name, "key") for name in self.keys)
+        self.kinds.update((name, "index") for name in (*index, *self.ranges))
 
     def _open(self, **options: object) -> pq.ParquetFile:
         source, buffer = (urls.open_binary(self.path), 2**20) if urls.is_url(self.path) else (self.path, 2**16)
@@ -216,7 +217,8 @@ class ParquetTable(TableFile):
     def batches(self, features: list[int], along: Collection[str], notes: list[str]) -> Iterator[Batch]:
         names, is_lists, done = [self.names[at] for at in features], self.kinds[features[0]] == "lists", 0
         dtype = np.float64 if self.precise.intersection(names) else np.float32
-        for part, group in self._groups(names, ("lists",) if is_lists else ("numbers", "text")):
+        kinds: list[Kind] = ["lists"] if is_lists else ["numbers", "text"]
+        for part, group in self._groups(names, kinds):
             if is_lists:
                 blocks = self._vectors(part, group, names[0], dtype, done)
             else:

@@ -75,10 +75,8 @@ def fit_centres(sample: np.ndarray, count: int, rng: np.random.Generator) -> Loo
     return Lookup(centres, rng)
 
 
-# The numba kernel that chooses a query's nearest centres.
-#
-# A query wants dozens of a few hundred, in no order. A sorted list would spend far longer on inserting them than on
-# their distances, so all are measured and a threshold is sought that just so many pass.
+# The kernels. A query wants dozens of a few hundred centres, in no order. A sorted list would spend far longer on
+# inserting them than on their distances, so all are measured and a threshold is sought that just so many pass.
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""The plan: a pure function from the stages' needs and a budget to what stays in RAM, or a refusal."""
+"""The plan: a pure function from the stages' estimates and a budget to what stays in RAM, or a refusal."""
 
 import math
 from collections.abc import Callable, Iterator

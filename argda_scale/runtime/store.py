@@ -1,4 +1,4 @@
-"""Where a stage's large arrays go: RAM or scratch, as the plan says. The stage never asks which."""
+"""Where a stage's large arrays go, RAM or scratch, as the plan says; and copies there, reordered or for workers."""
 
 import math
 import shutil

@@ -139,18 +139,14 @@ def _embed_span(rows: Reader, mapping: np.ndarray, unit: bool, table: Table, til
         table.write(first, embed_rows(mapping, unit, block))
 
 
-# Soft target groups: a doubtful row counts towards each of its likely classes in the group means of SP.1.
-#
-# With few rows, the embedding would otherwise learn the wrong pseudo-labels by heart. Only a bounded sample of the
-# rows is soft, which on a large target, where that cannot happen, is a small share.
-
-
 def softening(
     runner: Runner, domains: Domains, rows: Reader, labelling: Labelling, rejected: np.ndarray | None
 ) -> np.ndarray:
     """What soft membership adds to each target class's sum of `rows`, and then to its size: C × (rank + 1).
 
     A row's memberships are its squared probabilities, among the classes that some row has, scaled to sum to 1.
+    With few rows, the embedding would otherwise learn the wrong pseudo-labels by heart. Only a bounded sample of the
+    rows is soft, which on a large target, where that cannot happen, is a small share.
     """
     places = spaced_rows(domains.n_target, max(rows.shape[1], score_values(domains.n_classes)))
     labels = labelling.labels if rejected is None else labelling.labels[~rejected]

@@ -1,6 +1,6 @@
 """The terms of SP.1 (Eq. 18): MMD, repulsion and compactness, and the terms for several domains and known rows.
 
-Each is a product of the 2C × r means with themselves, so nothing here grows with the rows, or faster than the classes.
+The paper's are products of the 2C × r means with themselves, and the others are taken on a bounded sample.
 """
 
 from functools import partial
@@ -17,13 +17,13 @@ from argda_scale.runtime.runner import Runner
 from argda_scale.runtime.sums import block_means, group_means
 
 # The source's domains count for less: its scatter already holds their gaps, and its labels show which of them matter.
-_WEIGHTS = 0.15, 0.5
+_BETWEEN_WEIGHTS = 0.15, 0.5
 _BORROWED_ROWS = 3  # a group's gap counts as if it had this many more rows, at the side's mean
-_WEIGHT = 0.1
-_ROWS_A_CLASS = 3  # fewer rows share less than the whole weight, so that one wrong label cannot merge two classes
+_KNOWN_WEIGHT = 0.1
+_ROWS_A_CLASS = 3  # fewer known rows get less than the whole weight, so that one wrong label cannot merge two classes
 
 
-def _shares(sizes: np.ndarray) -> np.ndarray:
+def _proportions(sizes: np.ndarray) -> np.ndarray:
     """Each group's share of its domain."""
     domains = sizes.reshape(2, -1)
     return (domains / np.maximum(domains.sum(axis=1, keepdims=True), 1)).ravel()
@@ -37,7 +37,7 @@ def _weighted_outer(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def marginal(means: np.ndarray, sizes: np.ndarray, matched: np.ndarray | None) -> np.ndarray:
     """o(source mean - target mean). With `matched` priors, the source's mean is that of its classes in those."""
-    signed = _shares(sizes) * np.repeat([1, -1], len(sizes) // 2)
+    signed = _proportions(sizes) * np.repeat([1, -1], len(sizes) // 2)
     if matched is not None:
         signed[: len(matched)] = matched
     gap = signed @ means
@@ -69,13 +69,8 @@ def repulsion(means: np.ndarray, sizes: np.ndarray, within_source: bool) -> np.n
 
 def scatter(moments: np.ndarray, means: np.ndarray, sizes: np.ndarray, weights: tuple[float, float]) -> np.ndarray:
     """The weighted within-group scatter of the two domains."""
-    by_group = np.repeat(weights, len(sizes) // 2) * _shares(sizes)
+    by_group = np.repeat(weights, len(sizes) // 2) * _proportions(sizes)
     return weights[0] * moments[0] + weights[1] * moments[1] - _weighted_outer(means, by_group)
-
-
-# The MMD terms among the domains of one side: Σ w o(a domain's mean of a class - the side's mean of that class).
-#
-# They are taken on a bounded sample, so their cost does not grow with the rows, the domains or the classes.
 
 
 def between_bytes(sizing: Sizing) -> int:
@@ -85,7 +80,10 @@ def between_bytes(sizing: Sizing) -> int:
 
 
 def between_domains(draws: Draws, domains: Domains, rows: Reader, groups: np.ndarray, labelled: bool) -> np.ndarray:
-    """The r × r term. The target has none until it is `labelled`."""
+    """MMD among the domains of one side: Σ w o(a domain's mean of a class - the side's mean of that class).
+
+    The target has none until it is `labelled`.
+    """
     total, size = np.zeros((rows.shape[1],) * 2), sample_size(rows.shape[1], samples.LARGE_SAMPLE_ROWS)
     for side, (start, stop) in enumerate(domains.sides[: 1 + labelled]):
         if not domains.domain_names.numbers(side):
@@ -100,20 +98,18 @@ def between_domains(draws: Draws, domains: Domains, rows: Reader, groups: np.nda
             - block_means(sample, classes, classes.max() + 1)[classes[firsts]]
         )
         gaps = gaps * np.sqrt(sizes / len(places) * sizes / (sizes + _BORROWED_ROWS))[:, None]
-        total += _WEIGHTS[side] * gaps.T @ gaps
+        total += _BETWEEN_WEIGHTS[side] * gaps.T @ gaps
     return total
 
 
-# The known rows' term of SP.1: the mean of o(a known row - the source's mean of its class).
-#
-# Pseudo-labels show only the gaps that the embedding has already closed. A known row shows one that it may have missed.
-
-
 def known_term(draws: Draws, domains: Domains, rows: Reader, means: np.ndarray) -> np.ndarray:
-    """The r × r term, from a bounded sample of the known rows. `means` are the groups'."""
+    """The mean of o(a known row - the source's mean of its class). `means` are the groups'.
+
+    Pseudo-labels show only the gaps that the embedding has already closed. A known row shows one that it has missed.
+    """
     copies = domains.copies[draws.sample("known term", len(domains.copies), sample_size(rows.shape[1]))]
     gaps = rows.take(copies) - means[domains.labels[copies]]
-    return _WEIGHT / max(len(copies), _ROWS_A_CLASS * domains.n_classes) * (gaps.T @ gaps)
+    return _KNOWN_WEIGHT / max(len(copies), _ROWS_A_CLASS * domains.n_classes) * (gaps.T @ gaps)
 
 
 def sums_without(

@@ -91,13 +91,6 @@ def _count_votes(weigh: Any, source_labels: np.ndarray, classes: int, links: np.
     return tallied(source_labels[link_rows(links)], weigh(links), classes, slots_for(classes))
 
 
-# Reverse votes: each source row also votes for the target rows nearest to it.
-#
-# Every class then gets a foothold in the target, even one that the shift has moved away from its source rows.
-# That assumes the expected class priors, so the votes' weight follows `balance`. They are cast between bounded
-# samples of the two domains, and so fade as the target grows and propagation reaches far enough without them.
-
-
 class _Blend(Reader):
     """`votes`, in which each of the ascending `rows` gives up the share `weight` for its row of `added`."""
 
@@ -114,7 +107,12 @@ class _Blend(Reader):
 
 
 def reverse_votes(question: Question, votes: Reader) -> Reader:
-    """The target's `votes`, blended with reverse votes that average 1 a row and follow the expected priors."""
+    """The target's `votes`, blended with reverse votes that average 1 a row and follow the expected priors.
+
+    Each source row also votes for the target rows nearest to it. Every class then gets a foothold in the target, even
+    one that the shift has moved away from its source rows. That assumes the priors, so the weight follows `balance`.
+    The votes are cast between bounded samples, and so fade as the target grows and propagation does without them.
+    """
     rows, domains = question.index.rows, question.domains
     if not question.balance or domains.n_target > samples.LARGE_SAMPLE_ROWS:  # too few rows would get one
         return votes

@@ -51,13 +51,9 @@ def cut_cost(runner: Runner, scores: Reader, expected: np.ndarray, pairs: Pairs)
     return float(np.abs(reached - expected).sum() / 2 + 2 * (pairs.cut(labels) - cut_before))
 
 
-# Each target domain's own class priors, as factors on its rows' scores before the readout.
-#
-# A domain's own shift favours some classes, so it is balanced towards the priors of the whole target. That is undone
-# where it cuts the domain, whose priors then really differ. A small domain borrows the readout of the pool.
-
-
 class DomainScaled(Reader):
+    """Scores times the factors of their row's domain, which give each domain class priors of its own."""
+
     def __init__(self, scores: Reader, domains: Domains, domain_factors: np.ndarray) -> None:
         self.scores, self.domain_factors, self.shape, self.dtype = scores, domain_factors, scores.shape, scores.dtype
         self.ids = np.asarray(domains.domain_of(TARGET, slice(None)))
@@ -72,7 +68,11 @@ class DomainScaled(Reader):
 def balance_domains(
     runner: Runner, scores: Reader, pooled: Balanced, domains: Domains, pairs: Pairs, strength: float
 ) -> tuple[DomainScaled, np.ndarray]:
-    """The scores times each domain's factors, and each row's best class under them."""
+    """The scores times each domain's factors, and each row's best class under them.
+
+    A domain's own shift favours some classes, so it is balanced towards the priors of the whole target. That is undone
+    where it cuts the domain, whose priors then really differ. A small domain borrows the readout of the pool.
+    """
     rows, classes = sample_places(len(scores), domains.n_classes), domains.n_classes
     by_domain = DomainScaled(scores, domains, np.ones((len(domains.domain_names.sides), classes), np.float32))
     proba, ids = pooled.readout(scores.take(rows)), by_domain.ids[rows]
