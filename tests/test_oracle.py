@@ -252,7 +252,10 @@ def test_the_kernel_form_solves_nested_spheres_and_the_linear_form_does_not():
     source, target = (oracle.unit_rows(rng.standard_normal((300, 20))) * (1 + y[:, None]) for _ in range(2))
 
     def accuracy(**settings):
-        return np.mean(ARGDA(normalize=False, **settings).fit(source, y, X_target=target + 0.1).target_labels_ == y)
+        return np.mean(
+            ARGDA(normalize=False, safeguard=False, **settings).fit(source, y, X_target=target + 0.1).target_labels_
+            == y
+        )
 
     assert max(accuracy(n_components=count) for count in (2, 5, 20)) < 0.8
     assert accuracy(n_components=2, kernel="rbf") > 0.95

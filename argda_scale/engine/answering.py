@@ -28,7 +28,7 @@ from argda_scale.method.labelling.labeller import Labelling
 from argda_scale.outliers.fitting import detector_bytes, fit_detector, fitting_bytes, usual_lengths
 from argda_scale.outliers.score import OutlierScore, answer_codes, faded, log_lengths, warn_of_novelty
 from argda_scale.panel import members
-from argda_scale.panel.classifiers import Ensemble
+from argda_scale.panel.classifiers import PART_VALUES, Ensemble
 from argda_scale.panel.combiner import Votes, combine
 from argda_scale.panel.known_rows import check_known_rows
 from argda_scale.panel.pooling import Panel
@@ -124,14 +124,14 @@ def answering_memory(sizing: Sizing) -> MemoryEstimate:
     layout = sizing.layout
     values, copies = layout.score_values, 20 if slots_for(layout.n_classes) else 14
     ordering = 0 if _ADAPTED in sizing.place.resident else sizing.tasks(4 * values, 1, layout.n_target)
-    passing = sizing.tiles(layout.rank, 3) + sizing.tiles(values, copies) + sizing.tiles(layout.proba_values, 2)
-    passing += sizing.input_tasks(0) + sizing.place.threads * 16 * min(STEP_VALUES, layout.step * layout.n_features)
+    passing = sizing.tiles(layout.rank, 1) + sizing.tiles(values, copies) + sizing.tiles(layout.proba_values, 2)
+    passing += sizing.input_tasks(0) + sizing.place.threads * 24 * PART_VALUES
     allocations = (
         Allocation(_ADAPTED, 4 * layout.n_target * values, _STAGE, _STAGE, priority=25),
         Allocation(PROBABILITIES, 4 * layout.n_target * layout.proba_values, _STAGE, None, priority=30),
         Allocation(_STAGE, 4 * layout.n_target + detector_bytes(layout), _STAGE, None),
     )
-    answers = 34 * layout.n_target  # the last round's labels and order, and four answers a row, in parts and joined
+    answers = 29 * layout.n_target  # the last round's labels and order, and four answers a row as they are joined
     working = max(fitting_bytes(sizing), sizing.sampled(layout.rank, 16), ordering, passing) + answers
     return MemoryEstimate(_STAGE, working, allocations, row_bytes=11, seconds=3e-5 * layout.n_target)
 
@@ -177,7 +177,7 @@ def answer(
             unadapted, space.offsets, adapted, prepared.trained.alone, prepared.user, panel, detector, proba
         )
         parts = runner.map(partial(task, runner.tile), runner.spans(len(proba), 16))
-        labels, baseline, confidence, novelty = (np.concatenate([each[at] for each in parts]) for at in range(4))
+        labels, baseline, confidence, novelty = (np.concatenate([each.pop(0) for each in parts]) for _ in range(4))
     warn_of_novelty(novelty, job.method.unknown)
     assessment = assess(
         panel,

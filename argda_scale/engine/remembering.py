@@ -34,12 +34,12 @@ def _row_bytes(layout: Layout, dtype: Any) -> int:
     return layout.row_values * (size + 4) if layout.stays_sparse else layout.n_features * size
 
 
-def remembering_bytes(sizing: Sizing) -> int:
-    """The exemplars as they are gathered and then joined, and a block of the input. It is at most float64."""
+def remembering_bytes(sizing: Sizing) -> tuple[int, int]:
+    """The exemplars, in float64 at most; and what gathering them takes besides: a block of the input, then a copy."""
     layout = sizing.layout
     row_bytes = _row_bytes(layout, np.float64)
     held = min(layout.n, sum(most_exemplars(layout.n_classes, row_bytes))) * row_bytes
-    return 2 * held + sizing.read_bytes + 24 * min(STEP_VALUES, layout.n * layout.input_values)
+    return held, max(held, sizing.read_bytes + 24 * min(STEP_VALUES, layout.n * layout.input_values))
 
 
 def remember(job: Job, space: PcaSpace, answers: np.ndarray) -> dict[str, Any]:

@@ -76,7 +76,8 @@ class Fit:
 def output_memory(sizing: Sizing, callers_bytes: int) -> MemoryEstimate:
     layout = sizing.layout
     streaming = sizing.tiles(max(layout.proba_values, layout.rank), 3)
-    working = kept_bytes(layout) + remembering_bytes(sizing) + max(streaming, callers_bytes)
+    remembered, gathering = remembering_bytes(sizing)
+    working = kept_bytes(layout) + remembered + max(gathering, streaming, callers_bytes)
     working += 12 * layout.n_target + sizing.group_tables
     return MemoryEstimate("output", working, row_bytes=12)
 

@@ -45,7 +45,7 @@ _ALPHA, _STEPS = 0.85, 15  # of the diffusion over the graph
 _RIDGE = 4  # of the within-class covariance, in mean variances
 _FEW_ROWS = 3 * NEIGHBORS  # a smaller sample has no clusters to judge
 _DEVIATIONS = 3.5  # the usual limit of a modified z-score
-_COMMON = 0.99  # the source's values up to this quantile are usual, however far from the median
+_COMMON = 0.99  # the source's values up to a deviation past this quantile are usual, however far from the median
 
 
 def detector_bytes(layout: Layout) -> int:
@@ -117,10 +117,12 @@ def fit_outlier_score(source: np.ndarray, labels: np.ndarray, target: np.ndarray
 
 def upper_limit(source: np.ndarray, target: np.ndarray, least_deviation: float = 0) -> float:
     """The greatest value that is usual in either domain. Medians set it, so that outliers in the target cannot."""
-    limits = [np.quantile(source, _COMMON, method="lower")]
+    limits = []
     for values in filter(len, (source, target)):
-        deviation = 1.4826 * np.median(np.abs(values - (median := np.median(values))))
-        limits.append(median + _DEVIATIONS * max(deviation, least_deviation))
+        deviation = max(1.4826 * np.median(np.abs(values - (median := np.median(values)))), least_deviation)
+        limits.append(median + _DEVIATIONS * deviation)
+        if values is source:  # which may have a long tail of its own
+            limits.append(np.quantile(source, _COMMON) + deviation)
     return float(max(limits))
 
 

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from argda_scale.blocks import sparse
-from argda_scale.blocks.readers import STEP_VALUES, Block, cut
+from argda_scale.blocks.readers import Block, cut
 from argda_scale.class_scores import added, normalised, slots_for, tallied, values_in, with_values
 from argda_scale.neighbors.finder import FEW_QUERIES, Finder
 from argda_scale.neighbors.links import FARTHEST, link_rows, link_values
 
 LEADING_AXES = 64  # searches that every target row makes use only these, at a fraction of the cost
+PART_VALUES = 2**18  # of the rows that the members see at a time
 _VOTES = np.array([1.04, 1.03, 1.02, 1.01, 1], np.float32)  # a tie goes to the nearer rows
 
 
@@ -120,7 +121,7 @@ class Trees:
 
 
 Classifier = Linear | Neighbors | Discriminant | Trees
-_KINDS = {kind.__name__: kind for kind in (Linear, Neighbors, Discriminant, Trees)}
+_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Linear, Neighbors, Discriminant, Trees)}
 
 
 @dataclass(frozen=True)
@@ -155,7 +156,7 @@ class Ensemble:
 
     def __call__(self, pca_rows: np.ndarray, standardized: Block) -> np.ndarray:
         """From rows of the PCA space, and the same rows of the input as `Features.standardized` gives them."""
-        spans = cut(0, len(pca_rows), STEP_VALUES // max(1, len(self.columns.chosen)))
+        spans = cut(0, len(pca_rows), PART_VALUES // max(pca_rows.shape[1], len(self.columns.chosen)))
         return np.concatenate([self._mean(pca_rows[a:b], self.columns(standardized[a:b])) for a, b in spans])
 
     def _mean(self, pca_rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize, sparse, special
-from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
+from sklearn.tree import DecisionTreeRegressor, ExtraTreeClassifier
 
 from argda_scale.blocks import samples
 from argda_scale.blocks.readers import Block, RowRange, cut
@@ -42,7 +42,7 @@ _STEPS = 100  # of L-BFGS
 _NEVER = -1e4  # the logit of a class without rows
 _RIDGE = 0.1  # of the discriminant, in mean variances
 _FOREST, _LEAF_VALUES = 48, 2**16  # its trees, and the class scores in all the leaves of one
-_BOOSTING_ROUNDS, _LEARNING_RATE, _DEPTH = 100, 0.15, 7
+_BOOSTING_ROUNDS, _LEARNING_RATE, _LEAVES, _SPLIT_ROWS = 100, 0.15, 32, 4_096
 _KNOWN_SHARE, _KNOWN_WEIGHT = 0.2, 10  # the most that the known rows weigh together, and in source rows each
 _HELD_OUT = 4_096
 _PRIOR_ROWS = 10  # each member starts with so many held-out rows to its credit
@@ -138,19 +138,22 @@ def _extra_trees(sample: Sample) -> Trees:
 
 
 def _boosted_trees(sample: Sample) -> Trees:
-    """Gradient boosting with one tree a round for all classes, and a Newton step in each leaf."""
+    """Gradient boosting with one tree a round for all classes. A few rows choose its splits, which is the slow part,
+    and all rows take a Newton step in its leaves.
+    """
     (rows, labels, weights, n_classes, seed), trees = sample, []
-    by_column, each = np.asfortranarray(rows), np.arange(len(rows))
+    each, rng = np.arange(len(rows)), np.random.default_rng(seed)
     start = np.log(np.bincount(labels, weights, n_classes) / weights.sum() + 1e-30).astype(np.float32)
     logits = np.tile(start, (len(rows), 1))
     for number in range(_BOOSTING_ROUNDS):
         errors = -(proba := softmax(logits))
         errors[each, labels] += 1
-        fitted = ExtraTreeRegressor(
-            max_depth=_DEPTH, min_samples_leaf=20, max_features=1 / 3, random_state=seed + number
+        some = rng.integers(len(rows), size=_SPLIT_ROWS)
+        fitted = DecisionTreeRegressor(
+            max_leaf_nodes=_LEAVES, min_samples_leaf=10, max_features=1 / 3, random_state=number
         )
-        reached = fitted.fit(by_column, errors, weights, check_input=False).apply(rows, check_input=False)
-        members = sparse.csr_array((weights, (reached, each)), (fitted.tree_.node_count, len(rows)))
+        reached = fitted.fit(rows[some], errors[some], weights[some], check_input=False).apply(rows, check_input=False)
+        members = sparse.csc_array((weights, reached, np.arange(len(rows) + 1)), (fitted.tree_.node_count, len(rows)))
         steps = _LEARNING_RATE * (1 - 1 / n_classes) * (members @ errors) / (members @ (proba * (1 - proba)) + 1)
         logits += steps[reached]
         trees.append(_tree(fitted.tree_, steps + start * (not number), True))
@@ -204,17 +207,16 @@ def _recipes(runner: Runner, inputs: Inputs, space: PcaSpace, informed: bool) ->
 def members_memory(sizing: Sizing) -> MemoryEstimate:
     layout, (usual, wide, forest, large) = sizing.layout, _sizes(sizing.layout)
     classes, rank, width = layout.n_classes, layout.rank, min(layout.n_features, _MOST_COLUMNS)
-    usual, wide = (min(layout.n_source, size + size // 4 + classes) for size in (usual, wide))
-    kept, held = 8 * usual * LEADING_AXES + 16 * (rank + width) * classes, min(layout.n_source, _HELD_OUT)
-    working = (
-        8 * (usual + held) * rank + sizing.input_tasks(0) // sizing.place.threads + sizing.group_tables + 64 * rank**2
-    )
+    usual, wide, forest = (min(layout.n_source, size + size // 4 + classes) for size in (usual, wide, forest))
+    kept, sampled, training = 8 * usual * LEADING_AXES + 16 * (rank + width) * classes, 4 * usual * rank, 64 * rank**2
     if not slots_for(classes):
-        kept += _FOREST * min(wide // 2, forest, _LEAF_VALUES // classes) * (4 * classes + 32)
-        kept += bool(large) * _BOOSTING_ROUNDS * 2**_DEPTH * (4 * classes + 32)
-        training = 12 * max(wide * (width + 3 * classes), large * (width + 12 * classes + 12) // 2, usual * rank)
-        working += 4 * (wide + forest + large + held) * width + min(sizing.place.threads, 3) * training + kept
-    allocations = Allocation("members", kept * (1 + layout.has_known) + 10 * MB, STAGE, None)
+        leaves = _FOREST * min(forest // 2, _LEAF_VALUES // classes) + bool(large) * _BOOSTING_ROUNDS * _LEAVES
+        kept, sampled = kept + leaves * (4 * classes + 32), sampled + 4 * (wide + forest + large) * width
+        copies = max(wide * (width + 8 * classes), large * (14 * classes + 32), usual * (rank + 8 * classes))
+        training = min(sizing.place.threads, 3) * 4 * copies + kept
+    reading = sizing.input_tasks(0) // sizing.place.threads + 4 * usual * rank
+    working = sampled + max(reading, training) + sizing.group_tables
+    allocations = Allocation("members", kept * (1 + layout.has_known) + 5 * MB, STAGE, None)
     return MemoryEstimate(STAGE, working, (allocations,), seconds=1 + 1e-4 * large)
 
 
@@ -256,8 +258,8 @@ def train_members(runner: Runner, draws: Draws, inputs: Inputs, space: PcaSpace)
     return Trained(alone, informed, accuracy)
 
 
-def _train(task: tuple[_Recipe, Sample]) -> Classifier:
-    return task[0].train(task[1])
+def _train(recipes: dict[str, _Recipe], found: dict[Any, Sample], name: str) -> Classifier:
+    return recipes[name].train(found[recipes[name][1:]])
 
 
 @dataclass(frozen=True)
@@ -300,7 +302,7 @@ class _Source:
     def members(self, runner: Runner, recipes: dict[str, _Recipe], held: np.ndarray, known: np.ndarray) -> list[Member]:
         """Trained side by side."""
         found = {key: self.sample(*key, held, known) for key in {recipe[1:] for recipe in recipes.values()}}
-        trained = runner.map(_train, [(recipe, found[recipe[1:]]) for recipe in recipes.values()])
+        trained = runner.map(partial(_train, recipes, found), list(recipes))
         return [Member(name, each, recipes[name].on_columns, 1) for name, each in zip(recipes, trained, strict=True)]
 
     def stacked(self, members: list[Member], held: np.ndarray) -> tuple[list[float], float | None]:

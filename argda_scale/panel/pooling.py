@@ -59,6 +59,6 @@ class Panel:
 
     @classmethod
     def from_stored(cls, arrays: dict[str, np.ndarray], described: dict[str, Any]) -> "Panel":
-        numbers = (described[name] for name in ("sharpening", "weight", "user_weight"))
+        sharpening, weight, user_weight = (described[name] for name in ("sharpening", "weight", "user_weight"))
         plain = Ensemble.from_stored(arrays, described["members"])
-        return cls(plain, arrays["prior_ratios"], *numbers, Calibration(**described["map"]))
+        return cls(plain, arrays["prior_ratios"], sharpening, weight, user_weight, Calibration(**described["map"]))

@@ -155,7 +155,7 @@ class Choices:
         """For each run, what `pooled` takes: the kind of priors, the strength of correction, and the weight."""
         ways, *others = (design.matrix @ each for design, each in zip(self.designs.values(), fitted, strict=True))
         strengths, weights = (np.choose(ways > 0, np.split(_twentieths(each), 2)) for each in others)
-        return np.column_stack([ways > 0, strengths, list(map(combiner.adapted_weight, weights))])
+        return np.column_stack([ways > 0, strengths * (weights > 0), list(map(combiner.adapted_weight, weights))])
 
 
 def _other_models(run: Run) -> list[np.ndarray]:

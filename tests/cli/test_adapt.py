@@ -56,7 +56,7 @@ def test_target_labels_only_change_the_accuracy(argda, task):
     assert (second["scored_rows"], first["accuracy"] > 0.9, second["accuracy"] < 0.1) == (20, True, True)
     assert Path("out/labels.csv").read_bytes() == labels
     np.savez("t.npz", X=task.target)
-    assert "accuracy" not in argda(ADAPT + " --overwrite").out
+    assert "\naccuracy" not in argda(ADAPT + " --overwrite").out
     assert Path("out/labels.csv").read_bytes() == labels
 
 
@@ -164,13 +164,10 @@ def test_bad_input_gets_one_line_and_changes_nothing(argda, task, tree, spoil, m
     assert tree() == before
 
 
-def test_a_store_that_lacks_a_chunk_is_a_warning_and_one_huge_chunk_is_refused(argda, task):
+def test_a_store_that_lacks_a_chunk_or_has_one_huge_chunk_is_refused(argda, task):
     zarr.create_array("t.zarr", data=task.target, chunks=(20, 6))
     Path("t.zarr/c/1/0").unlink()
-    assert any(
-        "t.zarr" in text and "20" in text
-        for text in argda("adapt s.npz t.zarr -o out --outputs labels --json").record["warnings"]
-    )
+    argda("adapt s.npz t.zarr -o out").refused(2, "t.zarr", "rows 20 to 39")
     zarr.create_array("huge.zarr", shape=(10**8, 6), chunks=(10**8, 6), dtype="f8")
     argda("adapt s.npz huge.zarr -o new --memory 8GB").refused(3, "at least")
 

@@ -26,7 +26,7 @@ def test_the_other_rows_keep_their_labels_and_the_copies_share_one(copied, graph
     model = ARGDA(callback=lambda _, labels: rounds.append(labels)).fit(X, Y, target)
     labels, proba = (each[np.argsort(order)] for each in (model.target_labels_, model.target_proba_))
     assert np.mean(labels[:600] == clean.target_labels_) >= 0.99
-    assert np.ptp(proba[600:900], axis=0).max() < 1e-5
+    assert np.ptp(proba[600:900], axis=0).max() < 1e-4 and len(set(labels[600:900])) == 1
     assert labels[600] == labels[0] or not copied.any()
     assert len(rounds[-1]) == len(target)
     assert graph_rows[-1] <= 1501

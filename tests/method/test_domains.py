@@ -53,7 +53,8 @@ def test_one_id_a_side_is_the_fit_without_ids():
 def test_two_hundred_small_domains_beat_their_pool():
     X, y, ids, truth = batches([even(18)] * 200, 1.0)
     accuracy = [
-        np.mean(ARGDA(max_iter=2).fit(X, y, sample_domain=each).target_labels_ == truth) for each in (ids, np.sign(ids))
+        np.mean(ARGDA(max_iter=2, tol=0.1).fit(X, y, sample_domain=each).target_labels_ == truth)
+        for each in (ids, np.sign(ids))
     ]
     assert accuracy[0] > accuracy[1] + 0.03
 

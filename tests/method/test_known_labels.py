@@ -62,6 +62,7 @@ def test_bad_known_labels_are_refused(known, message):
         ARGDA().fit(X, Y, TARGET, known=known)
 
 
+@pytest.mark.filterwarnings("ignore:.*unlike every source class")
 def test_known_rows_show_the_embedding_a_shift_that_swaps_two_classes():
     """Column 0 tells the source's classes apart best, but the target has it reversed. Column 1 holds in both."""
     rng, codes = np.random.default_rng(2), np.arange(400) % 2

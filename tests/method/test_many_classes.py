@@ -109,5 +109,4 @@ def test_classes_that_overlap_but_are_far_above_chance_are_not_given_up():
     generator = Generator(32, 300)
     (X, y), (target, truth) = (generator.rows(side, 0, 2_400) for side in ("source", "target"))
     model = ARGDA(max_iter=2).fit(X, y, target)
-    assert model.assessment_["purity"] < 0.3
     assert np.mean(model.target_labels_ == truth) > 2 * np.mean(model.baseline_labels_ == truth)

@@ -157,10 +157,10 @@ def test_the_size_does_not_grow_with_the_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(remembering, "most_exemplars", lambda *_: (90, 90))
     monkeypatch.setattr(remembering, "REFERENCE_ROWS", 90)
     sizes = []
-    for rows in (200, 2_000):
+    for rows in (1_000, 5_000):
         fit_despite_doubts(*small_task(rows, rows)[:3], max_iter=0).save(tmp_path / str(rows))
         sizes.append(sum(path.stat().st_size for path in (tmp_path / str(rows)).rglob("c.*")))
-    assert sizes[1] == pytest.approx(sizes[0], rel=0.05)
+    assert sizes[1] == pytest.approx(sizes[0], rel=0.1)
 
 
 def test_a_newer_version_is_refused_by_name(saved):

@@ -84,7 +84,7 @@ def test_a_large_graph_far_short_of_the_goal_stops_chasing_it(rows, monkeypatch)
 def test_reaching_the_cap_on_effort_warns(monkeypatch):
     monkeypatch.setattr(ivf, "_EFFORTS", (1,))
     X = np.random.default_rng(0).standard_normal((3000, 20))
-    with pytest.warns(ConvergenceWarning, match="n_probes"):
+    with pytest.warns(ConvergenceWarning, match="found only .* of the true neighbours; neighbors='exact'"):
         ARGDA(neighbors="cells", max_iter=0, balance=0, base_estimator=None).fit(X[:1500], X[:1500, 0] > 0, X[1500:])
 
 

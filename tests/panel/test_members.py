@@ -20,7 +20,7 @@ def sample_of(X, y):
 def table(rows, seed):
     """Thresholds and an interaction decide the class, among columns that say nothing."""
     X = (rng := np.random.default_rng(seed)).standard_normal((rows, 12))
-    return X, ((X[:, 0] * X[:, 1] > 0) ^ (X[:, 2] > 1) ^ (rng.random(rows) < 0.1)).astype(int)
+    return X, ((((X[:, 0] > 0) & (np.abs(X[:, 1]) < 1)) | (X[:, 2] > 1)) ^ (rng.random(rows) < 0.1)).astype(int)
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
