@@ -59,7 +59,7 @@ def describe_verdict(run: dict[str, Any]) -> Lines:
 def describe_baseline(run: dict[str, Any]) -> Lines:
     differing = run["n_disagreeing"]
     where = f"{counted(differing, 'row')} ({differing / run['n_target']:.1%}); labels.csv has both answers"
-    return [("baseline", f"{run['assessment']['baseline']}, which differs on {where}")]
+    return [("baseline", f"{run['assessment']['baseline']}; the labels differ on {where}")]
 
 
 def describe_novelty(novel: int | None, rows: int, unknown: Any) -> Lines:

@@ -138,8 +138,10 @@ def _extra_trees(sample: Sample) -> Trees:
 
 
 def _boosted_trees(sample: Sample) -> Trees:
-    """Gradient boosting with one tree a round for all classes. A few rows choose its splits, which is the slow part,
-    and all rows take a Newton step in its leaves.
+    """Gradient boosting with one tree a round for all classes, in whose leaves all rows take a Newton step.
+
+    Two kinds of tree take turns. The best splits find sharp thresholds, but are so slow that a few rows must choose
+    them. Random splits can afford all rows, and so find faint effects.
     """
     (rows, labels, weights, n_classes, seed), trees = sample, []
     each, rng = np.arange(len(rows)), np.random.default_rng(seed)
@@ -148,9 +150,9 @@ def _boosted_trees(sample: Sample) -> Trees:
     for number in range(_BOOSTING_ROUNDS):
         errors = -(proba := softmax(logits))
         errors[each, labels] += 1
-        some = rng.integers(len(rows), size=_SPLIT_ROWS)
+        splitter, some = ("random", np.s_[:]) if number % 2 else ("best", rng.integers(len(rows), size=_SPLIT_ROWS))
         fitted = DecisionTreeRegressor(
-            max_leaf_nodes=_LEAVES, min_samples_leaf=10, max_features=1 / 3, random_state=number
+            splitter=splitter, max_leaf_nodes=_LEAVES, min_samples_leaf=20, max_features=1 / 3, random_state=number
         )
         reached = fitted.fit(rows[some], errors[some], weights[some], check_input=False).apply(rows, check_input=False)
         members = sparse.csc_array((weights, reached, np.arange(len(rows) + 1)), (fitted.tree_.node_count, len(rows)))

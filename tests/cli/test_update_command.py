@@ -49,7 +49,7 @@ def test_an_update_writes_what_adapt_does_and_leaves_the_model_before(argda, fir
     }
     run = argda(f"update 1/model.zarr 2.csv -o 2 {LEAN} --json").record
     assert (run["command"], run["n_target"]) == ("update", 400)
-    assert run["accuracy"] > 0.9
+    assert run["accuracy"] > argda("predict 1/model.zarr 2.csv -o stale.csv --json").record["accuracy"] + 0.05
     with pytest.warns(UserWarning):
         later = load("1/model.zarr").update(pd.read_csv("2.csv").drop(columns="label"))
     assert pd.read_csv("2/labels.csv").label.tolist() == later.target_labels_.tolist()

@@ -123,6 +123,7 @@ def adapt(X, y, target, seed, **settings):
     adapted = oracle.adapt(X, y, target, **settings | ways[not estimated])[-1].proba
     found = measured.of_fit(plain, adapted.argmax(axis=1), estimated)
     weight, strength = (round(20 * expit(score(model, found))) / 20 for model in ("weight", "label shift"))
+    strength *= weight > 0
     weight = 1 if weight >= 0.8 else weight
     adapted = oracle.shares(adapted ** max(1, 0.2 / (1 - settings["alpha"])) ** 0.4)
     ratios = ((adapted.mean(axis=0) + 0.04 / measured.C) / (measured.p + 0.04 / measured.C)) ** (

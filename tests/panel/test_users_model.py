@@ -71,11 +71,9 @@ def test_a_classifier_without_probabilities_counts_by_its_answers(few_classes, m
 
 
 @pytest.mark.parametrize("broken", [PROBA[::-1], PROBA[:, [1, 2, 0]]], ids=["other rows", "other classes"])
-def test_a_broken_model_does_little_harm(broken, model):
-    accuracies = [
-        np.mean(each.target_labels_ == NAMES[TRUTH]) for each in (ARGDA().fit(X, Y, TARGET, baseline=broken), model)
-    ]
-    assert accuracies[0] > accuracies[1] - 0.03
+def test_a_broken_model_does_little_harm(broken):
+    given, alone = (ARGDA().fit(X, Y, TARGET, baseline=each).target_labels_ for each in (broken, None))
+    assert np.mean(given == NAMES[TRUTH]) > np.mean(alone == NAMES[TRUTH]) - 0.03
 
 
 def test_a_model_that_knows_more_than_the_features_show_is_not_thrown_away():
