@@ -109,6 +109,7 @@ def test_a_target_that_lands_in_one_class_warns_with_the_counts(fit, task):
         fit(task.X, np.array(list("abc"))[task.y], task.X[task.y == 1], class_prior={"b": 1})
 
 
+@pytest.mark.filterwarnings("ignore:.*unlike every source class")  # the shift is large beside the noise
 def test_interleaved_domains_come_out_in_input_order(fit, backend, task):
     count = 2 * len(task.y)
     in_target = np.random.default_rng(0).permutation(count) >= count // 2

@@ -54,6 +54,7 @@ def test_a_new_domain_is_named_also_where_the_target_was_one(argda, frames):
     assert "saw no domain south, so" in argda("predict out/model.zarr new.csv -o a.csv").err
 
 
+@pytest.mark.filterwarnings("ignore:.*unlike every source class")  # a third of the target has moved far
 def test_one_table_keeps_the_rows_numbers(argda, task, frames):
     source, target = (frame.drop(columns="site") for frame in frames)
     both = pd.concat([source, target.assign(label=None)]).sort_index(kind="stable")

@@ -74,7 +74,8 @@ def test_shallow_sequencing_is_labelled_as_well_as_by_plain_classifiers(data_dir
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fit", [ARGDA().fit, tune], ids=["fit", "tune"])
-def test_half_of_the_digits_do_as_well_as_without_balance(fit, data_dir):
+def test_half_of_the_digits_do_better_than_the_rival(fit, data_dir):
     X, y, target, truth = dict(families(data_dir, ["digits"]))["digits"][0]
     target, truth = (each[np.isin(truth, [0, 1, 4, 5, 8])] for each in (target, truth))
-    assert np.mean(fit(X, y, target).target_labels_ == truth) > 0.825
+    rival = np.mean(plain(X, y).predict(target) == truth)
+    assert np.mean(fit(X, y, target).target_labels_ == truth) > rival + 0.05
