@@ -4,16 +4,20 @@ Without target labels, a large gain over the baseline and a large loss look alik
 gives is a bound: it cannot have lost more rows than it changed. Anything better takes an audit.
 """
 
+from __future__ import annotations
+
 import shlex
 from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from argda_scale.blocks import urls
 from argda_scale.errors import noted_doubts
 from argda_scale.messages import counted, doubt
-from argda_scale.panel.pooling import Panel
+
+if TYPE_CHECKING:  # `argda --help` imports this module
+    import numpy as np
+
+    from argda_scale.panel.pooling import Panel
 
 AGREES_UNDER = 0.05  # the share of rows that may differ from the baseline
 _PLAIN = "the plain classifiers"

@@ -19,7 +19,7 @@ def test_the_baseline_stands_beside_our_answer_and_no_accuracy_is_claimed_withou
     table, page = pd.read_csv("out/labels.csv"), html.unescape(Path("out/report.html").read_text("utf-8"))
     assert table.baseline.tolist() == model.baseline_labels_.tolist()
     assert (differing := (table.baseline != table.label).sum()) > 0
-    assert f"differs on {differing} rows" in out
+    assert f"differ on {differing} rows" in out
     assert (model.assessment_["reason"] in out, model.assessment_["reason"] in page) == (True, True)
     assert ("\naccuracy" in out, "<dt>Accuracy" in page, "<dt>The baseline's" in page) == (False, False, False)
     np.savez("t.npz", X=target + 1, y=truth)
