@@ -7,7 +7,6 @@ from typing import Any
 
 from argda_scale.blocks import urls
 from argda_scale.blocks.machine import parse_size
-from argda_scale.checks.parameters import check_parameters
 from argda_scale.errors import InputError
 from argda_scale.files.hints import Hints, require_file
 from argda_scale.run.record import RUN, read_run
@@ -156,6 +155,8 @@ def _parse_numbers(text: str, flag: str) -> Any:
 def check_settings(settings: dict[str, Any]) -> None:
     """A refusal names the flag."""
     try:
+        from argda_scale.checks.parameters import check_parameters  # late: --help needs no NumPy
+
         check_parameters(settings)
     except InputError as error:
         name, _, rest = str(error).partition(" ")
