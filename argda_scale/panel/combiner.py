@@ -106,6 +106,7 @@ def combine(pilot: Pilot, votes: Votes, plain: Ensemble) -> tuple[Panel, Diagnos
         votes = votes._replace(alone=joined(votes.alone, user, share), informed=joined(votes.informed, user, share))
     found, ruled_out = fit_diagnostics(pilot, votes), np.flatnonzero(votes.ratios == 0).tolist()
     slope, intercept = float(np.exp(score("slope", found))), score("intercept", found)
+    slope *= max(1 - found["collapse"], _FLOOR)  # a collapsed fit is certain of every row, which says nothing
     say = adapted_weight(weight("weight", found))
     ratios = votes.corrected(pilot, weight("label shift", found) * (say > 0))  # with no weight, its priors have none
     calibration = Calibration(len(votes.ratios), ruled_out, slope, intercept)

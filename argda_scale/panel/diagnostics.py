@@ -135,6 +135,8 @@ class Pilot:
         (_, means, target), before, after = self._whitened, self.source_priors, self.priors(labels)
         if len(labels) < _NEAREST * len(means) or len(means) == 1:  # the mean of so few rows is mostly noise
             return 0.0
+        if len(self.known) and (self.known_labels == after.argmax()).all():  # they vouch for that class
+            return 0.0
         variety = (1 - after @ after) / (1 - before @ before)
         explained = _cosine(target.mean(axis=0) - before @ means, (after - before) @ means)
         return float(np.interp(variety, (0.02, 0.1), (1, 0)) * np.interp(explained, (0.2, 0.4), (1, 0)))

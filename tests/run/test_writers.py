@@ -15,7 +15,7 @@ os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
 from contextlib import closing
 import numpy as np, pyarrow as pa
 import argda_scale.run.outputs  # as a run has, before its plan measures the process
-from argda_scale.basics.coded import Coded
+from argda_scale.domains import Coded
 from argda_scale.blocks.machine import peak_bytes, resident_bytes
 from argda_scale.run.row_names import IdColumn, RowNames
 from argda_scale.run.label_tables import LabelWriter, Path

@@ -51,7 +51,7 @@ def test_a_hundred_million_rows_need_tens_of_bytes_each(features):
 @pytest.mark.parametrize(
     ("shape", "budget"),
     [
-        ((80_000, 256, 10), 0.6),
+        ((80_000, 256, 10), 0.7),
         ((1_140_000, 45, 19), 1),
         ((2 * 10**6, 512, 10), 1),
         ((500_000, 768, 200), 1),
@@ -60,6 +60,10 @@ def test_a_hundred_million_rows_need_tens_of_bytes_each(features):
 )
 def test_the_benchmarks_fit_their_budgets_on_two_threads(shape, budget):
     assert plan(*shape, read_bytes=40_000_000, output_bytes=60_000_000, budget=int(budget * 10**9)).threads == 2
+
+
+def test_the_headline_task_fits_600_mb():
+    assert plan(80_000, 256, 10, read_bytes=40_000_000, output_bytes=60_000_000, budget=6 * 10**8).peak <= 6 * 10**8
 
 
 def test_a_store_that_is_one_huge_chunk_is_refused():
