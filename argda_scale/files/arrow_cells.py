@@ -32,8 +32,8 @@ def plain(values: pa.Array) -> pa.Array:
         return plain(pc.run_end_decode(values))
     if pa.types.is_dictionary(dtype):
         return pa.DictionaryArray.from_arrays(values.indices, plain(values.dictionary), safe=False)
-    if is_view(dtype):  # which Arrow 17 cannot cast
-        return pa.array(values.to_pylist(), pa.large_string() if dtype == pa.string_view() else pa.large_binary())
+    if is_view(dtype):
+        return values.cast(pa.large_string() if dtype == pa.string_view() else pa.large_binary())
     return values
 
 
