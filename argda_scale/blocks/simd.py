@@ -8,13 +8,14 @@ and nothing is checked. After editing this file, delete numba's cached kernels.
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
 intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic  # callers omit the first argument
 _FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+HAS_AVX512 = bool(binding.get_host_cpu_features().get("avx512f"))
 
 
 class SimdVector(types.Type):
@@ -117,6 +118,24 @@ def _binary(instruction: str) -> Callable[..., Any]:
 
 
 add, subtract, multiply = _binary("fadd"), _binary("fsub"), _binary("fmul")
+
+
+def _choice(order: str) -> Callable[..., Any]:
+    @intrinsic
+    def choose(typing: Any, left: Any, right: Any) -> Any:
+        kind = typing.unify_types(types.unliteral(left), types.unliteral(right))
+
+        def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            compare = builder.fcmp_ordered if isinstance(kind, types.Float) else builder.icmp_signed
+            return builder.select(compare(order, *values[::-1]), *values[::-1])
+
+        return kind(kind, kind), build
+
+    return choose
+
+
+# Of two signed numbers. numba would compile `min` and `max` as functions of their own for each pair of types.
+lesser, greater = _choice("<"), _choice(">")
 
 
 @intrinsic

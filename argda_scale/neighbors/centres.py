@@ -8,6 +8,7 @@ from argda_scale.blocks.simd import (
     at_most,
     count_bits,
     item,
+    lesser,
     load,
     lowest_bit,
     minimum,
@@ -43,7 +44,7 @@ class Lookup:
         self._pack(centres, bounds)
 
     def _pack(self, centres: np.ndarray, bounds: np.ndarray) -> None:
-        """Lay the families out as `centre_kernels.choose` reads them."""
+        """Lay the families out as `choose` reads them."""
         sizes = np.diff(bounds)
         self.starts = np.r_[0, np.cumsum(-(-sizes // PANEL))]
         panel, lane = np.divmod(
@@ -112,7 +113,7 @@ def _threshold(lengths: np.ndarray, count: int, least: int, k: int) -> int:
     """The bits of a length that `k` of the `count` panels' lengths do not exceed, or fewer if the next ones tie."""
     low, high, step = least, _LARGEST + 1, _DOUBLING
     while high - low > 1:
-        middle, passing = min(low + step, (low + high) >> 1), 0
+        middle, passing = lesser(low + step, (low + high) >> 1), 0
         for place in range(count):
             passing += count_bits(_within(lengths, place, middle))
         if passing == k:
@@ -152,7 +153,7 @@ def choose(
     """
     k = chosen.shape[1]
     for query in range(len(queries)):
-        count, lanes = 0, repeat(_INFINITY, _PANEL)
+        count, lanes = np.int64(0), repeat(_INFINITY, _PANEL)
         for slot in range(families.shape[1]):
             family = item(families, query * families.shape[1] + slot)
             if family >= 0:
@@ -164,8 +165,8 @@ def choose(
         store(lengths, count * PANEL, lanes)
         least, answer = np.int64(_LARGEST), chosen[np.uint64(query)]
         for lane in range(PANEL):
-            least = min(least, pack(item(lengths, count * PANEL + lane), 0) >> 32)
-        filled = _take(lengths, measured, count, -1, least, answer, 0)
+            least = lesser(least, pack(item(lengths, count * PANEL + lane), 0) >> 32)
+        filled = _take(lengths, measured, count, np.int64(-1), least, answer, np.int64(0))  # a literal compiles anew
         if filled < k:
             limit = _threshold(lengths, count, least, k)
             filled = _take(lengths, measured, count, least, limit, answer, filled)

@@ -24,7 +24,7 @@ class _Scanner:
         own = np.full(len(queries), -1, np.int32) if own is None else own
         self.queries, self.best = (queries, np.einsum("ij,ij->i", queries, queries), own), unfilled(len(queries), k)
         size += -size % scan_kernels.SWEEP
-        floors = aligned(scan_kernels.GROUP * (size + scan_kernels.PANEL)).reshape(scan_kernels.GROUP, -1)
+        floors = aligned(scan_kernels.GROUP * (size + scan_kernels.SWEEP)).reshape(scan_kernels.GROUP, -1)
         self.room = aligned(size * (queries.shape[1] + 1)), floors
 
     def scan(

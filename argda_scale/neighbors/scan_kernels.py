@@ -9,13 +9,17 @@ import numpy as np
 
 from argda_scale.blocks.jit import inlined, kernel
 from argda_scale.blocks.simd import (
+    HAS_AVX512,
     at_most,
     count_bits,
+    greater,
     horizontal_sum,
     item,
+    lesser,
     load,
     lowest_bit,
     minimum,
+    multiply,
     multiply_add,
     pack,
     packed_value,
@@ -25,8 +29,9 @@ from argda_scale.blocks.simd import (
     subtract,
 )
 
-PANEL = 16  # rows whose products with a query are computed at once
-GROUP = 4  # queries that share each load of a panel: together they fill the registers of AVX2
+# The rows whose products with a query are computed at once, in two registers, and the queries that share each load of
+# them. Eight sums then hide the latency of multiply-add. Callers leave room for the wider panel.
+PANEL, GROUP = 32 if HAS_AVX512 else 16, 4
 SWEEP = 64  # rows whose bounds are tested into one word
 _LINE, _AHEAD = 16, 8  # values in a cache line; pairs between the request for a row and its use
 _PANEL, _EIGHT = (0,) * PANEL, (0,) * 8
@@ -53,30 +58,32 @@ def _insert(links: np.ndarray, link: int) -> None:
     """Put a link in its place in a sorted list, whose last drops out. Without a branch, which would mispredict."""
     for slot in range(len(links)):
         held = item(links, slot)
-        links[np.uint64(slot)] = min(held, link)
-        link = max(held, link)
+        links[np.uint64(slot)] = lesser(held, link)
+        link = greater(held, link)
 
 
 @inlined
 def _pack_list(rows: np.ndarray, first: int, size: int, shrink: np.float32, panels: np.ndarray) -> np.float32:
     """Lay out each panel as -2 × its rows by coordinate, then their shrunk squared lengths. Returns the largest."""
     dims, largest = rows.shape[1], np.float32(0)
-    for panel in range((size + PANEL - 1) // PANEL):
-        at = panel * (dims + 1) * PANEL
-        for slot in range(PANEL):
-            row = (first + min(panel * PANEL + slot, size - 1)) * dims
+    for start in range(0, size, PANEL):
+        at, filled = start * (dims + 1), lesser(size - start, PANEL)
+        for dim in range(dims):
+            store(panels, at + dim * PANEL, repeat(0, _PANEL))
+        for slot in range(filled):
             for dim in range(dims):
-                panels[np.uint64(at + dim * PANEL + slot)] = np.float32(-2) * item(rows, row + dim)
+                value = item(rows, (first + start + slot) * dims + dim)
+                panels[np.uint64(at + dim * PANEL + slot)] = np.float32(-2) * value
         lengths = repeat(0, _PANEL)
         for dim in range(dims):
             values = load(panels, at + dim * PANEL, _PANEL)
             lengths = multiply_add(values, values, lengths)
         at += dims * PANEL
-        store(panels, at, lengths)
-        for slot in range(PANEL):
-            length = np.float32(0.25) * shrink * item(panels, at + slot)
-            largest = max(largest, length)
-            panels[np.uint64(at + slot)] = length if panel * PANEL + slot < size else _INFINITY
+        store(panels, at, multiply(lengths, repeat(np.float32(0.25) * shrink, _PANEL)))
+        for slot in range(filled):
+            largest = greater(largest, item(panels, at + slot))
+        for slot in range(filled, PANEL):
+            panels[np.uint64(at + slot)] = _INFINITY
     return largest
 
 
@@ -133,7 +140,7 @@ def _nth_least(floors: np.ndarray, at: int, count: int) -> np.float32:
     lanes, least = load(floors, at, _PANEL), _INFINITY
     for slot in range(PANEL):
         value = item(floors, at + slot)
-        least = min(least, value if count_bits(at_most(lanes, value)) >= count else _INFINITY)
+        least = lesser(least, value if count_bits(at_most(lanes, value)) >= count else _INFINITY)
     return least
 
 
@@ -169,14 +176,14 @@ def scan_inverted_lists(
         for member in range(begin, stop, GROUP):
             group = (
                 item(members, member),
-                item(members, min(member + 1, stop - 1)),
-                item(members, min(member + 2, stop - 1)),
-                item(members, min(member + 3, stop - 1)),
+                item(members, lesser(member + 1, stop - 1)),
+                item(members, lesser(member + 2, stop - 1)),
+                item(members, lesser(member + 3, stop - 1)),
             )
-            for ahead in range(member + GROUP, min(member + 2 * GROUP, stop)):
+            for ahead in range(member + GROUP, lesser(member + 2 * GROUP, stop)):
                 _request_query(queries, lengths, own, best, item(members, ahead))
             _bound_list(queries, group, panels, (size + PANEL - 1) // PANEL, floors)
-            for slot in range(min(GROUP, stop - member)):
+            for slot in range(lesser(GROUP, stop - member)):
                 query, at = item(members, member + slot), slot * floors.shape[1]
                 length = item(lengths, query)
                 limit = packed_value(item(best, query * k + k - 1)) - shrink * length
@@ -186,12 +193,12 @@ def scan_inverted_lists(
                 skipped = item(own, query) - low
                 enough = k + (0 <= skipped < size)
                 if lanes_within >= enough:  # that many distinct rows cap the k-th distance before any is measured
-                    limit = min(limit, _nth_least(floors, at, enough) + np.float32(3) * slack * (length + largest))
+                    limit = lesser(limit, _nth_least(floors, at, enough) + np.float32(3) * slack * (length + largest))
                 for start in range(0, size, SWEEP):
                     hits = 0
                     for part in range(0, SWEEP, PANEL):
                         hits |= at_most(load(floors, at + PANEL + start + part, _PANEL), limit) << part
-                    hits &= ~(-2 << min(size - start - 1, SWEEP - 1))
+                    hits &= ~(-2 << lesser(size - start - 1, SWEEP - 1))
                     while hits:
                         row = start + lowest_bit(hits)
                         hits &= hits - 1
@@ -206,7 +213,7 @@ def scan_pairs(
 ) -> None:
     """Offer query q row `listed[q, slot]`, for each flat index in `pairs`. `rows` starts at row `base`."""
     for place, pair in enumerate(pairs):
-        _request_row(rows, item(listed, item(pairs, min(place + _AHEAD, len(pairs) - 1))) - base)
+        _request_row(rows, item(listed, item(pairs, lesser(place + _AHEAD, len(pairs) - 1))) - base)
         query, row = np.uint32(pair) // np.uint32(listed.shape[1]), item(listed, pair)
         _insert(best[query], pack(_distance(queries, np.int64(query), rows, row - base), row))
 

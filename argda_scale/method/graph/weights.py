@@ -13,7 +13,7 @@ import numpy as np
 
 from argda_scale.blocks.jit import inlined, kernel
 from argda_scale.blocks.readers import Reader, Span, cut
-from argda_scale.blocks.simd import pack, packed_row, packed_value
+from argda_scale.blocks.simd import greater, lesser, pack, packed_row, packed_value
 from argda_scale.blocks.tables import Shelf, Table
 from argda_scale.method.graph.attention import Attention
 from argda_scale.neighbors.links import AFFINITY_CAP, link_rows, link_values
@@ -147,7 +147,7 @@ def _reversed_links(
 
 @inlined
 def _affinity(link: int, bandwidth: float) -> float:
-    return math.exp(np.float32(-min(packed_value(link) / bandwidth, AFFINITY_CAP)))
+    return math.exp(np.float32(-lesser(packed_value(link) / bandwidth, AFFINITY_CAP)))
 
 
 @kernel
@@ -175,7 +175,7 @@ def reverse_links(
     count = 0
     for offset in range(len(links)):
         row = first + offset
-        lowest = start if whole else max(start, row + 1)
+        lowest = start if whole else greater(start, row + 1)
         for link in links[offset]:
             other = packed_row(link)
             if lowest <= other < start + len(held):

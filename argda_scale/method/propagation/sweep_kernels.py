@@ -9,7 +9,9 @@ import numpy as np
 from argda_scale.blocks.jit import kernel
 from argda_scale.blocks.simd import (
     add,
+    greater,
     item,
+    lesser,
     load,
     multiply,
     multiply_add,
@@ -74,7 +76,7 @@ def sweep_back(
         end = place - item(counts, row - first)
         while place > end:
             place -= 1
-            prefetch(t, row_at(edges, max(place - _AHEAD, 0)) * columns)
+            prefetch(t, row_at(edges, greater(place - _AHEAD, 0)) * columns)
             other = row_at(edges, place) * columns
             store(t, other, multiply_add(repeat(value_at(edges, place), width), solved, load(t, other, width)))
 
@@ -97,7 +99,7 @@ def sweep_forward(
     for row in range(first, first + len(counts)):
         total, end = repeat(0, width), place + item(counts, row - first)
         while place < end:
-            prefetch(u, row_at(edges, min(place + _AHEAD, len(edges) - 1)) * columns)
+            prefetch(u, row_at(edges, lesser(place + _AHEAD, len(edges) - 1)) * columns)
             weight = repeat(value_at(edges, place), width)
             total = multiply_add(weight, load(u, row_at(edges, place) * columns, width), total)
             place += 1
@@ -133,7 +135,7 @@ def relax(
         at, begin, end = 2 * columns * (first + offset), place, place + item(counts, offset)
         total, own, pivot = load(pairs, at + columns, width), load(pairs, at, width), item(degree, first + offset)
         while place < end:
-            ahead = 2 * columns * row_at(edges, min(place + _AHEAD, len(edges) - 1))
+            ahead = 2 * columns * row_at(edges, lesser(place + _AHEAD, len(edges) - 1))
             prefetch(pairs, ahead)
             prefetch(pairs, ahead + 2 * columns - 1)
             other = load(pairs, 2 * columns * row_at(edges, place), width)
