@@ -1,7 +1,7 @@
 """The scikit-learn estimator."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -31,13 +31,16 @@ from argda_scale.report.progress import Watch, watching
 from argda_scale.review.audit import Estimate
 from argda_scale.review.findings import agreements
 from argda_scale.review.methods import Reviewing, reviewable, with_memory_for_review
+from argda_scale.settings import Parameters
 from argda_scale.tabular.encoder import input_columns
 
 if TYPE_CHECKING:
     from argda_scale.engine.results import Fit
 
 
-class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
+class ARGDA(
+    Parameters, Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator
+):
     """Label a target domain from a labelled source domain, and embed both in one space.
 
     Parameters
@@ -109,81 +112,6 @@ class ARGDA(Reporting, Reviewing, ClassNamePrefixFeaturesOutMixin, ClassifierMix
     __metadata_request__predict: ClassVar = _DOMAIN_AFTER_FIT
     __metadata_request__predict_proba: ClassVar = _DOMAIN_AFTER_FIT
     __metadata_request__score: ClassVar = _DOMAIN_AFTER_FIT | {"sample_weight": True}
-
-    def __init__(
-        self,
-        *,
-        n_components: int | None = None,
-        max_rank: int = 256,
-        n_neighbors: int = 8,
-        n_votes: int = 5,
-        regularization: float = 0.003,
-        compactness: float = 0.5,
-        repulsion: float = 0.25,
-        alpha: float | None = None,
-        balance: float = 0.8,
-        class_prior: Sequence[float] | Mapping[Any, float] | str | None = "auto",
-        safeguard: bool = True,
-        unknown: str | int | None = None,
-        attention: bool = True,
-        feel: bool | str = "auto",
-        propagate: bool = True,
-        soft: bool = True,
-        base_estimator: Any = "auto",
-        standardize: str | None = "auto",
-        normalize: bool | str = "auto",
-        kernel: str | None = None,
-        kernel_params: Mapping[str, float] | None = None,
-        n_landmarks: int = 1024,
-        max_iter: int = 10,
-        tol: float | None = None,
-        neighbors: str = "auto",
-        n_probes: int | None = None,
-        eigen_solver: str = "auto",
-        memory: str | int | None = None,
-        n_jobs: int | None = None,
-        work_dir: str | os.PathLike[str] | None = None,
-        scheduler: str | None = None,
-        verbose: bool = False,
-        progress: bool = False,
-        callback: Callable[[dict[str, Any], np.ndarray], None] | None = None,
-        random_state: int | None = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.max_rank = max_rank
-        self.n_neighbors = n_neighbors
-        self.n_votes = n_votes
-        self.regularization = regularization
-        self.compactness = compactness
-        self.repulsion = repulsion
-        self.alpha = alpha
-        self.balance = balance
-        self.class_prior = class_prior
-        self.safeguard = safeguard
-        self.unknown = unknown
-        self.attention = attention
-        self.feel = feel
-        self.propagate = propagate
-        self.soft = soft
-        self.base_estimator = base_estimator
-        self.standardize = standardize
-        self.normalize = normalize
-        self.kernel = kernel
-        self.kernel_params = kernel_params
-        self.n_landmarks = n_landmarks
-        self.max_iter = max_iter
-        self.tol = tol
-        self.neighbors = neighbors
-        self.n_probes = n_probes
-        self.eigen_solver = eigen_solver
-        self.memory = memory
-        self.n_jobs = n_jobs
-        self.work_dir = work_dir
-        self.scheduler = scheduler
-        self.verbose = verbose
-        self.progress = progress
-        self.callback = callback
-        self.random_state = random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

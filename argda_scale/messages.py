@@ -1,10 +1,11 @@
 """Names as people type them, and messages as people read them."""
 
+import sys
 import unicodedata
 import warnings
 from collections.abc import Iterable
 
-from argda_scale.errors import AdaptationWarning, DoubtWarning
+from argda_scale.errors import AdaptationWarning, DoubtWarning, NotedWarning
 
 
 def fold(name: str) -> str:
@@ -33,6 +34,14 @@ def warn(message: str) -> None:
 def doubt(message: str) -> None:
     """A warning that the labels may well be wrong, with the cause and what to do. It becomes the verdict's reason."""
     warnings.warn(message, DoubtWarning, stacklevel=2)
+
+
+def shortfall(message: str) -> None:
+    """A search or solver has stopped short. Until scikit-learn is loaded, nothing can filter for its warning."""
+    category: type[Warning] = NotedWarning
+    if "sklearn" in sys.modules:
+        from argda_scale.shortfall import ShortfallWarning as category
+    warnings.warn(message, category, stacklevel=2)
 
 
 def format_duration(seconds: float) -> str:

@@ -1,9 +1,11 @@
 """The paper's family of methods, as settings of the one engine."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from argda_scale.errors import InputError
-from argda_scale.estimator import ARGDA
+
+if TYPE_CHECKING:
+    from argda_scale.estimator import ARGDA
 
 _NO_EXTENSIONS: dict[str, Any] = {
     "compactness": 0.0,
@@ -26,8 +28,10 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def preset(name: str, **overrides: Any) -> ARGDA:
+def preset(name: str, **overrides: Any) -> "ARGDA":
     """An `ARGDA` set up as one of the paper's methods, with our extensions off."""
+    from argda_scale.estimator import ARGDA  # late: the command line does without scikit-learn
+
     if (settings := PRESETS.get(str(name).lower())) is None:
         raise InputError(f"There is no preset {name!r}; choose from {', '.join(PRESETS)}.")
     return ARGDA(**(settings | overrides))

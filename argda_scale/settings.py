@@ -1,6 +1,7 @@
-"""The settings of a fit: the method's, which decide the result, and the resources, which do not."""
+"""A fit's parameters as given, and checked: the method's, which decide the result, and the resources, which do not."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,47 @@ MAX_NEIGHBORS = 256
 MAX_RANK = 4_096
 MAX_LANDMARKS = 8_192
 MAX_ROWS = 2**31 - 1
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Parameters:
+    """The constructor of `ARGDA`, which documents each. The command line uses this alone, and spares scikit-learn."""
+
+    n_components: int | None = None
+    max_rank: int = 256
+    n_neighbors: int = 8
+    n_votes: int = 5
+    regularization: float = 0.003
+    compactness: float = 0.5
+    repulsion: float = 0.25
+    alpha: float | None = None
+    balance: float = 0.8
+    class_prior: Sequence[float] | Mapping[Any, float] | str | None = "auto"
+    safeguard: bool = True
+    unknown: str | int | None = None
+    attention: bool = True
+    feel: bool | str = "auto"
+    propagate: bool = True
+    soft: bool = True
+    base_estimator: Any = "auto"
+    standardize: str | None = "auto"
+    normalize: bool | str = "auto"
+    kernel: str | None = None
+    kernel_params: Mapping[str, float] | None = None
+    n_landmarks: int = 1024
+    max_iter: int = 10
+    tol: float | None = None
+    neighbors: str = "auto"
+    n_probes: int | None = None
+    eigen_solver: str = "auto"
+    memory: str | int | None = None
+    n_jobs: int | None = None
+    work_dir: str | os.PathLike[str] | None = None
+    scheduler: str | None = None
+    verbose: bool = False
+    progress: bool = False
+    callback: Callable[[dict[str, Any], np.ndarray], None] | None = None
+    random_state: int | None = 0
 
 
 @dataclass(frozen=True)

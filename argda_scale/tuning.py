@@ -3,11 +3,10 @@
 import logging
 import warnings
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from argda_scale.blocks.readers import Block, Reader
 from argda_scale.blocks.samples import SAMPLE_VALUES, Draws
@@ -24,6 +23,7 @@ from argda_scale.preparation.values import check_values
 from argda_scale.report.progress import watching
 from argda_scale.runtime.executors import task_settings
 from argda_scale.runtime.runner import Progress
+from argda_scale.settings import Parameters
 
 logger = logging.getLogger(__name__)
 
@@ -64,10 +64,11 @@ def tune(X: Any, y: Any, X_target: Any, **settings: Any) -> ARGDA:
 
 
 def choose(
-    model: ARGDA, X: Any, y: Any, X_target: Any, given: Collection[str] = (), progress: Progress | None = None
+    model: Parameters, X: Any, y: Any, X_target: Any, given: Collection[str] = (), progress: Progress | None = None
 ) -> Choice:
     """The changes to `model`'s settings that do best on a sample, other than to those `given`. It is left as it is."""
-    job = make_job(params := model.get_params(deep=False), X, y, X_target)
+    params = {part.name: getattr(model, part.name) for part in fields(Parameters)}
+    job = make_job(params, X, y, X_target)
     if not len(job.target):
         raise InputError("There are no target rows to choose settings for; give X_target.")
     fixed = {name for name in given if not (isinstance(params[name], str) and params[name] == "auto")}
@@ -126,7 +127,6 @@ class _Sample:
         # What concerns the chosen settings comes again from the whole fit.
         with warnings.catch_warnings(), noting_warnings():
             warnings.simplefilter("ignore", NotedWarning)
-            warnings.simplefilter("ignore", ConvergenceWarning)
             with run_job(make_job(self.params | settings, *self.data)) as fit:
                 source, target = (rows.read(0, len(rows))[:, :AXES].copy() for rows in (fit.source_pca, fit.target_pca))
                 domains, unit = fit.domains, fit.saved.model.projection.features.unit

@@ -1,5 +1,6 @@
 """Families of real shifts, each a few source-target tasks, and the plain classifier that adapting has to beat."""
 
+import inspect
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,11 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import io, sparse
 from sklearn.ensemble import ExtraTreesClassifier, VotingClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
 
-from argda_scale.compat import logistic_regression
 from bench.folder import data_file, if_present, nothing_to_score, read_arrays
 
 ROWS = 2_500  # of each domain, at most
@@ -133,6 +134,13 @@ def families(folder: Path | str, names: Iterable[str] = (), open_set: bool = Fal
             yield family, list(tasks.values())
     if not found:
         raise nothing_to_score(folder)
+
+
+def logistic_regression(inverse_penalty: float, **options: Any) -> Any:
+    """A `LogisticRegression` with this `C`, which scikit-learn 1.10 takes as `alpha` = 1 / C."""
+    if "alpha" in inspect.signature(LogisticRegression).parameters:
+        return LogisticRegression(alpha=1 / inverse_penalty, **options)
+    return LogisticRegression(C=inverse_penalty, **options)
 
 
 def plain(X_source: Any, y_source: np.ndarray) -> VotingClassifier:

@@ -6,7 +6,7 @@ from pathlib import Path
 import argda_scale
 
 LAYERS = """
-errors messages compat settings blocks class_scores domains synthetic runtime neighbors preparation outliers
+errors shortfall messages settings blocks class_scores domains synthetic runtime neighbors preparation outliers
 method panel model engine files tabular checks report review estimator presets tuning run cli __main__
 """.split()  # noqa: SIM905
 PACKAGE = Path(argda_scale.__file__).parent

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import NotFittedError
-from sklearn.utils import _safe_indexing
 
 from argda_scale.blocks import sparse
 from argda_scale.blocks.readers import Reader
@@ -96,6 +94,8 @@ def _places(names: list[Any], classes: np.ndarray, what: str) -> np.ndarray:
 
 def _asking(model: Any, rows: Reader, given: Any, numbers: np.ndarray | None) -> Callable[[int, int], Any]:
     """A table reaches the model as the user gave it, with its text and its gaps."""
+    from sklearn.utils import _safe_indexing  # late: the command line does without scikit-learn
+
     is_table = (hasattr(given, "columns") and not hasattr(given, "compute")) or isinstance(given, list)
 
     def ask(start: int, stop: int) -> Any:
@@ -105,7 +105,7 @@ def _asking(model: Any, rows: Reader, given: Any, numbers: np.ndarray | None) ->
             if hasattr(model, "predict_proba"):
                 return model.predict_proba(block)
             return np.asarray(model.predict(block))[:, None] == np.asarray(model.classes_)
-        except (NotFittedError, TypeError, ValueError) as error:
+        except (TypeError, ValueError) as error:
             raise InputError(f"baseline cannot label these rows ({error}); give its probabilities instead.") from error
 
     return ask

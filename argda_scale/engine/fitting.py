@@ -3,27 +3,25 @@
 import logging
 import shutil
 import tempfile
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
-import joblib
 import numpy as np
 from dask.base import tokenize
 
 from argda_scale import __version__
 from argda_scale.blocks import machine
 from argda_scale.blocks.samples import Draws
-from argda_scale.compat import ShortfallWarning
 from argda_scale.engine.answering import Unadapted, answer, answering_memory, prepare_members, prepared_members_memory
 from argda_scale.engine.duplicates import Thinned, duplicates_memory, thin
 from argda_scale.engine.job import Job
 from argda_scale.engine.pilot import choose_priors, pilot_memory, starts_warm, warm_start
 from argda_scale.engine.results import Fit, collect, output_memory
-from argda_scale.messages import doubt, warn
+from argda_scale.messages import doubt, shortfall, warn
 from argda_scale.method.labelling.decisions import Decisions
 from argda_scale.method.propagation import scores
 from argda_scale.method.rounds import Outcome, Record, Rounds, likely_rounds, rounds_memory, unsettled
@@ -75,6 +73,8 @@ def plan_job(job: Job, worker_threads: int = 1) -> Plan:
         for each, size in zip(readers, row_bytes, strict=True)
     ] + [job.baseline.proba.decode_bytes if job.baseline else 0]
     copies = sum(size * len(each) for each, size in zip(readers, row_bytes, strict=True) if not each.portable)
+    for library in ["scipy.optimize", *["sklearn.kernel_approximation"] * bool(job.method.preparation.kernel)]:
+        import_module(library)  # a stage would load it late, and the plan must count it
     machine.release_freed_memory()
     host = Host(
         budget=machine.memory_budget(resources.memory),
@@ -162,8 +162,7 @@ def to_pca_space(runner: Runner, store: Store, job: Job) -> Unadapted:
         inputs = Inputs(readers, job.domains, layout)
         seen = survey(runner, draws, inputs, fingerprint=store.scratch.resumable)
     if store.scratch.resumable:
-        method = tokenize(job.method)  # unlike a pickle, this can take a classifier that holds a lambda
-        store.scratch.adopt(joblib.hash((__version__, layout, method, job.domains, seen.digest), "sha1"))
+        store.scratch.adopt(tokenize(__version__, layout, job.method, job.domains, seen.digest))
     return Unadapted.of(prepare(runner, store, draws, settings, inputs, seen), inputs, seen)
 
 
@@ -176,11 +175,7 @@ def warn_of_result(history: list[Record], method: Method) -> None:
         # The default search has weighed recall against time already, so there is nothing to advise.
         chosen = method.search.neighbors != "auto"
         advice = "; neighbors='exact' finds them all" if chosen else ", as finding more takes far longer in this data"
-        warnings.warn(
-            f"The neighbour search found only {recall:.0%} of the true neighbours{advice}.",
-            ShortfallWarning,
-            stacklevel=2,
-        )
+        shortfall(f"The neighbour search found only {recall:.0%} of the true neighbours{advice}.")
     if unsettled(history, method):
         doubt(
             f"The rounds ended at max_iter={method.max_iter} with {last['changed']:.0%} of the labels still changing; "
@@ -188,11 +183,7 @@ def warn_of_result(history: list[Record], method: Method) -> None:
         )
     residual = max(record["cg_residual"] or 0 for record in history)
     if residual > scores.residual_goal(sum(last["class_counts"])):
-        warnings.warn(
-            f"Label propagation stopped short, at a residual of {residual:.1e}; lower alpha.",
-            ShortfallWarning,
-            stacklevel=2,
-        )
+        shortfall(f"Label propagation stopped short, at a residual of {residual:.1e}; lower alpha.")
     counts = np.array(last["class_counts"])
     prior, balance = method.labelling.class_prior, method.labelling.balance
     if isinstance(prior, tuple) and not balance:

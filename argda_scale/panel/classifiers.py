@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from argda_scale.blocks import sparse
 from argda_scale.blocks.readers import Block, cut
 from argda_scale.class_scores import added, normalised, slots_for, tallied, values_in, with_values
+from argda_scale.method.labelling.logistic import Linear, softmax
 from argda_scale.neighbors.finder import FEW_QUERIES, Finder
 from argda_scale.neighbors.links import FARTHEST, link_rows, link_values
 
@@ -17,13 +18,18 @@ PART_VALUES = 2**18  # of the rows that the members see at a time
 _VOTES = np.array([1.04, 1.03, 1.02, 1.01, 1], np.float32)  # a tie goes to the nearer rows
 
 
+class Sample(NamedTuple):
+    """What a member is trained on."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray  # they undo the stratification, and favour known rows
+    n_classes: int
+    seed: int
+
+
 def leading(rows: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(rows[:, :LEADING_AXES])
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return (odds / odds.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
 def mixture(*parts: tuple[float, np.ndarray]) -> np.ndarray:
@@ -32,15 +38,6 @@ def mixture(*parts: tuple[float, np.ndarray]) -> np.ndarray:
     for scores in others:
         total = added(total, scores)
     return total
-
-
-@dataclass(frozen=True)
-class Linear:
-    weights: np.ndarray  # (columns + 1) × classes, with the intercepts last
-
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        # In float64, so that a row's batch does not show in float32.
-        return softmax(rows.astype(np.float64) @ np.ascontiguousarray(self.weights[:-1]) + self.weights[-1])
 
 
 @dataclass(frozen=True)
@@ -108,10 +105,10 @@ class Trees:
         if self._width > rows.shape[1]:
             raise ValueError("a tree reads a column that the model lacks")
         if len(rows) > FEW_QUERIES:
-            from argda_scale.panel.tree_kernel import add_leaves  # late: numba takes a second to load
+            from argda_scale.panel.tree_kernels import add_leaves  # late: numba takes a second to load
 
-            sums = np.zeros((len(rows), self.leaves.shape[1]))
-            add_leaves(np.ascontiguousarray(rows), self.roots, self.nodes, self.thresholds, self.leaves, sums)
+            sums, room = np.zeros((len(rows), self.leaves.shape[1])), np.empty((2, len(rows)), np.int32)
+            add_leaves(np.ascontiguousarray(rows), self.roots, self.nodes, self.thresholds, self.leaves, *room, sums)
             return sums
         at, row = np.repeat(self.roots, len(rows)), np.tile(np.arange(len(rows)), len(self.roots))
         while len(inner := np.flatnonzero(self.nodes[at, 0] >= 0)):
@@ -157,10 +154,12 @@ class Ensemble:
     def __call__(self, pca_rows: np.ndarray, standardized: Block) -> np.ndarray:
         """From rows of the PCA space, and the same rows of the input as `Features.standardized` gives them."""
         spans = cut(0, len(pca_rows), PART_VALUES // max(pca_rows.shape[1], len(self.columns.chosen)))
-        return np.concatenate([self._mean(pca_rows[a:b], self.columns(standardized[a:b])) for a, b in spans])
+        return np.concatenate([self._mean(pca_rows[a:b], standardized[a:b]) for a, b in spans])
 
-    def _mean(self, pca_rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        return mixture(*((each.weight, each.classifier((pca_rows, columns)[each.on_columns])) for each in self.members))
+    def _mean(self, pca_rows: np.ndarray, standardized: Block) -> np.ndarray:
+        voting = [member for member in self.members if member.weight]
+        rows = pca_rows, self.columns(standardized) if any(member.on_columns for member in voting) else pca_rows
+        return mixture(*((member.weight, member.classifier(rows[member.on_columns])) for member in voting))
 
     def stored(self) -> tuple[dict[str, np.ndarray], list[dict[str, Any]]]:
         """The arrays, by the names that a saved model has, and the rest of each member for JSON."""

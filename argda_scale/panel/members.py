@@ -6,27 +6,26 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize, sparse, special
-from sklearn.tree import DecisionTreeRegressor, ExtraTreeClassifier
+from scipy import linalg, sparse
 
 from argda_scale.blocks import samples
 from argda_scale.blocks.readers import Block, RowRange, cut
 from argda_scale.blocks.samples import SAMPLE_VALUES, Draws, sample_size
 from argda_scale.class_scores import best_class, scores_of, slots_for
 from argda_scale.domains import SOURCE, Domains
+from argda_scale.method.labelling.logistic import NEVER, Linear, fit_logistic
+from argda_scale.panel import trees
 from argda_scale.panel.classifiers import (
     LEADING_AXES,
     Classifier,
     Columns,
     Discriminant,
     Ensemble,
-    Linear,
     Member,
     Neighbors,
-    Trees,
+    Sample,
     leading,
     mixture,
-    softmax,
 )
 from argda_scale.preparation.inputs import Inputs
 from argda_scale.preparation.pca_space import PcaSpace
@@ -38,52 +37,17 @@ from argda_scale.runtime.sums import group_means
 STAGE = "members"
 _MOST_COLUMNS, _TABLE_COLUMNS, _SURVEYED_ROWS = 1_024, 200, 2_048
 _UNIT_C, _COLUMNS_C = 10, 0.1  # scikit-learn's C, on rows of unit length and on standardised columns
-_STEPS = 100  # of L-BFGS
-_NEVER = -1e4  # the logit of a class without rows
+_TOL = 5e-4  # of their gradients
+_STEPS = 100  # of stacking
 _RIDGE = 0.1  # of the discriminant, in mean variances
-_FOREST, _LEAF_VALUES = 48, 2**16  # its trees, and the class scores in all the leaves of one
-_BOOSTING_ROUNDS, _LEARNING_RATE, _LEAVES, _SPLIT_ROWS = 100, 0.15, 32, 4_096
 _KNOWN_SHARE, _KNOWN_WEIGHT = 0.2, 10  # the most that the known rows weigh together, and in source rows each
 _HELD_OUT = 4_096
+_LEAST_WEIGHT = 0.025  # a member with less is not worth a pass over the target
 _PRIOR_ROWS = 10  # each member starts with so many held-out rows to its credit
 
 
-class Sample(NamedTuple):
-    rows: np.ndarray
-    labels: np.ndarray
-    weights: np.ndarray  # they undo the stratification, and favour known rows
-    n_classes: int
-    seed: int
-
-
 def logistic(sample: Sample, scale: np.ndarray | float) -> Linear:
-    """Softmax regression on the rows times `scale`, with scikit-learn's penalty at C = 1.
-
-    Written out because it then stays in float32, and a fit that stops early is no cause for a warning.
-    """
-    rows, labels, weights, n_classes, _ = sample
-    mean, each, total = rows.mean(axis=0), np.arange(len(rows)), weights.sum(dtype=np.float64)
-    design = np.ones((len(rows), rows.shape[1] + 1), np.float32)
-    np.subtract(rows, mean, out=design[:, :-1])
-    design[:, :-1] *= scale
-    penalty = 2 if n_classes == 2 else 1  # two columns share what is one vector of weights
-
-    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        slopes = flat.reshape(-1, n_classes).astype(np.float32)
-        logs = special.log_softmax(design @ slopes, axis=1)
-        value = penalty * np.square(slopes[:-1], dtype=np.float64).sum() / 2 - logs[each, labels] @ weights.astype(
-            float
-        )
-        errors = np.exp(np.maximum(logs, -40))  # denormal numbers would slow the product
-        errors[each, labels] -= 1
-        gradient = design.T @ (errors * weights[:, None])
-        gradient[:-1] += penalty * slopes[:-1]
-        return value / total, gradient.ravel().astype(np.float64) / total
-
-    start, options = np.zeros(design.shape[1] * n_classes), {"maxiter": _STEPS, "maxcor": 5, "gtol": 1e-4}
-    found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x.reshape(-1, n_classes)
-    slopes, seen = np.reshape(scale, (-1, 1)) * found[:-1], np.bincount(labels, minlength=n_classes) > 0
-    return Linear(np.vstack([slopes * seen, np.where(seen, found[-1] - mean @ slopes, _NEVER)]))
+    return fit_logistic(sample.rows, sample.labels, sample.weights, sample.n_classes, scale, _TOL)
 
 
 def _logistic_on_columns(sample: Sample) -> Linear:
@@ -102,64 +66,9 @@ def _discriminant(means: np.ndarray, sizes: np.ndarray, moments: np.ndarray, _: 
     variance = np.trace(moments) - np.square(priors @ means).sum()
     values, vectors = linalg.eigh(moments - (means.T * priors) @ means)
     whitening = vectors / np.sqrt(np.maximum(values, 0) + (_RIDGE * variance / rank if variance > 0 else 1))
-    rarity = np.where(sizes > 0, np.log(sizes.max() / np.maximum(sizes, 1)), -_NEVER)
+    rarity = np.where(sizes > 0, np.log(sizes.max() / np.maximum(sizes, 1)), -NEVER)
     centres = np.column_stack([means @ whitening, np.sqrt(2 * rarity)])
     return Discriminant(np.column_stack([whitening, np.zeros(rank)]), centres.astype(np.float32))
-
-
-def _tree(tree: Any, scores: np.ndarray, boosted: bool) -> Trees:
-    """One of scikit-learn's `tree_`, with class `scores` for each of its nodes."""
-    is_leaf = tree.children_left < 0
-    nodes = np.column_stack([tree.feature, tree.children_left, tree.children_right]).astype(np.int32)
-    nodes[is_leaf, 0], nodes[is_leaf, 1] = -1, np.arange(is_leaf.sum())
-    thresholds, leaves = tree.threshold.astype(np.float32), scores[is_leaf].astype(np.float32)
-    return Trees(np.zeros(1, np.int32), nodes, thresholds, leaves, boosted)
-
-
-def _joined(trees: list[Trees]) -> Trees:
-    roots, firsts = (np.cumsum([0, *(len(getattr(tree, part)) for tree in trees[:-1])]) for part in ("nodes", "leaves"))
-    for tree, root, first in zip(trees, roots, firsts, strict=True):
-        tree.nodes[:, 1:] += np.where(tree.nodes[:, :1] < 0, first, root).astype(np.int32)
-    parts = (np.concatenate([getattr(tree, part) for tree in trees]) for part in ("nodes", "thresholds", "leaves"))
-    nodes, thresholds, leaves = parts
-    return Trees(roots.astype(np.int32), nodes, thresholds, leaves, trees[0].boosted)
-
-
-def _extra_trees(sample: Sample) -> Trees:
-    (rows, labels, weights, n_classes, seed), trees = sample, []
-    rows, least = np.asfortranarray(rows), max(2, -(-len(rows) * n_classes // _LEAF_VALUES))
-    for number in range(_FOREST):
-        fitted = ExtraTreeClassifier(min_samples_leaf=least, random_state=seed + number)
-        fitted.fit(rows, labels, weights, check_input=False)
-        scores = np.zeros((fitted.tree_.node_count, n_classes), np.float32)
-        scores[:, fitted.classes_] = fitted.tree_.value[:, 0]
-        trees.append(_tree(fitted.tree_, scores, False))
-    return _joined(trees)
-
-
-def _boosted_trees(sample: Sample) -> Trees:
-    """Gradient boosting with one tree a round for all classes, in whose leaves all rows take a Newton step.
-
-    Two kinds of tree take turns. The best splits find sharp thresholds, but are so slow that a few rows must choose
-    them. Random splits can afford all rows, and so find faint effects.
-    """
-    (rows, labels, weights, n_classes, seed), trees = sample, []
-    each, rng = np.arange(len(rows)), np.random.default_rng(seed)
-    start = np.log(np.bincount(labels, weights, n_classes) / weights.sum() + 1e-30).astype(np.float32)
-    logits = np.tile(start, (len(rows), 1))
-    for number in range(_BOOSTING_ROUNDS):
-        errors = -(proba := softmax(logits))
-        errors[each, labels] += 1
-        splitter, some = ("random", np.s_[:]) if number % 2 else ("best", rng.integers(len(rows), size=_SPLIT_ROWS))
-        fitted = DecisionTreeRegressor(
-            splitter=splitter, max_leaf_nodes=_LEAVES, min_samples_leaf=20, max_features=1 / 3, random_state=number
-        )
-        reached = fitted.fit(rows[some], errors[some], weights[some], check_input=False).apply(rows, check_input=False)
-        members = sparse.csc_array((weights, reached, np.arange(len(rows) + 1)), (fitted.tree_.node_count, len(rows)))
-        steps = _LEARNING_RATE * (1 - 1 / n_classes) * (members @ errors) / (members @ (proba * (1 - proba)) + 1)
-        logits += steps[reached]
-        trees.append(_tree(fitted.tree_, steps + start * (not number), True))
-    return _joined(trees)
 
 
 class _Recipe(NamedTuple):
@@ -197,8 +106,8 @@ def _recipes(runner: Runner, inputs: Inputs, space: PcaSpace, informed: bool) ->
         }
     scale = np.sqrt(_UNIT_C) * (space.projection.spread if space.unit else 1)  # PCA has divided by the spread
     recipes = {
-        "gradient boosting": _Recipe(_boosted_trees, True, large),
-        "extra trees": _Recipe(_extra_trees, True, forest),
+        "gradient boosting": _Recipe(trees.boosted_trees, True, large),
+        "extra trees": _Recipe(trees.extra_trees, True, forest),
         "logistic regression on the columns": _Recipe(_logistic_on_columns, True, wide),
         "logistic regression": _Recipe(partial(logistic, scale=scale), False, usual),
         "5 nearest neighbours": _Recipe(_neighbors, False, usual),
@@ -212,9 +121,11 @@ def members_memory(sizing: Sizing) -> MemoryEstimate:
     usual, wide, forest = (min(layout.n_source, size + size // 4 + classes) for size in (usual, wide, forest))
     kept, sampled, training = 8 * usual * LEADING_AXES + 16 * (rank + width) * classes, 4 * usual * rank, 64 * rank**2
     if not slots_for(classes):
-        leaves = _FOREST * min(forest // 2, _LEAF_VALUES // classes) + bool(large) * _BOOSTING_ROUNDS * _LEAVES
+        leaves = trees.FOREST * min(forest // 2, trees.LEAF_VALUES // classes)
+        leaves += bool(large) * trees.BOOSTING_ROUNDS * trees.BOOSTED_LEAVES
         kept, sampled = kept + leaves * (4 * classes + 32), sampled + 4 * (wide + forest + large) * width
-        copies = max(wide * (width + 8 * classes), large * (14 * classes + 32), usual * (rank + 8 * classes))
+        copies = max(wide * (width + 4 * classes) + 4 * width**2, usual * (rank + 4 * classes))
+        copies = max(copies, large * (width + 7 * classes + 48))
         training = min(sizing.place.threads, 3) * 4 * copies + kept
     reading = sizing.input_tasks(0) // sizing.place.threads + 4 * usual * rank
     working = sampled + max(reading, training) + sizing.group_tables
@@ -318,4 +229,6 @@ class _Source:
         for _ in range(_STEPS):
             credit = weights * ((1 / (likelihoods @ weights)) @ likelihoods) + _PRIOR_ROWS
             weights = credit / credit.sum()
+        weights[weights < _LEAST_WEIGHT] = 0
+        weights /= weights.sum()
         return weights.tolist(), float(np.mean(best_class(mixture(*zip(weights, said, strict=True))) == labels))

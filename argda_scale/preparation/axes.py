@@ -5,6 +5,7 @@ would take longer than the rest of the fit. Wide ones never form that matrix: th
 sample of rows, which is exact while the sample is all of them.
 """
 
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -15,7 +16,6 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from argda_scale.blocks.readers import Block, Span, cut, stack
 from argda_scale.blocks.samples import Draws
-from argda_scale.compat import lanczos_start
 from argda_scale.domains import SOURCE
 from argda_scale.errors import InputError
 from argda_scale.preparation.features import Features, Projection
@@ -108,6 +108,11 @@ def _moments(blocks: Iterable[Block], pivot: np.ndarray, wide: bool) -> np.ndarr
         sums[0] += block.sum(axis=0)
         sums[1:] += (block * block).sum(axis=0) if wide else block.T @ block
     return sums
+
+
+def lanczos_start(rng: np.random.Generator, size: int) -> dict[str, Any]:
+    """What makes `eigsh` repeatable. `rng`, from SciPy 1.17, seeds its restarts as well as its first vector."""
+    return {"rng": rng} if "rng" in inspect.signature(eigsh).parameters else {"v0": rng.uniform(-1, 1, size)}
 
 
 def _sketched_axes(draws: Draws, inputs: Inputs, features: Features, mean: np.ndarray, spread: float) -> np.ndarray:

@@ -9,8 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sklearn.utils.validation import check_is_fitted
-
 from argda_scale.blocks import urls
 from argda_scale.errors import InputError
 from argda_scale.messages import counted
@@ -68,6 +66,8 @@ class Reporting:
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Report:
         """The report of the fit, written to `path` if one is given. A notebook shows what this returns."""
+        from sklearn.utils.validation import check_is_fitted  # late: the command line does without scikit-learn
+
         check_is_fitted(self)
         if self._digest is None:
             raise InputError(

@@ -107,12 +107,12 @@ def _tune(watch: Watch, assignment: "Assignment", saved: Path) -> dict[str, Any]
 
     if not saved.exists():
         plan_job(assignment.job())  # refuse a job that is too large before any work
-        choice = asdict(choose(assignment.model, *assignment.data(), assignment.request.settings, watch.progress))
+        choice = asdict(choose(assignment.parameters, *assignment.data(), assignment.request.settings, watch.progress))
         saved.parent.mkdir(exist_ok=True)
         saved.with_suffix(".new").write_text(as_json(choice), encoding="utf-8")
         saved.with_suffix(".new").replace(saved)
     choice = json.loads(saved.read_text(encoding="utf-8"))
-    watch.expect_rounds(assignment.model.set_params(**choice["settings"]).max_iter)
+    vars(assignment.parameters).update(choice["settings"])
     return choice
 
 

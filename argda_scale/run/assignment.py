@@ -1,15 +1,15 @@
-"""A request made ready to plan or run: its estimator, its rows, and what its files add to the plan."""
+"""A request made ready to plan or run: its parameters, its rows, and what its files add to the plan."""
 
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet  # the writer loads it late, and the plan must count it
 
 from argda_scale.blocks.machine import existing_parent, format_size, is_in_ram
 from argda_scale.blocks.readers import Reader
@@ -19,7 +19,6 @@ from argda_scale.class_scores import DENSE_CLASSES, SLOTS
 from argda_scale.domains import Coded
 from argda_scale.engine.fitting import Job
 from argda_scale.errors import BudgetError, InputError
-from argda_scale.estimator import ARGDA
 from argda_scale.files.staging import Staging
 from argda_scale.messages import listing, warn
 from argda_scale.report.digest import ANSWER_BYTES, with_memory_for_digest
@@ -35,6 +34,7 @@ from argda_scale.run.request import Request, check_settings
 from argda_scale.run.row_names import RowNames
 from argda_scale.runtime.layout import Layout
 from argda_scale.runtime.plan import Plan
+from argda_scale.settings import Parameters
 from argda_scale.tabular.labels import class_key, positions_in
 from argda_scale.tabular.loading import Loaded, read_domains
 
@@ -42,7 +42,7 @@ from argda_scale.tabular.loading import Loaded, read_domains
 @dataclass(frozen=True)
 class Assignment:
     request: Request
-    model: ARGDA
+    parameters: Parameters
     source: Loaded
     target: Loaded
     staging: Staging
@@ -61,11 +61,13 @@ class Assignment:
         return self.source.features, self.labels.values(), self.target.features
 
     def bare_job(self) -> Job:
-        params, named = self.model.get_params(deep=False), (self.source.domains, self.target.domains)
+        params, named = vars(self.parameters), (self.source.domains, self.target.domains)
         return make_job(params, *self.data(), known=self.known or None, named_domains=named, baseline=self.baseline)
 
     def job(self) -> Job:
         """With what the outputs add to its plan."""
+        if "parquet" in self.request.outputs:
+            import_module("pyarrow.parquet")  # the writer would load it late, and the plan must count it
         job = replace(self.bare_job(), **self.extra_needs())  # type: ignore[arg-type]
         return with_memory_for_digest(job) if "report" in self.request.outputs else job
 
@@ -73,26 +75,26 @@ class Assignment:
         """The memory and the disk that writing the result takes. Files on tmpfs are memory too."""
         outputs, classes = self.request.outputs, self.classes
         (n_source, width), n_target, n_classes = self.source.features.shape, len(self.target.features), len(classes)
-        name_bytes = max(len(str(name).encode()) for name in (*classes, self.model.unknown))
+        name_bytes = max(len(str(name).encode()) for name in (*classes, self.parameters.unknown))
         table = n_target * (2 * name_bytes + 40) + (self.target.ids.size if self.target.ids else 0)
         disk = table * (2 + ("parquet" in outputs))  # result.zarr holds the same as labels.csv
         if "proba" in outputs:
             disk += 4 * n_target * (n_classes if n_classes <= DENSE_CLASSES else 2 * SLOTS)
         if "embeddings" in outputs:
-            method = method_of(self.model.get_params(deep=False), classes)
+            method = method_of(vars(self.parameters), classes)
             layout = Layout(n_source, n_target, width, n_classes, width, False, method.sizes)
             disk += 4 * layout.n * layout.components
         memory = WRITING_BYTES
         if "report" in outputs:
             memory = max(memory, REPORT_BYTES + CLASS_BYTES * n_classes + (8 * n_target if self.target.labels else 0))
-        memory += ANSWER_BYTES * n_target * (self.model.unknown is not None)
+        memory += ANSWER_BYTES * n_target * (self.parameters.unknown is not None)
         memory += self.staging.size * self.staging.in_ram + disk * is_in_ram(self.out)
         return {"output_bytes": memory, "output_disk": disk}
 
     def extra_needs(self) -> dict[str, int]:
         """`output_costs` for the plan, which knows only the work folder's disk. OUT's is checked here."""
         costs, out = self.output_costs(), existing_parent(self.out)
-        if out.stat().st_dev == existing_parent(Path(self.model.work_dir or out)).stat().st_dev:
+        if out.stat().st_dev == existing_parent(Path(self.parameters.work_dir or out)).stat().st_dev:
             return costs
         if costs["output_disk"] > (free := shutil.disk_usage(out).free):
             raise BudgetError(
@@ -117,7 +119,7 @@ class Assignment:
 
     def describe_settings(self) -> dict[str, Any]:
         """Those that a flag can set, with the work folder as the user gave it."""
-        settings = {name: value for name, value in self.model.get_params(deep=False).items() if name in SETTINGS}
+        settings = {name: value for name, value in vars(self.parameters).items() if name in SETTINGS}
         return plain(settings | {"work_dir": self.request.settings.get("work_dir")})
 
     def describe_plan(self, plan: Plan) -> dict[str, Any]:
@@ -139,13 +141,12 @@ def _sizes(rows: Loaded) -> dict[str, int]:
     return dict(zip(rows.domains.texts, sizes.tolist(), strict=True))
 
 
-def make_model(settings: dict[str, Any]) -> ARGDA:
-    """An estimator with these settings, which are checked before any file is read."""
-    model = ARGDA()
-    if unknown := settings.keys() - model.get_params().keys():  # only a run.json can name one
+def parameters_with(settings: dict[str, Any]) -> Parameters:
+    """They are checked before any file is read."""
+    if unknown := settings.keys() - vars(Parameters()).keys():  # only a run.json can name one
         raise InputError(f"This argda has no setting {listing(sorted(unknown))}; upgrade argda-scale.")
     check_settings(settings)
-    return model.set_params(**settings)
+    return Parameters(**settings)
 
 
 def _priors_by_class(priors: dict[str, float], classes: np.ndarray) -> dict[Any, float]:
@@ -162,10 +163,13 @@ def _priors_by_class(priors: dict[str, float], classes: np.ndarray) -> dict[Any,
 @contextmanager
 def open_assignment(watch: Watch, request: Request, out: Path, staging: Staging, work: Path) -> Iterator[Assignment]:
     """Read the files. The fit will keep its scratch and checkpoints under `work`."""
-    model = make_model(request.settings | {"work_dir": str(work)})
-    with read_domains(request.source, request.target, request.hints, staging, model.standardize) as (source, target):
+    parameters = parameters_with(request.settings | {"work_dir": str(work)})
+    with read_domains(request.source, request.target, request.hints, staging, parameters.standardize) as (
+        source,
+        target,
+    ):
         assignment = Assignment(
-            request, model, source, target, staging, out, *read_known(request, source, target, staging)
+            request, parameters, source, target, staging, out, *read_known(request, source, target, staging)
         )
         if path := request.baseline:
             classes, names = assignment.classes, RowNames.of(target)
@@ -176,13 +180,13 @@ def open_assignment(watch: Watch, request: Request, out: Path, staging: Staging,
 
 def settled(watch: Watch, assignment: Assignment) -> Assignment:
     """Read the settings that name classes, now that those are known."""
-    model = assignment.model
-    if isinstance(model.class_prior, dict):
-        model.set_params(class_prior=_priors_by_class(model.class_prior, assignment.classes))
-    if isinstance(model.unknown, str) and assignment.labels.names.dtype.kind in "iuf":
-        number = class_key(model.unknown)  # as --unknown -1 is meant, among classes that are numbers
-        model.set_params(unknown=number if type(number) is int else model.unknown)
-    watch.expect_rounds(model.max_iter)
+    given = assignment.parameters
+    if isinstance(given.class_prior, dict):
+        given.class_prior = _priors_by_class(given.class_prior, assignment.classes)
+    if isinstance(given.unknown, str) and assignment.labels.names.dtype.kind in "iuf":
+        number = class_key(given.unknown)  # as --unknown -1 is meant, among classes that are numbers
+        given.unknown = number if type(number) is int else given.unknown
+    watch.expect_rounds(given.max_iter)
     pa.default_memory_pool().release_unused()
     return assignment
 

@@ -9,13 +9,13 @@ from typing import Any
 from argda_scale.checks.updates import Update
 from argda_scale.engine.job import Job
 from argda_scale.errors import InputError
-from argda_scale.estimator import ARGDA
 from argda_scale.files.staging import Staging
 from argda_scale.model.storage import read_model
 from argda_scale.preparation.values import warn_of_counts
 from argda_scale.report.progress import Watch
-from argda_scale.run.assignment import Assignment, make_model, read_known, settled
+from argda_scale.run.assignment import Assignment, parameters_with, read_known, settled
 from argda_scale.run.request import Request
+from argda_scale.settings import Parameters
 from argda_scale.tabular.loading import Loaded, read_new
 
 
@@ -24,7 +24,7 @@ class UpdateAssignment(Assignment):
     update: Update
 
     def bare_job(self) -> Job:
-        params, batch = self.model.get_params(deep=False), self.target
+        params, batch = vars(self.parameters), self.target
         return self.update.job(params, self.labels, batch.features, batch.domains, self.known or None)
 
     def describe(self) -> dict[str, Any]:
@@ -42,8 +42,8 @@ def open_update(watch: Watch, request: Request, out: Path, staging: Staging, wor
         path,
     )
     before = update.before
-    inherited = {name: value for name, value in before.settings.items() if name in ARGDA().get_params()}
-    model = make_model(inherited | request.settings | {"work_dir": str(work)})
+    inherited = {name: value for name, value in before.settings.items() if name in vars(Parameters())}
+    parameters = parameters_with(inherited | request.settings | {"work_dir": str(work)})
     found = replace(hints, domain=hints.domain or (before.domain_column or {}).get("name"))
     with read_new(request.target, found, staging, before.n_features, before.feature_names, before.encoding) as batch:
         if hints.domain and batch.domains is None:
@@ -52,6 +52,7 @@ def open_update(watch: Watch, request: Request, out: Path, staging: Staging, wor
         request = replace(request, hints=found if batch.domains else hints, settings=inherited | request.settings)
         memory = Loaded(update.source, update.labels, None, batch.labels_from)
         labels, known = read_known(request, memory, batch, staging)
-        assignment = UpdateAssignment(request, model, memory, batch, staging, out, labels, known, update=update)
-        settled(watch, assignment).model.set_params(**update.prior_by_label(model.class_prior, labels.names))
+        assignment = UpdateAssignment(request, parameters, memory, batch, staging, out, labels, known, update=update)
+        settled(watch, assignment)
+        vars(parameters).update(update.prior_by_label(parameters.class_prior, labels.names))
         yield assignment

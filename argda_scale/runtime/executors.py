@@ -5,7 +5,7 @@ import queue
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,7 +15,7 @@ import dask.threaded
 from argda_scale.blocks.machine import release_freed_memory
 from argda_scale.errors import InputError
 from argda_scale.runtime.scratch import Scratch
-from argda_scale.runtime.task_settings import task_settings
+from argda_scale.runtime.task_settings import one_blas_thread, task_settings
 
 _CONNECT_SECONDS = 30  # also how long a cluster may be without workers
 _POLL_SECONDS = 1
@@ -30,25 +30,22 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-def _run_task(function: Callable[[Any], Any], item: Any) -> Any:
-    with task_settings():
-        return function(item)
-
-
 class Threads:
     """Dask's threaded scheduler on a pool of our own, whatever Client or callbacks the user has set."""
 
     def __init__(self, threads: int) -> None:
-        self.slots = threads
-        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="argda")
+        self.slots, self._settings = threads, ExitStack()
+        self._settings.enter_context(task_settings())
+        self._pool = ThreadPoolExecutor(threads, "argda", initializer=one_blas_thread)
 
     def run(self, function: Callable[[Any], Any], items: Sequence[Any], tick: Callable[[], None]) -> list[Any]:
-        tasks = {("tile", index): (partial(_run_task, function, item),) for index, item in enumerate(items)}
+        tasks = {("tile", index): (partial(function, item),) for index, item in enumerate(items)}
         callbacks = [(None, None, None, lambda *_: tick(), None)]
         return list(dask.threaded.get(tasks, list(tasks), pool=self._pool, callbacks=callbacks))
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        with self._settings:
+            self._pool.shutdown(cancel_futures=True)
 
 
 @lru_cache(maxsize=1)
@@ -65,7 +62,8 @@ def _run_on_worker(item: Any, path: str) -> Any:
             f"A worker cannot see {path}; work_dir must be the same shared folder on every machine."
         ) from None
     try:
-        return _run_task(function, item)
+        with task_settings():
+            return function(item)
     finally:
         release_freed_memory()
 

@@ -29,6 +29,11 @@ def task_settings() -> Iterator[None]:
         yield
 
 
+def one_blas_thread() -> None:
+    """For a thread that ends while another is still inside `task_settings`, and so has nothing to restore."""
+    _libraries("blas").limit(limits=1)
+
+
 @cache
 def _libraries(api: str) -> threadpoolctl.ThreadpoolController:
     return threadpoolctl.ThreadpoolController().select(user_api=api)

@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 from sklearn.tree import ExtraTreeClassifier
 
 import argda_scale
-from argda_scale.compat import logistic_regression
+from bench.families import logistic_regression
 from tests import oracle
 
 MODELS = json.loads((Path(argda_scale.__file__).parent / "panel" / "coefficients.json").read_text("utf-8"))

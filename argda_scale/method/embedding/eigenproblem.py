@@ -1,14 +1,13 @@
 """Assemble and solve the eigenproblem of SP.1 (Eq. 20): B a = θ Q a for the largest θ."""
 
-import warnings
-
 import numpy as np
 from scipy import linalg
 from scipy.linalg import blas
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
-from argda_scale.compat import ShortfallWarning, lanczos_start
+from argda_scale.messages import shortfall
 from argda_scale.method.embedding import terms
+from argda_scale.preparation.axes import lanczos_start
 from argda_scale.settings import EmbeddingSettings
 
 _EIGSH_RANK, _EIGSH_SHARE = 256, 20  # `auto` uses eigsh past this rank, for a twentieth of its eigenvectors or fewer
@@ -62,7 +61,7 @@ def solve_eigenproblem(settings: EmbeddingSettings, variance: np.ndarray, cost: 
         try:
             vectors = _by_lanczos(variance, cost, count)
         except ArpackError as error:
-            warnings.warn(f"eigsh stopped short ({error}); eigh was used.", ShortfallWarning, stacklevel=2)
+            shortfall(f"eigsh stopped short ({error}); eigh was used.")
     vectors = (_directly(variance, cost, count) if vectors is None else vectors)[:, ::-1]
     return vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(count)])
 

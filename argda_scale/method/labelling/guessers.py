@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
 
 from argda_scale.blocks import samples
 from argda_scale.blocks.readers import Derived, MemoryReader, Reader, RowRange, Span, cut
@@ -24,9 +23,9 @@ from argda_scale.class_scores import (
     values_in,
     with_values,
 )
-from argda_scale.compat import logistic_regression, old_solver_options
 from argda_scale.domains import Domains
 from argda_scale.errors import InputError
+from argda_scale.method.labelling.logistic import fit_logistic
 from argda_scale.neighbors.index import Index, Search
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.neighbors.scan import scan_all
@@ -34,6 +33,7 @@ from argda_scale.neighbors.search import find_neighbors
 from argda_scale.settings import LabelSettings
 
 _LIGHTEST = -8.0  # the log of the least weight: rows far from all the source still outweigh the residual of CG
+_UNIT_C, _TOL = 3, 1e-5  # of logistic regression: scikit-learn's C on rows of unit length, and its last gradient
 _VOTERS, _VOTERS_A_TASK = 4_096, 512
 
 
@@ -137,34 +137,36 @@ def _nearest(voters: np.ndarray, targets: Reader, k: int, span: Span) -> np.ndar
 
 def by_classifier(question: Question) -> Guess:
     """From a copy of `base_estimator`."""
-    return _trained(question, lambda _: clone(question.settings.base_estimator))
+    from sklearn.base import clone  # late: the command line does without scikit-learn
+
+    classifier = clone(question.settings.base_estimator)
+    unseeded = [name for name, value in classifier.get_params().items() if "random_state" in name and value is None]
+    classifier.set_params(**dict.fromkeys(unseeded, int(question.draws.rng("classifier").integers(2**31))))
+    try:
+        classifier.fit(*_training_rows(question))
+    except ValueError as error:
+        raise InputError(f"base_estimator cannot be fitted on the embedding ({error}); choose another.") from error
+    return _scored_by(question, partial(_probabilities, classifier))
 
 
 def by_logistic_regression(question: Question) -> Guess:
-    return _trained(question, _logistic_regression)
+    rows, labels = _training_rows(question)
+    scale = np.sqrt(_UNIT_C / (np.square(rows).sum(axis=1).mean() or 1))
+    weights, n_classes = np.ones(len(rows)), question.domains.n_classes
+    return _scored_by(question, fit_logistic(rows, labels, weights, n_classes, scale, _TOL))
 
 
-def _logistic_regression(embedded: np.ndarray) -> Any:
-    # The penalty is for rows of unit length.
-    return logistic_regression(3 / (np.square(embedded).sum(axis=1).mean() or 1), tol=1e-5, max_iter=2_000)
+def _training_rows(question: Question) -> tuple[np.ndarray, np.ndarray]:
+    rows, domains = question.index.rows, question.domains
+    sample = domains.source_sample(question.draws, "classifier", sample_size(max(rows.shape[1], domains.n_classes)))
+    return rows.take(sample).astype(np.float64), domains.labels[sample]
 
 
-def _trained(question: Question, make: Callable[[np.ndarray], Any]) -> Guess:
-    rows, domains, draws = question.index.rows, question.domains, question.draws
-    sample = domains.source_sample(draws, "classifier", sample_size(max(rows.shape[1], domains.n_classes)))
-    embedded = rows.take(sample).astype(np.float64)
-    classifier = make(embedded)
-    unseeded = [name for name, value in classifier.get_params().items() if "random_state" in name and value is None]
-    classifier.set_params(**dict.fromkeys(unseeded, int(draws.rng("classifier").integers(2**31))))
-    try:
-        with old_solver_options():
-            classifier.fit(embedded, domains.labels[sample])
-    except ValueError as error:
-        raise InputError(f"base_estimator cannot be fitted on the embedding ({error}); choose another.") from error
-    score = partial(_probabilities, classifier)
+def _scored_by(question: Question, score: Callable[[np.ndarray], np.ndarray]) -> Guess:
+    domains = question.domains
     if slots := slots_for(domains.n_classes):
         score = partial(cut_to_top_k, score, domains.n_classes, slots)
-    return Guess(Derived(RowRange(rows, *domains.target), score, *score_form(domains.n_classes)))
+    return Guess(Derived(RowRange(question.index.rows, *domains.target), score, *score_form(domains.n_classes)))
 
 
 def _probabilities(classifier: Any, rows: np.ndarray) -> np.ndarray:
