@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argda_scale.blocks.readers import STEP_VALUES, Reader, RowRange, Span, cut
+from argda_scale.blocks.readers import STEP_VALUES, Block, Reader, RowRange, Span, cut
 from argda_scale.blocks.samples import Draws
 from argda_scale.blocks.tables import RamTable, Table
 from argda_scale.class_scores import (
@@ -124,8 +124,8 @@ def answering_memory(sizing: Sizing) -> MemoryEstimate:
     layout = sizing.layout
     values, copies = layout.score_values, 20 if slots_for(layout.n_classes) else 14
     ordering = 0 if _ADAPTED in sizing.place.resident else sizing.tasks(4 * values, 1, layout.n_target)
-    passing = sizing.tiles(layout.rank, 1) + sizing.tiles(values, copies) + sizing.tiles(layout.proba_values, 2)
-    passing += sizing.input_tasks(0) + sizing.place.threads * 24 * PART_VALUES
+    passing = sizing.tiles(values, copies) + sizing.tiles(layout.proba_values, 2)
+    passing += sizing.input_tasks(0) + sizing.place.threads * (24 * PART_VALUES + 8 * layout.step * layout.rank)
     allocations = (
         Allocation(_ADAPTED, 4 * layout.n_target * values, _STAGE, _STAGE, priority=25),
         Allocation(PROBABILITIES, 4 * layout.n_target * layout.proba_values, _STAGE, None, priority=30),
@@ -208,22 +208,23 @@ class _LastPass:
     proba: Table
 
     def __call__(self, tile: int, span: Span) -> list[np.ndarray]:
-        inputs, found = self.unadapted.inputs, []
-        blocks = inputs.readers[TARGET].blocks(*span, inputs.layout.step)
-        for start, pca_rows in RowRange(self.unadapted.space.rows, *inputs.domains.target).blocks(*span, tile):
-            parts = [self._read(pca_rows[a:b], *next(blocks)) for a, b in cut(0, len(pca_rows), inputs.layout.step)]
-            found.append(self._answer(start, *map(np.concatenate, zip(*parts, strict=True))))
+        inputs, found, parts = self.unadapted.inputs, [], []
+        for first, block in inputs.readers[TARGET].blocks(*span, inputs.layout.step):
+            parts.append(self._read(first, block))
+            if (stop := first + block.shape[0]) % tile == 0 or stop == span[1]:
+                found.append(self._answer((stop - 1) // tile * tile, *map(np.concatenate, zip(*parts, strict=True))))
+                parts.clear()
         return [np.concatenate(each) for each in zip(*found, strict=True)]
 
-    def _read(self, pca_rows: np.ndarray, first: int, block: Any) -> tuple[np.ndarray, ...]:
+    def _read(self, first: int, block: Block) -> tuple[np.ndarray, ...]:
         """All that needs the input: the probabilities of the plain members, alone and informed, and the novelty."""
-        features = self.unadapted.space.projection.features
-        domain = self.unadapted.inputs.domains.domain_of(TARGET, slice(first, first + len(pca_rows)))
-        standardized = features.standardized(block, domain)
-        alone = self.plain(pca_rows, standardized)
-        informed = (
-            self.panel.plain(pca_rows, standardized) if self.panel and self.panel.plain is not self.plain else alone
-        )
+        space, domains, stop = self.unadapted.space, self.unadapted.inputs.domains, first + block.shape[0]
+        features, domain = space.projection.features, domains.domain_of(TARGET, slice(first, stop))
+        pca_rows = RowRange(space.rows, *domains.target).read(first, stop)
+        standardized = features.sparing_zeros(block).standardized(block, domain)
+        alone = informed = self.plain(pca_rows, standardized)
+        if self.panel and self.panel.weight < 1 and self.panel.plain is not self.plain:
+            informed = self.panel.plain(pca_rows, standardized)
         moved = pca_rows if self.offsets is None else pca_rows - self.offsets[domain]
         return alone, informed, self.detector(moved, log_lengths(features, standardized))
 

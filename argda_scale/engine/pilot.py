@@ -15,11 +15,11 @@ from argda_scale.class_scores import best_class, slots_for
 from argda_scale.domains import Domains
 from argda_scale.engine.job import Job
 from argda_scale.method.labelling.decisions import Decisions, choose_alpha, decide, estimating
-from argda_scale.method.labelling.first_guess import guessing_bytes
+from argda_scale.method.labelling.first_guess import choose_guess, guessing_bytes
 from argda_scale.method.rounds import Outcome, Rounds, WarmStart, rounds_memory
 from argda_scale.panel import combiner, diagnostics
 from argda_scale.panel.diagnostics import AXES, Pilot, purity
-from argda_scale.preparation.pca_space import PcaSpace
+from argda_scale.preparation.pca_space import PcaSpace, outer_sum
 from argda_scale.runtime.estimates import MB, Allocation, MemoryEstimate, Placement, Sizing
 from argda_scale.runtime.executors import Threads
 from argda_scale.runtime.layout import Layout
@@ -90,9 +90,10 @@ def pilot_memory(sizing: Sizing, method: Method) -> list[MemoryEstimate]:
     layout, threads = sizing.layout, sizing.place.threads
     small = replace(_sampled(layout, pilot_size(layout) + _TESTED_ROWS), n_domains=2)
     rows = 4 * small.n * min(layout.rank, AXES)
-    working = max(guessing_bytes(sizing), sizing.sampled(layout.rank, 32), 3 * rows, sizing.input_tasks(0) // threads)
+    steps = sorted([guessing_bytes(sizing), sizing.sampled(layout.rank, 16), 4 * rows])[-threads:]
+    working = max(sum(steps), sizing.input_tasks(0) // threads)
     if layout.n_target and (method.labelling.class_prior == "auto" or method.safeguard):
-        working = max(working, _rounds_bytes(small, _round_0(method), threads))
+        working = max(working, min(threads, 2) * _rounds_bytes(small, _round_0(method), max(1, threads // 2)))
     allocation = Allocation(PILOT, 2 * rows + 8 * small.n_target * (layout.score_values + 8), PILOT, "panel")
     estimates = [MemoryEstimate(PILOT, working, (allocation,), seconds=0.3)]
     if starts_warm(layout, method):
@@ -101,28 +102,27 @@ def pilot_memory(sizing: Sizing, method: Method) -> list[MemoryEstimate]:
     return estimates
 
 
+def _sampled_space(runner: Runner, space: PcaSpace, rows: np.ndarray, domains: Domains) -> PcaSpace:
+    """These `rows` of the `space` in RAM, whose own `domains` are given."""
+    sample, sizes = MemoryReader(space.rows.take(rows)), np.array([domains.n_source, domains.n_target])
+
+    def total(side: Span) -> np.ndarray:
+        return sum((outer_sum(block) for _, block in sample.blocks(*side)), np.zeros_like(space.variance))
+
+    sums = np.array(runner.together(*(partial(total, side) for side in domains.sides)))
+    moments, variance = sums / sizes[:, None, None], sums.sum(axis=0) / sizes.sum()
+    return replace(space, rows=sample, moments=moments, variance=variance, offsets=None)
+
+
 @contextmanager
-def _in_ram(
-    job: Job, method: Method, domains: Domains, space: PcaSpace, rows: np.ndarray, threads: int
-) -> Iterator[Rounds]:
-    """The rounds of these `rows` of the `space`, whose own `domains` are given, on this machine's threads."""
-    sample = MemoryReader(space.rows.take(rows))
-    moments = np.array([_mean_outer(sample, side) for side in domains.sides])
-    variance = np.average(moments, axis=0, weights=[domains.n_source, domains.n_target])
-    space = replace(space, rows=sample, moments=moments, variance=variance, offsets=None)
+def _in_ram(job: Job, method: Method, domains: Domains, space: PcaSpace, threads: int) -> Iterator[Rounds]:
+    """The rounds of a sample, on this machine's threads."""
     sizes = {"n_source": domains.n_source, "n_target": domains.n_target, "n_domains": len(domains.domain_names.sides)}
     layout = replace(job.layout, **sizes)  # type: ignore[arg-type]
     plan = make_plan(layout, partial(_estimates, layout, method), Host(_NO_LIMIT, 0, threads, _NO_LIMIT))
     plan = replace(plan, task_bytes=_TASK_BYTES)
     with Scratch(None) as scratch, closing(Threads(threads)) as executor:
         yield Rounds(Runner(executor, plan), Store(plan, scratch), layout, method, domains, space)
-
-
-def _mean_outer(rows: MemoryReader, side: Span) -> np.ndarray:
-    total = np.zeros((rows.shape[1],) * 2)
-    for _, block in rows.blocks(*side):
-        total += (precise := block.astype(np.float64)).T @ precise
-    return total / (side[1] - side[0])
 
 
 def _silently(rounds: Rounds, decisions: Decisions) -> Outcome:
@@ -163,7 +163,12 @@ def try_priors(
     `plain` are the plain members' probabilities for the sample. There are no labels where nothing would read them.
     """
     domains, settings, draws = job.domains, job.method.labelling, Draws(job.method.random_state)
-    ways = [decide(draws, settings, domains, space, purity(*_with_classmates(draws, domains, space.rows), space.unit))]
+    source_purity, guess, _ = runner.together(
+        lambda: purity(*_with_classmates(draws, domains, space.rows), space.unit),
+        lambda: choose_guess(settings.base_estimator, draws, domains, space.rows, space.unit),
+        sample.pilot.measure if settings.class_prior == "auto" or job.method.safeguard else lambda: None,
+    )
+    ways = [decide(settings, domains, space.unit, guess, source_purity)]
     if settings.class_prior == "auto":
         free = estimating(settings, domains, ways[0], sample.pilot.priors(best_class(plain)))
         if not settings.balance:
@@ -174,10 +179,16 @@ def try_priors(
         return [(ways[0], None)]
     small = Domains(sample.pilot.labels, len(sample.targets), domains.n_classes)
     rows = np.concatenate([sample.sources, domains.target_rows(sample.targets)])
-    with _in_ram(job, _round_0(job.method), small, space, rows, runner.threads) as rounds:
-        # α is the same for both, since it too changes what they cut.
-        found = [_silently(rounds, replace(way, alpha=choose_alpha(settings, way, small))).labelling for way in ways]
-        return [(way, each.labels) for way, each in zip(ways, found, strict=True) if each]
+    space = _sampled_space(runner, space, rows, small)
+
+    def labelled(way: Decisions) -> tuple[Decisions, np.ndarray]:
+        with _in_ram(job, _round_0(job.method), small, space, max(1, runner.threads // len(ways))) as rounds:
+            # α is the same for both, since it too changes what they cut.
+            found = _silently(rounds, replace(way, alpha=choose_alpha(settings, way, small))).labelling
+        assert found is not None
+        return way, found.labels
+
+    return runner.together(*(partial(labelled, way) for way in ways))
 
 
 def _with_classmates(draws: Draws, domains: Domains, rows: Reader) -> tuple[Reader, np.ndarray]:
@@ -212,7 +223,7 @@ def warm_start(runner: Runner, store: Store, job: Job, space: PcaSpace, begin: C
 
     with runner.stage(WARM_START):
         rows, domains = _warm_sample(Draws(method.random_state), job.domains, _warm_size(job.layout))
-        with _in_ram(job, method, domains, space, rows, runner.threads) as rounds:
+        with _in_ram(job, method, domains, _sampled_space(runner, space, rows, domains), runner.threads) as rounds:
             outcome = _silently(rounds, for_size(decisions, domains))
             assert outcome.labelling is not None
             decisions = replace(for_size(outcome.labelling.decisions, job.domains), rehearsed=len(outcome.history))

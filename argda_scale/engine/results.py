@@ -77,7 +77,7 @@ def output_memory(sizing: Sizing, callers_bytes: int) -> MemoryEstimate:
     layout = sizing.layout
     streaming = sizing.tiles(max(layout.proba_values, layout.rank), 3)
     remembered, gathering = remembering_bytes(sizing)
-    working = kept_bytes(layout) + remembered + max(gathering, streaming, callers_bytes)
+    working = kept_bytes(layout) + remembered + max(gathering + streaming // 3, streaming, callers_bytes)
     working += 12 * layout.n_target + sizing.group_tables
     return MemoryEstimate("output", working, row_bytes=12)
 
@@ -90,7 +90,10 @@ def collect(runner: Runner, store: Store, job: Job, space: PcaSpace, outcome: Ou
     source, target = (Derived(rows, embed, outcome.mapping.shape[1]) for rows in pca_rows)
     with runner.stage("collect"):
         proba, labels, novelty = answered.proba, answered.labels, answered.novelty
-        rows, scores = keep_rows(draws, job.layout, domains, Derived(space.rows, embed, source.shape[1]), last)
+        (rows, scores), remembered = runner.together(
+            partial(keep_rows, draws, job.layout, domains, Derived(space.rows, embed, source.shape[1]), last),
+            partial(remember, job, space, answer_codes(labels, novelty, job.classes, job.method.unknown)),
+        )
         scale = (
             last.bandwidth if last and last.bandwidth else _bandwidth_of(runner, draws, rows, job.layout.n_neighbors)
         )
@@ -122,7 +125,7 @@ def collect(runner: Runner, store: Store, job: Job, space: PcaSpace, outcome: Ou
         class_shares=_shares(job, labels, novelty) if last else None,
         assessment=answered.assessment,
         counts=job.source.counts,
-        **remember(job, space, answer_codes(labels, novelty, job.classes, job.method.unknown)),
+        **remembered,
     )
     resumed = f"round {outcome.first_round}" if outcome.first_round else "preparation" if space.resumed else None
     return Fit(

@@ -8,9 +8,8 @@ import numpy as np
 import argda_scale.neighbors.scan  # noqa: F401  here, so that a budget can count it before the first task
 from argda_scale.blocks.readers import Span
 from argda_scale.runtime.executors import Threads
-from argda_scale.runtime.task_settings import task_settings
 
 
 def on_threads(task: Callable[[Span], np.ndarray], spans: list[Span], threads: int) -> np.ndarray:
-    with closing(Threads(threads)) as executor, task_settings():
+    with closing(Threads(threads)) as executor:
         return np.concatenate(executor.run(task, spans, lambda: None))

@@ -72,8 +72,8 @@ def leading(rows: np.ndarray) -> np.ndarray:
     rows = rows.clip(-FARTHEST, FARTHEST).astype(np.float32, copy=False)
     if rows.shape[1] <= AXES:
         return rows
-    rest = np.sqrt(np.square(rows[:, AXES:], dtype=np.float64).sum(axis=1))
-    return np.column_stack([rows[:, :AXES], rest.astype(np.float32)])
+    rest = np.sqrt(np.einsum("ij,ij->i", rows[:, AXES:], rows[:, AXES:]))
+    return np.column_stack([rows[:, :AXES], rest])
 
 
 def log_distances(links: np.ndarray) -> np.ndarray:

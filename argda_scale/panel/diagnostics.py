@@ -69,6 +69,10 @@ class Pilot:
         whitening = linalg.inv(linalg.cholesky(covariance)).astype(np.float32)
         return self.source @ whitening, means @ whitening, self.target @ whitening
 
+    def measure(self) -> None:
+        """Find now what depends on no labelling, beside other work."""
+        _ = self._links, self._variances, self.label_shift
+
     def priors(self, labels: np.ndarray) -> np.ndarray:
         return np.bincount(labels, minlength=len(self.source_priors)) / len(labels)
 
@@ -97,13 +101,14 @@ class Pilot:
         source, means, target = self._whitened
         parts = source - means[self.labels], source - source.mean(axis=0), target - target.mean(axis=0)
         return np.array(
-            [[self._along(rows).mean(), np.square(rows, dtype=float).sum(1).mean() + 1e-9] for rows in parts]
+            [[self._along(rows).mean(), np.einsum("ij,ij->i", rows, rows).mean(dtype=float) + 1e-9] for rows in parts]
         )
 
     def _along(self, rows: np.ndarray) -> np.ndarray:
         means = self._whitened[1]
         axes = ((means - self.source_priors @ means) * np.sqrt(self.source_priors)[:, None]).astype(np.float32)
-        return np.einsum("ij,ij->i", rows @ (axes.T @ axes), rows, dtype=np.float64) + 1e-9
+        axes = np.linalg.qr(axes, mode="r")  # the same products, from no more rows than columns
+        return np.square(rows @ axes.T).sum(axis=1, dtype=np.float64) + 1e-9
 
     def spread(self, labels: np.ndarray) -> float:
         """The log of the target's variance between classes, over what the labels' priors would give the source."""

@@ -26,14 +26,18 @@ from argda_scale.runtime.runner import Runner
 
 _SMALLEST_EIGENVALUE = 1e-8  # of the largest
 _SKETCH_ROWS, _SKETCH_VALUES = 16_384, 2**23
-COVARIANCE_ROWS = 2**16  # 32 for each column of the widest covariance
-SAMPLED_WIDTH = 512  # below it, a row's outer product costs little more than its projection
+COVARIANCE_ROWS = 2**15  # 16 for each column of the widest covariance
+SAMPLED_WIDTH = 256  # below it, a row's outer product costs little more than reading it
 _TASKS = 16
 
 
 def is_sampled(layout: Layout) -> bool:
     """Whether the covariance comes from a sample."""
     return not layout.wide and layout.width >= SAMPLED_WIDTH and layout.n > 2 * COVARIANCE_ROWS
+
+
+def covariance_rows(layout: Layout) -> int:
+    return COVARIANCE_ROWS if is_sampled(layout) else layout.n
 
 
 def sketch_rows(layout: Layout) -> int:

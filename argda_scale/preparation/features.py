@@ -83,6 +83,12 @@ class Features:
         block = unit_rows(block) if self.unit else block
         return self.kernel(block) if self.kernel else block
 
+    def sparing_zeros(self, block: Block) -> "Features":
+        """These, but leaving the block sparse where that is faster, and changes only the rounding."""
+        thin = sparse.issparse(block) and block.nnz < _SPARSE_SHARE * block.shape[0] * block.shape[1]
+        spares = thin and self.shift is None and not (self.kernel or self.clipping)
+        return replace(self, keep_sparse=True) if spares else self
+
     def standardized(self, block: Block, domain: np.ndarray | int) -> Block:
         block = as_float(block, self.keep_sparse)
         if self.clipping:
@@ -122,16 +128,8 @@ class Projection:
 
     def sparing_zeros(self, block: Block, domain: np.ndarray | int) -> np.ndarray:
         """The same up to rounding, without making sparse rows dense where that is faster."""
-        features = self.features
-        if (
-            sparse.issparse(block)
-            and block.nnz < _SPARSE_SHARE * block.shape[0] * block.shape[1]
-            and features.shift is None
-            and not (features.kernel or features.clipping)
-            and np.linalg.norm(self.mean) < _FAR_MEAN * self.spread
-        ):
-            return replace(self, features=replace(features, keep_sparse=True))(block, domain)
-        return self(block, domain)
+        near = np.linalg.norm(self.mean) < _FAR_MEAN * self.spread
+        return (replace(self, features=self.features.sparing_zeros(block)) if near else self)(block, domain)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Plain numeric arrays that `from_arrays` reads back. Saved models store these names."""

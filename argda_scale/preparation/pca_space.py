@@ -9,7 +9,7 @@ from argda_scale.blocks.readers import Reader, Span
 from argda_scale.blocks.samples import Draws
 from argda_scale.blocks.tables import DiskTable, Table
 from argda_scale.domains import SOURCE, TARGET
-from argda_scale.preparation.axes import COVARIANCE_ROWS, axes_bytes, fit_projection, is_sampled
+from argda_scale.preparation.axes import axes_bytes, covariance_rows, fit_projection, is_sampled
 from argda_scale.preparation.features import Projection
 from argda_scale.preparation.inputs import Inputs, Survey, sample_bytes
 from argda_scale.preparation.nystroem import add_kernel, kernel_bytes
@@ -55,7 +55,7 @@ def preparation_memory(sizing: Sizing) -> list[MemoryEstimate]:
     projecting = sizing.input_tasks(16 * layout.rank**2) + sizing.tiles(layout.rank, 1)
     projecting += sizing.place.threads * 16 * layout.step * layout.rank
     rows = Allocation(_NAME, 4 * layout.n * layout.rank, "project", None, priority=20)
-    summed = COVARIANCE_ROWS if is_sampled(layout) else layout.n
+    summed = covariance_rows(layout)
     seconds = 1e-10 * layout.feature_values * (summed * min(layout.width, WIDE_FEATURES) + layout.n * layout.rank)
     return [
         MemoryEstimate(
@@ -104,6 +104,12 @@ def _project(runner: Runner, store: Store, inputs: Inputs, projection: Projectio
     return rows, moments
 
 
+def outer_sum(rows: np.ndarray) -> np.ndarray:
+    """Σ o(x) over a block, in float64: a scatter is what remains when the class means are taken off it."""
+    precise = rows.astype(np.float64)
+    return precise.T @ precise
+
+
 def _project_part(inputs: Inputs, projection: Projection, rows: Table, tile: int, span: Span) -> np.ndarray:
     rank = rows.shape[1]
     moments, start = np.zeros((2, rank, rank)), span[0]
@@ -111,8 +117,7 @@ def _project_part(inputs: Inputs, projection: Projection, rows: Table, tile: int
     # A smaller job gives sparse rows the very bits of dense ones.
     project = projection.sparing_zeros if is_sampled(inputs.layout) else projection
     for side, projected in inputs.mapped(project, span):
-        precise = projected.astype(np.float64)
-        moments[side] += precise.T @ precise
+        moments[side] += outer_sum(projected)
         pending[held : held + len(projected)] = projected
         held += len(projected)
         if held >= tile:  # the target's blocks need not line up with the tiles

@@ -30,7 +30,7 @@ def scaling_bytes(sizing: Sizing) -> int:
     layout = sizing.layout
     sums = 16 * layout.n_domains * layout.n_features * (layout.n_domains > 2)
     return max(
-        4 * sample_bytes(layout) + 32 * min(layout.n_source, SURVEY_ROWS) ** 2, sizing.input_tasks(sums) + 4 * sums
+        4 * sample_bytes(layout) + 24 * min(layout.n_source, SURVEY_ROWS) ** 2, sizing.input_tasks(sums) + 4 * sums
     )
 
 
@@ -112,9 +112,13 @@ def _unit_rows_keep_classes(samples: list[Block], labels: np.ndarray, rng: np.ra
     unit = unit_rows(both.copy())
     mean, source = unit.mean(axis=0), unit[: len(labels)]
     along = source @ mean
-    centred = _gram(source) - along - along[:, None] + mean @ mean
-    lengths = np.sqrt(np.maximum(np.diag(centred), 1e-30))
-    return _purity(centred / lengths / lengths[:, None], labels) >= before - 0.05
+    gram = _gram(source)
+    gram -= along - mean @ mean
+    gram -= along[:, None]
+    lengths = np.sqrt(np.maximum(np.diag(gram), 1e-30))
+    gram /= lengths
+    gram /= lengths[:, None]
+    return _purity(gram, labels) >= before - 0.05
 
 
 def _gram(sample: Block) -> np.ndarray:
@@ -123,10 +127,14 @@ def _gram(sample: Block) -> np.ndarray:
 
 
 def _purity(gram: np.ndarray, labels: np.ndarray) -> float:
-    """The share of each sampled row's 5 nearest that have its label."""
-    distances, k = np.diag(gram) - 2 * gram, min(5, len(labels) - 1)
-    np.fill_diagonal(distances, np.inf)
-    return float(np.mean(labels[np.argpartition(distances, k - 1, axis=1)[:, :k]] == labels[:, None]))
+    """The share of each sampled row's 5 nearest that have its label. It overwrites `gram`."""
+    gram -= np.diag(gram) / 2
+    own = nearest = np.arange(len(labels))
+    same = []
+    for _ in range(min(5, len(labels) - 1)):
+        gram[own, nearest] = -np.inf
+        same.append(labels[nearest := gram.argmax(axis=1)] == labels)
+    return float(np.mean(same or 1))
 
 
 def own_weights(gaps: np.ndarray, sizes: np.ndarray, noise: float) -> np.ndarray:

@@ -1,18 +1,12 @@
 """All that the report shows of a fit. It is taken while the fit is open, and does not grow with the rows."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from argda_scale.blocks.readers import Reader
-
-if TYPE_CHECKING:
-    from argda_scale.engine.results import Fit
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
-
 from argda_scale.class_scores import classes_in, values_in
 from argda_scale.domains import TARGET
 from argda_scale.engine.fitting import Job
@@ -57,7 +51,7 @@ def _main_axes(points: np.ndarray) -> np.ndarray:
     return centred @ np.linalg.eigh(centred.T @ centred).eigenvectors[:, :-3:-1]
 
 
-def project(fit: "Fit") -> Views:
+def project(fit: Fit) -> Views:
     """The same sampled rows in the PCA space and in the embedding."""
     rng = np.random.default_rng(0)
     source_rows, target_rows = (

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
@@ -11,22 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 from argda_scale import __version__
 from argda_scale.blocks import urls
+from argda_scale.blocks.machine import existing_parent, is_in_ram
 from argda_scale.report.progress import Watch
-from argda_scale.run.folders import RunFolders, run_folders
+from argda_scale.run.folders import RunFolders, local_out, run_folders
 from argda_scale.run.record import FORMAT, MODEL, RESULT, RUN, VERSION, as_json
-from argda_scale.run.request import Request
+from argda_scale.run.request import Request, budget_of
 
 if TYPE_CHECKING:
     from argda_scale.files.staging import Staging
     from argda_scale.run.assignment import Assignment
-import tempfile
-
-from argda_scale.blocks.machine import existing_parent, is_in_ram
-from argda_scale.engine.fitting import plan_job
-from argda_scale.files.staging import Staging
-from argda_scale.run.assignment import open_assignment
-from argda_scale.run.folders import local_out
-from argda_scale.run.request import budget_of
 
 Record = dict[str, Any]
 Fitter = Callable[["Staging", RunFolders, Record], AbstractContextManager[Record]]
@@ -72,7 +66,6 @@ def run_in_folder(watch: Watch, request: Request, out: urls.Place, overwrite: bo
         watch.progress("starting", None, 0, 1)
         # Imported only now, so that a busy or finished folder is refused at once.
         from argda_scale.files.staging import Staging
-        from argda_scale.run.request import budget_of
 
         folders.clear(keep_fit=True)
         folders.inputs.mkdir(exist_ok=True)
@@ -118,6 +111,10 @@ def _tune(watch: Watch, assignment: "Assignment", saved: Path) -> dict[str, Any]
 
 def run_plan(watch: Watch, request: Request, out: str) -> dict[str, Any]:
     """A file that must be read in sequence is read to learn its shape, and its copy is removed again."""
+    from argda_scale.engine.fitting import plan_job
+    from argda_scale.files.staging import Staging
+    from argda_scale.run.assignment import open_assignment
+
     work_dir = request.settings.get("work_dir")
     work, local = Path(work_dir or local_out(out, None)), local_out(out, work_dir)
     with tempfile.TemporaryDirectory(prefix="argda-plan-", dir=work_dir and existing_parent(work)) as copies:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import call
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from argda_scale.blocks.machine import peak_bytes, release_freed_memory, resident_bytes
 from argda_scale.blocks.readers import Span, cut
 from argda_scale.runtime.estimates import FOLD_BYTES
-from argda_scale.runtime.executors import Executor
+from argda_scale.runtime.executors import Executor, Threads
 from argda_scale.runtime.layout import parts
 from argda_scale.runtime.plan import Plan
 
@@ -65,6 +66,10 @@ class Runner:
     def map(self, function: Callable[[Any], Result], items: Sequence[Any], at_once: int | None = None) -> list[Result]:
         """`function(item)` for each item, in order."""
         return list(self._waves(function, items, at_once or len(items)))
+
+    def together(self, *steps: Callable[[], Any]) -> list[Any]:
+        """The results of small steps that start no tasks. They run here: side by side, unless there is a cluster."""
+        return self.map(call, steps) if isinstance(self._executor, Threads) else [step() for step in steps]
 
     def total(self, function: Callable[[Any], np.ndarray], items: Sequence[Any], result_bytes: int) -> np.ndarray:
         """The sum of `function(item)` in item order, holding only a few results at a time."""

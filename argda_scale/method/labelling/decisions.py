@@ -4,11 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from argda_scale.blocks.samples import Draws
 from argda_scale.class_scores import slots_for
 from argda_scale.domains import Domains
-from argda_scale.method.labelling.first_guess import choose_guess
-from argda_scale.preparation.pca_space import PcaSpace
 from argda_scale.settings import LabelSettings
 
 _SHORT_ALPHA = 0.8  # where neighbours often differ in class, a larger α only blurs the guess
@@ -60,10 +57,9 @@ def estimating(settings: LabelSettings, domains: Domains, decisions: Decisions, 
     )
 
 
-def decide(draws: Draws, settings: LabelSettings, domains: Domains, space: PcaSpace, purity: float) -> Decisions:
-    guess = choose_guess(settings.base_estimator, draws, domains, space.rows, space.unit)
+def decide(settings: LabelSettings, domains: Domains, unit: bool, guess: str, purity: float) -> Decisions:
     given = isinstance(settings.class_prior, tuple)
     expected = np.array(settings.class_prior) if given else domains.source_priors
     priors, origin = (expected / expected.sum()).tolist(), "given" if given else "assumed"
-    decisions = Decisions(space.unit, guess, 0, priors, float(settings.balance), None, origin, purity)
+    decisions = Decisions(unit, guess, 0, priors, float(settings.balance), None, origin, purity)
     return replace(decisions, alpha=choose_alpha(settings, decisions, domains))
