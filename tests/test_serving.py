@@ -87,6 +87,30 @@ def test_kept_rows_of_the_target_get_the_probabilities_of_the_fit():
     assert np.abs(smoothed.proba(own) - model.target_proba_).max() > 0.05
 
 
+def test_a_fit_on_the_command_line_does_without_scikit_learn(tmp_path):
+    np.savez(tmp_path / "source.npz", X=X, y=Y)
+    np.save(tmp_path / "target.npy", TARGET)
+    arguments = "adapt", "source.npz", "target.npy", "-o", "out", "--base-estimator", "linear", "--quiet"
+    loaded = loaded_by("from argda_scale.cli import main; main()", *arguments, folder=tmp_path)
+    assert "numba" in loaded and "sklearn" not in loaded
+
+
+@pytest.mark.parametrize("flags", [("--outputs", "report,model,parquet,proba"), ("--kernel", "rbf")], ids=str)
+def test_no_library_is_loaded_after_the_plan_has_measured_the_process(tmp_path, flags):
+    np.savez(tmp_path / "source.npz", X=X, y=Y)
+    np.save(tmp_path / "target.npy", TARGET)
+    program = """
+from argda_scale.cli import main
+from argda_scale.engine import fitting
+plan, loaded = fitting.make_plan, set()
+fitting.make_plan = lambda *arguments: (loaded.update(sys.modules), plan(*arguments))[1]
+main()
+late = {name for name in set(sys.modules) - loaded if name.partition(".")[0] in {"pandas", "scipy", "sklearn"}}
+assert loaded and not late, late
+"""
+    loaded_by(program, "adapt", "source.npz", "target.npy", "-o", "out", "--quiet", *flags, folder=tmp_path)
+
+
 def test_a_loaded_model_labels_a_row_without_dask_or_numba(tmp_path):
     fit_despite_doubts(X, Y, TARGET).save(tmp_path / "model.zarr")
     program = f"import argda_scale; argda_scale.load('model.zarr').predict({TARGET[:1].tolist()})"

@@ -40,6 +40,7 @@ from argda_scale.runtime.runner import Runner
 from argda_scale.runtime.store import Store, reorder
 
 PROBABILITIES, _ADAPTED, _BASELINE, _STAGE = "probabilities", "adapted probabilities", "baseline", "panel"
+_CLASSIFIED_ROWS = 512  # of a sample, in one task
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,15 @@ class Unadapted:
     def of(cls, space: PcaSpace, inputs: Inputs, seen: Survey) -> "Unadapted":
         return cls(space, inputs, usual_lengths(space.projection.features, inputs, seen))
 
-    def classified(self, plain: Ensemble, places: np.ndarray) -> np.ndarray:
+    def classified(self, runner: Runner, plain: Ensemble, places: np.ndarray) -> np.ndarray:
         """The probabilities of these ascending target rows."""
-        rows, standardized = self.inputs.domains.target_rows(places), self.space.projection.features.standardized
-        parts = (rows[start:stop] for start, stop in cut(0, len(rows), self.inputs.layout.step))
-        return np.concatenate(
-            [plain(self.space.rows.take(part), self.inputs.take(standardized, part)) for part in parts]
-        )
+
+        def classify(rows: np.ndarray) -> np.ndarray:
+            standardized = self.inputs.take(self.space.projection.features.standardized, rows)
+            return plain(self.space.rows.take(rows), standardized)
+
+        rows, step = self.inputs.domains.target_rows(places), min(self.inputs.layout.step, _CLASSIFIED_ROWS)
+        return np.concatenate(runner.together(*(partial(classify, rows[a:b]) for a, b in cut(0, len(rows), step))))
 
 
 class PreparedMembers(NamedTuple):
@@ -102,12 +105,12 @@ def prepare_members(runner: Runner, store: Store, job: Job, unadapted: Unadapted
     with runner.stage(members.STAGE):
         user = _stored(store, job.baseline.proba, domains.n_classes, runner.tile) if job.baseline else None
         trained = members.train_members(runner, draws, unadapted.inputs, unadapted.space)
-        classify = partial(unadapted.classified, trained.alone)
+        classify = partial(unadapted.classified, runner, trained.alone)
         check_known_rows(domains.known, domains.known_labels, domains.n_target, classify)
         sample = draw_pilot(thinned.job, thinned.space)
         alone = informed = classify(places := thinned.places(sample.targets))
         if len(domains.known):
-            informed = unadapted.classified(trained.informed, places)
+            informed = unadapted.classified(runner, trained.informed, places)
     return PreparedMembers(trained, user, sample, places, alone, informed)
 
 
@@ -132,7 +135,7 @@ def answering_memory(sizing: Sizing) -> MemoryEstimate:
         Allocation(_STAGE, 4 * layout.n_target + detector_bytes(layout), _STAGE, None),
     )
     answers = 29 * layout.n_target  # the last round's labels and order, and four answers a row as they are joined
-    working = max(fitting_bytes(sizing), sizing.sampled(layout.rank, 16), ordering, passing) + answers
+    working = max(fitting_bytes(sizing) + sizing.sampled(layout.rank, 12), ordering, passing) + answers
     return MemoryEstimate(_STAGE, working, allocations, row_bytes=11, seconds=3e-5 * layout.n_target)
 
 
@@ -153,25 +156,32 @@ def votes_of(job: Job, prepared: PreparedMembers, last: Labelling, adapted: Read
     )
 
 
+def no_answers(runner: Runner, job: Job, unadapted: Unadapted, space: PcaSpace) -> Answers:
+    """With no target rows, there is only the outlier score to fit."""
+    width, dtype = handed_form(job.domains.n_classes)
+    with runner.stage(_STAGE):
+        detector = fit_detector(Draws(job.method.random_state), job.domains, space.rows, unadapted.usual_lengths)
+    labels, none = np.empty(0, np.int32), np.empty(0, np.float32)
+    return Answers(RamTable(np.empty((0, width), dtype)), labels, labels, none, none, detector)
+
+
 def answer(
     runner: Runner,
     store: Store,
     job: Job,
     unadapted: Unadapted,
     space: PcaSpace,
-    prepared: PreparedMembers | None,
-    last: Labelling | None,
+    prepared: PreparedMembers,
+    last: Labelling,
 ) -> Answers:
-    """With no target rows, there is only the outlier score to fit."""
-    domains, (width, dtype) = job.domains, handed_form(job.domains.n_classes)
+    domains, (width, dtype), draws = job.domains, handed_form(job.domains.n_classes), Draws(job.method.random_state)
     with runner.stage(_STAGE):
-        detector = fit_detector(Draws(job.method.random_state), domains, space.rows, unadapted.usual_lengths)
-        if last is None or prepared is None:
-            labels, none = np.empty(0, np.int32), np.empty(0, np.float32)
-            return Answers(RamTable(np.empty((0, width), dtype)), labels, labels, none, none, detector)
         adapted, pilot = reorder(runner, store, _ADAPTED, last.proba, last.order), prepared.sample.pilot
         votes = votes_of(job, prepared, last, adapted)
-        panel, diagnostics = combine(pilot, votes, prepared.trained.informed) if job.method.safeguard else (None, {})
+        detector, (panel, diagnostics) = runner.together(
+            lambda: fit_detector(draws, domains, space.rows, unadapted.usual_lengths),
+            lambda: combine(pilot, votes, prepared.trained.informed) if job.method.safeguard else (None, {}),
+        )
         proba = store.table(PROBABILITIES, (domains.n_target, width), dtype)
         task = _LastPass(
             unadapted, space.offsets, adapted, prepared.trained.alone, prepared.user, panel, detector, proba

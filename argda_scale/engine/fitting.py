@@ -16,7 +16,15 @@ from dask.base import tokenize
 from argda_scale import __version__
 from argda_scale.blocks import machine
 from argda_scale.blocks.samples import Draws
-from argda_scale.engine.answering import Unadapted, answer, answering_memory, prepare_members, prepared_members_memory
+from argda_scale.engine.answering import (
+    Answers,
+    Unadapted,
+    answer,
+    answering_memory,
+    no_answers,
+    prepare_members,
+    prepared_members_memory,
+)
 from argda_scale.engine.duplicates import Thinned, duplicates_memory, thin
 from argda_scale.engine.job import Job
 from argda_scale.engine.pilot import choose_priors, pilot_memory, starts_warm, warm_start
@@ -29,7 +37,7 @@ from argda_scale.neighbors.index import RECALL_GOAL
 from argda_scale.neighbors.scan_kernels import scan_inverted_lists
 from argda_scale.preparation.inputs import Inputs, survey
 from argda_scale.preparation.offsets import offsets_memory, with_offsets
-from argda_scale.preparation.pca_space import preparation_memory, prepare
+from argda_scale.preparation.pca_space import PcaSpace, preparation_memory, prepare
 from argda_scale.preparation.values import warn_of_gaps
 from argda_scale.runtime.estimates import MemoryEstimate, Placement, Sizing
 from argda_scale.runtime.executors import Cluster, Executor, Threads, task_settings
@@ -103,22 +111,27 @@ def run_job(job: Job, progress: Progress | None = None) -> Iterator[Fit]:
     with opened(job, progress) as (runner, store):
         unadapted = to_pca_space(runner, store, job)
         space = with_offsets(runner, job.domains, unadapted.space)
-        thinned = thin(runner, job, space)
-        prepared = prepare_members(runner, store, job, unadapted, thinned) if job.domains.n_target else None
-
-        def begin() -> Decisions:
-            assert prepared is not None  # with no target rows there are no rounds to begin
-            return choose_priors(runner, thinned.job, thinned.space, prepared.sample, prepared.informed)
-
-        outcome = adapt_rows(runner, store, thinned, begin)
-        if outcome.history:
-            warn_of_result(outcome.history, job.method)
-        answers = answer(runner, store, job, unadapted, space, prepared, outcome.labelling)
-        thinned, prepared = None, None  # type: ignore[assignment]
+        if job.domains.n_target:
+            outcome, answers = _label_target(runner, store, job, unadapted, space)
+        else:
+            embedder = Rounds(runner, store, job.layout, job.method, job.domains, space).embedder
+            outcome, answers = Outcome(embedder.solve(None), None, [], 0), no_answers(runner, job, unadapted, space)
         fit = collect(runner, store, job, space, outcome, answers)
         del outcome
         machine.release_freed_memory()
         yield fit
+
+
+def _label_target(
+    runner: Runner, store: Store, job: Job, unadapted: Unadapted, space: PcaSpace
+) -> tuple[Outcome, Answers]:
+    thinned = thin(runner, job, space)
+    prepared = prepare_members(runner, store, job, unadapted, thinned)
+    begin = partial(choose_priors, runner, thinned.job, thinned.space, prepared.sample, prepared.informed)
+    outcome = adapt_rows(runner, store, thinned, begin)
+    assert outcome.labelling is not None
+    warn_of_result(outcome.history, job.method)
+    return outcome, answer(runner, store, job, unadapted, space, prepared, outcome.labelling)
 
 
 def adapt_rows(runner: Runner, store: Store, thinned: Thinned, begin: Callable[[], Decisions]) -> Outcome:

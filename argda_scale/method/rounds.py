@@ -87,8 +87,6 @@ class Rounds:
     ) -> Outcome:
         """`begin` gives the first decisions, unless there is a checkpoint."""
         runner, method, embedder = self.runner, self.method, self.embedder
-        if not self.domains.n_target:
-            return Outcome(embedder.solve(None), None, [], 0)
         start = begin if isinstance(begin, WarmStart) else None
         if start:
             embedder.graph_matrix, self.reuse = start.graph, Reuse(self.store, self.domains.n, 0, settled=True)

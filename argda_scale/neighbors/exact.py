@@ -20,11 +20,14 @@ class ExactIndex:
     def __init__(self, searcher: Searcher, rows: Reader, name: str) -> None:
         self.searcher, self.rows, self.order = searcher, rows, np.arange(len(rows), dtype=np.int32)
 
-    def search(self, request: Search, truth: Truth | None, name: str) -> tuple[Table, None]:
+    def search(self, request: Search, truth: Truth, name: str) -> tuple[Table, None]:
+        return self.links(request, name), None
+
+    def links(self, request: Search, name: str) -> Table:
         runner, links = self.searcher.runner, self.searcher.store.table(name, (len(request.own), request.k), np.int64)
         spans = runner.spans(len(links), 4 * self.rows.shape[1] + 8 * request.k + 4)
         runner.map(partial(_search, self.rows, request, links), spans)
-        return links, None
+        return links
 
     @staticmethod
     def arranging_bytes(sizing: Sizing, name: str, dims: int) -> int:

@@ -27,9 +27,9 @@ Keep = Callable[[int, np.ndarray], None]  # takes the first query of a span, and
 _LIST_ROWS, _LIST_SAMPLE = (128, 256, 512), 12
 _EFFORTS = (3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 80, 96, MAX_PROBES)
 _CLASS_EFFORTS, _CLASS_GOAL = (4, 8, 12, 16, 24, 32, 48, 64), 0.97  # these are tried by searching
-# A large graph that is this far from the goal at this effort has no few dimensions to follow. Rows are then nearly as
+# A large graph that is this far from the goal at these efforts has no few dimensions to follow. Rows are then nearly as
 # far from their nearest as from the next, and the goal would cost several times as much for much the same links.
-_PATIENCE, _FAR_SHORT = 24, 0.85
+_FAR_SHORT = (8, 24), (0.4, 0.85)
 _LOOKUP_LINKS = 2**18  # probes chosen at a time
 _MEAN_VALUES = 2**11  # values of list means found at a time
 
@@ -56,7 +56,7 @@ class _Prober:
             if effort >= most:
                 break
             covered = truth.covered(homes, probes := self.probes(truth.queries, effort))
-            if covered >= goal or (large_graph and effort >= _PATIENCE and covered < _FAR_SHORT):
+            if covered >= goal or (large_graph and covered < np.interp(effort, *_FAR_SHORT, left=0)):
                 break
             if truth.classes is not None and effort in _CLASS_EFFORTS:
                 found = scan_probed(truth.queries, rows, self.bounds, probes, truth.links.shape[1])

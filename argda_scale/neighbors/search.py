@@ -43,8 +43,8 @@ def build_index(searcher: Searcher, rows: Reader, name: str) -> Index:
 
 def find_neighbors(index: Index, request: Search, negligible: float, name: str) -> Neighbors:
     """Answer the request in a table called `name`. Squared distances up to `negligible` count as ties."""
-    if isinstance(index, ExactIndex):
-        return Neighbors(index.search(request, None, name)[0], 1.0, None)
+    if type(index) is ExactIndex:
+        return Neighbors(index.links(request, name), 1.0, None)
     truth = _exact_sample(index.searcher.runner, index.searcher.draws, index.rows, request, negligible, name)
     links, n_probes = index.search(request, truth, name)
     return Neighbors(links, truth.recall(links), n_probes)

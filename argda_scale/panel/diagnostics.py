@@ -107,7 +107,7 @@ class Pilot:
     def _along(self, rows: np.ndarray) -> np.ndarray:
         means = self._whitened[1]
         axes = ((means - self.source_priors @ means) * np.sqrt(self.source_priors)[:, None]).astype(np.float32)
-        axes = np.linalg.qr(axes, mode="r")  # the same products, from no more rows than columns
+        axes = np.asarray(np.linalg.qr(axes, mode="r"))  # the same products, from no more rows than columns
         return np.square(rows @ axes.T).sum(axis=1, dtype=np.float64) + 1e-9
 
     def spread(self, labels: np.ndarray) -> float:

@@ -127,8 +127,10 @@ def members_memory(sizing: Sizing) -> MemoryEstimate:
         copies = max(wide * (width + 4 * classes) + 4 * width**2, usual * (rank + 4 * classes))
         copies = max(copies, large * (width + 7 * classes + 48))
         training = min(sizing.place.threads, 3) * 4 * copies + kept
-    reading = sizing.input_tasks(0) // sizing.place.threads + 4 * usual * rank
-    working = sampled + max(reading, training) + sizing.group_tables
+    reading = sizing.input_tasks(0) + 4 * usual * rank
+    held = min(_HELD_OUT, layout.n_source) * (layout.n_source > _sizes(layout)[0])
+    working = sampled + 4 * held * (rank + width + 6 * layout.score_values) + max(reading, training)
+    working += sizing.group_tables
     allocations = Allocation("members", kept * (1 + layout.has_known) + 5 * MB, STAGE, None)
     return MemoryEstimate(STAGE, working, (allocations,), seconds=1 + 1e-4 * large)
 
@@ -158,8 +160,8 @@ def train_members(runner: Runner, draws: Draws, inputs: Inputs, space: PcaSpace)
     columns = _choose_columns(inputs.take(space.projection.features.standardized, some), domains.n_classes)
     source, recipes = _Source(draws, inputs, space, columns), _recipes(runner, inputs, space, informed=False)
     held = source.held_out(_sizes(layout)[0])
-    members = source.members(runner, recipes, held, domains.copies[:0])
-    weights, accuracy = source.stacked(members, held)
+    members, said = source.members(runner, recipes, held, domains.copies[:0])
+    weights, accuracy = _stacked(said, domains.labels[held])
 
     def ensemble(members: list[Member]) -> Ensemble:
         weighed = (replace(member, weight=weight) for member, weight in zip(members, weights, strict=True))
@@ -167,12 +169,31 @@ def train_members(runner: Runner, draws: Draws, inputs: Inputs, space: PcaSpace)
 
     alone = informed = ensemble(members)
     if len(known := domains.known_sample(draws)):
-        informed = ensemble(source.members(runner, _recipes(runner, inputs, space, informed=True), held, known))
+        informed = ensemble(source.members(runner, _recipes(runner, inputs, space, informed=True), held, known)[0])
     return Trained(alone, informed, accuracy)
 
 
-def _train(recipes: dict[str, _Recipe], found: dict[Any, Sample], name: str) -> Classifier:
-    return recipes[name].train(found[recipes[name][1:]])
+def _train(
+    recipes: dict[str, _Recipe], found: dict[Any, Sample], held: dict[bool, np.ndarray], name: str
+) -> tuple[Member, np.ndarray]:
+    """With its probabilities for the `held` rows."""
+    recipe = recipes[name]
+    classifier, rows = recipe.train(found[recipe[1:]]), held[recipe.on_columns]
+    return Member(name, classifier, recipe.on_columns, 1), classifier(rows) if len(rows) else rows
+
+
+def _stacked(said: list[np.ndarray], labels: np.ndarray) -> tuple[list[float], float | None]:
+    """The weights under which held-out rows are likeliest, by expectation-maximisation; and their accuracy."""
+    weights = np.full(len(said), 1 / len(said))
+    if not len(labels):
+        return weights.tolist(), None
+    likelihoods = np.column_stack([scores_of(proba, labels) for proba in said]) + 1e-6
+    for _ in range(_STEPS):
+        credit = weights * ((1 / (likelihoods @ weights)) @ likelihoods) + _PRIOR_ROWS
+        weights = credit / credit.sum()
+    weights[weights < _LEAST_WEIGHT] = 0
+    weights /= weights.sum()
+    return weights.tolist(), float(np.mean(best_class(mixture(*zip(weights, said, strict=True))) == labels))
 
 
 @dataclass(frozen=True)
@@ -212,23 +233,13 @@ class _Source:
         seed = int(self.draws.rng("trees").integers(2**30))
         return Sample(self.read(rows, on_columns), domains.labels[rows], weights, domains.n_classes, seed)
 
-    def members(self, runner: Runner, recipes: dict[str, _Recipe], held: np.ndarray, known: np.ndarray) -> list[Member]:
-        """Trained side by side."""
-        found = {key: self.sample(*key, held, known) for key in {recipe[1:] for recipe in recipes.values()}}
-        trained = runner.map(partial(_train, recipes, found), list(recipes))
-        return [Member(name, each, recipes[name].on_columns, 1) for name, each in zip(recipes, trained, strict=True)]
-
-    def stacked(self, members: list[Member], held: np.ndarray) -> tuple[list[float], float | None]:
-        """The weights under which the `held` rows are likeliest, by expectation-maximisation; and their accuracy."""
-        weights, labels = np.full(len(members), 1 / len(members)), self.domains.labels[held]
-        if not len(held):
-            return weights.tolist(), None
-        rows = {on_columns: self.read(held, on_columns) for on_columns in {member.on_columns for member in members}}
-        said = [member.classifier(rows[member.on_columns]) for member in members]
-        likelihoods = np.column_stack([scores_of(proba, labels) for proba in said]) + 1e-6
-        for _ in range(_STEPS):
-            credit = weights * ((1 / (likelihoods @ weights)) @ likelihoods) + _PRIOR_ROWS
-            weights = credit / credit.sum()
-        weights[weights < _LEAST_WEIGHT] = 0
-        weights /= weights.sum()
-        return weights.tolist(), float(np.mean(best_class(mixture(*zip(weights, said, strict=True))) == labels))
+    def members(
+        self, runner: Runner, recipes: dict[str, _Recipe], held: np.ndarray, known: np.ndarray
+    ) -> tuple[list[Member], list[np.ndarray]]:
+        """Trained side by side; and what each says of the `held` rows."""
+        keys = list(dict.fromkeys(recipe[1:] for recipe in recipes.values()))
+        drawn = runner.together(*(partial(self.sample, *key, held, known) for key in keys))
+        found = dict(zip(keys, drawn, strict=True))
+        rows = {on_columns: self.read(held, on_columns) for on_columns in {key[0] for key in keys}}
+        members, said = zip(*runner.map(partial(_train, recipes, found, rows), list(recipes)), strict=True)
+        return list(members), list(said)

@@ -26,7 +26,7 @@ def _best_cut(sums: np.ndarray, bins: int, total: object, size: int, least: int)
 
     `sums` has the lanes of each bin, then of `total`, and then a mask of the targets' lanes.
     """
-    left, best, last = repeat(0, _LANES), -1.0, np.int64(0)
+    left, best, last = repeat(0, _LANES), -1.0, 0
     mask, weight = load(sums, (bins + 1) * LANES, _LANES), item(sums, bins * LANES)
     left_weight, left_size = np.float32(0), np.float32(0)
     for at in range(bins - 1):
@@ -68,7 +68,7 @@ def grow(
     `order` and `pool` start as ranges over the rows and the columns. Node i has `order[ends[2i]:ends[2i + 1]]`,
     and `lanes` are moved with `order`. `values` is room for a column, and `sums` for `_best_cut`.
     """
-    count, node, drawn, n = np.int64(1), np.int64(0), np.int64(0), columns.shape[1]
+    count, node, drawn, n = 1, 0, 0, columns.shape[1]
     ends[0], ends[1] = 0, n
     while node < count:
         start, stop = item(ends, 2 * node), item(ends, 2 * node + 1)
@@ -78,7 +78,7 @@ def grow(
             mixed |= item(labels, item(order, place)) != item(labels, item(order, start))
             reached[np.uint64(item(order, place))] = node
         store(sums, bins * LANES, total)
-        best, chosen, threshold, varied = -1.0, np.int64(-1), np.float32(0), False
+        best, chosen, threshold, varied = -1.0, -1, np.float32(0), False
         for draw in range(len(pool) if mixed and stop - start >= 2 * least and count + 2 <= len(nodes) else 0):
             if varied and draw >= tried:
                 break
@@ -134,7 +134,7 @@ def add_leaves(
             at[row], walking[row] = item(roots, tree), row
         count = len(rows) if item(nodes, 3 * item(roots, tree)) >= 0 else 0
         while count:
-            left = np.int64(0)
+            left = 0
             for place in range(count):
                 row = item(walking, place)
                 node = item(at, row)

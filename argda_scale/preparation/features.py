@@ -12,7 +12,6 @@ from argda_scale.errors import InputError
 
 _PRECISE_VALUES = 2**22  # the largest basis that is worth a float64 copy
 _SPARSE_SHARE = 0.15  # of a block's values. With more, the dense product is the faster
-_FAR_MEAN = 100  # spreads from the origin, past which float32 cannot centre a row after its projection
 
 
 def as_float(block: Block, keep_sparse: bool) -> Block:
@@ -125,11 +124,6 @@ class Projection:
         if precise and self.basis.size <= _PRECISE_VALUES:
             return block @ self.basis
         return (block.astype(np.float32) @ self.basis).astype(dtype, copy=False)
-
-    def sparing_zeros(self, block: Block, domain: np.ndarray | int) -> np.ndarray:
-        """The same up to rounding, without making sparse rows dense where that is faster."""
-        near = np.linalg.norm(self.mean) < _FAR_MEAN * self.spread
-        return (replace(self, features=self.features.sparing_zeros(block)) if near else self)(block, domain)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Plain numeric arrays that `from_arrays` reads back. Saved models store these names."""

@@ -1,14 +1,19 @@
 """Prepare both domains and project them into the PCA space, reusing what a killed run finished."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from argda_scale.blocks.readers import Reader, Span
+from argda_scale.blocks.jit import kernel
+from argda_scale.blocks.readers import Block, Reader, Span
 from argda_scale.blocks.samples import Draws
+from argda_scale.blocks.simd import item, load, multiply_add, repeat, store
 from argda_scale.blocks.tables import DiskTable, Table
 from argda_scale.domains import SOURCE, TARGET
+from argda_scale.neighbors.scan import aligned
 from argda_scale.preparation.axes import axes_bytes, covariance_rows, fit_projection, is_sampled
 from argda_scale.preparation.features import Projection
 from argda_scale.preparation.inputs import Inputs, Survey, sample_bytes
@@ -21,6 +26,8 @@ from argda_scale.runtime.store import Store
 from argda_scale.settings import PreparationSettings
 
 _NAME = "working space"  # as plans and run.json name it
+_FAR_MEAN = 100  # spreads from the origin, past which float32 cannot centre a row after its projection
+_BAND = (0,) * 64  # axes on which sparse rows are projected at a time: their sums stay in registers
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,7 @@ def preparation_memory(sizing: Sizing) -> list[MemoryEstimate]:
     finding = sample_bytes(layout) + max(scaling_bytes(sizing), fitting_kernel, axes_bytes(sizing))
     projecting = sizing.input_tasks(16 * layout.rank**2) + sizing.tiles(layout.rank, 1)
     projecting += sizing.place.threads * 16 * layout.step * layout.rank
+    projecting += sizing.place.threads * 8 * layout.width * layout.rank * (layout.sparse and is_sampled(layout))
     rows = Allocation(_NAME, 4 * layout.n * layout.rank, "project", None, priority=20)
     summed = covariance_rows(layout)
     seconds = 1e-10 * layout.feature_values * (summed * min(layout.width, WIDE_FEATURES) + layout.n * layout.rank)
@@ -110,12 +118,47 @@ def outer_sum(rows: np.ndarray) -> np.ndarray:
     return precise.T @ precise
 
 
+@kernel
+def _sparse_product(
+    values: np.ndarray, columns: np.ndarray, ends: np.ndarray, bands: np.ndarray, out: np.ndarray
+) -> None:
+    """CSR rows times a matrix in `bands` of its columns, each of which stays in the cache for all the rows."""
+    for band in range(len(bands)):
+        for row in range(len(out)):
+            total = repeat(0, _BAND)
+            for place in range(item(ends, row), item(ends, row + 1)):
+                axes = load(bands, (band * bands.shape[1] + item(columns, place)) * len(_BAND), _BAND)
+                total = multiply_add(repeat(item(values, place), _BAND), axes, total)
+            store(out, (row * len(bands) + band) * len(_BAND), total)
+
+
+class SparingZeros:
+    """A projection up to rounding, which does not make sparse rows dense where that is slower."""
+
+    def __init__(self, projection: Projection) -> None:
+        self.projection, (width, rank) = projection, projection.basis.shape
+        padded = np.pad(projection.basis, ((0, 0), (0, -rank % len(_BAND)))).reshape(width, -1, len(_BAND))
+        self.bands = aligned(padded.size).reshape(-1, width, len(_BAND))
+        self.bands[:] = padded.swapaxes(0, 1)
+
+    def __call__(self, block: Block, domain: Any) -> np.ndarray:
+        projection, features = self.projection, self.projection.features.sparing_zeros(block)
+        far = np.linalg.norm(projection.mean) > _FAR_MEAN * projection.spread
+        if far or features.kernel or not features.keep_sparse:
+            return projection(block, domain)
+        rows, out = features(block, domain), np.empty((block.shape[0], len(self.bands) * len(_BAND)), np.float32)
+        _sparse_product((rows.data / projection.spread).astype(np.float32), rows.indices, rows.indptr, self.bands, out)
+        return out[:, : len(projection.origin)] - projection.origin
+
+
 def _project_part(inputs: Inputs, projection: Projection, rows: Table, tile: int, span: Span) -> np.ndarray:
     rank = rows.shape[1]
     moments, start = np.zeros((2, rank, rank)), span[0]
     pending, held = np.empty((tile + inputs.layout.step, rank), np.float32), 0
+    project: Callable[[Block, Any], np.ndarray] = projection
     # A smaller job gives sparse rows the very bits of dense ones.
-    project = projection.sparing_zeros if is_sampled(inputs.layout) else projection
+    if inputs.layout.sparse and is_sampled(inputs.layout):
+        project = SparingZeros(projection)
     for side, projected in inputs.mapped(project, span):
         moments[side] += outer_sum(projected)
         pending[held : held + len(projected)] = projected

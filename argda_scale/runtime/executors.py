@@ -39,7 +39,8 @@ class Threads:
         self._pool = ThreadPoolExecutor(threads, "argda", initializer=one_blas_thread)
 
     def run(self, function: Callable[[Any], Any], items: Sequence[Any], tick: Callable[[], None]) -> list[Any]:
-        tasks = {("tile", index): (partial(function, item),) for index, item in enumerate(items)}
+        # dask starts the last key first. Items come with the longest first, or in their order on the disk.
+        tasks = {f"{len(items) - index:09}": (partial(function, item),) for index, item in enumerate(items)}
         callbacks = [(None, None, None, lambda *_: tick(), None)]
         return list(dask.threaded.get(tasks, list(tasks), pool=self._pool, callbacks=callbacks))
 

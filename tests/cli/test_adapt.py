@@ -204,7 +204,7 @@ def test_plan_writes_nothing_and_names_a_budget_that_works(argda, tree):
 
 def test_files_on_tmpfs_count_as_memory(argda, monkeypatch):
     asked = []
-    monkeypatch.setattr("argda_scale.run.adapting.plan_job", lambda job: asked.append(vars(job)) or plan_job(job))
+    monkeypatch.setattr("argda_scale.engine.fitting.plan_job", lambda job: asked.append(vars(job)) or plan_job(job))
     for in_ram in (False, True):
         for module in ("assignment", "adapting"):
             monkeypatch.setattr(f"argda_scale.run.{module}.is_in_ram", lambda folder, in_ram=in_ram: in_ram)

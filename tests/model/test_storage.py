@@ -156,6 +156,7 @@ def test_the_size_does_not_grow_with_the_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(samples, "SAMPLE_ROWS", 90)
     monkeypatch.setattr(remembering, "most_exemplars", lambda *_: (90, 90))
     monkeypatch.setattr(remembering, "REFERENCE_ROWS", 90)
+    monkeypatch.setattr("argda_scale.panel.members._HELD_OUT", 45)
     sizes = []
     for rows in (1_000, 5_000):
         fit_despite_doubts(*small_task(rows, rows)[:3], max_iter=0).save(tmp_path / str(rows))

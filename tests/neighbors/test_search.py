@@ -78,7 +78,7 @@ def test_a_large_graph_far_short_of_the_goal_stops_chasing_it(rows, monkeypatch)
     monkeypatch.setattr(samples, "RELAXED_ROWS", 0)
     assert graph(rows).recall >= 0.95
     found = graph(noise)
-    assert found.n_probes == 24 and found.recall < 0.85
+    assert 8 <= found.n_probes < 24 and 0.4 < found.recall < 0.85
 
 
 def test_reaching_the_cap_on_effort_warns(monkeypatch):

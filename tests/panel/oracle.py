@@ -3,12 +3,13 @@
 It takes the combiner's coefficients and the trees' seeds from the package, and shares no code with it.
 """
 
+import itertools
 import json
+import math
 from pathlib import Path
 
 import numpy as np
 from scipy.special import expit, logit
-from sklearn.tree import ExtraTreeClassifier
 
 import argda_scale
 from bench.families import logistic_regression
@@ -22,19 +23,46 @@ def score(model, found):
     return MODELS[model]["intercept"] + sum(slope * np.clip(found[name], *limits) for name, (slope, *limits) in terms)
 
 
+def extra_trees(X, y, queries, seed):
+    """Geurts, Ernst and Wehenkel's, with leaves of 2 rows or more. Nodes take their draws level by level."""
+    rng, total, width = np.random.default_rng(seed), np.zeros((len(queries), y.max() + 1)), X.shape[1]
+    for _ in range(48):
+        draws, columns = itertools.cycle(rng.random((2**12, 2))), list(range(width))
+        nodes = [(np.arange(len(y)), np.arange(len(queries)))]
+        for rows, asking in nodes:
+            splits, varied = [], False
+            for tried in range(width * (len(set(y[rows])) > 1 and len(rows) >= 4)):
+                if varied and tried >= math.isqrt(width):
+                    break
+                pick, place = next(draws)
+                other = tried + int(pick * (width - tried))
+                columns[tried], columns[other] = columns[other], columns[tried]
+                values = X[rows, columns[tried]].astype(float)
+                threshold, varied = values.max() - place * np.ptp(values), varied or np.ptp(values) > 0
+                sides = rows[values <= threshold], rows[values > threshold]
+                if min(map(len, sides)) >= 2:
+                    purity = sum(np.square(np.bincount(y[side])).sum() / len(side) for side in sides)
+                    splits.append((purity, sides, queries[asking, columns[tried]] <= threshold))
+            if splits:
+                _, sides, left = max(splits, key=lambda split: split[0])
+                nodes += [(sides[0], asking[left]), (sides[1], asking[~left])]
+            else:
+                total[asking] += np.bincount(y[rows], minlength=total.shape[1]) / len(rows)
+    return total / 48
+
+
 def plain_members(X, y, target, working, unit, seed):
     """The mean of their probabilities. `working` has both domains in the PCA space."""
     source, others = working[: len(y)], working[len(y) :]
     scale = 1 if unit else np.sqrt(working.var(axis=0).sum())
     columns = [((rows - X.mean(axis=0)) / X.std(axis=0)).astype(np.float32) for rows in (X, target)]
-    trees = [ExtraTreeClassifier(min_samples_leaf=2, random_state=seed + number) for number in range(48)]
     voters = oracle.nearest(others, source, 5)[0]
     return np.mean(
         [
             logistic_regression(10, tol=1e-8).fit(source / scale, y).predict_proba(others / scale),
             logistic_regression(0.1, tol=1e-8).fit(columns[0], y).predict_proba(columns[1]),
             np.average(oracle.one_hot(y, y.max() + 1)[voters], axis=1, weights=[1.04, 1.03, 1.02, 1.01, 1]),
-            np.mean([tree.fit(columns[0], y).predict_proba(columns[1]) for tree in trees], axis=0),
+            extra_trees(columns[0], y, columns[1], seed),
         ],
         axis=0,
     )

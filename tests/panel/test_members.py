@@ -2,14 +2,15 @@
 
 import numpy as np
 import pytest
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
 from argda_scale.blocks import samples
 from argda_scale.blocks.samples import Draws
-from argda_scale.panel import members
+from argda_scale.panel import members, trees
 from argda_scale.panel.classifiers import Trees
 from tests.blobs import blobs
+from tests.panel import oracle
 from tests.small_task import fit_despite_doubts
 
 
@@ -31,10 +32,39 @@ def test_logistic_regression_is_scikit_learns(n_classes):
     np.testing.assert_allclose(ours(X), LogisticRegression().fit(X, y).predict_proba(X), atol=0.01)
 
 
-@pytest.mark.parametrize("train", [members._extra_trees, members._boosted_trees])
+@pytest.mark.parametrize("train", [trees.extra_trees, trees.boosted_trees])
 def test_trees_give_a_row_the_same_probabilities_alone_and_among_many(train):
-    trees, rows = train(sample_of(*table(400, 0))), table(30, 1)[0].astype(np.float32)
-    np.testing.assert_array_equal(np.concatenate([trees(row[None]) for row in rows]), trees(rows))
+    trained, rows = train(sample_of(*table(400, 0))), table(30, 1)[0].astype(np.float32)
+    np.testing.assert_array_equal(np.concatenate([trained(row[None]) for row in rows]), trained(rows))
+
+
+def test_extra_trees_are_the_oracles():
+    (X, y), rows = table(300, 0), table(200, 1)[0].astype(np.float32)
+    X[:, 3:9] = X[:, 3:9] > 1.5  # constant in most nodes
+    expected = oracle.extra_trees(X.astype(np.float32), y, rows, seed=0)
+    np.testing.assert_allclose(trees.extra_trees(sample_of(X, y))(rows), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("n_classes", [3, 40])
+def test_extra_trees_are_as_accurate_as_scikit_learns(n_classes):
+    rng, y = np.random.default_rng(0), np.arange(4_000) % n_classes
+    X = (rng.standard_normal((n_classes, 30)) * (np.arange(30) < 8))[y] + 0.7 * rng.standard_normal((len(y), 30))
+    rival = ExtraTreesClassifier(48, min_samples_leaf=2, random_state=0).fit(X[:1_000], y[:1_000])
+    said = trees.extra_trees(sample_of(X[:1_000], y[:1_000]))(X[1_000:].astype(np.float32)).argmax(axis=1)
+    assert np.mean(said == y[1_000:]) > rival.score(X[1_000:], y[1_000:]) - 0.03
+
+
+def test_boosting_finds_a_narrow_band_in_a_long_tail():
+    X = np.exp(4 * np.random.default_rng(0).standard_normal((4_000, 3)))
+    y = ((X[:, 0] > 1) & (X[:, 0] < 2)).astype(int)
+    said = trees.boosted_trees(sample_of(X[:2_000], y[:2_000]))(X[2_000:].astype(np.float32)).argmax(axis=1)
+    assert np.mean(said == y[2_000:]) > 0.995
+
+
+@pytest.mark.parametrize("train", [trees.extra_trees, trees.boosted_trees])
+def test_trees_on_constant_columns_give_the_priors(train):
+    X, y = np.ones((100, 2), np.float32), (np.arange(100) < 25).astype(int)
+    np.testing.assert_allclose(train(sample_of(X, y))(X), np.tile([0.75, 0.25], (100, 1)), atol=1e-3)
 
 
 def test_a_large_table_is_labelled_as_well_as_by_gradient_boosting(monkeypatch):

@@ -7,6 +7,7 @@ from scipy import sparse
 from argda_scale import ARGDA
 from argda_scale.preparation import axes
 from argda_scale.preparation.features import Features, Projection
+from argda_scale.preparation.pca_space import SparingZeros
 
 _rng = np.random.default_rng(0)
 Y = np.arange(2_400) % 3
@@ -48,10 +49,10 @@ def test_the_sparse_projection_is_the_dense_one(scaling, offset):
     mean, basis = prepare(rows, 0).mean(axis=0), np.eye(60, 5, dtype=np.float32)
     spread = float(np.sqrt(prepare(rows, 0).var(axis=0).sum()))
     projection = Projection(prepare, mean, spread, basis, (mean / spread).astype(np.float32) @ basis)
-    np.testing.assert_allclose(projection.sparing_zeros(sparse.csr_array(rows), 0), projection(rows, 0), atol=1e-5)
+    np.testing.assert_allclose(SparingZeros(projection)(sparse.csr_array(rows), 0), projection(rows, 0), atol=1e-5)
 
 
 def test_and_it_makes_no_dense_copy(monkeypatch):
     projection = Projection(Features(False), np.zeros(60), 1.0, np.eye(60, 5, dtype=np.float32), np.zeros(5))
     monkeypatch.setattr(sparse.csr_array, "toarray", None)
-    np.testing.assert_array_equal(projection.sparing_zeros(sparse.csr_array(ROWS), 0), ROWS[:, :5])
+    np.testing.assert_array_equal(SparingZeros(projection)(sparse.csr_array(ROWS), 0), ROWS[:, :5])

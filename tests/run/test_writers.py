@@ -14,7 +14,7 @@ import os, sys
 os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
 from contextlib import closing
 import numpy as np, pyarrow as pa
-import argda_scale.run.outputs  # as a run has, before its plan measures the process
+import argda_scale.run.outputs, pyarrow.parquet  # as a run has, before its plan measures the process
 from argda_scale.domains import Coded
 from argda_scale.blocks.machine import peak_bytes, resident_bytes
 from argda_scale.run.row_names import IdColumn, RowNames

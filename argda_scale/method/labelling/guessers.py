@@ -33,7 +33,7 @@ from argda_scale.neighbors.search import find_neighbors
 from argda_scale.settings import LabelSettings
 
 _LIGHTEST = -8.0  # the log of the least weight: rows far from all the source still outweigh the residual of CG
-_UNIT_C, _TOL = 3, 1e-5  # of logistic regression: scikit-learn's C on rows of unit length, and its last gradient
+_UNIT_C, _TOL = 3, 1e-4  # of logistic regression: scikit-learn's C on rows of unit length, and its last gradient
 _VOTERS, _VOTERS_A_TASK = 4_096, 512
 
 
