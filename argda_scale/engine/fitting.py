@@ -36,6 +36,7 @@ from argda_scale.method.rounds import Outcome, Record, Rounds, likely_rounds, ro
 from argda_scale.neighbors.index import RECALL_GOAL
 from argda_scale.neighbors.scan_kernels import scan_inverted_lists
 from argda_scale.preparation.inputs import Inputs, survey
+from argda_scale.preparation.nystroem import KERNEL_LIBRARIES
 from argda_scale.preparation.offsets import offsets_memory, with_offsets
 from argda_scale.preparation.pca_space import PcaSpace, preparation_memory, prepare
 from argda_scale.preparation.values import warn_of_gaps
@@ -81,8 +82,9 @@ def plan_job(job: Job, worker_threads: int = 1) -> Plan:
         for each, size in zip(readers, row_bytes, strict=True)
     ] + [job.baseline.proba.decode_bytes if job.baseline else 0]
     copies = sum(size * len(each) for each, size in zip(readers, row_bytes, strict=True) if not each.portable)
-    for library in ["scipy.optimize", *["sklearn.kernel_approximation"] * bool(job.method.preparation.kernel)]:
-        import_module(library)  # a stage would load it late, and the plan must count it
+    # Stages load these late, and the plan must count them.
+    for library in ["scipy.optimize", *(KERNEL_LIBRARIES if job.method.preparation.kernel else ())]:
+        import_module(library)
     machine.release_freed_memory()
     host = Host(
         budget=machine.memory_budget(resources.memory),

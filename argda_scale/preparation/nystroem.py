@@ -9,6 +9,7 @@ from argda_scale.preparation.inputs import Inputs
 from argda_scale.runtime.layout import Layout
 from argda_scale.settings import PreparationSettings
 
+KERNEL_LIBRARIES = "sklearn.kernel_approximation", "sklearn.gaussian_process"  # `pairwise_kernels` loads the second
 _GAMMA_ROWS = 500
 _DISTANCES = {"rbf": ("euclidean", 2), "laplacian": ("manhattan", 1)}
 
