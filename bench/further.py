@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import ndimage
 from sklearn import datasets
 
+from argda_scale.synthetic import Generator
 from bench.families import ROWS, Task, on_one_scale, pair_tasks, read_domain, read_reuters, read_wine
 from bench.folder import data_file, if_present, nothing_to_score, read_arrays
 
@@ -35,7 +36,7 @@ RELATED = dict.fromkeys(
     ["no shift", "rotated", "spoilt", "offset", "scrambled", "some digits", "8 × 8 digits", "lenet"], "digits"
 )
 RELATED |= {"census": "adult", "one person": "dsads", "decaf6": "surf", "powerplay": "hint3", "depth": "pbmc"}
-RELATED |= dict.fromkeys(["far blobs", "lopsided blobs", "one far blob"], "blobs")
+RELATED |= dict.fromkeys(["far blobs", "lopsided blobs", "one far blob", "many blobs"], "blobs")
 _DRAWN = 2_000  # rows of each domain that is made here
 _LOPSIDED = (4, 6), (6, 6), (3, 4), (6, 4)  # classes, and the distance between them
 Families = Iterator[tuple[str, list[Task]]]
@@ -168,5 +169,15 @@ def _generated() -> Families:
         (X, y, target, truth), centres = task(blobs(classes, 40, 2), [250] * classes, move), blobs(12, 40, 18)
         return Task(X + rng.choice(centres, len(y)), y, target + rng.choice(centres, len(truth)), truth)
 
+    def curved(classes: int, columns: int) -> Task:
+        generator = Generator(columns, classes, seed=classes)
+        X, y, target, truth = (*generator.rows("source", 0, ROWS), *generator.rows("target", 0, ROWS))
+        return Task(X, y, target[np.isin(truth, y)], truth[np.isin(truth, y)])
+
     yield "one far blob", [lone(classes, columns) for classes in (2, 4) for columns in (4, 8, 30)]
     yield "topics", [topics(classes, move) for classes, move in ((2, 0.1), (2, 0.3), (4, 0.2))]
+    yield (
+        "many blobs",
+        [task(blobs(n, d, 5), [10] * n, move) for n, d, move in ((150, 20, 0.1), (240, 60, 0.3), (200, 30, 1))],
+    )
+    yield "many curves", [curved(classes, columns) for classes, columns in ((140, 32), (200, 64), (300, 128))]

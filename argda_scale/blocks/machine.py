@@ -1,12 +1,14 @@
-"""What this process and its machine have: memory in use and free, and sizes as people write them."""
+"""What this process and its machine have: memory in use and free, speed, and sizes as people write them."""
 
 import ctypes
 import os
 import re
 import sys
+import timeit
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ import psutil
 from argda_scale.errors import BudgetError, InputError
 
 _SHARE_OF_FREE = 0.8
+_SORT_SECONDS = 0.0028
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # Any plan needs more than this, so a smaller load is left for the plan to refuse, with the right figure.
 _SMALL_LOAD = 32 * 10**6
@@ -109,6 +112,15 @@ def thread_count(n_jobs: int | None) -> int:
     from dask.system import CPU_COUNT  # late: a few rows are labelled without threads, and without dask
 
     return max(1, CPU_COUNT + 1 + int(n_jobs or -1))
+
+
+@cache
+def slowness() -> float:
+    """How many times as long this processor takes as the one that the stages' times were measured on."""
+    import numpy as np  # late: --help needs no NumPy
+
+    values = np.random.default_rng(0).random(2**15)
+    return min(timeit.repeat(lambda: values.argsort(kind="stable"), number=1, repeat=3)) / _SORT_SECONDS
 
 
 def require_memory(size: int, budget: int | None, what: str, remedy: str, setting: str = "--memory ") -> int:

@@ -136,7 +136,8 @@ def answering_memory(sizing: Sizing) -> MemoryEstimate:
     )
     answers = 29 * layout.n_target  # the last round's labels and order, and four answers a row as they are joined
     working = max(fitting_bytes(sizing) + sizing.sampled(layout.rank, 12), ordering, passing) + answers
-    return MemoryEstimate(_STAGE, working, allocations, row_bytes=11, seconds=3e-5 * layout.n_target)
+    seconds = (4e-5 if slots_for(layout.n_classes) else 1.4e-5) * layout.n_target
+    return MemoryEstimate(_STAGE, working, allocations, row_bytes=11, seconds=seconds)
 
 
 def votes_of(job: Job, prepared: PreparedMembers, last: Labelling, adapted: Reader) -> Votes:

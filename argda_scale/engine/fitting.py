@@ -96,6 +96,7 @@ def plan_job(job: Job, worker_threads: int = 1) -> Plan:
         scratch_in_ram=machine.is_in_ram(folder),
         cluster=cluster,
         other_disk=job.output_disk + copies * cluster,
+        slowness=machine.slowness(),
     )
     output_bytes = job.output_bytes + 2 * len(job.target) * job.classes.itemsize  # labels in the user's values
     return make_plan(layout, partial(stages_memory, layout, job.method, max(reads), output_bytes), host)

@@ -95,10 +95,11 @@ def pilot_memory(sizing: Sizing, method: Method) -> list[MemoryEstimate]:
     if layout.n_target and (method.labelling.class_prior == "auto" or method.safeguard):
         working = max(working, min(threads, 2) * _rounds_bytes(small, _round_0(method), max(1, threads // 2)))
     allocation = Allocation(PILOT, 2 * rows + 8 * small.n_target * (layout.score_values + 8), PILOT, "panel")
-    estimates = [MemoryEstimate(PILOT, working, (allocation,), seconds=0.3)]
+    estimates = [MemoryEstimate(PILOT, working, (allocation,), seconds=0.5)]
     if starts_warm(layout, method):
         large = _sampled(layout, _warm_size(layout) + samples.KNOWN_ROWS)
-        estimates.append(MemoryEstimate(WARM_START, _rounds_bytes(large, _warming(method), threads), seconds=2))
+        seconds = sum(each.seconds for each in _estimates(large, _warming(method), sizing.place))
+        estimates.append(MemoryEstimate(WARM_START, _rounds_bytes(large, _warming(method), threads), seconds=seconds))
     return estimates
 
 

@@ -1,4 +1,4 @@
-"""The combiner: linear models that turn diagnostics into the panel's choices. `bench/combiner.py` fits them.
+"""The combiner: linear models that turn diagnostics into the panel's choices. `bench/combiner` fits them.
 
 | model | gives |
 |---|---|
@@ -50,6 +50,11 @@ def weight(model: str, diagnostics: Diagnostics) -> float:
 def adapted_weight(weight: float) -> float:
     """Where ARG-DA is far ahead, a little weight on the others only flips its close calls for the worse."""
     return 1.0 if weight >= _FAR_AHEAD else weight
+
+
+def credence(diagnostics: Diagnostics) -> float:
+    """A factor on the log odds of confidence. A collapsed fit is certain of every row, which says nothing."""
+    return max(1 - diagnostics["collapse"], _FLOOR)
 
 
 class Votes(NamedTuple):
@@ -105,8 +110,7 @@ def combine(pilot: Pilot, votes: Votes, plain: Ensemble) -> tuple[Panel, Diagnos
         share = weight("challenger", challenger_diagnostics(pilot, best_class(votes.alone), best_class(user)))
         votes = votes._replace(alone=joined(votes.alone, user, share), informed=joined(votes.informed, user, share))
     found, ruled_out = fit_diagnostics(pilot, votes), np.flatnonzero(votes.ratios == 0).tolist()
-    slope, intercept = float(np.exp(score("slope", found))), score("intercept", found)
-    slope *= max(1 - found["collapse"], _FLOOR)  # a collapsed fit is certain of every row, which says nothing
+    slope, intercept = float(np.exp(score("slope", found))) * credence(found), score("intercept", found)
     say = adapted_weight(weight("weight", found))
     ratios = votes.corrected(pilot, weight("label shift", found) * (say > 0))  # with no weight, its priors have none
     calibration = Calibration(len(votes.ratios), ruled_out, slope, intercept)

@@ -132,7 +132,8 @@ def members_memory(sizing: Sizing) -> MemoryEstimate:
     working = sampled + 4 * held * (rank + width + 6 * layout.score_values) + max(reading, training)
     working += sizing.group_tables
     allocations = Allocation("members", kept * (1 + layout.has_known) + 5 * MB, STAGE, None)
-    return MemoryEstimate(STAGE, working, (allocations,), seconds=1 + 1e-4 * large)
+    seconds = 0.5 + 5e-5 * large + 3e-8 * layout.n_source * layout.row_values  # a sample touches every chunk
+    return MemoryEstimate(STAGE, working, (allocations,), seconds=seconds)
 
 
 def _choose_columns(sample: Block, n_classes: int) -> Columns:

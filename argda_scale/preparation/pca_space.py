@@ -64,7 +64,8 @@ def preparation_memory(sizing: Sizing) -> list[MemoryEstimate]:
     projecting += sizing.place.threads * 8 * layout.width * layout.rank * (layout.sparse and is_sampled(layout))
     rows = Allocation(_NAME, 4 * layout.n * layout.rank, "project", None, priority=20)
     summed = covariance_rows(layout)
-    seconds = 1e-10 * layout.feature_values * (summed * min(layout.width, WIDE_FEATURES) + layout.n * layout.rank)
+    seconds = 2e-11 * layout.feature_values * (summed * min(layout.width, WIDE_FEATURES) + layout.n * layout.rank)
+    seconds += 4e-8 * layout.n * (layout.width if layout.settings.kernel else layout.row_values)  # for three passes
     return [
         MemoryEstimate(
             "axes", finding, (Allocation("projection", kept, None, None),), 0, disk=4 * layout.width * layout.rank

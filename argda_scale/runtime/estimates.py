@@ -38,7 +38,7 @@ class MemoryEstimate:
     allocations: tuple[Allocation, ...] = ()
     row_bytes: int = ROW_BYTES
     disk: int = 0  # scratch, besides its arrays that spill
-    seconds: float = 0.0  # roughly, on one core of a server with AVX2
+    seconds: float = 0.0  # of all threads together, on a processor whose `slowness` is 1
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ class Host:
     scratch_in_ram: bool = False
     cluster: bool = False  # then `threads` are a worker's, and everything large is in scratch
     other_disk: int = 0  # for outputs, and for input that is copied to reach the workers
+    slowness: float = 1
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Plan:
     peak: int
     smallest: int  # the smallest budget that would do
     scratch: int  # bytes of disk
-    seconds: float  # a rough figure for all rounds
+    seconds: float  # a rough figure for the fit, without start-up
     threads: int
     solves_at_once: int | None  # tasks of propagation; None on a cluster
     tile_rows: int
@@ -99,7 +100,7 @@ def make_plan(layout: Layout, estimates: Estimates, host: Host) -> Plan:
         peak=peak(place),
         smallest=smallest,
         scratch=scratch,
-        seconds=sum(estimate.seconds for estimate in declared) / place.threads,
+        seconds=host.slowness * sum(estimate.seconds for estimate in estimates(place)) / place.threads,
         threads=place.threads,
         solves_at_once=None if host.cluster else place.solves_at_once,
         tile_rows=layout.tile,

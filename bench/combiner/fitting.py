@@ -217,6 +217,7 @@ class Calibrations:
         self.slope, self.intercept = self.designs.values()
         self._guess, self._accuracies = np.array([[1 / run.voters.shape[2]] for run in runs]), np.array(accuracies)
         self._log_odds = logit(np.clip((confidences - self._guess) / (1 - self._guess), 1e-6, 1 - 1e-6))
+        self._log_odds *= [[combiner.credence(each)] for each in found]
 
     def _mapped(self, fitted: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """As `Calibration` maps confidence; and each bin's gap to its accuracy."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from argda_scale import ARGDA
 from argda_scale.checks.jobs import make_job
+from argda_scale.class_scores import as_matrix, is_top_k
 from argda_scale.engine.answering import prepare_members, votes_of
 from argda_scale.engine.duplicates import thin
 from argda_scale.engine.fitting import adapt_rows, opened, to_pca_space
@@ -34,6 +35,10 @@ class Run(NamedTuple):
     voters: np.ndarray  # the probabilities of the rival's four classifiers
 
 
+def _dense(scores: np.ndarray, n_classes: int) -> np.ndarray:
+    return as_matrix(scores, n_classes).toarray() if is_top_k(scores) else scores
+
+
 def _fitted_both_ways(task: Task, known: dict | None, voters: np.ndarray) -> tuple:
     job = make_job(ARGDA(n_jobs=1).get_params(deep=False), *task[:3], known=known)
     with opened(job) as (runner, store):
@@ -44,7 +49,9 @@ def _fitted_both_ways(task: Task, known: dict | None, voters: np.ndarray) -> tup
         for decisions, labels in try_priors(runner, thinned.job, thinned.space, prepared.sample, prepared.informed):
             begun = replace(decisions, unaided=labels[pilot.known].tolist())
             last = adapt_rows(runner, store, thinned, lambda begun=begun: begun).labelling
-            votes.append(votes_of(job, prepared, last, reorder(runner, store, "adapted", last.proba, last.order)))
+            found = votes_of(job, prepared, last, reorder(runner, store, "adapted", last.proba, last.order))
+            scores = {name: getattr(found, name) for name in ("adapted", "alone", "informed")}
+            votes.append(found._replace(**{name: _dense(each, len(job.classes)) for name, each in scores.items()}))
             first.append(labels)
     truth = np.searchsorted(job.classes, task.y_target)[prepared.places]
     return replace(pilot), first, votes, truth, voters[:, prepared.places]

@@ -46,7 +46,7 @@ def embedding_memory(sizing: Sizing, method: Method, links: bool) -> list[Memory
     )
     return [
         graph_term_memory(sizing, method.search, bool(method.embedding.feel) and links, "graph term", "propagate"),
-        MemoryEstimate("solve", solving, seconds=sizing.every_round(3e-6)),
+        MemoryEstimate("solve", solving, seconds=sizing.rounds * 1e-9 * rank**3),
         MemoryEstimate(
             "index", max(embedding, index.arranging_bytes(sizing, SORTED, layout.components)), allocations, row_bytes=18
         ),

@@ -99,7 +99,8 @@ def graph_memory(sizing: Sizing, settings: LabelSettings, whole: bool) -> Memory
     k, copies = sizing.layout.n_neighbors, 1 + whole
     size = sizing.layout.n * (8 * k * copies + 4) * settings.propagate
     working = sizing.tasks(_row_bytes(k, whole), 2) + sizing.tiles(k, 14 + 30 * whole) + sizing.group_tables
-    return MemoryEstimate("graph", working, (Allocation("graph", size, "graph", "propagate", priority=100),))
+    allocation = Allocation("graph", size, "graph", "propagate", priority=100)
+    return MemoryEstimate("graph", working, (allocation,), seconds=sizing.every_round(k * (3e-7 if whole else 6e-8)))
 
 
 def _merge_span(

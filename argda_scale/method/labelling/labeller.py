@@ -66,9 +66,7 @@ def labelling_memory(sizing: Sizing, method: Method, shortlist: int) -> list[Mem
         max(searching, guessing_bytes(sizing)) + sizing.group_tables,
         (Allocation("links", 8 * layout.n * k, "search", "graph", priority=80), shortlists),
         disk=shortlists.size,  # a checkpoint's stay until their successors are whole
-        seconds=sizing.every_round(
-            5e-11 * index.compared_rows(layout.n, dims) * dims * (3 if layout.many_classes else 1)
-        ),
+        seconds=sizing.every_round(4.6e-11 * index.compared_rows(layout.n, dims) * dims),
     )
     propagator = propagator_for(layout)
     spreading = propagator.memory(sizing, settings.propagate)

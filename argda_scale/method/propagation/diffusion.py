@@ -118,7 +118,7 @@ def _solve_batch(
 
 class Diffusion(ByBatches):
     solver = _solve_batch
-    most_columns, most_values, vectors, seconds = 8, 50_000_000, 6, 7e-7
+    most_columns, most_values, vectors, seconds = 8, 50_000_000, 6, 1.5e-7
 
     @staticmethod
     def suits(layout: Layout) -> bool:

@@ -48,7 +48,7 @@ def _solve_batch(
 
 class Relaxation(ByBatches):
     solver = _solve_batch
-    most_columns, most_values, vectors, seconds = 16, 100_000_000, 2, 1.5e-7
+    most_columns, most_values, vectors, seconds = 16, 100_000_000, 2, 8e-8
 
     @staticmethod
     def suits(layout: Layout) -> bool:

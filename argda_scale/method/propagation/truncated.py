@@ -66,7 +66,9 @@ class Truncated:
             Allocation("scores", row_bytes * layout.n_target * spreads, "propagate", None, priority=40),
         )
         solving = row_bytes * layout.n * spreads + sizing.tiles(layout.n_neighbors + slots, 8)
-        return MemoryEstimate("propagate", solving, allocations, seconds=sizing.every_round(1.1e-6 * slots))
+        sweeps = min(20, 3 + layout.n_target / layout.n_classes / 25)  # larger clusters take longer to settle
+        seconds = sizing.every_round(5e-8 * slots * sweeps) * sizing.place.threads  # all wait for one task
+        return MemoryEstimate("propagate", solving, allocations, seconds=seconds)
 
 
 def _one_hot_top_k(slots: int, labels: np.ndarray) -> np.ndarray:
