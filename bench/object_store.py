@@ -18,7 +18,7 @@ from argda_scale.blocks.machine import format_size, parse_size
 from bench import tasks
 from bench.process import argda, benchmark_environment, command, labels_in
 
-BUDGET = "630MB"
+BUDGET = "600MB"
 _SERVER = """
 import sys
 from moto.server import ThreadedMotoServer

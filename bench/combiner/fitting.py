@@ -27,8 +27,8 @@ TERMS = {
         "collapsed mixture",
         "known lead",
     ],
-    "weight": ["purity", "cut rise", "entropy rise", "agreement", "known rows", "known lead"],
-    "label shift": ["entropy rise", "covariate shift", "plain information", "known rows"],
+    "weight": ["purity", "cut rise", "entropy rise", "agreement", "plain information", "known lead"],
+    "label shift": ["entropy rise", "cut rise", "covariate shift", "plain information", "known rows"],
     "challenger": ["log kappa", "cut rise", "cosine rise", "known lead"],
     "slope": ["plain confidence"],
     "intercept": [

@@ -10,6 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import argda_scale
 from argda_scale import ARGDA, class_scores
 from argda_scale.errors import AdaptationWarning
+from argda_scale.synthetic import Generator
 from bench.families import plain
 from bench.scoreboard import calibration_error
 from tests.blobs import CLASSES, COLUMNS, blobs, even
@@ -160,3 +161,11 @@ def test_many_classes_have_a_discriminant_among_their_members(monkeypatch):
     model = fit(X, Y, target)
     assert "linear discriminant analysis" in model.assessment_["weights"]
     assert np.mean(model.baseline_labels_ == truth) > 0.97
+
+
+def test_among_many_classes_the_plain_members_do_not_outvote_a_far_better_alignment():
+    generator = Generator(64, 600)
+    (X, y), (target, truth) = (generator.rows(domain, 0, 6_000) for domain in ("source", "target"))
+    pooled, alone = (fit_despite_doubts(X, y, target, max_iter=1, safeguard=each) for each in (True, False))
+    assert np.mean(alone.target_labels_ == truth) > np.mean(pooled.baseline_labels_ == truth) + 0.15
+    assert np.mean(pooled.target_labels_ == truth) > np.mean(alone.target_labels_ == truth) - 0.02
