@@ -37,6 +37,7 @@ _CANDIDATES: dict[str, tuple[dict[str, Any], int]] = {
     "no class balance": ({"balance": 0.0}, -1),
 }
 _MARGIN = 1.0  # in log odds: the diagnostics are rough, and the best of several candidates is flattered
+_NO_SAY = -3.0  # the log odds of a weight under which it does not matter how ARG-DA makes its first guess
 _FEWEST_ROWS, _ROUNDS = 500, 5
 
 
@@ -81,17 +82,16 @@ def choose(
     records: list[dict[str, Any]] = [{"name": _GIVEN, "settings": {}, "score": 0.0}]
     for name, (settings, assumes) in field.items():
         report("tune", None, len(records), len(field) + 1)
-        records.append({"name": name, "settings": settings, "score": _lead(first, sample.fit(settings), assumes)})
+        lead = _lead(first, sample.fit(settings), assumes, _NO_SAY if "base_estimator" in settings else -np.inf)
+        records.append({"name": name, "settings": settings, "score": lead})
     best = max(records, key=lambda record: record["score"])
-    rows, lead = (
-        counted(len(first.labels), "target row"),
-        f"{best['score']:.2f} in log odds, where {_MARGIN:g} is clear",
-    )
+    rows = counted(len(first.labels), "target row")
+    margin = f"{best['score']:.2f} in log odds, where {_MARGIN:g} is clear"
     if not field:
         return Choice({}, "The given settings leave nothing to choose.", records)
     if best["score"] > _MARGIN:
-        return Choice(best["settings"], f"On {rows}, {best['name']} beat {_GIVEN} by {lead}.", records)
-    return Choice({}, f"On {rows}, none of {len(field)} candidates clearly beat {_GIVEN}: at best by {lead}.", records)
+        return Choice(best["settings"], f"On {rows}, {best['name']} beat {_GIVEN} by {margin}.", records)
+    return Choice({}, f"On {rows}, none of {len(field)} candidates clearly beat {_GIVEN}: at best by {margin}.", records)
 
 
 class _Fitted(NamedTuple):
@@ -101,10 +101,10 @@ class _Fitted(NamedTuple):
     trust: float  # the log odds of ARG-DA's weight
 
 
-def _lead(given: _Fitted, candidate: _Fitted, assumes: int) -> float:
+def _lead(given: _Fitted, candidate: _Fitted, assumes: int, least_trust: float) -> float:
     """The combiner's log odds for the candidate: by its choice of priors if they differ, and else by its trust."""
     if not assumes:
-        return candidate.trust - given.trust
+        return max(candidate.trust, least_trust) - max(given.trust, least_trust)
     free, bound = (given, candidate)[::assumes]
     with task_settings():
         return assumes * combiner.score("priors", of_priors(free.pilot, free.proba, free.labels, bound.labels))

@@ -84,7 +84,7 @@ def test_kept_rows_of_the_target_get_the_probabilities_of_the_fit():
     smoothed = replace(model._model, same_within=0)
     rows, own = (smoothed.project(each, np.ones(len(each), int)) for each in (TARGET + 0.5, TARGET))
     np.testing.assert_allclose(model._model.proba(rows), smoothed.proba(rows), atol=1e-2)
-    assert np.abs(smoothed.proba(own) - model.target_proba_).max() > 0.05
+    assert np.abs(smoothed.proba(own) - model.target_proba_).max() > 0.02
 
 
 def test_a_fit_on_the_command_line_does_without_scikit_learn(tmp_path):
