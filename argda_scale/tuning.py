@@ -91,7 +91,9 @@ def choose(
         return Choice({}, "The given settings leave nothing to choose.", records)
     if best["score"] > _MARGIN:
         return Choice(best["settings"], f"On {rows}, {best['name']} beat {_GIVEN} by {margin}.", records)
-    return Choice({}, f"On {rows}, none of {len(field)} candidates clearly beat {_GIVEN}: at best by {margin}.", records)
+    return Choice(
+        {}, f"On {rows}, none of {len(field)} candidates clearly beat {_GIVEN}: at best by {margin}.", records
+    )
 
 
 class _Fitted(NamedTuple):

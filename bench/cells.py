@@ -6,6 +6,8 @@ process with the same threads, from reading the files to the last label. Run a s
 
 import argparse
 import json
+import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -54,6 +56,9 @@ def main() -> int:
     print("| | accuracy | time | peak memory |\n" + "|---" * 4 + "|")
     within = True
     for name in TITLES if options.only is None else options.only:
+        for path in files:  # so that each finds them in the page cache, and not just the later ones
+            with path.open("rb") as file, open(os.devnull, "wb") as nowhere:
+                shutil.copyfileobj(file, nowhere)
         if name == "argda":
             words = command("adapt", *files, "-o", options.folder / f"out-{options.cells}", *flags)
             run = measure(words, options.threads)

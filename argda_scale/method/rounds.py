@@ -26,9 +26,10 @@ from argda_scale.settings import Method
 
 Record = dict[str, Any]
 _MOST_REJECTED = 0.9  # past this share, too few rows would be left to align
-# The defaults of `tol`. The searches' own misses change more labels in a large job, and far more among many classes.
-_TOL, _WARM_START_TOL, _MANY_CLASS_TOL = 0.002, 0.02, 0.1
-_POOR_RECALL, _LEVEL = 0.9, 0.75
+# The defaults of `tol`. The searches' own misses change more labels in a large job, and far more in noisy data
+# or among many classes.
+_TOL, _WARM_START_TOL, _NOISY_TOL = 0.002, 0.02, 0.1
+_POOR_RECALL, _MOSTLY_MISSED, _LEVEL = 0.9, 0.5, 0.75
 _MANY_CHANGES = 0.05  # of the labels, in the last round
 
 
@@ -179,7 +180,8 @@ def finished(history: list[dict[str, Any]], method: Method, many_classes: bool, 
         return bool(changed < method.tol)
     if not (many_classes or warm):
         return bool(changed < _TOL)
-    return changed < (_MANY_CLASS_TOL if many_classes else _WARM_START_TOL) or _only_misses_change(*history[-2:])
+    noisy = many_classes or (history[-1]["recall"] or 1) < _MOSTLY_MISSED
+    return changed < (_NOISY_TOL if noisy else _WARM_START_TOL) or _only_misses_change(*history[-2:])
 
 
 def unsettled(history: list[dict[str, Any]], method: Method) -> bool:

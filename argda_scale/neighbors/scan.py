@@ -36,7 +36,7 @@ class _Scanner:
 def bucket(lists: np.ndarray, n_lists: int, begin: int = 0, end: int = 1) -> tuple[np.ndarray, np.ndarray]:
     """Rows of `lists` sorted by the lists in columns `begin` to `end`, and where each list's rows start."""
     offsets, members = np.zeros(n_lists + 2, np.int64), np.empty(len(lists) * (end - begin), np.int32)
-    scan_kernels.bucket(lists, begin, end, offsets, members)
+    scan_kernels.bucket(np.ascontiguousarray(lists), begin, end, offsets, members)
     return members, offsets[:-1]
 
 

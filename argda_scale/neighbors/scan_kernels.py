@@ -224,15 +224,15 @@ def bucket(lists: np.ndarray, begin: int, end: int, offsets: np.ndarray, members
 
     `offsets` holds zeros, two more than there are lists. List c gets `members[offsets[c]:offsets[c + 1]]`.
     """
+    width = lists.shape[1]
     for row in range(len(lists)):
-        for column in range(begin, end):
-            if lists[row, column] >= 0:
-                offsets[lists[row, column] + 2] += 1
+        for at in range(row * width + begin, row * width + end):
+            offsets[np.uint64(item(lists, at) + 2)] += item(lists, at) >= 0
     for ivf_list in range(2, len(offsets)):
-        offsets[ivf_list] += offsets[ivf_list - 1]
+        offsets[ivf_list] += item(offsets, ivf_list - 1)
     for row in range(len(lists)):
-        for column in range(begin, end):
-            ivf_list = lists[row, column]
-            if ivf_list >= 0:
-                members[offsets[ivf_list + 1]] = row
-                offsets[ivf_list + 1] += 1
+        for at in range(row * width + begin, row * width + end):
+            after = item(lists, at) + 1
+            if after > 0:
+                members[np.uint64(item(offsets, after))] = row
+                offsets[np.uint64(after)] += 1

@@ -26,14 +26,14 @@ from argda_scale.runtime.runner import Runner
 
 _SMALLEST_EIGENVALUE = 1e-8  # of the largest
 _SKETCH_ROWS, _SKETCH_VALUES = 16_384, 2**23
-COVARIANCE_ROWS = 2**15  # 16 for each column of the widest covariance
+COVARIANCE_ROWS = 2**14  # 8 for each column of the widest covariance
 SAMPLED_WIDTH = 256  # below it, a row's outer product costs little more than reading it
 _TASKS = 16
 
 
 def is_sampled(layout: Layout) -> bool:
     """Whether the covariance comes from a sample."""
-    return not layout.wide and layout.width >= SAMPLED_WIDTH and layout.n > 2 * COVARIANCE_ROWS
+    return not layout.wide and layout.width >= SAMPLED_WIDTH and layout.n > 4 * COVARIANCE_ROWS
 
 
 def covariance_rows(layout: Layout) -> int:
@@ -79,7 +79,7 @@ def fit_projection(runner: Runner, draws: Draws, inputs: Inputs, features: Featu
         basis = _sketched_axes(draws, inputs, features, mean, spread)
     else:
         second -= np.outer(offset, offset)
-        values, vectors = linalg.eigh(second, overwrite_a=True, driver="evd")
+        values, vectors = leading_eigenpairs(layout.rank, second)
         basis = np.ascontiguousarray(vectors[:, _leading(values, layout.rank)], np.float32)
     return Projection(features, mean, spread, basis, (mean / spread).astype(np.float32) @ basis)
 
@@ -87,6 +87,16 @@ def fit_projection(runner: Runner, draws: Draws, inputs: Inputs, features: Featu
 def _squares(sums: np.ndarray) -> float:
     """The total of the squares in `_moments`, which holds them in one row or on a diagonal."""
     return float(sums[1:].sum() if len(sums) == 2 else np.trace(sums[1:]))
+
+
+def leading_eigenpairs(count: int, *matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """In ascending order, of one symmetric matrix or of one against another."""
+    if 7 * count < (size := len(matrices[0])):
+        values, vectors = linalg.eigh(*matrices, subset_by_index=(size - count, size - 1))
+        if len(values) == count:  # LAPACK's bisection can return fewer when eigenvalues are tied
+            return values, vectors
+    values, vectors = linalg.eigh(*matrices, driver="evd" if len(matrices) == 1 else "gvd")
+    return values[-count:], vectors[:, -count:]
 
 
 def _leading(values: np.ndarray, rank: int) -> np.ndarray:

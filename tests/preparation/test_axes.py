@@ -21,7 +21,7 @@ def fit(rows, **settings):
 
 @pytest.fixture
 def sampled(monkeypatch):
-    monkeypatch.setattr(axes, "COVARIANCE_ROWS", 800)
+    monkeypatch.setattr(axes, "COVARIANCE_ROWS", 400)
     monkeypatch.setattr(axes, "SAMPLED_WIDTH", 60)
 
 

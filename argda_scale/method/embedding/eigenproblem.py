@@ -7,7 +7,7 @@ from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from argda_scale.messages import shortfall
 from argda_scale.method.embedding import terms
-from argda_scale.preparation.axes import lanczos_start
+from argda_scale.preparation.axes import lanczos_start, leading_eigenpairs
 from argda_scale.settings import EmbeddingSettings
 
 _EIGSH_RANK, _EIGSH_SHARE = 256, 20  # `auto` uses eigsh past this rank, for a twentieth of its eigenvectors or fewer
@@ -62,7 +62,7 @@ def solve_eigenproblem(settings: EmbeddingSettings, variance: np.ndarray, cost: 
             vectors = _by_lanczos(variance, cost, count)
         except ArpackError as error:
             shortfall(f"eigsh stopped short ({error}); eigh was used.")
-    vectors = (_directly(variance, cost, count) if vectors is None else vectors)[:, ::-1]
+    vectors = (leading_eigenpairs(count, variance, cost)[1] if vectors is None else vectors)[:, ::-1]
     return vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(count)])
 
 
@@ -81,11 +81,3 @@ def _by_lanczos(variance: np.ndarray, cost: np.ndarray, count: int) -> np.ndarra
         **lanczos_start(np.random.default_rng(0), len(cost)),
     )[1]
     return linalg.solve_triangular(factor, vectors, lower=True, trans="T")
-
-
-def _directly(variance: np.ndarray, cost: np.ndarray, count: int) -> np.ndarray:
-    if 8 * count < len(cost):
-        vectors = linalg.eigh(variance, cost, subset_by_index=(len(cost) - count, len(cost) - 1))[1]
-        if vectors.shape[1] == count:  # LAPACK's bisection can return fewer when eigenvalues are tied
-            return vectors
-    return linalg.eigh(variance, cost)[1][:, -count:]

@@ -11,9 +11,9 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks.jit import inlined, kernel
+from argda_scale.blocks.jit import kernel
 from argda_scale.blocks.readers import Reader, Span, cut
-from argda_scale.blocks.simd import greater, lesser, pack, packed_row, packed_value
+from argda_scale.blocks.simd import greater, item, lesser, pack, row_at, value_at
 from argda_scale.blocks.tables import Shelf, Table
 from argda_scale.method.graph.attention import Attention
 from argda_scale.neighbors.links import AFFINITY_CAP, link_rows, link_values
@@ -110,9 +110,9 @@ def _merge_span(
     counts: Table,
     shelf: Shelf,
     tile: int,
-    item: tuple[Span, np.ndarray],
+    task: tuple[Span, np.ndarray],
 ) -> list[Table]:
-    (start, stop), senders = item
+    (start, stop), senders = task
     held, groups = links.read(start, stop), weighing.groups
     rows, turned = _reversed_links(links, held, start, whole, tile, senders)
     order, offsets = bucket(rows[:, None], len(held))
@@ -146,20 +146,14 @@ def _reversed_links(
 # An edge is packed like a link, with its weight in place of the squared distance.
 
 
-@inlined
-def _affinity(link: int, bandwidth: float) -> float:
-    return math.exp(np.float32(-lesser(packed_value(link) / bandwidth, AFFINITY_CAP)))
-
-
 @kernel
 def length_sum(links: np.ndarray, negligible: float) -> tuple[float, float]:
     """The sum and count of the squared lengths over `negligible`."""
     total = count = 0.0
-    for row in range(len(links)):
-        for link in links[row]:
-            if packed_row(link) >= 0 and packed_value(link) > negligible:
-                total += packed_value(link)
-                count += 1
+    for at in range(links.size):
+        if row_at(links, at) >= 0 and value_at(links, at) > negligible:
+            total += value_at(links, at)
+            count += 1
     return total, count
 
 
@@ -173,17 +167,17 @@ def reverse_links(
     `turned`, with the place in `held` of the row that now owns it in `rows`. Unless the graph is `whole`, only
     links up to later rows count.
     """
-    count = 0
+    count, k = 0, links.shape[1]
     for offset in range(len(links)):
         row = first + offset
         lowest = start if whole else greater(start, row + 1)
-        for link in links[offset]:
-            other = packed_row(link)
+        for at in range(offset * k, (offset + 1) * k):
+            other = row_at(links, at)
             if lowest <= other < start + len(held):
                 mutual = False
-                for back in held[other - start]:
-                    mutual |= packed_row(back) == row
-                rows[count], turned[count] = other - start, pack(packed_value(link), row)
+                for back in range((other - start) * k, (other - start + 1) * k):
+                    mutual |= row_at(held, back) == row
+                rows[count], turned[count] = other - start, pack(value_at(links, at), row)
                 count += not mutual
     return count
 
@@ -201,18 +195,19 @@ def row_edges(
     edges: np.ndarray,
 ) -> int:
     """Write each row's edges, all or those to earlier rows: its own links, then `turned[order[offsets...]]`."""
-    count = 0
+    count, k = 0, links.shape[1]
     for offset in range(len(links)):
         row, before = first + offset, count
-        for link in links[offset]:
-            edges[count] = link
-            count += (packed_row(link) >= 0) & (whole | (packed_row(link) < row))
-        for place in range(offsets[offset], offsets[offset + 1]):
-            edges[count] = turned[order[place]]
+        for at in range(offset * k, (offset + 1) * k):
+            edges[count] = item(links, at)
+            count += (row_at(links, at) >= 0) & (whole | (row_at(links, at) < row))
+        for place in range(item(offsets, offset), item(offsets, offset + 1)):
+            edges[count] = item(turned, item(order, place))
             count += 1
         counts[offset] = count - before
-        for place in range(before, count):
-            edges[place] = pack(_affinity(edges[place], bandwidth), packed_row(edges[place]))
+    for place in range(count):
+        exponent = np.float32(-lesser(value_at(edges, place) / bandwidth, AFFINITY_CAP))
+        edges[place] = pack(math.exp(exponent), row_at(edges, place))
     return count
 
 
@@ -220,7 +215,7 @@ def row_edges(
 def add_degrees(counts: np.ndarray, edges: np.ndarray, first: int, degree: np.ndarray) -> None:
     place = 0
     for offset in range(len(counts)):
-        for edge in edges[place : place + counts[offset]]:
-            degree[first + offset] += packed_value(edge)
-            degree[packed_row(edge)] += packed_value(edge)
-        place += counts[offset]
+        for _ in range(item(counts, offset)):
+            degree[first + offset] += value_at(edges, place)
+            degree[row_at(edges, place)] += value_at(edges, place)
+            place += 1

@@ -142,8 +142,9 @@ def by_classifier(question: Question) -> Guess:
     classifier = clone(question.settings.base_estimator)
     unseeded = [name for name, value in classifier.get_params().items() if "random_state" in name and value is None]
     classifier.set_params(**dict.fromkeys(unseeded, int(question.draws.rng("classifier").integers(2**31))))
+    rows, labels = _training_rows(question)
     try:
-        classifier.fit(*_training_rows(question))
+        classifier.fit(rows.astype(np.float64), labels)
     except ValueError as error:
         raise InputError(f"base_estimator cannot be fitted on the embedding ({error}); choose another.") from error
     return _scored_by(question, partial(_probabilities, classifier))
@@ -152,14 +153,14 @@ def by_classifier(question: Question) -> Guess:
 def by_logistic_regression(question: Question) -> Guess:
     rows, labels = _training_rows(question)
     scale = np.sqrt(_UNIT_C / (np.square(rows).sum(axis=1).mean() or 1))
-    weights, n_classes = np.ones(len(rows)), question.domains.n_classes
+    weights, n_classes = np.ones(len(rows), np.float32), question.domains.n_classes
     return _scored_by(question, fit_logistic(rows, labels, weights, n_classes, scale, _TOL))
 
 
 def _training_rows(question: Question) -> tuple[np.ndarray, np.ndarray]:
     rows, domains = question.index.rows, question.domains
     sample = domains.source_sample(question.draws, "classifier", sample_size(max(rows.shape[1], domains.n_classes)))
-    return rows.take(sample).astype(np.float64), domains.labels[sample]
+    return rows.take(sample), domains.labels[sample]
 
 
 def _scored_by(question: Question, score: Callable[[np.ndarray], np.ndarray]) -> Guess:

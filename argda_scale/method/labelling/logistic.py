@@ -54,7 +54,7 @@ def fit_logistic(
         value += penalty * np.square(slopes[:, :-1], dtype=np.float64).sum() / 2
         return value / total, (gradient @ whitening.T).ravel().astype(np.float64) / total
 
-    start, options = np.zeros(n_classes * design.shape[1]), {"maxiter": _STEPS, "maxcor": 5, "gtol": tol, "ftol": 0}
+    start, options = np.zeros(n_classes * design.shape[1]), {"maxiter": _STEPS, "maxcor": 5, "gtol": tol, "ftol": 1e-7}
     found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x
     found = (found.reshape(n_classes, -1) @ whitening).T
     slopes, seen = np.reshape(scale, (-1, 1)) * found[:-1], np.bincount(labels, minlength=n_classes) > 0
