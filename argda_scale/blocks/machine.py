@@ -17,7 +17,7 @@ import psutil
 from argda_scale.errors import BudgetError, InputError
 
 _SHARE_OF_FREE = 0.8
-_SORT_SECONDS = 0.0028
+_SORT_SECONDS = 0.0024
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # Any plan needs more than this, so a smaller load is left for the plan to refuse, with the right figure.
 _SMALL_LOAD = 32 * 10**6

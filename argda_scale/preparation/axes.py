@@ -36,10 +36,6 @@ def is_sampled(layout: Layout) -> bool:
     return not layout.wide and layout.width >= SAMPLED_WIDTH and layout.n > 4 * COVARIANCE_ROWS
 
 
-def covariance_rows(layout: Layout) -> int:
-    return COVARIANCE_ROWS if is_sampled(layout) else layout.n
-
-
 def sketch_rows(layout: Layout) -> int:
     """Rows from which the PCA space of wide input is found."""
     return min(layout.n, _SKETCH_ROWS, max(_SKETCH_VALUES // layout.feature_values, layout.rank + 1))
@@ -52,6 +48,13 @@ def axes_bytes(sizing: Sizing) -> int:
         return max(sizing.input_tasks(8 * layout.width**2) + gathered, 40 * layout.width**2)
     sketch = sketch_rows(layout) * (16 * layout.feature_values + 40 * layout.rank) + 32 * MB + sizing.read_bytes
     return max(sizing.input_tasks(32 * layout.width), sketch)
+
+
+def axes_seconds(sizing: Sizing) -> float:
+    layout = sizing.layout
+    if layout.wide:  # all threads wait for eigsh
+        return 1.3e-9 * sketch_rows(layout) * layout.feature_values * layout.rank * sizing.place.threads
+    return 2e-11 * layout.width**2 * (COVARIANCE_ROWS if is_sampled(layout) else layout.n)
 
 
 def fit_projection(runner: Runner, draws: Draws, inputs: Inputs, features: Features, seen: Survey) -> Projection:

@@ -14,13 +14,12 @@ from argda_scale.blocks.simd import item, load, multiply_add, repeat, store
 from argda_scale.blocks.tables import DiskTable, Table
 from argda_scale.domains import SOURCE, TARGET
 from argda_scale.neighbors.scan import aligned
-from argda_scale.preparation.axes import axes_bytes, covariance_rows, fit_projection, is_sampled
+from argda_scale.preparation.axes import axes_bytes, axes_seconds, fit_projection, is_sampled
 from argda_scale.preparation.features import Projection
 from argda_scale.preparation.inputs import Inputs, Survey, sample_bytes
 from argda_scale.preparation.nystroem import add_kernel, kernel_bytes
 from argda_scale.preparation.scaling import fit_clipping, fit_scaling, scaling_bytes, warn_of_units
 from argda_scale.runtime.estimates import Allocation, MemoryEstimate, Sizing
-from argda_scale.runtime.layout import WIDE_FEATURES
 from argda_scale.runtime.runner import Runner
 from argda_scale.runtime.store import Store
 from argda_scale.settings import PreparationSettings
@@ -63,8 +62,7 @@ def preparation_memory(sizing: Sizing) -> list[MemoryEstimate]:
     projecting += sizing.place.threads * 16 * layout.step * layout.rank
     projecting += sizing.place.threads * 8 * layout.width * layout.rank * (layout.sparse and is_sampled(layout))
     rows = Allocation(_NAME, 4 * layout.n * layout.rank, "project", None, priority=20)
-    summed = covariance_rows(layout)
-    seconds = 2e-11 * layout.feature_values * (summed * min(layout.width, WIDE_FEATURES) + layout.n * layout.rank)
+    seconds = 2e-11 * layout.feature_values * layout.n * layout.rank + axes_seconds(sizing)
     seconds += 4e-8 * layout.n * (layout.width if layout.settings.kernel else layout.row_values)  # for three passes
     return [
         MemoryEstimate(

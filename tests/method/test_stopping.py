@@ -23,6 +23,10 @@ def test_a_larger_job_stops_sooner_unless_tol_is_given(job, last):
     assert last_round([0.3, 0.05, 0.01, 0.001, 0], **job) == last
 
 
+def test_a_large_job_whose_search_mostly_misses_stops_sooner():
+    assert [last_round([0.3, 0.06, 0.03, 0.01], recall, warm=True) for recall in (0.3, 0.8)] == [2, 4]
+
+
 @pytest.mark.parametrize("large", ["many_classes", "warm"])
 def test_changes_that_level_off_end_a_large_job_only_if_its_search_is_poor(large):
     changes = [0.9, 0.56, 0.5, 0.5, 0.5]

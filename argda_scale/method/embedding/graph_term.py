@@ -43,9 +43,8 @@ def graph_term_memory(sizing: Sizing, settings: SearchSettings, wanted: bool, st
         Allocation(_SORTED, 4 * layout.n * rank * index.reorders, stage, stage, priority=10),
         Allocation("graph term", 16 * rows * k + min(SMALL_TABLE_BYTES, crossing), stage, last),
     )
-    return MemoryEstimate(
-        stage, max(finding, summing) + 48 * rows * k + sizing.group_tables, allocations, row_bytes=36, disk=crossing
-    )
+    working = max(finding, summing) + 48 * rows * k + sizing.group_tables
+    return MemoryEstimate(stage, working, allocations, row_bytes=36, disk=crossing, seconds=0.5)
 
 
 def find_links(searcher: Searcher, rows: Reader, k: int, negligible: float) -> dict[str, np.ndarray]:
