@@ -134,7 +134,8 @@ def answering_memory(sizing: Sizing) -> MemoryEstimate:
         Allocation(PROBABILITIES, 4 * layout.n_target * layout.proba_values, _STAGE, None, priority=30),
         Allocation(_STAGE, 4 * layout.n_target + detector_bytes(layout), _STAGE, None),
     )
-    answers = 29 * layout.n_target  # the last round's labels and order, and four answers a row as they are joined
+    # The last round's labels and order, and the answers as they are joined, but for the one that is allocated above.
+    answers = 25 * layout.n_target
     working = max(fitting_bytes(sizing) + sizing.sampled(layout.rank, 12), ordering, passing) + answers
     seconds = (4e-5 if slots_for(layout.n_classes) else 1.4e-5) * layout.n_target
     return MemoryEstimate(_STAGE, working, allocations, row_bytes=11, seconds=seconds)

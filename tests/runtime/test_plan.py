@@ -62,6 +62,10 @@ def test_the_benchmarks_fit_their_budgets_on_two_threads(shape, budget):
     assert plan(*shape, read_bytes=40_000_000, output_bytes=60_000_000, budget=int(budget * 10**9)).threads == 2
 
 
+def test_a_hundred_million_rows_fit_4_gb_with_their_labels_loaded():
+    assert plan(10**8, 8, 3, read_bytes=40_000_000, resident=650_000_000).smallest <= 4 * 10**9
+
+
 def test_the_headline_task_fits_600_mb():
     assert plan(80_000, 256, 10, read_bytes=40_000_000, output_bytes=60_000_000, budget=6 * 10**8).peak <= 6 * 10**8
 
