@@ -237,10 +237,11 @@ class _Source:
     def members(
         self, runner: Runner, recipes: dict[str, _Recipe], held: np.ndarray, known: np.ndarray
     ) -> tuple[list[Member], list[np.ndarray]]:
-        """Trained side by side; and what each says of the `held` rows."""
+        """Trained side by side; and, unless `known` rows have taught them, what each says of the `held` rows."""
         keys = list(dict.fromkeys(recipe[1:] for recipe in recipes.values()))
         drawn = runner.together(*(partial(self.sample, *key, held, known) for key in keys))
         found = dict(zip(keys, drawn, strict=True))
-        rows = {on_columns: self.read(held, on_columns) for on_columns in {key[0] for key in keys}}
+        scored = held[:0] if len(known) else held  # only the members of the source alone are stacked
+        rows = {on_columns: self.read(scored, on_columns) for on_columns in {key[0] for key in keys}}
         members, said = zip(*runner.map(partial(_train, recipes, found, rows), list(recipes)), strict=True)
         return list(members), list(said)

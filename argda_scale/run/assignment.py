@@ -164,10 +164,8 @@ def _priors_by_class(priors: dict[str, float], classes: np.ndarray) -> dict[Any,
 def open_assignment(watch: Watch, request: Request, out: Path, staging: Staging, work: Path) -> Iterator[Assignment]:
     """Read the files. The fit will keep its scratch and checkpoints under `work`."""
     parameters = parameters_with(request.settings | {"work_dir": str(work)})
-    with read_domains(request.source, request.target, request.hints, staging, parameters.standardize) as (
-        source,
-        target,
-    ):
+    files = read_domains(request.source, request.target, request.hints, staging, parameters.standardize)
+    with files as (source, target):
         assignment = Assignment(
             request, parameters, source, target, staging, out, *read_known(request, source, target, staging)
         )

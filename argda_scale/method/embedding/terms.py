@@ -11,7 +11,7 @@ from argda_scale.blocks import samples
 from argda_scale.blocks.readers import Reader, RowRange, Span
 from argda_scale.blocks.samples import Draws, sample_size
 from argda_scale.domains import Domains
-from argda_scale.preparation.pca_space import PcaSpace
+from argda_scale.preparation.pca_space import PcaSpace, outer_sum
 from argda_scale.runtime.estimates import Sizing
 from argda_scale.runtime.runner import Runner
 from argda_scale.runtime.sums import block_means, group_means
@@ -129,6 +129,5 @@ def sums_without(
 def _products(rows: Reader, rejected: np.ndarray, tile: int, span: Span) -> np.ndarray:
     total = np.zeros((rows.shape[1],) * 2)
     for first, block in rows.blocks(*span, tile):
-        chosen = block[rejected[first : first + len(block)]].astype(np.float64)
-        total += chosen.T @ chosen
+        total += outer_sum(block[rejected[first : first + len(block)]])
     return total
