@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from argda_scale.cli.api import adapt
     from argda_scale.estimator import ARGDA, load
     from argda_scale.presets import preset
-    from argda_scale.run.annotating import annotate
-    from argda_scale.run.api import adapt
+    from argda_scale.single_cell import annotate
     from argda_scale.tuning import tune
 
 __version__ = "0.4.0"
@@ -16,8 +16,8 @@ __all__ = ["ARGDA", "adapt", "annotate", "load", "preset", "tune"]
 # Imported on first use, so that `argda --help` does not wait for numba and scikit-learn.
 _HOMES = {
     "ARGDA": "estimator",
-    "adapt": "run.api",
-    "annotate": "run.annotating",
+    "adapt": "cli.api",
+    "annotate": "single_cell",
     "load": "estimator",
     "preset": "presets",
     "tune": "tuning",

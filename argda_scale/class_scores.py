@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.blocks import sparse
-from argda_scale.blocks.readers import cut
+from argda_scale.io import sparse
+from argda_scale.io.readers import cut
 
 FEW_CLASSES = 128  # with more, a fit works on top-k scores
 DENSE_CLASSES = 2_000  # with more, it also hands its probabilities over sparse

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from argda_scale.blocks.readers import Span, cut
-from argda_scale.blocks.samples import KNOWN_ROWS, Draws
+from argda_scale.execution.samples import KNOWN_ROWS, Draws
+from argda_scale.io.readers import Span, cut
 
 SOURCE, TARGET = 0, 1  # the two sides, which are also the numbers of their pools
 _COUNTED_ROWS = 2**20

@@ -11,31 +11,31 @@ from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeatures
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
-from argda_scale.blocks.readers import Reader
-from argda_scale.checks.baseline import check_baseline
-from argda_scale.checks.domains import domain_numbers
-from argda_scale.checks.jobs import make_job, warn_of_no_target, warn_of_skipped_steps
-from argda_scale.checks.parameters import portable_settings
-from argda_scale.checks.validation import check_new_rows
 from argda_scale.class_scores import as_matrix
-from argda_scale.engine.job import Job
 from argda_scale.errors import InputError
+from argda_scale.evaluation.audit import Estimate
+from argda_scale.evaluation.findings import agreements
+from argda_scale.evaluation.methods import Reviewing, reviewable, with_memory_for_review
+from argda_scale.evaluation.verdict import of_update
+from argda_scale.io.readers import Reader
+from argda_scale.job import Job
+from argda_scale.jobs import make_job, warn_of_no_target, warn_of_skipped_steps
 from argda_scale.model.drift import Monitor
 from argda_scale.model.prediction import Rows, map_projected, predict_answers
 from argda_scale.model.storage import Saved, read_model, write_model
 from argda_scale.panel.calibration import recalibrated
-from argda_scale.panel.verdict import of_update
-from argda_scale.preparation.values import check_values, warn_of_gaps
+from argda_scale.parameters import portable_settings
+from argda_scale.preprocessing.baseline import check_baseline
+from argda_scale.preprocessing.encoder import input_columns
+from argda_scale.preprocessing.sample_domain import domain_numbers
+from argda_scale.preprocessing.validation import check_new_rows
+from argda_scale.preprocessing.values import check_values, warn_of_gaps
 from argda_scale.report.document import Reporting
 from argda_scale.report.progress import Watch, watching
-from argda_scale.review.audit import Estimate
-from argda_scale.review.findings import agreements
-from argda_scale.review.methods import Reviewing, reviewable, with_memory_for_review
 from argda_scale.settings import Parameters
-from argda_scale.tabular.encoder import input_columns
 
 if TYPE_CHECKING:
-    from argda_scale.engine.results import Fit
+    from argda_scale.results import Fit
 
 
 class ARGDA(
@@ -149,7 +149,7 @@ class ARGDA(
 
         `X` is as for `predict`, and becomes the new model's target. `sample_domain` and `known` are about its rows.
         """
-        from argda_scale.checks.updates import Update, batch_domains
+        from argda_scale.model.update import Update, batch_domains
 
         with watching(self.progress) as watch:
             batch = self._checked(X)
@@ -246,9 +246,9 @@ class ARGDA(
     def _fit_job(self, job: Job, watch: Watch, collect: Callable[["Fit"], None] | None = None) -> None:
         """`collect` sees the fit while its scratch lasts."""
         # Late, so that a loaded model predicts without waiting for dask and numba.
-        from argda_scale.engine.fitting import run_job
-        from argda_scale.engine.results import outliving_scratch
+        from argda_scale.pipeline import run_job
         from argda_scale.report.digest import digest_of, with_memory_for_digest
+        from argda_scale.results import outliving_scratch
 
         watch.expect_rounds(self.max_iter)
         with run_job(with_memory_for_review(with_memory_for_digest(job)), watch.progress) as fit:

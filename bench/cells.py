@@ -11,7 +11,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from argda_scale.blocks.machine import format_size, parse_size
+from argda_scale.execution.machine import format_size, parse_size
 from bench.cell_files import GENES, TYPES, generated, write_cells
 from bench.process import command, measure
 

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import clone
 
 from argda_scale import ARGDA
-from argda_scale.blocks.readers import stack
+from argda_scale.io.readers import stack
 from bench.families import Task, families, plain
 from bench.further import further
 

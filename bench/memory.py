@@ -10,7 +10,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from argda_scale.blocks.machine import parse_size
+from argda_scale.execution.machine import parse_size
 from bench import tasks
 from bench.families import chosen
 from bench.folder import if_present, nothing_to_score

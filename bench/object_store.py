@@ -13,8 +13,8 @@ from unittest import mock
 import numpy as np
 import s3fs
 
-from argda_scale.blocks import urls
-from argda_scale.blocks.machine import format_size, parse_size
+from argda_scale.execution.machine import format_size, parse_size
+from argda_scale.io import urls
 from bench import tasks
 from bench.process import argda, benchmark_environment, command, labels_in
 

@@ -21,11 +21,11 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from argda_scale import ARGDA, adapt
-from argda_scale.blocks.machine import format_size, parse_size
-from argda_scale.files.hints import Hints
-from argda_scale.files.staging import Staging
+from argda_scale.execution.machine import format_size, parse_size
+from argda_scale.io.hints import Hints
+from argda_scale.io.staging import Staging
+from argda_scale.preprocessing.loading import read_domains
 from argda_scale.synthetic import Generator
-from argda_scale.tabular.loading import read_domains
 from bench.families import FAMILIES, pair_tasks
 from bench.folder import data_file, if_present, nothing_to_score
 from bench.process import argda

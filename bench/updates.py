@@ -12,7 +12,7 @@ import numpy as np
 from scipy import ndimage
 
 from argda_scale import ARGDA
-from argda_scale.blocks.machine import format_size, parse_size
+from argda_scale.execution.machine import format_size, parse_size
 from argda_scale.synthetic import Generator
 from bench import tasks
 from bench.process import argda

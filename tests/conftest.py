@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from argda_scale.runtime.plan import make_plan
+from argda_scale.execution.plan import make_plan
 
 
 def pytest_configure(config):
@@ -43,8 +43,8 @@ def spill_everything(monkeypatch):
         return replace(plan, resident=(), spilled=plan.resident + plan.spilled, task_bytes=0)
 
     def switch_on():
-        monkeypatch.setattr("argda_scale.engine.fitting.make_plan", spilled)
-        monkeypatch.setattr("argda_scale.runtime.store.SMALL_TABLE_BYTES", -1)
+        monkeypatch.setattr("argda_scale.pipeline.make_plan", spilled)
+        monkeypatch.setattr("argda_scale.execution.store.SMALL_TABLE_BYTES", -1)
 
     return switch_on
 
@@ -54,8 +54,8 @@ def warm_start_on(monkeypatch):
     """Call the result to make later fits run their rounds first on so many rows of each domain."""
 
     def switch_on(rows):
-        monkeypatch.setattr("argda_scale.blocks.samples.WARM_START_ROWS", rows)
-        monkeypatch.setattr("argda_scale.engine.pilot._WARM_A_CLASS", 0)
-        monkeypatch.setattr("argda_scale.engine.pilot._FEWEST_WARM_A_CLASS", 0)
+        monkeypatch.setattr("argda_scale.execution.samples.WARM_START_ROWS", rows)
+        monkeypatch.setattr("argda_scale.panel.pilot._WARM_A_CLASS", 0)
+        monkeypatch.setattr("argda_scale.panel.pilot._FEWEST_WARM_A_CLASS", 0)
 
     return switch_on

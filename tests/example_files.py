@@ -8,7 +8,7 @@ import pandas as pd
 import zarr
 from scipy import io, sparse
 
-from tests.files.cells import cells, save
+from tests.io.cells import cells, save
 from tests.small_task import small_task
 
 X, Y, TARGET, TRUTH = small_task()

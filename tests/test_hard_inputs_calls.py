@@ -10,8 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from argda_scale import ARGDA
-from argda_scale.checks.validation import check_domains, check_matrix
 from argda_scale.errors import AdaptationWarning, InputError
+from argda_scale.preprocessing.validation import check_domains, check_matrix
 from tests.small_task import small_task
 
 X, Y, TARGET, _ = small_task()

@@ -7,8 +7,8 @@ import zarr
 from scipy import sparse
 
 from argda_scale import ARGDA, preset, settings
-from argda_scale.blocks.readers import Reader
 from argda_scale.errors import BudgetError, InputError
+from argda_scale.io.readers import Reader
 from tests.small_task import fit, small_task
 
 X, Y, TARGET, _ = small_task()

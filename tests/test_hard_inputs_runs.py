@@ -20,10 +20,10 @@ from scipy import sparse
 
 from argda_scale import ARGDA, load
 from argda_scale.errors import InputError
+from argda_scale.execution import layout
 from argda_scale.method.embedding import graph_term
 from argda_scale.model import prediction, storage
 from argda_scale.neighbors import search
-from argda_scale.runtime import layout
 from tests.small_task import assert_probabilities, fit, fit_despite_doubts, small_task
 
 X, Y, TARGET, TRUTH = small_task()

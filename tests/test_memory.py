@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pytest
 
-from argda_scale.blocks.machine import is_in_ram
+from argda_scale.execution.machine import is_in_ram
 from bench import tasks
 from bench.process import argda, command, labels_in
 
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="VmHWM is Linux'
 BUDGET = 580_000_000
 FLAGS = ("--memory", BUDGET, "--max-iter", 1, "--tol", 0, "--outputs", "labels")
 LEAK = """
-import numpy, argda_scale.engine.fitting as engine
+import numpy, argda_scale.pipeline as engine
 collect = engine.collect
 engine.collect = lambda *arguments: (numpy.ones(300_000_000, numpy.uint8), collect(*arguments))[1]
 """

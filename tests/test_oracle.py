@@ -8,16 +8,14 @@ from scipy.linalg import subspace_angles
 from sklearn.naive_bayes import GaussianNB
 
 from argda_scale import ARGDA, class_scores, preset
-from argda_scale.blocks import samples
-from argda_scale.engine import pilot
+from argda_scale.execution import layout, samples
+from argda_scale.execution.executors import task_settings
 from argda_scale.method.embedding import eigenproblem, embedder
 from argda_scale.method.labelling import labeller
 from argda_scale.method.propagation import diffusion, scores
 from argda_scale.neighbors.links import link_rows, link_values
-from argda_scale.panel import combiner
+from argda_scale.panel import combiner, pilot
 from argda_scale.presets import PRESETS
-from argda_scale.runtime import layout
-from argda_scale.runtime.executors import task_settings
 from tests import oracle
 from tests.panel import oracle as panel_oracle
 from tests.small_task import UNGUARDED, small_task

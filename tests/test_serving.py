@@ -101,7 +101,7 @@ def test_no_library_is_loaded_after_the_plan_has_measured_the_process(tmp_path, 
     np.save(tmp_path / "target.npy", TARGET)
     program = """
 from argda_scale.cli import main
-from argda_scale.engine import fitting
+from argda_scale import pipeline as fitting
 plan, loaded = fitting.make_plan, set()
 fitting.make_plan = lambda *arguments: (loaded.update(sys.modules), plan(*arguments))[1]
 main()

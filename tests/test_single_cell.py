@@ -14,7 +14,7 @@ from argda_scale import adapt
 from argda_scale.cli import main
 from argda_scale.errors import InputError
 from bench.pancreas import write_study
-from tests.files.cells import GENES, cells, plain_text, save
+from tests.io.cells import GENES, cells, plain_text, save
 from tests.small_task import fit, small_task
 
 X, Y, TARGET, _ = small_task()

@@ -9,12 +9,8 @@ import typer
 from typer.core import TyperCommand
 
 from argda_scale import __version__
-from argda_scale.blocks.urls import locate
 from argda_scale.cli import summary
-from argda_scale.cli.terminal import Terminal
-from argda_scale.errors import InputError
-from argda_scale.files.hints import Hints, require_file
-from argda_scale.run.options import (
+from argda_scale.cli.options import (
     BASELINE,
     BUDGET,
     DISPLAY,
@@ -31,7 +27,11 @@ from argda_scale.run.options import (
     Option,
     Options,
 )
-from argda_scale.run.request import USUAL_OUTPUTS, Request, locate_files, make_request
+from argda_scale.cli.request import USUAL_OUTPUTS, Request, locate_files, make_request
+from argda_scale.cli.terminal import Terminal
+from argda_scale.errors import InputError
+from argda_scale.io.hints import Hints, require_file
+from argda_scale.io.urls import locate
 
 app = typer.Typer(
     help="Label a target data set from a labelled source that looks different. Start with: argda demo",
@@ -173,14 +173,14 @@ def demo(
     overwrite: Overwrite = False,
 ) -> None:
     """Adapt two generated domains, and print the accuracy."""
-    from argda_scale.run.demo import run_demo
+    from argda_scale.cli.demo import run_demo
 
     run = terminal.watch(run_demo, settings, out, overwrite)
     terminal.conclude(run, summary.describe_demo(run, out))
 
 
 def _fit(terminal: Terminal, request: Request, out: str, overwrite: bool) -> None:
-    from argda_scale.run.adapting import run_adapt
+    from argda_scale.cli.adapt import run_adapt
 
     terminal.next_step = "repeat the command, which resumes"
     run = terminal.watch(run_adapt, request, out, overwrite)
@@ -255,7 +255,7 @@ def plan(
 ) -> None:
     """Print the memory, disk and time that adapt would take."""
     request = make_request("plan", source, target, files, settings, outputs, earlier)
-    from argda_scale.run.adapting import run_plan
+    from argda_scale.cli.adapt import run_plan
 
     record = terminal.watch(run_plan, request, out)
     terminal.conclude(record, summary.describe_plan(record))
@@ -282,7 +282,7 @@ def predict(
     """Label new rows with a saved model."""
     require_file(model)
     require_file(new)
-    from argda_scale.run.predicting import run_predict
+    from argda_scale.cli.predict import run_predict
 
     record = terminal.watch(run_predict, model, new, out, locate_files(files), budget, overwrite)
     terminal.conclude(record, summary.describe_prediction(record))
@@ -307,7 +307,7 @@ def suggest(
 
     Fill in the file's label column, and give it to adapt as --known.
     """
-    from argda_scale.run.reviewing import run_suggest
+    from argda_scale.cli.review import run_suggest
 
     record = terminal.watch(run_suggest, result, n, out, audit, budget.get("memory"), overwrite)
     terminal.conclude(record, summary.describe_suggestion(record))
@@ -330,7 +330,7 @@ def score(
 ) -> None:
     """Measure a result's accuracy, from an audit that you have labelled."""
     require_file(rows)
-    from argda_scale.run.reviewing import run_score
+    from argda_scale.cli.review import run_score
 
     record = terminal.watch(run_score, result, rows, Hints(**files), budget.get("memory"), apply)
     terminal.conclude(record, summary.describe_score(record))

@@ -4,9 +4,9 @@ import math
 import shlex
 from typing import Any
 
-from argda_scale.blocks.machine import format_size
+from argda_scale.evaluation.verdict import purpose_of
+from argda_scale.execution.machine import format_size
 from argda_scale.messages import counted, format_duration, listing
-from argda_scale.panel.verdict import purpose_of
 from argda_scale.report.column_lines import column_lines
 
 Lines = list[tuple[str, str]]

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from argda_scale.blocks.urls import redact
+from argda_scale.io.record import as_json
+from argda_scale.io.urls import redact
 from argda_scale.messages import one_line
 from argda_scale.report.progress import ProgressDisplay, say
-from argda_scale.run.record import as_json
 
 _NARROWEST = 40
 

@@ -8,17 +8,17 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks.readers import Derived, Reader
 from argda_scale.domains import Domains
+from argda_scale.execution.estimates import Allocation, MemoryEstimate, Sizing
+from argda_scale.execution.sums import group_means
+from argda_scale.io.readers import Derived, Reader
 from argda_scale.method.embedding.embedder import Embedder
 from argda_scale.method.embedding.graph_term import GraphTerm, find_links, graph_term_memory
 from argda_scale.method.graph.attention import Attention
 from argda_scale.neighbors.index import Search, Searcher
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.search import backend, build_index, find_neighbors
-from argda_scale.preparation.features import embed_rows
-from argda_scale.runtime.estimates import Allocation, MemoryEstimate, Sizing
-from argda_scale.runtime.sums import group_means
+from argda_scale.preprocessing.features import embed_rows
 from argda_scale.settings import Method, SearchSettings
 
 _SORTED, _LINKS = "sorted start", "start links"

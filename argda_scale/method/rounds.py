@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.blocks.samples import Draws
 from argda_scale.domains import Domains
+from argda_scale.execution.estimates import Allocation, MemoryEstimate, Sizing
+from argda_scale.execution.layout import Layout
+from argda_scale.execution.runner import Runner
+from argda_scale.execution.samples import Draws
+from argda_scale.execution.store import Store
 from argda_scale.method.embedding.embedder import SORTED, Embedder, embedding_memory, softening
 from argda_scale.method.labelling.decisions import Decisions
 from argda_scale.method.labelling.labeller import Labeller, Labelling, labelling_memory, propagator_for
 from argda_scale.method.paper import nearest_labels, second_stage, with_paper_memory
 from argda_scale.neighbors.index import MANY_CLASS_PROBES, MAX_PROBES, Index, Searcher
 from argda_scale.neighbors.reuse import Reuse, shortlist_length
-from argda_scale.outliers.fitting import fitting_bytes, novel_rows
-from argda_scale.preparation.pca_space import PcaSpace
-from argda_scale.runtime.estimates import Allocation, MemoryEstimate, Sizing
-from argda_scale.runtime.layout import Layout
-from argda_scale.runtime.runner import Runner
-from argda_scale.runtime.store import Store
+from argda_scale.panel.outlier_fit import fitting_bytes, novel_rows
+from argda_scale.preprocessing.pca_space import PcaSpace
 from argda_scale.settings import Method
 
 Record = dict[str, Any]

@@ -6,8 +6,8 @@ from contextlib import closing
 import numpy as np
 
 import argda_scale.neighbors.scan  # noqa: F401  here, so that a budget can count it before the first task
-from argda_scale.blocks.readers import Span
-from argda_scale.runtime.executors import Threads
+from argda_scale.execution.executors import Threads
+from argda_scale.io.readers import Span
 
 
 def on_threads(task: Callable[[Span], np.ndarray], spans: list[Span], threads: int) -> np.ndarray:

@@ -18,10 +18,10 @@ import numpy as np
 import zarr
 from zarr.storage import LocalStore, ZipStore
 
-from argda_scale.blocks import urls
-from argda_scale.blocks.readers import cut
-from argda_scale.blocks.zarr_stores import open_store
 from argda_scale.errors import InputError
+from argda_scale.io import urls
+from argda_scale.io.readers import cut
+from argda_scale.io.zarr_stores import open_store
 
 FORMAT = "argda-model"
 _CHECKSUMS, _FIRST_WITH_CHECKSUMS = "attributes_sha256", 4

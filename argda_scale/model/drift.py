@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argda_scale.blocks.readers import STEP_VALUES, Block, cut
-from argda_scale.blocks.samples import Draws
+from argda_scale.execution.samples import Draws
+from argda_scale.io.readers import STEP_VALUES, Block, cut
 from argda_scale.messages import counted
 from argda_scale.model.fitted import Model
-from argda_scale.preparation.features import Projection
+from argda_scale.preprocessing.features import Projection
 
 PREFIX = "drift_"  # of the reference's arrays in a saved model
 AXES, MOST_CENTRES, REFERENCE_ROWS = 64, 128, 8_192

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from argda_scale.blocks import sparse
-from argda_scale.blocks.readers import Block
+from argda_scale.io import sparse
+from argda_scale.io.readers import Block
 
 PREFIX = "exemplar_"  # of their arrays in a saved model
 _CSR_PARTS = ("data", "indices", "indptr")

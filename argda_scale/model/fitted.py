@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from argda_scale.blocks.readers import Block
 from argda_scale.class_scores import classes_in, handed_over, scaled, slots_in, tallied, values_in
+from argda_scale.io.readers import Block
 from argda_scale.method.labelling.readout import Readout
 from argda_scale.model.old_formats import OldSafeguard
 from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import FARTHEST, affinities, link_rows, link_values
-from argda_scale.outliers.score import OutlierScore, faded, log_lengths
+from argda_scale.panel.outlier_score import OutlierScore, faded, log_lengths
 from argda_scale.panel.pooling import Panel
-from argda_scale.preparation.features import Projection, embed_rows
+from argda_scale.preprocessing.features import Projection, embed_rows
 
 SAME_SHARE = 1e-4  # of the bandwidth: far above the rounding of an embedding, and far below a usual link
 _MOST_WEIGHT = 1e6

@@ -8,10 +8,10 @@ import numpy as np
 from argda_scale.class_scores import added, scaled, values_in, with_values
 from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import FARTHEST, link_rows, link_values
-from argda_scale.outliers.score import with_even_odds
 from argda_scale.panel.classifiers import Classifier, Discriminant, Linear, Neighbors
+from argda_scale.panel.outlier_score import with_even_odds
 from argda_scale.panel.pooling import tempered
-from argda_scale.preparation.features import embed_rows
+from argda_scale.preprocessing.features import embed_rows
 
 _FLOOR = 1e-3
 

@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from argda_scale.blocks.machine import thread_count
-from argda_scale.blocks.readers import Reader, Span, cut
 from argda_scale.class_scores import best_class, from_dense, handed_form, slots_in, values_in
 from argda_scale.errors import InputError
+from argda_scale.execution.layout import BLOCK_VALUES
+from argda_scale.execution.machine import thread_count
+from argda_scale.io.readers import Reader, Span, cut
 from argda_scale.model.fitted import Model, Projected
 from argda_scale.model.storage import Saved
 from argda_scale.neighbors.finder import FEW_QUERIES
-from argda_scale.outliers.score import answer_codes
 from argda_scale.panel.calibration import recalibrated
-from argda_scale.preparation.values import check_values
-from argda_scale.runtime.layout import BLOCK_VALUES
+from argda_scale.panel.outlier_score import answer_codes
+from argda_scale.preprocessing.values import check_values
 
 Finish = Callable[[Projected], np.ndarray]
 _BLOCK_ROWS = 2_048

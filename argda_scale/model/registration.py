@@ -15,12 +15,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from argda_scale.blocks.readers import STEP_VALUES, cut
-from argda_scale.blocks.samples import first_of_each
 from argda_scale.domains import TARGET
+from argda_scale.execution.samples import first_of_each
+from argda_scale.io.readers import STEP_VALUES, cut
 from argda_scale.model.drift import group_means, has_shifted, projection_step, whitening_of
 from argda_scale.model.exemplars import Exemplars
-from argda_scale.preparation.features import Projection
+from argda_scale.preprocessing.features import Projection
 
 _AXES = 64
 _CLASS_STEPS, _MIXED_STEPS = 6, 3  # of matching rows and solving for the map

@@ -15,10 +15,10 @@ import numpy as np
 import zarr
 
 from argda_scale import __version__
-from argda_scale.blocks import urls
-from argda_scale.blocks.machine import format_size, free_bytes
 from argda_scale.domains import DomainNames
 from argda_scale.errors import BudgetError, InputError
+from argda_scale.execution.machine import format_size, free_bytes
+from argda_scale.io import urls
 from argda_scale.method.labelling.readout import Readout
 from argda_scale.model.bundle import (
     FORMAT,
@@ -33,9 +33,9 @@ from argda_scale.model.drift import AXES, MOST_CENTRES, Reference
 from argda_scale.model.exemplars import PREFIX, Exemplars, most_exemplars
 from argda_scale.model.fitted import Model
 from argda_scale.model.old_formats import OldSafeguard
-from argda_scale.outliers.score import OutlierScore, answer_labels
+from argda_scale.panel.outlier_score import OutlierScore, answer_labels
 from argda_scale.panel.pooling import Panel
-from argda_scale.preparation.features import Projection
+from argda_scale.preprocessing.features import Projection
 from argda_scale.settings import MAX_CLASSES, MAX_DOMAINS, MAX_FEATURES, MAX_LANDMARKS, MAX_NEIGHBORS, MAX_RANK
 
 VERSION = 4

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from argda_scale.blocks.jit import inlined, kernel
-from argda_scale.blocks.simd import (
+from argda_scale.execution.jit import inlined, kernel
+from argda_scale.execution.simd import (
     add,
     at_most,
     count_bits,
@@ -19,8 +19,8 @@ from argda_scale.blocks.simd import (
     store,
     subtract,
 )
+from argda_scale.execution.sums import block_means
 from argda_scale.neighbors.scan import aligned, bucket
-from argda_scale.runtime.sums import block_means
 
 _FLAT = 320  # up to this many centres are all compared
 _FAMILY = 32  # otherwise they are grouped in families of about this size, whose centres are looked up first

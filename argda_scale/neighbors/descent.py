@@ -10,13 +10,13 @@ from typing import Any, ClassVar
 import numba
 import numpy as np
 
-from argda_scale.blocks.readers import MemoryReader
-from argda_scale.blocks.tables import Table
 from argda_scale.errors import InputError
+from argda_scale.execution.estimates import MB, Sizing
+from argda_scale.execution.tables import Table
+from argda_scale.io.readers import MemoryReader
 from argda_scale.neighbors.exact import ExactIndex
 from argda_scale.neighbors.index import RECALL_GOAL, Search, Truth
 from argda_scale.neighbors.links import UNFILLED, link_rows, link_values
-from argda_scale.runtime.estimates import MB, Sizing
 from argda_scale.settings import SearchSettings
 
 _EFFORTS = ((15, 0.1), (30, 0.25))  # the graph's degree, and the slack of a query

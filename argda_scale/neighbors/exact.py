@@ -5,11 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from argda_scale.blocks.readers import Reader, Span
-from argda_scale.blocks.tables import Table
+from argda_scale.execution.estimates import Sizing
+from argda_scale.execution.tables import Table
+from argda_scale.io.readers import Reader, Span
 from argda_scale.neighbors.index import Search, Searcher, Truth
 from argda_scale.neighbors.scan import scan_all
-from argda_scale.runtime.estimates import Sizing
 from argda_scale.settings import SearchSettings
 
 

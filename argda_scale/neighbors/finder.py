@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.blocks.readers import MemoryReader, cut
+from argda_scale.io.readers import MemoryReader, cut
 from argda_scale.neighbors.links import unfilled
 
 FEW_QUERIES = 8  # with more, laying the rows out for the kernel repays itself

@@ -5,13 +5,13 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
-from argda_scale.blocks.readers import Reader, Span
-from argda_scale.blocks.samples import Draws
-from argda_scale.blocks.tables import Table
+from argda_scale.execution.estimates import Sizing
+from argda_scale.execution.runner import Runner
+from argda_scale.execution.samples import Draws
+from argda_scale.execution.store import Store
+from argda_scale.execution.tables import Table
+from argda_scale.io.readers import Reader, Span
 from argda_scale.neighbors.links import link_rows, link_values
-from argda_scale.runtime.estimates import Sizing
-from argda_scale.runtime.runner import Runner
-from argda_scale.runtime.store import Store
 from argda_scale.settings import SearchSettings
 
 RECALL_GOAL, MAX_PROBES = 0.95, 128

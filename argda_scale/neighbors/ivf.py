@@ -11,16 +11,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from argda_scale.blocks import samples
-from argda_scale.blocks.readers import Reader, RowRange, Span, cut
-from argda_scale.blocks.tables import Table
+from argda_scale.execution import samples
+from argda_scale.execution.estimates import Sizing
+from argda_scale.execution.store import invert, reorder
+from argda_scale.execution.sums import block_means
+from argda_scale.execution.tables import Table
+from argda_scale.io.readers import Reader, RowRange, Span, cut
 from argda_scale.neighbors.centres import Lookup, fit_centres
 from argda_scale.neighbors.index import MAX_PROBES, RECALL_GOAL, Search, Searcher, Truth
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import MAX_LIST, bucket, scan_all, scan_probed
-from argda_scale.runtime.estimates import Sizing
-from argda_scale.runtime.store import invert, reorder
-from argda_scale.runtime.sums import block_means
 from argda_scale.settings import SearchSettings
 
 Keep = Callable[[int, np.ndarray], None]  # takes the first query of a span, and the span's links

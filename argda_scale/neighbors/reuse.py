@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.blocks.readers import Reader, Span
-from argda_scale.blocks.tables import DiskTable, Table
+from argda_scale.execution.estimates import Allocation
+from argda_scale.execution.layout import Layout
+from argda_scale.execution.store import Store
+from argda_scale.execution.tables import DiskTable, Table
+from argda_scale.io.readers import Reader, Span
 from argda_scale.neighbors.index import RECALL_GOAL, Index, Search, Searcher, Truth
 from argda_scale.neighbors.ivf import Arrangement, IvfIndex, arrange
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import scan_listed
 from argda_scale.neighbors.search import backend, build_index
-from argda_scale.runtime.estimates import Allocation
-from argda_scale.runtime.layout import Layout
-from argda_scale.runtime.store import Store
 from argda_scale.settings import SearchSettings
 
 _NAME = "shortlists"

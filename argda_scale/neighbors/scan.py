@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from argda_scale.blocks.readers import Reader, cut
+from argda_scale.io.readers import Reader, cut
 from argda_scale.neighbors import scan_kernels
 from argda_scale.neighbors.links import unfilled
 

@@ -7,8 +7,8 @@ and its bits do not depend on which queries or lists share a call.
 
 import numpy as np
 
-from argda_scale.blocks.jit import inlined, kernel
-from argda_scale.blocks.simd import (
+from argda_scale.execution.jit import inlined, kernel
+from argda_scale.execution.simd import (
     HAS_AVX512,
     at_most,
     count_bits,

@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks.readers import Reader, cut
-from argda_scale.blocks.samples import Draws
-from argda_scale.blocks.tables import Table
+from argda_scale.execution.runner import Runner
+from argda_scale.execution.samples import Draws
+from argda_scale.execution.tables import Table
+from argda_scale.io.readers import Reader, cut
 from argda_scale.neighbors.descent import DescentIndex
 from argda_scale.neighbors.exact import ExactIndex
 from argda_scale.neighbors.index import Index, Search, Searcher, Truth
 from argda_scale.neighbors.ivf import IvfIndex
 from argda_scale.neighbors.scan import scan_all
-from argda_scale.runtime.runner import Runner
 from argda_scale.settings import SearchSettings
 
 _BACKENDS: dict[str, type[Index]] = {

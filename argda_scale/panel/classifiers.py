@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argda_scale.blocks import sparse
-from argda_scale.blocks.readers import Block, cut
 from argda_scale.class_scores import added, normalised, slots_for, tallied, values_in, with_values
+from argda_scale.io import sparse
+from argda_scale.io.readers import Block, cut
 from argda_scale.method.labelling.logistic import Linear, softmax
 from argda_scale.neighbors.finder import FEW_QUERIES, Finder
 from argda_scale.neighbors.links import FARTHEST, link_rows, link_values

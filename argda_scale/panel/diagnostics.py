@@ -6,15 +6,15 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, special
 
-from argda_scale.blocks.readers import Derived, Reader
-from argda_scale.blocks.samples import spaced_rows
 from argda_scale.class_scores import best_class, class_sums, scores_of, values_in
+from argda_scale.execution.samples import spaced_rows
+from argda_scale.execution.sums import block_means
+from argda_scale.io.readers import Derived, Reader
 from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import scan_all
 from argda_scale.panel.classifiers import leading
-from argda_scale.preparation.features import unit_rows
-from argda_scale.runtime.sums import block_means
+from argda_scale.preprocessing.features import unit_rows
 
 Diagnostics = dict[str, float]
 

@@ -8,11 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from argda_scale.blocks import samples
-from argda_scale.blocks.readers import Block, RowRange, cut
-from argda_scale.blocks.samples import SAMPLE_VALUES, Draws, sample_size
 from argda_scale.class_scores import best_class, scores_of, slots_for
 from argda_scale.domains import SOURCE, Domains
+from argda_scale.execution import samples
+from argda_scale.execution.estimates import MB, Allocation, MemoryEstimate, Sizing
+from argda_scale.execution.layout import Layout
+from argda_scale.execution.runner import Runner
+from argda_scale.execution.samples import SAMPLE_VALUES, Draws, sample_size
+from argda_scale.execution.sums import group_means
+from argda_scale.io.readers import Block, RowRange, cut
 from argda_scale.method.labelling.logistic import NEVER, Linear, fit_logistic
 from argda_scale.panel import trees
 from argda_scale.panel.classifiers import (
@@ -27,12 +31,8 @@ from argda_scale.panel.classifiers import (
     leading,
     mixture,
 )
-from argda_scale.preparation.inputs import Inputs
-from argda_scale.preparation.pca_space import PcaSpace
-from argda_scale.runtime.estimates import MB, Allocation, MemoryEstimate, Sizing
-from argda_scale.runtime.layout import Layout
-from argda_scale.runtime.runner import Runner
-from argda_scale.runtime.sums import group_means
+from argda_scale.preprocessing.inputs import Inputs
+from argda_scale.preprocessing.pca_space import PcaSpace
 
 STAGE = "members"
 _MOST_COLUMNS, _TABLE_COLUMNS, _SURVEYED_ROWS = 1_024, 200, 2_048

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from argda_scale.blocks.jit import inlined, kernel
-from argda_scale.blocks.simd import (
+from argda_scale.execution.jit import inlined, kernel
+from argda_scale.execution.simd import (
     add,
     greater,
     horizontal_sum,

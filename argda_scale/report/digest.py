@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.blocks.readers import Reader
 from argda_scale.class_scores import classes_in, values_in
 from argda_scale.domains import TARGET
-from argda_scale.engine.fitting import Job
-from argda_scale.engine.results import Fit
-from argda_scale.outliers.score import LIMIT
+from argda_scale.execution.plan import Plan
+from argda_scale.io.readers import Reader
+from argda_scale.panel.outlier_score import LIMIT
+from argda_scale.pipeline import Job
+from argda_scale.preprocessing.encoding import describe_columns
 from argda_scale.report import tallies
 from argda_scale.report.progress import Watch
 from argda_scale.report.shifts import DomainShift, reading_bytes, shifts_of
-from argda_scale.runtime.plan import Plan
-from argda_scale.tabular.encoding import describe_columns
+from argda_scale.results import Fit
 
 SAMPLE_ROWS = 2_000  # of each domain
 _BATCH_ROWS = 128

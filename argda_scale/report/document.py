@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from argda_scale.blocks import urls
 from argda_scale.errors import InputError
+from argda_scale.io import urls
 from argda_scale.messages import counted
 
 if TYPE_CHECKING:  # a loaded model does without the engine

@@ -9,9 +9,9 @@ import jinja2
 import numpy as np
 
 from argda_scale import __version__
-from argda_scale.blocks.machine import format_size
+from argda_scale.evaluation.verdict import purpose_of
+from argda_scale.execution.machine import format_size
 from argda_scale.messages import counted, format_duration, listing
-from argda_scale.panel.verdict import purpose_of
 from argda_scale.report import figures
 from argda_scale.report.column_lines import column_lines
 

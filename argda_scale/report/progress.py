@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from argda_scale.blocks.machine import peak_bytes
 from argda_scale.errors import noting_warnings
+from argda_scale.execution.machine import peak_bytes
 from argda_scale.messages import format_duration, one_line
 
 _LINE_SECONDS = 10  # between plain lines within one round

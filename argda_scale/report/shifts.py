@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from argda_scale.blocks.readers import Block, Reader
 from argda_scale.domains import SOURCE, TARGET
-from argda_scale.engine.job import Job
-from argda_scale.tabular.encoding import in_user_units
+from argda_scale.io.readers import Block, Reader
+from argda_scale.job import Job
+from argda_scale.preprocessing.encoding import in_user_units
 
 _FEATURES = 10
 _MOVED = 0.5

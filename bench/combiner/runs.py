@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from argda_scale import ARGDA
-from argda_scale.checks.jobs import make_job
 from argda_scale.class_scores import as_matrix, is_top_k
-from argda_scale.engine.answering import prepare_members, votes_of
-from argda_scale.engine.duplicates import thin
-from argda_scale.engine.fitting import adapt_rows, opened, to_pca_space
-from argda_scale.engine.pilot import try_priors
+from argda_scale.execution.store import reorder
+from argda_scale.jobs import make_job
 from argda_scale.panel.combiner import Votes
 from argda_scale.panel.diagnostics import Pilot
-from argda_scale.runtime.store import reorder
+from argda_scale.panel.last_pass import prepare_members, votes_of
+from argda_scale.panel.pilot import try_priors
+from argda_scale.pipeline import adapt_rows, opened, to_pca_space
+from argda_scale.preprocessing.duplicates import thin
 from bench.families import Task, families, plain
 from bench.further import further
 from bench.scoreboard import SMALLEST_TARGET, mixed_rows, suggested_labels

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from argda_scale.blocks.machine import parse_size
+from argda_scale.execution.machine import parse_size
 from bench.families import chosen
 from bench.folder import data_file, if_present, nothing_to_score
 from bench.process import benchmark_environment

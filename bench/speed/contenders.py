@@ -11,8 +11,8 @@ from sklearn.preprocessing import normalize
 from sklearn.semi_supervised import LabelSpreading
 
 from argda_scale import ARGDA
-from argda_scale.checks.jobs import make_job
-from argda_scale.engine.fitting import run_job
+from argda_scale.jobs import make_job
+from argda_scale.pipeline import run_job
 from bench.speed import floors, reference
 
 _clusters = ExitStack()

@@ -9,14 +9,14 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from argda_scale import ARGDA
-from argda_scale.blocks.readers import MemoryReader
-from argda_scale.blocks.samples import Draws
-from argda_scale.checks.jobs import make_job
-from argda_scale.engine.fitting import opened
+from argda_scale.execution.samples import Draws
+from argda_scale.execution.store import invert
+from argda_scale.io.readers import MemoryReader
+from argda_scale.jobs import make_job
 from argda_scale.neighbors.index import Search, Searcher
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.search import build_index, find_neighbors
-from argda_scale.runtime.store import invert
+from argda_scale.pipeline import opened
 
 K, GOAL, _CHECKED = 8, 0.95, 2_000
 

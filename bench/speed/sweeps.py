@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from argda_scale.blocks.machine import parse_size
+from argda_scale.execution.machine import parse_size
 
 _ROW_SUITES = {
     "rows at recall": "generated, recall 0.95",

@@ -10,7 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 from argda_scale import ARGDA
-from argda_scale.blocks.machine import peak_bytes
+from argda_scale.execution.machine import peak_bytes
 from bench.speed import contenders, graphs, rates
 from bench.speed.data import load
 

@@ -14,9 +14,10 @@ import pytest
 import zarr
 
 from argda_scale import ARGDA, __version__, load, preset
-from argda_scale.engine.fitting import plan_job
-from argda_scale.run import assignment, demo, label_tables, options, result_store
-from argda_scale.run.request import parse_settings
+from argda_scale.cli import assignment, demo, options
+from argda_scale.cli.request import parse_settings
+from argda_scale.io import label_tables, result_store
+from argda_scale.pipeline import plan_job
 from tests.small_task import fit
 
 ADAPT = "adapt s.npz t.npz -o out --outputs labels"
@@ -204,10 +205,10 @@ def test_plan_writes_nothing_and_names_a_budget_that_works(argda, tree):
 
 def test_files_on_tmpfs_count_as_memory(argda, monkeypatch):
     asked = []
-    monkeypatch.setattr("argda_scale.engine.fitting.plan_job", lambda job: asked.append(vars(job)) or plan_job(job))
+    monkeypatch.setattr("argda_scale.pipeline.plan_job", lambda job: asked.append(vars(job)) or plan_job(job))
     for in_ram in (False, True):
-        for module in ("assignment", "adapting"):
-            monkeypatch.setattr(f"argda_scale.run.{module}.is_in_ram", lambda folder, in_ram=in_ram: in_ram)
+        for module in ("assignment", "adapt"):
+            monkeypatch.setattr(f"argda_scale.cli.{module}.is_in_ram", lambda folder, in_ram=in_ram: in_ram)
         plan = argda("plan s.npz t.npz --json").record["plan"]
     assert asked[1]["output_bytes"] - asked[0]["output_bytes"] == plan["input_copies"] + plan["output_disk"]
 

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 import zarr
 
-from argda_scale.blocks.locks import claimed
 from argda_scale.cli.terminal import Terminal
-from argda_scale.run import label_tables
+from argda_scale.io import label_tables
+from argda_scale.io.locks import claimed
 
 ADAPT = "adapt s.npz t.npz -o out --outputs proba --tol 0 --max-iter 3"
 RESULT = ["labels.csv", "result.zarr", "run.json"]

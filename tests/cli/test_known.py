@@ -9,11 +9,11 @@ import pytest
 import zarr
 
 from argda_scale import ARGDA
+from argda_scale.cli.label_files import Marking, read_marked
 from argda_scale.errors import InputError
-from argda_scale.files.hints import Hints
-from argda_scale.files.staging import Staging
-from argda_scale.run.hand_labels import Marking, read_marked
-from argda_scale.run.row_names import IdColumn, RowNames
+from argda_scale.io.hints import Hints
+from argda_scale.io.row_names import IdColumn, RowNames
+from argda_scale.io.staging import Staging
 
 IDS = ["007", "123456789012", "1234567890123456789", "1-2", "SEPT2", "=A1", "true", "1e5", "twin", "twin", "7.50", "é"]
 CLASSES = ["01", "NA", "cat", "=dog"]

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
-from argda_scale.run import predicting
+from argda_scale.cli import predict as predicting
 from tests.small_task import fit
 
 

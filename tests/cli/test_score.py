@@ -14,9 +14,9 @@ import pytest
 import zarr
 
 from argda_scale import ARGDA, load
-from argda_scale.files.hints import Hints
+from argda_scale.cli.review import run_score
+from argda_scale.io.hints import Hints
 from argda_scale.report.progress import watching
-from argda_scale.run.reviewing import run_score
 from tests.small_task import small_task
 from tests.test_format_1 import FOLDER
 

@@ -6,10 +6,10 @@ import sys
 
 from argda_scale import ARGDA
 from argda_scale.cli import main
+from argda_scale.cli.options import SETTINGS
 from argda_scale.cli.terminal import Terminal
 from argda_scale.messages import one_line
 from argda_scale.report.progress import Forecast
-from argda_scale.run.options import SETTINGS
 
 
 def test_time_left_follows_the_stage_and_then_the_rounds():

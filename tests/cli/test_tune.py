@@ -8,7 +8,7 @@ import pytest
 import zarr
 
 from argda_scale import tuning
-from argda_scale.run import outputs
+from argda_scale.cli import outputs
 
 TUNE = "tune s.npz t.npz -o out --outputs proba --max-iter 1"
 

@@ -10,9 +10,9 @@ import pytest
 from scipy import sparse
 
 from argda_scale import load
-from argda_scale.engine import fitting
+from argda_scale import pipeline as fitting
 from tests.drifting import ring
-from tests.files.cells import cells, save
+from tests.io.cells import cells, save
 
 NAMES = np.array(["ash", "elm", "fir", "oak"])
 LEAN = "--outputs labels,model"

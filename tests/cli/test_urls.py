@@ -19,9 +19,9 @@ import pytest
 import zarr
 
 from argda_scale import adapt, load
-from argda_scale.blocks import urls
 from argda_scale.cli.terminal import Terminal
 from argda_scale.errors import InputError
+from argda_scale.io import urls
 from bench.object_store import loopback_s3
 from tests.small_task import fit
 

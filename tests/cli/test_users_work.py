@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 import zarr
 
+from argda_scale.cli import outputs
+from argda_scale.cli.folders import amending
 from argda_scale.errors import BusyError
-from argda_scale.run import outputs
-from argda_scale.run.folders import amending
-from argda_scale.run.record import as_json, read_run
+from argda_scale.io.record import as_json, read_run
 
 ADAPT = "adapt s.npz t.npz -o out --max-iter 0 --outputs proba,model --overwrite"
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from argda_scale.engine import pilot
 from argda_scale.errors import AdaptationWarning
+from argda_scale.panel import pilot
 from tests import oracle
 from tests.blobs import blobs, even
 from tests.small_task import UNGUARDED, fit, fit_despite_doubts, small_task

@@ -18,11 +18,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 
 from argda_scale import ARGDA, load
-from argda_scale.blocks import samples
-from argda_scale.engine import remembering
 from argda_scale.errors import InputError
+from argda_scale.execution import samples
 from argda_scale.model import bundle, storage
-from argda_scale.outliers import fitting
+from argda_scale.model import exemplar_choice as remembering
+from argda_scale.panel import outlier_fit as fitting
 from tests.small_task import fit, fit_despite_doubts, small_task
 
 X, Y, TARGET, _ = small_task()

@@ -8,17 +8,17 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
 from argda_scale import ARGDA
-from argda_scale.blocks import samples
-from argda_scale.blocks.readers import MemoryReader
-from argda_scale.blocks.samples import Draws
-from argda_scale.checks.jobs import make_job
-from argda_scale.engine.fitting import opened
+from argda_scale.execution import samples
+from argda_scale.execution.samples import Draws
+from argda_scale.io.readers import MemoryReader
+from argda_scale.jobs import make_job
 from argda_scale.neighbors import ivf
 from argda_scale.neighbors.centres import Lookup
 from argda_scale.neighbors.index import Search, Searcher
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.neighbors.scan import MAX_LIST, scan_all
 from argda_scale.neighbors.search import build_index, find_neighbors
+from argda_scale.pipeline import opened
 from argda_scale.synthetic import Generator
 
 OURS = ["exact", "cells"]

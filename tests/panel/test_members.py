@@ -5,8 +5,8 @@ import pytest
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
-from argda_scale.blocks import samples
-from argda_scale.blocks.samples import Draws
+from argda_scale.execution import samples
+from argda_scale.execution.samples import Draws
 from argda_scale.panel import members, trees
 from argda_scale.panel.classifiers import Trees
 from tests.blobs import blobs

@@ -5,8 +5,8 @@ import shlex
 import pytest
 
 from argda_scale.errors import AdaptationWarning, noted_doubts, noting_warnings
+from argda_scale.evaluation.verdict import in_shell, verdict
 from argda_scale.messages import doubt, warn
-from argda_scale.panel.verdict import in_shell, verdict
 
 
 @pytest.mark.parametrize(("differing", "word"), [(0, "agrees"), (49, "agrees"), (50, "unchecked"), (1000, "unchecked")])

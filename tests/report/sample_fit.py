@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from argda_scale.blocks.readers import Reader
 from argda_scale.domains import Domains
-from argda_scale.panel.verdict import verdict
+from argda_scale.evaluation.verdict import verdict
+from argda_scale.io.readers import Reader
 from argda_scale.report.digest import compare, digest_of
 from argda_scale.report.document import Report
 

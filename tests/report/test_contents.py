@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
-from argda_scale.blocks.readers import MemoryReader
 from argda_scale.class_scores import top_k_of
+from argda_scale.io.readers import MemoryReader
 from argda_scale.report import figures, tallies
 from argda_scale.report.digest import SAMPLE_ROWS, project
 from argda_scale.report.document import CLASS_BYTES, REPORT_BYTES
@@ -142,7 +142,7 @@ MEASURE = """
 import sys
 from pathlib import Path
 import numpy as np, pandas
-from argda_scale.blocks.machine import peak_bytes, resident_bytes
+from argda_scale.execution.machine import peak_bytes, resident_bytes
 from tests.report.sample_fit import report, sample_fit
 fit = sample_fit(n_classes=50_000, n_rows=3_000_000, width=256)
 truth = np.random.default_rng(0).integers(50_000, size=len(fit.labels), dtype=np.int32)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from argda_scale.blocks.readers import MemoryReader
+from argda_scale.io.readers import MemoryReader
 from argda_scale.report.shifts import moments, shift_of
 from tests.report.sample_fit import Clusters
 

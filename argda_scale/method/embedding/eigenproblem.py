@@ -7,7 +7,7 @@ from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from argda_scale.messages import shortfall
 from argda_scale.method.embedding import terms
-from argda_scale.preparation.axes import lanczos_start, leading_eigenpairs
+from argda_scale.preprocessing.axes import lanczos_start, leading_eigenpairs
 from argda_scale.settings import EmbeddingSettings
 
 _EIGSH_RANK, _EIGSH_SHARE = 256, 20  # `auto` uses eigsh past this rank, for a twentieth of its eigenvectors or fewer

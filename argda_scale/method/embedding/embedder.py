@@ -4,11 +4,15 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks.readers import Block, Reader, Span, cut
-from argda_scale.blocks.samples import Draws, spaced_rows
-from argda_scale.blocks.tables import Table
 from argda_scale.class_scores import as_matrix, normalised, one_hot, scaled, score_values, values_in, with_values
 from argda_scale.domains import Domains
+from argda_scale.execution.estimates import FOLD_BYTES, Allocation, MemoryEstimate, Sizing
+from argda_scale.execution.runner import Runner
+from argda_scale.execution.samples import Draws, spaced_rows
+from argda_scale.execution.store import Store
+from argda_scale.execution.sums import group_means
+from argda_scale.execution.tables import Table
+from argda_scale.io.readers import Block, Reader, Span, cut
 from argda_scale.method.embedding.eigenproblem import cost_matrix, solve_eigenproblem
 from argda_scale.method.embedding.graph_term import GraphTerm, find_links, graph_term_memory
 from argda_scale.method.embedding.terms import between_bytes, between_domains, known_term, sums_without
@@ -17,12 +21,8 @@ from argda_scale.method.labelling.labeller import Labelling
 from argda_scale.neighbors.index import Searcher
 from argda_scale.neighbors.links import NEGLIGIBLE
 from argda_scale.neighbors.search import backend
-from argda_scale.preparation.features import embed_rows
-from argda_scale.preparation.pca_space import PcaSpace
-from argda_scale.runtime.estimates import FOLD_BYTES, Allocation, MemoryEstimate, Sizing
-from argda_scale.runtime.runner import Runner
-from argda_scale.runtime.store import Store
-from argda_scale.runtime.sums import group_means
+from argda_scale.preprocessing.features import embed_rows
+from argda_scale.preprocessing.pca_space import PcaSpace
 from argda_scale.settings import EmbeddingSettings, Method
 
 SORTED = "sorted embedding"

@@ -8,17 +8,17 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks.readers import Reader, Span, cut
-from argda_scale.blocks.tables import Table
 from argda_scale.domains import Domains
+from argda_scale.execution.estimates import FOLD_BYTES, MB, SMALL_TABLE_BYTES, Allocation, MemoryEstimate, Sizing
+from argda_scale.execution.runner import Runner
+from argda_scale.execution.store import Store
+from argda_scale.execution.tables import Table
+from argda_scale.io.readers import Reader, Span, cut
 from argda_scale.method.graph.attention import Attention
 from argda_scale.method.graph.weights import bandwidth
 from argda_scale.neighbors.index import Search, Searcher
 from argda_scale.neighbors.links import affinities, link_rows
 from argda_scale.neighbors.search import backend, build_index, find_neighbors
-from argda_scale.runtime.estimates import FOLD_BYTES, MB, SMALL_TABLE_BYTES, Allocation, MemoryEstimate, Sizing
-from argda_scale.runtime.runner import Runner
-from argda_scale.runtime.store import Store
 from argda_scale.settings import SearchSettings
 
 _SORTED = "sorted working space"

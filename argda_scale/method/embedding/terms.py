@@ -7,14 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks import samples
-from argda_scale.blocks.readers import Reader, RowRange, Span
-from argda_scale.blocks.samples import Draws, sample_size
 from argda_scale.domains import Domains
-from argda_scale.preparation.pca_space import PcaSpace, outer_sum
-from argda_scale.runtime.estimates import Sizing
-from argda_scale.runtime.runner import Runner
-from argda_scale.runtime.sums import block_means, group_means
+from argda_scale.execution import samples
+from argda_scale.execution.estimates import Sizing
+from argda_scale.execution.runner import Runner
+from argda_scale.execution.samples import Draws, sample_size
+from argda_scale.execution.sums import block_means, group_means
+from argda_scale.io.readers import Reader, RowRange, Span
+from argda_scale.preprocessing.pca_space import PcaSpace, outer_sum
 
 # The source's domains count for less: its scatter already holds their gaps, and its labels show which of them matter.
 _BETWEEN_WEIGHTS = 0.15, 0.5

@@ -7,8 +7,8 @@ they are. Groups of different classes are parted the more, the nearer they are.
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from argda_scale.blocks.readers import cut
 from argda_scale.class_scores import slots_for
+from argda_scale.io.readers import cut
 
 _FLOOR = 1e-3
 _ACROSS = 0.3  # a link across the shift says less than one within a domain, and its votes are already in Y0

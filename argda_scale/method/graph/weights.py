@@ -11,16 +11,16 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks.jit import kernel
-from argda_scale.blocks.readers import Reader, Span, cut
-from argda_scale.blocks.simd import greater, item, lesser, pack, row_at, value_at
-from argda_scale.blocks.tables import Shelf, Table
+from argda_scale.execution.estimates import Allocation, MemoryEstimate, Sizing
+from argda_scale.execution.jit import kernel
+from argda_scale.execution.runner import Runner
+from argda_scale.execution.simd import greater, item, lesser, pack, row_at, value_at
+from argda_scale.execution.store import Store
+from argda_scale.execution.tables import Shelf, Table
+from argda_scale.io.readers import Reader, Span, cut
 from argda_scale.method.graph.attention import Attention
 from argda_scale.neighbors.links import AFFINITY_CAP, link_rows, link_values
 from argda_scale.neighbors.scan import bucket
-from argda_scale.runtime.estimates import Allocation, MemoryEstimate, Sizing
-from argda_scale.runtime.runner import Runner
-from argda_scale.runtime.store import Store
 from argda_scale.settings import LabelSettings
 
 _FEW_SPANS = 8

@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from argda_scale.blocks import samples
-from argda_scale.blocks.readers import Reader, Span
-from argda_scale.blocks.samples import SAMPLE_VALUES, spaced_rows
 from argda_scale.class_scores import as_matrix, best_class, class_sums, scaled, slots_for
+from argda_scale.execution import samples
+from argda_scale.execution.estimates import Sizing
+from argda_scale.execution.runner import Runner
+from argda_scale.execution.samples import SAMPLE_VALUES, spaced_rows
+from argda_scale.io.readers import Reader, Span
 from argda_scale.method.labelling.readout import Readout, proportions
-from argda_scale.runtime.estimates import Sizing
-from argda_scale.runtime.runner import Runner
 
 _STEPS = 10
 _ROWS_A_CLASS = 32

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from argda_scale.blocks.readers import MemoryReader, Reader
-from argda_scale.blocks.samples import Draws, sample_size
 from argda_scale.class_scores import slots_for
 from argda_scale.domains import Domains
+from argda_scale.execution.estimates import MB, Sizing
+from argda_scale.execution.samples import Draws, sample_size
+from argda_scale.io.readers import MemoryReader, Reader
 from argda_scale.method.labelling.guessers import Guess, Question, by_classifier, by_logistic_regression, by_votes
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import scan_all
-from argda_scale.preparation.features import unit_rows
-from argda_scale.runtime.estimates import MB, Sizing
+from argda_scale.preprocessing.features import unit_rows
 
 GUESSES: dict[str, Callable[[Question], Guess]] = {
     "neighbors": by_votes,

@@ -8,9 +8,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from argda_scale.blocks import samples
-from argda_scale.blocks.readers import Derived, MemoryReader, Reader, RowRange, Span, cut
-from argda_scale.blocks.samples import Draws, sample_size, spaced_rows
 from argda_scale.class_scores import (
     added,
     class_sums,
@@ -25,6 +22,9 @@ from argda_scale.class_scores import (
 )
 from argda_scale.domains import Domains
 from argda_scale.errors import InputError
+from argda_scale.execution import samples
+from argda_scale.execution.samples import Draws, sample_size, spaced_rows
+from argda_scale.io.readers import Derived, MemoryReader, Reader, RowRange, Span, cut
 from argda_scale.method.labelling.logistic import fit_logistic
 from argda_scale.neighbors.index import Index, Search
 from argda_scale.neighbors.links import link_rows, link_values

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from argda_scale.blocks.readers import Reader
-from argda_scale.blocks.samples import spaced_rows
 from argda_scale.class_scores import class_sums, scaled
 from argda_scale.domains import TARGET, Domains
+from argda_scale.execution.runner import Runner
+from argda_scale.execution.samples import spaced_rows
+from argda_scale.io.readers import Reader
 from argda_scale.method.labelling.balance import Balanced, balance, best_classes, class_factors, sample_places
 from argda_scale.method.labelling.readout import proportions
 from argda_scale.neighbors.links import link_rows
-from argda_scale.runtime.runner import Runner
 
 CUT_COST_LIMIT = 0.27
 _STRENGTH = 0.8  # the limit is for this balance, whatever the fit's own

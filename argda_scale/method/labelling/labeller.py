@@ -6,10 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.blocks import samples
-from argda_scale.blocks.readers import Derived, Reader
 from argda_scale.class_scores import one_hot
 from argda_scale.domains import Domains
+from argda_scale.execution import samples
+from argda_scale.execution.estimates import Allocation, MemoryEstimate, Sizing
+from argda_scale.execution.layout import Layout
+from argda_scale.execution.runner import Runner
+from argda_scale.execution.store import Store
+from argda_scale.execution.sums import group_means
+from argda_scale.io.readers import Derived, Reader
 from argda_scale.method.graph.attention import Attention
 from argda_scale.method.graph.weights import Weighing, bandwidth, build_graph, graph_memory
 from argda_scale.method.labelling.balance import Balanced, balance, balancing_bytes, follow
@@ -25,11 +30,6 @@ from argda_scale.method.propagation.truncated import Truncated
 from argda_scale.neighbors.index import Index, Search
 from argda_scale.neighbors.reuse import shortlists_allocation
 from argda_scale.neighbors.search import backend, find_neighbors
-from argda_scale.runtime.estimates import Allocation, MemoryEstimate, Sizing
-from argda_scale.runtime.layout import Layout
-from argda_scale.runtime.runner import Runner
-from argda_scale.runtime.store import Store
-from argda_scale.runtime.sums import group_means
 from argda_scale.settings import LabelSettings, Method
 
 PROPAGATORS: tuple[type[Propagator], ...] = (Truncated, Relaxation, Diffusion)

@@ -8,14 +8,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from argda_scale.blocks.readers import Span
-from argda_scale.blocks.tables import Columns, Table
 from argda_scale.domains import Domains
+from argda_scale.execution.estimates import Allocation, MemoryEstimate, Sizing
+from argda_scale.execution.runner import Runner
+from argda_scale.execution.store import Store
+from argda_scale.execution.tables import Columns, Table
+from argda_scale.io.readers import Span
 from argda_scale.method.graph.weights import Graph
 from argda_scale.method.propagation.scores import Scores, Spread
-from argda_scale.runtime.estimates import Allocation, MemoryEstimate, Sizing
-from argda_scale.runtime.runner import Runner
-from argda_scale.runtime.store import Store
 
 CHUNK_TILES = 16  # a batch's scores are written at once, so they need few chunks
 

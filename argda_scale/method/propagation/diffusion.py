@@ -11,13 +11,13 @@ A task holds six float32 vectors of n × batch in RAM. Only the edges stream.
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
-from argda_scale.blocks.readers import Span, cut
-from argda_scale.blocks.tables import Table
 from argda_scale.domains import Domains
+from argda_scale.execution.layout import Layout
+from argda_scale.execution.tables import Table
+from argda_scale.io.readers import Span, cut
 from argda_scale.method.graph.weights import Graph
 from argda_scale.method.propagation import scores, sweep_kernels
 from argda_scale.method.propagation.batches import ByBatches, Seeds
-from argda_scale.runtime.layout import Layout
 
 _ATTEMPTS = 3
 _OMEGA = 1.3

@@ -8,14 +8,14 @@ import math
 
 import numpy as np
 
-from argda_scale.blocks import samples
-from argda_scale.blocks.readers import Span, cut
-from argda_scale.blocks.tables import Table
 from argda_scale.domains import Domains
+from argda_scale.execution import samples
+from argda_scale.execution.layout import Layout
+from argda_scale.execution.tables import Table
+from argda_scale.io.readers import Span, cut
 from argda_scale.method.graph.weights import Graph
 from argda_scale.method.propagation import scores, sweep_kernels
 from argda_scale.method.propagation.batches import CHUNK_TILES, ByBatches, Seeds
-from argda_scale.runtime.layout import Layout
 
 
 def _solve_batch(

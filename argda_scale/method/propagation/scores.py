@@ -7,15 +7,15 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
-from argda_scale.blocks import samples
-from argda_scale.blocks.readers import Block, Reader, Span
 from argda_scale.class_scores import best_class
 from argda_scale.domains import Domains
+from argda_scale.execution import samples
+from argda_scale.execution.estimates import MemoryEstimate, Sizing
+from argda_scale.execution.layout import Layout
+from argda_scale.execution.runner import Runner
+from argda_scale.execution.store import Store
+from argda_scale.io.readers import Block, Reader, Span
 from argda_scale.method.graph.weights import Graph
-from argda_scale.runtime.estimates import MemoryEstimate, Sizing
-from argda_scale.runtime.layout import Layout
-from argda_scale.runtime.runner import Runner
-from argda_scale.runtime.store import Store
 
 RESIDUAL, LARGE_RESIDUAL = 1e-3, 2e-2  # relative
 MAX_STEPS = 500

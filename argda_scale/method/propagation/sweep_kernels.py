@@ -6,8 +6,8 @@ which one pass over the edges serves.
 
 import numpy as np
 
-from argda_scale.blocks.jit import kernel
-from argda_scale.blocks.simd import (
+from argda_scale.execution.jit import kernel
+from argda_scale.execution.simd import (
     add,
     greater,
     item,

@@ -9,19 +9,19 @@ from typing import ClassVar
 import numpy as np
 
 from argda_scale import class_scores
-from argda_scale.blocks.jit import inlined, kernel
-from argda_scale.blocks.readers import Derived, MemoryReader, Reader, Stacked
-from argda_scale.blocks.simd import item, pack, packed_row, packed_value, prefetch, row_at, value_at
-from argda_scale.blocks.tables import Table
 from argda_scale.class_scores import EMPTY
 from argda_scale.domains import Domains
+from argda_scale.execution.estimates import Allocation, MemoryEstimate, Sizing
+from argda_scale.execution.jit import inlined, kernel
+from argda_scale.execution.layout import Layout
+from argda_scale.execution.runner import Runner
+from argda_scale.execution.simd import item, pack, packed_row, packed_value, prefetch, row_at, value_at
+from argda_scale.execution.store import Store
+from argda_scale.execution.tables import Table
+from argda_scale.io.readers import Derived, MemoryReader, Reader, Stacked
 from argda_scale.method.graph.weights import Graph
 from argda_scale.method.propagation import scores
 from argda_scale.method.propagation.scores import Scores, Spread
-from argda_scale.runtime.estimates import Allocation, MemoryEstimate, Sizing
-from argda_scale.runtime.layout import Layout
-from argda_scale.runtime.runner import Runner
-from argda_scale.runtime.store import Store
 
 _AHEAD = 16  # edges between the request for a row's slots and their use
 _TRACE = np.float32(1e-30)  # in every term, so that a sum of 0 means an untouched class

@@ -1,1 +1,0 @@
-"""Parameters and data are checked here, once, and become a job."""

@@ -1,0 +1,214 @@
+"""The folders of a run: locked while it works, published in steps that survive a kill, and tidied after.
+
+A result is written to a local folder, and then renamed or uploaded to OUT/.argda/ready-*. The arrival of its run.json
+there commits it. The old run.json then leaves OUT, the outputs move in, and the new run.json arrives last, so a folder
+that has one holds a whole result. Each step can be repeated, and the next run on OUT finishes them, on any machine.
+"""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from argda_scale.cli.edits import checksums, users_work
+from argda_scale.cli.guards import spare_inputs, stand_in
+from argda_scale.errors import BudgetError, BusyError, InputError
+from argda_scale.io import urls
+from argda_scale.io.locks import claimed
+from argda_scale.io.record import RESULT, RUN, as_json, finished_run, read_run
+
+_HIDDEN, _READY = ".argda", "ready-"
+
+
+def local_out(out: str, work_dir: str | None) -> Path:
+    """The folder on whose disk the result is written: OUT itself, unless that is a URL."""
+    return Path(work_dir or stand_in(out)) if urls.is_url(out) else Path(out)
+
+
+class RunFolders:
+    """OUT, with the hidden folder in it, and the work folder."""
+
+    def __init__(self, out: urls.Place, work_dir: str | None) -> None:
+        self.out = urls.locate(out)
+        self.local, self._remote = local_out(self.out, work_dir), urls.is_url(self.out)
+        self.hidden = urls.join(self.out, _HIDDEN)
+        self.lock = stand_in(self.out) if self._remote else Path(self.hidden)
+        self.work = Path(work_dir, "argda-work") if work_dir else self.lock
+        self.inputs, self.fit = self.work / "inputs", self.work / "fit"
+        self.new = (self.work if self._remote else self.lock) / "new"
+        self._record, self._retired = urls.join(self.out, RUN), urls.join(self.hidden, "old.json")
+        self._placed = False
+
+    def finished(self) -> dict[str, Any] | None:
+        """The record of the result in OUT, if there is one."""
+        return finished_run(self._record)
+
+    def _staged(self) -> list[str]:
+        return [urls.join(self.hidden, name) for name in urls.names_in(self.hidden) if name.startswith(_READY)]
+
+    def replaceable(self) -> list[str]:
+        """The names in OUT that belong to a result, even to one whose publishing was cut short."""
+        records = (self._record, self._retired, *(urls.join(folder, RUN) for folder in self._staged()))
+        return [name for path in records if (run := finished_run(path)) for name in run["written"]]
+
+    def check_free(self, names: list[str], overwrite: bool) -> None:
+        """Refuse to replace a result unasked, and anything of the user's at all."""
+        run = self.finished()
+        if run and not overwrite:
+            raise BusyError(f"{self.out} holds a finished result; add --overwrite, or choose another folder.")
+        self._spare_users_work(run, names, run["written"] if run else [])
+
+    def check_unchanged(self, names: list[str]) -> None:
+        """The same for some outputs of a finished result."""
+        self._spare_users_work(self.finished(), names, names)
+
+    def _spare_users_work(self, run: dict[str, Any] | None, names: list[str], replaced: list[str]) -> None:
+        for name in names:
+            path = urls.join(self.out, name)
+            if name not in (run["written"] if run else ()) and (urls.exists(path) or os.path.lexists(path)):
+                raise BusyError(
+                    f"{path} is not part of a result that this argda can replace; move it, or choose another folder."
+                )
+        if run and (work := next(users_work(self.out, run, replaced), None)):
+            raise BusyError(f"{work}, and would be lost; move it elsewhere or delete it, and repeat the command.")
+
+    def check_writable(self) -> None:
+        """A store tells only when it is written to, and that should not wait for the end of the fit."""
+        if self._remote:
+            (probe := self.lock / "probe").touch()
+            try:
+                urls.copy_file(probe, urls.join(self.hidden, probe.name))
+                urls.remove(urls.join(self.hidden, probe.name))
+            except (FileNotFoundError, PermissionError) as error:
+                raise InputError(f"{self.out} cannot be written ({error.strerror}); choose another.") from None
+            finally:
+                probe.unlink()
+
+    def publish(self, run: dict[str, Any], overwrite: bool) -> dict[str, Any]:
+        """Put what `new` holds in OUT, with this record. Outputs that it names and `new` lacks stay as they are."""
+        names = [name for name in run["written"] if name != RUN and (self.new / name).exists()]
+        kept = {part: crc for part, crc in run.get("checksums", {}).items() if part.partition("/")[0] not in names}
+        (self.new / RUN).write_text(as_json(run | {"checksums": kept | checksums(self.new, names)}), encoding="utf-8")
+        ready = urls.join(self.hidden, _READY + uuid.uuid4().hex)
+        if self._remote:
+            for name in names:
+                urls.copy(self.new / name, urls.join(ready, name))
+            # No lock reaches another machine, whose run would have cleared this upload away as it ended.
+            if {*urls.files_under(ready), RUN} != {*urls.files_under(self.new)} or (self.finished() and not overwrite):
+                raise BusyError(f"Another run wrote to {self.out} meanwhile; choose another folder.")
+            urls.copy_file(self.new / RUN, urls.join(ready, RUN))
+        else:
+            self.new.rename(ready)
+        self._place(ready)
+        return read_run(self._record)
+
+    def finish_publishing(self) -> bool:
+        """Put a committed result in place. Return whether there was one."""
+        for ready in self._staged():
+            if run := finished_run(urls.join(ready, RUN)):
+                # The user may since have deleted what had been placed.
+                if {*urls.names_in(ready), *urls.names_in(self.out)}.issuperset(run["written"]):
+                    self._place(ready)
+                    return True
+                urls.remove(ready)
+        return False
+
+    def _place(self, ready: str) -> None:
+        run = read_run(record := urls.join(ready, RUN))
+        names = [name for name in urls.names_in(ready) if name in run["written"] and name != RUN]
+        if not (old := self.finished()) or urls.read_bytes(self._record) != urls.read_bytes(record):
+            if old or not urls.exists(self._retired):
+                # The user may have saved a file since the run began.
+                dropped = [name for name in old["written"] if name not in run["written"]] if old else []
+                self._spare_users_work(old, [*names, RUN], names + dropped)
+                self._copy_whole(self._record if old else record, self._retired)
+                urls.remove(self._record)
+            stale = set(read_run(self._retired)["written"]).difference(run["written"])
+            for name in stale.union(names).intersection(urls.names_in(self.out)):
+                if self._remote:
+                    urls.remove(urls.join(self.out, name))
+                else:  # in one step, so that a reader never finds half a store
+                    os.rename(urls.join(self.out, name), urls.join(ready, f"old-{uuid.uuid4().hex}"))
+            for name in names:
+                (urls.copy if self._remote else os.rename)(urls.join(ready, name), urls.join(self.out, name))
+            self._copy_whole(record, self._record)
+        self._placed = True
+
+    def _copy_whole(self, source: str, target: str) -> None:
+        if self._remote:
+            urls.copy_file(source, target)
+        else:
+            os.replace(shutil.copyfile(source, self.lock / "copy.json"), target)
+
+    def clear(self, keep_fit: bool) -> None:
+        """Remove what a later run has no use for."""
+        shutil.rmtree(self.new, ignore_errors=True)
+        if keep_fit:
+            with suppress(OSError):
+                self.fit.rmdir()
+        else:
+            shutil.rmtree(self.inputs, ignore_errors=True)
+            shutil.rmtree(self.fit, ignore_errors=True)
+
+    def forget_publishing(self) -> None:
+        """The last step: until it, a repeated command knows that the result in OUT is its own."""
+        if self._placed:
+            urls.remove(self._retired)
+            for folder in self._staged():
+                urls.remove(urls.join(folder, RUN))
+                urls.remove(folder)
+            if self._remote:
+                urls.remove(self.hidden)
+            self._placed = False
+
+
+@contextmanager
+def run_folders(out: urls.Place, work_dir: str | None, inputs: list[str]) -> Iterator[RunFolders]:
+    """Lock both folders. A run that stops keeps its checkpoints, and one that is refused leaves no trace."""
+    folders = RunFolders(out, work_dir)
+    spare_inputs(inputs, [folders.hidden, *(urls.join(folders.out, name) for name in folders.replaceable())], "-o")
+    spare_inputs(inputs, [folders.work], "--work-dir")
+    with ExitStack() as stack:
+        stack.enter_context(claimed(folders.lock, folders.out))
+        if work_dir:
+            stack.enter_context(claimed(folders.work))
+        resumable = folders.fit.exists()
+        try:
+            yield folders
+        except BaseException as error:
+            folders.clear(keep_fit=resumable or not isinstance(error, InputError | BudgetError))
+            if not folders.fit.exists():  # the copies of the input are kept for a fit that will resume
+                shutil.rmtree(folders.inputs, ignore_errors=True)
+            raise
+        folders.clear(keep_fit=False)
+        folders.forget_publishing()
+
+
+@contextmanager
+def amending(out: urls.Place, run: dict[str, Any]) -> Iterator[Path]:
+    """Give an empty local folder for run.json and the outputs that change in the finished result `run`, and publish it.
+
+    Arrays that a new result.zarr lacks are taken over from the old one. A stopped run's checkpoints stay.
+    """
+    folders = RunFolders(out, None)
+    with claimed(folders.lock, folders.out):
+        folders.finish_publishing()
+        folders.forget_publishing()
+        if (now := folders.finished()) is None or as_json(now) != as_json(run):
+            raise BusyError(f"Another command has changed {folders.out} meanwhile; repeat this one.")
+        shutil.rmtree(folders.new, ignore_errors=True)
+        folders.new.mkdir()
+        try:
+            yield folders.new
+            folders.check_unchanged(os.listdir(folders.new))
+            if (store := folders.new / RESULT).exists():
+                for name in urls.names_in(old := urls.join(folders.out, RESULT)):
+                    if not (store / name).exists():
+                        urls.copy(urls.join(old, name), store / name)
+            folders.publish(read_run(folders.new / RUN), overwrite=True)
+            folders.forget_publishing()
+        finally:
+            shutil.rmtree(folders.new, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""How good the labels are: rows to label, the audit, prediction sets and the verdict."""

@@ -1,0 +1,109 @@
+"""The sizes that all stages share. They decide the order of arithmetic, and follow from shapes and settings alone.
+
+The budget, the threads and the input's chunking never enter here, which is why they never change a label.
+"""
+
+import math
+from dataclasses import dataclass
+
+from argda_scale import class_scores
+from argda_scale.execution import samples
+from argda_scale.io.readers import Span, cut
+from argda_scale.settings import SizeSettings
+
+TILE_VALUES = 2**21  # values in a tile of the widest scratch array: 8 MB
+MIN_TILE = 512
+BLOCK_VALUES = 2**20  # input values prepared at a time, in float64
+MAX_PARTS = 64
+WIDE_FEATURES = 2_048  # past this, no features × features matrix is formed
+
+
+def _power_of_two(limit: float) -> int:
+    return 1 << max(0, int(limit).bit_length() - 1)
+
+
+def parts(rows: int, tile: int) -> list[Span]:
+    """Spans of whole tiles for sums, whose bits depend on where they are cut."""
+    return cut(0, rows, tile * max(1, math.ceil(rows / tile / MAX_PARTS)))
+
+
+@dataclass(frozen=True)
+class Layout:
+    n_source: int
+    n_target: int
+    n_features: int
+    n_classes: int
+    row_values: int  # stored values in an input row: `n_features` unless the input is sparse
+    sparse: bool
+    settings: SizeSettings
+    n_domains: int = 2  # with the two pools
+    has_known: bool = False  # target rows whose labels are known
+    has_baseline: bool = False  # the probabilities of the user's own model
+
+    @property
+    def n(self) -> int:
+        return self.n_source + self.n_target
+
+    @property
+    def width(self) -> int:
+        """Columns that enter the PCA space: the input's, or the kernel's."""
+        return min(self.settings.n_landmarks, self.n) if self.settings.kernel else self.n_features
+
+    @property
+    def wide(self) -> bool:
+        return self.width > WIDE_FEATURES
+
+    @property
+    def stays_sparse(self) -> bool:
+        """Narrow sparse input is made dense a block at a time, and so gives the labels of dense input."""
+        return self.sparse and self.n_features > WIDE_FEATURES
+
+    @property
+    def input_values(self) -> int:
+        """The memory of one row before any kernel, in 8-byte values."""
+        return 2 * self.row_values if self.stays_sparse else self.n_features
+
+    @property
+    def feature_values(self) -> int:
+        """The same after the kernel, if there is one."""
+        return self.width if self.settings.kernel else self.input_values
+
+    @property
+    def rank(self) -> int:
+        """The most columns that the PCA space can have."""
+        return min(self.settings.max_rank, self.width, self.n)
+
+    @property
+    def components(self) -> int:
+        """The most columns that the embedding can have."""
+        return min(self.settings.n_components or max(40, 2 * self.n_classes), self.rank)
+
+    @property
+    def n_neighbors(self) -> int:
+        return min(self.settings.n_neighbors, self.n - 1)
+
+    @property
+    def many_classes(self) -> bool:
+        """Whether a large target has thousands of classes."""
+        return self.n_classes > class_scores.DENSE_CLASSES and self.n_target > samples.LARGE_SAMPLE_ROWS
+
+    @property
+    def score_values(self) -> int:
+        """The size of a row's class scores, in 4-byte values."""
+        return class_scores.score_values(self.n_classes)
+
+    @property
+    def proba_values(self) -> int:
+        """The same of the probabilities that are handed over."""
+        return self.n_classes if self.n_classes <= class_scores.DENSE_CLASSES else self.score_values
+
+    @property
+    def tile(self) -> int:
+        """Rows in a scratch chunk. Small data still gets several tiles, for the threads to share."""
+        widest = max(self.rank, self.proba_values, 8 * self.n_neighbors, 64)
+        return _power_of_two(min(TILE_VALUES / widest, max(self.n / 8, MIN_TILE)))
+
+    @property
+    def step(self) -> int:
+        """Input rows prepared at a time. It divides `tile`."""
+        return min(self.tile, _power_of_two(BLOCK_VALUES / max(self.input_values, self.feature_values)))

@@ -1,1 +1,0 @@
-"""The formats, one module each: a file or a frame as named arrays or columns, read in bounded memory."""

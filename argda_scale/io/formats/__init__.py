@@ -1,0 +1,1 @@
+"""The file formats, one module each. Every one is read in blocks."""

@@ -1,0 +1,200 @@
+"""AnnData, in HDF5, in Zarr or as an object: its matrices are the arrays, and so are the columns of `obs`."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from argda_scale.errors import InputError
+from argda_scale.io.adapters import CSR_PARTS, StoredCsr, as_reader
+from argda_scale.io.formats.base import VECTOR_STEP
+from argda_scale.io.formats.containers import Array, Stored, kind_of
+from argda_scale.io.formats.single_cell import GENE_BYTES, CellRows, Cells
+from argda_scale.io.formats.sparse_parts import csc_by_rows
+from argda_scale.io.hints import Hints
+from argda_scale.io.readers import STEP_VALUES, Reader, cut
+from argda_scale.io.staging import Staging
+
+Get = Callable[[str], Any]  # a store's array or group at a path, or None
+
+
+def _text(value: Any) -> Any:
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def decoded(block: np.ndarray) -> np.ndarray:
+    """Python's own values, with HDF5's bytes as text."""
+    return np.fromiter(map(_text, block.tolist()), object, len(block))
+
+
+def _blocks(column: Any) -> Iterator[np.ndarray]:
+    """A pandas array as Python's own values, with None for a gap."""
+    for start, stop in cut(0, len(column), VECTOR_STEP):
+        yield np.where(column[start:stop].isna(), np.array(None), np.asarray(column[start:stop].astype(object)))
+
+
+def _rows(matrix: Any, path: str, staging: Staging) -> Reader:
+    """Of whatever anndata holds a matrix in, on disk or in memory."""
+    if getattr(matrix, "format", None) != "csc":
+        return as_reader(matrix)
+    parts = (matrix.group[part] if hasattr(matrix, "group") else getattr(matrix, part) for part in CSR_PARTS)
+    data, indices, indptr = map(as_reader, parts)
+    return csc_by_rows(StoredCsr(data, indices, indptr, matrix.shape[::-1]), path, staging)
+
+
+def _frame(columns: dict[str, Any], length: int, path: str, staging: Staging) -> Array:
+    """A data frame in obsm, which is features if all its columns are plain numbers."""
+
+    def rows(_: bool) -> Reader:
+        for name, column in columns.items():
+            if not isinstance(column, np.ndarray):
+                Stored(column, f"{name!r} in {path}", staging).checked()
+        spans = cut(0, length, max(1, STEP_VALUES // len(columns)))
+        copy = staging.dense(np.column_stack([each[start:stop] for each in columns.values()]) for start, stop in spans)
+        return CellRows(copy, path, [list(columns)], of_genes=False)
+
+    plain = columns and all(kind_of(getattr(each, "dtype", np.dtype(object))) == "numbers" for each in columns.values())
+    return Array((length, len(columns)), "numbers" if plain else "mixed columns", rows)
+
+
+def _encoding(node: Any) -> str:
+    return _text(getattr(node, "attrs", {}).get("encoding-type", ""))
+
+
+def is_annotated(get: Get) -> bool:
+    """Before version 0.8, anndata did not mark its files."""
+    if marked := _encoding(get("/")):
+        return marked == "anndata"
+    return all(
+        "_index" in getattr(frame, "attrs", ()) or getattr(getattr(frame, "dtype", None), "names", None)
+        for frame in map(get, ("obs", "var"))
+    )
+
+
+class _Store:
+    """An AnnData file's elements. None is read until it is asked for."""
+
+    def __init__(self, path: str, get: Get, staging: Staging) -> None:
+        self.path, self.get, self.staging = path, get, staging
+
+    def names(self, frame: str) -> list[str]:
+        """The name of its index, and then its columns'."""
+        attributes = self.get(frame).attrs
+        return list(map(_text, (attributes["_index"], *attributes.get("column-order", ()))))
+
+    def stored(self, place: str) -> Stored:
+        if not hasattr(node := self.get(place), "dtype"):
+            raise ValueError(f"{place} is no array that can be opened")
+        return Stored(node, f"{place} in {self.path}", self.staging)
+
+    def length(self, column: str) -> int:
+        nodes = map(self.get, (column, f"{column}/values", f"{column}/codes"))
+        return next((node.shape[0] for node in nodes if hasattr(node, "dtype")), 0)
+
+    def column(self, frame: str, name: str) -> Iterator[np.ndarray]:
+        """anndata reads a column whole, and millions of texts, such as the cells' names, would break the budget."""
+        from anndata.io import read_elem
+
+        node = self.get(place := f"{frame}/{name}")
+        if _encoding(node) == "nullable-string-array":
+            first, mask = 0, self.stored(f"{place}/mask").checked(blank=True)[:]
+            for block in self.stored(f"{place}/values").vector():
+                yield np.where(mask[first : (first := first + len(block))], np.array(None), decoded(block))
+        elif _encoding(node).startswith(("categorical", "nullable")):
+            values = self.stored(f"{place}/{'codes' if 'codes' in node else 'values'}")
+            kinds = self.length(f"{place}/categories")
+            size = 4 * values.array.dtype.itemsize * values.shape[0] + GENE_BYTES * kinds
+            self.staging.require(size, f"Loading {values.where}", "store the column as text")
+            values.checked(blank=kinds == 1)
+            yield from _blocks(read_elem(node))
+        elif "categories" in getattr(node, "attrs", ()):  # anndata 0.7's, which it reads only with the whole frame
+            categories = np.append(decoded(self.get(frame)[node.attrs["categories"]][:]), np.array(None))
+            yield from (categories[block] for block in self.stored(place).vector())
+        else:
+            array = self.stored(place)
+            yield from map(decoded, array.vector()) if array.kind == "text" else array.vector()
+
+    def may_name(self, place: str, genes: int) -> bool:
+        """Whether a column of var may be text that tells genes apart. No other is read."""
+        if _encoding(node := self.get(place)) == "categorical":
+            return 2 * self.length(f"{place}/categories") > genes
+        if hasattr(node, "dtype"):
+            return kind_of(node.dtype) == "text" or "categories" in node.attrs
+        return _encoding(node) == "nullable-string-array"
+
+    def genes(self, frame: str) -> list[list[str]]:
+        index, *others = self.names(frame)
+        length = self.length(f"{frame}/{index}")
+        texts = [name for name in others if self.may_name(f"{frame}/{name}", length)]
+        self.staging.require(GENE_BYTES * length * (1 + len(texts)), f"Matching the genes of {self.path}", "keep fewer")
+        return [[each for block in self.column(frame, name) for each in block.tolist()] for name in (index, *texts)]
+
+    def matrix(self, place: str) -> Array | None:
+        def rows(_: bool) -> Reader:
+            from anndata.io import sparse_dataset
+
+            base = _rows(sparse_dataset(node) if is_sparse else node, self.path, self.staging)
+            return _described(base, self.path, place, self.genes, lambda: self.get("varm/PCs"))
+
+        node = self.get(place)
+        if isinstance(node, Array):  # one that cannot be opened
+            return node
+        if _encoding(node) == "dataframe":
+            index, *names = self.names(place)
+            columns = {name: self.get(f"{place}/{name}") for name in names}
+            return _frame(columns, self.length(f"{place}/{index}"), self.path, self.staging)
+        if is_sparse := _encoding(node) in ("csr_matrix", "csc_matrix"):
+            return Array(tuple(map(int, node.attrs["shape"])), "numbers", rows)
+        return Array(node.shape, kind_of(node.dtype), rows) if getattr(node, "shape", None) else None
+
+
+def _described(base: Reader, path: str, place: str, genes: Callable[[str], Any], loadings: Callable[[], Any]) -> Reader:
+    """A matrix's rows, with what the file says of its columns."""
+    if not place.startswith("obsm/"):
+        names = genes("raw/var" if place == "raw/X" else "var")
+        if len(names[0]) != base.shape[1]:
+            raise ValueError(f"{place} has {base.shape[1]:,} columns, and var names {len(names[0]):,} genes")
+        return CellRows(base, path, names)
+    rows = CellRows(base, path, [], of_genes=False)
+    if place == "obsm/X_pca" and hasattr(axes := loadings(), "dtype"):
+        rows.first_axis = np.asarray(axes[:, 0], np.float32)
+    return rows
+
+
+def open_annotated(
+    path: str, get: Get, keys: Callable[[str], list[str]], hints: Hints, staging: Staging, close: Callable[[], None]
+) -> Cells:
+    if hasattr(get("obs"), "shape"):
+        close()
+        raise InputError(f"{path} is from anndata 0.6 or earlier; read it with anndata, and write it again.")
+    store = _Store(path, get, staging)
+    places = ["X", "raw/X", *(f"{group}/{key}" for group in ("layers", "obsm") for key in keys(group))]
+    matrices = {place: matrix for place in places if (matrix := store.matrix(place))}
+    index, *names = store.names("obs")
+    ids, obs = partial(store.column, "obs", index), {name: partial(store.column, "obs", name) for name in names}
+    return Cells(path, matrices, store.length(f"obs/{index}"), ids, obs, hints, staging, close, index)
+
+
+def open_object(adata: Any, name: str, hints: Hints, staging: Staging) -> Cells:
+    """An AnnData object, in memory or backed, which messages call `name`."""
+
+    def genes(frame: str) -> list[list[str]]:
+        var = adata.raw.var if frame == "raw/var" else adata.var
+        return [var.index.tolist(), *(column.tolist() for _, column in var.items())]
+
+    def matrix(place: str, value: Any) -> Array:
+        def rows(_: bool) -> Reader:
+            return _described(_rows(value, name, staging), name, place, genes, lambda: adata.varm.get("PCs"))
+
+        if hasattr(value, "columns"):
+            return _frame({str(key): np.asarray(each) for key, each in value.items()}, len(value), name, staging)
+        return Array(value.shape, kind_of(value.dtype), rows)
+
+    has_x = not adata.isbacked or "X" in adata.file
+    values = {"X": adata.X if has_x else None, "raw/X": None if adata.raw is None else adata.raw.X}
+    for group in ("layers", "obsm"):
+        values |= {f"{group}/{key}": each for key, each in getattr(adata, group).items() if key}
+    matrices = {place: matrix(place, each) for place, each in values.items() if hasattr(each, "shape")}
+    obs = {str(key): partial(_blocks, each.array) for key, each in adata.obs.items()}
+    return Cells(name, matrices, adata.n_obs, partial(_blocks, adata.obs_names.array), obs, hints, staging)

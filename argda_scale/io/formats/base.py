@@ -1,0 +1,120 @@
+"""What every format offers: named contents, of which some are read as a matrix and others as vectors."""
+
+import errno
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from argda_scale.errors import BudgetError, InputError
+from argda_scale.io.readers import Reader
+from argda_scale.messages import fold
+
+VECTOR_STEP = 2**17  # labels or ids in one block
+LABEL_NAMES = ("label", "labels", "class", "target")
+
+
+@contextmanager
+def reading(path: str) -> Iterator[None]:
+    """Report whatever a format's library raises on a damaged file as an error that names the file."""
+    try:
+        yield
+    except (InputError, BudgetError, MemoryError, ConnectionError, PermissionError):
+        raise
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not text in the expected encoding ({error}); "
+            "name its encoding, such as --encoding cp1252 or --encoding utf-16."
+        ) from error
+    except Exception as error:
+        if type(error) is LookupError:
+            raise InputError(f"--encoding: {error}; give one such as cp1252 or utf-16.") from error
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise InputError(
+            f"{path} cannot be read ({str(error).strip() or type(error).__name__}); "
+            "check that it is whole, and of the format that its name says."
+        ) from error
+
+
+def as_text(value: object) -> str | None:
+    """A whole number has neither a point nor an exponent, and bytes that are no text are hexadecimal."""
+    if value is None or value != value:
+        return None
+    if isinstance(value, float | np.floating):
+        return str(int(value)) if value.is_integer() else str(value)
+    if isinstance(value, bytes):
+        text = value.decode(errors="surrogateescape")
+        return text if text.isprintable() else value.hex()
+    return str(value)
+
+
+class File(ABC):
+    """An open file of named arrays or named columns."""
+
+    noun: str  # "array" or "column"
+    path: str
+    names: list[str]
+    keys: Collection[str] = ()  # columns that are named by folders, where no word is a gap
+    typed = True  # if not, as in a CSV file, the text 5 may be a number and NA a gap
+    records_width = True  # if not, its rows are as wide as the other domain's
+
+    def find(self, name: str | None) -> str | None:
+        """This file's spelling of a name: the exact one, or the only one that folds to the same."""
+        if name is None or name in self.names:
+            return name
+        alike = [own for own in self.names if fold(own).lstrip("/") == fold(name).lstrip("/")]
+        return alike[0] if len(alike) == 1 else None
+
+    def split(self, names: str) -> list[str]:
+        """The names in a flag's value: one that this file has, or several with commas between."""
+        return [names] if self.find(names) else [name.strip() for name in names.split(",")]
+
+    def version(self) -> object:
+        """What is the same for two files only if they give the same rows."""
+        return os.path.realpath(self.path)
+
+    def of_kind(self, kinds: Collection[str], taken: Collection[str] = ()) -> list[str]:
+        """A table's columns of these kinds."""
+        return []
+
+    def column_names(self, features: list[str]) -> list[str] | None:
+        """The features' names, if they have any that another file could share."""
+        return None
+
+    def require(self, name: str, flag: str) -> str:
+        """`find`, for a name that a flag gave."""
+        if (found := self.find(name)) is None:
+            raise self.unclear(f"has no {self.noun} {name!r}", flag)
+        return found
+
+    def unclear(self, problem: str, flag: str) -> InputError:
+        """An error that lists what the file holds, and the flag that chooses among it."""
+        return InputError(f"{self.path} {problem}. It holds {self.describe()}; name one with {flag}.")
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The contents, for a message."""
+
+    @abstractmethod
+    def usual_labels(self, domain: str, features: str | None) -> list[str]:
+        """The contents whose names say that they are this domain's labels."""
+
+    @abstractmethod
+    def pick_features(
+        self, domain: str, named: str | None, taken: Collection[str], flag: str, text: bool = False
+    ) -> list[str]:
+        """Those `named` by `flag`, or else the evident ones among what is not `taken`, with or without `text`."""
+
+    @abstractmethod
+    def read(self, features: list[str], transposed: bool = False, along: Collection[str] = ()) -> Reader:
+        """The features. `along` are the vectors that will be wanted next, which a text file reads in the same pass."""
+
+    @abstractmethod
+    def vector(self, name: str) -> Iterator[np.ndarray]:
+        """One value for each row, in blocks."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release what the readers read from."""

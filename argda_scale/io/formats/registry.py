@@ -1,0 +1,70 @@
+"""Which module reads which file. Each is imported on use, since its library counts against the budget.
+
+A format is a module of this package with `open_file(path, hints, staging) -> File`, and a line in `_FORMATS`.
+"""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+
+from argda_scale.errors import InputError
+from argda_scale.io import urls
+from argda_scale.io.formats.base import File, reading
+from argda_scale.io.hints import Hints, require_file
+from argda_scale.io.staging import UNPACKERS, Staging
+
+_FORMATS = {  # the usual suffix first
+    "text_table": (".csv", ".tsv", ".tab", ".txt", ".dat", ".data"),
+    "workbook": (".xlsx", ".xlsm"),
+    "parquet": (".parquet", ".pq", ".parq"),
+    "npy": (".npy", ".npz"),
+    "zarr_store": (".zarr", ".zip"),
+    "hdf5": (".h5", ".hdf5", ".hdf", ".h5ad"),
+    "matlab": (".mat",),
+    "svmlight": (".svm", ".svmlight", ".libsvm"),
+}
+_SIGNATURES = {b"PAR1\x15": "parquet", b"\x89HDF\r": "hdf5"}  # whose files go by many names, or none
+_NUMBER = rb"[-+]?(?:[.\d]+(?:e[-+]?\d+)?|nan|inf)"
+# `label index:value`, and then another pair, a comment or the end of the line.
+_PAIRS = re.compile(
+    rb"^(?:\xef\xbb\xbf)?[ \t]*%b[ \t]+(?:qid|\d+):%b(?:[ \t]+\d+:|[ \t]*(?:#|\r?$))" % (_NUMBER, _NUMBER), re.M | re.I
+)
+
+
+def _module(path: str, staging: Staging) -> str:
+    if urls.is_dir(path):
+        if any(urls.exists(urls.join(path, name)) for name in urls.ZARR_METADATA):
+            return "zarr_store"
+        is_counts = any(name.endswith(("matrix.mtx", "matrix.mtx.gz")) for name in urls.names_in(path))
+        return "cell_ranger" if is_counts else "parquet"
+    with urls.open_binary(path) as file:
+        if module := _SIGNATURES.get(file.read(5)):
+            return module
+    compressed = Path(path).suffix.lower() in UNPACKERS
+    suffix = Path(Path(path).stem if compressed else path).suffix.lower()
+    if suffix in ("", ".txt", ".dat", ".data", ".t"):  # svmlight has no suffix of its own
+        with staging.unpacked(path) as (stream, _):
+            if _PAIRS.search(stream.read(2**16)):
+                return "svmlight"
+    if suffix == ".mtx":
+        raise InputError(f"{path} names neither cells nor genes; give Cell Ranger's whole folder, or an .h5ad file.")
+    if not (module := next((name for name, suffixes in _FORMATS.items() if suffix in suffixes), None)):
+        raise InputError(
+            f"{path} is of a kind that argda does not read; save it as one of "
+            f"{', '.join(suffixes[0] for suffixes in _FORMATS.values())}, under a name that ends so."
+        )
+    if compressed and module not in ("text_table", "svmlight"):
+        raise InputError(f"{path} is compressed, and only text is read so; unpack it first.")
+    return module
+
+
+def open_file(path: str | File, hints: Hints, staging: Staging, expected: Collection[str] = ()) -> File:
+    """Open a file and read its table of contents. `expected` are the column names that it should have."""
+    if isinstance(path, File):
+        return path
+    require_file(path)
+    with reading(path):
+        module = import_module(f"argda_scale.io.formats.{_module(path, staging)}")
+        return module.open_file(path, replace(hints, expected=tuple(expected)), staging)

@@ -1,0 +1,148 @@
+"""Labels, gathered block by block into two bytes a row, or four with very many classes."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+
+from argda_scale.domains import Coded
+from argda_scale.errors import InputError
+from argda_scale.io.formats.raw_table import MISSING
+from argda_scale.messages import fold
+from argda_scale.settings import MAX_CLASSES
+
+_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")  # not 007, a code
+_MOST_SPELLINGS = 2 * MAX_CLASSES  # such as "5" and "5.0"
+_MOST_TEXT = 16_000_000  # characters in the distinct labels, each of which is held at the length of the longest
+SHEET_ERRORS = frozenset({"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!"})  # #N/A is a gap
+_FEW_CLASSES = 20
+MOST_CHARACTERS = 1_000  # in one label
+
+
+def class_key(value: Any) -> Any:
+    """What makes two labels the same class, though one file has 5 and another the text "5.0"."""
+    if not isinstance(value, str):
+        return value
+    if _NUMBER.fullmatch(value):
+        return int(value) if value.lstrip("+-").isdigit() else float(value)
+    return {"true": True, "false": False}.get(value.lower(), value)
+
+
+def positions_in(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """For each of some distinct labels, its index in a list of classes, or -1."""
+    exact = {value: index for index, value in enumerate(classes.tolist())}
+
+    def loosely(value: Any) -> Any:
+        return fold(key) if isinstance(key := class_key(value), str) else key
+
+    alike = {loosely(value): index for value, index in exact.items()}
+    if len(alike) < len(exact):  # the classes themselves differ only so
+        alike = {}
+    return np.array([exact.get(own, alike.get(loosely(own), -1)) for own in labels.tolist()], np.int32)
+
+
+def code_labels(
+    blocks: Iterable[np.ndarray], where: str, flag: str, typed: bool = False, classes: Collection[str] | None = None
+) -> Coded:
+    """Labels of any type, as values that are written as they were spelled.
+
+    Text that is `typed` as such keeps its values. In other text, NA and its like are gaps unless they are among
+    `classes`. Without those, they are classes among words where empty cells mark the gaps.
+    """
+    spellings, coded = _gather(blocks, where, flag)
+    try:
+        values = list(map(_tidy, spellings))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{where} holds the bytes {error.object[:40]!r}; save it as UTF-8 text.") from None
+    if any(isinstance(value, str) for value in values):
+        values = [None if value is None else str(value) for value in values]
+        if not typed:
+            counts = sum(np.bincount(block + np.int32(1), minlength=len(values) + 1) for block in coded)
+            values = _interpreted(values, np.asarray(counts), classes)
+    names = sorted({value for value in values if value is not None})
+    position = {value: index for index, value in enumerate(names)}
+    renumber = _narrow([*(position.get(value, -1) for value in values), -1], len(names))
+    return Coded(np.array(names), np.concatenate([renumber[:0], *(renumber[block] for block in coded)]))
+
+
+def _gather(blocks: Iterable[np.ndarray], where: str, flag: str) -> tuple[list[Any], list[np.ndarray]]:
+    """The different values, and for each block its rows' places among them, or -1 for a null."""
+    places: dict[Any, int] = {}
+    coded, longest = [], 1
+    for values, codes in map(_factorized, blocks):
+        longest = max([longest, *(len(value) for value in values if isinstance(value, str | bytes))])
+        if longest > MOST_CHARACTERS:
+            raise InputError(
+                f"{where} has a value of {longest:,} characters, and the limit is {MOST_CHARACTERS:,}; "
+                f"shorten it, or name another with {flag}."
+            )
+        known = [-1 if value is None or value != value else places.setdefault(value, len(places)) for value in values]
+        if len(places) > (most := min(_MOST_SPELLINGS, _MOST_TEXT // longest)):
+            limit = f"{MAX_CLASSES:,} classes" if most == _MOST_SPELLINGS else f"{most:,} of that length"
+            raise InputError(
+                f"{where} has over {most:,} different values of up to {longest:,} characters, and the limit is "
+                f"{limit}; name the right ones with {flag}, or shorten them."
+            )
+        coded.append(_narrow(known, len(places))[codes])
+    return list(places), coded
+
+
+def _narrow(codes: list[int], count: int) -> np.ndarray:
+    return np.array(codes, np.int16 if count < 2**15 else np.int32)
+
+
+def _factorized(block: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    """The different values, and each row's place among them."""
+    if block.dtype.kind not in "OSTU":
+        distinct, codes = np.unique(block, return_inverse=True)
+        return distinct.tolist(), codes
+    values = block.tolist()
+    places = {value: place for place, value in enumerate(dict.fromkeys(values))}
+    return list(places), np.fromiter(map(places.__getitem__, values), np.intp, len(values))
+
+
+def _tidy(value: Any) -> Any:
+    """A label as a number or trimmed text, or None if it is blank."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)  # MATLAB, svmlight and columns with gaps store whole numbers as floats
+    if isinstance(value, int | float):
+        return value
+    return unicodedata.normalize("NFC", value.decode() if isinstance(value, bytes) else str(value)).strip() or None
+
+
+def _interpreted(spellings: list[Any], counts: np.ndarray, classes: Collection[str] | None) -> list[Any]:
+    """Gaps become None, and numbers become numbers where that loses nothing. `counts` begin with that of the nulls."""
+    keys = {text: class_key(text) for text in spellings if text is not None and text not in MISSING}
+    has_words = any(isinstance(key, str) for key in keys.values())
+    if classes is None:
+        classes = MISSING if has_words and (counts[0] or None in spellings) else ()
+    numbers = {text: class_key(text.replace(",", ".")) for text in keys}
+    rows = {numbers[text]: count for text, count in zip(spellings, counts[1:].tolist(), strict=True) if text in keys}
+    if len(rows) == len(keys) and _are_measurements(rows):  # as numbers, which the fit refuses
+        return [numbers.get(text) for text in spellings]
+    if has_words or any(text in classes for text in MISSING.intersection(spellings)):
+        # Among words, None is one: None, Mild, Severe.
+        return [text if text in keys or text in classes or text == "None" else None for text in spellings]
+    whole = all(float(key).is_integer() for key in keys.values())
+    if whole and len(set(keys.values())) < len(keys):  # 5 beside 5.0
+        keys = {text: int(key) if isinstance(key, float) else key for text, key in keys.items()}
+    elif not whole or len(set(map(type, keys.values()))) > 1 or any(str(keys[text]) != text for text in keys):
+        keys = {text: text for text in keys}
+    return [keys.get(text) for text in spellings]
+
+
+def _are_measurements(rows: dict[Any, int]) -> bool:
+    """Whether many fractions, with the rows of each, are a scale's readings rather than dotted codes.
+
+    Readings seldom repeat, or run evenly through the whole numbers. Codes jump there, as from 1.4 to 2.1.
+    """
+    if len(rows) <= _FEW_CLASSES or any(isinstance(key, str) for key in rows):
+        return False
+    values, counts = np.array(sorted(rows.items()), float).T
+    gaps, crossing = np.diff(values), np.diff(np.floor(values)) > 0
+    step = np.median(gaps)
+    even = gaps <= 1.25 * step if step < 1 else np.isclose(gaps, step, rtol=0.25)
+    runs_through = not crossing.any() or np.average(even, weights=crossing * (counts[1:] + counts[:-1])) > 0.5
+    return bool((values % 1).any() and (runs_through or len(rows) > counts.sum() / 4))

@@ -1,0 +1,223 @@
+"""One interface for reading row blocks, whatever holds the rows."""
+
+import mmap
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from argda_scale.io import sparse
+
+Span = tuple[int, int]
+Block = Any  # an ndarray, or a CSR array from a sparse reader
+STEP_VALUES = 2**20  # dense values in a block that is read only to be filtered or copied
+
+
+def cut(start: int, stop: int, size: int) -> list[Span]:
+    """Consecutive spans of `size` rows."""
+    return [(first, min(first + size, stop)) for first in range(start, stop, size)]
+
+
+def stack(blocks: Sequence[Block]) -> Block:
+    """Join dense or sparse row blocks."""
+    if len(blocks) == 1:
+        return blocks[0]
+    if any(sparse.issparse(block) for block in blocks):
+        return sparse.vstack([sparse.csr_array(block) for block in blocks], format="csr")
+    return np.concatenate(blocks)
+
+
+class Reader(ABC):
+    """A matrix whose rows are samples, read by row range from any thread. Blocks are never written to."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    name: str = "X"  # what error messages call it
+    columns: tuple[str, ...] | None = None
+    encoding: dict[str, Any] | None = None  # how a table's columns became these, for the model to repeat
+    counts: bool | None = None  # of genes: whether the values are raw counts, if that can be told
+    nnz: int | None = None  # stored values, if blocks are sparse
+    chunk_rows: int = 1  # rows that are decoded together
+    decode_bytes: int = 0  # memory that one read needs besides its result
+    portable: bool = False  # whether it pickles as a path that another process can open
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Block:
+        """Rows `start` to `stop`."""
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Block:
+        """A slice of rows, or those with these ascending numbers. So a stored vector can stand in for an array."""
+        if isinstance(rows, slice):
+            start, stop, _ = rows.indices(len(self))
+            return self.read(start, max(start, stop))
+        return self.take(rows)
+
+    def column_name(self, column: int | np.integer) -> str:
+        """For a message: the name in quotes, or else the number."""
+        return repr(self.columns[column]) if self.columns else str(column)
+
+    def gaps(self) -> list[tuple[int, int]]:
+        """Row ranges that the store lacks, and reads as a fill value. An error if they cannot well be that."""
+        return []
+
+    @property
+    def row_values(self) -> int:
+        """The mean number of stored values in a row."""
+        if self.nnz is None:
+            return max(1, int(np.prod(self.shape[1:])))
+        return self.nnz // max(len(self), 1) + 1
+
+    def blocks(self, start: int = 0, stop: int | None = None, step: int | None = None) -> Iterator[tuple[int, Block]]:
+        """Yield (first row, block) for blocks of `step` rows, decoding each stored chunk once."""
+        stop = len(self) if stop is None else stop
+        step = step or max(1, STEP_VALUES // self.row_values)
+        held: Block = None
+        held_start = held_stop = start
+        for first in range(start, stop, step):
+            last = min(first + step, stop)
+            parts = []
+            if last > held_stop:
+                if first < held_stop:
+                    parts.append(held[first - held_start :].copy())
+                held = None  # released before the next chunk is decoded
+                held_start, held_stop = held_stop, min(stop, last + -last % self.chunk_rows)
+                held = self.read(held_start, held_stop)
+            whole = first <= held_start and last == held_stop
+            parts.append(held if whole else held[max(first - held_start, 0) : last - held_start])
+            yield first, stack(parts)
+
+    def take(self, rows: np.ndarray, step: int | None = None) -> Block:
+        """The rows with these ascending numbers, in one pass that skips what holds none of them."""
+        step = step or max(1, STEP_VALUES // self.row_values)
+        step += -step % self.chunk_rows
+        parts = []
+        for wanted in np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1):
+            if len(wanted):
+                parts.append(self.read(int(wanted[0]), int(wanted[-1]) + 1)[wanted - wanted[0]])
+        return stack(parts) if parts else self.read(0, 0)
+
+
+# One value for each row. It may be on disk, so read it by slices or by ascending row numbers, and never whole.
+Vector = np.ndarray | Reader
+
+
+class MemoryReader(Reader):
+    """A NumPy array or CSR matrix in RAM."""
+
+    def __init__(self, matrix: Block) -> None:
+        self.matrix = matrix
+        self.shape, self.dtype = matrix.shape, matrix.dtype
+        self.nnz = int(matrix.nnz) if sparse.issparse(matrix) else None
+
+    def read(self, start: int, stop: int) -> Block:
+        return self.matrix[start:stop]
+
+    def take(self, rows: np.ndarray, step: int | None = None) -> Block:
+        return self.matrix[rows]
+
+
+class MappedReader(Reader):
+    """A memmap, mapped afresh for each read: the touched pages of a lasting map count as resident."""
+
+    portable = True
+
+    def __init__(self, array: np.memmap) -> None:
+        root: Any = array
+        while isinstance(root.base, np.ndarray):
+            root = root.base
+        self.path = os.path.abspath(root.filename)
+        self.offset = root.offset + array.ctypes.data - root.ctypes.data
+        self.shape, self.dtype, self.strides = array.shape, array.dtype, array.strides
+        # The kernel maps up to 2 MB around each touched stretch, and a column-major block has one a column.
+        stretches = 1 if abs(array.strides[0]) >= abs(array.strides[-1]) else array.shape[-1]
+        self.decode_bytes = min(root.nbytes, 8 * STEP_VALUES + min(stretches, 16) * 2**22)
+
+    def read(self, start: int, stop: int) -> Block:
+        block = np.empty((stop - start, self.shape[1]), self.dtype)
+        width = self.shape[1] if abs(self.strides[0]) >= abs(self.strides[1]) else 16
+        with open(self.path, "rb") as file:
+            for column in range(0, self.shape[1], width):
+                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapping:
+                    whole = np.ndarray(self.shape, self.dtype, mapping, self.offset, self.strides)
+                    block[:, column : column + width] = whole[start:stop, column : column + width]
+                    del whole
+        return block
+
+
+class RowSubset(Reader):
+    """Some rows of another reader, given by ascending row number."""
+
+    def __init__(self, base: Reader, rows: np.ndarray) -> None:
+        self.base, self.rows = base, rows
+        self.shape, self.dtype, self.columns = (len(rows), base.shape[1]), base.dtype, base.columns
+        self.encoding, self.counts = base.encoding, base.counts
+        self.nnz = None if base.nnz is None else base.nnz * len(rows) // max(len(base), 1)
+        self.portable = base.portable
+        self.decode_bytes = base.decode_bytes + 8 * max(STEP_VALUES, base.chunk_rows * base.row_values)
+
+    def read(self, start: int, stop: int) -> Block:
+        return self.base.take(self.rows[start:stop])
+
+    def gaps(self) -> list[tuple[int, int]]:
+        return self.base.gaps()
+
+
+class Stacked(Reader):
+    """The rows of one reader, then those of another of the same width."""
+
+    def __init__(self, upper: Reader, lower: Reader) -> None:
+        self.upper, self.lower = upper, lower
+        self.shape, self.dtype = (len(upper) + len(lower), upper.shape[1]), np.result_type(upper.dtype, lower.dtype)
+        self.name, self.columns, self.encoding = upper.name, upper.columns, upper.encoding
+        self.counts, self.chunk_rows = upper.counts, upper.chunk_rows
+        self.nnz = None if upper.nnz is None else upper.nnz + lower.row_values * len(lower)
+        self.decode_bytes = max(upper.decode_bytes, lower.decode_bytes)
+        self.portable = upper.portable and lower.portable
+
+    def read(self, start: int, stop: int) -> Block:
+        edge = len(self.upper)
+        parts = [self.upper.read(min(start, edge), min(stop, edge))] if start < edge or start == stop else []
+        if stop > max(start, edge):
+            parts.append(self.lower.read(max(start, edge) - edge, stop - edge))
+        block = stack(parts).astype(self.dtype, copy=False)
+        if self.nnz is None:
+            return block.toarray() if sparse.issparse(block) else block
+        return sparse.csr_array(block)
+
+    def gaps(self) -> list[tuple[int, int]]:
+        return self.upper.gaps()
+
+
+class Derived(Reader):
+    """A function of another reader's blocks, computed when read."""
+
+    def __init__(
+        self, base: Reader, function: Callable[[Block], np.ndarray], width: int, dtype: Any = np.float32
+    ) -> None:
+        self.base, self.function = base, function
+        self.shape, self.dtype = (len(base), width), np.dtype(dtype)
+
+    def read(self, start: int, stop: int) -> Block:
+        return self.function(self.base.read(start, stop))
+
+    def take(self, rows: np.ndarray, step: int | None = None) -> Block:
+        return self.function(self.base.take(rows, step))
+
+
+class RowRange(Reader):
+    """Consecutive rows of another reader."""
+
+    def __init__(self, base: Reader, start: int, stop: int) -> None:
+        self.base, self.start = base, start
+        self.shape, self.dtype, self.portable = (stop - start, *base.shape[1:]), base.dtype, base.portable
+
+    def read(self, start: int, stop: int) -> Block:
+        return self.base.read(self.start + start, self.start + stop)
+
+    def take(self, rows: np.ndarray, step: int | None = None) -> Block:
+        return self.base.take(rows + self.start, step)

@@ -1,0 +1,144 @@
+"""Raw copies of files that can only be read in sequence, made once so that any row range can be read."""
+
+import bz2
+import gzip
+import lzma
+import os
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from argda_scale.execution.machine import is_in_ram, require_memory
+from argda_scale.io import sparse, urls
+from argda_scale.io.adapters import StoredCsr
+from argda_scale.io.readers import Block, MappedReader, MemoryReader, Reader
+
+Progress = Callable[[str, int | None, int, int], None]
+UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+@dataclass(frozen=True)
+class RawVector:
+    """A one-dimensional array in a file, from a byte offset."""
+
+    path: str
+    dtype: np.dtype
+    offset: int = 0
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return np.fromfile(self.path, self.dtype, stop - start, offset=self.offset + start * self.dtype.itemsize)
+
+
+class Staging:
+    """A folder for the copies, and the budget that reading must keep to."""
+
+    def __init__(self, folder: Path, budget: int | None = None, progress: Progress | None = None) -> None:
+        self.folder, self.budget, self._progress = folder.resolve(), budget, progress
+        self.in_ram = is_in_ram(folder)
+        self.peak = 0  # the most that any whole-file load was predicted to need
+        self.in_use: set[str] = set()  # the files that this run made, or took over from a stopped one
+        self._fetched: dict[str, str] = {}
+
+    @property
+    def size(self) -> int:
+        """Bytes that the copies take."""
+        return sum(entry.stat().st_size for entry in os.scandir(self.folder))
+
+    def report(self, path: str, done: int, total: int) -> None:
+        if self._progress:
+            self._progress(f"reading {Path(path).name}", None, done, total)
+
+    def require(self, size: int, what: str, remedy: str) -> None:
+        """Refuse, before it is loaded, something that takes `size` bytes if the budget has no room."""
+        self.peak = max(self.peak, require_memory(size, self.budget, what, remedy))
+
+    def create(self) -> BinaryIO:
+        """A new file, open for writing."""
+        self.in_use.add(path := str(self.folder / f"{uuid.uuid4().hex}.raw"))
+        return open(path, "wb")
+
+    def local(self, path: str) -> str:
+        """A path that any library can open: the file's own, or that of a copy of a URL's, which is fetched once."""
+        if urls.is_url(path) and path not in self._fetched:
+            self.report(path, 0, 1)
+            self._require_ram(urls.size(path))
+            with self.create() as file:
+                self._fetched[path] = file.name
+            urls.copy_file(path, file.name)
+        return self._fetched.get(path, path)
+
+    @contextmanager
+    def unpacked(self, path: str) -> Iterator[tuple[Any, Callable[[], None]]]:
+        """A text file's bytes, and a function that reports how far they have been read."""
+        unpack = UNPACKERS.get(Path(path).suffix.lower(), lambda file: file)
+        with open(local := self.local(path), "rb") as raw, unpack(raw) as stream:
+            yield stream, lambda: self.report(path, raw.tell(), os.path.getsize(local))
+
+    def _require_ram(self, more: int = 0) -> None:
+        if self.in_ram:
+            self.require(self.size + more, f"Copying the input to {self.folder}, which is in RAM,", "use --work-dir")
+
+    def write(self, file: BinaryIO, content: Any) -> None:
+        file.write(np.ascontiguousarray(content).data if isinstance(content, np.ndarray) else content)
+        self._require_ram()
+
+    def write_texts(self, file: BinaryIO, columns: dict[str, pa.Array]) -> None:
+        """Add rows to a file that `read_texts` reads."""
+        batch = pa.RecordBatch.from_pydict(columns)
+        if not file.tell():
+            self.write(file, batch.schema.serialize())
+        self.write(file, batch.serialize())
+
+    def dense(self, blocks: Iterable[np.ndarray], transposed: bool = False) -> Reader:
+        """Copy row blocks of one width and type. With `transposed`, their columns are the samples."""
+        rows, block = 0, np.empty((0, 0))
+        with self.create() as file:
+            for block in blocks:
+                self.write(file, block)
+                rows += len(block)
+        return mapped(file.name, block.dtype, (rows, block.shape[1]), transposed=transposed)
+
+    def csr(self, blocks: Iterable[Block]) -> StoredCsr:
+        """Copy CSR row blocks of one type. The result is as wide as the widest."""
+        rows = width = stored = 0
+        dtype = np.dtype(np.float64)
+        with self.create() as data, self.create() as indices, self.create() as indptr:
+            self.write(indptr, np.zeros(1, np.int64))
+            for block in blocks:
+                self.write(data, block.data)
+                self.write(indices, block.indices.astype(np.int32, copy=False))
+                self.write(indptr, block.indptr[1:].astype(np.int64) + stored)
+                rows, width, stored = rows + block.shape[0], max(width, block.shape[1]), stored + block.nnz
+                dtype = block.dtype
+        return raw_csr([data.name, indices.name, indptr.name], dtype, (rows, width))
+
+    def unload(self, matrix: Block) -> Reader:
+        """Copy a matrix that had to be loaded whole, so that the fit need not hold it."""
+        is_sparse = sparse.issparse(matrix)
+        blocks = MemoryReader(sparse.csr_array(matrix) if is_sparse else matrix).blocks()
+        return (self.csr if is_sparse else self.dense)(block for _, block in blocks)
+
+
+def read_texts(path: str, column: str) -> Iterator[pa.Array]:
+    with pa.OSFile(path) as file:
+        yield from (batch.column(column) for batch in (pa.ipc.open_stream(file) if file.size() else ()))
+
+
+def raw_csr(paths: list[str], dtype: np.dtype, shape: tuple[int, ...]) -> StoredCsr:
+    """The matrix that `Staging.csr` left in three files."""
+    data, indices, indptr = map(RawVector, paths, (dtype, np.dtype(np.int32), np.dtype(np.int64)))
+    return StoredCsr(data, indices, indptr, shape)
+
+
+def mapped(path: str, dtype: np.dtype, shape: tuple[int, ...], offset: int = 0, transposed: bool = False) -> Reader:
+    """The row-major matrix that a file holds from `offset`, or its transpose."""
+    if 0 in shape:  # which cannot be mapped
+        return MemoryReader(np.empty(shape[::-1] if transposed else shape, dtype))
+    matrix: Any = np.memmap(path, dtype, "r", offset, shape)
+    return MappedReader(matrix.T if transposed else matrix)

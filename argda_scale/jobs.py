@@ -1,0 +1,105 @@
+"""From the estimator's parameters and the user's data to a job that the engine can plan and run."""
+
+import inspect
+import traceback
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from argda_scale.domains import Coded, Domains
+from argda_scale.errors import AdaptationWarning, InputError
+from argda_scale.io.adapters import is_instance
+from argda_scale.io.readers import Reader, RowSubset, Stacked
+from argda_scale.job import Baseline, Job
+from argda_scale.panel.outlier_score import check_unknown
+from argda_scale.parameters import check_parameters, method_of, portable_settings, resources_of
+from argda_scale.preprocessing.baseline import check_baseline
+from argda_scale.preprocessing.known import check_known, with_known_classes
+from argda_scale.preprocessing.sample_domain import by_side, number_domains
+from argda_scale.preprocessing.validation import check_domains
+
+
+def make_job(
+    params: Mapping[str, Any],
+    X: Any,
+    y: Any,
+    X_target: Any = None,
+    *,
+    sample_domain: Any = None,
+    known: Any = None,
+    named_domains: tuple[Coded | None, Coded | None] | None = None,
+    baseline: Any = None,
+) -> Job:
+    """`params` are all of `ARGDA`'s. The data is as `ARGDA.fit` takes it, or readers. Only a frame is read yet.
+
+    `named_domains` are those of the source's rows and of the target's, in place of the ids in `sample_domain`.
+    """
+    check_parameters(params)
+    resources = resources_of(params)
+    source, classes, labels, target = check_domains(
+        X, y, X_target, sample_domain, params["standardize"], resources.memory
+    )
+    check_unknown(params["unknown"], classes)
+    named = named_domains or by_side(sample_domain)
+    domains = Domains(labels, len(target), len(classes), *number_domains(named, (len(source), len(target))))
+    own = classes
+    if known is not None:
+        source, classes, domains = _with_known(known, source, target, classes, domains)
+    method = method_of(params, classes)
+    job = Job(source, target, domains, classes, method, resources, portable_settings(params, classes))
+    if baseline is None:
+        return job
+    if not len(target):
+        raise InputError("baseline is given, and there are no target rows to compare on; give X_target.")
+    stacked = (X, np.flatnonzero(np.asarray(sample_domain).ravel() < 0)) if X_target is None else (X_target,)
+    return replace(job, baseline=Baseline(check_baseline(baseline, classes, own, target, *stacked)))
+
+
+def _with_known(
+    known: Any, source: Reader, target: Reader, classes: np.ndarray, domains: Domains
+) -> tuple[Reader, np.ndarray, Domains]:
+    rows, values = check_known(known, len(target))
+    if not len(rows):
+        return source, classes, domains
+    classes, renumbered, labels = with_known_classes(classes, values)
+    ids = np.repeat(np.arange(2, dtype=np.int16), domains.domain_sizes) if domains.ids is None else domains.ids
+    ids = np.insert(ids, domains.n_source, ids[domains.target_rows(rows)])
+    copies = np.arange(len(rows), dtype=np.int32) + domains.n_source
+    all_labels = np.concatenate([renumbered[domains.labels], labels])
+    domains = Domains(all_labels, len(target), len(classes), domains.domain_names, ids, copies, rows, labels)
+    return Stacked(source, RowSubset(target, rows)), classes, domains
+
+
+def warn_of_skipped_steps(estimator: Any) -> None:
+    """For a fit with `X_target`. A pipeline tells its steps nothing of itself, so it is sought among the callers."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_globals.get("__name__") != "sklearn.pipeline":
+            continue
+        pipeline = frame.f_locals.get("self")
+        if not is_instance(pipeline, "sklearn.pipeline", "Pipeline") or pipeline is None:
+            continue
+        first = _first_step(pipeline)
+        if not isinstance(first, type(estimator)) and "X_target" not in (pipeline.transform_input or ()):
+            warnings.warn(
+                f"X_target does not pass through the pipeline's earlier steps, such as {type(first).__name__}, and "
+                "X does. Unless you transformed it yourself, make the pipeline with transform_input=['X_target'], "
+                "which needs scikit-learn's metadata routing and set_fit_request(X_target=True).",
+                AdaptationWarning,
+                stacklevel=3,
+            )
+            return
+
+
+def _first_step(pipeline: Any) -> Any:
+    first = next(step for _, step in pipeline.steps if step not in (None, "passthrough"))
+    return _first_step(first) if is_instance(first, "sklearn.pipeline", "Pipeline") else first
+
+
+def warn_of_no_target(classes: np.ndarray) -> None:
+    message = "There are no target rows, so nothing is adapted; give X_target or sample_domain."
+    if {-1, "-1"} & set(classes.tolist()):
+        message += " The label -1 became a class. If it marks the target, give sample_domain=np.where(y == -1, -1, 1)."
+    warnings.warn(message, AdaptationWarning, stacklevel=3)

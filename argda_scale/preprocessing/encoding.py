@@ -1,0 +1,150 @@
+"""The map from a table's columns to plain numbers. It is part of the fitted model."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from argda_scale.io.formats.raw_table import caseless
+from argda_scale.io.readers import Block, Reader
+from argda_scale.messages import counted
+from argda_scale.preprocessing.quantities import Scale, without_fills
+
+_STEP_VALUES = 2**18
+GAP, POOLED = -2, -1
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A row's indicators are (1 or 0 - share) × weight. So a gap, which is 0 in each, is the source's average row."""
+
+    at: int  # the column
+    cells: list[float]  # the number or token of each common level
+    names: list[str]  # of the indicators; one more than `cells` if the source has rare levels
+    shares: list[float]
+    weight: float
+
+    def find(self, column: np.ndarray) -> np.ndarray:
+        """Each cell's level, `POOLED` or `GAP`. Letter case counts only between levels that differ in it."""
+        found, cells = np.where(np.isnan(column), GAP, POOLED), np.array(self.cells)
+        for key in (np.asarray, caseless):
+            rows = np.flatnonzero(found == POOLED)
+            known, wanted = key(cells), key(column[rows])
+            order = np.argsort(known, kind="stable")
+            nearest = order[np.minimum(np.searchsorted(known[order], wanted), len(known) - 1)]
+            found[rows] = np.where(known[nearest] == wanted, nearest, POOLED)
+        return found
+
+    def __call__(self, column: np.ndarray) -> np.ndarray:
+        common = len(self.cells)
+        table = np.zeros((common + 2, len(self.names)), np.float32)
+        rows = (np.eye(len(self.names)) - self.shares) * self.weight
+        table[:common] = rows[:common]
+        if len(rows) > common:  # if not, the source has nothing to say of an unseen level, and it is a gap
+            table[POOLED] = rows[common]
+        return table[self.find(column)]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The columns of numbers come first, then the indicators. Columns are given by their place in `columns`."""
+
+    columns: list[str]  # all that the fitted table had
+    named: bool  # if not, `columns` are their numbers
+    numbers: list[int]
+    medians: list[float]  # the source's, which go in the gaps
+    fills: list[tuple[int, list[float]]]  # values that stand for a gap, by place among `numbers`
+    scale: Scale | None
+    levels: list[Levels]
+    left_out: list[tuple[int, str]]  # and why
+    gaps: list[tuple[int, list[int]]] = field(default_factory=list)  # how many the source and the target had
+    domain_gaps: list[tuple[int, str, int]] = field(default_factory=list)  # how many each named domain had
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"scale": self.scale and vars(self.scale), "levels": list(map(vars, self.levels))}
+
+    @classmethod
+    def from_dict(cls, plain: dict[str, Any]) -> Self:
+        scale, levels = plain["scale"] and Scale(**plain["scale"]), [Levels(**each) for each in plain["levels"]]
+        parts: dict[str, Any] = plain | {"scale": scale, "levels": levels}
+        return cls(**parts)
+
+    @property
+    def used(self) -> list[int]:
+        return self.numbers + [levels.at for levels in self.levels]
+
+    @property
+    def only_fills(self) -> bool:
+        """Whether rows without a gap stay as they are."""
+        return not (self.scale or self.levels or self.left_out)
+
+    @property
+    def names(self) -> list[str]:
+        """Of the encoded columns."""
+        indicators = (f"{self.columns[levels.at]}={name}" for levels in self.levels for name in levels.names)
+        return [*(self.columns[at] for at in self.numbers), *indicators]
+
+    def __call__(self, block: np.ndarray) -> np.ndarray:
+        numbers = without_fills(block[:, : len(self.numbers)], self.fills)
+        numbers = np.where(np.isnan(numbers), self.medians, numbers)
+        indicators = (levels(block[:, place]) for place, levels in enumerate(self.levels, len(self.numbers)))
+        return np.hstack([self.scale(numbers) if self.scale else numbers, *indicators])
+
+
+class Encoded(Reader):
+    """The `used` columns of a table, encoded as they are read."""
+
+    def __init__(self, cells: Reader, encoding: Encoding) -> None:
+        self.cells, self.function = cells, encoding
+        # Numbers in the user's own units may have an offset that float32 would round their differences into.
+        self.dtype = np.dtype(np.float32 if encoding.scale else np.float64)
+        self.shape, self.portable = (len(cells), len(encoding.names)), cells.portable
+        self.chunk_rows, self.step = cells.chunk_rows, max(1, _STEP_VALUES // self.shape[1])
+        self.decode_bytes = cells.decode_bytes + 48 * _STEP_VALUES + 8 * cells.chunk_rows * cells.shape[1]
+
+    def read(self, start: int, stop: int) -> Block:
+        block = np.empty((stop - start, self.shape[1]), self.dtype)
+        for first, cells in self.cells.blocks(start, stop, max(self.step, _STEP_VALUES // self.cells.shape[1])):
+            for at in range(0, len(cells), self.step):
+                part = self.function(cells[at : at + self.step])
+                block[first - start + at :][: len(part)] = part
+        return block
+
+    def gaps(self) -> list[tuple[int, int]]:
+        return self.cells.gaps()
+
+
+def in_user_units(encoding: dict[str, Any] | None, block: np.ndarray) -> np.ndarray:
+    """Encoded rows with their numbers in the table's own units, and their indicators from 0 to 1."""
+    if encoding is None:
+        return block
+    known = Encoding.from_dict(encoding)
+    numbers, indicators = np.split(np.asarray(block, np.float64), [len(known.numbers)], axis=1)
+    shares = [share for levels in known.levels for share in levels.shares]
+    weights = [levels.weight for levels in known.levels for _ in levels.shares]
+    return np.hstack([known.scale.undo(numbers) if known.scale else numbers, indicators / weights + shares])
+
+
+def describe_columns(stored: dict[str, Any]) -> dict[str, Any]:
+    """Plain values: the columns `used`, `encoded`, `filled` (counts by domain) and `left_out`, and if `scaled`."""
+    encoding = Encoding.from_dict(stored)
+    names, medians = encoding.columns, dict(zip(encoding.numbers, encoding.medians, strict=True))
+    filled: dict[str, dict[str, Any]] = {
+        names[at]: {"source": source, "target": target, "with": medians.get(at, "the shares of the levels")}
+        for at, (source, target) in encoding.gaps
+    }
+    for place, values in encoding.fills:
+        filled[names[encoding.numbers[place]]]["fill_values"] = values
+    for at, domain, count in encoding.domain_gaps:
+        filled[names[at]].setdefault("by_domain", {})[domain] = count
+    return {
+        "used": [names[at] for at in sorted(encoding.used)],
+        "encoded": {
+            names[each.at]: counted(len(each.cells), "level")
+            + " and the rare ones" * (len(each.names) > len(each.cells))
+            for each in encoding.levels
+        },
+        "filled": filled,
+        "left_out": {names[at]: why for at, why in encoding.left_out},
+        "scaled": encoding.scale is not None,
+    }

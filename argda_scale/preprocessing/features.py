@@ -1,0 +1,168 @@
+"""The map from input rows to the PCA space. It is part of the fitted model."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from argda_scale.errors import InputError
+from argda_scale.io import sparse
+from argda_scale.io.readers import Block
+
+_PRECISE_VALUES = 2**22  # the largest basis that is worth a float64 copy
+_SPARSE_SHARE = 0.15  # of a block's values. With more, the dense product is the faster
+
+
+def as_float(block: Block, keep_sparse: bool) -> Block:
+    """A float64 copy: canonical CSR if `keep_sparse`, else a C-ordered array."""
+    if keep_sparse:
+        copy = sparse.csr_array(block if sparse.issparse(block) else block.astype(np.float64)).astype(np.float64)
+        copy.sum_duplicates()
+        return copy
+    return np.array(block.toarray() if sparse.issparse(block) else block, np.float64, order="C")
+
+
+def unit_rows(block: Block) -> Block:
+    """Scale rows to unit length, in place. A zero row stays zero."""
+    if sparse.issparse(block):
+        lengths = np.sqrt(block.power(2).sum(axis=1))
+        block.data /= np.repeat(np.where(lengths > 0, lengths, 1), np.diff(block.indptr))
+    else:
+        lengths = np.sqrt(np.einsum("ij,ij->i", block, block))
+        block *= (1 / np.where(lengths > 0, lengths, 1))[:, None]
+    return block
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Nyström features: the kernel against the landmarks, times the inverse root of theirs."""
+
+    name: str
+    params: dict[str, float]
+    landmarks: Block
+    normalization: np.ndarray
+
+    def __call__(self, block: Block) -> np.ndarray:
+        from sklearn.metrics.pairwise import pairwise_kernels
+
+        try:
+            values = pairwise_kernels(block, self.landmarks, metric=self.name, filter_params=True, **self.params)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"The {self.name} kernel cannot take these rows ({error}); choose another.") from None
+        return values @ self.normalization.T
+
+
+@dataclass(frozen=True)
+class Clipping:
+    """Values beyond ±`limit` go to the nearer of their column's `edges`."""
+
+    limit: float
+    edges: np.ndarray  # 2 × features, or 2 × 1 for rows that stay sparse
+
+    def __call__(self, block: Block) -> Block:
+        values = block.data if sparse.issparse(block) else block
+        np.clip(values, *self.edges, out=values, where=np.abs(values) > self.limit)
+        return block
+
+
+@dataclass(frozen=True)
+class Features:
+    """Clip outliers, standardise, scale to unit length, and apply the kernel; each only if set."""
+
+    keep_sparse: bool
+    shift: np.ndarray | None = None  # a row for each domain number
+    scale: np.ndarray | None = None
+    unit: bool = False
+    kernel: Kernel | None = None
+    clipping: Clipping | None = None
+
+    def __call__(self, block: Block, domain: np.ndarray | int) -> Block:
+        block = self.standardized(block, domain)
+        block = unit_rows(block) if self.unit else block
+        return self.kernel(block) if self.kernel else block
+
+    def sparing_zeros(self, block: Block) -> "Features":
+        """These, but leaving the block sparse where that is faster, and changes only the rounding."""
+        thin = sparse.issparse(block) and block.nnz < _SPARSE_SHARE * block.shape[0] * block.shape[1]
+        spares = thin and self.shift is None and not (self.kernel or self.clipping)
+        return replace(self, keep_sparse=True) if spares else self
+
+    def standardized(self, block: Block, domain: np.ndarray | int) -> Block:
+        block = as_float(block, self.keep_sparse)
+        if self.clipping:
+            block = self.clipping(block)
+        if self.shift is not None:
+            block -= self.shift[domain]
+        if self.scale is not None and self.keep_sparse:
+            block.data /= self.scale[
+                np.repeat(np.broadcast_to(domain, block.shape[0]), np.diff(block.indptr)), block.indices
+            ]
+        elif self.scale is not None:
+            block /= self.scale[domain]
+        return block
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Features, centred and projected on their principal axes, in units where the total variance τ is 1."""
+
+    features: Features
+    mean: np.ndarray
+    spread: float  # √τ
+    basis: np.ndarray  # features × rank, float32
+    origin: np.ndarray  # the projected mean, which centres sparse rows without making them dense
+
+    def __call__(self, block: Block, domain: np.ndarray | int, precise: bool = False) -> np.ndarray:
+        """Rows of the PCA space. With `precise` they are float64, so that a row's batch cannot show in them."""
+        block = self.features(block, domain)
+        dtype = np.float64 if precise else np.float32
+        if sparse.issparse(block):
+            return ((block / self.spread).astype(np.float32) @ self.basis - self.origin).astype(dtype)
+        block -= self.mean
+        block *= 1 / self.spread
+        if precise and self.basis.size <= _PRECISE_VALUES:
+            return block @ self.basis
+        return (block.astype(np.float32) @ self.basis).astype(dtype, copy=False)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Plain numeric arrays that `from_arrays` reads back. Saved models store these names."""
+        features, kernel = self.features, self.features.kernel
+        options = {"keep_sparse": features.keep_sparse, "unit": features.unit, "spread": self.spread}
+        arrays = {"mean": self.mean, "basis": self.basis, "origin": self.origin}
+        arrays |= {name: value for name in ("shift", "scale") if (value := getattr(features, name)) is not None}
+        described: dict[str, Any] = dict(options)
+        if features.clipping:
+            described["limit"], arrays["edges"] = features.clipping.limit, features.clipping.edges
+        if kernel:
+            described |= {"kernel": kernel.name, "kernel_params": kernel.params}
+            arrays["normalization"] = kernel.normalization
+            if features.keep_sparse:
+                arrays |= {f"landmark_{part}": getattr(kernel.landmarks, part) for part in _CSR_PARTS}
+                described["landmark_shape"] = list(map(int, kernel.landmarks.shape))
+            else:
+                arrays["landmarks"] = kernel.landmarks
+        return arrays | {"options": np.frombuffer(json.dumps(described).encode(), np.uint8)}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Projection":
+        options, kernel = json.loads(arrays["options"].tobytes()), None
+        if "kernel" in options:
+            landmarks = arrays.get("landmarks")
+            if landmarks is None:
+                parts = tuple(arrays[f"landmark_{part}"] for part in _CSR_PARTS)
+                landmarks = sparse.csr_array(parts, shape=tuple(options["landmark_shape"]))
+            kernel = Kernel(options["kernel"], options["kernel_params"], landmarks, arrays["normalization"])
+        clipping = Clipping(options["limit"], arrays["edges"]) if "limit" in options else None
+        scaling = arrays.get("shift"), arrays.get("scale"), options["unit"]
+        features = Features(options["keep_sparse"], *scaling, kernel, clipping)
+        return cls(features, arrays["mean"], options["spread"], arrays["basis"], arrays["origin"])
+
+
+_CSR_PARTS = ("data", "indices", "indptr")
+
+
+def embed_rows(mapping: np.ndarray, unit: bool, rows: np.ndarray) -> np.ndarray:
+    """Z = X A, in the precision of `rows`."""
+    embedded = rows @ mapping.astype(rows.dtype)
+    return unit_rows(embedded) if unit else embedded

@@ -1,0 +1,92 @@
+"""Move each of the target's domains onto the target's pool, in the PCA space.
+
+An offset costs the embedding no direction, as an MMD term does, so any number of domains can have one. But a gap
+between two means may be a difference in class priors, which must stay. Priors can move a mean only within the span
+of the class means: the gap outside it is offset, and shows how much of the gap inside it is offset too.
+
+The source's domains keep their gaps, which show the embedding the directions that a new domain may move in.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from argda_scale.domains import SOURCE, TARGET, Domains
+from argda_scale.execution.estimates import FOLD_BYTES, Allocation, MemoryEstimate, Sizing
+from argda_scale.execution.runner import Runner
+from argda_scale.execution.sums import group_means
+from argda_scale.io.readers import Reader, RowRange
+from argda_scale.preprocessing.pca_space import PcaSpace
+from argda_scale.preprocessing.scaling import own_weights
+
+_RIDGE = 0.1  # of the mean variance within classes, so that whitening does not blow up idle directions
+
+
+class _Shifted(Reader):
+    def __init__(self, rows: Reader, ids: np.ndarray, offsets: np.ndarray) -> None:
+        self.rows, self.ids, self.offsets, self.shape, self.dtype = rows, ids, offsets, rows.shape, rows.dtype
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.rows.read(start, stop) - self.offsets[self.ids[start:stop]]
+
+    def take(self, rows: np.ndarray, step: int | None = None) -> np.ndarray:
+        return self.rows.take(rows, step) - self.offsets[self.ids[rows]]
+
+
+def offsets_memory(sizing: Sizing) -> MemoryEstimate:
+    layout = sizing.layout
+    if layout.n_domains == 2:
+        return MemoryEstimate("offsets", 0)
+    sums = 8 * (layout.n_domains + layout.n_classes) * layout.rank
+    working = (8 + 2 * sizing.place.threads) * sums + FOLD_BYTES + 48 * layout.rank**2
+    shifting = Allocation("offsets", 6 * layout.n + sizing.tiles(layout.rank, 2) + sums, "offsets", None)
+    return MemoryEstimate("offsets", working, (shifting,))
+
+
+def with_offsets(runner: Runner, domains: Domains, space: PcaSpace) -> PcaSpace:
+    """The PCA space with each domain's offset taken off its rows. A single target has none."""
+    if domains.ids is None or not domains.domain_names.target:
+        return space
+    members = list(domains.domain_names.numbers(TARGET).values())
+    with runner.stage("offsets"):
+        classes, class_sizes = group_means(
+            runner, RowRange(space.rows, *domains.source), domains.labels, domains.n_classes
+        )
+        within = space.moments[SOURCE] - (classes.T * class_sizes) @ classes / domains.n_source
+        means, sizes = group_means(runner, space.rows, domains.ids.astype(np.int32), len(domains.domain_names.sides))
+        gaps, offsets = (
+            means[members] - np.average(means[members], axis=0, weights=sizes[members]),
+            np.zeros_like(means),
+        )
+        offsets[members] = _beyond_priors(gaps, sizes[members], classes, within)
+        return _shifted(space, domains, offsets.astype(np.float32), means)
+
+
+def _beyond_priors(gaps: np.ndarray, sizes: np.ndarray, classes: np.ndarray, within: np.ndarray) -> np.ndarray:
+    """The part of each gap that class priors do not explain, found where the classes' scatter is round."""
+    values, vectors = linalg.eigh(within)
+    lengths = np.sqrt(np.maximum(values, 0) + (_RIDGE * np.abs(values).mean() or 1))
+    white, span = gaps @ vectors / lengths, linalg.orth(((classes - classes.mean(axis=0)) @ vectors / lengths).T)
+    if (others := len(within) - span.shape[1]) == 0:
+        return np.zeros_like(gaps)
+    inside = white @ span @ span.T
+    outside = white - inside
+    # An offset is taken to be as large in each direction inside the span as it is in each outside.
+    expected = np.square(outside).sum(axis=1) * span.shape[1] / others
+    share = np.minimum(expected / np.maximum(np.square(inside).sum(axis=1), np.finfo(float).tiny), 1)
+    white = outside + inside * share[:, None]
+    white *= own_weights(outside, sizes, others)[:, None]
+    return white * lengths @ vectors.T
+
+
+def _shifted(space: PcaSpace, domains: Domains, offsets: np.ndarray, means: np.ndarray) -> PcaSpace:
+    assert domains.ids is not None
+    moments, rows = space.moments.copy(), [domains.n_source, domains.n_target]
+    for side in (SOURCE, TARGET):
+        counts = np.bincount(domains.domain_of(side, slice(None)), minlength=len(offsets))
+        moved = means - offsets
+        moments[side] += ((moved.T * counts) @ moved - (means.T * counts) @ means) / rows[side]
+    variance = np.average(moments, axis=0, weights=rows)
+    shifted = _Shifted(space.rows, domains.ids, offsets)
+    return replace(space, rows=shifted, moments=moments, variance=variance, offsets=offsets)

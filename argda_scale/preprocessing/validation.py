@@ -1,0 +1,238 @@
+"""Check the user's arrays. Their values are checked as they are first read."""
+
+import copy
+import os
+import re
+from collections import defaultdict
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from argda_scale.domains import Coded
+from argda_scale.errors import InputError
+from argda_scale.execution.machine import require_memory
+from argda_scale.io.adapters import as_reader, is_instance
+from argda_scale.io.formats.raw_table import RawTable, rows_of
+from argda_scale.io.readers import MemoryReader, Reader, cut
+from argda_scale.messages import counted, doubt, fold, listing
+from argda_scale.model.storage import Saved
+from argda_scale.preprocessing.encoder import encode_domains, encode_new, input_columns, used_columns
+from argda_scale.preprocessing.learning import learning_bytes
+from argda_scale.preprocessing.values import warn_of_counts
+from argda_scale.preprocessing.vectors import check_vector, target_mask
+from argda_scale.settings import MAX_CLASSES, MAX_FEATURES, MAX_ROWS
+
+_LABEL_ROWS = 2**16
+_MANY_CLASSES = 2_000  # with more, labels that seldom repeat are taken for ids
+_FRAMES = ("pandas.DataFrame", "polars.DataFrame", "polars.LazyFrame", "pyarrow.Table", "pyarrow.RecordBatch")
+_HYPHEN = re.compile(r"(?<=[^\W\d])[-–](?=\w)|(?<=\w)[-–](?=[^\W\d])")  # as in T-cell, but not CD4- or 1-2
+_AS_FRAME = "encode it as numbers, or give it as a data frame, whose text is encoded"
+
+
+def check_matrix(matrix: Any, name: str, allow_empty: bool = False) -> Reader:
+    """A numeric matrix, or a frame as a raw table. `name` is used in messages unless the source has its own."""
+    if isinstance(matrix, Reader):
+        name = matrix.name if matrix.name != "X" else name
+    elif isinstance(matrix, str | os.PathLike):
+        raise InputError(f"{name} is the path {matrix}, not an array; open the file first, or use the argda command.")
+    elif is_instance(matrix, "anndata", "AnnData") or is_instance(matrix, "anndata.abc", "CSCDataset"):
+        raise InputError(
+            f"{name} is AnnData, or its CSC matrix on disk. Use argda_scale.annotate(reference, query), which matches "
+            "genes by name; or give X, a layer or an obsm matrix, with the same columns for both domains."
+        )
+    elif any(is_instance(matrix, *kind.split(".")) for kind in _FRAMES):
+        from argda_scale.io.formats.frames import frame_table  # late: a fit on arrays need not load Arrow
+
+        matrix = frame_table(matrix, name)
+    elif np.ma.isMaskedArray(matrix) and np.ma.is_masked(matrix):  # or the hidden values would be read
+        matrix = _numeric(np.where(matrix.mask, np.nan, matrix.data), name)
+    elif not hasattr(matrix, "shape") or (isinstance(matrix, np.ndarray) and matrix.dtype == object):
+        matrix = _numeric(matrix, name)
+    if len(matrix.shape) != 2:
+        raise InputError(
+            f"{name} has shape {tuple(matrix.shape)}, and must have one row a sample and one column a feature. "
+            "Reshape your data to two dimensions."
+        )
+    source = copy.copy(as_reader(matrix))
+    source.name = name
+    if is_instance(matrix, "dask.dataframe", "DataFrame"):
+        source.columns = tuple(matrix.columns) if all(isinstance(each, str) for each in matrix.columns) else None
+        source = RawTable(source)
+    if source.dtype.kind == "c":
+        raise InputError(f"Complex data not supported: give {name} as real and imaginary columns.")
+    if source.dtype.kind not in "biuf":
+        raise InputError(f"{name} holds {source.dtype}, not numbers; {_AS_FRAME}.")
+    rows, width = source.shape
+    if not width or not (rows or allow_empty):
+        raise InputError(
+            f"{name} has 0 {'sample' if width else 'feature'}(s) (shape={(rows, width)}) while a minimum of 1 is "
+            "required."
+        )
+    if width > MAX_FEATURES:
+        raise InputError(f"{name} has {width:,} features, and the limit is {MAX_FEATURES:,}; hash or select them.")
+    return source
+
+
+def _numeric(matrix: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(matrix)
+        if array.dtype == object and not array.ndim:
+            raise ValueError(f"it is of type {type(matrix).__name__}")
+        return array.astype(np.float64) if array.dtype == object else array
+    except ValueError as error:
+        raise InputError(f"{name} is not a table of numbers ({error}); {_AS_FRAME}.") from None
+
+
+def check_same_columns(expected: tuple[str, ...] | None, source: Reader, other: str) -> None:
+    """Named columns must be those of `other`, in its order."""
+    if expected is None or source.columns is None or tuple(source.columns) == tuple(expected):
+        return
+    missing, extra = sorted(set(expected) - set(source.columns)), sorted(set(source.columns) - set(expected))
+    moved = [name for name, wanted in zip(source.columns, expected, strict=False) if name != wanted]
+    found = f"lacks {missing[:5]} and has {extra[:5]} besides" if missing or extra else f"has {moved[:5]} out of order"
+    raise InputError(f"The feature names should match those of {other}, but {source.name} {found}; align them.")
+
+
+def _check_same_order(X: Any, X_target: Any) -> None:
+    """pandas' columns may be named by numbers or tuples. Those are matched by position, unless they are the same."""
+    if all(is_instance(each, "pandas", "DataFrame") for each in (X, X_target)):
+        ours, theirs = list(X.columns), list(X_target.columns)
+        if ours != theirs and set(ours) == set(theirs):
+            raise InputError("X_target has the columns of X out of order; align them, as by X_target[X.columns].")
+
+
+def check_new_rows(X: Any, saved: Saved) -> Reader:
+    """Unseen rows as the model takes them. They have the columns that it was fitted on, or just those that it uses."""
+    rows = check_matrix(X, "X")
+    if rows.encoding is not None:  # a file's rows, which were checked and encoded as they were read
+        return rows
+    width, names = input_columns(saved.n_features, saved.feature_names, saved.encoding)
+    if names is None or rows.columns != used_columns(names, saved.encoding):
+        check_same_columns(names, rows, "the fitted data")
+        if rows.shape[1] != width:
+            raise InputError(
+                f"{rows.name} has {rows.shape[1]} features, but ARGDA is expecting {width} "
+                "features as input; give the columns that it was fitted on."
+            )
+    warn_of_counts(rows, saved.counts)
+    return encode_new(rows, saved.encoding)
+
+
+def _is_missing(label: Any) -> bool:
+    if isinstance(label, str | bytes):
+        return not label.strip()
+    return label is None or is_instance(label, "pandas.api.typing", "NAType") or label != label
+
+
+def _distinct(labels: np.ndarray, name: str, rows: np.ndarray | None) -> set[Any]:
+    """The different labels, found a block at a time. The search ends once there are too many."""
+    found: set[Any] = set()
+    for start, stop in cut(0, len(labels), _LABEL_ROWS):
+        block = labels[start:stop]
+        found.update(block if block.dtype.kind in "OT" else np.unique(block))
+        if any(map(_is_missing, found)):
+            row = start + next(place for place, label in enumerate(block) if _is_missing(label))
+            raise InputError(
+                f"The label of row {row if rows is None else rows[row]} of {name} (counting from 0) is missing or "
+                "NaN; label or drop that row."
+            )
+        if len(found) > MAX_CLASSES:
+            break
+    return found
+
+
+def encode_labels(labels: np.ndarray, name: str, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each label's class number. `rows` are the labels' row numbers, for messages."""
+    try:
+        found = sorted(_distinct(labels, name, rows))
+    except TypeError:
+        raise InputError(
+            f"The labels of {name} mix text and numbers, or hold lists; give each row one label, all of one type."
+        ) from None
+    boxed_numbers = labels.dtype == object and isinstance(found[0], Number | np.bool_)
+    classes = np.array(found) if boxed_numbers else np.fromiter(found, object).astype(labels.dtype)
+    kind = classes.dtype.kind
+    if kind == "c" or (kind == "f" and not (np.isfinite(classes) & (classes == classes.round())).all()):
+        raise InputError(
+            f"Unknown label type: the labels of {name} are continuous or infinite; give classes, "
+            "as whole numbers or text."
+        )
+    if len(classes) < 2:
+        raise InputError(f"{name} has only one class, {classes.tolist()[0]!r}; give rows of two or more classes.")
+    if len(classes) > MAX_CLASSES:
+        raise InputError(
+            f"{name} has at least {len(classes):,} classes, and the limit is {MAX_CLASSES:,}; "
+            "check that the labels are not ids, or merge rare classes."
+        )
+    if len(classes) > max(_MANY_CLASSES, len(labels) / 2):
+        raise InputError(
+            f"{name} has {len(classes):,} classes in {len(labels):,} rows, and over {_MANY_CLASSES:,} classes need 2 "
+            "rows each on average; check that the labels are not ids or measurements, or merge rare classes."
+        )
+    _doubt_spellings(classes, name)
+    codes = np.empty(len(labels), np.int32)
+    for start, stop in cut(0, len(labels), _LABEL_ROWS):
+        codes[start:stop] = np.searchsorted(classes, labels[start:stop].astype(classes.dtype, copy=False))
+    return classes, codes
+
+
+def _doubt_spellings(classes: np.ndarray, name: str) -> None:
+    spellings = defaultdict(list)
+    for label in classes.tolist():
+        if isinstance(label, str) and len(label) > 1:
+            spellings[fold(_HYPHEN.sub("", label)).rstrip(".")].append(label)
+    if alike := [" and ".join(labels) for labels in spellings.values() if len(labels) > 1]:
+        doubt(
+            f"{name} has labels that differ only in case, spacing or hyphens, and count as different classes: "
+            f"{listing(alike)}; if they mean the same, spell them alike."
+        )
+
+
+def _check_row_count(rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(f"There are {rows:,} rows, and the limit is {MAX_ROWS:,}; sample them.")
+
+
+def _domain_ids(source: Reader, sample_domain: Any) -> list[Coded | None]:
+    """The ids of a table's source rows and of its target rows, by which its gaps are counted."""
+    if not isinstance(source, RawTable) or np.ndim(sample_domain) == 0:
+        return [None, None]
+    ids = np.ravel(sample_domain)
+    sides = map(Coded.of, (ids[ids >= 0], ids[ids < 0]))
+    return [Coded(np.array([f"{name:.15g}" for name in side.names]), side.codes) if side else None for side in sides]
+
+
+def check_domains(
+    X: Any, y: Any, X_target: Any, sample_domain: Any, standardize: Any = None, budget: int | None = None
+) -> tuple[Reader, np.ndarray, np.ndarray, Reader]:
+    """The source, its classes, its class numbers and the target. Labels on target rows are dropped unread."""
+    source, rows = check_matrix(X, "X"), None
+    if y is None:
+        raise InputError("ARGDA requires y to be passed, but the target y is None; give the source's labels.")
+    _check_row_count(len(source))  # before its labels are loaded
+    labels = check_vector(y, "y", len(source), source.name)
+    target: Reader = MemoryReader(np.empty((0, source.shape[1]), np.float32))
+    if sample_domain is not None and (in_target := target_mask(sample_domain, source)).any():
+        if X_target is not None:
+            raise InputError("Both X_target and sample_domain give target rows; use one of them.")
+        if in_target.all():
+            raise InputError("sample_domain marks no source row; give the labelled rows ids of 0 or more.")
+        rows = np.flatnonzero(~in_target)
+        target = rows_of(source, np.flatnonzero(in_target), "the target part of X")
+        source, labels = rows_of(source, rows, "the source part of X"), labels[rows]
+    elif X_target is not None:
+        target = check_matrix(X_target, "X_target", allow_empty=True)
+        check_same_columns(source.columns, target, source.name)
+        _check_same_order(X, X_target)
+        if target.shape[1] != source.shape[1]:
+            raise InputError(
+                f"{source.name} has {counted(source.shape[1], 'feature')} and {target.name} has {target.shape[1]:,}; "
+                "give both domains the same columns."
+            )
+    _check_row_count(len(source) + len(target))
+    classes, codes = encode_labels(labels, source.name, rows)
+    what, remedy = f"Encoding the columns of {source.name}", "give it as an array of numbers"
+    require_memory(learning_bytes(source, target), budget, what, remedy, "a memory budget of ")
+    source, target = encode_domains(source, codes, target, standardize, domains=_domain_ids(source, sample_domain))
+    return source, classes, codes, target

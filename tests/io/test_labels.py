@@ -1,0 +1,98 @@
+"""Which cells of a text file's labels are classes, gaps or measurements."""
+
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from argda_scale import adapt
+from argda_scale.errors import AdaptationWarning, InputError
+from argda_scale.io.hints import Hints
+from argda_scale.io.labels import code_labels
+from argda_scale.io.staging import Staging
+from argda_scale.preprocessing.loading import read_domains
+from tests.io.reading import X, read
+
+FRAME = pd.DataFrame(X, columns=list("abcdef"))
+RNG = np.random.default_rng(0)
+
+
+def classes_of(cells):
+    return code_labels([np.array(cells, object)], "y", "--labels").names
+
+
+@pytest.mark.parametrize("word", ["NA", "null", "nan", "?"])
+def test_where_empty_cells_mark_the_gaps_a_word_for_one_is_a_class(tmp_path, word):
+    FRAME.assign(label=["EU", word, "", "ASIA", word, ""]).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.warns(AdaptationWarning, match="count as classes"):
+        source, target = read(tmp_path / "a.csv", alone=True)
+    assert (source.y, target.rows) == (["EU", word, "ASIA", word], [2, 5])
+
+
+@pytest.mark.parametrize("cells", [["EU", "NA", "ASIA"], ["1", "NA", "", "2"]])
+def test_otherwise_and_among_numbers_it_is_a_gap(cells):
+    assert len(classes_of(cells)) == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*count as classes")
+@pytest.mark.parametrize(("other", "read_as"), [("NA", "NA"), ("ASIA", None)])
+def test_in_the_target_it_is_what_it_is_in_the_source(tmp_path, other, read_as):
+    FRAME.assign(label=["EU", other] * 3).to_parquet(tmp_path / "s.parquet")
+    FRAME.assign(label=["EU", "NA", ""] * 2).to_csv(tmp_path / "t.csv", index=False)
+    assert read(tmp_path / "s.parquet", tmp_path / "t.csv")[1].y == ["EU", read_as, None] * 2
+
+
+def test_in_a_partitions_name_only_hives_marker_and_nothing_are_gaps(tmp_path):
+    FRAME.assign(label=["EU", "NA", None, "", "EU", "NA"]).to_parquet(tmp_path / "parts", partition_cols=["label"])
+    with pytest.warns(AdaptationWarning, match="labels NA count as classes"):
+        source, target = read(tmp_path / "parts", alone=True)
+    assert (source.y, sorted(target.X.tolist())) == (["EU", "EU", "NA", "NA"], sorted(X[2:4].tolist()))
+
+
+MEASUREMENTS = {
+    "tenths": RNG.normal(10, 1, 1500).round(1),
+    "hundredths below 1": RNG.uniform(0.1, 0.6, 1500).round(2),
+    "quarters": RNG.integers(0, 40, 1500) / 4,
+    "inches as centimetres": (2.54 * RNG.integers(55, 80, 1500)).round(2),
+    "skewed": RNG.lognormal(1, 0.5, 1500).round(1),
+    "unrounded": RNG.random(1500),
+}
+CODES = {
+    "sections": [f"{part}.{section}" for part in range(1, 9) for section in range(1, 10)],
+    "sections from 0": [f"{part}.{section}" for part in range(1, 9) for section in range(5)],
+    "1.1 beside 1.10": [f"1.{section}" for section in range(1, 40)],
+    "diagnoses": [f"{code / 10:g}" for code in RNG.choice(9_000, 60, replace=False) + 1_000],
+}
+
+
+@pytest.mark.parametrize("decimal", ".,")
+@pytest.mark.parametrize("name", MEASUREMENTS)
+def test_measurements_stay_numbers_for_the_fit_to_refuse(name, decimal):
+    found = classes_of([str(value).replace(".", decimal) for value in MEASUREMENTS[name]])
+    np.testing.assert_array_equal(found, np.unique(MEASUREMENTS[name]))
+
+
+@pytest.mark.parametrize("name", CODES)
+def test_dotted_codes_are_classes(name):
+    assert classes_of(CODES[name] * 10).tolist() == sorted(CODES[name])
+
+
+@pytest.mark.parametrize("column", ["alcohol", "pH", "residualsugar", "density", "sulphates"])
+def test_a_wines_measurement_is_refused_as_labels(data_dir, tmp_path, column):
+    wines = [data_dir / f"formats/winequality-{colour}.csv" for colour in ("red", "white")]
+    with pytest.raises(InputError, match="continuous"):
+        adapt(*wines, tmp_path, labels=column)
+
+
+@pytest.mark.parametrize("writer", ["to_csv", "to_parquet"])
+def test_a_copy_is_not_reused_for_another_file_of_the_same_size_and_time(tmp_path, writer):
+    path, sizes = tmp_path / f"a.{writer[3:]}", set()
+    (work := tmp_path / "work").mkdir()
+    for labels in (["a", "b", None] * 2, ["b", "a", None] * 2):
+        getattr(FRAME.assign(label=labels), writer)(path, index=False)
+        os.utime(path, (1e9, 1e9))
+        sizes.add(path.stat().st_size)
+        with read_domains(str(path), None, Hints(), Staging(work)) as (source, _):
+            assert source.labels.values().tolist() == labels[:2] * 2
+    assert len(sizes) == 1
