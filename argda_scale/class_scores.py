@@ -88,8 +88,9 @@ def normalised(scores: np.ndarray) -> np.ndarray:
     return scores
 
 
-def best_class(scores: np.ndarray) -> np.ndarray:
-    places = values_in(scores).argmax(axis=1)
+def best_class(scores: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Each row's class of the highest score, or of the highest score times that class's weight."""
+    places = values_in(scores if weights is None else scaled(scores, weights)).argmax(axis=1)
     if not is_top_k(scores):
         return places.astype(np.int32)
     return np.maximum(classes_in(scores)[np.arange(len(scores)), places], 0)

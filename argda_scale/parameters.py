@@ -15,6 +15,7 @@ from argda_scale.settings import MAX_LANDMARKS, MAX_NEIGHBORS, MAX_RANK, Method,
 
 KERNELS = ("rbf", "laplacian", "poly", "polynomial", "sigmoid", "cosine", "linear", "chi2", "additive_chi2")
 _SCALINGS = {"joint": "joint", "domain": "domain"}  # the engine's; "auto" is settled as a table is encoded
+_UNLISTED = {"class_prior": 0, "class_weight": 1}  # the value of a class that a dict leaves out
 Rule = tuple[Callable[[Any], bool], str]
 
 
@@ -124,7 +125,8 @@ def _filled(kind: Any, values: Mapping[str, Any]) -> Any:
 
 def method_of(params: Mapping[str, Any], classes: np.ndarray) -> Method:
     values = {name: value.item() if isinstance(value, np.generic) else value for name, value in params.items()}
-    values["class_prior"] = _class_prior(params["class_prior"], classes)
+    values["class_prior"] = _per_class("class_prior", params["class_prior"], classes, "share", "auto")
+    values["class_weight"] = _per_class("class_weight", params["class_weight"], classes, "weight", "balanced")
     values["random_state"] = _seed(params["random_state"])
     values["standardize"] = _SCALINGS.get(params["standardize"])
     if params["kernel_params"] is not None:
@@ -133,9 +135,9 @@ def method_of(params: Mapping[str, Any], classes: np.ndarray) -> Method:
 
 
 def portable_settings(params: Mapping[str, Any], classes: np.ndarray) -> dict[str, Any]:
-    """The method's parameters for a saved model. A prior by label becomes a list, since JSON's keys are text."""
+    """The method's parameters for a saved model. A dict by label becomes a list, since JSON's keys are text."""
     settings = {name: params[name] for name in _names(Method)}
-    return settings | {"class_prior": _in_class_order(params["class_prior"], classes.tolist())}
+    return settings | {name: _in_class_order(name, params[name], classes.tolist()) for name in _UNLISTED}
 
 
 def resources_of(params: Mapping[str, Any]) -> Resources:
@@ -162,28 +164,28 @@ def _seed(random_state: Any) -> int:
     raise InputError(f"random_state is {random_state!r}; give a whole number, 0 or more, or None.")
 
 
-def _in_class_order(prior: Any, names: list[Any]) -> Any:
-    if not hasattr(prior, "keys"):
-        return prior
-    priors, known = dict(prior), set(names)
-    if unknown := [key for key in priors if key not in known]:
-        raise InputError(f"class_prior names {unknown[0]!r}, which is not a source class; use {names[:10]}.")
-    return [priors.get(name, 0) for name in names]
+def _in_class_order(setting: str, values: Any, names: list[Any]) -> Any:
+    if not hasattr(values, "keys"):
+        return values
+    by_label, known = dict(values), set(names)
+    if unknown := [key for key in by_label if key not in known]:
+        raise InputError(f"{setting} names {unknown[0]!r}, which is not a source class; use {names[:10]}.")
+    return [by_label.get(name, _UNLISTED[setting]) for name in names]
 
 
-def _class_prior(prior: Any, classes: np.ndarray) -> tuple[float, ...] | str | None:
-    if prior is None or (isinstance(prior, str) and prior == "auto"):
-        return prior
-    names = classes.tolist()
-    prior = _in_class_order(prior, names)
+def _per_class(setting: str, values: Any, classes: np.ndarray, noun: str, word: str) -> tuple[float, ...] | str | None:
+    """None, the `word`, or one number for each class, scaled to sum to 1."""
+    if values is None or (isinstance(values, str) and values == word):
+        return values
+    values = _in_class_order(setting, values, classes.tolist())
     try:
-        shares = np.array(prior, np.float64)
+        numbers = np.array(values, np.float64)
     except (TypeError, ValueError):
-        shares = np.empty(0)
-    if shares.shape != (len(names),) or not (np.isfinite(shares).all() and shares.min() >= 0 and shares.any()):
+        numbers = np.empty(0)
+    if numbers.shape != classes.shape or not (np.isfinite(numbers).all() and numbers.min() >= 0 and numbers.any()):
         raise InputError(
-            f"class_prior is {prior!r:.200}; give one share for each of the {len(names):,} classes, "
-            "none negative and not all 0; or 'auto' or None."
+            f"{setting} is {values!r:.200}; give one {noun} for each of the {len(classes):,} classes, "
+            f"none negative and not all 0; or {word!r} or None."
         )
     # Rounded, so that float32 thirds give the labels of float64 thirds.
-    return tuple(float(f"{share:.5g}") for share in shares / shares.sum())
+    return tuple(float(f"{number:.5g}") for number in numbers / numbers.sum())

@@ -30,6 +30,7 @@ class Parameters:
     alpha: float | None = None
     balance: float = 0.8
     class_prior: Sequence[float] | Mapping[Any, float] | str | None = "auto"
+    class_weight: Mapping[Any, float] | str | None = None
     safeguard: bool = True
     unknown: str | int | None = None
     attention: bool = True
@@ -50,7 +51,7 @@ class Parameters:
     memory: str | int | None = None
     n_jobs: int | None = None
     work_dir: str | os.PathLike[str] | None = None
-    scheduler: str | None = None
+    scheduler: Any = None
     verbose: bool = False
     progress: bool = False
     callback: Callable[[dict[str, Any], np.ndarray], None] | None = None
@@ -118,6 +119,7 @@ class Method:
     search: SearchSettings
     embedding: EmbeddingSettings
     labelling: LabelSettings
+    class_weight: tuple[float, ...] | str | None
     safeguard: bool
     unknown: str | int | None
     max_iter: int
@@ -132,6 +134,6 @@ class Resources:
     memory: int | None
     n_jobs: int
     work_dir: str | None
-    scheduler: str | None
+    scheduler: Any  # an address, a Client or a cluster
     verbose: bool
     callback: Callable[[dict[str, Any], np.ndarray], None] | None

@@ -6,7 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from argda_scale.class_scores import classes_in, handed_over, scaled, slots_in, tallied, values_in
+from argda_scale.class_scores import (
+    best_class,
+    classes_in,
+    handed_over,
+    scaled,
+    scores_of,
+    slots_in,
+    tallied,
+    values_in,
+)
 from argda_scale.io.readers import Block
 from argda_scale.method.labelling.readout import Readout
 from argda_scale.model.old_formats import OldSafeguard
@@ -44,6 +53,7 @@ class Model:
     panel: Panel | None = None
     detector: OutlierScore | None = None
     old: OldSafeguard | None = None  # in place of those two, in formats 2 and 3. Format 1 had none of them
+    class_weights: np.ndarray | None = None  # float32, from `class_weight`
 
     @cached_property
     def _finder(self) -> Finder:
@@ -91,6 +101,11 @@ class Model:
                 self.old.arrays.get("guard_allowed"),
             )
         return handed_over(proba, len(self.readout.factors), allowed)
+
+    def decide(self, proba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's label under the class weights, and its confidence: the probability of that label."""
+        labels = best_class(proba, self.class_weights)
+        return labels, scores_of(proba, labels)
 
     def _mean_scores(self, links: np.ndarray) -> np.ndarray:
         weights = self._weights(links)
