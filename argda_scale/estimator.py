@@ -21,7 +21,7 @@ from argda_scale.io.readers import Reader
 from argda_scale.job import Job
 from argda_scale.jobs import make_job, warn_of_no_target, warn_of_skipped_steps
 from argda_scale.model.drift import Monitor
-from argda_scale.model.prediction import Rows, map_projected, predict_answers
+from argda_scale.model.prediction import Rows, map_projected, predict_labels, require_novelty, warn_of_lacking_baseline
 from argda_scale.model.storage import Saved, read_model, write_model
 from argda_scale.panel.calibration import recalibrated
 from argda_scale.parameters import portable_settings
@@ -200,7 +200,9 @@ class ARGDA(
 
         A model holds no classifier of the user's, so the fit's `baseline` has its say only if it is given again.
         """
-        rows, stored = self._new_rows(X, sample_domain, baseline), self._saved.calibration
+        rows = self._new_rows(X, sample_domain, baseline)
+        warn_of_lacking_baseline(self._saved, rows.baseline)
+        stored = self._saved.calibration_for(baseline is not None)
         proba = map_projected(self._model, rows, lambda block: recalibrated(self._model.proba(block), stored))
         return as_matrix(proba, len(self.classes_))
 
@@ -209,8 +211,14 @@ class ARGDA(
     ) -> np.ndarray:
         """Labels of unseen rows. For the fitted target, `target_labels_` is the better answer."""
         rows = self._new_rows(X, sample_domain, baseline)
-        saved = replace(self._saved, settings={"unknown": self.unknown})
-        return saved.answers[predict_answers(saved, rows)]
+        warn_of_lacking_baseline(self._saved, rows.baseline)
+        return predict_labels(replace(self._saved, settings={"unknown": self.unknown}), rows)
+
+    def novelty(self, X: Any, *, sample_domain: Any = None) -> np.ndarray:
+        """How unlike every source class each new row is, from 0 to 1, as `target_novelty_`."""
+        rows = self._new_rows(X, sample_domain)
+        require_novelty(self._model)
+        return map_projected(self._model, rows, self._model.novelty)
 
     def score(
         self,

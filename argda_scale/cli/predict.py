@@ -1,29 +1,37 @@
 """New rows from a file through a saved model, a block at a time."""
 
+import hashlib
 import math
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from argda_scale.class_scores import classes_in, handed_form, is_top_k, values_in
 from argda_scale.cli.accuracy import Scorer
 from argda_scale.cli.guards import one_file
+from argda_scale.cli.label_files import spare_labels
 from argda_scale.cli.request import budget_of, check_settings, files_among
 from argda_scale.domains import TARGET, Coded
-from argda_scale.errors import BudgetError, InputError
+from argda_scale.errors import BudgetError, BusyError, InputError
 from argda_scale.execution.estimates import COMPILE_BYTES, MB, THREAD_BYTES
 from argda_scale.execution.layout import BLOCK_VALUES
 from argda_scale.execution.machine import format_size, memory_budget, resident_bytes, thread_count
+from argda_scale.io import urls
 from argda_scale.io.hints import Hints
 from argda_scale.io.label_tables import WRITING_BYTES, LabelWriter
 from argda_scale.io.readers import MemoryReader, Reader
+from argda_scale.io.record import RUN, finished_run
 from argda_scale.io.row_names import RowNames
 from argda_scale.io.staging import Staging
 from argda_scale.messages import listing, warn
 from argda_scale.model.drift import Monitor
-from argda_scale.model.prediction import Rows, load_libraries, predict_rows
+from argda_scale.model.fitted import Projected
+from argda_scale.model.prediction import Rows, load_libraries, map_blocks, predict_block, warn_of_lacking_baseline
 from argda_scale.model.storage import Saved, read_model
 from argda_scale.panel.outlier_score import LIMIT
 from argda_scale.preprocessing.loading import Loaded, read_new
@@ -32,33 +40,119 @@ from argda_scale.preprocessing.values import check_values, warn_of_counts, warn_
 from argda_scale.report.progress import Watch
 
 _DRIFT_BYTES = 30 * MB  # the sample of the rows, and its test
+_OUTPUT_BYTES = 32  # for each value of --outputs: its copies as an array, a column and text
 _STEP_ROWS, _STEP_VALUES = 2**14, 2**21
 _FEW_ROWS = 1_000  # NumPy labels so many in less time than dask and numba take to load
+_OUTPUTS, _COVERAGE = ("labels", "proba", "embeddings", "sets"), 0.9
 
 
 def run_predict(
-    watch: Watch, model: str, new: str, out: str, files: dict[str, Any], resources: dict[str, Any], overwrite: bool
+    watch: Watch,
+    model: str,
+    new: str,
+    out: str,
+    files: dict[str, Any],
+    resources: dict[str, Any],
+    overwrite: bool,
+    outputs: str | None = None,
 ) -> dict[str, Any]:
-    """Write the labels to `out`, and return the record. `files` are the flags for files."""
-    table, hints = files.get("baseline"), Hints(**{name: flag for name, flag in files.items() if name != "baseline"})
-    inputs = filter(None, (model, new, table, *files_among(hints).values()))
+    """Write the labels to `out`, with the columns that `outputs` names, and return the record."""
+    table, flags = files.get("baseline"), Hints(**{name: flag for name, flag in files.items() if name != "baseline"})
+    wanted = [name.strip().lower() for name in (outputs or "labels").split(",")]
+    if unknown := [name for name in wanted if name not in _OUTPUTS]:
+        raise InputError(f"--outputs has {unknown[0]!r}; choose among {', '.join(_OUTPUTS)}.")
+    inputs = filter(None, (model, new, table, *files_among(flags).values()))
     with one_file(out, inputs, overwrite) as (path, scratch):
+        _spare_corrections(out)
         check_settings(resources)
         staging = Staging(scratch, budget_of(resources), watch.progress)
         remedy = "fit with a smaller --max-rank"
         saved = read_model(model, lambda size: staging.require(size, f"Loading {model}", remedy), exemplars=False)
-        column = hints.domain or (saved.domain_column or {}).get("name")
-        found = replace(hints, domain=column)
-        with read_new(new, found, staging, saved.n_features, saved.feature_names, saved.encoding) as rows:
-            if hints.domain and rows.domains is None:
-                raise InputError(f"{new} has no column or array {column!r}; correct --domain, or leave it out.")
+        hints, predictor = hints_of(saved, flags), _Predictor(saved, wanted, has_baseline=bool(table))
+        with read_new(new, hints, staging, saved.n_features, saved.feature_names, saved.encoding) as rows:
+            if flags.domain and rows.domains is None:
+                raise InputError(f"{new} has no column or array {flags.domain!r}; correct --domain, or leave it out.")
             baseline = None
             if table:
                 from argda_scale.cli.baseline import read_baseline  # late: it loads scikit-learn
 
                 baseline = read_baseline(table, saved.classes, saved.classes, RowNames.of(rows), hints, staging)
-            record = _label(watch, saved, rows, baseline, staging, resources.get("n_jobs"), path)
+            record = _label(watch, predictor, rows, baseline, staging, resources.get("n_jobs"), path)
+        # The old file's checksum stays in the list, in case the new file never takes its place.
+        (listed := scratch / "checksums").write_text("\n".join([_checksum(path), *_spare_corrections(out)]) + "\n")
+        urls.copy_file(listed, _checksum_file(out))
     return record | watch.describe() | {"written": str(out)}
+
+
+def hints_of(saved: Saved, flags: Hints) -> Hints:
+    """How to read new rows for a model: as its fit read the target, unless a flag says otherwise."""
+    return replace(flags, domain=flags.domain or (saved.domain_column or {}).get("name"))
+
+
+def _checksum(place: urls.Place) -> str:
+    with urls.open_binary(place) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+
+
+def _checksum_file(out: str) -> str:
+    return urls.join(urls.parent(out), f".{Path(out).name}.sha256")
+
+
+def _spare_corrections(out: str) -> list[str]:
+    """Refuse to replace labels that are not just as argda wrote them. Return the checksum of a file that is."""
+    if not urls.exists(out):
+        return []
+    if urls.exists(listed := _checksum_file(out)):
+        if (found := _checksum(out)) not in urls.read_bytes(listed).decode(errors="replace").split():
+            raise BusyError(f"{out} was changed after argda wrote it, and the changes would be lost; move it first.")
+        return [found]
+    run = finished_run(urls.join(urls.parent(out), RUN))
+    if not run or Path(out).name not in run["written"]:  # `one_file` has checked a result's own files
+        spare_labels(out, predictions=True)
+    return []
+
+
+class _Predictor:
+    """Computes the columns of the output for a block of rows."""
+
+    def __init__(self, saved: Saved, outputs: list[str], has_baseline: bool) -> None:
+        self.saved, self._outputs = saved, outputs
+        self._extras = ["proba"] * ("proba" in outputs) + ["uncalibrated"] * ("sets" in outputs)
+        self.width = len(self._extras) * 2 * handed_form(len(saved.classes))[0]  # values a row, at most
+        self.width += saved.model.mapping.shape[1] * ("embeddings" in outputs)
+        if "sets" in outputs:
+            from argda_scale.evaluation.guarantees import set_cutoff, sets_of  # late: it loads SciPy
+
+            if not (cutoff := set_cutoff(saved.set_calibration(has_baseline), _COVERAGE)):
+                raise InputError(f"The model's audit rules out no class at {_COVERAGE:.0%} coverage; audit more rows.")
+            self._sets = partial(sets_of, cutoff=cutoff)
+
+    def __call__(self, rows: Projected) -> dict[str, np.ndarray]:
+        found = predict_block(self.saved, rows, self._extras)
+        if "sets" in self._outputs:
+            found["set"] = self._sets(found.pop("uncalibrated"))
+        if "embeddings" in self._outputs:
+            found["embedding"] = self.saved.model.embed(rows.pca_rows)
+        return found
+
+    def columns(self, found: dict[str, np.ndarray]) -> dict[str, Coded | np.ndarray]:
+        """A matrix becomes a column for each class or component. Top-k scores have a column for each rank."""
+        classes = self.saved.classes
+        columns: dict[str, Coded | np.ndarray] = {"label": Coded(self.saved.answers, found["label"])}
+        columns |= {name: found[name] for name in ("confidence", "novelty")}
+        for name in (name for name in ("proba", "set") if name in found):
+            headings = classes.tolist()
+            if is_top_k(scores := found[name]):
+                headings, places = list(range(1, scores.shape[1] + 1)), classes_in(scores)
+                # An empty slot repeats the row's first class, with a probability of 0.
+                for rank, codes in zip(headings, np.where(places < 0, places[:, :1], places).T, strict=True):
+                    columns[f"class_{rank}"] = Coded(classes, codes)
+            for heading, values in zip(headings, values_in(scores).T, strict=True):
+                member = name == "set" and Coded(np.array([False, True]), values.astype(np.int8))
+                columns[f"{name}_{heading}"] = member or values
+        if "embedding" in found:
+            columns |= {f"embedding_{at}": values for at, values in enumerate(found["embedding"].T)}
+        return columns
 
 
 def _threads_within(budget: int, saved: Saved, rows: Reader, step: int, other_bytes: int) -> int:
@@ -78,11 +172,11 @@ def _threads_within(budget: int, saved: Saved, rows: Reader, step: int, other_by
     return (budget - fixed) // thread
 
 
-def _domains_of(saved: Saved, new: Loaded) -> np.ndarray:
-    """Each row's domain number. A warning says what becomes of a domain that the fit did not see."""
+def _domain_numbers(saved: Saved, new: Loaded) -> Callable[[slice], np.ndarray]:
+    """A function from a slice of rows to their domain numbers. A domain that the fit did not see gets a warning."""
     if new.domains is None:
-        return domain_numbers(saved.domain_names, None, new.features)
-    names = new.domains.names.astype(str)
+        return domain_numbers(saved.domain_names, None, new.features).__getitem__
+    names, codes = new.domains.names.astype(str), new.domains.codes
     numbers = numbers_by_name(saved.domain_names, names)
     if not saved.domain_names.target:  # a lone domain has no name
         fitted = np.isin(names, (saved.domain_column or {}).get("target", []))
@@ -92,38 +186,47 @@ def _domains_of(saved: Saved, new: Loaded) -> np.ndarray:
                 "To align a new domain, fit again with its rows."
             )
         numbers[fitted] = TARGET
-    return numbers[new.domains.codes]
+    return lambda rows: numbers[codes[rows]]
 
 
 def _label(
-    watch: Watch, saved: Saved, new: Loaded, baseline: Reader | None, staging: Staging, n_jobs: int | None, path: Path
+    watch: Watch,
+    predictor: _Predictor,
+    new: Loaded,
+    baseline: Reader | None,
+    staging: Staging,
+    n_jobs: int | None,
+    path: Path,
 ) -> dict[str, Any]:
-    rows, budget = new.features, memory_budget(staging.budget)
-    domains = _domains_of(saved, new)
-    step = max(1, min(len(rows), _STEP_ROWS, _STEP_VALUES // max(rows.row_values, len(saved.classes))))
+    saved, rows, budget = predictor.saved, new.features, memory_budget(staging.budget)
+    domains_at = _domain_numbers(saved, new)
+    step = max(1, min(len(rows), _STEP_ROWS, _STEP_VALUES // max(rows.row_values, len(saved.classes), predictor.width)))
     many = len(rows) > _FEW_ROWS
     load_libraries(saved.model, many)
     warn_of_gaps(rows)
     warn_of_counts(rows, saved.counts)
+    warn_of_lacking_baseline(saved, baseline)
     scorer = Scorer(new.labels, saved) if new.labels else None
     monitor = Monitor(saved.model, saved.reference, len(rows)) if saved.reference else None
     novel = 0
     with closing(LabelWriter(path, RowNames.of(new))) as writer:
-        searching = COMPILE_BYTES + _DRIFT_BYTES if many else saved.model.kept_rows.nbytes
-        most = _threads_within(budget, saved, rows, step, searching + staging.size * staging.in_ram)
+        others = COMPILE_BYTES + _DRIFT_BYTES if many else saved.model.kept_rows.nbytes
+        others += staging.size * staging.in_ram + _OUTPUT_BYTES * step * predictor.width
+        most = _threads_within(budget, saved, rows, step, others)
         threads, few = (min(thread_count(n_jobs), most), 0) if many else (1, _FEW_ROWS)
         for first, block in rows.blocks(step=step):
             watch.progress("labelling", None, first, len(rows))
             check_values(rows, first, block)  # here the row's number in the file is known
-            here = domains[first : first + block.shape[0]]
-            theirs = None if baseline is None else MemoryReader(baseline.read(first, first + block.shape[0]))
-            labels, confidence, novelty = predict_rows(saved, Rows(MemoryReader(block), here, threads, few, theirs))
-            writer.write({"label": Coded(saved.answers, labels), "confidence": confidence, "novelty": novelty})
-            novel += int(np.count_nonzero(novelty > LIMIT))
+            domains = domains_at(here := slice(first, first + block.shape[0]))
+            theirs = None if baseline is None else MemoryReader(baseline[here])
+            parts = list(map_blocks(saved.model, Rows(MemoryReader(block), domains, threads, few, theirs), predictor))
+            found = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
+            writer.write(predictor.columns(found))
+            novel += int(np.count_nonzero(found["novelty"] > LIMIT))
             if scorer:
-                scorer.add(first, labels)
+                scorer.add(first, found["label"])
             if monitor:
-                monitor.add(first, block, here)
+                monitor.add(first, block, domains)
     drift = monitor.result(saved.answers) if monitor else None
     if drift and drift["drifted"]:
         warn(drift["reason"])

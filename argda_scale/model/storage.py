@@ -5,6 +5,7 @@ Every release reads all earlier versions. A change that an older release would m
 
 import json
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -38,7 +39,9 @@ from argda_scale.panel.pooling import Panel
 from argda_scale.preprocessing.features import Projection
 from argda_scale.settings import MAX_CLASSES, MAX_DOMAINS, MAX_FEATURES, MAX_LANDMARKS, MAX_NEIGHBORS, MAX_RANK
 
-VERSION = 4
+VERSION = 5
+_PATH = re.compile(r"[/\\]|\w\.[A-Za-z]")
+_WITHHELD = "The fit had a doubt about its input files, which its run.json names."
 _TARGET_ROWS, _SOURCE_ROWS, _TARGET_ROWS_A_CLASS = 50_000, 5_000, 8
 
 
@@ -63,6 +66,8 @@ class Saved:
     calibration: dict[str, Any] | None = None  # what an audit found
     exemplars: Exemplars | None = None  # for `update`. A model of a format before 4 has neither
     reference: Reference | None = None  # for `drift`
+    file_hints: dict[str, Any] = field(default_factory=dict)  # how the fit read its files, such as their `id` column
+    inherited: dict[str, Any] | None = None  # if an update kept the `model` before it: that model's `calibration`
 
     @property
     def unknown(self) -> Any:
@@ -72,6 +77,37 @@ class Saved:
     def answers(self) -> np.ndarray:
         """Every label that a row can get: the classes, and `unknown` if it is set."""
         return answer_labels(self.classes, self.unknown)
+
+    @property
+    def needs_baseline(self) -> bool:
+        """Whether the user's own model has weight in the panel, and so should be given with new rows too."""
+        panel = self.model.panel
+        return panel is not None and panel.weight < 1 and panel.user_weight > 0
+
+    def calibration_for(self, has_baseline: bool) -> dict[str, Any] | None:
+        """The calibration that holds for new rows: that of an audit of the same panel of members."""
+        if self.needs_baseline and not has_baseline:
+            return None
+        return self.inherited["calibration"] if self.inherited else self.calibration
+
+    def set_calibration(self, has_baseline: bool) -> dict[str, Any]:
+        """`calibration_for` the prediction sets of new rows, which are refused without one."""
+        if calibration := self.calibration_for(has_baseline):
+            return calibration
+        if self.calibration_for(True):
+            raise InputError(
+                "This model was audited with a baseline, and its prediction sets would not cover without it; "
+                "give your model or its probabilities again, as baseline= or --baseline."
+            )
+        if self.inherited:
+            raise InputError(
+                "This model has not been calibrated for new rows: its last update left the model before to predict. "
+                "Update it on a full batch, and audit that."
+            )
+        raise InputError(
+            "This model has not been calibrated; label the rows of `audit` and give them to `calibrate`, "
+            "or run `argda score --apply` on its result."
+        )
 
 
 _ATTRIBUTES = (
@@ -87,6 +123,8 @@ _ATTRIBUTES = (
     "assessment",
     "counts",
     "calibration",
+    "file_hints",
+    "inherited",
 )
 _MODEL_PARTS = {  # the stored name of each field
     part.name: part.name
@@ -122,7 +160,7 @@ def read_model(
 
 
 def _unflatten(place: str, group: zarr.Group, require: Callable[[int], None], exemplars: bool) -> Saved:
-    attributes: dict[str, Any] = {"same_within": 0.0} | dict(group.attrs)
+    attributes: dict[str, Any] = {"same_within": 0.0, "class_weights": None} | dict(group.attrs)
     if attributes["format_version"] > VERSION:
         raise InputError(
             f"{place} has format version {attributes['format_version']}, from argda-scale "
@@ -179,6 +217,7 @@ def _flatten(saved: Saved) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         arrays |= optional.to_arrays() if optional else {}
     attributes = {"format": FORMAT, "format_version": VERSION, "argda_version": __version__}
     attributes |= _encode_classes(saved.classes) | {name: getattr(saved, name) for name in _ATTRIBUTES}
+    attributes["assessment"] = saved.assessment and _without_paths(saved.assessment)
     if saved.model.panel:
         more, attributes["panel"] = saved.model.panel.stored()
         arrays |= more
@@ -187,6 +226,20 @@ def _flatten(saved: Saved) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         value = getattr(saved.model, part)
         (arrays if isinstance(value, np.ndarray) else attributes)[name] = value
     return arrays, json.loads(json.dumps(attributes, default=_plain))
+
+
+def _without_paths(assessment: dict[str, Any]) -> dict[str, Any]:
+    """A doubt may name the user's files, and a model is made to be handed on."""
+    named = [text for text in assessment.get("doubts", ()) if _PATH.search(text)]
+
+    def withheld(text: str) -> str:
+        for doubt in named:
+            text = text.replace(doubt, _WITHHELD)
+        return text
+
+    if not named:
+        return assessment
+    return assessment | {"reason": withheld(assessment["reason"]), "doubts": list(map(withheld, assessment["doubts"]))}
 
 
 def _plain(value: Any) -> Any:

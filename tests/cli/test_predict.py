@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
+from argda_scale import load
 from argda_scale.cli import predict as predicting
 from tests.small_task import fit
 
@@ -33,7 +34,7 @@ def test_columns_are_matched_by_name_and_blocks_do_not_show(argda, model, frame,
     table = pd.read_csv("labels.csv")
     assert (table.key.tolist(), table.label.tolist(), record["accuracy"]) == (ids, labels.tolist(), 1)
     np.testing.assert_allclose(table.confidence, model.predict_proba(frame).max(axis=1), atol=1e-4)
-    assert not [name for name in os.listdir() if name.startswith(".")]
+    assert [name for name in os.listdir() if name.startswith(".")] == [".labels.csv.sha256"]
 
 
 def test_parquet_keeps_the_type_of_the_labels(argda, task, monkeypatch):
@@ -68,3 +69,34 @@ def test_refusals_change_nothing(argda, model, task, frame, tree, monkeypatch):
     argda("predict s.npz t.npz -o a.csv").refused(2, "not a saved model")
     argda("predict modle.zarr t.npz -o a.csv").refused(2, "does not exist")
     assert tree() == before
+
+
+@pytest.mark.parametrize("out", ["labels.csv", "labels.parquet"])
+@pytest.mark.parametrize("edit", ["label", "column", "checksum lost"])
+def test_overwrite_replaces_its_own_output_and_never_a_corrected_one(argda, model, task, tree, out, edit):
+    np.save("next.npy", task.X)
+    for new in ("t.npz", "next.npy", "t.npz"):
+        assert argda(f"predict model.zarr {new} -o {out} --overwrite").code == 0
+    table = (pd.read_csv if out == "labels.csv" else pd.read_parquet)(out)
+    if edit == "column":
+        table["note"] = "checked"
+    else:
+        table.loc[3, "label"] = "y" if table.label[3] == "x" else "x"
+    (table.to_csv if out == "labels.csv" else table.to_parquet)(out, index=False)
+    if edit == "checksum lost":
+        os.remove(f".{out}.sha256")
+    before = tree()
+    for new in ("t.npz", "next.npy"):
+        argda(f"predict model.zarr {new} -o {out} --overwrite").refused(4, out)
+    assert tree() == before
+
+
+def test_a_doubtful_model_holds_no_path(argda, task, tmp_path):
+    (folder := tmp_path / "secret project").mkdir()
+    np.savez(folder / "first.npz", X=task.X, y=np.array(["T cell", "t cell", "B"])[task.y])
+    np.save(folder / "second.npy", task.target)
+    run = argda(f"adapt '{folder}/first.npz' '{folder}/second.npy' -o out --outputs model --json").record
+    assert (run["verdict"], "secret project" in run["reason"]) == ("doubtful", True)
+    stored = Path("out/model.zarr/zarr.json").read_text()
+    assert [word for word in ("secret", "first.npz", "second.npy", tmp_path.name) if word in stored] == []
+    assert load("out/model.zarr").assessment_["verdict"] == "doubtful"
