@@ -1,6 +1,6 @@
 """A finished OUT, opened for review. It needs neither the inputs nor the model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,19 +11,51 @@ import pyarrow.parquet  # the writer loads it late, and the plan must count it
 import zarr
 from pyarrow import csv
 
+from argda_scale.class_scores import top_k_of
 from argda_scale.errors import InputError
+from argda_scale.evaluation.sampling import Pool, draw_pool, plain_values, values_at
 from argda_scale.io import urls
 from argda_scale.io.adapters import ZarrReader
 from argda_scale.io.formats.base import reading
-from argda_scale.io.readers import cut
+from argda_scale.io.readers import Derived, Reader
 from argda_scale.io.record import RESULT, RUN, read_run
 from argda_scale.io.row_names import IdColumn, RowNames
 from argda_scale.io.zarr_stores import open_store
 
 _OUTPUT_OF = {"proba": "proba", "target_embedding": "embeddings"}
+RAW = "uncalibrated_"  # after `score --apply`, the fit's own confidence and probabilities have names that start so
+
+
+class _Stored(ZarrReader):
+    """An array of result.zarr, read a chunk at a time. A damaged one gives an error that names the file."""
+
+    def __init__(self, array: zarr.Array, path: str) -> None:
+        super().__init__(array)
+        self.name = path
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        with reading(self.name):
+            return np.asarray(self.array[start:stop])
+
+    def take(self, rows: np.ndarray, step: int | None = None) -> np.ndarray:
+        return super().take(rows, step=1)
+
+
+class Combined(Reader):
+    """A function of a block's first row and of that block in each of some readers. It has the shape of the first."""
+
+    def __init__(self, function: Callable[..., np.ndarray], dtype: Any, *readers: Reader) -> None:
+        self._function, self._readers, self.dtype = function, readers, np.dtype(dtype)
+        self.shape, self.chunk_rows = readers[0].shape, readers[0].chunk_rows
+        self.decode_bytes = sum(reader.decode_bytes for reader in readers)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self._function(start, *(reader.read(start, stop) for reader in self._readers))
 
 
 class Finished:
+    """A result's record and arrays. No array with a value for each row is held in memory."""
+
     def __init__(self, out: urls.Place) -> None:
         self.out = (urls.parent(out) or ".") if Path(out).name == RUN else urls.locate(out)
         if not urls.exists(record := urls.join(self.out, RUN)):
@@ -53,31 +85,12 @@ class Finished:
             raise InputError(f"{self._path} lacks all or part of {name}; copy it again, or repeat the run.")
         return array
 
-    def matrix(self, name: str) -> ZarrReader:
-        return ZarrReader(self._array(name))
-
-    def _chunks(self, array: zarr.Array) -> Iterator[tuple[int, np.ndarray]]:
-        for start, stop in cut(0, array.shape[0], array.chunks[0]):
-            with reading(self._path):
-                block = np.asarray(array[start:stop])
-            yield start, block
-
-    def vector(self, name: str) -> np.ndarray:
-        array = self._array(name)
-        values = np.empty(array.shape, array.dtype)
-        for start, block in self._chunks(array):
-            values[start : start + len(block)] = block
-        return values
+    def stored(self, name: str) -> Reader:
+        return _Stored(self._array(name), self._path)
 
     def labels_at(self, name: str, rows: np.ndarray) -> list[str]:
-        """As text, one chunk at a time."""
-        array, found = self._array(name), np.empty(len(rows), object)
-        chunks = rows // (step := array.chunks[0])
-        for chunk in np.unique(chunks).tolist():
-            with reading(self._path):
-                block = np.asarray(array[chunk * step : (chunk + 1) * step])
-            found[chunks == chunk] = block[rows[chunks == chunk] % step].tolist()
-        return list(map(str, found))
+        """As text."""
+        return list(map(str, plain_values(values_at(self.stored(name), rows))))
 
     @property
     def _is_early(self) -> bool:
@@ -90,20 +103,39 @@ class Finished:
 
     @cached_property
     def known(self) -> np.ndarray:
-        return self.vector("known") if self.run["n_known"] else np.empty(0, np.int32)
+        return self.stored("known")[:] if self.run["n_known"] else np.empty(0, np.int32)
 
     @cached_property
-    def confidence(self) -> np.ndarray:
+    def confidence(self) -> Reader:
         if not self._is_early:
-            return self.vector("confidence")
-        confidence = np.empty(self.run["n_target"], np.float32)
-        for first, block in self.matrix("proba").blocks():
-            confidence[first : first + len(block)] = block.max(axis=1)
-        return confidence
+            return self.stored("confidence")
+        largest = Derived(self.stored("proba"), lambda proba: proba.max(axis=1), 1)
+        largest.shape = (len(largest),)
+        return largest
+
+    @property
+    def raw_confidence(self) -> Reader:
+        """The fit's own. An audit is drawn from it, and each calibration starts from it."""
+        return self.stored(f"{RAW}confidence") if self.has(f"{RAW}confidence") else self.confidence
+
+    @property
+    def raw_proba(self) -> Reader:
+        """The fit's own probabilities, dense or top-k."""
+        name = f"{RAW}proba" if self.has(f"{RAW}confidence") and "proba" in self.run["outputs"] else "proba"
+        if not self.has(f"{name}_values"):
+            return self.stored(name)
+        parts = self.stored(f"{name}_values"), self.stored(f"{name}_classes")
+        return Combined(lambda _, values, classes: top_k_of(values, classes), np.int64, *parts)
+
+    def pool(self) -> Pool:
+        """The rows that an audit draws from. Classes are text, as a file of labels has them."""
+        classes, unknown = list(map(str, self.run["classes"])), self.run["settings"].get("unknown")
+        answers = self.stored("labels"), self.stored("baseline") if self.has("baseline") else None, self.raw_confidence
+        return draw_pool(*answers, classes, None if unknown is None else str(unknown), self.known, self.seed)
 
     @cached_property
     def names(self) -> RowNames:
-        numbers = None if self.run["target"] else self.vector("rows")
+        numbers = None if self.run["target"] else self.stored("rows")[:]
         return RowNames(self.run["n_target"], self._early_ids() if self._is_early else self._ids(), numbers)
 
     def _ids(self) -> IdColumn | None:
@@ -113,7 +145,10 @@ class Finished:
         about: dict[str, Any] = dict(array.attrs)
 
         def blocks() -> Iterator[pa.Array]:
-            return (pa.array(block.tolist(), pa.string()) for _, block in self._chunks(array))
+            return (
+                pa.array(block.tolist(), pa.string())
+                for _, block in _Stored(array, self._path).blocks(step=array.chunks[0])
+            )
 
         return IdColumn(about["name"], about["longest"], blocks)
 

@@ -1,4 +1,4 @@
-"""From a finished OUT: rows for a person to label, and what their labels show of the result."""
+"""`argda suggest` and `argda score`: rows of a finished OUT for a person to label, and what their labels show."""
 
 import math
 import tempfile
@@ -13,38 +13,46 @@ import numpy as np
 import pyarrow as pa
 
 from argda_scale.class_scores import values_in
-from argda_scale.cli.finished import Finished
+from argda_scale.cli.finished import RAW, Combined, Finished
 from argda_scale.cli.folders import RunFolders, amending
 from argda_scale.cli.guards import one_file
 from argda_scale.cli.label_files import CONFIDENCE, GUESS, LABEL, ROW, Marking, read_marked, spare_labels
-from argda_scale.cli.recalibration import uncalibrated_confidence, uncalibrated_proba, write_recalibrated
+from argda_scale.domains import Coded
 from argda_scale.errors import BusyError, InputError
-from argda_scale.evaluation.audit import audit_rows
-from argda_scale.evaluation.findings import Audited, Findings, examine, excluded_classes
-from argda_scale.evaluation.guarantees import least_confidence
+from argda_scale.evaluation.audit import Audit, examine
+from argda_scale.evaluation.guarantees import (
+    BLOCK_VALUES,
+    calibration_record,
+    ranked_rows,
+    recalibrated_confidence,
+    threshold,
+)
+from argda_scale.evaluation.sampling import values_at
 from argda_scale.evaluation.suggestion import gather_candidates, suggest_rows
 from argda_scale.evaluation.verdict import in_shell
 from argda_scale.execution.executors import task_settings
-from argda_scale.execution.machine import parse_size
+from argda_scale.execution.machine import parse_size, release_freed_memory
 from argda_scale.execution.samples import sample_size
 from argda_scale.io import urls
 from argda_scale.io.hints import Hints
-from argda_scale.io.label_tables import WRITING_BYTES, TableWriter, key_heading
+from argda_scale.io.label_tables import WRITING_BYTES, LabelWriter, TableWriter, key_heading
 from argda_scale.io.locks import claimed
-from argda_scale.io.readers import Derived, cut
-from argda_scale.io.record import RUN, as_json
+from argda_scale.io.readers import Derived, Reader, cut
+from argda_scale.io.record import MODEL, RESULT, RUN, as_json
+from argda_scale.io.result_store import ResultWriter
 from argda_scale.io.staging import Staging
 from argda_scale.messages import counted, warn
+from argda_scale.model.storage import read_model, write_model
 from argda_scale.panel.calibration import Calibration
-from argda_scale.report.page import with_verdict
+from argda_scale.report.document import with_verdict
 from argda_scale.report.progress import Watch
 
 _FIXED_BYTES = 20_000_000  # for the chunks in flight, and an audit's pool
-_ROW_BYTES = 20  # a target row's number, and its novelty or its confidence before and after a recalibration
 _CANDIDATE_BYTES, _COPIES = 2_500, 40  # a candidate's distances to a block of others; bytes for each of its values
-_RECALIBRATING_BYTES = 20_000_000  # a chunk of probabilities, and its copies
+_RECALIBRATING_BYTES = 30_000_000  # chunks of probabilities on their way in and out, and their copies
 _WANTED = (0.8, 0.9, 0.95)  # the accuracies whose thresholds a score gives
 _LINE_COPIES = 10  # of a line of the file, on its way there
+_SUMMED_ROWS = 2**17
 _REPORT = "report.html"
 _FIGURES = {
     "accuracy": ("accuracy", "low", "high"),
@@ -60,17 +68,17 @@ def _staging(watch: Watch, result: Finished, folder: Path, memory: str | None) -
 
 
 def _require(staging: Staging, result: Finished, more: int, remedy: str = "review it where more is free") -> None:
-    size = _FIXED_BYTES + WRITING_BYTES + _ROW_BYTES * result.run["n_target"] + more
+    size = _FIXED_BYTES + WRITING_BYTES + more
     staging.require(size, f"Reviewing {result.out}", remedy)
 
 
 def _most_useful(result: Finished, staging: Staging, n: int) -> np.ndarray:
-    embedding = result.matrix("target_embedding")
-    proba = Derived(scores := uncalibrated_proba(result), values_in, scores.shape[1])
+    embedding = result.stored("target_embedding")
+    proba = Derived(scores := result.raw_proba, values_in, scores.shape[1])
     width = max(embedding.shape[1], proba.shape[1])
     candidates = min(len(proba), sample_size(width)) * (_CANDIDATE_BYTES + _COPIES * width)
     _require(staging, result, candidates + max(embedding.decode_bytes, scores.decode_bytes))
-    novelty = result.vector("novelty") if result.has("novelty") else None
+    novelty = result.stored("novelty") if result.has("novelty") else None
     with task_settings():
         return suggest_rows(gather_candidates(embedding, proba, novelty, result.known, result.seed), n)
 
@@ -81,7 +89,7 @@ def _write_rows(path: Path, result: Finished, rows: np.ndarray) -> None:
     columns = {
         ROW: pa.array(names.numbers_at(rows)),
         GUESS: pa.array(result.labels_at("labels", rows), pa.string()),
-        CONFIDENCE: pa.array(result.confidence[rows]),
+        CONFIDENCE: pa.array(values_at(result.confidence, rows)),
         LABEL: pa.nulls(len(rows), pa.string()),
     }
     if names.ids:
@@ -111,7 +119,7 @@ def run_suggest(
         staging = _staging(watch, result, scratch, memory)
         if audit:
             _require(staging, result, 0)
-            rows = audit_rows(uncalibrated_confidence(result), result.known, result.seed, n)
+            rows = result.pool().draw(n)
         else:
             rows = _most_useful(result, staging, n)
         line = max(len(str(name)) for name in result.run["classes"]) + (ids.longest if (ids := result.names.ids) else 0)
@@ -123,49 +131,79 @@ def run_suggest(
     return record | watch.describe()
 
 
-def _examine(result: Finished, file: str, hints: Hints, staging: Staging) -> Findings:
-    run, unknown = result.run, result.run["settings"].get("unknown")
-    classes, unknown = list(map(str, run["classes"])), None if unknown is None else str(unknown)
-    marking = Marking(result.names, sorted({*classes, unknown or classes[0]}), run["labels_from"])
+def _examine(result: Finished, file: str, hints: Hints, staging: Staging) -> Audit:
+    run, pool = result.run, result.pool()
+    marking = Marking(result.names, sorted({*pool.classes, pool.unknown or pool.classes[0]}), run["labels_from"])
     hints = replace(hints, encoding=hints.encoding or run["files"].get("encoding"))
     marked = read_marked([file], marking, hints, staging)
-    fit = Audited(
-        uncalibrated_confidence(result),
-        result.known,
-        result.seed,
-        classes,
-        unknown,
-        partial(result.labels_at, "labels"),
-        partial(result.labels_at, "baseline") if result.has("baseline") else None,
-    )
     try:
-        findings = examine(fit, np.array(list(marked), np.int64), list(marked.values()))
+        audit = examine(pool, np.array(list(marked), np.int64), list(marked.values()), list(marked) == sorted(marked))
     except InputError as error:
         raise InputError(f"{file}: {error} `argda suggest {result.out} --audit -o FILE` draws one.") from None
-    for note in findings.notes:
+    for note in audit.notes:
         warn(note)
-    return findings
+    return audit
 
 
-def _count_differing(result: Finished) -> int:
-    """The rows that the fit did not know, and whose label is not the baseline's."""
-    if not result.has("baseline"):
-        return 0
-    labels, baseline, known, count = result.matrix("labels"), result.matrix("baseline"), result.known, 0
-    for start, stop in cut(0, len(labels), labels.chunk_rows):
-        ours = labels.read(start, stop)
-        differing = ours != baseline.read(start, stop).astype(ours.dtype)  # `unknown` may have made them text
-        differing[known[(start <= known) & (known < stop)] - start] = False
-        count += int(differing.sum())
-    return count
-
-
-def _thresholds(findings: Findings, calibration: dict[str, Any] | None) -> dict[str, float | None]:
+def _thresholds(ranked: dict[str, Any]) -> dict[str, float | None]:
     """For each wanted accuracy, on the scale that the result's confidence is in. None where no rows reach it."""
-    confidence = findings.fit.confidence[findings.audit.rows]
-    confidence = Calibration(**calibration).confidence(confidence) if calibration else confidence
-    found = {str(wanted): least_confidence(confidence, findings.surely_right, wanted) for wanted in _WANTED}
+    found = {str(wanted): threshold(ranked, wanted) for wanted in _WANTED}
     return {wanted: least if math.isfinite(least) else None for wanted, least in found.items()}
+
+
+def _recalibrated(result: Finished, calibration: Calibration) -> tuple[Reader, Reader | None]:
+    """The confidence and, if the result has them, the probabilities. Known rows keep theirs."""
+    raw_proba = result.raw_proba if "proba" in result.run["outputs"] else None
+    weighted, known = result.run["settings"].get("class_weight") is not None, result.known
+    if weighted and raw_proba is None:
+        raise InputError(f"{result.out} has class weights, so --apply needs its probabilities; add proba to --outputs.")
+    step = max(1, BLOCK_VALUES // (1 if raw_proba is None else raw_proba.shape[1]))
+
+    def among(first: int, count: int) -> np.ndarray:
+        return known[(first <= known) & (known < first + count)] - first
+
+    def confidence(first: int, raw: np.ndarray) -> np.ndarray:
+        new = calibration.confidence(raw)
+        if weighted and raw_proba is not None:
+            for start, block in raw_proba.blocks(first, first + len(raw), step):
+                rows = slice(start - first, start - first + len(block))
+                new[rows] = recalibrated_confidence(calibration, block, raw[rows])
+        new[own] = raw[own := among(first, len(raw))]
+        return new
+
+    def proba(first: int, raw: np.ndarray) -> np.ndarray:
+        spans = cut(0, len(raw), step)
+        return np.concatenate([calibration.proba(raw[a:b], among(first + a, b - a)) for a, b in spans])
+
+    return Combined(confidence, np.float32, result.raw_confidence), raw_proba and Combined(
+        proba, raw_proba.dtype, raw_proba
+    )
+
+
+def _write_recalibrated(
+    result: Finished, stored: dict[str, Any], audited: dict[str, Any], staging: Staging, watch: Watch, folder: Path
+) -> None:
+    """Write the files that --apply changes. `audited` joins the model's assessment."""
+    confidence, proba = _recalibrated(result, Calibration(**stored["map"]))
+    writer, written = ResultWriter(folder / RESULT, np.array(result.run["classes"])), result.run["written"]
+    writer.vectors({"confidence": confidence, f"{RAW}confidence": result.raw_confidence})
+    writer.row_names(result.names)  # the first release had its ids only in labels.csv
+    if proba:
+        writer.matrix("proba", proba, watch.progress)
+        if not result.has(f"{RAW}confidence"):
+            writer.matrix(f"{RAW}proba", result.raw_proba, watch.progress)
+    columns = {"label": result.stored("labels"), "confidence": confidence}
+    columns |= {name: result.stored(name) for name in ("novelty", "baseline") if result.has(name)}
+    for table in {"labels.csv", "labels.parquet"}.intersection(written):
+        with closing(LabelWriter(folder / table, result.names)) as lines:
+            for start, stop in cut(0, len(confidence), columns["label"].chunk_rows):
+                block = {name: column[start:stop] for name, column in columns.items()}
+                lines.write(block | {name: Coded.of(block[name]) for name in ("label", "baseline") if name in block})
+    if MODEL in written:
+        release_freed_memory()
+        model = urls.join(result.out, MODEL)
+        saved = read_model(model, lambda size: staging.require(size, f"Loading {model}", "free some"))
+        write_model(folder / MODEL, replace(saved, calibration=stored, assessment=(saved.assessment or {}) | audited))
 
 
 def _finish_publishing(out: str) -> None:
@@ -197,16 +235,19 @@ def run_score(
     run, write_more = dict(result.run), None
     with tempfile.TemporaryDirectory(prefix="argda-score-") as folder:
         _require(staging := _staging(watch, result, Path(folder), memory), result, _RECALIBRATING_BYTES * apply)
-        findings = _examine(result, file, hints, staging)
-        audited = findings.assessment(_count_differing(result), calibrated=apply or "calibration" in run)
+        audit, before = _examine(result, file, hints, staging), run["assessment"] or {}
+        audited = audit.assessment(before, calibrated=apply or "calibration" in run)
+        proba_at = result.raw_proba.take if "proba" in run["outputs"] else None
         if apply:
-            proba_at = uncalibrated_proba(result).take if "proba" in run["outputs"] else None
-            stored = findings.calibration(proba_at, excluded_classes(run["assessment"], run.get("class_shares")))
-            run["calibration"], raw = stored["map"], findings.fit.confidence
-            write_more = partial(write_recalibrated, result, raw, stored, audited, staging, watch.progress)
+            ranked = calibration_record(audit, proba_at, before, run.get("class_shares"))
+            run["calibration"] = ranked["map"]
+            blocks = _recalibrated(result, Calibration(**ranked["map"]))[0].blocks(step=_SUMMED_ROWS)
+            audited["mean_confidence"] = sum(block.sum(dtype=np.float64) for _, block in blocks) / run["n_target"]
+            write_more = partial(_write_recalibrated, result, ranked, audited, staging, watch)
+        else:
+            ranked = ranked_rows(audit, Calibration(**run["calibration"]) if "calibration" in run else None, proba_at)
         record: dict[str, Any] = in_shell(audited, result.out, file) if "verdict" in audited else {}
-        record |= {"assessment": (run["assessment"] or {}) | audited}
-        record |= {"thresholds": _thresholds(findings, run.get("calibration"))}
+        record |= {"assessment": before | audited, "thresholds": _thresholds(ranked)}
         try:
             written = _publish(result, run | record, write_more)
         except (BusyError, InputError, OSError) as error:
@@ -214,6 +255,6 @@ def run_score(
                 raise
             warn(f"The score was not put in {result.out}: {error}")
             written = []
-    for name, figures in audited["audit"].items():
-        record |= dict(zip(_FIGURES[name], figures, strict=True))
-    return record | {"scored_rows": findings.audit.size, "out": result.out, "written": written} | watch.describe()
+    for name in filter(audited["audit"].get, _FIGURES):
+        record |= dict(zip(_FIGURES[name], audited["audit"][name], strict=True))
+    return record | {"scored_rows": audit.size, "out": result.out, "written": written} | watch.describe()

@@ -15,14 +15,15 @@ from sklearn.utils.validation import check_is_fitted
 from argda_scale.class_scores import DENSE_CLASSES, as_matrix, from_matrix
 from argda_scale.errors import InputError
 from argda_scale.evaluation import guarantees
-from argda_scale.evaluation.audit import Estimate, audit_rows
-from argda_scale.evaluation.findings import Audited, Findings, examine, excluded_classes
+from argda_scale.evaluation.audit import Audit, examine, restored_assessment
+from argda_scale.evaluation.intervals import Estimate
+from argda_scale.evaluation.sampling import Pool, draw_pool, plain_values
 from argda_scale.evaluation.suggestion import Candidates, gather_candidates, gathering_bytes, suggest_rows
 from argda_scale.execution.machine import memory_budget, parse_size, resident_bytes
 from argda_scale.execution.tables import DiskTable
-from argda_scale.io.readers import cut
+from argda_scale.io.readers import Vector, cut
 from argda_scale.job import Job
-from argda_scale.messages import counted, warn
+from argda_scale.messages import listing, warn
 from argda_scale.model.prediction import Rows, map_projected
 from argda_scale.model.storage import Saved
 from argda_scale.panel.calibration import Calibration
@@ -36,9 +37,9 @@ _BLOCK_VALUES = 2**19
 
 @dataclass(frozen=True)
 class Reviewable:
-    """As the fit left it, so that a second `calibrate` starts where the first did."""
+    """What a fit keeps for a review. It stays uncalibrated, so that a second `calibrate` starts where the first did."""
 
-    confidence: np.ndarray
+    confidence: Vector
     known: np.ndarray
     seed: int
     unknown: Any
@@ -80,71 +81,141 @@ class Reviewing:
     _reviewable: Reviewable | None = None
 
     def suggest(self, n: int = 50) -> np.ndarray:
-        """The `n` target rows whose labels would teach the most, best first. Give those labels to `fit` as `known`."""
+        """Choose the target rows whose labels would teach the most.
+
+        Parameters
+        ----------
+        n : int, default=50
+            The number of rows.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            Row numbers, the most useful first. Give their labels to `fit` as `known`.
+        """
         return suggest_rows(self._fitted_target().candidates, n)
 
     def audit(self, n: int = 100) -> np.ndarray:
-        """A random sample of `n` target rows, stratified by confidence. Label them in order, for `calibrate`.
+        """Draw a random sample of target rows, stratified by confidence, with extra rows for rare classes.
 
-        The sample follows from the fit and `random_state`, and a larger one extends a smaller one.
+        Parameters
+        ----------
+        n : int, default=100
+            The number of rows. The fit and `random_state` fix the sample, and a larger one extends a smaller one.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            Row numbers. Label them in this order, for `calibrate`.
         """
-        fit = self._audited()
-        return audit_rows(fit.confidence, fit.known, fit.seed, n)
+        return self._pool().draw(n)
 
     def estimate_accuracy(self, labels: Any) -> Estimate:
-        """(estimate, low, high): the accuracy on the rows that the fit did not know, with a 95% interval.
+        """Estimate the accuracy on the target rows that the fit did not know.
 
-        `labels` maps the rows of `audit` to their true labels. Other rows are left out, or refused if they are most.
+        Parameters
+        ----------
+        labels : dict or Series
+            The true labels of the rows of `audit`. Other rows are left out, or refused if they are most.
+
+        Returns
+        -------
+        estimate, low, high : float
+            The accuracy and its 95% interval.
         """
-        findings = self._examine(labels)
-        return findings.audit.accuracy(findings.right)
+        audit = self._examine(labels)
+        return audit.accuracy(audit.pool.labels)
 
     def calibrate(self, labels: Any) -> Self:
         """Measure the fit on an audit, and recalibrate its probabilities. Nothing is refitted, and no label changes.
 
-        `labels` maps the rows of `audit` to their true labels. A second call replaces the first.
+        Parameters
+        ----------
+        labels : dict or Series
+            The true labels of the rows of `audit`. A second call replaces the first.
+
+        Returns
+        -------
+        self
+            With the audit's figures in `assessment_["audit"]`.
         """
-        findings, kept, saved, proba = self._examine(labels), self._fitted_target(), self._saved, self._uncalibrated()
-        excluded = excluded_classes(saved.assessment, saved.class_shares)
-        stored = findings.calibration(lambda rows: _scores(proba[rows]), excluded)
-        differing = self.target_labels_ != self.baseline_labels_
-        n_differing = int(differing.sum() - differing[kept.known].sum())
-        assessment = (saved.assessment or {}) | findings.assessment(n_differing, calibrated=True)
-        self.target_proba_ = self._recalibrated(proba, Calibration(**stored["map"]), kept.known)
-        self._reviewable, self.assessment_ = replace(kept, proba=proba), assessment
+        audit, kept, saved, proba = self._examine(labels), self._fitted_target(), self._saved, self._uncalibrated()
+        before = saved.assessment or {}
+        stored = guarantees.calibration_record(audit, lambda rows: _scores(proba[rows]), before, saved.class_shares)
+        calibration, total = Calibration(**stored["map"]), 0.0
+        for start, block, known in _blocks(proba, kept.known):
+            raw = kept.confidence[start : start + len(block)]
+            confidence = guarantees.recalibrated_confidence(calibration, block, raw)
+            confidence[known] = raw[known]
+            total += float(confidence.sum(dtype=np.float64))
+        assessment = before | audit.assessment(before, calibrated=True) | {"mean_confidence": total / proba.shape[0]}
+        self.target_proba_ = self._recalibrated(proba, calibration, kept.known)
+        self._reviewable, self.assessment_ = replace(kept, proba=proba), restored_assessment(assessment, self.classes_)
         self._saved = replace(saved, calibration=stored, assessment=assessment)
         return self
 
     def predict_set(
-        self, X: Any = None, coverage: float = 0.9, *, sample_domain: Any = None, baseline: Any = None
+        self,
+        X: Any = None,
+        coverage: float = 0.9,
+        *,
+        per_class: bool = False,
+        sample_domain: Any = None,
+        baseline: Any = None,
     ) -> Any:
-        """Rows × classes of booleans: for each row, a set that holds its true class with probability `coverage`.
+        """Give each row a set of classes that holds its true class with probability `coverage`. Needs `calibrate`.
 
-        Needs `calibrate`. None for `X` means the fitted target. With over 2,000 classes, a CSR array.
+        Parameters
+        ----------
+        X : array-like, default=None
+            New rows, as for `predict`. None means the fitted target.
+        coverage : float, default=0.9
+            The share of rows whose set holds their true class.
+        per_class : bool, default=False
+            Whether the coverage holds within each class, and not only on average.
+        sample_domain, baseline
+            As for `predict`. If the fit's labels rest on a `baseline`, new rows need it too.
+
+        Returns
+        -------
+        ndarray of bool, of shape (n_rows, n_classes)
+            With over 2,000 classes, a CSR array.
         """
         stored, n_classes = self._calibration(), len(self.classes_)
-        cutoff = guarantees.set_cutoff(stored, coverage)
+        cutoff = (guarantees.class_cutoffs if per_class else guarantees.set_cutoff)(stored, coverage)
         if X is not None:
             model, rows = self._saved.model, self._new_rows(X, sample_domain, baseline)
             sets = map_projected(model, rows, lambda block: guarantees.sets_of(model.proba(block), cutoff))
         else:
             blocks = _blocks(self._uncalibrated(), self._fitted_target().known)
             sets = np.concatenate([guarantees.sets_of(block, cutoff, known) for _, block, known in blocks])
-        if not cutoff:
+        if (everywhere := np.equal(cutoff, 0)).any():
+            which = "any class" if everywhere.all() else listing(map(repr, self.classes_[everywhere].tolist()))
             warn(
-                f"An audit of {counted(len(stored['right']), 'row')} cannot rule out any class at a coverage of "
-                f"{coverage}, so the sets hold them all; ask for less, or audit more rows."
+                f"At a coverage of {coverage}, the audit has too few rows to rule out {which} for any row; "
+                "ask for less, or audit more rows."
             )
         if n_classes <= DENSE_CLASSES:
             return sets
-        if not cutoff:
+        if everywhere.any():
             return np.broadcast_to(True, (len(sets), n_classes))  # a view, which takes no memory
         matrix = as_matrix(sets, n_classes).astype(bool)
         matrix.eliminate_zeros()
         return matrix
 
     def threshold(self, accuracy: float = 0.95) -> float:
-        """The least confidence above which rows are this accurate, with 95% certainty, or inf. Needs `calibrate`."""
+        """Find the least confidence above which rows reach an accuracy, with 95% certainty. Needs `calibrate`.
+
+        Parameters
+        ----------
+        accuracy : float, default=0.95
+            The share of those rows that must be right.
+
+        Returns
+        -------
+        float
+            0 if all rows reach it, and inf if the audit shows it for none.
+        """
         return guarantees.threshold(self._calibration(), accuracy)
 
     def _calibration(self) -> dict[str, Any]:
@@ -179,24 +250,19 @@ class Reviewing:
                 table.write(start, block)
             return outliving_scratch(table, proba.shape[1], self.work_dir)
 
-    def _examine(self, labels: Any) -> Findings:
-        fit = self._audited()
-        findings = examine(fit, *check_known(labels, len(fit.confidence), "labels"))
-        for note in findings.notes:
+    def _examine(self, labels: Any) -> Audit:
+        pool = self._pool()
+        rows, given = check_known(labels, pool.population + len(pool.known), "labels")
+        audit = examine(pool, rows, given, in_row_order=list(labels.keys()) == rows.tolist())
+        for note in audit.notes:
             warn(note)
-        return findings
+        return audit
 
-    def _audited(self) -> Audited:
+    def _pool(self) -> Pool:
         kept = self._fitted_target()
-        return Audited(
-            kept.confidence,
-            kept.known,
-            int(self.random_state) if isinstance(self.random_state, Integral) else kept.seed,
-            _values(self.classes_),
-            kept.unknown,
-            lambda rows: _values(self.target_labels_[rows]),
-            lambda rows: _values(self.baseline_labels_[rows]),
-        )
+        seed = int(self.random_state) if isinstance(self.random_state, Integral) else kept.seed
+        answers = self.target_labels_, self.baseline_labels_, kept.confidence
+        return draw_pool(*answers, plain_values(self.classes_), kept.unknown, kept.known, seed)
 
     def _fitted_target(self) -> Reviewable:
         check_is_fitted(self)
@@ -206,11 +272,6 @@ class Reviewing:
                 "Fit it on a target, or use `argda suggest` and `argda score` on a run's output folder."
             )
         return self._reviewable
-
-
-def _values(labels: np.ndarray) -> list[Any]:
-    """As `check_known` gives them, which leaves dates as they are."""
-    return list(labels) if labels.dtype.kind in "mM" else labels.tolist()
 
 
 def _scores(proba: Any) -> np.ndarray:

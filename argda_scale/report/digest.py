@@ -1,19 +1,25 @@
-"""All that the report shows of a fit. It is taken while the fit is open, and does not grow with the rows."""
+"""All that the report shows of a fit. It is counted a block at a time, and does not grow with the rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from argda_scale.class_scores import classes_in, values_in
 from argda_scale.domains import TARGET
+from argda_scale.evaluation.metrics import BLOCK_ROWS, Scorer
+from argda_scale.evaluation.sampling import values_at
+from argda_scale.execution.machine import release_freed_memory
 from argda_scale.execution.plan import Plan
-from argda_scale.io.readers import Reader
+from argda_scale.io.readers import Reader, Vector, cut
+from argda_scale.io.row_names import RowNames
+from argda_scale.job import Job
 from argda_scale.panel.outlier_score import LIMIT
-from argda_scale.pipeline import Job
 from argda_scale.preprocessing.encoding import describe_columns
-from argda_scale.report import tallies
+from argda_scale.report.document import CLASS_BYTES, REPORT_BYTES, Report
 from argda_scale.report.progress import Watch
 from argda_scale.report.shifts import DomainShift, reading_bytes, shifts_of
 from argda_scale.results import Fit
@@ -21,11 +27,94 @@ from argda_scale.results import Fit
 SAMPLE_ROWS = 2_000  # of each domain
 _BATCH_ROWS = 128
 _COLUMNS = 64  # columns come in order of importance, so the leading ones decide the picture
-ANSWER_BYTES = 10  # for each target row: two copies of `Fit.answers`, which are made only with `unknown`
+ANSWER_BYTES = 0
 _REVIEW_ROWS = 10  # for each reason
+CONFIDENCE_BINS = 20
+SHOWN_CLASSES = 20  # the most that a class-by-class table can show and stay readable
+_SHOWN_PAIRS, _HELD_PAIRS = 6, 2**19
 
+Pairs = Callable[[slice], tuple[np.ndarray, np.ndarray]]  # for a slice of rows, two keys of each row that counts
 # From a first row and the labels from there on: which rows have a true label, and which are right.
 Marks = Callable[[int, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Rows per class, and how confident the target's labels are."""
+
+    source_rows: np.ndarray
+    target_rows: np.ndarray
+    confidence_sums: np.ndarray  # per class
+    confidence_rows: np.ndarray  # per bin of [0, 1]
+
+    @property
+    def mean_confidence(self) -> float:
+        return float(self.confidence_sums.sum() / self.target_rows.sum())
+
+
+def row_blocks(n_rows: int) -> Iterator[slice]:
+    return (slice(*span) for span in cut(0, n_rows, BLOCK_ROWS))
+
+
+def sum_by(keys: Vector, n_keys: int, weights: Vector | None = None) -> np.ndarray:
+    """For each key, its number of rows or the sum of their weights."""
+    sums = np.zeros(n_keys, np.int64 if weights is None else np.float64)
+    for rows in row_blocks(len(keys)):
+        sums += np.bincount(keys[rows], None if weights is None else weights[rows], n_keys)
+    return sums
+
+
+def largest(values: np.ndarray, count: int = SHOWN_CLASSES) -> np.ndarray:
+    """The classes that a table shows: those with the largest values, in class order."""
+    return np.sort(np.argsort(-values, kind="stable")[:count])
+
+
+def tally_of(source_labels: Vector, labels: Vector, confidence: Vector, n_classes: int) -> Tally:
+    bins = np.zeros(CONFIDENCE_BINS, np.int64)
+    for rows in row_blocks(len(labels)):
+        index = np.minimum((confidence[rows] * CONFIDENCE_BINS).astype(np.intp), CONFIDENCE_BINS - 1)
+        bins += np.bincount(index, minlength=CONFIDENCE_BINS)
+    return Tally(
+        sum_by(source_labels, n_classes), sum_by(labels, n_classes), sum_by(labels, n_classes, confidence), bins
+    )
+
+
+def least(values: Callable[[slice], np.ndarray], n_rows: int, count: int) -> np.ndarray:
+    """The rows with the least finite values, in that order. The earlier row wins a tie."""
+    best, lows = np.empty(0, np.intp), np.empty(0)
+    for rows in row_blocks(n_rows):
+        block = values(rows)
+        rivals = np.flatnonzero(block < (lows[-1] if len(best) == count else np.inf))
+        best, lows = np.concatenate([best, rows.start + rivals]), np.concatenate([lows, block[rivals]])
+        order = np.argsort(lows, kind="stable")[:count]
+        best, lows = best[order], lows[order]
+    return best
+
+
+def pair_counts(pairs: Pairs, n_rows: int, shape: tuple[int, int]) -> Iterator[sparse.csr_array]:
+    """The table of how often each pair occurs, in bands of its rows. Each band is a pass, and has a bounded size."""
+    totals = sum(np.bincount(pairs(rows)[0], minlength=shape[0]) for rows in row_blocks(n_rows))
+    bands = np.cumsum(np.minimum(totals, shape[1])) // _HELD_PAIRS
+    for band in np.unique(bands).tolist():
+        table = sparse.csr_array(shape, dtype=np.int32)
+        for first, second in map(pairs, row_blocks(n_rows)):
+            here = bands[first] == band
+            table = table + sparse.csr_array((np.ones(here.sum(), np.int32), (first[here], second[here])), shape)
+        yield table
+
+
+def disagreements(baseline: Vector, labels: Vector, n_classes: int) -> list[tuple[int, int, int]]:
+    """The commonest (the baseline's class, the fit's class, rows) where the two differ."""
+
+    def differing(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        theirs, ours = baseline[rows], labels[rows]
+        return theirs[theirs != ours], ours[theirs != ours]
+
+    found: list[tuple[int, int, int]] = []
+    for table in map(sparse.coo_array, pair_counts(differing, len(labels), (n_classes, n_classes))):
+        top = largest(table.data, _SHOWN_PAIRS)
+        found += zip(table.row[top].tolist(), table.col[top].tolist(), table.data[top].tolist(), strict=True)
+    return sorted(found, key=lambda pair: -pair[2])[:_SHOWN_PAIRS]
 
 
 @dataclass(frozen=True)
@@ -93,7 +182,7 @@ class Digest:
     n_novel: int
     settings: dict[str, str]
     warnings: tuple[str, ...]
-    tally: tallies.Tally
+    tally: Tally
     assessment: dict[str, Any]
     baseline_rows: np.ndarray  # of each class
     disagreements: list[tuple[int, int, int]]
@@ -113,40 +202,43 @@ class Digest:
 
 
 @dataclass(frozen=True)
-class TrueLabels:
-    """What the target's true labels add to the report."""
+class Score:
+    """What the target's true labels add to the report. Rows with no true label are left out."""
 
-    score: tallies.Score
+    figures: dict[str, Any]  # from `Scorer.describe`
+    true_rows: np.ndarray  # of each class, and last of the labels that are no class
+    hits: np.ndarray  # of each class
+    baseline_hits: np.ndarray
+    shown: np.ndarray  # the classes with the most errors
+    confusion: np.ndarray  # true class × predicted class, among those shown
     sampled: np.ndarray  # `Views.labels`, with the target's filled in
 
 
 def with_memory_for_digest(job: Job) -> Job:
     """The job, with the memory that `digest_of` needs in its plan."""
-    by_domain = 9 * job.domains.several  # for a domain's row numbers
-    reads = (reading_bytes(rows) + by_domain * len(rows) for rows in (job.source, job.target))
-    answers = ANSWER_BYTES * len(job.target) * (job.method.unknown is not None)
-    return replace(job, output_bytes=max(job.output_bytes, max(reads) + answers)) if len(job.target) else job
+    reads = (reading_bytes(rows) for rows in (job.source, job.target))
+    return replace(job, output_bytes=max(job.output_bytes, *reads)) if len(job.target) else job
 
 
-def digest_of(job: Job, fit: Fit, watch: Watch) -> Digest | None:
-    """None for a fit with no target."""
+def digest_of(job: Job, fit: Fit, watch: Watch, domains: list[dict[str, Any]] | None = None) -> Digest | None:
+    """None for a fit with no target. `domains` is the result of `figures_by_domain`, if the caller has it."""
     if not len(fit.labels):
         return None
     n_classes, encoding, answers = len(job.classes), fit.saved.encoding, fit.answers
     return Digest(
         classes=fit.saved.answers,
         n_classes=n_classes,
-        n_novel=int(np.count_nonzero(fit.novelty > LIMIT)),
+        n_novel=sum(int(np.count_nonzero(fit.novelty[rows] > LIMIT)) for rows in row_blocks(len(answers))),
         settings={name: str(value) for name, value in job.settings.items()},
         warnings=tuple(watch.warnings),
-        tally=tallies.count(fit.source_labels, answers, fit.confidence, len(fit.saved.answers)),
+        tally=tally_of(fit.source_labels, answers, fit.confidence, len(fit.saved.answers)),
         assessment=fit.saved.assessment or {},
-        baseline_rows=tallies.sum_by(fit.baseline_labels, len(fit.saved.answers)),
-        disagreements=tallies.disagreements(fit.baseline_labels, fit.labels, len(job.classes)),
+        baseline_rows=sum_by(fit.baseline_labels, len(fit.saved.answers)),
+        disagreements=disagreements(fit.baseline_labels, fit.labels, len(job.classes)),
         n_known=len(fit.domains.known),
         columns=describe_columns(encoding) if encoding else None,
         decisions=fit.saved.decisions or {},
-        domains=figures_by_domain(fit),
+        domains=domains or figures_by_domain(fit),
         shifts=shifts_of(job),
         review=_review_of(fit, answers),
         views=project(fit),
@@ -159,23 +251,49 @@ def digest_of(job: Job, fit: Fit, watch: Watch) -> Digest | None:
     )
 
 
-def compare(digest: Digest, labels: np.ndarray, true_labels: np.ndarray) -> TrueLabels | None:
-    """`labels` are the fit's answers, and `true_labels` the user's values. None if no row has one."""
-    score, views = tallies.score(labels, true_labels, digest.classes), digest.views
-    numbers = {label: number for number, label in enumerate(digest.classes.tolist())}
-    sampled = views.labels.copy()
-    sampled[views.is_target] = [numbers.get(label, -1) for label in true_labels[views.rows[views.is_target]].tolist()]
-    return TrueLabels(score, sampled) if score.rows else None
+def compare(digest: Digest, labels: Vector, scorer: Scorer) -> Score | None:
+    """`labels` are the fit's answers, which `scorer` has counted with the baseline's. None if it scored no row."""
+    if not (figures := scorer.describe()):
+        return None
+    hits, views = scorer.counts[""][1], digest.views
+    shown = largest((scorer.true_rows - hits)[:-1])
+    places, confusion = np.full(len(hits), -1), np.zeros((len(shown) + 1, len(shown) + 1), np.int64)
+    places[shown] = np.arange(len(shown))
+    for rows in row_blocks(len(labels)):
+        np.add.at(confusion, (places[scorer.truth(rows)], places[labels[rows]]), 1)
+    sampled, (drawn, back) = views.labels.copy(), np.unique(views.rows[views.is_target], return_inverse=True)
+    sampled[views.is_target] = scorer.truth(drawn)[back]
+    sampled[sampled == len(digest.classes)] = -1
+    return Score(figures, scorer.true_rows, hits, scorer.counts["baseline_"][1], shown, confusion[:-1, :-1], sampled)
+
+
+def with_memory_for_report(job: Job) -> Job:
+    """The job, with the memory that `write_report` needs in its plan."""
+    job = with_memory_for_digest(job)
+    return replace(job, output_bytes=max(job.output_bytes, REPORT_BYTES + CLASS_BYTES * len(job.classes)))
+
+
+def write_report(
+    path: Path, job: Job, fit: Fit, watch: Watch, run: dict[str, Any], names: RowNames, scorer: Scorer | None
+) -> None:
+    """The report of a run on files. `run` is its record so far, and `scorer` has counted the fit's answers."""
+    watch.progress(f"writing {path.name}", None, 0, 1)
+    release_freed_memory()
+    digest = digest_of(job, fit, watch, run["by_domain"])
+    assert digest is not None
+    score, rows = scorer and compare(digest, fit.answers, scorer), digest.review.rows
+    digest = replace(digest, review=replace(digest.review, rows=names.numbers_at(rows)), columns=run["columns"])
+    Report(digest, run, score, names.ids.at(rows) if names.ids else None).save(path)
 
 
 def _attention(table: Any, n_classes: int) -> dict[str, np.ndarray]:
     """The two parts of the table that attention sets, for the classes pulled together hardest."""
     classes = np.arange(n_classes)
-    shown = tallies.largest(table[classes, n_classes + classes])
+    shown = largest(table[classes, n_classes + classes])
     return {"shown": shown, "within": table[np.ix_(shown, shown)], "across": table[np.ix_(shown, n_classes + shown)]}
 
 
-def _review_of(fit: Fit, answers: np.ndarray) -> Review:
+def _review_of(fit: Fit, answers: Vector) -> Review:
     def disputed(rows: slice) -> np.ndarray:
         return np.where(fit.labels[rows] != fit.baseline_labels[rows], -fit.confidence[rows], np.inf)
 
@@ -192,13 +310,14 @@ def _review_of(fit: Fit, answers: np.ndarray) -> Review:
         "The surest that the baseline disputes": disputed,
         "The least like any source class": lambda rows: np.where(fit.novelty[rows] > LIMIT, -fit.novelty[rows], np.inf),
     }
-    found = {reason: tallies.least(without_known(key), len(fit.labels), _REVIEW_ROWS) for reason, key in keys.items()}
+    found = {reason: least(without_known(key), len(fit.labels), _REVIEW_ROWS) for reason, key in keys.items()}
     rows, ends = np.concatenate(list(found.values())), np.cumsum([0, *map(len, found.values())]).tolist()
     reasons = {reason: range(ends[at], ends[at + 1]) for at, reason in enumerate(found) if len(found[reason])}
-    labels = answers[rows]
+    labels, confidence, baseline, novelty = (
+        values_at(vector, rows) for vector in (answers, fit.confidence, fit.baseline_labels, fit.novelty)
+    )
     runners_up = [_runner_up(fit, row, label) for row, label in zip(rows.tolist(), labels.tolist(), strict=True)]
-    others = np.array(runners_up, int), fit.baseline_labels[rows]
-    return Review(reasons, rows, labels, fit.confidence[rows], *others, fit.novelty[rows])
+    return Review(reasons, rows, labels, confidence, np.array(runners_up, int), baseline, novelty)
 
 
 def _runner_up(fit: Fit, row: int, label: int) -> int:
@@ -210,7 +329,7 @@ def _runner_up(fit: Fit, row: int, label: int) -> int:
 
 
 def figures_by_domain(fit: Fit, marks: Marks | None = None) -> list[dict[str, Any]]:
-    """Each target domain's, as plain values for the record and the report. Empty unless there are several."""
+    """The figures of each target domain, for the record and the report. Empty unless there are several domains."""
     numbers, classes = fit.domains.domain_names.numbers(TARGET), fit.saved.answers
     if not numbers:
         return []
@@ -220,12 +339,12 @@ def figures_by_domain(fit: Fit, marks: Marks | None = None) -> list[dict[str, An
         return np.asarray(fit.domains.domain_of(TARGET, rows)) - first, answers[rows]
 
     sizes, commonest, most = np.zeros((3, len(numbers)), np.int64)
-    for counts in tallies.pair_counts(pairs, len(answers), (len(numbers), len(classes))):  # a domain is in one band
+    for counts in pair_counts(pairs, len(answers), (len(numbers), len(classes))):  # a domain is in one band
         sizes += counts.sum(axis=1)
         commonest += np.ravel(counts.argmax(axis=1))
         most += np.ravel(counts.max(axis=1).toarray())
     sums: dict[str, np.ndarray] = {}
-    for rows in tallies.row_blocks(len(fit.labels)):
+    for rows in row_blocks(len(fit.labels)):
         places, labels = pairs(rows)
         values = {"confidence": fit.confidence[rows], "agreement": fit.labels[rows] == fit.baseline_labels[rows]}
         values["novel_share"] = fit.novelty[rows] > LIMIT

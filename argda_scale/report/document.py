@@ -2,22 +2,165 @@
 
 import html
 import os
+import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from argda_scale import __version__
 from argda_scale.errors import InputError
+from argda_scale.evaluation.verdict import purpose_of
+from argda_scale.execution.machine import format_size
 from argda_scale.io import urls
-from argda_scale.messages import counted
+from argda_scale.messages import counted, format_duration, listing
+from argda_scale.report import figures
+from argda_scale.report.column_lines import column_lines
 
 if TYPE_CHECKING:  # a loaded model does without the engine
-    from argda_scale.report.digest import Digest, TrueLabels
+    from argda_scale.report.digest import Digest, Score
 
 # What rendering adds to the resident size. A test holds the measured peak under it.
 REPORT_BYTES, CLASS_BYTES = 30_000_000, 300
+_LONGEST = 300  # characters of a label, an id or a setting
+_LISTED_CLASSES = 500
+_NEAR_GUESS = 0.2  # how far mean confidence is along the way from a blind guess to certainty
+_SHIFTED = 0.25  # share of target rows that would have to move for its class priors to be the source's
+_VERDICT = re.compile(r'<section id="verdict".*?</section>', re.DOTALL)
+_MEAN_CONFIDENCE = re.compile(r"(?<=<dt>Mean confidence</dt><dd>)[\d.]+")
+
+
+def notes_on(digest: "Digest", names: Sequence[str]) -> Iterator[str]:
+    """What a reader should know of a finished fit, though it is no evidence against the labels."""
+    tally, guess = digest.tally, 1 / digest.n_classes
+    if tally.mean_confidence < guess + _NEAR_GUESS * (1 - guess):
+        yield (
+            f"Confidence is low: {tally.mean_confidence:.2f} on average; a blind guess has {guess:.2g}. "
+            "The classes may overlap in these features."
+        )
+
+    source_priors = tally.source_rows[: digest.n_classes] / tally.source_rows.sum()
+    target_rows = tally.target_rows[: digest.n_classes]
+    n_target = max(1, target_rows.sum())
+    # In a small target, a rare class may be absent and the priors may differ by chance alone.
+    if len(empty := np.flatnonzero((target_rows == 0) & (source_priors * n_target >= 5))):
+        yield (
+            f"No target row was given these classes: {listing((names[index] for index in empty.tolist()), 6)}. "
+            "If the target does hold them, their rows carry other labels."
+        )
+    shift = np.abs(target_rows / n_target - source_priors).sum() / 2
+    if digest.assessment["shares"] == "source" and shift > _SHIFTED + np.sqrt(source_priors / n_target).sum() / 2:
+        yield (
+            f"The target's class priors are far from the source's: {shift:.0%} of its rows would have to "
+            "change class to match. If you know the priors, give them as class_prior."
+        )
+
+    peak = max(stage["peak_bytes"] for stage in digest.stages)
+    if peak > max(digest.plan.budget, digest.earlier_peak):
+        yield (
+            f"Memory peaked at {format_size(peak)}, over the budget of {format_size(digest.plan.budget)}. "
+            "The labels are not affected. Under a hard limit, leave that much room above the budget."
+        )
+
+
+def _short_names(*paths: str) -> list[str]:
+    """The files' names, with their folders' if that is what tells them apart."""
+    depth = 2 if len({PurePath(path).name for path in paths}) < len(set(paths)) else 1
+    return [str(PurePath(*PurePath(path).parts[-depth:])) for path in paths]
+
+
+def _cut_short(value: object) -> str:
+    text = str(value)
+    return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
+
+
+def _decision(value: Any) -> str:
+    if isinstance(value, dict):
+        return listing(f"{name} {_decision(each)}" for name, each in value.items())
+    if isinstance(value, list):
+        return listing(map(_decision, value), 20)
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def template(name: str) -> Any:
+    """Jinja escapes every value, so users' text stays text."""
+    import jinja2  # late: a loaded model predicts without it
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(size=format_size, duration=format_duration, number="{:,}".format, counted=counted)
+    environment.filters.update(percent="{:.1%}".format, points=lambda share: f"{100 * share:+.1f}")
+    return environment.get_template(f"{name}.html.jinja")
+
+
+def _pictures(digest: "Digest", truth: "Score | None") -> dict[str, Any]:
+    sample, colors = digest.views, figures.class_colors(len(digest.classes))
+    domains = (figures.SOURCE_COLOR, figures.TARGET_COLOR)
+    views = (sample.before, sample.after)
+    # Never the fit's own labels: it drew each target row towards those, so they always look well separated.
+    known = truth.sampled if truth else sample.labels
+    return {
+        "class_colors": colors,
+        "domain_colors": domains,
+        "unlabelled_color": figures.UNLABELLED_COLOR,
+        "by_domain": [figures.scatter(view, domains, sample.is_target.astype(int)) for view in views],
+        "by_class": [figures.scatter(view, [*colors, figures.UNLABELLED_COLOR], known) for view in views],
+        "mmd": figures.per_round(digest.history, {"mmd": "whole domains", "conditional_mmd": "class by class"}),
+        "changed": figures.per_round(digest.history, {"changed": "labels changed"}, shares=True),
+        "confidence": figures.histogram(digest.tally.confidence_rows),
+    }
+
+
+def _verdict(assessment: dict[str, Any], run: dict[str, Any]) -> dict[str, Any]:
+    """What the verdict's template needs. A run on files has its next command in the shell's form."""
+    said, calibrated = run if "next" in run else assessment, bool(run.get("calibration"))
+    return {"assessment": assessment, "said": said, "purpose": purpose_of(assessment["next"]), "calibrated": calibrated}
+
+
+def with_verdict(page: str, run: dict[str, Any]) -> str:
+    """A finished page, with the verdict and the mean confidence of this record. An early page had no verdict."""
+    section = template("verdict").render(_verdict(run["assessment"], run))
+    if mean := run["assessment"].get("mean_confidence"):
+        page = _MEAN_CONFIDENCE.sub(f"{mean:.2f}", page, count=1)
+    page, found = _VERDICT.subn(lambda _: section, page, count=1)
+    return page if found else page.replace("</h1>", f"</h1>{section}", 1)
+
+
+def render(digest: "Digest", run: dict[str, Any], truth: "Score | None", ids: Sequence[str] | None) -> str:
+    """The whole page."""
+    from argda_scale.report.digest import largest
+
+    names = [_cut_short(label) for label in digest.classes]
+    notes = dict.fromkeys([*digest.warnings, *notes_on(digest, names)])
+    return template("report").render(
+        **_verdict(digest.assessment, run),
+        version=__version__,
+        digest=digest,
+        run=run,
+        files=_short_names(*filter(None, (run["source"], run["target"]))),
+        names=names,
+        listed=largest(digest.tally.target_rows, _LISTED_CLASSES),
+        settings={name: _cut_short(value) for name, value in run["settings"].items()},
+        column_lines=column_lines(digest.columns) if digest.columns else [],
+        decision_lines=[
+            (name.replace("_", " "), _decision(value)) for name, value in digest.decisions.items() if value is not None
+        ],
+        tally=digest.tally,
+        mean_confidence=digest.assessment.get("mean_confidence"),
+        score=truth,
+        ids=ids and [_cut_short(each) for each in ids],
+        notes=[note for note in notes if note not in digest.assessment["doubts"]],
+        pictures=_pictures(digest, truth),
+    )
 
 
 class Report:
@@ -27,15 +170,13 @@ class Report:
         self,
         digest: "Digest",
         run: dict[str, Any],
-        truth: "TrueLabels | None" = None,
+        truth: "Score | None" = None,
         ids: Sequence[str] | None = None,
     ) -> None:
         self._digest, self._run, self._truth, self._ids = digest, run, truth, ids
 
     @cached_property
     def _page(self) -> str:
-        from argda_scale.report.page import render
-
         # A file name that is not valid Unicode must not cost the user a finished run.
         return render(self._digest, self._run, self._truth, self._ids).encode(errors="backslashreplace").decode()
 

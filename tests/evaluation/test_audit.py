@@ -8,10 +8,12 @@ from scipy.stats import binomtest
 
 from argda_scale import ARGDA, load
 from argda_scale.errors import AdaptationWarning, InputError
-from argda_scale.evaluation import audit
-from argda_scale.evaluation.audit import audit_rows, match_audit, wilson
-from argda_scale.evaluation.findings import mark
+from argda_scale.evaluation import sampling
+from argda_scale.evaluation.audit import examine
+from argda_scale.evaluation.intervals import wilson
+from argda_scale.evaluation.sampling import draw_pool
 from tests.blobs import blobs, even
+from tests.report.sample_fit import InBlocks
 
 NONE = np.empty(0, np.int32)
 RNG = np.random.default_rng(0)
@@ -19,8 +21,21 @@ CONFIDENCE = RNG.uniform(0.4, 1, 3000).astype(np.float32)
 RIGHT = RNG.random(3000) < CONFIDENCE
 
 
-def measure(rows, right=RIGHT, seed=0, confidence=CONFIDENCE):
-    return match_audit(confidence, NONE, seed, rows).accuracy(right[rows])
+def pool_of(confidence=CONFIDENCE, known=NONE, seed=0):
+    return draw_pool(np.arange(len(confidence)) % 2, None, confidence, [0, 1], None, known, seed)
+
+
+def audit_rows(confidence, known, seed, n):
+    return pool_of(confidence, known, seed).draw(n)
+
+
+def audit_of(rows, seed=0, confidence=CONFIDENCE):
+    return examine(pool_of(confidence, NONE, seed), rows, ((rows + ~RIGHT[rows]) % 2).tolist())
+
+
+def measure(rows, seed=0, confidence=CONFIDENCE):
+    audit = audit_of(rows, seed, confidence)
+    return audit.accuracy(audit.pool.labels)
 
 
 def test_wilson_is_scipys():
@@ -28,11 +43,11 @@ def test_wilson_is_scipys():
         np.testing.assert_allclose(wilson(hits / 100, 0.01), binomtest(hits, 100).proportion_ci(method="wilson"), 1e-6)
 
 
-@pytest.mark.parametrize("pool", [audit.POOL_ROWS, 400])
+@pytest.mark.parametrize("pool", [sampling.POOL_ROWS, 400])
 @pytest.mark.parametrize("confidence", [CONFIDENCE, 1 - CONFIDENCE, np.ones(3000)], ids=["true", "reversed", "tied"])
 def test_the_interval_covers_whatever_the_confidence_is_worth(confidence, pool, monkeypatch):
-    monkeypatch.setattr(audit, "POOL_ROWS", pool)
-    draws = [measure(audit_rows(confidence, NONE, seed, 100), RIGHT, seed, confidence) for seed in range(300)]
+    monkeypatch.setattr(sampling, "POOL_ROWS", pool)
+    draws = [measure(audit_rows(confidence, NONE, seed, 100), seed, confidence) for seed in range(300)]
     estimate, low, high = np.transpose(draws)
     assert abs(estimate.mean() - RIGHT.mean()) < 0.008
     assert np.mean((low <= RIGHT.mean()) & (RIGHT.mean() <= high)) >= 0.92
@@ -61,11 +76,11 @@ def test_skipping_the_hard_rows_does_not_flatter():
     whole, easy = measure(rows), measure(rows[RIGHT[rows]])
     assert easy[:2] == pytest.approx(whole[:2], abs=0.02)
     assert easy.high == 1
-    assert "Skipped" in match_audit(CONFIDENCE, NONE, 0, rows[RIGHT[rows]]).notes[0]
+    assert "Skipped" in audit_of(rows[RIGHT[rows]]).notes[0]
 
 
 def test_stopping_early_is_a_smaller_audit():
-    found = match_audit(CONFIDENCE, NONE, 0, audit_rows(CONFIDENCE, NONE, 0, 100)[:40][::-1])
+    found = audit_of(audit_rows(CONFIDENCE, NONE, 0, 100)[:40][::-1])
     assert (found.size, found.notes) == (40, [])
 
 
@@ -76,11 +91,19 @@ def test_rows_chosen_otherwise_are_refused(rows):
 
 
 def test_a_label_that_is_no_class_is_right_only_where_unknown_was_said():
-    right, notes = mark(["a", "zebra", "zebra", "other", "a"], ["a", "other", "a", "other", "other"], ["a"], "other")
-    assert right.tolist() == [True, True, False, True, False]
-    assert "'zebra'" in notes[0]
+    said = np.array(["a", "other", "a", "other", "other"])
+    pool = draw_pool(said, None, np.ones(5), ["a"], "other", NONE, 0)
+    audit = examine(pool, np.arange(5), ["a", "zebra", "zebra", "other", "a"])
+    assert sorted(pool.rows[audit.places][pool.labels[audit.places] == audit.truth]) == [0, 1, 3]
+    assert "'zebra'" in audit.notes[0]
     with pytest.raises(InputError, match="None of the labels"):
-        mark(["0", "1"], [0, 1], [0, 1], None)
+        examine(pool_of(np.ones(2)), np.arange(2), ["0", "1"])
+
+
+def test_an_audit_reads_only_its_pool_of_stored_vectors():
+    labels, confidence = np.arange(300_000) % 2, np.random.default_rng(0).random(300_000)
+    pool = draw_pool(InBlocks(labels), InBlocks(labels), InBlocks(confidence), [0, 1], None, NONE, 0)
+    np.testing.assert_array_equal(pool.draw(100), audit_rows(confidence, NONE, 0, 100))
 
 
 @pytest.fixture(scope="module")

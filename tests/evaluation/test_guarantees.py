@@ -1,6 +1,7 @@
 """What an audit guarantees, over many draws of its stratified sample, and the estimator's methods for it."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,9 +11,9 @@ from scipy import sparse
 from argda_scale import ARGDA, class_scores, load
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.evaluation import methods
-from argda_scale.evaluation.audit import audit_rows
-from argda_scale.evaluation.findings import Audited, examine
+from argda_scale.evaluation.audit import examine
 from argda_scale.evaluation.guarantees import conformity, least_confidence, set_cutoff, sets_of
+from argda_scale.evaluation.sampling import draw_pool
 from tests.small_task import small_task
 
 N, NONE = 2000, np.empty(0, np.int32)
@@ -20,13 +21,14 @@ RNG = np.random.default_rng(0)
 PROBA = RNG.dirichlet(np.full(6, 0.3), N).astype(np.float32)
 CONFIDENCE, LABELS = PROBA.max(axis=1), PROBA.argmax(axis=1)
 TRUTH = (PROBA**0.7 / RNG.exponential(size=PROBA.shape)).argmax(axis=1)  # the fit is too sure
-DRAWS = [audit_rows(CONFIDENCE, NONE, seed, 100) for seed in range(300)]
+POOLS = [draw_pool(LABELS, None, CONFIDENCE, range(6), None, NONE, seed) for seed in range(300)]
+DRAWS = [pool.draw(100) for pool in POOLS]
 
 
-def findings(seed, baseline, rows=None, truth=TRUTH):
-    labels_at, baseline_at = ((lambda at, each=each: each[at].tolist()) for each in (LABELS, baseline))
-    rows = DRAWS[seed] if rows is None else rows
-    return examine(Audited(CONFIDENCE, NONE, seed, range(6), None, labels_at, baseline_at), rows, truth[rows].tolist())
+def audited(seed, baseline, rows=None, truth=TRUTH, in_row_order=False):
+    """The keys that an audit adds to the assessment."""
+    pool, rows = replace(POOLS[seed], baseline=baseline[POOLS[seed].rows]), DRAWS[seed] if rows is None else rows
+    return examine(pool, rows, truth[rows].tolist(), in_row_order).assessment({}, True)
 
 
 def changed(share, to):
@@ -39,7 +41,7 @@ def changed(share, to):
 )
 def test_the_gains_interval_holds_and_decides_the_verdict(baseline, word):
     gain, differing = np.mean(LABELS == TRUTH) - np.mean(baseline == TRUTH), int(np.sum(baseline != LABELS))
-    found = [findings(seed, baseline).assessment(differing, True) for seed in range(len(DRAWS))]
+    found = [audited(seed, baseline) for seed in range(len(DRAWS))]
     estimate, low, high = np.transpose([each["audit"]["gain"] for each in found])
     assert np.mean((low <= gain) & (gain <= high)) >= 0.95
     assert abs(estimate.mean() - gain) < 0.01
@@ -49,10 +51,10 @@ def test_the_gains_interval_holds_and_decides_the_verdict(baseline, word):
 
 def test_the_gain_of_a_whole_target_is_exact_and_skipping_the_losses_gains_nothing():
     baseline = changed(0.5, TRUTH)
-    gain, differing = np.mean(LABELS == TRUTH) - np.mean(baseline == TRUTH), int(np.sum(baseline != LABELS))
-    assert findings(0, baseline, np.arange(N)).estimates(differing)["gain"] == pytest.approx([gain] * 3)
+    gain = np.mean(LABELS == TRUTH) - np.mean(baseline == TRUTH)
+    assert audited(0, baseline, np.arange(N))["audit"]["gain"] == pytest.approx([gain] * 3)
     easy = DRAWS[0][(baseline == LABELS)[DRAWS[0]]]
-    assert findings(0, baseline, easy).estimates(differing)["gain"].low <= gain
+    assert audited(0, baseline, easy)["audit"]["gain"].low <= gain
 
 
 @pytest.mark.parametrize("coverage", [0.8, 0.9, 0.95])
@@ -65,25 +67,30 @@ def test_sets_cover_as_often_as_asked(coverage):
 
 @pytest.mark.parametrize(
     ("rates", "wanted", "least_kept"),
-    [(CONFIDENCE**0.2, 0.8, 0.7), (np.full(N, 0.89), 0.9, 0), (1.3 - CONFIDENCE, 0.8, 0), (np.ones(N), 0.95, 1)],
+    [(CONFIDENCE**0.2, 0.8, 0.55), (np.full(N, 0.89), 0.9, 0), (1.3 - CONFIDENCE, 0.8, 0), (np.ones(N), 0.95, 1)],
     ids=["ranked", "just short", "reversed", "perfect"],
 )
 @pytest.mark.parametrize("confidence", [CONFIDENCE, CONFIDENCE.round(1)], ids=["distinct", "tied"])
 def test_the_threshold_holds(confidence, rates, wanted, least_kept):
     right = np.random.default_rng(2).random(N) < rates
-    kept = [confidence > least_confidence(confidence[rows], right[rows], wanted) for rows in DRAWS]
+    kept = [confidence > least_confidence(confidence[rows], right[rows], wanted, 100) for rows in DRAWS]
     assert np.mean([not rows.any() or right[rows].mean() >= wanted for rows in kept]) >= 0.95
     assert np.mean(kept) >= least_kept
 
 
 def test_too_few_rows_guarantee_nothing():
-    assert least_confidence(CONFIDENCE[:58], np.ones(58, bool), 0.95) == np.inf  # as 0.95^58 > 0.05
+    assert least_confidence(CONFIDENCE[:58], np.ones(58, bool), 0.95, 58) == np.inf  # as 0.95^58 > 0.05
     assert set_cutoff({"conformity": [1.0] * 9}, 0.9) == 0
 
 
 def test_the_fits_own_answers_measure_nothing():
     with pytest.raises(InputError, match="own answers"):
-        findings(0, LABELS, np.arange(N), np.r_[TRUTH[:100], LABELS[100:]])
+        audited(0, LABELS, np.arange(N), np.r_[TRUTH[:100], LABELS[100:]], in_row_order=True)
+
+
+@pytest.mark.parametrize("size", [1100, N])
+def test_an_audit_may_show_that_an_unsure_fit_is_all_right(size):
+    assert audited(0, LABELS, POOLS[0].draw(size), LABELS)["audit"]["accuracy"].estimate == 1
 
 
 TASK = small_task(300, 600, n_classes=5, noise=2.0)

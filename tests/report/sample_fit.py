@@ -4,10 +4,11 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from argda_scale.domains import Domains
+from argda_scale.domains import Coded, Domains
+from argda_scale.evaluation.metrics import Scorer
 from argda_scale.evaluation.verdict import verdict
 from argda_scale.io.readers import Reader
-from argda_scale.report.digest import compare, digest_of
+from argda_scale.report.digest import compare, digest_of, row_blocks
 from argda_scale.report.document import Report
 
 RUN = {"source": "source.npz", "target": "target.npz", "settings": {"n_neighbors": 8}}
@@ -25,6 +26,21 @@ class Clusters(Reader):
         block = np.random.default_rng(start).random((stop - start, self.shape[1]), np.float32)
         block[np.arange(stop - start), self.labels[start:stop] % self.shape[1]] += 2
         return block
+
+
+class InBlocks(Reader):
+    """A stored vector, which refuses to be read whole or out of order."""
+
+    def __init__(self, values):
+        self.values, self.shape, self.dtype = values, values.shape, values.dtype
+
+    def read(self, start, stop):
+        assert stop - start <= 2**16
+        return self.values[start:stop]
+
+    def take(self, rows, step=None):
+        assert len(rows) <= 2**16 and (np.diff(rows) > 0).all()
+        return self.values[rows]
 
 
 def sample_fit(n_classes=3, n_rows=90, width=8, **changes):
@@ -57,9 +73,12 @@ def digest(fit, classes=None, warnings=(), doubts=(), columns=None, earlier_peak
     """Its PCA space stands in for the input."""
     fit.source_pca.columns = columns
     classes = np.arange(len(fit.attention) // 2) if classes is None else classes
-    fit.saved = SimpleNamespace(classes=classes, answers=classes, encoding=None, decisions={"first_guess": "votes"})
+    fit.saved = SimpleNamespace(
+        classes=classes, answers=classes, unknown=None, encoding=None, decisions={"first_guess": "votes"}
+    )
     fit.answers = fit.labels
-    said = verdict(int(np.sum(fit.labels != fit.baseline_labels)), len(fit.labels), doubts)
+    differing = sum(int(np.sum(fit.labels[rows] != fit.baseline_labels[rows])) for rows in row_blocks(len(fit.labels)))
+    said = verdict(differing, len(fit.labels), doubts)
     fit.saved.assessment = said | {"doubts": doubts, "weights": {"ARG-DA": 0.75, "trees": 0.25}, "shares": "source"}
     fit.saved.assessment |= {"baseline": "trees", "baseline_source_accuracy": None, "agreement": 1.0}
     rows = {"source": fit.source_pca, "target": fit.target_pca}
@@ -67,9 +86,16 @@ def digest(fit, classes=None, warnings=(), doubts=(), columns=None, earlier_peak
     return digest_of(job, fit, SimpleNamespace(warnings=warnings, earlier_peak=earlier_peak))
 
 
+def scorer_of(fit, true_labels):
+    """Has counted the fit's labels. Call `digest` first."""
+    scorer = Scorer(true_labels if isinstance(true_labels, Coded) else Coded.of(true_labels), fit.saved)
+    scorer.add(0, fit.labels, fit.baseline_labels, fit.proba)
+    return scorer
+
+
 def report(folder, fit, run=RUN, true_labels=None, ids=None, **given):
     """Write the report of `fit` and return its path."""
     taken = digest(fit, **given)
-    truth = None if true_labels is None else compare(taken, fit.labels, true_labels)
+    truth = None if true_labels is None else compare(taken, fit.labels, scorer_of(fit, true_labels))
     Report(taken, run, truth, ids).save(folder / "report.html")
     return folder / "report.html"

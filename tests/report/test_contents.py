@@ -10,22 +10,28 @@ import pytest
 from sklearn.metrics import confusion_matrix
 
 from argda_scale.class_scores import top_k_of
+from argda_scale.domains import Coded
+from argda_scale.errors import AdaptationWarning
 from argda_scale.io.readers import MemoryReader
-from argda_scale.report import figures, tallies
-from argda_scale.report.digest import SAMPLE_ROWS, project
-from argda_scale.report.document import CLASS_BYTES, REPORT_BYTES
-from argda_scale.report.page import notes_on
-from tests.report.sample_fit import digest, report, sample_fit
+from argda_scale.report import figures
+from argda_scale.report.digest import SAMPLE_ROWS, compare, disagreements, project, tally_of
+from argda_scale.report.document import CLASS_BYTES, REPORT_BYTES, notes_on
+from tests.report.sample_fit import InBlocks, digest, report, sample_fit, scorer_of
 
 
 def test_counts_are_exact_across_blocks():
     rng = np.random.default_rng(0)
     labels, confidence = rng.integers(4, size=150_001), np.r_[rng.random(150_000), 1]
-    tally = tallies.count(labels[:10], labels, confidence, 5)
+    tally = tally_of(labels[:10], labels, confidence, 5)
     assert tally.source_rows.tolist() == [np.sum(labels[:10] == c) for c in range(5)]
     assert tally.target_rows.tolist() == [np.sum(labels == c) for c in range(5)]
     assert tally.confidence_sums == pytest.approx([confidence[labels == c].sum() for c in range(5)])
     assert tally.confidence_rows.tolist() == np.histogram(confidence, 20, (0, 1))[0].tolist()
+
+
+def score_of(labels, truth, classes):
+    fit = sample_fit(len(classes), len(labels), labels=labels)
+    return compare(digest(fit, classes), labels, scorer_of(fit, truth))
 
 
 @pytest.mark.parametrize(
@@ -34,30 +40,42 @@ def test_counts_are_exact_across_blocks():
 )
 def test_the_confusion_matrix_is_scikit_learns(classes, dtype):
     labels, truth = np.random.default_rng(0).integers(len(classes), size=(2, 70_000))
-    score = tallies.score(labels, np.array(classes, dtype)[truth], np.array(classes))
+    score = score_of(labels, np.array(classes, dtype)[truth], np.array(classes))
     assert score.confusion.tolist() == confusion_matrix(truth, labels).tolist()
-    assert (score.hits.sum(), score.rows) == (np.sum(labels == truth), 70_000)
+    assert (score.hits.sum(), score.figures["scored_rows"]) == (np.sum(labels == truth), 70_000)
 
 
 def test_a_missing_true_label_is_left_out_and_a_foreign_one_is_wrong():
-    score = tallies.score(np.array([0, 1, 1, 1]), np.array(["a", None, "z", "b"]), np.array(["a", "b"]))
-    assert (score.hits.sum(), score.foreign_rows, score.rows) == (2, 1, 3)
+    truth = Coded(np.array(["a", "b", "z"]), np.array([0, -1, 2, 1]))
+    with pytest.warns(AdaptationWarning, match="count as errors: z"):
+        score = score_of(np.array([0, 1, 1, 1]), truth, np.array(["a", "b"]))
+    assert (score.hits.sum(), score.true_rows[-1], score.figures["scored_rows"]) == (2, 1, 3)
 
 
 def test_among_many_classes_those_with_most_errors_are_shown():
     truth = np.arange(300) % 100
-    score = tallies.score(np.where(truth >= 80, 99, truth), truth, np.arange(100))
+    score = score_of(np.where(truth >= 80, 99, truth), truth, np.arange(100))
     assert set(range(80, 99)) < set(score.shown)
     assert len(score.shown) < 50
 
 
+def test_the_report_reads_stored_vectors_a_block_at_a_time(tmp_path):
+    rng, n = np.random.default_rng(0), 200_000
+    values = {name: rng.integers(3, size=n) for name in ("labels", "baseline_labels", "source_labels")}
+    values |= {name: rng.random(n, np.float32) for name in ("confidence", "novelty")}
+    stored, truth = {name: InBlocks(each) for name, each in values.items()}, rng.integers(3, size=n)
+    wanted = report(tmp_path, sample_fit(n_rows=n, **values), true_labels=truth).read_bytes()
+    page = report(tmp_path, sample_fit(n_rows=n, **stored), true_labels=Coded(np.arange(3), InBlocks(truth)))
+    assert page.read_bytes() == wanted
+
+
 def test_pairs_are_counted_exactly_in_bands(monkeypatch):
-    monkeypatch.setattr(tallies, "_HELD_PAIRS", 100)
+    monkeypatch.setattr("argda_scale.report.digest._HELD_PAIRS", 100)
     theirs, ours = np.random.default_rng(0).integers(30, size=(2, 70_000))
     counts = confusion_matrix(theirs, ours) * (1 - np.eye(30, dtype=int))
     top = np.argsort(-counts.ravel(), kind="stable")[:6]
-    assert tallies.disagreements(theirs, ours, 30) == [(at // 30, at % 30, counts.flat[at]) for at in top]
-    assert tallies.disagreements(ours, ours, 30) == []
+    assert disagreements(theirs, ours, 30) == [(at // 30, at % 30, counts.flat[at]) for at in top]
+    assert disagreements(ours, ours, 30) == []
 
 
 def test_the_next_likeliest_class_of_top_k_scores(tmp_path):
@@ -133,7 +151,7 @@ def test_no_picture_colours_a_target_row_by_our_own_label(tmp_path, monkeypatch)
 def test_one_row_one_dimension_and_one_round_make_a_report(tmp_path):
     history = [{"round": 0, "changed": None, "mmd": 0.0, "conditional_mmd": None}]
     fit = sample_fit(n_classes=2, n_rows=1, width=1, history=history)
-    page = report(tmp_path, fit, true_labels=np.array([np.nan])).read_text(encoding="utf-8")
+    page = report(tmp_path, fit, true_labels=np.array([-1])).read_text(encoding="utf-8")
     assert page.count("<img") == 7
     assert "Accuracy" not in page
 
@@ -141,12 +159,13 @@ def test_one_row_one_dimension_and_one_round_make_a_report(tmp_path):
 MEASURE = """
 import sys
 from pathlib import Path
-import numpy as np, pandas
+import numpy as np
+from argda_scale.domains import Coded
 from argda_scale.execution.machine import peak_bytes, resident_bytes
 from tests.report.sample_fit import report, sample_fit
 fit = sample_fit(n_classes=50_000, n_rows=3_000_000, width=256)
 truth = np.random.default_rng(0).integers(50_000, size=len(fit.labels), dtype=np.int32)
-fit.baseline_labels = truth
+fit.baseline_labels, truth = truth, Coded(np.arange(50_000), truth)
 before = resident_bytes()
 report(Path(sys.argv[1]), fit, true_labels=truth)
 print(peak_bytes() - before)
