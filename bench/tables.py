@@ -1,6 +1,6 @@
 """Tables as files: `python -m bench.tables accuracy DATA`, or `large`, or `wide`.
 
-accuracy: the command on raw CSV files, against the same fit on arrays that were prepared beforehand.
+accuracy: the command on raw CSV files, against the same rows prepared beforehand as arrays; means of three seeds.
 large: CSV and Parquet files inside a budget, each in a new process that compiles its kernels anew.
 wide: the time to read CSV files of one size.
 """
@@ -26,7 +26,7 @@ from argda_scale.io.hints import Hints
 from argda_scale.io.staging import Staging
 from argda_scale.preprocessing.loading import read_domains
 from argda_scale.synthetic import Generator
-from bench.families import FAMILIES, pair_tasks
+from bench.families import FAMILIES, Task, pair_tasks
 from bench.folder import data_file, if_present, nothing_to_score
 from bench.process import argda
 
@@ -34,9 +34,11 @@ CLASSES, FEATURES = 5, 512  # of the mixed table, and of the numeric ones
 LEVELS = (2, 3, 4, 6, 10, 1_000)  # in each column of text
 
 
-def raw_accuracy(source: Path, target: Path) -> float:
+def both_accuracies(files: list[Path], task: Task, seed: int) -> tuple[float, float]:
+    """In percent: from the raw files, and from the prepared arrays."""
     with tempfile.TemporaryDirectory() as out:
-        return 100 * adapt(source, target, out=out, outputs="labels")["accuracy"]
+        raw = adapt(*files, out=out, outputs="labels", random_state=seed)["accuracy"]
+    return 100 * raw, 100 * np.mean(ARGDA(random_state=seed).fit(*task[:3]).target_labels_ == task.y_target)
 
 
 def accuracy(options: argparse.Namespace) -> bool:
@@ -45,11 +47,10 @@ def accuracy(options: argparse.Namespace) -> bool:
     gaps = []
     for family in ("heart", "adult", "nslkdd"):
         found = []
-        for pair, task in pair_tasks(options.folder, family, FAMILIES[family]).items():
+        for pair, task in pair_tasks(options.folder, family, FAMILIES[family], rows=None).items():
             with if_present():
                 files = [data_file(options.folder, f"{family}_{name}.csv") for name in pair.split(">")]
-                right = ARGDA().fit(*task[:3]).target_labels_ == task.y_target
-                found.append((raw_accuracy(*files), 100 * right.mean()))
+                found.append(np.mean([both_accuracies(files, task, seed) for seed in range(3)], axis=0))
                 print("| {} | {:.1f} | {:.1f} |".format(pair.replace(">", " → "), *found[-1]), flush=True)
         if found:
             raw, prepared = np.mean(found, axis=0)

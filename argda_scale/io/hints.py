@@ -27,6 +27,8 @@ class Hints:
     domain: str | None = None
     known: list[str] | None = None
     is_target: bool | None = None  # no flag: it chooses between the two sheets that `sheet` may name
+    usual_id: str | None = None  # no flag: a model's id column, which new rows need not have
+    usual_ignore: list[str] | None = None  # no flag: the columns that a model's fit ignored, likewise
     expected: tuple[str, ...] | None = None  # no flag: the column names by which a header may be known
 
 

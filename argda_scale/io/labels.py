@@ -10,7 +10,7 @@ import numpy as np
 from argda_scale.domains import Coded
 from argda_scale.errors import InputError
 from argda_scale.io.formats.raw_table import MISSING
-from argda_scale.messages import fold
+from argda_scale.messages import doubt, fold
 from argda_scale.settings import MAX_CLASSES
 
 _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")  # not 007, a code
@@ -134,9 +134,10 @@ def _interpreted(spellings: list[Any], counts: np.ndarray, classes: Collection[s
 
 
 def _are_measurements(rows: dict[Any, int]) -> bool:
-    """Whether many fractions, with the rows of each, are a scale's readings rather than dotted codes.
+    """Whether many fractions, given with their counts of rows, are measurements rather than dotted codes.
 
-    Readings seldom repeat, or run evenly through the whole numbers. Codes jump there, as from 1.4 to 2.1.
+    Measurements seldom repeat, or run evenly through the whole numbers and thin out at their ends. Codes jump at a
+    whole number, as from 1.4 to 2.1, or each have rows to spare.
     """
     if len(rows) <= _FEW_CLASSES or any(isinstance(key, str) for key in rows):
         return False
@@ -145,4 +146,34 @@ def _are_measurements(rows: dict[Any, int]) -> bool:
     step = np.median(gaps)
     even = gaps <= 1.25 * step if step < 1 else np.isclose(gaps, step, rtol=0.25)
     runs_through = not crossing.any() or np.average(even, weights=crossing * (counts[1:] + counts[:-1])) > 0.5
-    return bool((values % 1).any() and (runs_through or len(rows) > counts.sum() / 4))
+    thins_out = np.mean(counts < 3) >= 0.05
+    return bool((values % 1).any() and ((runs_through and thins_out) or len(rows) > counts.sum() / 4))
+
+
+def check_not_measurement(sample: np.ndarray, codes: np.ndarray, classes: np.ndarray, name: str) -> None:
+    """Doubt many numeric labels if the features vary smoothly along them, and refuse such labels with fractions.
+
+    `sample` holds dense source rows, and `codes` their places in `classes`. Classes of neighbouring values then
+    overlap, while distant ones differ. Differences of class means are measured as F statistics, which are 1 by chance.
+    """
+    present, codes, sizes = np.unique(codes, return_inverse=True, return_counts=True)
+    values = [class_key(str(label).replace(",", ".")) for label in classes[present].tolist()]
+    varying = sample[:, np.ptp(sample, axis=0) > 0].astype(np.float64)
+    if len(values) <= _FEW_CLASSES or not varying.size or any(isinstance(value, str) for value in values):
+        return
+    sums, order = np.zeros((len(values), varying.shape[1])), np.argsort(values)
+    np.add.at(sums, codes, varying / varying.std(axis=0))
+    means, errors = (sums / sizes[:, None])[order], 1 / sizes[order]
+    near, far = (
+        np.square(means[lag:] - means[:-lag]).mean(axis=1) / (errors[lag:] + errors[:-lag])
+        for lag in (1, len(values) // 2)
+    )
+    noise = np.sqrt(near.var() / len(near) + far.var() / len(far))
+    if far.mean() - near.mean() > 5 * noise and near.mean() - 1 < min(0.5, (far.mean() - 1) / 4):
+        message = (
+            f"The labels of {name} look like a continuous measurement: they are {len(classes):,} numbers, and rows of "
+            "neighbouring ones cannot be told apart. Each counts as a class of its own; cut them into a few ranges."
+        )
+        if any(value % 1 for value in values):
+            raise InputError(message)
+        doubt(message)

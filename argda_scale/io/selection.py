@@ -61,12 +61,16 @@ def _named_labels(file: File, named: str | None, flag: str) -> tuple[str | None,
 
 def _ignored(file: File, hints: Hints) -> list[str]:
     """This file's spelling of the names that --ignore gave."""
-    return [found for names in hints.ignore or () for name in file.split(names) if (found := file.find(name))]
+    given = (*(hints.ignore or ()), *(hints.usual_ignore or ()))
+    return [found for names in given for name in file.split(names) if (found := file.find(name))]
 
 
 def _taken(file: File, hints: Hints, *names: str | None) -> set[str]:
     """What is never a feature."""
-    return {*_ignored(file, hints), *filter(None, map(file.find, (hints.id or "id", hints.domain, *names)))}
+    return {
+        *_ignored(file, hints),
+        *filter(None, map(file.find, (hints.id or "id", hints.usual_id, hints.domain, *names))),
+    }
 
 
 def _check_ignored(hints: Hints, *files: File) -> None:
@@ -89,7 +93,7 @@ def _domain(file: File, hints: Hints, features: list[str], labels: str | None) -
 
 
 def _row_id(file: File, hints: Hints) -> str | None:
-    return file.require(hints.id, "--id") if hints.id else file.find("id")
+    return file.require(hints.id, "--id") if hints.id else file.find(hints.usual_id) or file.find("id")
 
 
 def with_shared_text(source: Selection, target: File, hints: Hints) -> Selection:

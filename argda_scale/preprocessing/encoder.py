@@ -1,4 +1,4 @@
-"""The way in: two domains, or new rows for a model, as plain numbers. Matrices that are no tables pass unchanged."""
+"""Learn a table's encoding from a sample of each domain, and apply it. Matrices that are no tables pass unchanged."""
 
 import copy
 from collections import Counter
@@ -9,32 +9,51 @@ from typing import Any
 import numpy as np
 
 from argda_scale.domains import Coded
-from argda_scale.io.formats.raw_table import LARGEST, RawTable, Text, bad_cell, is_text, plain_numbers
-from argda_scale.io.readers import Reader
-from argda_scale.messages import counted, listing, warn
-from argda_scale.preprocessing.encoding import GAP, POOLED, Encoded, Encoding
-from argda_scale.preprocessing.learning import learn_encoding
-from argda_scale.preprocessing.quantities import without_fills
+from argda_scale.errors import InputError
+from argda_scale.io.formats.raw_table import LARGEST, RawTable, Text, bad_cell, is_text, numbers_only, plain_numbers
+from argda_scale.io.readers import STEP_VALUES, Reader, Vector, cut
+from argda_scale.messages import counted, doubt, listing, warn
+from argda_scale.preprocessing.column_roles import (
+    MOST_LEVELS,
+    assign_roles,
+    find_constants,
+    find_domain_markers,
+    find_leaks,
+    has_many_words,
+)
+from argda_scale.preprocessing.encoding import GAP, POOLED, Encoded, Encoding, Levels
+from argda_scale.preprocessing.quantities import (
+    find_fills,
+    find_idle_zeros,
+    fit_scale,
+    in_mixed_units,
+    quantile,
+    without_fills,
+)
 
+_SAMPLE_VALUES, _SAMPLE_ROWS, _FEWEST_ROWS = 2**18, 20_000, 32  # no budget changes the sample
+_RARE_CLASS = 8  # rows in the sample, under which a class gets more
+_RARE_LEVEL = 0.002  # of the source's rows, under which a level joins the unseen ones
+_WEIGHT = 2**0.5  # which gives an even yes or no the variance of a column of numbers, and a rare level less
 _MOST_DOMAINS = 50  # whose gaps are counted apart
 
 
 def encode_domains(
     source: Reader,
-    labels: np.ndarray,
+    labels: Vector,
     target: Reader,
     standardize: Any,
     chosen: bool = False,
     domains: Sequence[Coded | None] = (None, None),
 ) -> tuple[Reader, Reader]:
-    """The one way from columns to features, for files and frames. `labels` are the source's class numbers.
+    """Both domains as features, from files or frames that have the same columns. `labels` are class numbers.
 
-    The two have the same columns. Any `standardize` but "auto" is the user's own choice of scale.
+    Any `standardize` but "auto" is the user's own choice of scale. Columns that the user has `chosen` stay if they can.
     """
     if not isinstance(source, RawTable) and not isinstance(target, RawTable):
         return source, target
     tables = _as_table(source), _as_table(target)
-    encoding = learn_encoding(tables[0], labels, tables[1], standardize == "auto", chosen)
+    encoding = _learn_encoding(tables[0], labels, tables[1], standardize == "auto", chosen)
     used = encoding.used
     if not 2 < sum(len(each.names) if each else 1 for each in domains) <= _MOST_DOMAINS:
         domains = None, None
@@ -45,6 +64,12 @@ def encode_domains(
     if encoding.left_out:
         why = listing(f"{encoding.columns[at]} ({reason})" for at, reason in encoding.left_out)
         warn(f"Not used as features: {why}. Drop them or --ignore them to confirm it; --features keeps a real one.")
+    if encoding.suspects:
+        doubt(
+            "Each of these columns alone all but gives the label or a class: "
+            f"{listing(repr(encoding.columns[at]) for at in encoding.suspects)}. One that was derived from the label "
+            "is a leak, and makes any accuracy look too high: drop it, or --ignore it. --features confirms a real one."
+        )
     return _encoded(tables[0], used, encoding, first), _encoded(tables[1], used, encoding, second)
 
 
@@ -81,6 +106,107 @@ def _as_table(rows: Reader) -> RawTable:
     return rows if isinstance(rows, RawTable) else RawTable(rows)
 
 
+def _sample_size(rows: int, width: int) -> int:
+    return min(rows, max(_FEWEST_ROWS, min(_SAMPLE_ROWS, _SAMPLE_VALUES // width)))
+
+
+def learning_bytes(*domains: Reader) -> int:
+    """Copies of the samples, a block being read, and the encoding as Python holds it."""
+    if not any(isinstance(rows, RawTable) for rows in domains):
+        return 0
+    values = sum(_sample_size(*rows.shape) for rows in domains) * domains[0].shape[1]
+    cells = [rows.cells if isinstance(rows, RawTable) else rows for rows in domains]
+    return 56 * values + 16 * STEP_VALUES + max(each.decode_bytes for each in cells) + 300 * domains[0].shape[1]
+
+
+def _sample_rows(table: RawTable) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).choice(len(table), _sample_size(*table.shape), replace=False))
+
+
+def _with_rare_classes(rows: np.ndarray, labels: Vector) -> np.ndarray:
+    """`rows`, and more of the classes that they nearly miss. A leak of such a class would not show otherwise."""
+    common, more, stride = np.flatnonzero(np.bincount(labels[rows]) >= _RARE_CLASS), rows[:0], 1
+    for start, stop in cut(0, len(labels), STEP_VALUES):
+        more = np.r_[more, start + np.flatnonzero(~np.isin(labels[start:stop], common))[::stride]]
+        thinning = 1 + 4 * len(more) // len(rows)
+        more, stride = more[::thinning], stride * thinning
+    return np.union1d(rows, more)
+
+
+def _constant_throughout(table: RawTable, at: list[int]) -> list[int]:
+    """Those of these columns that hold one value, gaps aside, in all of the table's rows."""
+    low = high = np.full(len(at), np.nan)
+    for _, block in table.only(at).blocks() if at else ():
+        low, high = np.fmin(low, np.fmin.reduce(block)), np.fmax(high, np.fmax.reduce(block))
+        if (low < high).all():
+            break
+    return np.array(at, int)[low == high].tolist()
+
+
+def _learn_encoding(source: RawTable, labels: Vector, target: RawTable, may_scale: bool, chosen: bool) -> Encoding:
+    """Without `may_scale`, every number stays as it is."""
+    rows, every = _sample_rows(source), list(range(source.shape[1]))
+    wider = _with_rare_classes(rows, labels)
+    checked, second = source.only(every).take(wider), target.only(every).take(_sample_rows(target))
+    first = checked[np.searchsorted(wider, rows)] if len(wider) > len(rows) else checked
+    columns = source.columns or target.columns
+    names = list(columns or source.names)
+    numbers, text, left_out = assign_roles(first, rows, names, source.categorical, not chosen)
+    used, leaks = numbers + text, []
+    if used and not chosen:
+        found = find_leaks(checked[:, used], labels[wider])
+        constants = [used[place] for place in find_constants(checked[:, used], second[:, used], found)]
+        left_out |= dict.fromkeys(_constant_throughout(target, constants), "one value in the target")
+        samples = (numbers_only(each[:, numbers]) for each in (checked, second))
+        markers = find_domain_markers(next(samples), next(samples), [names[at] for at in numbers])
+        left_out |= {numbers[place]: why for place, why in markers.items()}
+        leaks = [used[place] for place in found]
+    if len(second):  # a classifier would lean on what the target lacks
+        ours, theirs = (1 - np.isnan(each).mean(axis=0) for each in (first, second))
+        left_out |= {at: "nearly empty in the target" for at in used if theirs[at] <= ours[at] / 10}
+    numbers, text = ([at for at in each if at not in left_out] for each in (numbers, text))
+    both = numbers_only(np.r_[first[:, numbers], second[:, numbers]])
+    fills = find_fills(both, labels[rows]) if may_scale else {}
+    plain = without_fills(both, fills.items())
+    plain = np.where(np.isnan(plain), np.nan_to_num(quantile(plain[: len(first)], 0.5)), plain)
+    scaled = may_scale and in_mixed_units(plain[: len(first)], bool(text))
+    if scaled:
+        ours, theirs = np.split(without_fills(both, fills.items()), [len(first)])
+        for place, value in find_idle_zeros(ours, labels[rows], theirs):
+            fills.setdefault(place, []).append(value)
+    elif fills:  # on one scale, a value that is usual in any column is a number in all
+        fills = find_fills(both, labels[rows], bound=3 * np.abs(plain).max())
+    both = without_fills(both, fills.items())
+    medians = np.nan_to_num(quantile(both[: len(first)], 0.5))
+    spread = 1.0 if scaled or not numbers else float(np.sqrt(np.median(plain.var(axis=0)))) or 1.0
+    levels = {at: _fit_levels(at, first[:, at], source, spread) for at in text}
+    left_out |= {at: "no common level in the source" for at, found in levels.items() if not found}
+    kept, reasons = [found for found in levels.values() if found], sorted(left_out.items())
+    if not numbers and not kept:
+        why = listing(f"{names[at]} ({reason})" for at, reason in reasons)
+        raise InputError(f"{source.name} has no column to use as a feature: {why}; give it numbers or categories.")
+    scale = fit_scale(both, medians) if scaled else None
+    worded = np.flatnonzero(has_many_words(first[:, numbers]) | has_many_words(second[:, numbers])).tolist()
+    encoding = Encoding(names, bool(columns), numbers, medians.tolist(), sorted(fills.items()), scale, kept, reasons)
+    return replace(encoding, worded=worded, suspects=sorted(set(leaks) - set(left_out)))
+
+
+def _fit_levels(at: int, column: np.ndarray, table: RawTable, spread: float) -> Levels | None:
+    """From a sample of the source. `spread` is that of a column of numbers. None if no level tells rows apart."""
+    filled = column[~np.isnan(column)]
+    cells, first, counts = np.unique(filled, return_index=True, return_counts=True)
+    order = np.lexsort((first, -counts))[:MOST_LEVELS]
+    common = order[counts[order] >= max(2, _RARE_LEVEL * len(filled))]
+    if not len(common):
+        return None
+    found = Levels(at, cells[common].tolist(), [], [], 1).find(filled)
+    shares = np.bincount(found % (len(common) + 1)) / len(filled)
+    if len(shares) < 2:
+        return None
+    names = [*map(table.spell, cells[common].tolist()), "(other)"][: len(shares)]
+    return Levels(at, cells[common].tolist(), names, shares.tolist(), _WEIGHT * spread)
+
+
 @dataclass
 class _Counts:
     gaps: np.ndarray  # for each used column
@@ -97,7 +223,9 @@ def _count_gaps(table: RawTable, at: list[int], encoding: Encoding, domains: Cod
         numbers = block[:, :width]
         if not (encoding.levels or encoding.fills) and numbers.min() > -LARGEST and numbers.max() < LARGEST:
             continue
-        if (bad := (np.abs(numbers) >= LARGEST) & ~is_text(numbers, Text.NOTHING)).any():
+        bad = (np.abs(numbers) >= LARGEST) & ~is_text(numbers, Text.NOTHING)
+        bad[:, encoding.worded] &= ~is_text(numbers[:, encoding.worded], Text.WORD)
+        if bad.any():
             row, place = np.argwhere(bad)[0].tolist()
             raise bad_cell(*table.locate(first + row, at[place]), encoding.columns[encoding.numbers[place]])
         gaps = np.empty(block.shape, bool)
@@ -109,7 +237,8 @@ def _count_gaps(table: RawTable, at: list[int], encoding: Encoding, domains: Cod
         counts.gaps += gaps.sum(axis=0)
         if domains:
             rows, places = np.nonzero(gaps)
-            pairs, sizes = np.unique(places * len(domains.names) + domains.codes[first + rows], return_counts=True)
+            codes = domains.codes[first : first + len(block)][rows]
+            pairs, sizes = np.unique(places * len(domains.names) + codes, return_counts=True)
             for pair, size in zip(pairs.tolist(), sizes.tolist(), strict=True):
                 counts.domain_gaps[at[pair // len(domains.names)], domains.texts[pair % len(domains.names)]] += size
         if len(empty := np.flatnonzero(gaps.all(axis=1))):
@@ -123,7 +252,9 @@ def _encoded(table: RawTable, at: list[int], encoding: Encoding, counts: _Counts
     rows = (
         copy.copy(table.cells) if encoding.only_fills and not counts.gaps.any() else Encoded(table.only(at), encoding)
     )
-    rows.name, rows.encoding = table.name, encoding.to_dict()
+    shares = np.array([counts.gaps, np.r_[np.zeros(len(encoding.numbers)), counts.pooled]]) / max(1, len(table))
+    unusable = sorted(each for each in zip(encoding.used, *shares.tolist(), strict=True) if any(each[1:]))
+    rows.name, rows.encoding = table.name, replace(encoding, unusable=unusable).to_dict()
     rows.columns = tuple(encoding.names) if encoding.named else None
     return rows
 
@@ -132,6 +263,7 @@ def _warn_of(counts: _Counts, table: RawTable, encoding: Encoding) -> None:
     names, fills = [encoding.columns[at] for at in encoding.used], dict(encoding.fills)
     if counts.gaps.any():
         also = {place: f", counting {' and '.join(f'{value:.15g}' for value in fills[place])}" for place in fills}
+        also |= {place: also.get(place, "") + ", counting words" for place in encoding.worded}
         found = (f"{names[place]} ({count:,}{also.get(place, '')})" for place, count in enumerate(counts.gaps) if count)
         warn(
             f"{table.name} has gaps in its {counted(len(table), 'row')}, filled from the source's values: "

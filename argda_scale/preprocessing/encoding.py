@@ -16,7 +16,7 @@ GAP, POOLED = -2, -1
 
 @dataclass(frozen=True)
 class Levels:
-    """A row's indicators are (1 or 0 - share) × weight. So a gap, which is 0 in each, is the source's average row."""
+    """One-hot encoding of a column, centred and weighted. A gap is 0 in every indicator: the source's mean."""
 
     at: int  # the column
     cells: list[float]  # the number or token of each common level
@@ -59,6 +59,10 @@ class Encoding:
     left_out: list[tuple[int, str]]  # and why
     gaps: list[tuple[int, list[int]]] = field(default_factory=list)  # how many the source and the target had
     domain_gaps: list[tuple[int, str, int]] = field(default_factory=list)  # how many each named domain had
+    worded: list[int] = field(default_factory=list)  # places among `numbers` where any word is a gap
+    suspects: list[int] = field(default_factory=list)  # columns that are used, and may leak the label
+    # Of the rows that carry this encoding: a column, its share of gaps, and its share outside the common levels.
+    unusable: list[tuple[int, float, float]] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"scale": self.scale and vars(self.scale), "levels": list(map(vars, self.levels))}
@@ -126,7 +130,7 @@ def in_user_units(encoding: dict[str, Any] | None, block: np.ndarray) -> np.ndar
 
 
 def describe_columns(stored: dict[str, Any]) -> dict[str, Any]:
-    """Plain values: the columns `used`, `encoded`, `filled` (counts by domain) and `left_out`, and if `scaled`."""
+    """Plain values: the columns `used`, `encoded`, `filled` (counts by domain), `left_out` and `suspects`; `scaled`."""
     encoding = Encoding.from_dict(stored)
     names, medians = encoding.columns, dict(zip(encoding.numbers, encoding.medians, strict=True))
     filled: dict[str, dict[str, Any]] = {
@@ -146,5 +150,6 @@ def describe_columns(stored: dict[str, Any]) -> dict[str, Any]:
         },
         "filled": filled,
         "left_out": {names[at]: why for at, why in encoding.left_out},
+        "suspects": [names[at] for at in encoding.suspects],
         "scaled": encoding.scale is not None,
     }

@@ -30,10 +30,9 @@ from argda_scale.io.selection import (
 )
 from argda_scale.io.staging import Staging, read_texts
 from argda_scale.messages import counted, listing, warn
-from argda_scale.preprocessing.encoder import encode_domains, encode_new, input_columns, used_columns
+from argda_scale.preprocessing.encoder import encode_domains, encode_new, input_columns, learning_bytes, used_columns
 from argda_scale.preprocessing.encoding import describe_columns
 from argda_scale.preprocessing.genes import Overlap, model_genes, share_genes
-from argda_scale.preprocessing.learning import learning_bytes
 
 _BLOCK_BYTES = 2**20
 

@@ -15,7 +15,7 @@ def _gaps(name: str, filled: dict[str, Any]) -> str:
 
 
 def column_lines(columns: dict[str, Any]) -> list[tuple[str, str]]:
-    """From `describe_columns`."""
+    """Titles and their lines, from the result of `describe_columns`."""
     parts = {
         "columns used": columns["used"],
         "encoded": [f"{name} ({how})" for name, how in columns["encoded"].items()],
@@ -25,3 +25,10 @@ def column_lines(columns: dict[str, Any]) -> list[tuple[str, str]]:
     leads = {"filled": "gaps in the source + the target: "} if columns["filled"] else {}
     lines = [(title, leads.get(title, "") + listing(names, _MOST)) for title, names in parts.items()]
     return lines + [("scaled", "the columns of numbers, as their units differ")] * columns["scaled"]
+
+
+def leak_caveat(columns: dict[str, Any] | None) -> str:
+    """What must follow any accuracy, if a column may leak the label. `columns` is from `describe_columns`."""
+    if not (suspects := (columns or {}).get("suspects")):
+        return ""
+    return f" Not earned if the label leaks through {listing(map(repr, suspects))}."

@@ -240,7 +240,7 @@ def test_a_column_that_counts_the_rows_is_a_feature_only_if_named(save):
     assert read(*files, features="a,patient_id")[0].columns == ("a", "patient_id")
 
 
-def test_the_names_of_the_labels_are_no_feature(save):
+def test_the_names_of_the_labels_are_doubted_as_a_feature(save):
     frame = pd.concat([FRAME.assign(label=Y, label_name=["cat", "dog", "hen"] * 2)] * 3)
-    with pytest.warns(AdaptationWarning, match=r"label_name \(gives the label away"):
-        assert read(save("s", frame), save("t", frame))[1].columns == tuple("abcdef")
+    with pytest.warns(AdaptationWarning, match="gives the label or a class: 'label_name'"):
+        assert "label_name=cat" in read(save("s", frame), save("t", frame))[1].columns

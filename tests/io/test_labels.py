@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from argda_scale import adapt
-from argda_scale.errors import AdaptationWarning, InputError
+from argda_scale.errors import AdaptationWarning, DoubtWarning, InputError
 from argda_scale.io.hints import Hints
-from argda_scale.io.labels import code_labels
+from argda_scale.io.labels import check_not_measurement, code_labels
 from argda_scale.io.staging import Staging
 from argda_scale.preprocessing.loading import read_domains
 from tests.io.reading import X, read
@@ -52,15 +52,17 @@ def test_in_a_partitions_name_only_hives_marker_and_nothing_are_gaps(tmp_path):
 
 MEASUREMENTS = {
     "tenths": RNG.normal(10, 1, 1500).round(1),
-    "hundredths below 1": RNG.uniform(0.1, 0.6, 1500).round(2),
-    "quarters": RNG.integers(0, 40, 1500) / 4,
-    "inches as centimetres": (2.54 * RNG.integers(55, 80, 1500)).round(2),
+    "hundredths below 1": RNG.beta(8, 14, 1500).round(2),
+    "quarters": (4 * RNG.normal(10, 2, 1500)).round() / 4,
+    "inches as centimetres": (2.54 * RNG.normal(67, 5, 1500).round()).round(2),
     "skewed": RNG.lognormal(1, 0.5, 1500).round(1),
     "unrounded": RNG.random(1500),
 }
 CODES = {
     "sections": [f"{part}.{section}" for part in range(1, 9) for section in range(1, 10)],
     "sections from 0": [f"{part}.{section}" for part in range(1, 9) for section in range(5)],
+    "every tenth": [f"{code / 10:.1f}" for code in range(10, 40)],
+    "every hundredth": [f"250.{code:02}" for code in range(30)],
     "1.1 beside 1.10": [f"1.{section}" for section in range(1, 40)],
     "diagnoses": [f"{code / 10:g}" for code in RNG.choice(9_000, 60, replace=False) + 1_000],
 }
@@ -76,6 +78,31 @@ def test_measurements_stay_numbers_for_the_fit_to_refuse(name, decimal):
 @pytest.mark.parametrize("name", CODES)
 def test_dotted_codes_are_classes(name):
     assert classes_of(CODES[name] * 10).tolist() == sorted(CODES[name])
+
+
+def rows_along(labels, smooth, seed=0):
+    """Features whose class means lie on a line in the labels' order, or anywhere."""
+    rng = np.random.default_rng(seed)
+    classes, codes = np.unique(labels, return_inverse=True)
+    line = np.outer(np.linspace(-2, 2, len(classes)), rng.standard_normal(12))
+    centres = line if smooth else rng.standard_normal(line.shape)
+    return centres[codes] + rng.standard_normal((len(codes), 12)), codes, classes, "X"
+
+
+def test_numbers_whose_neighbours_overlap_are_doubted_and_such_fractions_refused():
+    with pytest.warns(DoubtWarning, match="look like a continuous measurement: they are 98 numbers"):
+        check_not_measurement(*rows_along(np.arange(1000) % 98, smooth=True))
+    with pytest.raises(InputError, match="continuous"):
+        check_not_measurement(*rows_along((np.arange(1000) % 40 / 4).astype(str), smooth=True))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("classes", [25, 98, 500])
+def test_many_numbered_classes_are_no_measurement(classes):
+    for seed in range(10):
+        sample, *rest = rows_along(np.arange(1000) % classes / 10, smooth=False, seed=seed)
+        assert check_not_measurement(sample, *rest) is None
+        assert check_not_measurement(np.random.default_rng(seed).permutation(sample), *rest) is None
 
 
 @pytest.mark.parametrize("column", ["alcohol", "pH", "residualsugar", "density", "sulphates"])

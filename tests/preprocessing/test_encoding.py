@@ -85,7 +85,7 @@ def test_short_codes_keep_their_case():
 
 def test_rare_and_unseen_levels_are_pooled_in_bounded_width():
     source = BASE.assign(town=cycle(*(f"town {number}" for number in range(100))))
-    first, second, columns, said = encode(source, source.assign(town="elsewhere"))
+    first, second, columns, said = encode(source, source.assign(town=cycle("elsewhere", "abroad")))
     assert (first.shape[1], columns["encoded"]) == (2 + 51, {"town": "50 levels and the rare ones"})
     assert second.iloc[0, 2:].tolist() == first.iloc[99, 2:].tolist()
     assert "100% of column 'town' is none of the source's levels" in said
@@ -150,6 +150,30 @@ def test_a_slip_among_numbers_is_refused_and_a_word_for_nothing_is_a_gap():
         encode(frame, with_cells(frame, "age", [7], "about 40"))
     assert encode(frame, with_cells(frame, "age", [7, 8, 9], ["-", "unknown", "?"]))[2]["filled"]["age"]["target"] == 3
     assert encode(BASE.assign(doors=cycle("2", "3", "4", "5more")))[2]["encoded"] == {"doors": "4 levels"}
+
+
+@pytest.mark.parametrize("share", [0.13, 0.94])
+def test_numeric_codes_beside_many_words_are_levels(share):
+    rng = np.random.default_rng(0)
+    source = BASE.assign(code=np.where(rng.random(ROWS) < share, "UNK", rng.integers(100, 140, ROWS).astype(str)))
+    first, _, columns, _ = encode(source)
+    assert (list(columns["encoded"]), "code=UNK" in first) == (["code"], True)
+
+
+@pytest.mark.parametrize("in_source", [False, True])
+def test_many_words_among_measurements_are_gaps(in_source):
+    worded = with_cells(BASE.astype({"age": object}), "age", slice(50), "UNK")
+    _, target, _, said = encode(worded if in_source else BASE, worded, standardize=None)
+    np.testing.assert_array_equal(target.age[50:], BASE.age[50:])
+    assert (target.age[:50].nunique(), "age (50, counting words)" in said) == (1, True)
+
+
+def test_each_domains_rows_record_what_they_lack():
+    source = BASE.assign(kind=cycle("a", "b"))
+    target = with_cells(source.assign(kind=cycle("a", "b", "c", "c")), "income", slice(100), np.nan)
+    with pytest.warns(AdaptationWarning):
+        first, _, _, second = check_domains(source, LABELS, target, None, "auto")
+    assert (first.encoding["unusable"], second.encoding["unusable"]) == ([], [(1, 0.25, 0), (2, 0, 0.5)])
 
 
 def test_a_table_with_nothing_to_use_is_refused():

@@ -1,4 +1,4 @@
-"""Columns that code the label or tell only the domains apart are left out, and real features stay."""
+"""Columns that predict the label stay, and are doubted if one alone gives it. Those of no use in the target go."""
 
 import dask.dataframe as dd
 import numpy as np
@@ -8,13 +8,13 @@ import pyarrow as pa
 import pytest
 
 from argda_scale import ARGDA, adapt
-from argda_scale.errors import AdaptationWarning
+from argda_scale.errors import DoubtWarning
 from argda_scale.preprocessing.encoding import describe_columns
 from argda_scale.preprocessing.validation import check_domains
 from tests.io.reading import read
 
 pytestmark = pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")
-ROWS, LEAK = 300, "gives the label away"
+ROWS = 300
 Y, TRUTH = np.arange(ROWS) // 100, np.random.default_rng(0).integers(3, size=ROWS)
 
 
@@ -41,68 +41,117 @@ CODES = {
     "categories": lambda y, _: {"v": pd.Categorical(10 * y)},
     "with gaps": lambda y, rng: {"v": np.where(rng.random(ROWS) < 0.3, np.nan, y)},
     "with slips": lambda y, rng: {"v": slipped(y, rng, 0.01)},
-    "subclasses": lambda y, rng: {"v": 10 * y + rng.integers(3, size=ROWS)},
+    "with a fill value": lambda y, rng: {"v": np.where(rng.random(ROWS) < 0.05, -999, y)},
+    "with a word": lambda y, rng: {"v": np.where(rng.random(ROWS) < 0.05, "unknown", y.astype(str))},
+    "with a level for the rest": lambda y, rng: {
+        "v": np.where(rng.random(ROWS) < 0.4, "tbd", np.array(list("xyz"))[y])
+    },
+    "a reason for one class": lambda y, rng: {"v": np.where(y == 1, rng.choice(["price", "moved"], ROWS), None)},
+    "an amount for most of one class": lambda y, rng: {"v": (y == 1) * (rng.random(ROWS) < 0.7) * rng.random(ROWS)},
+    "the measurement that was cut": lambda y, rng: {"v": 40 + 20 * (y + rng.random(ROWS))},
+    "subclasses": lambda y, rng: {"v": 10 * y + rng.integers(5, size=ROWS)},
     "subclasses by name": lambda y, rng: {"v": [f"kind {code}" for code in 10 * y + rng.integers(8, size=ROWS)]},
     "one-hot": lambda y, _: {"v": y == 1, "w": y == 2},
 }
 
 
-@pytest.mark.parametrize("placeholder", [False, True])
 @pytest.mark.parametrize("name", CODES)
-def test_a_code_of_the_label_is_left_out(name, placeholder):
+def test_a_column_that_gives_the_label_stays_and_is_doubted(name):
     source, target = tables(CODES[name])
-    if placeholder:
-        target = target.assign(**{column: source[column].dropna().iloc[0] for column in source.columns[3:]})
-    assert columns(source, target)["left_out"] == dict.fromkeys(source.columns[3:], LEAK)
+    with pytest.warns(DoubtWarning, match="gives the label or a class: 'v'.*--ignore"):
+        found = columns(source, target)
+    assert (found["left_out"], found["suspects"]) == ({}, list(source.columns[3:]))
+
+
+@pytest.mark.parametrize("name", CODES)
+def test_a_column_that_is_constant_in_the_target_is_left_out(name):
+    source, target = tables(CODES[name])
+    found = columns(source, target.assign(**{column: source[column].dropna().iloc[0] for column in source.columns[3:]}))
+    assert (found["left_out"], found["suspects"]) == (dict.fromkeys(source.columns[3:], "one value in the target"), [])
+
+
+def test_subclass_codes_with_a_placeholder_in_the_target_cost_no_accuracy():
+    source, target = tables(lambda y, rng: {"v": 1 + 5 * y + rng.integers(5, size=ROWS)}, lambda *_: {"v": 0}, apart=3)
+    assert np.mean(ARGDA().fit(source, Y, target).target_labels_ == TRUTH) > 0.9
+
+
+def test_a_column_that_varies_only_outside_the_targets_sample_stays():
+    source = tables(CODES["numbers"])[0]
+    target = pd.DataFrame(np.random.default_rng(0).random((200_000, 3)), columns=list("abc")).assign(v=0)
+    target.loc[len(target) - 1, "v"] = 1
+    assert columns(source, target)["left_out"] == {}
 
 
 REAL = {
-    "a measurement that parts the classes": lambda y, rng: {"v": 40 + 20 * y + rng.standard_normal(ROWS)},
-    "the same, in whole numbers": lambda y, rng: {"v": np.round(40 + 20 * y + 2 * rng.standard_normal(ROWS))},
-    "a grade that is right in 95%": lambda y, rng: {"v": slipped(y, rng, 0.05)},
-    "a trait of one class": lambda y, _: {"v": y == 1},
-    "measured in one class": lambda y, rng: {"v": np.where(y == 1, rng.integers(3, size=ROWS), np.nan)},
-    "zero in one class": lambda y, rng: {"v": y * rng.random(ROWS)},
+    "a grade that is right in 85%": lambda y, rng: {"v": slipped(y, rng, 0.15)},
+    "a measurement that parts one class from two": lambda y, rng: {"v": 20 * (y == 1) + rng.standard_normal(ROWS)},
+    "a symptom in a tenth of one class": lambda y, rng: {"v": (y == 1) & (rng.random(ROWS) < 0.1)},
     "years of birth": lambda y, rng: {"year": 1950 + 5 * y + rng.integers(30, size=ROWS)},
     "sums as large as epoch seconds": lambda y, rng: {"v": 1.5e9 + 1e8 * (y + rng.standard_normal(ROWS))},
-    "a sensor with an offset in each domain": lambda y, rng: {"v": 100 * rng.random() + y + rng.random(ROWS)},
-    "the weights of 12 patients": lambda y, rng: {"v": rng.random(12)[4 * y + rng.integers(4, size=ROWS)]},
+    "a sensor with an offset in each domain": lambda y, rng: {"v": 100 * rng.random() + y + 2 * rng.random(ROWS)},
 }
 
 
 @pytest.mark.parametrize("name", REAL)
-def test_a_strong_real_feature_stays(name):
-    assert columns(*tables(REAL[name]))["left_out"] == {}
+def test_a_strong_feature_that_leaves_the_label_open_draws_no_doubt(name):
+    found = columns(*tables(REAL[name]))
+    assert (found["left_out"], found["suspects"]) == ({}, [])
 
 
-def test_the_code_of_a_class_too_rare_for_the_sample_is_left_out():
+TRAITS = {
+    "shape and colour": lambda y, _: {"shape": np.where(y == 2, "oval", "round"), "colour": np.where(y, "red", "blue")},
+    "a sharp rating": lambda y, rng: {"rating": 1 + 2 * y - (y > 0) * rng.integers(2, size=ROWS)},
+    "an odour": lambda y, rng: {"odour": np.array(["almond", "foul", "spicy"])[slipped(y, rng, 0.01)]},
+}
+
+
+@pytest.mark.parametrize("name", TRAITS)
+def test_traits_that_fix_the_class_give_the_right_labels(name):
+    source, target = tables(TRAITS[name], apart=0)
+    assert np.mean(ARGDA().fit(source, Y, target).target_labels_ == TRUTH) > 0.97
+
+
+def test_a_table_of_nothing_but_one_flag_for_each_class_is_labelled_right():
+    labels, truth = np.arange(400) % 4, np.random.default_rng(0).integers(4, size=200)
+    flags = (np.where(np.eye(10)[each], "high", "low") for each in (labels, truth))
+    source, target = (pd.DataFrame(each).add_prefix("marker") for each in flags)
+    np.testing.assert_array_equal(ARGDA().fit(source, labels, target).target_labels_, truth)
+
+
+def test_the_code_of_a_class_too_rare_for_the_sample_is_doubted():
     labels = np.isin(np.arange(200_000), [5, 70_000, 70_001, 150_000])
     frame = pd.DataFrame({"amount": np.random.default_rng(0).random(len(labels)), "is_fraud": labels})
-    assert columns(frame, frame[::-1], labels)["left_out"] == {"is_fraud": LEAK}
+    assert columns(frame, frame[::-1], labels)["suspects"] == ["is_fraud"]
+
+
+def test_a_reason_of_a_small_class_is_doubted_though_it_is_nearly_empty():
+    rng, labels = np.random.default_rng(0), np.arange(2000) < 60
+    frame = pd.DataFrame({"a": rng.random(2000), "why": np.where(labels, rng.choice(["price", "moved"], 2000), None)})
+    assert columns(frame, frame[::-1], labels)["suspects"] == ["why"]
 
 
 def test_repeated_rows_are_no_evidence():
     source, target = tables(lambda *_: {})
     rows = np.repeat(np.arange(0, ROWS, 10), 10)
-    assert columns(source.iloc[rows], source.iloc[rows], Y[rows])["left_out"] == {}
+    found = columns(source.iloc[rows], source.iloc[rows], Y[rows])
+    assert (found["left_out"], found["suspects"]) == ({}, [])
     assert columns(source, target.iloc[[0] * 50])["left_out"] == {}
 
 
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas, dd.from_pandas])
-def test_the_targets_labels_reach_no_fit_through_a_frame(library):
-    source, target = tables(CODES["numbers"])
-    with pytest.warns(AdaptationWarning, match=f"v .{LEAK}"):
-        rows = check_domains(library(source), Y, library(target), None, "auto")[3]
-    np.testing.assert_array_equal(rows.read(0, ROWS), target[list("abc")])
+def test_a_leak_is_found_in_any_librarys_frame(library):
+    assert columns(*map(library, tables(CODES["numbers"])))["suspects"] == ["v"]
 
 
-def test_nor_through_a_file_unless_the_column_is_named(tmp_path):
+def test_a_leak_makes_the_verdict_doubtful_unless_the_column_is_named(tmp_path):
     source, target = tables(lambda y, _: {"label": np.array(list("xyz"))[y], "label_id": y})
     source.to_csv(first := tmp_path / "s.csv", index=False)
     target.to_parquet(second := tmp_path / "t.parquet")
     record = adapt(first, second, tmp_path / "out", outputs="labels")
-    assert (record["columns"]["left_out"], record["accuracy"] < 0.75) == ({"label_id": LEAK}, True)
-    assert read(first, second, features="a,label_id")[1].columns == ("a", "label_id")
+    assert (record["verdict"], "'label_id'" in record["reason"]) == ("doubtful", True)
+    assert read(first, second, features="a,label_id")[1].encoding["suspects"] == []
+    model = ARGDA().fit(source.drop(columns="label"), Y, target.drop(columns="label"))
+    assert (model.assessment_["verdict"], "'label_id'" in model.assessment_["reason"]) == ("doubtful", True)
 
 
 RNG = np.random.default_rng(2)

@@ -2,14 +2,16 @@
 
 import errno
 import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from argda_scale.errors import BudgetError, InputError
-from argda_scale.io.readers import Reader
+from argda_scale.io.readers import Block, Reader
 from argda_scale.messages import fold
 
 VECTOR_STEP = 2**17  # labels or ids in one block
@@ -51,6 +53,35 @@ def as_text(value: object) -> str | None:
     return str(value)
 
 
+def in_number_order(names: Iterable[str]) -> list[str]:
+    """File names sorted so that part 2 comes before part 10."""
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda run: run[0].zfill(20), name))
+
+
+def is_bfloat16(dtype: np.dtype) -> bool:
+    """NumPy lacks the type, and saves an array of it as two opaque bytes a value."""
+    return dtype.kind == "V" and dtype.itemsize == 2 and dtype.names is None
+
+
+class _Bfloat16Rows(Reader):
+    """bfloat16 as float32, whose upper half it is."""
+
+    def __init__(self, base: Reader) -> None:
+        self.base, self.shape, self.dtype = base, base.shape, np.dtype(np.float32)
+        self.chunk_rows, self.decode_bytes, self.portable = base.chunk_rows, base.decode_bytes, base.portable
+
+    def read(self, start: int, stop: int) -> Block:
+        return np.left_shift(self.base.read(start, stop).view(np.uint16), 16, dtype=np.uint32).view(np.float32)
+
+    def gaps(self) -> list[tuple[int, int]]:
+        return self.base.gaps()
+
+
+def widened(rows: Reader) -> Reader:
+    """Rows of bfloat16 as float32, and any others as they are."""
+    return _Bfloat16Rows(rows) if is_bfloat16(rows.dtype) else rows
+
+
 class File(ABC):
     """An open file of named arrays or named columns."""
 
@@ -60,6 +91,7 @@ class File(ABC):
     keys: Collection[str] = ()  # columns that are named by folders, where no word is a gap
     typed = True  # if not, as in a CSV file, the text 5 may be a number and NA a gap
     records_width = True  # if not, its rows are as wide as the other domain's
+    parts: Sequence[tuple[str, int]] = ()  # of a folder: each part's name and rows, in reading order
 
     def find(self, name: str | None) -> str | None:
         """This file's spelling of a name: the exact one, or the only one that folds to the same."""
@@ -115,6 +147,10 @@ class File(ABC):
     @abstractmethod
     def vector(self, name: str) -> Iterator[np.ndarray]:
         """One value for each row, in blocks."""
+
+    def ids(self, name: str) -> Iterator[Any]:
+        """As `vector`, or as Arrow arrays where those keep the file's own type."""
+        return self.vector(name)
 
     def close(self) -> None:  # noqa: B027
         """Release what the readers read from."""

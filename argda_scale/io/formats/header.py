@@ -99,7 +99,7 @@ def _is_data(rows: list[Row], at: int, width: int, usual: int) -> bool:
 
 
 def _role_names(hints: Hints) -> set[str]:
-    flagged = [hints.labels, hints.target_labels, hints.id, *",".join(hints.ignore or ()).split(",")]
+    flagged = [hints.labels, hints.target_labels, hints.id, hints.usual_id, *",".join(hints.ignore or ()).split(",")]
     return {*LABEL_NAMES, "id", *(fold(name) for name in flagged if name)}
 
 
