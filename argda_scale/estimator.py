@@ -13,8 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from argda_scale.class_scores import as_matrix
 from argda_scale.errors import InputError
-from argda_scale.evaluation.audit import Estimate
-from argda_scale.evaluation.findings import agreements
+from argda_scale.evaluation.audit import agreements, restored_assessment
 from argda_scale.evaluation.methods import Reviewing, reviewable, with_memory_for_review
 from argda_scale.evaluation.verdict import of_update
 from argda_scale.io.readers import Reader
@@ -278,9 +277,8 @@ class ARGDA(
         self._saved = fitted
         self._model, self.classes_, self.n_features_in_ = fitted.model, fitted.classes, width
         self.history_, self.n_iter_ = fitted.history, max(1, len(fitted.history))
-        self.variance_kept_, self.assessment_ = fitted.variance_kept, fitted.assessment
-        if fitted.assessment and (audit := fitted.assessment.get("audit")):  # JSON has made lists of them
-            self.assessment_ = {**fitted.assessment, "audit": {name: Estimate(*each) for name, each in audit.items()}}
+        self.variance_kept_ = fitted.variance_kept
+        self.assessment_ = restored_assessment(fitted.assessment, fitted.classes)
         self.class_shares_ = None if fitted.class_shares is None else np.array(fitted.class_shares)
 
     @property

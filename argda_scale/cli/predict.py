@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from argda_scale.class_scores import classes_in, handed_form, is_top_k, values_in
-from argda_scale.cli.accuracy import Scorer
 from argda_scale.cli.guards import one_file
 from argda_scale.cli.label_files import spare_labels
 from argda_scale.cli.request import budget_of, check_settings, files_among
 from argda_scale.domains import TARGET, Coded
 from argda_scale.errors import BudgetError, BusyError, InputError
+from argda_scale.evaluation.metrics import Scorer
 from argda_scale.execution.estimates import COMPILE_BYTES, MB, THREAD_BYTES
 from argda_scale.execution.layout import BLOCK_VALUES
 from argda_scale.execution.machine import format_size, memory_budget, resident_bytes, thread_count
@@ -86,7 +86,8 @@ def run_predict(
 
 def hints_of(saved: Saved, flags: Hints) -> Hints:
     """How to read new rows for a model: as its fit read the target, unless a flag says otherwise."""
-    return replace(flags, domain=flags.domain or (saved.domain_column or {}).get("name"))
+    domain, fitted = flags.domain or (saved.domain_column or {}).get("name"), saved.file_hints
+    return replace(flags, domain=domain, usual_id=fitted.get("id"), usual_ignore=fitted.get("ignore"))
 
 
 def _checksum(place: urls.Place) -> str:
@@ -117,7 +118,9 @@ class _Predictor:
 
     def __init__(self, saved: Saved, outputs: list[str], has_baseline: bool) -> None:
         self.saved, self._outputs = saved, outputs
-        self._extras = ["proba"] * ("proba" in outputs) + ["uncalibrated"] * ("sets" in outputs)
+        # With two classes, the summary's AUC needs the probabilities too.
+        self._extras = ["proba"] * ("proba" in outputs or len(saved.classes) == 2)
+        self._extras += ["uncalibrated"] * ("sets" in outputs)
         self.width = len(self._extras) * 2 * handed_form(len(saved.classes))[0]  # values a row, at most
         self.width += saved.model.mapping.shape[1] * ("embeddings" in outputs)
         if "sets" in outputs:
@@ -140,7 +143,7 @@ class _Predictor:
         classes = self.saved.classes
         columns: dict[str, Coded | np.ndarray] = {"label": Coded(self.saved.answers, found["label"])}
         columns |= {name: found[name] for name in ("confidence", "novelty")}
-        for name in (name for name in ("proba", "set") if name in found):
+        for name in ["proba"] * ("proba" in self._outputs) + ["set"] * ("sets" in self._outputs):
             headings = classes.tolist()
             if is_top_k(scores := found[name]):
                 headings, places = list(range(1, scores.shape[1] + 1)), classes_in(scores)
@@ -224,7 +227,7 @@ def _label(
             writer.write(predictor.columns(found))
             novel += int(np.count_nonzero(found["novelty"] > LIMIT))
             if scorer:
-                scorer.add(first, found["label"])
+                scorer.add(first, found["label"], proba=found.get("proba"))
             if monitor:
                 monitor.add(first, block, domains)
     drift = monitor.result(saved.answers) if monitor else None
