@@ -66,6 +66,7 @@ class Assignment:
 
     def job(self) -> Job:
         """With what the outputs add to its plan."""
+        import_module("pandas")  # which Arrow loads at its first conversion
         if "parquet" in self.request.outputs:
             import_module("pyarrow.parquet")  # the writer would load it late, and the plan must count it
         job = replace(self.bare_job(), **self.extra_needs())  # type: ignore[arg-type]
@@ -76,7 +77,7 @@ class Assignment:
         outputs, classes = self.request.outputs, self.classes
         (n_source, width), n_target, n_classes = self.source.features.shape, len(self.target.features), len(classes)
         name_bytes = max(len(str(name).encode()) for name in (*classes, self.parameters.unknown))
-        table = n_target * (2 * name_bytes + 40) + (self.target.ids.size if self.target.ids else 0)
+        table = n_target * (2 * name_bytes + 40 + (self.target.ids.longest if self.target.ids else 0))
         disk = table * (2 + ("parquet" in outputs))  # result.zarr holds the same as labels.csv
         if "proba" in outputs:
             disk += 4 * n_target * (n_classes if n_classes <= DENSE_CLASSES else 2 * SLOTS)

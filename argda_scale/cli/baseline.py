@@ -1,25 +1,25 @@
 """--baseline: a table of the probabilities that the user's own model gives, put in the target's order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from argda_scale.errors import InputError
 from argda_scale.io.formats.base import File, reading
 from argda_scale.io.formats.registry import open_file
 from argda_scale.io.formats.table_file import TableFile
 from argda_scale.io.hints import Hints
-from argda_scale.io.labels import positions_in
-from argda_scale.io.readers import Reader
-from argda_scale.io.row_names import IdColumn, RowNames
+from argda_scale.io.readers import Reader, cut
+from argda_scale.io.row_names import Ids, RowNames
 from argda_scale.io.staging import Staging, mapped
-from argda_scale.messages import counted, listing, warn
-from argda_scale.preprocessing.baseline import Probabilities
-from argda_scale.preprocessing.loading import Ids
+from argda_scale.messages import counted, warn
+from argda_scale.preprocessing.baseline import Probabilities, class_columns, unnamed_columns
 
-_MATCHING_BYTES = 80  # a row: two hashes, their order, and the places found
+_BLOCK_ROWS = 2**16
+_JOINED_ROWS, _JOIN_BYTES = 2**20, 80  # target rows that one pass matches, and the memory of each
 
 
 def read_baseline(
@@ -29,54 +29,34 @@ def read_baseline(
     hints = Hints(header=True, encoding=hints.encoding)
     with closing(open_file(path, hints, staging, list(map(str, classes.tolist())))) as file, reading(path):
         if isinstance(file, TableFile):
-            columns, places = _class_columns(file, classes, required)
+            at, places = class_columns(file.names, classes, required, path)
+            columns = [file.names[each] for each in at]
             key = _key_column(file, names, columns)
-            # pandas saves an index of ids under no name, so a column may also show itself by its values.
-            candidates = [key] if key else file.of_kind(["index", "text"], columns)[:2] if names.ids else []
+            # pandas saves its index under no name, so a column may also show itself by its values.
+            candidates = [key] if key else file.of_kind(["index", "text"], columns)[:2]
+            table = Probabilities.of(file.read(columns, along=candidates), places, len(classes), path, False)
+            keys = [Ids.write(name, file.vector(name), staging) for name in candidates]
         else:
-            columns, key, candidates = file.pick_features("target", None, (), "--baseline"), None, []
-            places = positions_in(required, classes)
-        table = file.read(columns, along=candidates)
-        found = {name: Ids(name, file.vector(name), staging) for name in candidates}
-        if table.shape[1] != len(places):
-            raise InputError(
-                f"{path} has {counted(table.shape[1], 'column')} for {counted(len(places), 'class', 'classes')}; "
-                "give one for each, in the order of the sorted classes."
-            )
-        staging.require(_MATCHING_BYTES * len(table) * bool(found), f"Matching the rows of {path}", "leave out its ids")
-        key = key or next((name for name, keys in found.items() if _holds_ids(keys, names)), None)
-        checked = Probabilities(table.read, places, (len(table), len(classes)), path)
-        blocks = (block for _, block in checked.blocks())
-        if key is not None:
-            rows = _target_rows(path, found[key], _own_keys(names, by_number=key.lower() == "row"))
-            if len(rows) != names.count or (rows != np.arange(len(rows))).any():
-                return _reordered(blocks, rows, (names.count, len(classes)), staging)
-        elif len(table) != names.count:
+            matrix = file.read(file.pick_features("target", None, (), "--baseline"))
+            table, key, keys = unnamed_columns(matrix, classes, required, path), None, []
+        pair = (keys[0], _own_keys(key, names)) if key else _matching_keys(path, keys, names)
+        if pair and not _are_equal(*pair):
+            copy = _joined(table, *pair, staging)
+        elif len(table) == names.count:
+            if not pair and (names.ids or len(names.parts) > 1):
+                lacking = f"no column {names.ids.name!r}" if names.ids else "no column 'row', as labels.csv has"
+                warn(f"{path} has {lacking}, so its rows are taken to be in the target's order.")
+            copy = staging.dense(block for _, block in table.blocks())
+        else:
             raise InputError(
                 f"{path} has {counted(len(table), 'row')}, and there are {names.count:,} to label; "
                 "give one for each, in their order, or add a column of their ids."
             )
-        elif names.ids:
-            warn(f"{path} has no column {names.ids.name!r}, so its rows are taken to be in the target's order.")
-        return staging.dense(blocks)
-
-
-def _class_columns(file: TableFile, classes: np.ndarray, required: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """The columns that are named after a class, and the place of each among the classes."""
-    places = positions_in(np.array(file.names, object), classes)
-    columns, places = [name for name, at in zip(file.names, places, strict=True) if at >= 0], places[places >= 0]
-    if len(lacking := np.setdiff1d(positions_in(required, classes), places)):
-        raise InputError(
-            f"{file.path} has no column for the classes {listing(map(str, classes[lacking].tolist()))}. "
-            f"It holds {file.describe()}; give it a header, and a column of probabilities named after each class."
-        )
-    if len(set(places.tolist())) < len(places):
-        raise InputError(f"{file.path} has two columns for one class among {listing(columns)}; keep one.")
-    return columns, places
+    return Probabilities.of(copy, np.arange(len(classes)), len(classes), path, table.by_position)
 
 
 def _key_column(file: File, names: RowNames, taken: list[str]) -> str | None:
-    """That of the ids, or else of the rows' numbers."""
+    """The column of the ids, or else of the rows' numbers."""
     found = [own for name in (*([names.ids.name, "id"] if names.ids else []), "row") if (own := file.find(name))]
     if not found and not names.ids and (own := file.find("id")) and own not in taken:
         raise InputError(
@@ -86,57 +66,87 @@ def _key_column(file: File, names: RowNames, taken: list[str]) -> str | None:
     return next((name for name in found if name not in taken), None)
 
 
-def _own_keys(names: RowNames, by_number: bool) -> IdColumn:
-    if names.ids and (not by_number or names.ids.name.lower() == "row"):
-        return names.ids
-
-    def blocks() -> Iterator[pa.Array]:
-        for start in range(0, names.count, 2**16):
-            yield pa.array(names.numbers_at(np.arange(start, min(start + 2**16, names.count)))).cast(pa.string())
-
-    return IdColumn("row", 0, blocks)
+def _own_keys(column: str, names: RowNames) -> Ids:
+    return names.ids if names.ids and (column.lower() != "row" or names.ids.name.lower() == "row") else _numbers(names)
 
 
-def _hashes(blocks: Iterable[pa.Array]) -> np.ndarray:
-    """Eight bytes stand for each id, however long it is."""
-    return np.fromiter((hash(text.strip()) for block in blocks for text in block.to_pylist()), np.int64)
+def _numbers(names: RowNames) -> Ids:
+    def blocks(_: int) -> Iterator[pa.Array]:
+        return (pa.array(names.numbers_in(*span)).cast(pa.string()) for span in cut(0, names.count, _BLOCK_ROWS))
+
+    return Ids("row", 0, [0, names.count], blocks)
 
 
-def _holds_ids(keys: Ids, names: RowNames) -> bool:
-    """Whether a column has most of the target's ids, and does not merely count its own rows."""
-    given = _hashes(keys.blocks())
-    counts = np.array_equal(given, _hashes(_own_keys(RowNames(len(given)), by_number=True).blocks()))
-    return not counts and 2 * int(np.isin(_hashes(_own_keys(names, False).blocks()), given).sum()) > names.count
+def _are_equal(ours: Ids, theirs: Ids) -> bool:
+    take = theirs.cursor()
+    return len(ours) == len(theirs) and all(block.equals(take(len(block))) for _, block in ours.spans())
 
 
-def _target_rows(path: str, keys: Ids, own: IdColumn) -> np.ndarray:
-    """For each row of the file, the target row that has its key, or -1."""
-    given, wanted = _hashes(keys.blocks()), _hashes(own.blocks())
-    if np.array_equal(given, wanted):
-        return np.arange(len(given))
-    order = np.argsort(wanted)
-    rows = order[np.searchsorted(wanted, given, sorter=order).clip(max=len(wanted) - 1)]
-    rows[wanted[rows] != given] = -1
-    matches = np.bincount(rows[rows >= 0], minlength=len(wanted))
-    for odd, fault in ((matches > 1, "several rows"), (matches == 0, "no row")):
-        if odd.any():
-            raise InputError(
-                f"{path} has {fault} for {own.name} {own.at(np.flatnonzero(odd)[:1])[0]!r} of the target; "
-                f"give it one row for each, with a {own.name} that no other has."
-            )
-    return rows
+def _matching_keys(path: str, columns: list[Ids], names: RowNames) -> tuple[Ids, Ids] | None:
+    """An unnamed column, such as pandas' index, with the target's ids, index or row numbers if it holds those."""
+    for keys in columns:
+        counts = _are_equal(keys, _numbers(RowNames(len(keys))))  # as the index that pandas makes up does
+        for own in filter(None, (names.ids, names.index or _numbers(names))):
+            if _are_equal(keys, own) and (not counts or own is names.ids):
+                return keys, own
+            if counts and len(keys) == len(own):
+                if not _are_equal(keys, own) and _is_permutation(own):
+                    raise InputError(
+                        f"{path} numbers its rows from 0, and the target has the same numbers in another order, so "
+                        "they could be meant by name or by position. For the name, give the column one heading in "
+                        "both files, and name it with --id; for the position, remove it."
+                    )
+            elif _share_found(own, keys) >= (0.5 if own in (names.ids, names.index) else 1):
+                return keys, own
+    return None
 
 
-def _reordered(blocks: Iterable[np.ndarray], rows: np.ndarray, shape: tuple[int, int], staging: Staging) -> Reader:
-    """Row by row, since the pages of a map would count as resident."""
-    if staging.in_ram:
-        staging.require(staging.size + 4 * shape[0] * shape[1], "Sorting the baseline in RAM", "use --work-dir")
-    first = 0
+def _share_found(own: Ids, keys: Ids) -> float:
+    """The share of the first block of the target's keys that a column has."""
+    sample = next(own.blocks(0))
+    found = np.zeros(len(sample), bool)
+    for _, block in keys.spans():
+        found |= pc.is_in(sample, pc.utf8_trim_whitespace(block)).to_numpy(zero_copy_only=False)
+    return float(found.mean())
+
+
+def _is_permutation(ids: Ids) -> bool:
+    """Whether the ids are all whole numbers below their count."""
+    pattern = r"^(0|[1-9]\d{0,17})$"
+    return all(
+        pc.all(pc.match_substring_regex(block, pattern)).as_py() and pc.max(block.cast(pa.int64())).as_py() < len(ids)
+        for _, block in ids.spans()
+    )
+
+
+def _hashes(ids: Ids, staging: Staging) -> Reader:
+    """Eight bytes on disk stand for each id, however long it is."""
+    blocks = (pc.utf8_trim_whitespace(block).to_pylist() for _, block in ids.spans())
+    return staging.dense(np.fromiter(map(hash, block), np.int64)[:, None] for block in blocks)
+
+
+def _joined(table: Reader, keys: Ids, own: Ids, staging: Staging) -> Reader:
+    """The table's row for each of the target's keys. A pass over the table finds those of a bounded span of them."""
+    shape = len(own), table.shape[1]
+    size = _JOIN_BYTES * min(len(own), _JOINED_ROWS) + (staging.size + 4 * shape[0] * shape[1]) * staging.in_ram
+    staging.require(size, f"Matching the rows of {table.name}", "put them in the target's order")
+    given, wanted = _hashes(keys, staging), _hashes(own, staging)
     with staging.create() as file:
-        for block in blocks:
-            for row, values in zip(rows[first : first + len(block)].tolist(), block, strict=True):
-                if row >= 0:
-                    file.seek(row * values.nbytes)
+        for start, stop in cut(0, len(own), _JOINED_ROWS):
+            order = np.argsort(hashes := wanted.read(start, stop)[:, 0])
+            hashes, matches = hashes[order], np.zeros(stop - start, int)
+            for first, block in table.blocks():
+                places = np.searchsorted(hashes[:-1], theirs := given.read(first, first + len(block))[:, 0])
+                rows = order[places[hit := hashes[places] == theirs]]
+                np.add.at(matches, rows, 1)
+                for row, values in zip(rows.tolist(), block[hit], strict=True):  # a map's pages would be resident
+                    file.seek((start + row) * values.nbytes)
                     file.write(values.data)
-            first += len(block)
+            for odd, fault in ((matches > 1, "several rows"), (matches == 0, "no row")):
+                if odd.any():
+                    name, key = own.name or "index", own.at(start + np.flatnonzero(odd)[:1])[0]
+                    raise InputError(
+                        f"{table.name} has {fault} for {name} {key!r} of the target; "
+                        f"give it one row for each, with a {name} that no other has."
+                    )
     return mapped(file.name, np.dtype(np.float32), shape)

@@ -19,7 +19,8 @@ from argda_scale.io.adapters import ZarrReader
 from argda_scale.io.formats.base import reading
 from argda_scale.io.readers import Derived, Reader
 from argda_scale.io.record import RESULT, RUN, read_run
-from argda_scale.io.row_names import IdColumn, RowNames
+from argda_scale.io.result_store import stored_ids
+from argda_scale.io.row_names import Ids, RowNames
 from argda_scale.io.zarr_stores import open_store
 
 _OUTPUT_OF = {"proba": "proba", "target_embedding": "embeddings"}
@@ -135,24 +136,11 @@ class Finished:
 
     @cached_property
     def names(self) -> RowNames:
-        numbers = None if self.run["target"] else self.stored("rows")[:]
-        return RowNames(self.run["n_target"], self._early_ids() if self._is_early else self._ids(), numbers)
+        numbers = None if self.run["target"] else self.stored("rows")
+        ids = self._early_ids() if self._is_early else stored_ids(self._array("ids")) if self.has("ids") else None
+        return RowNames(self.run["n_target"], ids, numbers, self.run.get("parts", {}))
 
-    def _ids(self) -> IdColumn | None:
-        if not self.has("ids"):
-            return None
-        array = self._array("ids")
-        about: dict[str, Any] = dict(array.attrs)
-
-        def blocks() -> Iterator[pa.Array]:
-            return (
-                pa.array(block.tolist(), pa.string())
-                for _, block in _Stored(array, self._path).blocks(step=array.chunks[0])
-            )
-
-        return IdColumn(about["name"], about["longest"], blocks)
-
-    def _early_ids(self) -> IdColumn | None:
+    def _early_ids(self) -> Ids | None:
         path, first, longest = urls.join(self.out, "labels.csv"), 0, 0
         with reading(path):
             parsing = csv.ParseOptions(newlines_in_values=True)
@@ -173,4 +161,4 @@ class Finished:
                 first, longest = first + len(batch), max([longest, *map(len, batch[name].to_pylist())])
         if first != self.run["n_target"]:
             raise InputError(f"{path} was changed after the run, and no other file has its ids; repeat the run.")
-        return IdColumn(name, longest, lambda: (batch[name] for batch in batches()))
+        return Ids(name, longest, [0, first], lambda _: (batch[name] for batch in batches()))

@@ -23,7 +23,7 @@ from argda_scale.io.formats.raw_table import MISSING
 from argda_scale.io.formats.registry import open_file
 from argda_scale.io.hints import Hints
 from argda_scale.io.labels import SHEET_ERRORS, code_labels, positions_in
-from argda_scale.io.row_names import IdColumn, RowNames
+from argda_scale.io.row_names import Ids, RowNames
 from argda_scale.io.staging import Staging
 from argda_scale.messages import counted, fold, listing, warn
 
@@ -169,7 +169,7 @@ def _number(cell: str) -> int:
     return int(text) if text.isdecimal() and len(text) < 19 else -1
 
 
-def _match_ids(path: str, ids: IdColumn, cells: list[str], numbered: np.ndarray) -> np.ndarray:
+def _match_ids(path: str, ids: Ids, cells: list[str], numbered: np.ndarray) -> np.ndarray:
     """The id decides, as the target may have been sorted since. A row's number only restores an id that was spoiled."""
     spoiled: dict[str, set[str]] = defaultdict(set)  # the ids that each such cell was taken for
     rows, named = numbered.copy(), np.array([bool(cell.strip()) for cell in cells], bool)
@@ -203,7 +203,7 @@ def _match_ids(path: str, ids: IdColumn, cells: list[str], numbered: np.ndarray)
     return rows
 
 
-def _rows_of(ids: IdColumn, keys: set[str], exactly: bool) -> dict[str, list[int]]:
+def _rows_of(ids: Ids, keys: set[str], exactly: bool) -> dict[str, list[int]]:
     """Up to two rows for each key."""
     found: dict[str, list[int]] = defaultdict(list)
     wanted = pa.array(keys, pa.string())

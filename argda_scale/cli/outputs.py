@@ -12,7 +12,7 @@ from argda_scale.cli.assignment import Assignment
 from argda_scale.domains import Coded
 from argda_scale.evaluation.verdict import in_shell
 from argda_scale.execution.machine import release_freed_memory
-from argda_scale.io.label_tables import Columns, LabelWriter
+from argda_scale.io.label_tables import LabelWriter, RowValues
 from argda_scale.io.result_store import ResultWriter
 from argda_scale.io.row_names import RowNames
 from argda_scale.model.storage import write_model
@@ -24,7 +24,7 @@ from argda_scale.report.progress import Watch
 from argda_scale.results import Fit
 
 
-def _columns(fit: Fit) -> Columns:
+def _columns(fit: Fit) -> RowValues:
     """Those of labels.csv, after the ids. A new one goes at the end."""
     return {
         "label": Coded(fit.saved.answers, fit.answers),

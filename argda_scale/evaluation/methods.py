@@ -252,7 +252,9 @@ class Reviewing:
 
     def _examine(self, labels: Any) -> Audit:
         pool = self._pool()
-        rows, given = check_known(labels, pool.population + len(pool.known), "labels")
+        rows, given = check_known(
+            labels, pool.population + len(pool.known), "labels", getattr(self, "_target_index", None)
+        )
         audit = examine(pool, rows, given, in_row_order=list(labels.keys()) == rows.tolist())
         for note in audit.notes:
             warn(note)

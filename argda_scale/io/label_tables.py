@@ -1,6 +1,9 @@
 """Tables with a line for each labelled row, as CSV or Parquet, written a block at a time."""
 
-from collections.abc import Collection, Iterator, Mapping
+import shutil
+from collections.abc import Callable, Collection, Mapping
+from contextlib import closing
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -8,68 +11,81 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
 from argda_scale.domains import Coded
 from argda_scale.execution.machine import release_freed_memory
+from argda_scale.io.readers import Span, Vector, cut
 from argda_scale.io.row_names import RowNames
 from argda_scale.messages import fold
 
 WRITING_BYTES = 30_000_000  # what a writer adds to the resident size
-_BLOCK_ROWS, _BLOCK_BYTES = 2**15, 2**20
+TASK_ROWS = 2**19
+_BLOCK_ROWS, _BLOCK_BYTES = 2**16, 2**20
 _FORMULA = r"^[=+\-@\t\r]"  # what a spreadsheet would run
 _NUMBER = r"^[-+]?\d+\.?\d*([eE][-+]?\d+)?$"
 _SPECIAL = r'[,;"\t\r\n]'  # semicolons and tabs separate cells in some locales
 
+RowValues = Mapping[str, Coded | Vector | pa.Array]  # by the column's name
+TaskMap = Callable[[Callable[[Span], Any], list[Span]], list[Any]]  # such as `Fit.map`
 
-Columns = Mapping[str, Coded | np.ndarray]
+
+def in_turn(task: Callable[[Span], Any], spans: list[Span]) -> list[Any]:
+    return list(map(task, spans))
 
 
-def _as_cells(column: pa.Array) -> pa.Array:
-    """An apostrophe before a formula makes a spreadsheet show it as text."""
+def task_spans(rows: int, step: int) -> list[Span]:
+    """The rows that each task writes: a whole number of steps."""
+    return cut(0, rows, step * max(1, TASK_ROWS // step))
+
+
+def _csv_cells(column: pa.Array) -> pa.Array:
+    """A column as the text of its cells. A value that repeats, as labels and rounded numbers do, is formatted once."""
     if pa.types.is_floating(column.type):
-        return pa.array(column.to_numpy(zero_copy_only=False).astype(np.float64).round(4), from_pandas=True)
+        rounded = column.to_numpy(zero_copy_only=False).astype(np.float64).round(4)
+        column = pa.array(rounded, from_pandas=True).dictionary_encode()
+        return column.dictionary.cast(pa.string()).take(column.indices)
+    if pa.types.is_dictionary(column.type):
+        return _csv_cells(column.dictionary).take(column.indices)
     if not pa.types.is_string(column.type):
-        return column
-    formula = pc.and_not(pc.match_substring_regex(column, _FORMULA), pc.match_substring_regex(column, _NUMBER))
-    return pc.if_else(formula, pc.binary_join_element_wise("'", column, ""), column) if formula.true_count else column
+        return column.cast(pa.string())
+    if (formula := pc.match_substring_regex(column, _FORMULA)).true_count:  # an apostrophe keeps it text
+        formula = pc.and_not(formula, pc.match_substring_regex(column, _NUMBER))
+        column = pc.if_else(formula, pc.binary_join_element_wise("'", column, ""), column)
+    if (special := pc.match_substring_regex(column, _SPECIAL)).true_count:
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(column, '"', '""'), '"', "")
+        column = pc.if_else(special, quoted, column)
+    return column
 
 
 class TableWriter:
     """Writes Parquet if the name says so, with every value as it is, and otherwise CSV."""
 
-    def __init__(self, path: Path) -> None:
-        self.is_parquet = path.suffix.lower() in (".parquet", ".pq", ".parq")
+    def __init__(self, path: Path, header: bool = True) -> None:
+        self.is_parquet, self._header = path.suffix.lower() in (".parquet", ".pq", ".parq"), header
         self._file = open(path, "wb")  # noqa: SIM115
         self._library: Any = import_module("pyarrow.parquet") if self.is_parquet else None  # CSV need not wait for it
         self._parquet: Any = None
 
-    def cells(self, column: Coded | np.ndarray, rows: slice) -> pa.Array:
-        """Some rows of a column. NaN is an empty cell."""
-        if not isinstance(column, Coded):
-            return pa.array(column[rows], pa.float32(), from_pandas=True)
-        typed = self.is_parquet and not column.is_text
-        return pa.array(column.names if typed else column.texts).take(column.codes[rows])
-
     def write(self, columns: dict[str, pa.Array]) -> None:
         if self.is_parquet:
-            table = pa.table(columns)
+            repeating = [name for name, column in columns.items() if pa.types.is_dictionary(column.type)]
+            table = pa.table(columns | {name: columns[name].dictionary_decode() for name in repeating})
             # Statistics would hold two ids of each block until the end.
             self._parquet = self._parquet or self._library.ParquetWriter(
-                self._file, table.schema, write_statistics=False
+                self._file, table.schema, write_statistics=False, use_dictionary=repeating
             )
             self._parquet.write_table(table)
             return
-        if not self._file.tell():
-            self._write_lines({name: pa.array([name]) for name in columns})
-        self._write_lines(columns)
+        if self._header and not self._file.tell():
+            self._write_lines([pa.array([name]) for name in columns])
+        self._write_lines(list(columns.values()))
 
-    def _write_lines(self, columns: dict[str, pa.Array]) -> None:
-        cells = {name: _as_cells(column) for name, column in columns.items()}
-        texts = (column for column in cells.values() if pa.types.is_string(column.type))
-        # Arrow quotes all text or none, and most files need none.
-        quoting = "needed" if any(pc.match_substring_regex(text, _SPECIAL).true_count for text in texts) else "none"
-        csv.write_csv(pa.table(cells), self._file, csv.WriteOptions(include_header=False, quoting_style=quoting))
+    def _write_lines(self, columns: list[pa.Array]) -> None:
+        """Arrow's CSV writer would format every number anew, and quote all text or none."""
+        lines = pc.binary_join_element_wise(*map(_csv_cells, columns), ",", null_handling="replace")
+        if len(lines):
+            self._file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer())
+            self._file.write(b"\n")
 
     def close(self) -> None:
         with self._file:
@@ -80,37 +96,53 @@ class TableWriter:
 
 
 class LabelWriter:
-    """Writes a line for each row: its id or its number, and then the columns given."""
+    """Writes a line for each row from `first` on: its id or its number, the columns given, and its place in a part."""
 
-    def __init__(self, path: Path, names: RowNames) -> None:
-        self._table, self._names, self._rows = TableWriter(path), names, 0
-        self._ids: Iterator[pa.Array] | None = names.ids.blocks() if names.ids else None
-        self._waiting = pa.array([], pa.string())
+    def __init__(self, path: Path, names: RowNames, first: int = 0) -> None:
+        self._table, self._names, self._next = TableWriter(path, header=not first), names, first
+        self._next_ids = names.ids.cursor(first) if names.ids else None
 
-    def _next_names(self, most: int) -> pa.Array:
-        """At least one, and no more than one stored block's."""
-        if self._ids is None:
-            return pa.array(self._names.numbers_at(np.arange(self._rows, self._rows + most)))
-        while not len(self._waiting):
-            self._waiting = next(self._ids)
-        most = max(1, min(most, _BLOCK_BYTES * len(self._waiting) // max(1, self._waiting.nbytes)))
-        taken, self._waiting = self._waiting[:most], self._waiting[most:]
-        return taken
-
-    def write(self, columns: Columns) -> None:
-        """Append rows."""
-        start, count = 0, len(next(iter(columns.values())))
-        text = sum(column.longest for column in columns.values() if isinstance(column, Coded))
-        step = max(1, min(_BLOCK_ROWS, _BLOCK_BYTES // max(1, text)))
-        while start < count:
-            names = self._next_names(min(step, count - start))
-            rows = slice(start, start + len(names))
-            cells = {name: self._table.cells(column, rows) for name, column in columns.items()}
-            self._table.write({key_heading(self._names, columns): names} | cells)
-            start, self._rows = rows.stop, self._rows + len(names)
+    def write(self, columns: RowValues, span: Span | None = None) -> None:
+        """Append all the rows of these columns, or a `span` of them."""
+        names = self._names
+        start, stop = span or (0, len(next(iter(columns.values()))))
+        text = sum(getattr(column, "longest", 0) for column in (names.ids, *columns.values()))
+        for first, last in cut(start, stop, max(1, min(_BLOCK_ROWS, _BLOCK_BYTES // max(1, text)))):
+            numbers = names.numbers_in(self._next, self._next + last - first)
+            key = self._next_ids(last - first) if self._next_ids else pa.array(numbers)
+            key = names.ids.typed(key) if names.ids and self._table.is_parquet else key
+            cells = {name: self._cells(column, slice(first, last)) for name, column in columns.items()}
+            self._table.write({key_heading(names, columns): key} | cells | names.places_in_parts(numbers))
+            self._next += last - first
 
     def close(self) -> None:
         self._table.close()
+
+    def _cells(self, column: Coded | Vector | pa.Array, rows: slice) -> pa.Array:
+        """NaN is an empty cell."""
+        if isinstance(column, Coded):
+            names = column.names if self._table.is_parquet and not column.is_text else column.texts
+            return pa.DictionaryArray.from_arrays(column.codes[rows], pa.array(names))
+        return column[rows] if isinstance(column, pa.Array) else pa.array(column[rows], pa.float32(), from_pandas=True)
+
+
+def write_labels(path: Path, names: RowNames, columns: RowValues, run: TaskMap = in_turn) -> None:
+    """Each task formats a part of a CSV file, and the parts are then joined. A Parquet file has one writer."""
+    path = path.absolute()
+    spans = task_spans(names.count, _BLOCK_ROWS) if path.suffix == ".csv" else [(0, names.count)]
+    parts = (run if len(spans) > 1 else in_turn)(partial(_write_part, path, names, columns), spans)
+    with open(path, "ab") as whole:
+        for part in parts[1:]:
+            with open(part, "rb") as file:
+                shutil.copyfileobj(file, whole, _BLOCK_BYTES)
+            part.unlink()
+
+
+def _write_part(path: Path, names: RowNames, columns: RowValues, span: Span) -> Path:
+    part = path.with_name(f"{path.name}.{span[0]}") if span[0] else path
+    with closing(LabelWriter(part, names, span[0])) as writer:
+        writer.write(columns, span)
+    return part
 
 
 def key_heading(names: RowNames, others: Collection[str]) -> str:

@@ -1,6 +1,11 @@
-"""result.zarr: an uncompressed group, in chunks of whole rows, written a block at a time."""
+"""result.zarr: an uncompressed group in chunks of whole rows. Each task writes chunks of its own."""
 
-from collections.abc import Iterable, Iterator
+import base64
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,70 +15,106 @@ import zarr
 
 from argda_scale.class_scores import classes_in, is_top_k, values_in
 from argda_scale.domains import Coded
-from argda_scale.io.label_tables import Columns
-from argda_scale.io.readers import Reader
-from argda_scale.io.row_names import RowNames
+from argda_scale.io.label_tables import RowValues, TaskMap, in_turn, task_spans
+from argda_scale.io.readers import MemoryReader, Reader, Span, Vector, cut
+from argda_scale.io.row_names import Ids, RowNames
 from argda_scale.io.staging import Progress
 
 RESULT_FORMAT, RESULT_VERSION = "argda-result", 1
 _CHUNK_VALUES, _CHUNK_ROWS, _CHUNK_BYTES = 2**19, 2**17, 2**20
 _TEXT_BYTES = 24  # that a value costs besides its characters
-_OPTIONS: dict[str, Any] = {"compressors": None, "config": {"write_empty_chunks": True}}
 
 
 class ResultWriter:
-    def __init__(self, path: Path, classes: np.ndarray) -> None:
+    """`run` spreads the writing of each array over tasks, which must be able to reach `path`."""
+
+    def __init__(self, path: Path, classes: np.ndarray, run: TaskMap = in_turn) -> None:
         attributes = {"format": RESULT_FORMAT, "format_version": RESULT_VERSION, "classes": classes.tolist()}
-        self._group = zarr.create_group(path, attributes=attributes)
+        self._path, self._run = path.absolute(), run
+        self._group = zarr.create_group(self._path, attributes=attributes)
 
-    def _vector(self, name: str, rows: int, dtype: Any, longest: int = 0, **more: Any) -> zarr.Array:
-        step = max(1, min(rows, _CHUNK_ROWS, _CHUNK_BYTES // (longest + _TEXT_BYTES)))
-        return self._group.create_array(name, shape=(rows,), chunks=(step,), dtype=dtype, **_OPTIONS, **more)
+    def _create(self, name: str, shape: tuple[int, ...], dtype: Any, step: int, **more: Any) -> zarr.Array:
+        if dtype is not str:
+            more.setdefault("fill_value", {"f": np.nan, "i": -1}.get(np.dtype(dtype).kind))
+        chunks, config = (max(1, min(shape[0], step)), *shape[1:]), {"write_empty_chunks": True}
+        return self._group.create_array(
+            name, shape=shape, chunks=chunks, dtype=dtype, compressors=None, config=config, **more
+        )
 
-    def vectors(self, columns: Columns) -> None:
+    def _fill(self, array: zarr.Array, blocks: Callable[[int, int, int], Iterator[Any]]) -> None:
+        self._run(partial(_write_chunks, array, blocks), task_spans(array.shape[0], array.chunks[0]))
+
+    def _numbers(self, name: str, values: Any, step: int) -> None:
+        """A table of the engine's scratch has its chunks as they are needed here, so they are linked and not copied."""
+        array = self._create(name, values.shape, values.dtype, getattr(values, "tile", step))
+        if not hasattr(values, "chunk_path"):
+            return self._fill(array, partial(_blocks, values, np.asarray))
+        for index in range(array.nchunks):
+            chunk = self._path.joinpath(name, "c", str(index), *["0"] * (array.ndim - 1))
+            chunk.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                os.link(values.chunk_path(index), chunk)  # a move would cost a killed run its checkpoints
+            except OSError:  # another disk, or one without links
+                shutil.copyfile(values.chunk_path(index), chunk)
+        return None
+
+    def vectors(self, columns: RowValues) -> None:
         for name, column in columns.items():
             if isinstance(column, Coded):
-                array = self._vector(name, len(column), str if column.is_text else column.names.dtype, column.longest)
-                values = np.array(column.texts, object) if column.is_text else column.names
+                names = np.array(column.texts, object) if column.is_text else column.names
+                dtype = str if column.is_text else names.dtype
+                array = self._create(name, (len(column),), dtype, _text_rows(column.longest))
+                self._fill(array, partial(_blocks, column.codes, names.take))
             else:
-                lost = {"fill_value": np.nan} if column.dtype.kind == "f" else {"fill_value": -1}
-                array = self._vector(name, len(column), column.dtype, **lost)
-            for start in range(0, len(column), step := array.chunks[0]):
-                rows = slice(start, start + step)
-                array[rows] = values[column.codes[rows]] if isinstance(column, Coded) else column[rows]
+                self._numbers(name, column, _text_rows(0))
 
     def row_names(self, names: RowNames) -> None:
         if names.numbers is not None:
             self.vectors({"rows": names.numbers})
         if ids := names.ids:
             attributes = {"name": ids.name, "longest": ids.longest}
-            array = self._vector("ids", names.count, str, ids.longest, attributes=attributes)
-            for at, block in enumerate(_regrouped(ids.blocks(), step := array.chunks[0])):
-                array[at * step : (at + 1) * step] = block.to_numpy(zero_copy_only=False)
-
-    def _matrix(self, name: str, shape: tuple[int, ...], dtype: str, fill: float) -> zarr.Array:
-        chunks = (min(shape[0], max(1, _CHUNK_VALUES // shape[1])), shape[1])
-        return self._group.create_array(name, shape=shape, chunks=chunks, dtype=dtype, fill_value=fill, **_OPTIONS)
+            if ids.type != pa.string():
+                attributes["arrow_schema"] = base64.b64encode(pa.schema({"id": ids.type}).serialize()).decode()
+            array = self._create("ids", (names.count,), str, _text_rows(ids.longest), attributes=attributes)
+            self._fill(array, partial(_id_blocks, ids))
 
     def matrix(self, name: str, matrix: Reader, progress: Progress) -> None:
         """Top-k scores become two arrays, of their values and of their classes."""
-        top_k = is_top_k(matrix)
-        values = self._matrix(f"{name}_values" if top_k else name, matrix.shape, "f4", np.nan)
-        classes = self._matrix(f"{name}_classes", matrix.shape, "i4", -1) if top_k else None
-        for start, block in matrix.blocks(step=values.chunks[0]):
-            values[start : start + len(block)] = values_in(block)
-            if classes is not None:
-                classes[start : start + len(block)] = classes_in(block)
-            progress(f"writing {name}", None, start + len(block), len(matrix))
+        progress(f"writing {name}", None, 0, 1)
+        step = _CHUNK_VALUES // matrix.shape[1]
+        if not is_top_k(matrix):
+            return self._numbers(name, matrix, step)
+        for part, dtype, function in (("values", "f4", values_in), ("classes", "i4", classes_in)):
+            self._fill(self._create(f"{name}_{part}", matrix.shape, dtype, step), partial(_blocks, matrix, function))
+        return None
 
 
-def _regrouped(blocks: Iterable[pa.Array], step: int) -> Iterator[pa.Array]:
-    """The same values in blocks of `step`, so that each chunk is written once."""
-    waiting = pa.array([], pa.string())
-    for block in blocks:
-        waiting = pa.concat_arrays([waiting, block])
-        while len(waiting) >= step:
-            yield waiting[:step]
-            waiting = waiting[step:]
-    if len(waiting):
-        yield waiting
+def _text_rows(longest: int) -> int:
+    return min(_CHUNK_ROWS, _CHUNK_BYTES // (longest + _TEXT_BYTES))
+
+
+def _blocks(values: Vector, function: Callable[[Any], Any], start: int, stop: int, step: int) -> Iterator[Any]:
+    reader = values if isinstance(values, Reader) else MemoryReader(values)
+    return (function(block) for _, block in reader.blocks(start, stop, step))
+
+
+def _id_blocks(ids: Ids, start: int, stop: int, step: int) -> Iterator[pa.Array]:
+    return map(ids.cursor(start), (last - first for first, last in cut(start, stop, step)))
+
+
+def _write_chunks(array: zarr.Array, blocks: Callable[[int, int, int], Iterator[Any]], span: Span) -> None:
+    for (start, stop), block in zip(cut(*span, step := array.chunks[0]), blocks(*span, step), strict=True):
+        array[start:stop] = np.asarray(block)
+
+
+def stored_ids(array: zarr.Array) -> Ids:
+    """The ids of a finished result."""
+    about: dict[str, Any] = dict(array.attrs)
+    schema = about.get("arrow_schema")
+    kind = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(schema))).types[0] if schema else pa.string()
+    starts = [*range(0, array.shape[0], array.chunks[0]), array.shape[0]]
+
+    def blocks(at: int) -> Iterator[pa.Array]:
+        return (pa.array(np.asarray(array[slice(*span)]).tolist(), pa.string()) for span in pairwise(starts[at:]))
+
+    return Ids(about["name"], about["longest"], starts, blocks, kind)

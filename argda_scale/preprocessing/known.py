@@ -1,5 +1,6 @@
 """The target labels that the user knows."""
 
+import sys
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from argda_scale.errors import InputError
 from argda_scale.messages import counted
+from argda_scale.preprocessing.vectors import row_index
 from argda_scale.settings import MAX_CLASSES
 
 
@@ -15,8 +17,36 @@ class Known(NamedTuple):
     labels: list[Any]
 
 
-def check_known(known: Any, n_target: int, name: str = "known") -> Known:
-    """From a dict or a pandas Series of labels by target row number."""
+def known_by_row(known: Any, index: Any, name: str = "known") -> Any:
+    """`known` with row numbers for keys, where the target's rows have this pandas `index`.
+
+    A dict's whole numbers are row numbers. A Series' may as well be names in the index, and must not be ambiguous.
+    """
+    if index is None or not hasattr(known, "items") or not len(known):
+        return known
+    keys, labels = zip(*known.items(), strict=True)
+    once = np.flatnonzero(~index.duplicated(keep=False))
+    places = index[once].get_indexer(list(keys))
+    rows = np.append(once, -1)[places].tolist()
+    numbered = [isinstance(key, Integral) and not isinstance(key, bool) for key in keys]
+    if row_index(known) is None or not all(numbered) or not known.index.isin(index).all():
+        rows = [key if is_number else row for key, row, is_number in zip(keys, rows, numbered, strict=True)]
+    elif min(keys) >= 0 and max(keys) < len(index):
+        if tuple(index[list(keys)]) != keys:
+            raise InputError(
+                f"{name} is a Series whose index could mean the target's index or its row numbers, and the two differ. "
+                f"For the index, give dict(zip(X_target.index.get_indexer({name}.index), {name})); for row numbers, "
+                f"{name}.to_dict()."
+            )
+        return known
+    if strange := [key for key, row in zip(keys, rows, strict=True) if row == -1 and key != -1]:
+        raise InputError(f"{name} names {strange[0]!r}, which is no single row of the target's index; use row numbers.")
+    return sys.modules["pandas"].Series(labels, rows, object)
+
+
+def check_known(known: Any, n_target: int, name: str = "known", index: Any = None) -> Known:
+    """From a dict or a pandas Series of labels, by target row number or by name in the target's `index`."""
+    known = known_by_row(known, index, name)
     if not hasattr(known, "items"):
         raise InputError(f"{name} is a {type(known).__name__}; give a dict from target row numbers to labels.")
     labels: dict[int, Any] = {}

@@ -4,6 +4,7 @@ import copy
 import os
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from numbers import Number
 from typing import Any
 
@@ -14,16 +15,25 @@ from argda_scale.errors import InputError
 from argda_scale.execution.machine import require_memory
 from argda_scale.io.adapters import as_reader, is_instance
 from argda_scale.io.formats.raw_table import RawTable, rows_of
-from argda_scale.io.readers import MemoryReader, Reader, cut
+from argda_scale.io.readers import MemoryReader, Reader, Vector
 from argda_scale.messages import counted, doubt, fold, listing
 from argda_scale.model.storage import Saved
 from argda_scale.preprocessing.encoder import encode_domains, encode_new, input_columns, used_columns
 from argda_scale.preprocessing.learning import learning_bytes
 from argda_scale.preprocessing.values import warn_of_counts
-from argda_scale.preprocessing.vectors import check_vector, target_mask
+from argda_scale.preprocessing.vectors import (
+    Mapped,
+    Subset,
+    blocks_of,
+    by_side,
+    check_sample_domain,
+    check_vector,
+    codes_in,
+    held_if_short,
+    rows_of_sides,
+)
 from argda_scale.settings import MAX_CLASSES, MAX_FEATURES, MAX_ROWS
 
-_LABEL_ROWS = 2**16
 _MANY_CLASSES = 2_000  # with more, labels that seldom repeat are taken for ids
 _FRAMES = ("pandas.DataFrame", "polars.DataFrame", "polars.LazyFrame", "pyarrow.Table", "pyarrow.RecordBatch")
 _HYPHEN = re.compile(r"(?<=[^\W\d])[-–](?=\w)|(?<=\w)[-–](?=[^\W\d])")  # as in T-cell, but not CD4- or 1-2
@@ -125,11 +135,10 @@ def _is_missing(label: Any) -> bool:
     return label is None or is_instance(label, "pandas.api.typing", "NAType") or label != label
 
 
-def _distinct(labels: np.ndarray, name: str, rows: np.ndarray | None) -> set[Any]:
+def _distinct(labels: Vector, name: str, rows: Vector | None) -> set[Any]:
     """The different labels, found a block at a time. The search ends once there are too many."""
     found: set[Any] = set()
-    for start, stop in cut(0, len(labels), _LABEL_ROWS):
-        block = labels[start:stop]
+    for start, block in blocks_of(labels):
         found.update(block if block.dtype.kind in "OT" else np.unique(block))
         if any(map(_is_missing, found)):
             row = start + next(place for place, label in enumerate(block) if _is_missing(label))
@@ -142,8 +151,16 @@ def _distinct(labels: np.ndarray, name: str, rows: np.ndarray | None) -> set[Any
     return found
 
 
-def encode_labels(labels: np.ndarray, name: str, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+def encode_labels(labels: Vector | Coded, name: str, rows: Vector | None = None) -> tuple[np.ndarray, Vector]:
     """The sorted classes, and each label's class number. `rows` are the labels' row numbers, for messages."""
+    if not isinstance(labels, Coded):
+        return (classes := _classes_of(labels, len(labels), name, rows)), codes_in(classes, labels)
+    names = labels.names.astype(object) if labels.names.dtype.kind == "U" else labels.names
+    classes = _classes_of(names, len(labels), name, None)
+    return classes, held_if_short(Mapped(labels.codes, codes_in(classes, names)[:].take))
+
+
+def _classes_of(labels: Vector, count: int, name: str, rows: Vector | None) -> np.ndarray:
     try:
         found = sorted(_distinct(labels, name, rows))
     except TypeError:
@@ -165,16 +182,13 @@ def encode_labels(labels: np.ndarray, name: str, rows: np.ndarray | None = None)
             f"{name} has at least {len(classes):,} classes, and the limit is {MAX_CLASSES:,}; "
             "check that the labels are not ids, or merge rare classes."
         )
-    if len(classes) > max(_MANY_CLASSES, len(labels) / 2):
+    if len(classes) > max(_MANY_CLASSES, count / 2):
         raise InputError(
-            f"{name} has {len(classes):,} classes in {len(labels):,} rows, and over {_MANY_CLASSES:,} classes need 2 "
+            f"{name} has {len(classes):,} classes in {count:,} rows, and over {_MANY_CLASSES:,} classes need 2 "
             "rows each on average; check that the labels are not ids or measurements, or merge rare classes."
         )
     _doubt_spellings(classes, name)
-    codes = np.empty(len(labels), np.int32)
-    for start, stop in cut(0, len(labels), _LABEL_ROWS):
-        codes[start:stop] = np.searchsorted(classes, labels[start:stop].astype(classes.dtype, copy=False))
-    return classes, codes
+    return classes
 
 
 def _doubt_spellings(classes: np.ndarray, name: str) -> None:
@@ -194,33 +208,37 @@ def _check_row_count(rows: int) -> None:
         raise InputError(f"There are {rows:,} rows, and the limit is {MAX_ROWS:,}; sample them.")
 
 
-def _domain_ids(source: Reader, sample_domain: Any) -> list[Coded | None]:
-    """The ids of a table's source rows and of its target rows, by which its gaps are counted."""
-    if not isinstance(source, RawTable) or np.ndim(sample_domain) == 0:
-        return [None, None]
-    ids = np.ravel(sample_domain)
-    sides = map(Coded.of, (ids[ids >= 0], ids[ids < 0]))
-    return [Coded(np.array([f"{name:.15g}" for name in side.names]), side.codes) if side else None for side in sides]
+def _with_text_ids(domains: Coded | None) -> Coded | None:
+    return Coded(np.array([f"{name:.15g}" for name in domains.names]), domains.codes) if domains else None
 
 
 def check_domains(
-    X: Any, y: Any, X_target: Any, sample_domain: Any, standardize: Any = None, budget: int | None = None
-) -> tuple[Reader, np.ndarray, np.ndarray, Reader]:
-    """The source, its classes, its class numbers and the target. Labels on target rows are dropped unread."""
+    X: Any,
+    y: Any,
+    X_target: Any,
+    sample_domain: Any,
+    standardize: Any = None,
+    budget: int | None = None,
+    named_domains: Sequence[Coded | None] | None = None,
+) -> tuple[Reader, np.ndarray, Vector, Reader]:
+    """The source, its classes, its class numbers and the target, with tables encoded as numbers.
+
+    Labels on target rows are dropped unread. `named_domains` are as `make_job` takes them.
+    """
     source, rows = check_matrix(X, "X"), None
     if y is None:
         raise InputError("ARGDA requires y to be passed, but the target y is None; give the source's labels.")
-    _check_row_count(len(source))  # before its labels are loaded
-    labels = check_vector(y, "y", len(source), source.name)
+    _check_row_count(n := len(source))  # before its labels are loaded
+    labels = y if isinstance(y, Coded) else check_vector(y, "y", n, source.name)
     target: Reader = MemoryReader(np.empty((0, source.shape[1]), np.float32))
-    if sample_domain is not None and (in_target := target_mask(sample_domain, source)).any():
+    sides = None if sample_domain is None else rows_of_sides(check_sample_domain(sample_domain, n, source.name))
+    if sides and len(sides[1]):
         if X_target is not None:
             raise InputError("Both X_target and sample_domain give target rows; use one of them.")
-        if in_target.all():
+        if not len(rows := sides[0]):
             raise InputError("sample_domain marks no source row; give the labelled rows ids of 0 or more.")
-        rows = np.flatnonzero(~in_target)
-        target = rows_of(source, np.flatnonzero(in_target), "the target part of X")
-        source, labels = rows_of(source, rows, "the source part of X"), labels[rows]
+        target = rows_of(source, sides[1], "the target part of X")
+        source, labels = rows_of(source, rows, "the source part of X"), held_if_short(Subset(labels, rows))
     elif X_target is not None:
         target = check_matrix(X_target, "X_target", allow_empty=True)
         check_same_columns(source.columns, target, source.name)
@@ -234,5 +252,7 @@ def check_domains(
     classes, codes = encode_labels(labels, source.name, rows)
     what, remedy = f"Encoding the columns of {source.name}", "give it as an array of numbers"
     require_memory(learning_bytes(source, target), budget, what, remedy, "a memory budget of ")
-    source, target = encode_domains(source, codes, target, standardize, domains=_domain_ids(source, sample_domain))
+    if named_domains is None and isinstance(source, RawTable):  # a table's gaps are counted by domain
+        named_domains = list(map(_with_text_ids, by_side(sample_domain, n)))
+    source, target = encode_domains(source, codes, target, standardize, domains=named_domains or (None, None))
     return source, classes, codes, target

@@ -1,24 +1,118 @@
-"""Check the arrays that hold one value for each row."""
+"""Inputs with one value for each row, such as `y`: matched to the rows by index, and read a block at a time."""
 
 import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from argda_scale.domains import Coded
 from argda_scale.errors import InputError
 from argda_scale.io import sparse
-from argda_scale.io.adapters import is_instance
-from argda_scale.io.readers import Reader
+from argda_scale.io.adapters import as_reader, is_instance
+from argda_scale.io.readers import MemoryReader, Reader, Vector
 from argda_scale.io.unwritten import check_chunks
 from argda_scale.messages import counted
 
+BLOCK_ROWS = 2**16
+HELD_ROWS = 2**20  # a longer vector is never held whole
 
-def check_vector(values: Any, name: str, rows: int, matrix: str) -> np.ndarray:
-    """One value for each row of `matrix`."""
+
+class _LazyVector(Reader):
+    def __init__(self, rows: int, *bases: Any) -> None:
+        self.shape, self.portable = (rows,), all(getattr(base, "portable", False) for base in bases)
+        self.decode_bytes = sum(getattr(base, "decode_bytes", 0) for base in bases)
+        self.dtype = self.read(0, min(rows, 1)).dtype
+
+    def __getitem__(self, rows: Any) -> Any:
+        return self.read(rows, rows + 1)[0] if isinstance(rows, int | np.integer) else super().__getitem__(rows)
+
+
+class Mapped(_LazyVector):
+    """A function of the blocks of anything that can be sliced by rows, computed when read."""
+
+    def __init__(self, base: Any, function: Callable[[Any], np.ndarray]) -> None:
+        self.base, self.function, self.chunk_rows = base, function, getattr(base, "chunk_rows", 1)
+        super().__init__(len(base), base)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.function(getattr(self.base, "iloc", self.base)[start:stop])
+
+
+class Subset(_LazyVector):
+    """The values of a vector in some rows, which ascend."""
+
+    def __init__(self, base: Vector, rows: Vector) -> None:
+        self.base, self.rows = base, rows
+        super().__init__(len(rows), base, rows)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.base[self.rows[start:stop]]
+
+
+class Where(_LazyVector):
+    """`np.flatnonzero` of a mask. It holds one count for each block of the mask."""
+
+    def __init__(self, mask: Vector) -> None:
+        self.mask, self.counts = mask, np.cumsum([0, *(np.count_nonzero(block) for _, block in blocks_of(mask))])
+        super().__init__(int(self.counts[-1]), mask)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        found = [np.empty(0, np.int64)]
+        for at in range(np.searchsorted(self.counts, start, "right") - 1, np.searchsorted(self.counts, stop)):
+            first, (before, after) = at * BLOCK_ROWS, self.counts[at : at + 2]
+            # The domains mostly lie in runs, whose blocks need not be read.
+            is_mixed = 0 < after - before < BLOCK_ROWS
+            rows = np.flatnonzero(self.mask[first : first + BLOCK_ROWS]) if is_mixed else np.arange(after - before)
+            found.append(first + rows[max(start - before, 0) : stop - before])
+        return np.concatenate(found)
+
+
+def blocks_of(vector: Vector) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield (first row, block)."""
+    return (vector if isinstance(vector, Reader) else MemoryReader(vector)).blocks(step=BLOCK_ROWS)
+
+
+def held_if_short(vector: Vector) -> Vector:
+    return vector[:] if len(vector) <= HELD_ROWS else vector
+
+
+def check_vector(values: Any, name: str, rows: int, matrix: str) -> Vector:
+    """One value for each row of `matrix`. A long vector stays where it is, and is converted as it is read."""
+    if is_instance(values, "dask.dataframe", "Series") or is_instance(values, "dask.dataframe", "DataFrame"):
+        values = values.to_dask_array()
+    is_stored = is_instance(values, "zarr", "Array") or is_instance(values, "h5py", "Dataset")
+    if is_stored:
+        check_chunks(values, name)
+    shape = getattr(values, "shape", (len(values),) if type(values).__module__ == "pyarrow.lib" else ())
+    if is_instance(values, "dask.array", "Array") and len(shape) == 1:
+        shape = (values := as_reader(values[:, None])).shape[:1]  # which measures chunks of unknown length
+    if not (shape and shape[0] > HELD_ROWS) or sparse.issparse(values):
+        shape = (values := _as_array(values[:].reshape(shape) if isinstance(values, Reader) else values)).shape
+    if shape[1:] == (1,):
+        from sklearn.exceptions import DataConversionWarning  # late: `argda predict` needs no scikit-learn
+
+        message = f"A column-vector {name} was passed when a 1d array was expected; it is read as one."
+        warnings.warn(message, DataConversionWarning, stacklevel=4)
+    elif len(shape) != 1:
+        raise InputError(f"{name} should be a 1d array, and has shape {shape}; give one value a row.")
+    if shape[0] != rows:
+        raise InputError(
+            f"{name} has {counted(shape[0], 'value')}, and {matrix} has {counted(rows, 'row')}; give one for each."
+        )
+    if isinstance(values, np.memmap):
+        values = as_reader(values.reshape(-1, 1))
+    return held_if_short(Mapped(as_reader(values) if is_stored else values, _as_vector))
+
+
+def _as_vector(block: Any) -> np.ndarray:
+    return _as_array(block).reshape(-1)
+
+
+def _as_array(values: Any) -> np.ndarray:
     if sparse.issparse(values):
         values = values.toarray()
-    elif is_instance(values, "zarr", "Array") or is_instance(values, "h5py", "Dataset"):
-        check_chunks(values, name)
     elif is_instance(values, "dask.array", "Array"):  # not on whichever Client the user has open
         values = values.compute(scheduler="synchronous")
     elif is_instance(values, "polars", "Series") and str(values.dtype).endswith("Int128"):  # which NumPy lacks
@@ -27,22 +121,10 @@ def check_vector(values: Any, name: str, rows: int, matrix: str) -> np.ndarray:
         values = _from_arrow(values)
     elif np.ma.isMaskedArray(values) and np.ma.is_masked(values):
         values = np.where(values.mask, np.array(None), values.data)
-    vector = np.asarray(values)
-    if vector.dtype.kind in "US" and isinstance(values, list | tuple):  # or a NaN would become the class "nan"
-        vector = vector if all(isinstance(value, str | bytes) for value in values) else np.array(values, object)
-    if vector.ndim == 2 and vector.shape[1] == 1:
-        from sklearn.exceptions import DataConversionWarning  # late: `argda predict` needs no scikit-learn
-
-        message = f"A column-vector {name} was passed when a 1d array was expected; it is read as one."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
-        vector = vector[:, 0]
-    if vector.ndim != 1:
-        raise InputError(f"{name} should be a 1d array, and has shape {vector.shape}; give one value a row.")
-    if len(vector) != rows:
-        raise InputError(
-            f"{name} has {counted(len(vector), 'value')}, and {matrix} has {counted(rows, 'row')}; give one for each."
-        )
-    return vector
+    array = np.asarray(values)
+    if array.dtype.kind in "US" and isinstance(values, list | tuple):  # or a NaN would become the class "nan"
+        return array if all(isinstance(value, str | bytes) for value in values) else np.array(values, object)
+    return array
 
 
 def _from_arrow(values: Any) -> np.ndarray:
@@ -57,13 +139,102 @@ def _from_arrow(values: Any) -> np.ndarray:
     return np.asarray(values)
 
 
+def codes_in(names: np.ndarray, values: Vector) -> Vector:
+    """Each value's place among the sorted `names`."""
+    return held_if_short(Mapped(values, partial(_places, names)))
+
+
+def _places(names: np.ndarray, block: np.ndarray) -> np.ndarray:
+    return np.searchsorted(names[:-1], block.astype(names.dtype, copy=False)).astype(np.int32)
+
+
+def coded(values: Vector) -> Coded:
+    """`Coded.of`, a block at a time. Past HELD_ROWS different values, which must be row ids, it stops looking."""
+    names = values[:0]
+    for _, block in blocks_of(values):
+        if len(names := np.union1d(names, block)) > HELD_ROWS:
+            break
+    return Coded(names, codes_in(names, values))
+
+
+def check_sample_domain(sample_domain: Any, rows: int, matrix: str) -> Vector:
+    """skada's convention: whole numbers, negative for target rows. One id stands for all rows."""
+    if _is_scalar(sample_domain):
+        sample_domain = np.broadcast_to(sample_domain, rows)
+    ids = check_vector(sample_domain, "sample_domain", rows, matrix)
+    if ids.dtype.kind not in "iuf":
+        raise InputError(f"sample_domain holds {ids.dtype}; give whole numbers, negative for target rows.")
+    for first, block in blocks_of(ids):
+        if len(gaps := np.flatnonzero(block != block)):
+            raise InputError(f"sample_domain is NaN in row {first + gaps[0]}; give every row a domain.")
+    return ids
+
+
+def _is_scalar(value: Any) -> bool:
+    """`np.ndim` would load a vector that has no `ndim` of its own."""
+    return not value.shape if hasattr(value, "shape") else isinstance(value, str) or not hasattr(value, "__len__")
+
+
+def rows_of_sides(ids: Vector) -> tuple[Vector, Vector]:
+    """The numbers of the source's rows and of the target's."""
+    source, target = (Where(Mapped(ids, partial(test, 0))) for test in (np.less_equal, np.greater))
+    return held_if_short(source), held_if_short(target)
+
+
 def target_mask(sample_domain: Any, source: Reader) -> np.ndarray:
-    """skada's convention: a negative id marks a target row. One id stands for all rows."""
-    if np.ndim(sample_domain) == 0:
-        sample_domain = np.full(len(source), sample_domain)
-    domains = check_vector(sample_domain, "sample_domain", len(source), source.name)
-    if domains.dtype.kind not in "iuf":
-        raise InputError(f"sample_domain holds {domains.dtype}; give whole numbers, negative for target rows.")
-    if np.isnan(domains.min()):
-        raise InputError(f"sample_domain is NaN in row {np.isnan(domains).argmax()}; give every row a domain.")
-    return domains < 0
+    return check_sample_domain(sample_domain, len(source), source.name)[:] < 0
+
+
+def target_rows(sample_domain: Any, rows: int) -> Vector:
+    """The numbers of the rows that `sample_domain` marks as the target's."""
+    return rows_of_sides(check_sample_domain(sample_domain, rows, "X"))[1]
+
+
+def by_side(sample_domain: Any, rows: int) -> tuple[Coded | None, Coded | None]:
+    """The domain ids of the source's rows and of the target's, among the `rows` of X."""
+    if _is_scalar(sample_domain):
+        return None, None
+    ids = check_sample_domain(sample_domain, rows, "X")
+    source, target = (coded(Subset(ids, side)) for side in rows_of_sides(ids))
+    return source, target
+
+
+def row_index(table: Any) -> Any:
+    """The pandas index that names the rows of a frame, a Series or an AnnData object. None for anything else."""
+    if is_instance(table, "pandas", "DataFrame") or is_instance(table, "pandas", "Series"):
+        return table.index
+    return table.obs_names if is_instance(table, "anndata", "AnnData") else None
+
+
+def target_index(X: Any, X_target: Any, sample_domain: Any) -> Any:
+    """The `row_index` of a fit's target rows."""
+    if X_target is not None or sample_domain is None or (index := row_index(X)) is None:
+        return row_index(X_target)
+    return index[target_rows(aligned(sample_domain, X, "sample_domain"), len(index))[:]]
+
+
+def is_default(index: Any) -> bool:
+    """Whether this is the index that pandas makes up for rows without names."""
+    return is_instance(index, "pandas", "RangeIndex") and (index.start, index.step) == (0, 1)
+
+
+def is_reordered(index: Any, other: Any) -> bool:
+    """Whether two indexes have the same names in different orders."""
+    return len(index) == len(other) and not index.equals(other) and index.isin(other).all() and other.isin(index).all()
+
+
+def ambiguous_order(name: str, owner: str) -> InputError:
+    return InputError(
+        f"{name} has the index of {owner} in another order, so its rows could be meant by index or by position. For "
+        f"the index, give {name}.loc[{owner}.index]; for the position, {name}.to_numpy()."
+    )
+
+
+def aligned(values: Any, X: Any, name: str) -> Any:
+    """A Series in the order of X's rows, if it has X's index in another order. Anything else is taken by position."""
+    own, wanted = row_index(values), row_index(X)
+    if own is None or wanted is None or not is_reordered(own, wanted):
+        return values
+    if is_default(own) or is_default(wanted) or not (own.is_unique and wanted.is_unique):
+        raise ambiguous_order(name, "X")
+    return values.iloc[own.get_indexer(wanted)]

@@ -91,5 +91,6 @@ def test_predict_takes_it_as_python_does(argda, task, mine):
     assert argda("predict out/model.zarr t.csv --id key --baseline mine.csv -o new.parquet").code == 0
     model, rows = load("out/model.zarr"), pd.read_csv("t.csv").drop(columns="key")
     expected = model.predict_proba(rows, baseline=mine[CLASSES]).max(axis=1)
-    assert not np.allclose(expected, model.predict_proba(rows).max(axis=1))
+    with pytest.warns(UserWarning, match="fitted with a baseline"):
+        assert not np.allclose(expected, model.predict_proba(rows).max(axis=1))
     np.testing.assert_allclose(pd.read_parquet("new.parquet").confidence, expected, atol=1e-5)

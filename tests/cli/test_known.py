@@ -12,7 +12,7 @@ from argda_scale import ARGDA
 from argda_scale.cli.label_files import Marking, read_marked
 from argda_scale.errors import InputError
 from argda_scale.io.hints import Hints
-from argda_scale.io.row_names import IdColumn, RowNames
+from argda_scale.io.row_names import Ids, RowNames
 from argda_scale.io.staging import Staging
 
 IDS = ["007", "123456789012", "1234567890123456789", "1-2", "SEPT2", "=A1", "true", "1e5", "twin", "twin", "7.50", "é"]
@@ -25,7 +25,7 @@ def read(tmp_path):
     def read(content, name="rows.csv", ids=IDS, classes=CLASSES, numbers=None):
         path = tmp_path / name
         content(path) if callable(content) else path.write_text(content, encoding="utf-8")
-        column = ids and IdColumn("key", 20, lambda: iter([pa.array(ids[:5]), pa.array(ids[5:])]))
+        column = ids and Ids("key", 20, [0, len(ids)], lambda _: iter([pa.array(ids[:5]), pa.array(ids[5:])]))
         marking = Marking(RowNames(len(IDS), column, numbers), classes, "kind")
         return read_marked([str(path)], marking, Hints(), Staging(tmp_path))
 

@@ -14,16 +14,16 @@ import os, sys
 os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
 from contextlib import closing
 import numpy as np, pyarrow as pa
-import argda_scale.cli.outputs, pyarrow.parquet  # as a run has, before its plan measures the process
+import pandas, pyarrow.parquet  # as a run has, before its plan measures the process
 from argda_scale.domains import Coded
 from argda_scale.execution.machine import peak_bytes, resident_bytes
-from argda_scale.io.row_names import IdColumn, RowNames
+from argda_scale.io.row_names import Ids, RowNames
 from argda_scale.io.label_tables import LabelWriter, Path
 from argda_scale.io.result_store import ResultWriter
 rows, folder = 30_000, Path(sys.argv[1])
-def blocks():
+def blocks(_):
     return (pa.array([f"{row:02000}" for row in range(first, first + 500)]) for first in range(0, rows, 500))
-names = RowNames(rows, IdColumn("id", 2000, blocks))
+names = RowNames(rows, Ids("id", 2000, [0, rows], blocks))
 labels = Coded(np.array(["猫" * 1000, "=,"], object), np.arange(rows) % 2)
 columns = {"label": labels, "confidence": np.ones(rows, np.float32), "baseline": labels}
 before = resident_bytes()
