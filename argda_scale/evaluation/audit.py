@@ -153,6 +153,18 @@ class Audit:
         rows = self._counts(said, answered)[0] + self._counts(self.truth, answered)[0]
         return 2 * self._counts(said, said == self.truth)[0] / np.maximum(rows, 1e-9)
 
+    def _unseen_losses(self, baseline: np.ndarray) -> np.ndarray:
+        """For each rare class, the weight of one more row that only the baseline gets right: an audit may miss them.
+
+        It is no more than the errors that the fit expects among such rows, less those where only the fit gives it.
+        """
+        pool, size = self.pool, len(self.pool.classes) + 1
+        differing, doubt = pool.labels != baseline, (1 - pool.confidence) * pool.population / len(pool.rows)
+        theirs, ours = (np.bincount(each[differing], doubt[differing], size) for each in (baseline, pool.labels))
+        rows = np.bincount(baseline[differing], minlength=size)
+        weight = np.bincount(baseline[differing], self._pool_weights[differing] - 1, size) / np.maximum(rows, 1)
+        return np.append(np.clip(theirs - ours, 0, weight) * pool.rare, 0)
+
     def lost_class(self, baseline: np.ndarray) -> int | None:
         """The class whose recall fell most, if it fell by over 10 points.
 
@@ -161,7 +173,10 @@ class Audit:
         """
         ours, theirs = (each[self.places] == self.truth for each in (self.pool.labels, baseline))
         wins, losses = (self._share_of_class(rows, self.heaviest) for rows in (ours & ~theirs, theirs & ~ours))
-        if (fall := losses[0] - wins[0]).sum() <= 0:
+        true = self._counts(self.truth, self.truth >= 0)[0]
+        unseen = self._unseen_losses(baseline) * (true > 0)
+        fall = ((losses[0] - wins[0]) * true + unseen) / np.maximum(true + unseen, 1e-9)
+        if fall.sum() <= 0:
             fall = (losses[1] - wins[0]) * (self._f1(self.pool.labels) < self._f1(baseline))
         fall = fall[: len(self.pool.classes)]
         return int(fall.argmax()) if fall.max() > _LOST_RECALL else None

@@ -73,24 +73,29 @@ class Pool:
     oversampled: bool = True  # audits up to release 0.4.0 were plain
 
     @cached_property
+    def rare(self) -> np.ndarray:
+        """For each class number, whether the fit gives it to few rows."""
+        n_classes = len(self.classes)
+        counts = np.bincount(self.labels, minlength=n_classes + 1)[:n_classes]
+        return np.append(counts < _RARE * len(self.rows) / n_classes, False)
+
+    @cached_property
     def boost(self) -> np.ndarray:
         """How much likelier each row is to be drawn than in the plain sequence, less 1.
 
-        The extra rows come in equal parts from those that the fit gives a rare class, those that only the baseline
-        does, and all rows in proportion to their uncertainty. They are at most half of the audit.
+        The extra rows are at most half of the audit. They come 3:2:1 from the rows that the fit gives a rare class,
+        those that only the baseline does, and all rows in proportion to their uncertainty.
         """
-        n, n_classes = len(self.rows), len(self.classes)
-        rare = np.bincount(self.labels, minlength=n_classes + 1) < _RARE * n / n_classes
-        rare[n_classes] = False
+        n, rare = len(self.rows), self.rare
         if not self.oversampled or not rare.any():
             return np.zeros(n)
         doubt = 1.0001 - self.confidence.astype(np.float64).round(4)
-        boost = doubt / doubt.sum()
+        boost = doubt / doubt.sum() * rare.sum()
         theirs = self.labels if self.baseline is None else self.baseline
-        for said, mass in ((self.labels, np.ones(n)), (theirs, doubt * (theirs != self.labels))):
-            totals = np.bincount(said, mass, n_classes + 1) * rare.sum()
-            boost += np.divide(mass, totals[said], out=np.zeros(n), where=rare[said] & (mass > 0))
-        return boost * n / 3 * min(1, rare.sum() / _RARE / n_classes)
+        for part, said, mass in ((3, self.labels, np.ones(n)), (2, theirs, doubt * (theirs != self.labels))):
+            totals = np.bincount(said, mass)[said]
+            boost += part * np.divide(mass, totals, out=np.zeros(n), where=rare[said] & (mass > 0))
+        return boost / boost.mean() * min(1, rare.sum() / _RARE / len(self.classes))
 
     @property
     def _boosted_turns(self) -> float:

@@ -109,7 +109,11 @@ def audited_verdict(
         reason += f" The same labels in a random order would score {chance:.1%}."
     elif lost is not None and word == "better":
         ours, theirs = (audit["classes"][lost][name].estimate for name in ("recall", "baseline_recall"))
-        reason += f" But the fit finds {ours:.0%} of the class {lost!r}, and the baseline {theirs:.0%}."
+        reason += (
+            f" But the fit finds {ours:.0%} of the class {lost!r}, and the baseline {theirs:.0%}."
+            if ours < theirs
+            else f" But the fit gives the class {lost!r} to fewer rows, at a cost that the audit cannot show."
+        )
         word, step = "level", _WEIGH
     return {"verdict": word, "reason": reason, "next": step.python}
 
