@@ -1,36 +1,121 @@
 """Readers over other libraries' arrays: Zarr, HDF5, Dask and anndata."""
 
+import errno
+import io
 import itertools
 import math
 import os
+import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
+import cloudpickle
 import numpy as np
 import zarr
-from zarr.storage import LocalStore
+from zarr.abc.store import Store
+from zarr.core.sync import sync
+from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from argda_scale.errors import InputError
-from argda_scale.io import sparse
+from argda_scale.io import sparse, urls
 from argda_scale.io.readers import STEP_VALUES, Block, MappedReader, MemoryReader, Reader, cut
 from argda_scale.io.unwritten import absent_rows, largest_chunk
 
 _ZARR_CHUNKS_IN_FLIGHT = 10
+_PACKED_BYTES = 2**23  # the most that a Dask graph may take to be sent to the workers
 _WINDOW = 256  # rows over which the density of a sparse matrix is measured
 _UNEVEN = 1.5  # how far above the mean density the memory plan's margins reach
 CSR_PARTS = ("data", "indices", "indptr")
 
 
-class ZarrReader(Reader):
+class _NotPortable(Exception):
+    """An array holds its values, or is in this process alone."""
+
+
+def _is_private(value: Any) -> bool:
+    """Whether a store, or a part of one, is in this process's memory or is still being written."""
+    if isinstance(value, ZipStore):
+        return not value.read_only
+    if isinstance(value, urls.Url):
+        return not urls.is_shared(value)
+    in_memory = ("fsspec.implementations.memory", "MemoryFileSystem")
+    return is_instance(value, *in_memory) or (isinstance(value, Store) and not isinstance(value, FsspecStore))
+
+
+class _Packer(cloudpickle.Pickler):
+    """Pickles an array that holds no values, in at most `limit` bytes, and notes the Zarr arrays that it reads."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.content, self.stored = limit, bytearray(), list[zarr.Array]()
+        super().__init__(self, protocol=5)
+
+    def write(self, piece: Any) -> None:
+        if len(self.content) + memoryview(piece).nbytes > self.limit:
+            raise _NotPortable
+        self.content += memoryview(piece).tobytes("A")
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, zarr.Array):
+            self.stored.append(value)
+        elif isinstance(value, LocalStore):
+            (store := value.with_read_only(True)).root = value.root.resolve()  # a worker has another current folder
+            return store.__reduce_ex__(5)
+        elif _is_private(value):
+            raise _NotPortable
+        return super().reducer_override(value)
+
+
+def _require_visible(array: zarr.Array) -> None:
+    """Zarr reads every chunk of a store that is not there as the fill value."""
+    metadata = array.store_path / ("zarr.json" if array.metadata.zarr_format == 3 else ".zarray")
+    if isinstance(store := array.store, LocalStore | FsspecStore):
+        with suppress(FileNotFoundError):
+            if sync(metadata.get()) is not None:
+                return
+        root = store.root if isinstance(store, LocalStore) else getattr(store.fs, "url", urls.redact(store.path))
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), f"{root}/{array.path}".rstrip("/"))
+
+
+class _LazyArray(Reader):
+    """Base class of the readers of a Zarr or Dask `array`. A worker unpacks the array when it first reads it."""
+
+    _array: Any = None
+
+    def _pack(self, array: Any, limit: int) -> None:
+        self._array, packer = array, _Packer(limit)
+        with suppress(Exception):  # whatever cannot be pickled is copied to scratch for a cluster
+            packer.dump(array)
+            packer.dump(list(packer.stored))
+            self._packed, self.portable = bytes(packer.content), True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | ({"_array": None} if self.portable else {})
+
+    def __copy__(self) -> Self:
+        vars(twin := object.__new__(type(self))).update(vars(self))
+        return twin
+
+    @property
+    def array(self) -> Any:
+        if self._array is None:
+            with urls.expected(self.name):
+                unpacker = pickle.Unpickler(io.BytesIO(self._packed))
+                array = unpacker.load()
+                for each in unpacker.load():
+                    _require_visible(each)
+            self._array = array
+        return self._array
+
+
+class ZarrReader(_LazyArray):
     """A Zarr matrix or vector. With `transposed`, its columns are the samples."""
 
     def __init__(self, array: zarr.Array, transposed: bool = False) -> None:
-        self.array, self.transposed = array, transposed
-        turn = -1 if transposed else 1
+        self._pack(array, _PACKED_BYTES)
+        self.transposed, turn = transposed, -1 if transposed else 1
         self.shape, self.dtype = array.shape[::turn], np.dtype(array.dtype)
-        self.portable = isinstance(array.store, LocalStore) and array.store.root.is_absolute()
         chunk = largest_chunk(array)[::turn]
         self.chunk_rows = rows = chunk[0]
         columns = math.prod(chunk[1:])
@@ -39,7 +124,11 @@ class ZarrReader(Reader):
         self.decode_bytes = 2 * min(in_a_read, _ZARR_CHUNKS_IN_FLIGHT) * rows * columns * self.dtype.itemsize
 
     def read(self, start: int, stop: int) -> Block:
-        return np.asarray(self.array[:, start:stop]).T if self.transposed else self.array[start:stop]
+        block = np.asarray(self.array[:, start:stop]).T if self.transposed else self.array[start:stop]
+        if len(block) and np.all((block[-1] == (self.array.fill_value or 0)) | (block[-1] != block[-1])):
+            with urls.expected(self.name):  # the store may have gone since it was opened
+                _require_visible(self.array)
+        return block
 
     def gaps(self) -> list[tuple[int, int]]:
         return absent_rows(self.array, int(self.transposed), self.name)
@@ -83,7 +172,8 @@ class Hdf5Reader(Reader):
         if self.dataset is None:
             import h5py
 
-            self.dataset = h5py.File(self.path, "r")[self.key]
+            with urls.expected(self.path):
+                self.dataset = h5py.File(self.path, "r")[self.key]
             load_filters(self.dataset)
         return self.dataset
 
@@ -114,7 +204,7 @@ def _measure(chunk: Any) -> np.ndarray:
     return np.array([[*chunk.shape, chunk.nnz if _is_sparse(chunk) else chunk.size]])
 
 
-class DaskReader(Reader):
+class DaskReader(_LazyArray):
     """A Dask array of dense or sparse chunks, computed in the reading thread so that no other scheduler gets them."""
 
     def __init__(self, array: Any) -> None:
@@ -127,13 +217,18 @@ class DaskReader(Reader):
         self.shape, self.dtype, self.chunk_rows = array.shape, array.dtype, max(1, *array.chunks[0])
         if is_sparse:
             stored = sizes[:, 2::3].sum(axis=1)
-            self.array, self.nnz = array, int(stored.sum())
+            self.nnz = int(stored.sum())
             self.decode_bytes = 4 * int(stored.max()) * (self.dtype.itemsize + 8)
         else:  # as far as it says: an array that was put together by hand may not know its chunks' type
-            self.array = array.map_blocks(_as_dense, meta=array._meta)
+            array = array.map_blocks(_as_dense, meta=array._meta)
             self.decode_bytes = 2 * self.chunk_rows * self.row_values * self.dtype.itemsize
+        self._pack(array, min(_PACKED_BYTES, len(self) * self.row_values * self.dtype.itemsize // 2))
 
     def read(self, start: int, stop: int) -> Block:
+        with urls.expected(self.name):
+            return self._computed(start, stop)
+
+    def _computed(self, start: int, stop: int) -> Block:
         if self.nnz is None:
             return np.asarray(self.array[start:stop].compute(scheduler="synchronous"))
         # Dask can neither slice nor join every sparse layout.

@@ -32,7 +32,8 @@ class RawVector:
     offset: int = 0
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return np.fromfile(self.path, self.dtype, stop - start, offset=self.offset + start * self.dtype.itemsize)
+        with urls.expected(self.path):
+            return np.fromfile(self.path, self.dtype, stop - start, offset=self.offset + start * self.dtype.itemsize)
 
 
 class Staging:
@@ -43,7 +44,7 @@ class Staging:
         self.in_ram = is_in_ram(folder)
         self.peak = 0  # the most that any whole-file load was predicted to need
         self.in_use: set[str] = set()  # the files that this run made, or took over from a stopped one
-        self._fetched: dict[str, str] = {}
+        self._fetched: dict[tuple[str, str], str] = {}
 
     @property
     def size(self) -> int:
@@ -60,18 +61,30 @@ class Staging:
 
     def create(self) -> BinaryIO:
         """A new file, open for writing."""
+        return open(self._new_path(), "wb")
+
+    def _new_path(self) -> str:
         self.in_use.add(path := str(self.folder / f"{uuid.uuid4().hex}.raw"))
-        return open(path, "wb")
+        return path
 
     def local(self, path: str) -> str:
         """A path that any library can open: the file's own, or that of a copy of a URL's, which is fetched once."""
-        if urls.is_url(path) and path not in self._fetched:
+        if urls.is_url(path) and _whole_url(path) not in self._fetched:
             self.report(path, 0, 1)
             self._require_ram(urls.size(path))
-            with self.create() as file:
-                self._fetched[path] = file.name
-            urls.copy_file(path, file.name)
-        return self._fetched.get(path, path)
+            urls.copy_file(path, copy := self._new_path())
+            self._fetched[_whole_url(path)] = copy
+        return self._fetched.get(_whole_url(path), path)
+
+    def seekable(self, path: str) -> str:
+        """A path or URL that can be read in ranges: the file's own, or that of a copy if its server sends none."""
+        if _whole_url(path) not in self._fetched and urls.is_url(path):
+            if urls.fetch_unless_ranged(path, copy := self._new_path()):
+                self._fetched[_whole_url(path)] = copy
+                self._require_ram()
+            else:
+                urls.remove(copy)
+        return self._fetched.get(_whole_url(path), path)
 
     @contextmanager
     def unpacked(self, path: str) -> Iterator[tuple[Any, Callable[[], None]]]:
@@ -123,6 +136,10 @@ class Staging:
         is_sparse = sparse.issparse(matrix)
         blocks = MemoryReader(sparse.csr_array(matrix) if is_sparse else matrix).blocks()
         return (self.csr if is_sparse else self.dense)(block for _, block in blocks)
+
+
+def _whole_url(path: str) -> tuple[str, str]:
+    return path, getattr(path, "query", "")
 
 
 def read_texts(path: str, column: str) -> Iterator[pa.Array]:

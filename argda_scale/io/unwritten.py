@@ -16,6 +16,7 @@ from zarr.core.sync import sync
 from zarr.storage import FsspecStore
 
 from argda_scale.errors import InputError
+from argda_scale.io.urls import ZARR_METADATA
 from argda_scale.messages import doubt, listing
 
 Ranges = list[tuple[int, int]]
@@ -133,10 +134,9 @@ async def _zarr_grid(array: zarr.Array) -> Grid:
     edges = _chunk_edges(array)
     lacking = np.ones([len(each) - 1 for each in edges], bool)
     files = _file_edges(array)
-    # The chunks of each file, along each axis.
-    spans = [list(itertools.pairwise(np.searchsorted(own, outer))) for own, outer in zip(edges, files, strict=True)]
+    firsts = [np.searchsorted(own, outer) for own, outer in zip(edges, files, strict=True)]  # each file's first chunk
     async for cell, _, index in stored_files(array):
-        inside = lacking[tuple(slice(*span[at]) for span, at in zip(spans, cell, strict=True))]
+        inside = lacking[tuple(slice(*first[at : at + 2]) for first, at in zip(firsts, cell, strict=True))]
         inside[...] = False if index is None else index[..., 0][tuple(map(slice, inside.shape))] == ABSENT
     return lacking, edges
 
@@ -145,11 +145,12 @@ async def stored_files(array: zarr.Array) -> AsyncIterator[tuple[tuple[int, ...]
     """Each file that exists: its cell in the grid of files, its place in the store and, of a shard, its index."""
     codecs = list(getattr(array.metadata, "codecs", ()))
     sharding = codecs[0] if len(codecs) == 1 and isinstance(codecs[0], ShardingCodec) else None
-    # One request in place of one for each file. A web server may list nothing.
+    # One request in place of one for each file. A web server may list nothing, not even the metadata.
     listed = {key async for key in array.store.list_prefix(array.path)} if isinstance(array.store, FsspecStore) else ()
+    is_listed = any((array.store_path / name).path in listed for name in ZARR_METADATA)
     for cell in np.ndindex(*(len(edges) - 1 for edges in _file_edges(array))):
         place = array.store_path / array.metadata.encode_chunk_key(cell)
-        if place.path in listed or await place.exists():
+        if place.path in listed if is_listed else await place.exists():
             yield cell, place, await _shard_index(place, sharding, _shard_shape(array, cell)) if sharding else None
 
 

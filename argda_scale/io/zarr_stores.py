@@ -1,109 +1,88 @@
 """A Zarr store, which is a folder or a zip file of one, on disk or at a URL."""
 
 import asyncio
-import zipfile
-from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 from posixpath import basename, dirname
 from typing import Any
 
+from fsspec.asyn import AsyncFileSystem
 from zarr.abc.store import Store
-from zarr.storage import LocalStore, ZipStore
+from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from argda_scale.io import urls
 
-METADATA = urls.ZARR_METADATA
 
+def open_store(place: urls.Place, in_place: bool = False) -> tuple[Store, str]:
+    """The store, read-only, and the path of its root: zipping a folder by hand puts that folder's name first.
 
-def open_store(place: urls.Place) -> tuple[Store, str]:
-    """The store, read-only, and the path of its root: zipping a folder by hand puts that folder's name first."""
+    A zip file at a URL is fetched in one request, so that it may be replaced meanwhile, unless it is read `in_place`.
+    """
     if urls.is_dir(place):
-        return _RemoteFolder(place) if urls.is_url(place) else LocalStore(Path(place).resolve(), read_only=True), ""
-    with urls.open_binary(place) as file, zipfile.ZipFile(file) as archive:
-        folders = [dirname(name) for name in archive.namelist() if basename(name) in METADATA]
-    if not folders:
+        if urls.is_url(place):
+            return FsspecStore(RemoteFolder(urls.locate(place)), read_only=True, path=""), ""
+        return LocalStore(Path(place).resolve(), read_only=True), ""
+    store = ZipFileStore(urls.locate(urls.absolute(place)), snapshot=not in_place)
+    if not (folders := [dirname(name) for name in store.names if basename(name) in urls.ZARR_METADATA]):
+        store.close()
         raise ValueError("the zip file holds no Zarr store, and any other file must be unpacked first")
-    return _RemoteZip(place) if urls.is_url(place) else ZipStore(Path(place).resolve(), mode="r"), min(folders, key=len)
+    return store, min(folders, key=len)
 
 
-class _RemoteFolder(Store):
-    """Read through `urls`. Zarr's own fsspec store would quote credentials in errors, and read a failure as a gap."""
+class RemoteFolder(AsyncFileSystem):
+    """A folder at a URL, for Zarr's `FsspecStore`.
 
-    supports_writes, supports_deletes, supports_listing = False, False, True
+    A driver itself would put a key after the URL's query, quote credentials in errors, and report a failed request as
+    an absent file, which Zarr reads as zeros.
+    """
 
-    def __init__(self, url: urls.Place) -> None:
-        super().__init__(read_only=True)
-        self._url = url
+    cachable = False
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _RemoteFolder) and other._url == self._url
+    def __init__(self, url: str) -> None:
+        super().__init__(asynchronous=True)
+        self.url = url
 
-    def __repr__(self) -> str:
-        return str(self._url)
+    async def _call(self, function: Any, key: str, *more: Any) -> Any:
+        return await asyncio.to_thread(function, urls.join(self.url, key.strip("/")), *more)
 
-    def _read(self, key: str, start: int | None, stop: int | None) -> bytes:
-        return urls.read_bytes(urls.join(self._url, key), start, stop)
+    async def _cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
+        return await self._call(urls.read_bytes, path, start, end)
 
-    def _size(self, key: str) -> int:
-        return urls.size(urls.join(self._url, key))
+    async def _info(self, path: str, **_: Any) -> dict[str, Any]:
+        return {"size": await self._call(urls.size, path)}
 
-    def _names(self, folder: str, deep: bool) -> Iterable[str]:
-        return (urls.files_under if deep else urls.names_in)(urls.join(self._url, folder))
+    async def _ls(self, path: str, **_: Any) -> list[str]:
+        return await self._call(urls.names_in, path)
 
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        start = -byte_range.suffix if hasattr(byte_range, "suffix") else getattr(byte_range, "offset", None)
-        span = getattr(byte_range, "start", start), getattr(byte_range, "end", None)
+    async def _find(self, path: str, **_: Any) -> list[str]:
+        return [f"{path}/{name}".strip("/") for name in await self._call(urls.files_under, path)]
+
+
+class ZipFileStore(ZipStore):
+    """Zarr's `ZipStore` on one open file, which may be remote. It pickles as the file's name."""
+
+    def __init__(self, place: str, snapshot: bool = False) -> None:
+        super().__init__(place, mode="r")
+        self.place, self.file = place, urls.open_binary(place, snapshot=snapshot)
+        self.path: Any = self.file
         try:
-            return prototype.buffer.from_bytes(await asyncio.to_thread(self._read, key, *span))
-        except (FileNotFoundError, KeyError):
-            return None
+            with urls.unzipping():
+                self._sync_open()
+        except BaseException:
+            self.file.close()
+            raise
 
-    async def get_partial_values(self, prototype: Any, key_ranges: Any) -> Any:
-        return [await self.get(key, prototype, byte_range) for key, byte_range in key_ranges]
+    @property
+    def names(self) -> list[str]:
+        return self._zf.namelist()
 
-    async def getsize(self, key: str) -> int:
-        return await asyncio.to_thread(self._size, key)
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return ZipFileStore, (self.place,)
 
-    async def exists(self, key: str) -> bool:
-        try:
-            await self.getsize(key)
-        except (FileNotFoundError, KeyError):
-            return False
-        return True
+    def __del__(self) -> None:
+        """Nothing else closes a worker's copy."""
+        if hasattr(self, "file"):
+            self.file.close()
 
-    async def list_dir(self, prefix: str) -> AsyncIterator[str]:
-        for name in await asyncio.to_thread(self._names, prefix.strip("/"), False):
-            yield name
-
-    async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
-        for name in await asyncio.to_thread(self._names, prefix.strip("/"), True):
-            yield f"{prefix.strip('/')}/{name}".strip("/")
-
-    def list(self) -> AsyncIterator[str]:
-        return self.list_prefix("")
-
-    async def set(self, key: str, value: Any) -> None:
-        self._check_writable()
-
-    async def delete(self, key: str) -> None:
-        self._check_writable()
-
-
-class _RemoteZip(_RemoteFolder):
-    def __init__(self, url: urls.Place) -> None:
-        super().__init__(url)
-        self._archive = zipfile.ZipFile(urls.open_binary(url))
-
-    def _read(self, key: str, start: int | None, stop: int | None) -> bytes:
-        start, stop, _ = slice(start, stop).indices(self._size(key))
-        with self._archive.open(key) as member:
-            member.seek(start)
-            return member.read(stop - start)
-
-    def _size(self, key: str) -> int:
-        return self._archive.getinfo(key).file_size
-
-    def _names(self, folder: str, deep: bool) -> Iterable[str]:
-        inside = f"{folder}/".lstrip("/")
-        files = (name for name in self._archive.namelist() if name.startswith(inside) and not name.endswith("/"))
-        return dict.fromkeys(name[len(inside) :] if deep else name[len(inside) :].partition("/")[0] for name in files)
+    def close(self) -> None:
+        super().close()
+        self.file.close()

@@ -68,3 +68,27 @@ def test_a_lone_float32_feature_that_was_added_later(tmp_path):
     deltalake.write_deltalake(tmp_path, later, mode="append", schema_mode="merge")
     with pytest.warns(AdaptationWarning, match="has gaps|no value in any feature|the source itself"):
         assert read(tmp_path, tmp_path, features="f")[0].X[2:, 0].tolist() == X[2:, 5].tolist()
+
+
+def commit(table, version, change):
+    """Rewrite each action of a commit."""
+    log = table / f"_delta_log/{version:020}.json"
+    log.write_text("\n".join(json.dumps(change(json.loads(line))) for line in log.read_text().splitlines()))
+
+
+def test_partition_values_come_from_the_log_and_not_from_folder_names(tmp_path):
+    def flatten(action):
+        if added := action.get("add"):  # as Databricks' random prefixes leave them
+            added["path"] = (tmp_path / added["path"]).rename(tmp_path / added["path"].partition("/")[2]).name
+        return action
+
+    deltalake.write_deltalake(tmp_path, FRAME, partition_by="label")
+    commit(tmp_path, 0, flatten)
+    source = read(tmp_path)[0]
+    assert sorted(zip(source.y, source.X.tolist(), strict=True)) == sorted(zip(Y, X.tolist(), strict=True))
+
+
+def test_a_column_that_the_table_does_not_declare_is_not_read(tmp_path):
+    deltalake.write_deltalake(tmp_path, FRAME)
+    FRAME.assign(**{"_row-id-col-1f": np.sqrt(range(6))}).to_parquet(next(tmp_path.glob("*.parquet")))  # row tracking's
+    assert read(tmp_path)[0].columns == tuple("abcdef")

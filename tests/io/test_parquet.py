@@ -1,6 +1,9 @@
-"""Parquet's own cases: vectors in a column, folders of parts, and wide row groups."""
+"""Parquet's own cases: vectors in a column, folders of parts, and long row groups that are read in place."""
 
+import json
+import pickle
 import uuid
+from contextlib import closing
 from decimal import Decimal
 
 import numpy as np
@@ -10,10 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from argda_scale.errors import BudgetError, InputError
+from argda_scale.errors import AdaptationWarning, BudgetError, InputError
 from argda_scale.execution.machine import resident_bytes
 from argda_scale.io import urls
-from argda_scale.io.formats import parquet
+from argda_scale.io.formats import columnar, parquet
 from argda_scale.io.hints import Hints
 from argda_scale.io.staging import Staging
 from tests.io.reading import X, Y, read
@@ -22,11 +25,13 @@ FRAME = pd.DataFrame(X, columns=list("abcdef")).assign(label=Y)
 
 
 @pytest.mark.parametrize("kind", [pa.list_(pa.float32()), pa.large_list(pa.float64()), pa.list_(pa.float32(), 6)])
-def test_a_column_of_vectors_beside_other_numbers_must_be_named(tmp_path, kind):
+def test_a_column_of_vectors_beside_other_numbers_is_the_features(tmp_path, kind):
     table = pa.table({"vector": pa.array(X.tolist(), kind), "age": Y, "label": Y})
     pq.write_table(table, tmp_path / "a.parquet", row_group_size=4)
+    with pytest.warns(AdaptationWarning, match="not used as features: age"):
+        np.testing.assert_array_equal(read(tmp_path / "a.parquet")[0].X, X)
     with pytest.raises(InputError, match=r"vectors in vector.*--features"):
-        read(tmp_path / "a.parquet")
+        read(tmp_path / "a.parquet", features="vector,age")
     np.testing.assert_array_equal(read(tmp_path / "a.parquet", features="vector")[0].X, X)
 
 
@@ -77,8 +82,7 @@ def test_a_remote_folder_is_read_like_a_local_one(tmp_path):
 
 
 def test_wide_row_groups_are_read_in_strips(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "_OPEN_BYTES", 300_000)
-    monkeypatch.setattr(parquet, "BLOCK_VALUES", 18)
+    monkeypatch.setattr(parquet, "_OPEN_BYTES", 40_000)
     FRAME.to_parquet(tmp_path / "a.parquet", row_group_size=5)
     np.testing.assert_array_equal(read(tmp_path / "a.parquet")[0].X, X)
 
@@ -186,3 +190,97 @@ def test_a_large_group_of_ids_costs_only_its_largest_page(tmp_path, options):
     frame.to_parquet(path, dictionary_pagesize_limit=2**30)  # which makes them one page
     with pytest.raises(BudgetError, match="Reading column 'id'"):
         read_ids()
+
+
+def opened(path, folder):
+    return closing(parquet.open_file(str(path), Hints(), Staging(folder)))
+
+
+LONG = np.random.default_rng(0).normal(size=(60_000, 3)).astype("f4")
+LONG[:, 1] = LONG[:, 1].round()  # whose pages all use the dictionary, while the others' outgrow theirs
+LONG[::7, 2] = np.nan
+WRITERS = {
+    "pyarrow": lambda table, path: pq.write_table(table, path, data_page_size=4_000, dictionary_pagesize_limit=20_000),
+    "plain, version 2": lambda table, path: pq.write_table(
+        table, path, use_dictionary=False, data_page_version="2.0", write_page_checksum=True, data_page_size=3_000
+    ),
+    "two groups": lambda table, path: pq.write_table(table, path, 35_000, compression="zstd", write_page_index=True),
+    "polars": lambda table, path: pl.from_arrow(table).write_parquet(path, row_group_size=10**6, data_page_size=5_000),
+}
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.parametrize("layout", ["columns", "list", "fixed list"])
+def test_any_rows_of_a_long_row_group_are_read_in_place(tmp_path, writer, layout):
+    expected = LONG if layout == "columns" else np.nan_to_num(LONG)
+    vectors = pa.FixedSizeListArray.from_arrays(expected.ravel(), 3)
+    columns = {"v": vectors if layout == "fixed list" else vectors.cast(pa.list_(pa.float32()))}
+    if layout == "columns":
+        columns = {name: pa.array(values, from_pandas=True) for name, values in zip("abc", LONG.T, strict=True)}
+    WRITERS[writer](pa.table(columns), path := tmp_path / "t.parquet")
+    with opened(path, tmp_path) as file:
+        rows = file.read(list(columns))
+        sent = pickle.dumps(cells := getattr(rows, "cells", rows))
+        spans = np.sort(np.random.default_rng(1).integers(0, 60_001, (12, 2))).tolist()
+        for start, stop in [*spans, (0, 1), (59_999, 60_000), (20_000, 40_000), (5, 5), (0, 60_000)]:
+            np.testing.assert_array_equal(pickle.loads(sent).read(start, stop), expected[start:stop])
+    assert (cells.portable, len(sent) < 2_000, list(tmp_path.iterdir())) == (True, True, [path])
+
+
+def test_text_in_a_long_row_group_has_the_same_tokens_in_any_span(tmp_path):
+    words = pd.Series(np.random.default_rng(0).choice(["red", "green", None], 50_000))
+    frame = pd.DataFrame({"word": words, "level": words.astype("category")})
+    frame.to_parquet(tmp_path / "t.parquet", data_page_size=500)
+    with opened(tmp_path / "t.parquet", tmp_path) as file:
+        table = file.read(["word", "level"])
+        block = table.read(31_234, 31_300)
+    spelled = [[None if np.isnan(cell) else table.spell(cell) for cell in column] for column in block.T]
+    assert spelled == [[word if isinstance(word, str) else None for word in words[31_234:31_300]]] * 2
+
+
+@pytest.mark.parametrize("column", ["x", "v"])
+def test_a_span_at_the_end_of_a_row_group_costs_only_its_own_pages(tmp_path, monkeypatch, column):
+    values = np.random.default_rng(0).normal(size=400_000)
+    table = pa.table({"x": values, "v": pa.FixedSizeListArray.from_arrays(np.repeat(values, 2), 2)})
+    pq.write_table(table, path := tmp_path / "t.parquet", data_page_size=2**15)
+    sizes, read = [], parquet._Splice.read
+    with opened(path, tmp_path) as file:
+        rows = file.read([column])
+        monkeypatch.setattr(parquet._Splice, "read", lambda *given: (sizes.append(len(got := read(*given))), got)[1])
+        np.testing.assert_array_equal(rows.read(390_000, 395_000)[:, 0], values[390_000:395_000])
+    assert 0 < sum(sizes) < path.stat().st_size / 20
+
+
+def test_an_odd_vector_deep_in_a_row_group_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(columnar, "_WINDOW_ROWS", 2**12)
+    vectors = [[1.0, 2.0]] * 30_000
+    vectors[17_000], vectors[25_000] = [1.0], [1.0] * 3
+    pq.write_table(pa.table({"v": vectors}), tmp_path / "t.parquet", data_page_size=100)
+    with opened(tmp_path / "t.parquet", tmp_path) as file, pytest.raises(InputError, match="row 17000, column 'v'"):
+        list(file.read(["v"]).blocks(step=100))
+
+
+def test_a_file_that_is_replaced_while_it_is_read_is_refused(tmp_path):
+    FRAME.to_parquet(path := tmp_path / "t.parquet")
+    with opened(path, tmp_path) as file:
+        rows = file.read(["a"])
+        FRAME.drop(columns="b").to_parquet(path)
+        with pytest.raises(InputError, match=r"t\.parquet changed while"):
+            rows.read(0, 2)
+
+
+def test_a_folder_names_its_parts_and_keeps_its_ids_type(tmp_path):
+    (tmp_path / "t/k=1").mkdir(parents=True)
+    for number, rows in ((10, FRAME[:2]), (2, FRAME[2:])):
+        rows.assign(id=rows.index.astype("i4")).to_parquet(tmp_path / f"t/k=1/{number}.parquet", index=False)
+    with opened(tmp_path / "t", tmp_path) as file, opened(tmp_path / "t/k=1/2.parquet", tmp_path) as one:
+        assert (file.parts, one.parts) == ([("k=1/2.parquet", 4), ("k=1/10.parquet", 2)], ())
+        assert pa.concat_arrays(file.ids("id")) == pa.array([2, 3, 4, 5, 0, 1], pa.int32())
+
+
+def test_hugging_faces_class_codes_become_their_names(tmp_path):
+    about = {"info": {"features": {"label": {"_type": "ClassLabel", "names": ["cat", "dog"]}}}}
+    table = pa.table({"label": [1, -1, 0]}).replace_schema_metadata({"huggingface": json.dumps(about)})
+    pq.write_table(table, tmp_path / "t.parquet")
+    with opened(tmp_path / "t.parquet", tmp_path) as file:
+        assert next(file.vector("label")).tolist() == ["dog", None, "cat"]

@@ -1,4 +1,4 @@
-"""Arrow arrays of any type as numbers, gaps and tokens."""
+"""Arrow arrays of any type as numbers, gaps, tokens and vectors."""
 
 import re
 import uuid
@@ -7,11 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from argda_scale.errors import InputError
+from argda_scale.io import sparse
 from argda_scale.io.formats.raw_table import DATE_LIKE, MISSING, NOTHING_LIKE, NUMBER_LIKE, Text, token
+from argda_scale.io.readers import Block
+from argda_scale.messages import counted
 
 _NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?|nan)"
 _CHARACTERS = 100  # of a text, which are kept as its name
 _MOST_SPELLINGS = 10_000
+_LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
 INDEX_NAME = re.compile(r"__(index_level_\d+|null_dask_index)__")
 
 
@@ -57,6 +62,61 @@ def floats(values: pa.Array, dtype: type = np.float64) -> np.ndarray:
     return values.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)
 
 
+def value_type(dtype: pa.DataType) -> pa.DataType | None:
+    """The type of the numbers in a column of vectors. None for any other column."""
+    dtype = getattr(dtype, "storage_type", dtype)
+    if pa.types.is_struct(dtype) and [field.name for field in dtype] == ["type", "size", "indices", "values"]:
+        dtype = dtype.field("values").type
+    is_list = any(getattr(pa.types, f"is_{kind}")(dtype) for kind in _LISTS)
+    return dtype.value_type if is_list and is_number(dtype.value_type) else None
+
+
+def _lengths(lists: pa.Array) -> np.ndarray:
+    return pc.list_value_length(lists).fill_null(0).to_numpy()
+
+
+def vector_widths(column: pa.Array) -> np.ndarray:
+    column = getattr(column, "storage", column)
+    if not pa.types.is_struct(column.type):
+        return _lengths(column)
+    kind, size, _, values = column.flatten()
+    return np.where(floats(kind) == 0, floats(size), _lengths(values)).astype(np.int64)
+
+
+def vector_block(column: pa.Array, width: int, dtype: type, where: str, first_row: int = 0) -> Block:
+    """Vectors of `width` finite numbers as a matrix. Any other is refused as a row of `where`: "t.csv, column 'v'"."""
+
+    def odd_vector(row: int, fault: str) -> InputError:
+        path, comma, name = where.partition(", column ")
+        return InputError(
+            f"{path}, row {first_row + row}{comma}{name}: the vector {fault}; "
+            "give every row a vector of as many finite numbers."
+        )
+
+    widths = vector_widths(column)
+    if len(odd := np.flatnonzero((widths != width) | (widths == 0))):
+        raise odd_vector(odd[0], f"has {counted(widths[odd[0]], 'value')}, and the first has {width}")
+    block = _as_matrix(column, width, dtype)
+    if not np.isfinite(block.data if sparse.issparse(block) else block).all():
+        entries = sparse.coo_array(block)
+        raise odd_vector(entries.row[~np.isfinite(entries.data)][0], "has a gap or is infinite")
+    return block
+
+
+def _as_matrix(column: pa.Array, width: int, dtype: type) -> Block:
+    """Spark's vectors become CSR, since it stores each row in whichever form is smaller."""
+    column = getattr(column, "storage", column)
+    if not pa.types.is_struct(column.type):
+        return floats(column.flatten(), dtype).reshape(len(column), width)
+    kind, _, indices, values = column.flatten()
+    ends, is_sparse = np.r_[0, np.cumsum(lengths := _lengths(values))], floats(kind) == 0
+    places = np.arange(ends[-1]) - np.repeat(ends[:-1], lengths)
+    places[np.repeat(is_sparse, lengths)] = indices.filter(is_sparse).flatten().to_numpy()
+    block = sparse.csr_array((floats(values.flatten(), dtype), places, ends), (len(column), width))
+    block.check_format()
+    return block
+
+
 def _matches(text: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(text, f"^({pattern})$", ignore_case=True).to_numpy(zero_copy_only=False)
 
@@ -68,6 +128,10 @@ class CellCoder:
         self.decimal = decimal
         self.spellings: dict[float, str] = {}
         self._gaps = pa.array(sorted(MISSING - {"None"}))
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        """A worker needs no spellings."""
+        return CellCoder, (self.decimal,)
 
     def __call__(self, values: pa.Array) -> np.ndarray:
         values = plain(values)

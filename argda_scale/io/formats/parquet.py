@@ -1,12 +1,18 @@
-"""Parquet files and folders of parts, with a feature in each column or a vector in one."""
+"""Parquet files, folders of parts and Delta Lake tables.
+
+pyarrow can start to read only at the first row of a row group, which may hold millions, and it tells nothing of a
+column's pages. So we read the pages' headers ourselves, and show pyarrow just the pages that hold the wanted rows.
+"""
 
 import base64
-import gc
+import io
+import json
 import os
-from collections.abc import Collection, Iterator
-from contextlib import closing
-from itertools import chain
+import re
+import tempfile
+from collections.abc import Iterator
 from typing import IO, Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -14,132 +20,173 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from argda_scale.errors import InputError
-from argda_scale.execution.machine import release_freed_memory
-from argda_scale.io import sparse, urls
-from argda_scale.io.formats.arrow_cells import floats, is_number, pandas_roles, plain, uuid_texts
-from argda_scale.io.formats.base import VECTOR_STEP
-from argda_scale.io.formats.parquet_parts import find_parts
-from argda_scale.io.formats.table_file import BLOCK_VALUES, Batch, Kind, TableFile
+from argda_scale.io import urls
+from argda_scale.io.formats.arrow_cells import pandas_roles, plain, uuid_texts
+from argda_scale.io.formats.base import in_number_order
+from argda_scale.io.formats.columnar import ColumnarTable, Keys, Part
 from argda_scale.io.hints import Hints
-from argda_scale.io.readers import Block, MappedReader, MemoryReader, cut
 from argda_scale.io.staging import Staging
-from argda_scale.messages import counted
+from argda_scale.messages import listing, warn
 
-# Each column being read holds a page as stored, the page decoded and a dictionary, usually 1 MB each.
-_COLUMN_BYTES, _OPEN_BYTES = 3 * 2**20, 32 * 2**20
+_OPEN_BYTES = 2**23  # for the columns of a short row group, which are read together
+_SHORT_GROUP = 2**14  # rows
 _TEXT_BYTES, _TEXT_ROWS = 2**21, 2**10  # text decoded at a time, and its rows if their size is unknown
 _PAGE_COPIES = 4  # of a page of text, as it is decoded, made a dictionary and cut into rows
 _FOOTER_GROWTH = 14  # bytes of memory for each byte of a file's metadata
-_LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
+_PAGE = np.dtype([(field, np.int64) for field in ("offset", "stored", "decoded", "values", "uses_dictionary")])
+_DICTIONARY_PAGE, _DATA_PAGE_V2, _DICTIONARY_ENCODINGS = 2, 3, (2, 8)  # as parquet.thrift numbers them
+_PARQUET_NAME = re.compile(r"\.(parquet|parq|pq)(\.\w+)?$", re.I)
+_NULL_KEYS = ("__HIVE_DEFAULT_PARTITION__", "")
 
 
-def _kind(dtype: pa.DataType) -> Kind:
-    if _value_type(dtype):
-        return "lists"
-    if pa.types.is_nested(getattr(dtype, "storage_type", dtype)):
-        return "nested"
-    return "numbers" if is_number(dtype) and not pa.types.is_null(dtype) else "text"
+class _Splice(io.RawIOBase):
+    """A file whose bytes from `cut` on are those from `resume` to `end`. At first it is the whole file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.size, self.at = file, file.seek(0, os.SEEK_END), 0
+        self.cut = self.resume = self.end = self.size
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self.at = offset + (0, self.at, self.size)[whence]
+        return self.at
+
+    def read(self, size: Any = -1) -> bytes:
+        start, self.at = self.at, min(self.at + size, max(self.at, self.cut + self.end - self.resume))
+        before = self._range(start, min(self.at, self.cut))
+        return before + self._range(*(max(at - self.cut, 0) + self.resume for at in (start, self.at)))
+
+    def _range(self, start: int, stop: int) -> bytes:
+        self.file.seek(start)
+        return self.file.read(max(0, stop - start))
 
 
-class _Part:
-    """One open file. Its partition's `keys` add columns, and so does pandas' range index."""
-
-    def __init__(self, path: str, keys: dict[str, str | None], staging: Staging) -> None:
-        self.path, self.staging = path, staging
-        with urls.open_binary(path) as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - 8))
-            end = file.read()
-        self.held = _FOOTER_GROWTH * int.from_bytes(end[:4], "little") if end[4:] == b"PAR1" else 0
-        staging.require(self.held, f"Loading the metadata of {path}", "write it in fewer row groups")
-        self.file = self._open()
-        self.metadata, self.schema = self.file.metadata, self.file.schema_arrow
-        self.edges = np.cumsum([0, *(self.metadata.row_group(at).num_rows for at in range(self.file.num_row_groups))])
-        self.types = dict(zip(self.schema.names, self.schema.types, strict=True))
-        leaves = [self.metadata.schema.column(at) for at in range(self.metadata.num_columns)]
-        self.texts = {leaf.path: at for at, leaf in enumerate(leaves) if leaf.physical_type == "BYTE_ARRAY"}
-        self.uuids = {leaf.path for leaf in leaves if leaf.logical_type.type == "UUID"}
-        self.keys = {key: value for key, value in keys.items() if key not in self.types}
-        pandas = self.schema.pandas_metadata or {}
-        written_as = {each.get("field_name"): str(each.get("numpy_type")) for each in pandas.get("columns", [])}
-        self.periods = {name: written_as[name] for name in self.types if written_as.get(name, "").startswith("period[")}
-        self.types |= dict.fromkeys(self.periods, pa.string())
-        index, self.categorical = pandas_roles(self.schema)
+class ParquetPart(Part):
+    def __init__(self, path: str) -> None:
+        self.buffer = 2**20 if urls.is_url(path) else 2**16
+        with urls.open_ranged(path) as file:
+            try:
+                parquet = pq.ParquetFile(file)
+            except pa.ArrowNotImplementedError as error:
+                raise InputError(
+                    f"{path} has a column of a type that Arrow cannot read ({error}), such as polars' Int128; "
+                    "cast it to Int64, Float64 or text, and save the file again."
+                ) from error
+            self.metadata, self.size = parquet.metadata, file.seek(0, os.SEEK_END)
+        groups = [self.metadata.row_group(at).num_rows for at in range(self.metadata.num_row_groups)]
+        super().__init__(path, parquet.schema_arrow, groups)
         if written := (self.metadata.metadata or {}).get(b"ARROW:schema"):  # Arrow restores only dictionaries of text
             self.categorical |= pandas_roles(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written))))[1]
-        ranges = (each for each in pandas.get("index_columns", []) if isinstance(each, dict))
-        named = (each for each in ranges if isinstance(each["name"], str) and each["name"] not in self.types)
-        spans = {each["name"]: range(each["start"], each["stop"], each["step"]) for each in named}
-        self.ranges = {name: span for name, span in spans.items() if len(span) == self.edges[-1]}
-        self.kinds: dict[str, Kind] = {name: _kind(dtype) for name, dtype in self.types.items()}
-        self.kinds.update((name, "key") for name in self.keys)
-        self.kinds.update((name, "index") for name in (*index, *self.ranges))
+        schema = pq.ParquetSchema(self.metadata)  # `metadata.schema` would make a cycle, which outlives the part
+        self.leaves: dict[str, list[int]] = {}  # each column's stored columns, of which a struct has several
+        for at, (name, *_) in enumerate(parquet.reader.column_paths):
+            self.leaves.setdefault(name, []).append(at)
+        flat = {name: schema.column(at[0]) for name, at in self.leaves.items()}
+        self.texts = {name for name, leaf in flat.items() if leaf.physical_type == "BYTE_ARRAY"}
+        self.uuids = {name for name, leaf in flat.items() if leaf.logical_type.type == "UUID"}
+        self._walked: dict[tuple[int, int], np.ndarray] = {}
 
-    def _open(self, **options: object) -> pq.ParquetFile:
-        source, buffer = (urls.open_binary(self.path), 2**20) if urls.is_url(self.path) else (self.path, 2**16)
-        try:
-            return pq.ParquetFile(source, buffer_size=buffer, pre_buffer=False, **options)
-        except pa.ArrowNotImplementedError as error:
-            raise InputError(
-                f"{self.path} has a column of a type that Arrow cannot read ({error}), such as polars' Int128; "
-                "cast it to Int64, Float64 or text, and save the file again."
-            ) from error
+    @staticmethod
+    def opening_bytes(path: str) -> int:
+        with urls.open_ranged(path) as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 8))
+            end = file.read()
+        return _FOOTER_GROWTH * int.from_bytes(end[:4], "little") if end[4:] == b"PAR1" else 0
 
-    def close(self) -> None:
-        self.file.close()
-        del self.file, self.metadata
+    def reading_bytes(self, group: int, name: str) -> int:
+        """Arrow decodes a page whole. Most programs write pages of 1 MB, but some write one for a row group."""
+        copies = _PAGE_COPIES if name in self.texts else 2  # for numbers, a page and a dictionary
+        page = max(2 * stored + copies * decoded for stored, decoded, _ in self._page_sizes(group, name))
+        return self.buffer + page + _OPEN_BYTES * (self.metadata.row_group(group).num_rows <= _SHORT_GROUP)
 
-    def column(self, group: int, name: str) -> Iterator[pa.Array]:
-        """One column of a row group, in pieces of bounded size."""
-        if name not in self.types:
-            for start, stop in cut(self.edges[group], self.edges[group + 1], VECTOR_STEP):
-                key = pa.repeat(pa.scalar(self.keys.get(name), pa.string()), stop - start)
-                yield pa.array(self.ranges[name][start:stop], pa.int64()) if name in self.ranges else key
-            return
-        width = self.types[name].byte_width if pa.types.is_fixed_size_binary(self.types[name]) else 8
-        step = _TEXT_BYTES // (8 + (self._text_width(group, name) if name in self.texts else width))
-        for batch in self.file.iter_batches(max(1, step), [group], [name], use_threads=False):
-            values = getattr(batch.column(0), "storage", batch.column(0))
-            if name in self.periods:
-                values = _period_texts(values, self.periods[name])
-            yield uuid_texts(values) if name in self.uuids else values
+    def stored_values(self, name: str) -> int:
+        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
+        return sum(group.column(self.leaves[name][-1]).num_values for group in groups)
 
-    def _text_width(self, group: int, name: str) -> int:
-        """The bytes to reckon with for a row. Arrow decodes a page whole, so the largest must fit the budget."""
-        chunk = self.metadata.row_group(group).column(self.texts[name])
-        pages = list(_pages(self.path, chunk))
-        held = max(2 * stored + _PAGE_COPIES * decoded for stored, decoded, _ in pages)
-        remedy = "write smaller pages or row groups, or leave it out with --ignore"
-        self.staging.require(held, f"Reading column {name!r} of {self.path}", remedy)
-        widths = [8, *(decoded // max(1, rows) for _, decoded, rows in pages)]
+    def cells(self, group: int, name: str, start: int, stop: int) -> Iterator[pa.Array]:
+        for values in super().cells(group, name, start, stop):
+            yield uuid_texts(getattr(values, "storage", values)) if name in self.uuids else values
+
+    def batches(self, group: int, names: list[str], start: int, stop: int, step: int) -> Iterator[pa.RecordBatch]:
+        rows = self.metadata.row_group(group).num_rows
+        together = 1 if rows > _SHORT_GROUP else _OPEN_BYTES // (24 * rows + 2**14)
+        with urls.expected(self.path), urls.open_ranged(self.path, 2**12) as file:
+            if (splice := _Splice(file)).size != self.size:
+                raise urls.changed(self.path)
+            parquet = self._reader(splice)
+            for strip in (names[at : at + together] for at in range(0, len(names), together)):
+                row, splice.cut, splice.resume, splice.end = 0, self.size, self.size, self.size
+                if len(strip) == len(self.leaves[strip[0]]) == 1 and stop - start < rows:
+                    row, splice.cut, splice.resume, splice.end = self._pages_of(group, strip[0], start, stop)
+                size = max(1, min(step, stop - row, _TEXT_BYTES // (8 + self._row_bytes(file, group, strip[0]))))
+                for batch in parquet.iter_batches(size, [group], strip, use_threads=False):
+                    if row + len(batch) > start:
+                        yield batch.select(strip)[max(0, start - row) : stop - row]
+                    if (row := row + len(batch)) >= stop:
+                        break
+
+    def _reader(self, file: Any, **options: object) -> pq.ParquetFile:
+        source = pa.PythonFile(file, "r")
+        return pq.ParquetFile(source, metadata=self.metadata, buffer_size=self.buffer, pre_buffer=False, **options)
+
+    def _pages_of(self, group: int, name: str, start: int, stop: int) -> tuple[int, int, int, int]:
+        """The first row of the pages that hold these rows, and the `cut`, `resume` and `end` that show just them."""
+        leaf, about = self.leaves[name][0], self.metadata.row_group(group)
+        width, uneven = divmod(about.column(leaf).num_values, about.num_rows)
+        if uneven:  # vectors of several lengths, which reading them reports
+            return 0, self.size, self.size, self.size
+        pages = self._pages(group, leaf)
+        before = np.cumsum(pages["values"]) - pages["values"]
+        bounds = np.flatnonzero(before % width == 0)  # a page may begin in the middle of a vector
+        first = bounds[np.searchsorted(before[bounds], start * width, "right") - 1]
+        last = bounds[np.searchsorted(before[bounds], stop * width)]
+        cut = int(pages["values"][0] == 0 and pages["uses_dictionary"][first:last].any())
+        return int(before[first] // width), *pages["offset"][[cut, first, last]].tolist()
+
+    def _pages(self, group: int, leaf: int) -> np.ndarray:
+        """The pages of a stored column, and an empty one at its end. A dictionary's page counts no values."""
+        if (pages := self._walked.get((group, leaf))) is None:
+            chunk, found = self.metadata.row_group(group).column(leaf), []
+            with urls.open_ranged(self.path, self.buffer if urls.is_url(self.path) else 2**10) as file:
+                start = file.seek(min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset))))
+                while (offset := file.tell()) < start + chunk.total_compressed_size:
+                    kind, decoded, stored, *_, details = _thrift_struct(file)
+                    encoding = details[3 if kind == _DATA_PAGE_V2 else 1]
+                    values = details[0] * (kind != _DICTIONARY_PAGE)
+                    found.append((offset, stored, decoded, values, encoding in _DICTIONARY_ENCODINGS))
+                    file.seek(stored, os.SEEK_CUR)
+            if len(self._walked) > 2 * self.metadata.num_columns:
+                self._walked.clear()
+            pages = self._walked[group, leaf] = np.array([*found, (offset, 0, 0, 0, 0)], _PAGE)
+        return pages
+
+    def _page_sizes(self, group: int, name: str) -> list[tuple[int, int, int]]:
+        """The stored bytes, decoded bytes and values of each page. A small column counts as one page."""
+        chunk = self.metadata.row_group(group).column(leaf := self.leaves[name][-1])
+        if chunk.total_uncompressed_size < _TEXT_BYTES:
+            return [(chunk.total_compressed_size, chunk.total_uncompressed_size, chunk.num_values)]
+        return self._pages(group, leaf)[["stored", "decoded", "values"]].tolist()
+
+    def _row_bytes(self, file: IO[bytes], group: int, name: str) -> int:
+        """The most that a row of a column of text may take, on average over a batch."""
+        if name not in self.texts:
+            return self.types[name].byte_width if pa.types.is_fixed_size_binary(self.types[name]) else 8
+        chunk = self.metadata.row_group(group).column(self.leaves[name][0])
+        widths = [8, *(decoded // values for _, decoded, values in self._page_sizes(group, name) if values)]
         if "DELTA_BYTE_ARRAY" in chunk.encodings:  # which stores a prefix once
             widths.append(_TEXT_BYTES // _TEXT_ROWS)
         if chunk.has_dictionary_page:  # whose long texts may repeat in every row
-            with self._open(metadata=self.metadata, read_dictionary=[name]) as file:
-                first = next(file.iter_batches(1, [group], [name], use_threads=False)).column(0)
+            parquet = self._reader(_Splice(file), read_dictionary=[name])
+            first = next(parquet.iter_batches(1, [group], [name], use_threads=False)).column(0)
             texts = plain(getattr(first, "dictionary", getattr(first, "storage", first)))
             widths.append(pc.max(pc.binary_length(texts)).as_py() or 0)
         return max(widths)
 
 
-def _pages(path: str, chunk: pq.ColumnChunkMetaData) -> Iterator[tuple[int, int, int]]:
-    """The stored bytes, decoded bytes and values of each page of a column.
-
-    Arrow reports only their sums, and a budget for those would refuse ordinary files: a million ids lie in pages of
-    1 MB, but some programs write one page. So the pages' headers are read, unless even the sum is small.
-    """
-    if chunk.total_uncompressed_size < _TEXT_BYTES:
-        yield chunk.total_compressed_size, chunk.total_uncompressed_size, chunk.num_values
-        return
-    with urls.open_binary(path, 2**12) as file:
-        start = file.seek(min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset))))
-        while file.tell() < start + chunk.total_compressed_size:
-            _, decoded, stored, *_, details = _thrift_struct(file)
-            yield stored, decoded, details[0]
-            file.seek(stored, os.SEEK_CUR)
-
-
 def _thrift_struct(file: IO[bytes]) -> list[Any]:
-    """The sizes and inner structs of a page's header, in order. Its flags and bytes are passed over."""
+    """The integers and inner structs of a page's header, in order. Its flags and bytes are passed over."""
 
     def varint() -> int:
         byte = file.read(1)[0]
@@ -156,188 +203,111 @@ def _thrift_struct(file: IO[bytes]) -> list[Any]:
     return fields
 
 
-class ParquetTable(TableFile):
-    """It has the columns of all its parts, and every part must have those that are read."""
+def open_file(path: str, hints: Hints, staging: Staging) -> ColumnarTable:
+    """A folder's parts are read in number order: part 2 before part 10."""
+    if not urls.is_dir(path):
+        return ColumnarTable(path, staging, ParquetPart, {path: {}})
+    declared: dict[str, pa.DataType] = {}
+    files = dict(_data_files(path, {os.path.realpath(path)}, declared, staging))
+    others = {name for name in files if not _is_parquet(urls.join(path, name), staging)}
+    if not (names := in_number_order(sorted(files.keys() - others))):
+        raise InputError(f"{path} is a folder with no Zarr store or Parquet files in it; name a data file.")
+    if others:
+        warn(f"{path}: not read, as they are not Parquet files: {listing(sorted(others))}.")
+    return ColumnarTable(path, staging, ParquetPart, {urls.join(path, name): files[name] for name in names}, declared)
 
-    def __init__(self, path: str, hints: Hints, staging: Staging) -> None:
-        self.path, self.staging = path, staging
-        self.parts, declared = find_parts(path)
-        if not self.parts:
-            raise InputError(f"{path} is a folder with no Zarr store or Parquet files in it; name a data file.")
-        self.rows = 0
-        self._unfreed = 0  # bytes of closed parts' metadata
-        self.width: int | None = None  # of the vectors, once one has been seen
-        self.precise: set[str] = set()  # the columns that float32 would not hold
-        kinds: dict[str, Kind] = {}
-        for part in self._each_part():
-            if not kinds:
-                names, self.categorical = part.schema.names, part.categorical
-            kinds |= {name: kind for name, kind in part.kinds.items() if name not in kinds}
-            self.precise |= {name for name in part.kinds if not _fits_float32(part.types.get(name, pa.string()))}
-            self.rows += int(part.edges[-1])
-        kinds |= {name: _kind(dtype) for name, dtype in declared.items() if name not in kinds}
-        names += list(kinds)[len(set(names)) :]  # the schema's own may repeat, and are then refused
-        super().__init__(path, staging, names, [kinds[name] for name in names])
-        self.keys = self.of_kind(["key"])
-        # A Delta table's own columns are empty in the parts that were written before them.
-        self.optional = {name for name in declared if kinds[name] != "lists"}
 
-    def _each_part(self) -> Iterator[_Part]:
-        for path, keys in self.parts.items():
-            with closing(_Part(path, keys, self.staging)) as part:
-                yield part
-            self._unfreed += part.held
-            if self._unfreed > _OPEN_BYTES:
-                gc.collect()  # Arrow's metadata and its schema refer to each other, and so outlive the file
-                release_freed_memory()
-                self._unfreed = 0
+def _is_parquet(path: str, staging: Staging) -> bool:
+    """A damaged part still counts, so that reading it fails."""
+    if _PARQUET_NAME.search(path):
+        return True
+    with urls.open_ranged(staging.seekable(path)) as file:
+        return file.read(4) == b"PAR1"
 
-    def _groups(self, names: list[str], kinds: Collection[Kind]) -> Iterator[tuple[_Part, int]]:
-        """The row groups that have rows. Each part is checked for these columns, which must be of these kinds."""
-        for part in self._each_part():
-            for name in names:
-                if name not in part.kinds and name not in self.optional:
-                    raise InputError(
-                        f"{part.path} lacks the column {name!r}; give every part the same columns, or --ignore it."
-                    )
-                if name in part.types and _kind(part.types[name]) not in kinds:
-                    raise InputError(
-                        f"{part.path}: column {name!r} holds {part.types[name]}; "
-                        "give one value for each row, or --ignore it."
-                    )
-            yield from ((part, group) for group in np.flatnonzero(np.diff(part.edges)).tolist())
 
-    def version(self) -> object:
-        return [(urls.absolute(part), urls.files_under(part)) for part in self.parts], self.names
-
-    def vector(self, name: str) -> Iterator[np.ndarray]:
-        for part, group in self._groups([name], ("numbers", "text")):
-            yield from map(_as_vector, part.column(group, name))
-
-    def batches(self, features: list[int], along: Collection[str], notes: list[str]) -> Iterator[Batch]:
-        names, is_lists, done = [self.names[at] for at in features], self.kinds[features[0]] == "lists", 0
-        dtype = np.float64 if self.precise.intersection(names) else np.float32
-        kinds: list[Kind] = ["lists"] if is_lists else ["numbers", "text"]
-        for part, group in self._groups(names, kinds):
-            if is_lists:
-                blocks = self._vectors(part, group, names[0], dtype, done)
-            else:
-                blocks = self._scalars(part, group, names, dtype)
-            for block in blocks:
-                yield block, {}
-                self.staging.report(self.path, done := done + block.shape[0], self.rows)
-
-    def _scalars(self, part: _Part, group: int, names: list[str], dtype: type) -> Iterator[np.ndarray]:
-        """Row blocks of one row group. What is too much to hold open at once is read in strips, through the disk."""
-        rows = part.metadata.row_group(group).num_rows
-        numeric = [name in part.types and is_number(part.types[name]) for name in names]
-        numbers, most = np.flatnonzero(numeric), _OPEN_BYTES // min(_COLUMN_BYTES, 24 * rows + 2**16)
-        places = [numbers[at : at + most] for at in range(0, len(numbers), most)]
-        strips = [_numbers(part.file, group, [names[at] for at in strip], dtype) for strip in places]
-        for at in np.flatnonzero(np.logical_not(numeric)):
-            places.append(np.array([at]))
-            strips.append(self.coder(values).astype(dtype)[:, None] for values in part.column(group, names[at]))
-        if len(strips) < 2:
-            yield from chain(*strips)
-            return
-        step = max(1, BLOCK_VALUES // len(names))
-        copies = [MemoryReader(np.vstack(list(each))) if rows <= step else self.staging.dense(each) for each in strips]
-        for start in range(0, rows, step):
-            block = np.empty((min(step, rows - start), len(names)), dtype)
-            for strip, copy in zip(places, copies, strict=True):
-                block[:, strip] = copy.read(start, start + len(block))
-            yield block
-        for copy in copies:
-            if isinstance(copy, MappedReader):
-                os.remove(copy.path)
-
-    def _vectors(self, part: _Part, group: int, name: str, dtype: type, first: int) -> Iterator[Block]:
-        if self.width is None:
-            self.width = int(_vector_widths(next(part.file.iter_batches(1, [group], [name])).column(0))[0])
-        step = max(1, BLOCK_VALUES // max(self.width, 1))
-        for batch in part.file.iter_batches(step, [group], [name], use_threads=False):
-            widths = _vector_widths(batch.column(0))
-            if len(odd := np.flatnonzero((widths != self.width) | (widths == 0))):
-                raise self._odd_vector(
-                    first + odd[0], name, f"has {counted(widths[odd[0]], 'value')}, and the first has {self.width}"
+def _data_files(
+    folder: str, seen: set[str], declared: dict[str, pa.DataType], staging: Staging
+) -> Iterator[tuple[str, Keys]]:
+    """Each file once, through links, with its partition's values. Names that start with _ or . are not data."""
+    if root := _table_root(folder):
+        yield from _delta_files(folder, root, declared, staging)
+        return
+    entries = urls.entries(folder)
+    for name in sorted(entries, key=lambda name: os.path.islink(urls.join(folder, name))):
+        entry, (key, is_partition, value) = urls.join(folder, name), name.partition("=")
+        if (name.startswith(("_", ".")) and not is_partition) or name.endswith("_$folder$"):
+            if name.startswith("_") and name.lower().endswith((".parquet", ".parq", ".pq")):
+                raise InputError(
+                    f"{entry} starts with _, which to Spark and Arrow means that it is no data. If it holds rows of "
+                    "the table, rename it; if not, move it out of the folder."
                 )
-            block = _vector_block(batch.column(0), self.width, dtype)
-            if not np.isfinite(block.data if sparse.issparse(block) else block).all():
-                entries = sparse.coo_array(block)
-                raise self._odd_vector(
-                    first + entries.row[~np.isfinite(entries.data)][0], name, "has a gap or is infinite"
-                )
-            yield block
-            first += len(batch)
-
-    def _odd_vector(self, row: int, name: str, fault: str) -> InputError:
-        return InputError(
-            f"{self.path}, row {row}, column {name!r}: the vector {fault}; "
-            "give every row a vector of as many finite numbers."
-        )
+        elif os.path.islink(entry) and not os.path.exists(entry):
+            raise InputError(f"{entry} links to {os.readlink(entry)}, which does not exist; mend or remove the link.")
+        elif os.path.realpath(entry) not in seen:
+            seen.add(os.path.realpath(entry))
+            if entries[name]:
+                own = {unquote(key): None if value in _NULL_KEYS else unquote(value)} if is_partition else {}
+                for inner, keys in _data_files(entry, seen, declared, staging):
+                    yield f"{name}/{inner}", {**own, **keys}
+            elif urls.is_url(entry) or os.path.isfile(entry):
+                yield name, {}
 
 
-def _value_type(dtype: pa.DataType) -> pa.DataType | None:
-    """The type of the numbers in a column of vectors. None for any other column."""
-    dtype = getattr(dtype, "storage_type", dtype)
-    if pa.types.is_struct(dtype) and [field.name for field in dtype] == ["type", "size", "indices", "values"]:
-        dtype = dtype.field("values").type
-    is_list = any(getattr(pa.types, f"is_{kind}")(dtype) for kind in _LISTS)
-    return dtype.value_type if is_list and is_number(dtype.value_type) else None
+def _table_root(folder: str) -> str | None:
+    """The Delta Lake table that a folder is, or is a partition of. Those of Hudi and Iceberg are refused."""
+    root = folder if urls.is_url(folder) else os.path.realpath(folder)
+    while not urls.is_dir(urls.join(root, "_delta_log")):
+        is_iceberg = any(name.endswith(".metadata.json") for name in urls.names_in(urls.join(root, "metadata")))
+        if is_iceberg or urls.is_dir(urls.join(root, ".hoodie")):
+            raise _unreadable(folder, "holds a Hudi or Iceberg table's files, deleted rows among them")
+        is_partition = "=" in unquote(name := os.path.basename(root)) or (name == "data" and not urls.is_url(root))
+        if not is_partition or root == urls.parent(root):
+            return None
+        root = urls.parent(root)
+    return root
 
 
-def _fits_float32(dtype: pa.DataType) -> bool:
-    dtype = _value_type(dtype) or dtype
-    return dtype == pa.float32() or (_kind(dtype) == "numbers" and dtype.bit_width <= 16)
+def _delta_files(folder: str, root: str, declared: dict[str, pa.DataType], staging: Staging) -> list[tuple[str, Keys]]:
+    """The live parts in `folder` of the table at `root`, as its log gives them. Its columns are added to `declared`."""
+    try:
+        from deltalake import DeltaTable
+    except ImportError:
+        raise InputError(
+            f"{folder} is a Delta Lake table; install deltalake: pip install 'argda-scale[delta]'."
+        ) from None
+    with tempfile.TemporaryDirectory(dir=staging.folder) as copy:
+        table = DeltaTable(_copy_log(root, copy) if urls.is_url(root) else root)
+        about, features = table.metadata(), table.protocol().reader_features or ()
+        if about.configuration.get("delta.columnMapping.mode", "none") != "none":
+            raise _unreadable(folder, "is a Delta Lake table whose columns can be renamed")
+        if "deletionVectors" in features and any(batch.num_rows for batch in table.deletion_vectors()):
+            raise _unreadable(folder, "is a Delta Lake table with deletion vectors")
+        declared |= {field.name: field.type for field in pa.schema(table.schema().to_arrow())}
+        added = pa.table(table.get_add_actions(flatten=True))
+    names = [unquote(name) for name in added["path"].to_pylist()]
+    if any("://" in name or name.startswith("/") or ".." in name.split("/") for name in names):
+        raise _unreadable(folder, "is a Delta Lake table with parts that are not in its folder")
+    values = {key: added[f"partition.{key}"].cast(pa.string()).to_pylist() for key in about.partition_columns if names}
+    inside = (urls.canonical(folder) + "/").removeprefix(urls.canonical(root) + "/")
+    return [
+        (name.removeprefix(inside), {key: values[key][at] for key in values})
+        for at, name in enumerate(names)
+        if name.startswith(inside)
+    ]
 
 
-def _as_vector(values: pa.Array) -> np.ndarray:
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
-    if pa.types.is_temporal(values.type):
-        values = values.cast(pa.string())
-    if pa.types.is_integer(values.type) and values.null_count:  # as floats, long ids would lose digits
-        return np.array(values.to_pylist(), object)
-    return values.to_numpy(zero_copy_only=False)
+def _copy_log(root: str, folder: str) -> str:
+    """Fetch a table's log from its last checkpoint on. deltalake's own client lacks the driver's settings."""
+    names = list(urls.files_under(log := urls.join(root, "_delta_log")))
+    last = json.loads(urls.read_bytes(urls.join(log, "_last_checkpoint"))) if "_last_checkpoint" in names else {}
+    for name in names:
+        if not name[:20].isdigit() or int(name[:20]) >= last.get("version", 0):
+            urls.copy_file(urls.join(log, name), os.path.join(folder, "_delta_log", name))
+    for name in urls.names_in(root):
+        if name.startswith("deletion_vector"):
+            urls.copy_file(urls.join(root, name), os.path.join(folder, name))
+    return folder
 
 
-def _lengths(lists: pa.Array) -> np.ndarray:
-    return pc.list_value_length(lists).fill_null(0).to_numpy()
-
-
-def _vector_widths(column: pa.Array) -> np.ndarray:
-    column = getattr(column, "storage", column)
-    if not pa.types.is_struct(column.type):
-        return _lengths(column)
-    kind, size, _, values = column.flatten()
-    return np.where(floats(kind) == 0, floats(size), _lengths(values)).astype(np.int64)
-
-
-def _vector_block(column: pa.Array, width: int, dtype: type) -> Block:
-    """Spark's are CSR, since it stores each row in whichever form is smaller."""
-    column = getattr(column, "storage", column)
-    if not pa.types.is_struct(column.type):
-        return floats(column.flatten(), dtype).reshape(len(column), width)
-    kind, _, indices, values = column.flatten()
-    ends, is_sparse = np.r_[0, np.cumsum(lengths := _lengths(values))], floats(kind) == 0
-    places = np.arange(ends[-1]) - np.repeat(ends[:-1], lengths)
-    places[np.repeat(is_sparse, lengths)] = indices.filter(is_sparse).flatten().to_numpy()
-    block = sparse.csr_array((floats(values.flatten(), dtype), places, ends), (len(column), width))
-    block.check_format()
-    return block
-
-
-def _period_texts(ordinals: pa.Array, dtype: str) -> pa.Array:
-    """pandas stores a month or a quarter as a count since 1970."""
-    import pandas as pd
-
-    periods = pd.arrays.PeriodArray(ordinals.fill_null(pd.NaT.value).to_numpy(), dtype=pd.PeriodDtype(dtype))
-    return pa.array(list(map(str, periods)), pa.string(), mask=periods.isna())
-
-
-def _numbers(file: pq.ParquetFile, group: int, names: list[str], dtype: type) -> Iterator[np.ndarray]:
-    for batch in file.iter_batches(max(1, BLOCK_VALUES // len(names)), [group], names, use_threads=False):
-        yield np.column_stack([floats(batch.column(name), dtype) for name in names])
-
-
-open_file = ParquetTable
+def _unreadable(path: str, why: str) -> InputError:
+    return InputError(f"{path} {why}; export its current rows as plain Parquet.")

@@ -16,7 +16,7 @@ import numpy as np
 
 from argda_scale.errors import InputError
 from argda_scale.io import sparse
-from argda_scale.io.readers import Block, Reader, RowSubset
+from argda_scale.io.readers import Block, Reader, RowSubset, Vector
 
 LARGEST = 1e150  # squares of larger numbers overflow
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?"})
@@ -88,8 +88,9 @@ class ColumnSubset(Reader):
 
 
 class RawTable(Reader):
-    """Cells as `tokens` describes them. It is never given to the engine."""
+    """A table's cells as numbers, gaps and tokens. It is encoded before the engine gets it."""
 
+    chosen = False  # whether the user named its columns as the features
     headings: Sequence[str] | None = None  # what the user calls the columns, if they have no names
     # (row, column) -> where the user finds that cell, and its text, if not by the row's number
     finder: Callable[[int, int], tuple[str, str] | None] | None = None
@@ -101,7 +102,7 @@ class RawTable(Reader):
         self.name, self.columns, self.chunk_rows = cells.name, cells.columns, cells.chunk_rows
         self.spellings = {} if spellings is None else spellings
         self.categorical = categorical  # columns whose type says that their numbers are levels
-        self._whole: tuple[RawTable, np.ndarray] | None = None  # the table that these are rows of
+        self._whole: tuple[RawTable, Vector] | None = None  # the table that these are rows of
 
     @property
     def names(self) -> list[str]:
@@ -131,7 +132,7 @@ class RawTable(Reader):
     def locate(self, row: int, column: int) -> tuple[str, str]:
         """The place of a cell, for a message, and its text."""
         if self._whole:
-            return self._whole[0].locate(int(self._whole[1][row]), column)
+            return self._whole[0].locate(int(self._whole[1][row : row + 1][0]), column)
         if self.finder and (found := self.finder(row, column)):
             return found
         return f"{self.name}, row {row}", self.spell(float(self.only([column]).read(row, row + 1)[0, 0]))

@@ -1,4 +1,4 @@
-"""Files of named columns. The chosen ones are copied once, and the copy outlives a stopped run for the next."""
+"""Files of named columns. One that must be read in sequence is copied once, and a resumed run reuses the copy."""
 
 import hashlib
 import json
@@ -33,7 +33,7 @@ BLOCK_VALUES = 2**19
 
 
 class TableFile(File):
-    """Columns, copied once to a raw matrix."""
+    """Base class of the tables. `read` copies the chosen columns to a raw matrix."""
 
     noun = "column"
     has_header = True  # without one, the columns are named 1, 2, 3 and so on
@@ -52,7 +52,7 @@ class TableFile(File):
 
     def version(self) -> object:
         """What changes if the file does, or the way that it is read."""
-        return urls.absolute(self.path), urls.files_under(self.path)
+        return urls.version(self.path)
 
     def locate(self, row: int, column: int) -> tuple[str, str] | None:
         """The place and text of a cell, if the user knows it by something else than its row's number."""
@@ -73,17 +73,17 @@ class TableFile(File):
     def pick_features(
         self, domain: str, named: str | None, taken: Collection[str], flag: str, text: bool = False
     ) -> list[str]:
-        """Columns of text are among the evident features only with `text`, and never beside vectors."""
+        """By default a column of vectors, or else the columns of numbers and, with `text`, those of text."""
         lists = self.of_kind(["lists"], taken if named is None else ())
         if named is not None:
             found = [self.require(name, flag) for name in self.split(named)]
         else:
-            found = lists + self.of_kind(["numbers", "text"] if text and not lists else ["numbers"], taken)
+            found = lists or self.of_kind(["numbers", "text"] if text else ["numbers"], taken)
         if not found:
             raise self.unclear("has no column to use as a feature", flag)
         if len(found) > 1 and (lists := [name for name in lists if name in found]):
             raise self.unclear(f"has vectors in {listing(lists)} and other numbers besides", flag)
-        if named is None and (unused := self.of_kind(["text", "nested", "key"], {*taken, *found})):
+        if named is None and (unused := self.of_kind(["numbers", "text", "nested", "key"], {*taken, *found})):
             warn(f"{self.path}: not used as features: {listing(unused)}. Name them with --id or --ignore to confirm.")
         return found
 
@@ -117,9 +117,7 @@ class TableFile(File):
         for note in copy.notes:
             warn(note)
         if self.kinds[at[0]] != "lists":
-            categorical = [place for place, name in enumerate(features) if name in self.categorical]
-            table = RawTable(copy.features(), dict(copy.spellings), categorical)
-            table.name, table.headings = self.path, features
+            table = self.raw_table(copy.features(), features, dict(copy.spellings))
             table.finder = lambda row, column: self.locate(row, at[column])
             if not transposed:
                 return table
@@ -127,6 +125,11 @@ class TableFile(File):
         elif transposed and copy.features().nnz is not None:
             raise InputError(f"{self.path} has a sparse vector for each sample; leave out --samples-in-columns.")
         return copy.features(transposed)
+
+    def raw_table(self, cells: Reader, features: list[str], spellings: dict[float, str]) -> RawTable:
+        table = RawTable(cells, spellings, [place for place, name in enumerate(features) if name in self.categorical])
+        table.name, table.headings = self.path, features
+        return table
 
 
 @dataclass(frozen=True)

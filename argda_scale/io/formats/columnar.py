@@ -1,0 +1,361 @@
+"""Tables that are stored by column, such as Parquet, in one file or in many parts. They are read in place.
+
+A format supplies a `Part`. The features are then a portable reader, which decodes a window of rows at a time.
+"""
+
+import copy
+import functools
+import json
+import uuid
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from argda_scale.errors import InputError
+from argda_scale.io import sparse, urls
+from argda_scale.io.formats.arrow_cells import (
+    CellCoder,
+    floats,
+    is_number,
+    pandas_roles,
+    plain,
+    value_type,
+    vector_block,
+    vector_widths,
+)
+from argda_scale.io.formats.base import VECTOR_STEP, reading
+from argda_scale.io.formats.table_file import BLOCK_VALUES, Batch, Kind, TableFile
+from argda_scale.io.readers import Block, Reader, cut, stack
+from argda_scale.io.staging import Staging
+
+Keys = Mapping[str, str | None]  # the values of a part's partition columns
+_WINDOW_BYTES, _WINDOW_ROWS = 2**25, 2**17  # the most that one read should return
+
+
+def _kind(dtype: pa.DataType) -> Kind:
+    if value_type(dtype):
+        return "lists"
+    if pa.types.is_nested(getattr(dtype, "storage_type", dtype)):
+        return "nested"
+    return "numbers" if is_number(dtype) and not pa.types.is_null(dtype) else "text"
+
+
+def _fits_float32(dtype: pa.DataType) -> bool:
+    dtype = value_type(dtype) or dtype
+    return dtype == pa.float32() or (_kind(dtype) == "numbers" and dtype.bit_width <= 16)
+
+
+class Part(ABC):
+    """One file of a table, in groups of rows. A subclass is made from a path alone, and is read from any thread."""
+
+    def __init__(self, path: str, schema: pa.Schema, group_rows: Sequence[int]) -> None:
+        self.path, self.schema, self.edges = path, schema, np.cumsum([0, *group_rows])
+        self.types = dict(zip(schema.names, schema.types, strict=True))
+        pandas = schema.pandas_metadata or {}
+        written_as = {each.get("field_name"): str(each.get("numpy_type")) for each in pandas.get("columns", [])}
+        self.periods = {name: written_as[name] for name in self.types if written_as.get(name, "").startswith("period[")}
+        self.class_names = _class_names(schema)
+        self.types |= dict.fromkeys((*self.periods, *self.class_names), pa.string())
+        index, self.categorical = pandas_roles(schema)
+        # pandas stores a named range index in its metadata alone.
+        ranges = (each for each in pandas.get("index_columns", []) if isinstance(each, dict))
+        named = (each for each in ranges if isinstance(each["name"], str) and each["name"] not in self.types)
+        spans = {each["name"]: range(each["start"], each["stop"], each["step"]) for each in named}
+        self.ranges = {name: span for name, span in spans.items() if len(span) == self.edges[-1]}
+        self.kinds: dict[str, Kind] = {name: _kind(dtype) for name, dtype in self.types.items()}
+        self.kinds.update((name, "index") for name in (*index, *self.ranges))
+
+    @abstractmethod
+    def batches(self, group: int, names: list[str], start: int, stop: int, step: int) -> Iterator[pa.RecordBatch]:
+        """Rows `start` to `stop` of a group, at most `step` at a time. A batch may hold only some of the columns."""
+
+    @staticmethod
+    def opening_bytes(path: str) -> int:
+        """The memory that the file's metadata will take."""
+        return 0
+
+    def reading_bytes(self, group: int, name: str) -> int:
+        """The memory that reading a column takes besides its batches."""
+        return 0
+
+    def stored_values(self, name: str) -> int:
+        """The number of values in a column of sparse vectors."""
+        pieces = (piece for span in self.spans(0, self.edges[-1]) for piece in self.cells(span[0], name, *span[1:]))
+        return sum(len(piece.field("values").flatten()) for piece in pieces)
+
+    def spans(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+        return _overlaps(self.edges, start, stop)
+
+    def cells(self, group: int, name: str, start: int, stop: int) -> Iterator[pa.Array]:
+        """One column of these rows of a group, in pieces of bounded size."""
+        if name in self.ranges:
+            span = self.ranges[name][self.edges[group] :]
+            yield from (pa.array(span[first:last], pa.int64()) for first, last in cut(start, stop, VECTOR_STEP))
+            return
+        for batch in self.batches(group, [name], start, stop, VECTOR_STEP):
+            values = batch.column(0)
+            if name in self.class_names:  # where -1 is no label
+                values = self.class_names[name].take(pc.if_else(pc.less(values, 0), None, values))
+            yield _period_texts(values, self.periods[name]) if name in self.periods else values
+
+
+def _class_names(schema: pa.Schema) -> dict[str, pa.Array]:
+    """The names behind the codes of each ClassLabel column that Hugging Face wrote."""
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features") or {}
+    return {
+        name: pa.array(about["names"], pa.string())
+        for name, about in features.items()
+        if isinstance(about, dict) and about.get("_type") == "ClassLabel" and about.get("names")
+        if name in schema.names and pa.types.is_integer(schema.field(name).type)
+    }
+
+
+def _overlaps(edges: np.ndarray, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """For each stretch between `edges` that has some of these rows: its number, and their span within it."""
+    for at in range(np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, stop)):
+        if (first := max(start, edges[at])) < (last := min(stop, edges[at + 1])):
+            yield at, int(first - edges[at]), int(last - edges[at])
+
+
+def _period_texts(ordinals: pa.Array, dtype: str) -> pa.Array:
+    """pandas stores a month or a quarter as a count since 1970."""
+    import pandas as pd
+
+    counts = plain(ordinals).fill_null(pd.NaT.value).to_numpy()
+    periods = pd.arrays.PeriodArray(counts, dtype=pd.PeriodDtype(dtype))
+    return pa.array(list(map(str, periods)), pa.string(), mask=periods.isna())
+
+
+@functools.lru_cache(maxsize=2)  # a source's part and a target's
+def _opened(opener: type[Part], path: str, session: str) -> Part:
+    """Kept for the process, since a worker gets a new copy of the reader with each task."""
+    return opener(path)
+
+
+@dataclass(frozen=True)
+class _PartList:
+    """A table's files in row order, in a form that a worker can open."""
+
+    opener: type[Part]
+    paths: list[str]
+    keys: list[Keys]
+    edges: np.ndarray
+    session: str  # differs each time the table is opened, so that no part is remembered from an earlier state
+
+    def open(self, at: int) -> Part:
+        with urls.expected(self.paths[at]):
+            part = _opened(self.opener, self.paths[at], self.session)
+        if part.edges[-1] != self.edges[at + 1] - self.edges[at]:
+            raise urls.changed(part.path)
+        return part
+
+    def groups(self, start: int, stop: int) -> Iterator[tuple[Part, Keys, int, int, int]]:
+        """For each group that has some of these rows: its part, the part's keys, its number and their span in it."""
+        for at, first, last in _overlaps(self.edges, start, stop):
+            part = self.open(at)
+            yield from ((part, self.keys[at], *span) for span in part.spans(first, last))
+
+
+def _cells(part: Part, keys: Keys, group: int, name: str, start: int, stop: int) -> Iterator[pa.Array]:
+    """A column that the part lacks has the value of its partition, or none."""
+    if name in part.kinds:
+        return part.cells(group, name, start, stop)
+    key = pa.scalar(keys.get(name), pa.string())
+    return (pa.repeat(key, last - first) for first, last in cut(start, stop, VECTOR_STEP))
+
+
+class _InPlace(Reader):
+    """Base class of the readers of a `_PartList`. `held` is the memory that an open part and its pages take."""
+
+    def __init__(self, files: _PartList, name: str, width: int, dtype: type, held: int) -> None:
+        self.files, self.name, self.held = files, name, held
+        self.shape, self.dtype = (int(files.edges[-1]), width), np.dtype(dtype)
+        self.portable = all(map(urls.is_shared, files.paths))
+
+    def _size_window(self, most_bytes: int) -> None:
+        row_bytes = self.row_values * (self.dtype.itemsize + 8 * (self.nnz is not None))
+        # A power of two, so that windows tile the engine's spans.
+        self.chunk_rows = max(1, min(len(self), _WINDOW_ROWS, 2 ** (most_bytes // row_bytes).bit_length() // 2))
+        self.decode_bytes = self.held + 32 * min(BLOCK_VALUES, len(self) * self.row_values)
+
+
+class _ScalarColumns(_InPlace):
+    """A feature in each column. Text becomes tokens, as `raw_table` describes them."""
+
+    def __init__(self, files: _PartList, name: str, names: list[str], dtype: type, held: int, coder: CellCoder) -> None:
+        super().__init__(files, name, len(names), dtype, held)
+        self.names, self.coder = names, coder
+        self._size_window(_WINDOW_BYTES)
+
+    def only(self, at: list[int]) -> Self:
+        """These columns as float64. The others are not read."""
+        part = copy.copy(self)
+        part.names, part.shape, part.dtype = [self.names[each] for each in at], (len(self), len(at)), np.dtype(float)
+        part._size_window(_WINDOW_BYTES)
+        return part
+
+    def read(self, start: int, stop: int) -> Block:
+        block = np.empty((stop - start, len(self.names)), self.dtype)
+        places = {name: at for at, name in enumerate(self.names)}
+        filled: Counter[str] = Counter()
+        with reading(self.name):
+            for name, values in self._pieces(start, stop):
+                block[filled[name] : filled[name] + len(values), places[name]] = values
+                filled[name] += len(values)
+            if any(filled[name] != len(block) for name in places):
+                raise ValueError("a column has fewer rows than the file states")
+        return block
+
+    def _pieces(self, start: int, stop: int) -> Iterator[tuple[str, np.ndarray]]:
+        for part, keys, group, first, last in self.files.groups(start, stop):
+            numeric = {name: name in part.types and is_number(part.types[name]) for name in self.names}
+            if numbers := [name for name in self.names if numeric[name]]:
+                for batch in part.batches(group, numbers, first, last, VECTOR_STEP):
+                    for name, values in zip(batch.schema.names, batch.columns, strict=True):
+                        yield name, floats(values, self.dtype.type)
+            for name in (name for name in self.names if not numeric[name]):
+                yield from ((name, self.coder(values)) for values in _cells(part, keys, group, name, first, last))
+
+
+class _VectorColumn(_InPlace):
+    """A vector in each cell of one column."""
+
+    def __init__(self, files: _PartList, name: str, column: str, dtype: type, held: int, nnz: int | None) -> None:
+        firsts = (part.cells(group, column, 0, 1) for part, _, group, *_ in files.groups(0, 1))
+        width = max((int(vector_widths(values)[0]) for pieces in firsts for values in pieces), default=1)
+        super().__init__(files, name, max(1, width), dtype, held)
+        self.column, self.nnz = column, nnz
+        self._size_window(_WINDOW_BYTES // 4 if nnz is None else _WINDOW_BYTES)
+        self.decode_bytes += self.chunk_rows * self.row_values * self.dtype.itemsize  # the pieces of a window
+
+    def read(self, start: int, stop: int) -> Block:
+        blocks, step, where = [], max(1, BLOCK_VALUES // self.row_values), f"{self.name}, column {self.column!r}"
+        with reading(self.name):
+            for part, _, group, first, last in self.files.groups(start, stop):
+                for batch in part.batches(group, [self.column], first, last, step):
+                    blocks.append(vector_block(batch.column(0), self.shape[1], self.dtype.type, where, start))
+                    start += len(batch)
+            if start != stop:
+                raise ValueError(f"column {self.column!r} has fewer rows than the file states")
+        empty = np.empty((0, self.shape[1]), self.dtype)
+        block = stack(blocks or [empty])
+        return block if self.nnz is None else sparse.csr_array(block)
+
+
+class ColumnarTable(TableFile):
+    """A table with the columns of all its `parts`, or just those of a `declared` schema.
+
+    Every part must have the columns that are read, but a declared column is empty in the parts that predate it.
+    `locate` gives the file to open for a part, if that is a copy.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        staging: Staging,
+        opener: type[Part],
+        parts: Mapping[str, Keys],
+        declared: Mapping[str, pa.DataType] | None = None,
+        locate: Callable[[str], str] | None = None,
+    ) -> None:
+        paths = [urls.locate(urls.absolute((locate or staging.seekable)(each))) for each in parts]
+        session, rows = uuid.uuid4().hex, list[int]()
+        kinds: dict[str, Kind] = {}
+        self.sources, self.held = list(parts), 0
+        self.precise: set[str] = set()  # the columns that float32 would not hold
+        for location, (source, keys) in zip(paths, parts.items(), strict=True):
+            self.held = max(self.held, size := opener.opening_bytes(location))
+            staging.require(size, f"Loading the metadata of {source}", "write it in fewer row groups")
+            part = _opened(opener, location, session)
+            if not rows:
+                names, self.categorical = part.schema.names, part.categorical
+            own: dict[str, Kind] = part.kinds | {name: "key" for name in keys if name not in part.kinds}
+            kinds |= {name: kind for name, kind in own.items() if name not in kinds}
+            self.precise |= {name for name in own if not _fits_float32(part.types.get(name, pa.string()))}
+            rows.append(int(part.edges[-1]))
+        if declared:
+            names = list(kinds := {name: kinds.get(name) or _kind(dtype) for name, dtype in declared.items()})
+        names += list(kinds)[len(set(names)) :]  # the schema's own may repeat, and are then refused
+        super().__init__(path, staging, names, [kinds[name] for name in names])
+        self.keys = self.of_kind(["key"])
+        self.optional = {name for name in declared or () if kinds[name] != "lists"}
+        self.files = _PartList(opener, paths, list(parts.values()), np.cumsum([0, *rows]), session)
+        if path not in parts:
+            self.parts = [(each.removeprefix(path).lstrip("/\\"), n) for each, n in zip(parts, rows, strict=True)]
+
+    def version(self) -> object:
+        return [urls.version(source) for source in self.sources], self.names
+
+    def close(self) -> None:
+        _opened.cache_clear()
+
+    def _checked_parts(self, names: list[str], kinds: Collection[Kind]) -> Iterator[tuple[Part, Keys]]:
+        """Each part, once it is known to have these columns, and that they are of these kinds."""
+        for at, (source, keys) in enumerate(zip(self.sources, self.files.keys, strict=True)):
+            part = self.files.open(at)
+            for name in names:
+                if name not in part.kinds and name not in keys and name not in self.optional:
+                    raise InputError(
+                        f"{source} lacks the column {name!r}; give every part the same columns, or --ignore it."
+                    )
+                if name in part.types and _kind(part.types[name]) not in kinds:
+                    raise InputError(
+                        f"{source}: column {name!r} holds {part.types[name]}; "
+                        "give one value for each row, or --ignore it."
+                    )
+            yield part, keys
+
+    def _require_pages(self, part: Part, group: int, name: str) -> int:
+        size = part.reading_bytes(group, name) if name in part.types else 0
+        remedy = "write smaller pages or row groups, or leave it out with --ignore"
+        self.staging.require(size, f"Reading column {name!r} of {part.path}", remedy)
+        return size
+
+    def ids(self, name: str) -> Iterator[pa.Array]:
+        """A column in its own type."""
+        for part, keys in self._checked_parts([name], ("numbers", "text")):
+            for group, start, stop in part.spans(0, part.edges[-1]):
+                self._require_pages(part, group, name)
+                for values in map(plain, _cells(part, keys, group, name, start, stop)):
+                    yield values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+
+    def vector(self, name: str) -> Iterator[np.ndarray]:
+        for values in self.ids(name):
+            if pa.types.is_integer(values.type) and values.null_count:  # as floats, long ids would lose digits
+                yield np.array(values.to_pylist(), object)
+            else:
+                is_time = pa.types.is_temporal(values.type)
+                yield (values.cast(pa.string()) if is_time else values).to_numpy(zero_copy_only=False)
+
+    def _in_place(self, names: list[str]) -> Reader:
+        is_lists, pages, nnz = names[0] in self.of_kind(["lists"]), 0, None
+        for part, _ in self._checked_parts(names, ["lists"] if is_lists else ["numbers", "text"]):
+            groups = np.diff(part.edges)
+            stored = {name: part.types[name] for name in names if name in part.types and groups.any()}
+            texts = {name for name, dtype in stored.items() if _kind(dtype) == "text"}
+            # A page of text may be of any size. Those of numbers are alike, so one column of each type stands for all.
+            numbers = {dtype: name for name, dtype in stored.items() if name not in texts}.values()
+            probes = [(group, name) for name in texts for group in np.flatnonzero(groups).tolist()]
+            probes += [(int(groups.argmax()), name) for name in numbers]
+            pages = max([pages, *(self._require_pages(part, group, name) for group, name in probes)])
+            if is_lists and pa.types.is_struct(part.types[names[0]]):
+                nnz = (nnz or 0) + part.stored_values(names[0])
+        dtype = np.float64 if self.precise.intersection(names) else np.float32
+        if is_lists:
+            return _VectorColumn(self.files, self.path, names[0], dtype, self.held + pages, nnz)
+        return _ScalarColumns(self.files, self.path, names, dtype, self.held + pages, self.coder)
+
+    def read(self, features: list[str], transposed: bool = False, along: Collection[str] = ()) -> Reader:
+        if transposed:  # then a sample spans every part, and only a copy can be read by sample
+            return super().read(features, transposed)
+        cells = self._in_place(features)
+        return cells if isinstance(cells, _VectorColumn) else self.raw_table(cells, features, self.coder.spellings)
+
+    def batches(self, features: list[int], along: Collection[str], notes: list[str]) -> Iterator[Batch]:
+        return ((block, {}) for _, block in self._in_place([self.names[at] for at in features]).blocks())
