@@ -69,22 +69,26 @@ class Staging:
 
     def local(self, path: str) -> str:
         """A path that any library can open: the file's own, or that of a copy of a URL's, which is fetched once."""
-        if urls.is_url(path) and _whole_url(path) not in self._fetched:
+        if not urls.is_url(path):
+            return path
+        if (key := urls.identity(path)) not in self._fetched:
             self.report(path, 0, 1)
             self._require_ram(urls.size(path))
             urls.copy_file(path, copy := self._new_path())
-            self._fetched[_whole_url(path)] = copy
-        return self._fetched.get(_whole_url(path), path)
+            self._fetched[key] = copy
+        return self._fetched[key]
 
     def seekable(self, path: str) -> str:
         """A path or URL that can be read in ranges: the file's own, or that of a copy if its server sends none."""
-        if _whole_url(path) not in self._fetched and urls.is_url(path):
+        if not urls.is_url(path):
+            return path
+        if (key := urls.identity(path)) not in self._fetched:
             if urls.fetch_unless_ranged(path, copy := self._new_path()):
-                self._fetched[_whole_url(path)] = copy
+                self._fetched[key] = copy
                 self._require_ram()
             else:
                 urls.remove(copy)
-        return self._fetched.get(_whole_url(path), path)
+        return self._fetched.get(key, path)
 
     @contextmanager
     def unpacked(self, path: str) -> Iterator[tuple[Any, Callable[[], None]]]:
@@ -136,10 +140,6 @@ class Staging:
         is_sparse = sparse.issparse(matrix)
         blocks = MemoryReader(sparse.csr_array(matrix) if is_sparse else matrix).blocks()
         return (self.csr if is_sparse else self.dense)(block for _, block in blocks)
-
-
-def _whole_url(path: str) -> tuple[str, str]:
-    return path, getattr(path, "query", "")
 
 
 def read_texts(path: str, column: str) -> Iterator[pa.Array]:

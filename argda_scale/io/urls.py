@@ -172,9 +172,15 @@ def canonical(place: Place) -> str:
     return f"{protocol}://{posixpath.normpath(unquote(path) if _is_web(url) else path).strip('/')}"
 
 
+def identity(place: Place) -> tuple[str, str]:
+    """What is the same only for two names of one file. It may hold a key, so it is never shown."""
+    url = locate(place)
+    return canonical(url), getattr(getattr(url, "archive", None) or url, "query", "")
+
+
 def version(place: Place) -> str:
     """A digest that is the same only for the same file or folder, in the same state."""
-    digest = hashlib.sha256(repr((canonical(place), getattr(locate(place), "query", ""))).encode())
+    digest = hashlib.sha256(repr(identity(place)).encode())
     for name, stamp in _stamped_files(place):
         digest.update(repr((name, stamp)).encode())
     return digest.hexdigest()
