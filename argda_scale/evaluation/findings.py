@@ -1,1 +1,0 @@
-from argda_scale.evaluation.audit import agreements as agreements
