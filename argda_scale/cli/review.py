@@ -44,6 +44,7 @@ from argda_scale.io.staging import Staging
 from argda_scale.messages import counted, warn
 from argda_scale.model.storage import read_model, write_model
 from argda_scale.panel.calibration import Calibration
+from argda_scale.report.column_lines import leak_caveat
 from argda_scale.report.document import with_verdict
 from argda_scale.report.progress import Watch
 
@@ -198,7 +199,9 @@ def _write_recalibrated(
         with closing(LabelWriter(folder / table, result.names)) as lines:
             for start, stop in cut(0, len(confidence), columns["label"].chunk_rows):
                 block = {name: column[start:stop] for name, column in columns.items()}
-                lines.write(block | {name: Coded.of(block[name]) for name in ("label", "baseline") if name in block})
+                for name in block.keys() & {"label", "baseline"}:
+                    block[name] = Coded(*np.unique(block[name], return_inverse=True))
+                lines.write(block)
     if MODEL in written:
         release_freed_memory()
         model = urls.join(result.out, MODEL)
@@ -255,6 +258,8 @@ def run_score(
                 raise
             warn(f"The score was not put in {result.out}: {error}")
             written = []
+    if caveat := leak_caveat(run["columns"]):
+        warn(f"The audited rows have the target's columns.{caveat}")
     for name in filter(audited["audit"].get, _FIGURES):
         record |= dict(zip(_FIGURES[name], audited["audit"][name], strict=True))
     return record | {"scored_rows": audit.size, "out": result.out, "written": written} | watch.describe()

@@ -181,7 +181,8 @@ class Reviewing:
         ndarray of bool, of shape (n_rows, n_classes)
             With over 2,000 classes, a CSR array.
         """
-        stored, n_classes = self._calibration(), len(self.classes_)
+        check_is_fitted(self)
+        stored = self._calibration() if X is None else self._saved.set_calibration(baseline is not None)
         cutoff = (guarantees.class_cutoffs if per_class else guarantees.set_cutoff)(stored, coverage)
         if X is not None:
             model, rows = self._saved.model, self._new_rows(X, sample_domain, baseline)
@@ -195,7 +196,7 @@ class Reviewing:
                 f"At a coverage of {coverage}, the audit has too few rows to rule out {which} for any row; "
                 "ask for less, or audit more rows."
             )
-        if n_classes <= DENSE_CLASSES:
+        if (n_classes := len(self.classes_)) <= DENSE_CLASSES:
             return sets
         if everywhere.any():
             return np.broadcast_to(True, (len(sets), n_classes))  # a view, which takes no memory

@@ -19,7 +19,7 @@ from argda_scale.execution.machine import format_size
 from argda_scale.io import urls
 from argda_scale.messages import counted, format_duration, listing
 from argda_scale.report import figures
-from argda_scale.report.column_lines import column_lines
+from argda_scale.report.column_lines import column_lines, leak_caveat
 
 if TYPE_CHECKING:  # a loaded model does without the engine
     from argda_scale.report.digest import Digest, Score
@@ -67,7 +67,7 @@ def notes_on(digest: "Digest", names: Sequence[str]) -> Iterator[str]:
         )
 
 
-def _short_names(*paths: str) -> list[str]:
+def short_names(*paths: str) -> list[str]:
     """The files' names, with their folders' if that is what tells them apart."""
     depth = 2 if len({PurePath(path).name for path in paths}) < len(set(paths)) else 1
     return [str(PurePath(*PurePath(path).parts[-depth:])) for path in paths]
@@ -146,7 +146,7 @@ def render(digest: "Digest", run: dict[str, Any], truth: "Score | None", ids: Se
         version=__version__,
         digest=digest,
         run=run,
-        files=_short_names(*filter(None, (run["source"], run["target"]))),
+        files=short_names(*filter(None, (run["source"], run["target"]))),
         names=names,
         listed=largest(digest.tally.target_rows, _LISTED_CLASSES),
         settings={name: _cut_short(value) for name, value in run["settings"].items()},
@@ -155,6 +155,7 @@ def render(digest: "Digest", run: dict[str, Any], truth: "Score | None", ids: Se
             (name.replace("_", " "), _decision(value)) for name, value in digest.decisions.items() if value is not None
         ],
         tally=digest.tally,
+        leak_caveat=leak_caveat(digest.columns),
         mean_confidence=digest.assessment.get("mean_confidence"),
         score=truth,
         ids=ids and [_cut_short(each) for each in ids],

@@ -1,4 +1,4 @@
-"""The plots, as SVG in data URIs. They hold no user's text: the page sets that.
+"""The plots, as SVG in data URIs. They hold no text of the user's: labels go in the page, which escapes them.
 
 They are written directly, since loading a plotting library took longer than all the rest of the report.
 """
@@ -6,6 +6,7 @@ They are written directly, since loading a plotting library took longer than all
 import base64
 import colorsys
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -60,28 +61,56 @@ def _step(span: float) -> float:
     return next(unit * factor for factor in (1, 2, 5, 10) if 5 * unit * factor >= span * (1 - 1e-9))
 
 
-class _Axes:
-    """From `left` to `right`, and from 0 to a round number over `highest`."""
+Points = Sequence[tuple[float, float]]
+Ticks = Mapping[float, str]  # the text at each place on an axis
 
-    def __init__(
-        self, title: str, ticks: Iterable[float], left: float, right: float, highest: float, percent: bool
-    ) -> None:
-        step = _step(highest := highest or 1)
-        steps = math.ceil(highest / step)
-        self._left, self._right, self._top = left, right, steps * step
+
+def _even_ticks(highest: float, percent: bool = False) -> Ticks:
+    """From 0 to a round number over `highest`."""
+    step = _step(highest := highest or 1)
+    levels = (step * at for at in range(math.ceil(highest / step) + 1))
+    return {level: f"{100 * level:.3g}%" if percent else f"{level:.4g}" for level in levels}
+
+
+def _log_ticks(values: Sequence[float]) -> Ticks:
+    """Up to six round numbers that enclose the values, at their logarithms."""
+    low, high = min(values), max(max(values), 1.01 * min(values))
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    for factors in ((1, 2, 5), (1, 3), (1,)):
+        ticks = [factor * 10.0**power for power in powers for factor in factors]
+        ticks = ticks[bisect_right(ticks, low) - 1 : bisect_left(ticks, high) + 1]
+        if len(ticks) <= 6:
+            break
+    units = ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""))
+    return {
+        math.log10(tick): next((f"{tick / size:g}{unit}" for size, unit in units if tick >= size), f"{tick:g}")
+        for tick in ticks
+    }
+
+
+class _Axes:
+    """Axes that span their ticks, with a `margin` to the left and the right."""
+
+    def __init__(self, title: str, across: Ticks, up: Ticks, margin: float = 0) -> None:
+        self._across, self._up = (min(across) - margin, max(across) + margin), (min(up), max(up))
         self.shapes = [_text((_LEFT + _RIGHT) / 2, _HEIGHT - 10, title, "middle")]
-        self.shapes += [_text(self.x(tick), _BOTTOM + 28, f"{tick:g}", "middle") for tick in ticks]
-        for level in (step * at for at in range(steps + 1)):
-            self.shapes += [
-                f'<path d="M{_LEFT} {self.y(level):.1f}H{_RIGHT}" stroke="{"#e8ebef" if level else "#aab2bd"}"/>',
-                _text(_LEFT - 10, self.y(level) + 7, f"{100 * level:.3g}%" if percent else f"{level:.3g}", "end"),
-            ]
+        self.shapes += [_text(self.x(tick), _BOTTOM + 28, text, "middle") for tick, text in across.items()]
+        for level, text in up.items():
+            color = "#aab2bd" if level == min(up) else "#e8ebef"
+            self.shapes += [f'<path d="M{_LEFT} {self.y(level):.1f}H{_RIGHT}" stroke="{color}"/>']
+            self.shapes += [_text(_LEFT - 10, self.y(level) + 7, text, "end")]
 
     def x(self, value: float) -> float:
-        return _LEFT + (_RIGHT - _LEFT) * (value - self._left) / (self._right - self._left)
+        return round(float(np.interp(value, self._across, (_LEFT, _RIGHT))), 1)
 
     def y(self, value: float) -> float:
-        return _BOTTOM - (_BOTTOM - _TOP) * value / self._top
+        return round(float(np.interp(value, self._up, (_BOTTOM, _TOP))), 1)
+
+    def add_line(self, points: Points, color: str) -> None:
+        places = [(self.x(across), self.y(up)) for across, up in points]
+        path = " ".join(f"{x},{y}" for x, y in places)
+        self.shapes += [f'<polyline points="{path}" fill="none" stroke="{color}" stroke-width="3"/>']
+        self.shapes += [f'<circle cx="{x}" cy="{y}" r="5" fill="{color}"/>' for x, y in places]
 
 
 def _text(x: float, y: float, text: str, anchor: str, color: str = "inherit") -> str:
@@ -93,21 +122,28 @@ def per_round(history: Sequence[Mapping[str, Any]], names: Mapping[str, str], sh
     recorded = ([(each["round"], each[key]) for each in history if each[key] is not None] for key in names)
     lines = [[(number, max(0, value)) for number, value in line if math.isfinite(value)] for line in recorded]
     last, highest = max(1, history[-1]["round"]), max((value for line in lines for _, value in line), default=0)
-    axes = _Axes("round", range(0, last + 1, math.ceil(_step(last))), -0.3, last + 0.3, highest, shares)
+    step = math.ceil(_step(last))
+    axes = _Axes("round", {at: str(at) for at in range(0, last + step, step)}, _even_ticks(highest, shares), 0.3)
     legend = ((SOURCE_COLOR, _LEFT, "start"), (TARGET_COLOR, _RIGHT, "end"))
     for line, name, (color, edge, anchor) in zip(lines, names.values(), legend, strict=False):
-        places = [(round(axes.x(number), 1), round(axes.y(value), 1)) for number, value in line]
-        path = " ".join(f"{x},{y}" for x, y in places)
-        axes.shapes += [f'<polyline points="{path}" fill="none" stroke="{color}" stroke-width="3"/>']
-        axes.shapes += [f'<circle cx="{x}" cy="{y}" r="5" fill="{color}"/>' for x, y in places]
+        axes.add_line(line, color)
         axes.shapes += [_text(edge, 22, f"● {name}", anchor, color)] * (len(names) > 1)
+    return _image(axes.shapes)
+
+
+def log_plot(curves: Sequence[Points], title: str, log_y: bool) -> str:
+    """Curves in the colors of `class_colors`, over a logarithmic axis that is called `title`."""
+    across, up = zip(*(point for curve in curves for point in curve), strict=True)
+    axes = _Axes(title, _log_ticks(across), _log_ticks(up) if log_y else _even_ticks(max(up)), 0.02)
+    for curve, color in reversed(list(zip(curves, class_colors(len(curves)), strict=True))):
+        axes.add_line([(math.log10(x), math.log10(y) if log_y else y) for x, y in curve], color)
     return _image(axes.shapes)
 
 
 def histogram(rows: np.ndarray) -> str:
     """The share of rows in equal bins of [0, 1]."""
     shares = (rows / max(1, rows.sum())).tolist()
-    axes = _Axes("largest probability", np.linspace(0, 1, 6), 0, 1, max(shares), percent=True)
+    axes = _Axes("confidence", _even_ticks(1), _even_ticks(max(shares), percent=True))
     width = 0.9 * (_RIGHT - _LEFT) / len(shares)
     tops = ((axes.x(at / len(shares)), axes.y(share)) for at, share in enumerate(shares))
     bars = "".join(f"M{x:.1f} {_BOTTOM}V{y:.1f}h{width:.1f}V{_BOTTOM}" for x, y in tops)

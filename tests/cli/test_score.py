@@ -3,8 +3,11 @@
 import html
 import json
 import os
+import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from unittest.mock import DEFAULT, Mock, patch
 
@@ -21,7 +24,7 @@ from tests.small_task import small_task
 from tests.test_format_1 import FOLDER
 
 TASK = small_task(150, 400, noise=2.0)
-NAMES = np.array(["ant", "=bee", "fée"])
+NAMES = np.array(["an ant with a long name", "=bee, and one that is longer", "fée"])
 
 
 def fill_in(name, rows=100):
@@ -34,7 +37,7 @@ def fill_in(name, rows=100):
 def labels(argda):
     np.savez("s.npz", X=TASK.X, y=NAMES[TASK.y])
     np.savez("t.npz", X=TASK.target, key=np.arange(400)[::-1])
-    Path("known.csv").write_text(f"row,label\n5,{NAMES[TASK.truth[5]]}\n", encoding="utf-8")
+    Path("known.csv").write_text(f'row,label\n5,"{NAMES[TASK.truth[5]]}"\n', encoding="utf-8")
     first = argda("adapt s.npz t.npz -o out --id key --known known.csv --outputs proba,model,report,parquet").out
     run = json.loads(Path("out/run.json").read_text())
     assert first.split()[:2] == ["verdict", f"{run['verdict']}:"]
@@ -63,6 +66,8 @@ def test_the_score_reaches_the_record_and_the_report_and_apply_gives_the_estimat
     np.testing.assert_array_equal(zarr.open_array("out/result.zarr/proba", mode="r"), model.target_proba_)
     for now in (pd.read_csv("out/labels.csv"), pd.read_parquet("out/labels.parquet")):
         np.testing.assert_allclose(now.confidence, model.target_proba_.max(axis=1), atol=1e-4)
+    mean = f"<dt>Mean confidence</dt><dd>{model.target_proba_.max(axis=1).mean():.2f}"
+    assert (mean in page, mean in Path("out/report.html").read_text("utf-8")) == (False, True)
     others = pd.read_csv("out/labels.csv").drop(columns="confidence")
     pd.testing.assert_frame_equal(others, table.drop(columns="confidence"))
     assert load("out/model.zarr").threshold(0.6) == model.threshold(0.6)
@@ -103,3 +108,21 @@ def test_an_earlier_releases_result_is_recalibrated(argda, release):
     pd.testing.assert_frame_equal(after.drop(columns="confidence"), before.drop(columns="confidence"))
     assert after.confidence.mean() < before.confidence.mean()
     assert load("old/model.zarr").threshold() == np.inf
+
+
+def test_apply_on_many_classes_stays_inside_the_budget_that_it_asks_for(argda):
+    task = small_task(1600, 6000, n_features=8, n_classes=400)
+    np.savez("s.npz", X=task.X, y=task.y)
+    np.savez("t.npz", X=task.target)
+    assert argda("adapt s.npz t.npz -o out --max-iter 1 --no-safeguard").code == 0
+    assert argda("suggest out --audit -o audit.csv").code == 0
+    table = pd.read_csv("audit.csv")
+    table.assign(label=task.truth[table.row]).to_csv("audit.csv", index=False)
+
+    def score(budget):
+        words = ["-m", "argda_scale", "score", "out", "audit.csv", "--apply", "--json", "--memory", budget]
+        return subprocess.run([sys.executable, *words], capture_output=True, text=True, check=False)
+
+    refusal = score("50MB")
+    asked = int(re.search(r"--memory (\d+)MB", refusal.stdout + refusal.stderr)[1])
+    assert json.loads(score(f"{asked}MB").stdout)["peak_bytes"] <= asked * 10**6

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from scipy.special import expit
 from scipy.stats import binom, binomtest
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, recall_score, roc_auc_score
 
 from argda_scale import ARGDA, load
 from argda_scale.domains import Coded
-from argda_scale.errors import AdaptationWarning
+from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.evaluation.audit import examine
 from argda_scale.evaluation.guarantees import calibration_record, class_cutoffs, least_confidence, set_cutoff, sets_of
 from argda_scale.evaluation.intervals import risk_of_a_look, weighted_share_low
@@ -166,3 +167,15 @@ def test_macro_f1_recall_and_auc_are_scikit_learns():
         assert list(record[f"{prefix}recall"].values()) == pytest.approx(recall_score(truth[100:], said, average=None))
     assert record["auc"] == pytest.approx(roc_auc_score(truth[100:], proba[100:, 1]), abs=1e-4)
     assert [title for title, _ in metric_lines(record)] == ["macro-F1", "recall", "AUC"]
+
+
+def test_sets_of_new_rows_ask_for_the_baseline_that_was_audited(task):
+    X, y, target, truth = task
+    mine = LogisticRegression().fit(X, y)
+    model = ARGDA().fit(X, y, target, baseline=mine)
+    model.calibrate({row: truth[row] for row in model.audit(200)})
+    (pool,) = pools(truth, truth, np.ones(1500), 1)
+    assert "baseline=" in audit_of(pool, truth, 100).assessment(model.assessment_, True)["next"]
+    with pytest.raises(InputError, match="baseline="):
+        model.predict_set(target)
+    assert model.predict_set(target, baseline=mine)[np.arange(1500), truth].mean() >= 0.9

@@ -1,11 +1,14 @@
 """The verdict of a fit that no audit has measured."""
 
 import shlex
+import warnings
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from argda_scale.errors import AdaptationWarning, noted_doubts, noting_warnings
-from argda_scale.evaluation.verdict import in_shell, verdict
+from argda_scale.evaluation.verdict import assess, in_shell, verdict
 from argda_scale.messages import doubt, warn
 
 
@@ -35,3 +38,12 @@ def test_only_warnings_that_are_marked_are_doubts():
         assert noted_doubts() == ["The units differ."]
     assert noted == ["Gaps were filled.", "The units differ."]
     assert noted_doubts() == []
+
+
+@pytest.mark.parametrize(("weight", "word", "adapted"), [(0.0, "agrees", False), (0.8, "doubtful", True)])
+def test_unsettled_rounds_count_only_as_far_as_they_gave_the_labels(weight, word, adapted):
+    panel = SimpleNamespace(weight=weight, user_weight=0, plain=SimpleNamespace(members=[]))
+    given = {"n_differing": 0, "changed": 0, "labels": np.arange(10) % 2, "classes": np.arange(2), "diagnostics": {}}
+    with noting_warnings(), warnings.catch_warnings(action="ignore"):
+        said = assess(panel, None, None, "assumed", **given, n_known=0, unsettled=0.2)
+    assert (said["verdict"], "not adapted" not in said["reason"]) == (word, adapted)

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
+from argda_scale.io.readers import MemoryReader
 from tests.report.sample_fit import report, sample_fit
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -78,9 +79,10 @@ def test_the_verdict_comes_first_and_is_green_only_if_nothing_can_be_lost(show, 
 
 
 def test_true_labels_add_accuracy_and_the_confusion_matrix(show):
-    fit = sample_fit(n_classes=2, n_rows=8)
+    fit = sample_fit(n_classes=2, n_rows=8, proba=MemoryReader(np.eye(2)[np.arange(8) % 2]))
     page = show(fit, classes=np.array([-1, 1]), true_labels=np.array([-1, -1, -1, -1, -1, 1, -1, 1]))
     assert page.inner_text("#accuracy") == "75.0%"
+    assert (page.inner_text("#macro-f1"), page.inner_text("#auc")) == ("73.3%", "0.833")
     assert page.locator("#confusion td").all_inner_texts() == ["4", "2", "", "2"]
 
 
@@ -105,6 +107,14 @@ def test_users_text_stays_text(show):
     assert page.text_content("#settings p") == "<b>r</b>"
     for place in (".legend", "#classes", "#confusion thead", "#attention tbody >> nth=0"):
         assert page.locator(place).locator("bdi").all_text_contents() == LABELS
+
+
+def test_long_ids_and_labels_cut_no_table_off(show):
+    fit, classes, ids = sample_fit(), np.array([letter * 40 for letter in "abc"]), ["0123456789abcdef" * 4] * 20
+    page = show(fit, classes=classes, true_labels=classes[fit.labels], ids=ids)
+    page.set_viewport_size({"width": 1200, "height": 900})
+    parts = page.locator("#review .scroll, #review th bdi, #classes .scroll")
+    assert parts.evaluate_all("parts => parts.map(part => part.scrollWidth - part.clientWidth)") == [0] * 12
 
 
 def test_the_tables_of_two_thousand_classes_stay_small(show):
