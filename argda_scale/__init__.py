@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from argda_scale.cli.api import adapt
+    from argda_scale.cli.adapt import adapt
     from argda_scale.estimator import ARGDA, load
     from argda_scale.presets import preset
     from argda_scale.single_cell import annotate
@@ -16,7 +16,7 @@ __all__ = ["ARGDA", "adapt", "annotate", "load", "preset", "tune"]
 # Imported on first use, so that `argda --help` does not wait for numba and scikit-learn.
 _HOMES = {
     "ARGDA": "estimator",
-    "adapt": "cli.api",
+    "adapt": "cli.adapt",
     "annotate": "single_cell",
     "load": "estimator",
     "preset": "presets",

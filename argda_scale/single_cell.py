@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from argda_scale.cli.request import budget_of
+from argda_scale.cli.options import budget_of
 from argda_scale.errors import InputError
 from argda_scale.estimator import ARGDA
 from argda_scale.io.adapters import is_instance

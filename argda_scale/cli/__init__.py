@@ -57,7 +57,7 @@ class _Interruption:
 
     def end(self) -> NoReturn:
         with self._once:
-            self.terminal.fail(f"Interrupted. To go on, {self.terminal.next_step}.")
+            self.terminal.fail(_INTERRUPTED, f"Interrupted. To go on, {self.terminal.next_step}.")
             _leave(_INTERRUPTED)
 
 
@@ -70,19 +70,20 @@ def _leave(code: int) -> NoReturn:
 
 
 def _run(arguments: Sequence[str], terminal: Terminal, interruption: _Interruption) -> int:
+    terminal.json = "--json" in arguments  # before they are parsed, which may fail
     try:
         with terminal.showing():
             code = app(list(arguments) or ["--help"], prog_name="argda", standalone_mode=False, obj=terminal)
     except (Exception, KeyboardInterrupt) as error:
         if not interruption.happened and not isinstance(error, KeyboardInterrupt):
             code, message = _explain(error, terminal)
-            terminal.fail(message, error)
+            terminal.fail(code, message, error)
             return code
         code = _INTERRUPTED
     if interruption.happened:
         interruption.end()
     if code == _INTERRUPTED:
-        terminal.fail(f"Interrupted. To go on, {terminal.next_step}.")
+        terminal.fail(_INTERRUPTED, f"Interrupted. To go on, {terminal.next_step}.")
     return code or 0
 
 

@@ -9,27 +9,10 @@ import typer
 from typer.core import TyperCommand
 
 from argda_scale import __version__
-from argda_scale.cli import summary
-from argda_scale.cli.options import (
-    BASELINE,
-    BUDGET,
-    DISPLAY,
-    FILE,
-    FILES,
-    KNOWN,
-    MAIN,
-    MEMORY,
-    OUTPUT,
-    RESULT,
-    SECTIONS,
-    SETTINGS,
-    TABLE,
-    Option,
-    Options,
-)
-from argda_scale.cli.request import USUAL_OUTPUTS, Request, locate_files, make_request
+from argda_scale.cli import options, summary
+from argda_scale.cli.adapt import run_adapt, run_demo
+from argda_scale.cli.options import Option, Options, parse_arguments
 from argda_scale.cli.terminal import Terminal
-from argda_scale.errors import InputError
 from argda_scale.io.hints import Hints, require_file
 from argda_scale.io.urls import locate
 
@@ -59,10 +42,10 @@ class GroupedHelp(TyperCommand):
     """Plain help, with the flags that matter most first."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", *SECTIONS)}
+        sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", *options.SECTIONS)}
         for parameter in self.get_params(ctx):
-            usual = "Arguments" if parameter.param_type_name == "argument" else MAIN
-            title = OUTPUT if parameter.name == "help" else getattr(parameter, "rich_help_panel", None) or usual
+            usual = "Arguments" if parameter.param_type_name == "argument" else options.MAIN
+            title = options.OUTPUT if parameter.name == "help" else getattr(parameter, "rich_help_panel", None) or usual
             sections[title].append(parameter.get_help_record(ctx))
         for title, records in sections.items():
             if records:
@@ -82,7 +65,7 @@ def with_flags(**groups: Options) -> Callable[[Callable[..., None]], Callable[..
             def given(flags: Options) -> dict[str, Any]:
                 return {name: value for name in flags if (value := values.pop(name)) is not None}
 
-            context.obj.configure(**given(DISPLAY))
+            context.obj.configure(**given(options.DISPLAY))
             gathered = {name: given(flags) for name, flags in groups.items()}
             command(context.obj, **gathered, **values)
 
@@ -92,7 +75,7 @@ def with_flags(**groups: Options) -> Callable[[Callable[..., None]], Callable[..
         _, *own = inspect.signature(command).parameters.values()
         parameters = [parameter("context", typer.Context, inspect.Parameter.empty)]
         parameters += [parameter(each.name, each.annotation, each.default) for each in own if each.name not in groups]
-        shared = (flag for flags in (*groups.values(), DISPLAY) for flag in flags.items())
+        shared = (flag for flags in (*groups.values(), options.DISPLAY) for flag in flags.items())
         parameters += [parameter(name, _annotation(flag)) for name, flag in shared]
         gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         gathered.__annotations__ = {each.name: each.annotation for each in parameters}
@@ -105,45 +88,41 @@ def _located(place: str | None) -> str | None:
     return place and locate(place)
 
 
+def _place(shown: str, text: str) -> Any:
+    return typer.Argument(metavar=shown, callback=_located, help=text)
+
+
+def _out(shown: str, text: str) -> Any:
+    return typer.Option("--out", "-o", metavar=shown, callback=_located, help=text)
+
+
+def _fail_on(*outcomes: str) -> Any:
+    def parse(values: list[str] | None) -> list[str]:
+        words = [word.strip().lower() for value in values or () for word in value.split(",")]
+        if unknown := [word for word in words if word not in outcomes]:
+            raise typer.BadParameter(f"{unknown[0]!r} is no outcome of this command; give {' or '.join(outcomes)}.")
+        return words + ["worse"] * ("doubtful" in words)
+
+    text = f"Exit with 6 on this outcome, once all is written: {' or '.join(outcomes)}."
+    return typer.Option(metavar="OUTCOME", callback=parse, help=text, rich_help_panel=options.RESULT)
+
+
+def _about_result(*names: str, **details: Any) -> Any:
+    return typer.Option(*names, rich_help_panel=options.RESULT, **details)
+
+
 Given = dict[str, Any]
-SourceFile = Annotated[
-    str | None, typer.Argument(metavar="SOURCE", callback=_located, help="The file of labelled rows.")
-]
-TargetFile = Annotated[
-    str | None,
-    typer.Argument(
-        metavar="TARGET",
-        callback=_located,
-        help="The file of rows to label. Without it, they are SOURCE's rows with no label.",
-    ),
-]
-Out = Annotated[
-    str, typer.Option("--out", "-o", metavar="OUT", callback=_located, help="The folder or URL for the result.")
-]
-Outputs = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME,...",
-        help=f"What to write. Add parquet for labels.parquet.  [default: {','.join(USUAL_OUTPUTS)}]",
-        rich_help_panel=RESULT,
-    ),
-]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a finished result.", rich_help_panel=RESULT)]
-OverwriteFile = Annotated[bool, typer.Option("--overwrite", help="Replace that file if it exists.")]
-Result = Annotated[str, typer.Argument(metavar="OUT", callback=_located, help="The folder of a finished result.")]
-Model = Annotated[
-    str, typer.Argument(metavar="MODEL", callback=_located, help="A saved model, such as OUT/model.zarr or model.zip.")
-]
-Earlier = Annotated[
-    str | None,
-    typer.Option(
-        "--from",
-        metavar="RUN.JSON",
-        callback=_located,
-        help="Repeat an earlier run, with any changes that are given.",
-        rich_help_panel=RESULT,
-    ),
-]
+Source = Annotated[str | None, _place("SOURCE", "The file of labelled rows.")]
+Target = Annotated[str | None, _place("TARGET", "The file of rows to label. Without it, SOURCE's rows with no label.")]
+Result = Annotated[str, _place("OUT", "The folder of a finished result.")]
+Out = Annotated[str, _out("OUT", "The folder or URL for the result.")]
+_OUTPUTS = f"What to write. Add parquet for labels.parquet.  [default: {','.join(options.USUAL_OUTPUTS)}]"
+Outputs = Annotated[str | None, _about_result(metavar="NAME,...", help=_OUTPUTS)]
+Overwrite = Annotated[bool, _about_result("--overwrite", help="Replace a finished result.")]
+OverwriteFile = Annotated[bool, _about_result("--overwrite", help="Replace that file if it exists.")]
+_EARLIER = "Repeat an earlier run, with any changes that are given."
+Earlier = Annotated[str | None, _about_result("--from", metavar="RUN.JSON", callback=_located, help=_EARLIER)]
+FailOn = Annotated[list[str] | None, _fail_on("doubtful", "worse")]
 
 
 def _print_version(asked: bool) -> None:
@@ -162,141 +141,102 @@ def _options(
 
 
 @app.command(cls=GroupedHelp)
-@with_flags(settings=SETTINGS)
+@with_flags(settings=options.SETTINGS)
 def demo(
     terminal: Terminal,
     settings: Given,
-    out: Annotated[
-        str | None,
-        typer.Option("--out", "-o", metavar="OUT", callback=_located, help="Keep the result in this folder."),
-    ] = None,
+    out: Annotated[str | None, _out("OUT", "Keep the result in this folder.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Adapt two generated domains, and print the accuracy."""
-    from argda_scale.cli.demo import run_demo
-
     run = terminal.watch(run_demo, settings, out, overwrite)
     terminal.conclude(run, summary.describe_demo(run, out))
 
 
-def _fit(terminal: Terminal, request: Request, out: str, overwrite: bool) -> None:
-    from argda_scale.cli.adapt import run_adapt
-
-    terminal.next_step = "repeat the command, which resumes"
-    run = terminal.watch(run_adapt, request, out, overwrite)
-    terminal.conclude(run, summary.describe_run(run, out))
-
-
-def _fitting_command(name: str, text: str) -> None:
+def _add_fit(name: str, text: str, file_flags: Options, first: Any = Source, second: Any = Target) -> None:
     @app.command(name, cls=GroupedHelp, help=text)
-    @with_flags(files=FILES, settings=SETTINGS)
+    @with_flags(flags=file_flags | options.SETTINGS)
     def command(
         terminal: Terminal,
-        files: Given,
-        settings: Given,
-        source: SourceFile = None,
-        target: TargetFile = None,
+        flags: Given,
+        source: first = None,
+        target: second = None,
         *,
         out: Out,
         outputs: Outputs = None,
         overwrite: Overwrite = False,
         earlier: Earlier = None,
+        fail_on: FailOn = None,
     ) -> None:
-        _fit(terminal, make_request(name, source, target, files, settings, outputs, earlier), out, overwrite)
+        arguments = parse_arguments(name, source, target, flags, outputs, earlier)
+        terminal.next_step = "repeat the command, which resumes"
+        run = terminal.watch(run_adapt, arguments, out, overwrite)
+        terminal.conclude(run, summary.describe_run(run, out), fail_on or ())
 
 
-_fitting_command("adapt", "Label TARGET from SOURCE.\n\nRepeat a command that was cut short, and it resumes.")
-_fitting_command("tune", "Choose settings without target labels, then adapt with them.")
-
-
-@app.command(cls=GroupedHelp)
-@with_flags(files=FILE | KNOWN, settings=SETTINGS)
-def update(
-    terminal: Terminal,
-    files: Given,
-    settings: Given,
-    model: Annotated[
-        str | None, typer.Argument(metavar="MODEL", callback=_located, help="A saved model, such as OUT/model.zarr.")
-    ] = None,
-    batch: Annotated[
-        str | None, typer.Argument(metavar="BATCH", callback=_located, help="The file of the next rows to label.")
-    ] = None,
-    *,
-    out: Out,
-    outputs: Outputs = None,
-    overwrite: Overwrite = False,
-    earlier: Earlier = None,
-) -> None:
-    """Adapt a saved model to the next batch, and label it.
-
-    It needs no source rows, and leaves MODEL as it is. Settings that are not given are the model's.
-    """
-    if not (batch or earlier):
-        raise InputError("Name the model and the file to label: argda update MODEL BATCH -o OUT")
-    _fit(terminal, make_request("update", model, batch, files, settings, outputs, earlier), out, overwrite)
+_add_fit("adapt", "Label TARGET from SOURCE.\n\nRepeat a command that was cut short, and it resumes.", options.FILES)
+_add_fit("tune", "Choose settings without target labels, then adapt with them.", options.FILES)
+_add_fit(
+    "update",
+    "Adapt a saved model to the next batch, and label it.\n\n"
+    "It needs no source rows, and leaves MODEL as it is. Settings that are not given are the model's.",
+    options.FILE | options.KNOWN | options.BASELINE,
+    Annotated[str | None, _place("MODEL", "A saved model, such as OUT/model.zarr.")],
+    Annotated[str | None, _place("BATCH", "The file of the next rows to label.")],
+)
 
 
 @app.command(cls=GroupedHelp)
-@with_flags(files=FILES, settings=SETTINGS)
+@with_flags(flags=options.FILES | options.SETTINGS)
 def plan(
     terminal: Terminal,
-    files: Given,
-    settings: Given,
-    source: SourceFile = None,
-    target: TargetFile = None,
-    out: Annotated[
-        str,
-        typer.Option(
-            "--out", "-o", metavar="OUT", callback=_located, help="Where the result would go. Nothing is written."
-        ),
-    ] = ".",
+    flags: Given,
+    source: Source = None,
+    target: Target = None,
+    out: Annotated[str, _out("OUT", "Where the result would go. Nothing is written.")] = ".",
     outputs: Outputs = None,
     earlier: Earlier = None,
 ) -> None:
     """Print the memory, disk and time that adapt would take."""
-    request = make_request("plan", source, target, files, settings, outputs, earlier)
-    from argda_scale.cli.adapt import run_plan
+    arguments = parse_arguments("plan", source, target, flags, outputs, earlier)
+    from argda_scale.cli.fit import run_plan
 
-    record = terminal.watch(run_plan, request, out)
+    record = terminal.watch(run_plan, arguments, out)
     terminal.conclude(record, summary.describe_plan(record))
 
 
 @app.command(cls=GroupedHelp)
-@with_flags(files=FILE | BASELINE, budget=BUDGET)
+@with_flags(files=options.FILE | options.BASELINE, budget=options.BUDGET)
 def predict(
     terminal: Terminal,
     files: Given,
     budget: Given,
-    model: Model,
-    new: Annotated[
-        str, typer.Argument(metavar="NEW", callback=_located, help="The file of new rows from the target domain.")
-    ],
-    out: Annotated[
-        str,
-        typer.Option(
-            "--out", "-o", metavar="FILE", callback=_located, help="The file of labels to write: CSV, or .parquet."
-        ),
-    ],
+    model: Annotated[str, _place("MODEL", "A saved model, such as OUT/model.zarr or model.zip.")],
+    new: Annotated[str, _place("NEW", "The file of new rows from the target domain.")],
+    out: Annotated[str, _out("FILE", "The file of labels to write: CSV, or .parquet.")],
+    outputs: Annotated[
+        str | None,
+        _about_result(metavar="NAME,...", help="Columns to add: proba, embeddings, sets (at 90%, after an audit)."),
+    ] = None,
     overwrite: OverwriteFile = False,
+    fail_on: Annotated[list[str] | None, _fail_on("drifted")] = None,
 ) -> None:
     """Label new rows with a saved model."""
     require_file(model)
     require_file(new)
     from argda_scale.cli.predict import run_predict
 
-    record = terminal.watch(run_predict, model, new, out, locate_files(files), budget, overwrite)
-    terminal.conclude(record, summary.describe_prediction(record))
+    record = terminal.watch(run_predict, model, new, out, options.locate_files(files), budget, overwrite, outputs)
+    terminal.conclude(record, summary.describe_prediction(record), fail_on or ())
 
 
 @app.command(cls=GroupedHelp)
-@with_flags(budget=MEMORY)
+@with_flags(budget=options.MEMORY)
 def suggest(
     terminal: Terminal,
     budget: Given,
     result: Result,
-    out: Annotated[
-        str, typer.Option("--out", "-o", metavar="FILE", callback=_located, help="The file to write: .csv or .parquet.")
-    ],
+    out: Annotated[str, _out("FILE", "The file to write: .csv or .parquet.")],
     n: Annotated[
         int | None, typer.Option("-n", metavar="N", min=1, help="How many rows, if not 50, or 100 for an audit.")
     ] = None,
@@ -314,23 +254,21 @@ def suggest(
 
 
 @app.command(cls=GroupedHelp)
-@with_flags(files=TABLE, budget=MEMORY)
+@with_flags(files=options.TABLE, budget=options.MEMORY)
 def score(
     terminal: Terminal,
     files: Given,
     budget: Given,
     result: Result,
-    rows: Annotated[
-        str,
-        typer.Argument(metavar="FILE", callback=_located, help="The file of suggest --audit, with labels filled in."),
-    ],
+    rows: Annotated[str, _place("FILE", "The file of suggest --audit, with labels filled in.")],
     apply: Annotated[
         bool, typer.Option("--apply", help="Recalibrate OUT's confidence, probabilities and model.")
     ] = False,
+    fail_on: FailOn = None,
 ) -> None:
     """Measure a result's accuracy, from an audit that you have labelled."""
     require_file(rows)
     from argda_scale.cli.review import run_score
 
     record = terminal.watch(run_score, result, rows, Hints(**files), budget.get("memory"), apply)
-    terminal.conclude(record, summary.describe_score(record))
+    terminal.conclude(record, summary.describe_score(record), fail_on or ())

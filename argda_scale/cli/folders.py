@@ -1,26 +1,40 @@
-"""The folders of a run: locked while it works, published in steps that survive a kill, and tidied after.
+"""Where a command writes: locked while it works, never over an input, and published in steps that survive a kill.
 
 A result is written to a local folder, and then renamed or uploaded to OUT/.argda/ready-*. The arrival of its run.json
 there commits it. The old run.json then leaves OUT, the outputs move in, and the new run.json arrives last, so a folder
 that has one holds a whole result. Each step can be repeated, and the next run on OUT finishes them, on any machine.
 """
 
+import hashlib
+import json
 import os
 import shutil
+import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from argda_scale.cli.edits import checksums, users_work
-from argda_scale.cli.guards import spare_inputs, stand_in
 from argda_scale.errors import BudgetError, BusyError, InputError
 from argda_scale.io import urls
 from argda_scale.io.locks import claimed
-from argda_scale.io.record import RESULT, RUN, as_json, finished_run, read_run
+from argda_scale.io.record import RESULT, RUN, as_json, finished_run, plain, read_run
 
 _HIDDEN, _READY = ".argda", "ready-"
+
+
+def stand_in(url: str) -> Path:
+    """The local folder that holds the lock and the scratch for a URL. A repeated command finds the same one."""
+    key = f"{os.path.expanduser('~')} {urls.canonical(url)}"
+    return Path(tempfile.gettempdir(), "argda-" + hashlib.sha256(key.encode()).hexdigest()[:24])
+
+
+def signature(what: dict[str, Any], inputs: Iterable[urls.Place]) -> str:
+    """A hash that is the same for the same command on files that have not changed."""
+    stamps = [urls.version(path) for path in inputs]
+    return hashlib.sha256(json.dumps(plain([what, stamps]), sort_keys=True).encode()).hexdigest()[:16]
 
 
 def local_out(out: str, work_dir: str | None) -> Path:
@@ -29,22 +43,27 @@ def local_out(out: str, work_dir: str | None) -> Path:
 
 
 class RunFolders:
-    """OUT, with the hidden folder in it, and the work folder."""
+    """OUT, with the hidden folder in it, and the work folder. A cluster's workers write in the latter alone."""
 
-    def __init__(self, out: urls.Place, work_dir: str | None) -> None:
+    def __init__(self, out: urls.Place, work_dir: str | None, cluster: bool = False) -> None:
         self.out = urls.locate(out)
         self.local, self._remote = local_out(self.out, work_dir), urls.is_url(self.out)
         self.hidden = urls.join(self.out, _HIDDEN)
         self.lock = stand_in(self.out) if self._remote else Path(self.hidden)
         self.work = Path(work_dir, "argda-work") if work_dir else self.lock
         self.inputs, self.fit = self.work / "inputs", self.work / "fit"
-        self.new = (self.work if self._remote else self.lock) / "new"
+        self.new = (self.work if self._remote or cluster else self.lock) / "new"
         self._record, self._retired = urls.join(self.out, RUN), urls.join(self.hidden, "old.json")
         self._placed = False
 
     def finished(self) -> dict[str, Any] | None:
         """The record of the result in OUT, if there is one."""
         return finished_run(self._record)
+
+    def holds(self, signature: str) -> bool:
+        """Whether OUT has all of the result of the run with this signature."""
+        run = self.finished()
+        return bool(run and run.get("signature") == signature and set(run["written"]) <= set(urls.names_in(self.out)))
 
     def _staged(self) -> list[str]:
         return [urls.join(self.hidden, name) for name in urls.names_in(self.hidden) if name.startswith(_READY)]
@@ -101,7 +120,10 @@ class RunFolders:
                 raise BusyError(f"Another run wrote to {self.out} meanwhile; choose another folder.")
             urls.copy_file(self.new / RUN, urls.join(ready, RUN))
         else:
-            self.new.rename(ready)
+            if self.new.parent != self.lock:  # perhaps on another disk, from which a move is not one step
+                shutil.rmtree(self.lock / "new", ignore_errors=True)
+                shutil.move(self.new, self.lock)
+            (self.lock / "new").rename(ready)
         self._place(ready)
         return read_run(self._record)
 
@@ -166,9 +188,9 @@ class RunFolders:
 
 
 @contextmanager
-def run_folders(out: urls.Place, work_dir: str | None, inputs: list[str]) -> Iterator[RunFolders]:
+def run_folders(out: urls.Place, work_dir: str | None, cluster: bool, inputs: list[str]) -> Iterator[RunFolders]:
     """Lock both folders. A run that stops keeps its checkpoints, and one that is refused leaves no trace."""
-    folders = RunFolders(out, work_dir)
+    folders = RunFolders(out, work_dir, cluster)
     spare_inputs(inputs, [folders.hidden, *(urls.join(folders.out, name) for name in folders.replaceable())], "-o")
     spare_inputs(inputs, [folders.work], "--work-dir")
     with ExitStack() as stack:
@@ -212,3 +234,79 @@ def amending(out: urls.Place, run: dict[str, Any]) -> Iterator[Path]:
             folders.forget_publishing()
         finally:
             shutil.rmtree(folders.new, ignore_errors=True)
+
+
+def _within(path: urls.Place, place: urls.Place) -> bool:
+    """Whether `path` is `place` or lies in it, by any spelling or link."""
+    if urls.is_url(path) or urls.is_url(place):
+        return f"{urls.canonical(path)}/".startswith(f"{urls.canonical(place)}/")
+    path = Path(path)
+    homes = {Path(os.path.realpath(path)), Path(os.path.realpath(path.parent))}
+    if path.name == "..":
+        homes = {Path(os.path.realpath(path))}
+    above = {each for home in homes for each in (home, *home.parents)}
+    return os.path.exists(place) and any(os.path.exists(each) and each.samefile(place) for each in above)
+
+
+def spare_inputs(inputs: Iterable[urls.Place], written: Sequence[urls.Place], flag: str) -> None:
+    """Refuse to write or replace paths that are an input, hold one, or lie in one."""
+    for given in inputs:
+        for path in written:
+            if _within(given, path):
+                raise InputError(
+                    f"{given} is an input of this command, and writing {path} would replace it; "
+                    f"move the input, or give {flag} another name."
+                )
+            if _within(path, given):
+                raise InputError(
+                    f"{given} is an input of this command, and {path} would be written into it; "
+                    f"give {flag} a place in another folder."
+                )
+
+
+def _spare_results(out: str) -> None:
+    """Of a finished result, only a table of labels may be replaced, and only if the user has not corrected it."""
+    inner = out if urls.is_url(out) else os.path.join(os.path.realpath(Path(out).parent), Path(out).name)
+    while (folder := urls.parent(inner)) != inner:
+        run = finished_run(urls.join(folder, RUN)) if urls.is_url(out) or Path(folder, RUN).is_file() else None
+        for name in run["written"] if run else []:
+            if not _within(out, urls.join(folder, name)):
+                continue
+            if Path(name).stem != "labels":
+                raise InputError(f"Writing {out} would damage the result in {folder}; give -o another name.")
+            if run and (work := next(users_work(folder, run, [name]), None)):
+                raise BusyError(f"{work}, and would be lost; give -o another name.")
+        inner = folder
+
+
+def _check_free(out: str, overwrite: bool) -> None:
+    if urls.is_dir(out):
+        raise InputError(f"{out} is a folder; give -o the name of a CSV or Parquet file.")
+    if os.path.exists(out) and not os.path.isfile(out):
+        raise InputError(f"{out} is a pipe or a device; give -o the name of a CSV or Parquet file.")
+    if exists := urls.exists(out):
+        from argda_scale.cli.label_files import spare_labels
+
+        spare_labels(out, predictions=False)
+    if (exists or os.path.lexists(out)) and not overwrite:
+        raise BusyError(f"{out} exists; add --overwrite, or choose another name.")
+
+
+@contextmanager
+def one_file(out: urls.Place, inputs: Iterable[urls.Place], overwrite: bool) -> Iterator[tuple[Path, Path]]:
+    """Give a local path to write, which becomes `out` on success, and an empty folder for scratch."""
+    out = urls.locate(out)
+    hidden = stand_in(out) if urls.is_url(out) else Path(out).parent / f".{Path(out).name}.argda"
+    if not urls.is_dir(out):
+        spare_inputs(inputs, [out, hidden], "-o")
+        _spare_results(out)
+    _check_free(out, overwrite)
+    with claimed(hidden, out):
+        shutil.rmtree(work := hidden / "work", ignore_errors=True)
+        (scratch := work / "scratch").mkdir(parents=True)
+        try:
+            yield (partial := work / f"new{Path(out).suffix}"), scratch
+            _check_free(out, overwrite)  # the user may have saved a file meanwhile
+            (urls.copy_file if urls.is_url(out) else os.replace)(partial, out)
+        finally:
+            shutil.rmtree(work, ignore_errors=True)

@@ -1,7 +1,19 @@
-"""The flags of a run, by their Python names. One that is not given is not passed, so the estimator's default holds."""
+"""The flags by their Python names, and their parsing. A flag that is not given keeps the estimator's default."""
 
-from typing import Any, NamedTuple
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypedDict
 
+from argda_scale.errors import InputError
+from argda_scale.execution.machine import parse_size
+from argda_scale.io import urls
+from argda_scale.io.hints import require_file
+from argda_scale.io.record import RUN, read_run
+
+USUAL_OUTPUTS = ("labels", "proba", "embeddings", "model", "report")
+OUTPUTS = (*USUAL_OUTPUTS, "parquet")
+_WORDS = {"none": None, "true": True, "false": False}
 MAIN, RESULT, COLUMNS, TEXT = "Main options", "The result", "Features and labels", "Text files and workbooks"
 TARGET, RESOURCE, OUTPUT, EXPERT = "What you know of the target", "Resources", "Display", "The method (seldom needed)"
 SECTIONS = (MAIN, RESULT, COLUMNS, TEXT, TARGET, RESOURCE, OUTPUT, EXPERT)  # of --help, in order
@@ -72,6 +84,7 @@ FILES = {
 METHOD = _section(
     TARGET,
     class_prior=(str, "PRIORS", "Its class priors: auto, none (the source's), cat=0.7,dog=0.3, or in order.", "auto"),
+    class_weight=(str, "WEIGHTS", "Favour rare classes in the labels: balanced, or cat=1,dog=5.", "none"),
     unknown=(str, "LABEL", "It may hold new classes: the label for rows that are unlike every source class."),
 ) | _section(
     EXPERT,
@@ -116,6 +129,167 @@ SETTINGS = METHOD | RESOURCES
 DISPLAY = _section(
     OUTPUT,
     quiet=(bool, "--quiet", "No progress or summary: only warnings and errors."),
-    json=(bool, "--json", "Print the summary as JSON."),
+    json=(bool, "--json", "Print the summary or the error as JSON, and progress as JSON lines."),
     verbose=(bool, "--verbose", "Show the library's log, and the traceback of an error."),
 )
+
+
+class Arguments(TypedDict):
+    """What a fit on files was asked for, under the keys that run.json gives it."""
+
+    command: str
+    source: str  # of an update, the model
+    target: str | None  # None if the source's file holds both domains
+    files: dict[str, Any]  # the flags about files
+    outputs: list[str]
+    settings: dict[str, Any]  # the estimator's
+
+
+def parse_arguments(
+    command: str,
+    source: str | None,
+    target: str | None,
+    flags: Mapping[str, Any],
+    outputs: str | None,
+    earlier: str | None,
+) -> Arguments:
+    """Check the flags that were given, and lay them over those of the `earlier` run if one is being repeated."""
+    files = locate_files({name: value for name, value in flags.items() if name in FILES})
+    settings = parse_settings({name: value for name, value in flags.items() if name not in FILES})
+    chosen = USUAL_OUTPUTS if outputs is None else [name.strip().lower() for name in outputs.split(",")]
+    if earlier:
+        run = read_run(urls.join(earlier, RUN) if urls.is_dir(earlier) else earlier)
+        if run["command"] == "update" and not source:  # its source is a model
+            if command not in ("adapt", "update"):
+                raise InputError(f"{earlier} is of an update, which {command} cannot repeat; use argda update --from.")
+            command = "update"
+        if source and not target and run["target"]:
+            raise InputError("With --from, give both SOURCE and TARGET, or neither.")
+        of_rows = ("known", "baseline") if source else ()  # these were about the earlier target's rows
+        kept = {name: value for name, value in run["files"].items() if name not in of_rows}
+        files = locate_files(_laid_over(kept, files))
+        of_run = ("work_dir", "scheduler")
+        settings = {name: value for name, value in run["settings"].items() if name not in of_run} | settings
+        source, target = source or urls.locate(run["source"]), target or (run["target"] and urls.locate(run["target"]))
+        chosen = run["outputs"] if outputs is None else chosen
+    if command == "update" and not (source and target):
+        raise InputError("Name the model and the file to label: argda update MODEL BATCH -o OUT")
+    if not source:
+        raise InputError(f"Name the labelled file and the file to label: argda {command} SOURCE TARGET ...")
+    if not target and (lone := [name for name in files if name.startswith("target_")]):
+        raise InputError(
+            f"--{lone[0].replace('_', '-')} is about a TARGET file, and only {source} is named; name both files, "
+            "or leave the flag out. --ignore keeps a column from the features."
+        )
+    if unknown := [name for name in chosen if name not in OUTPUTS]:
+        raise InputError(f"--outputs has {unknown[0]!r}; choose among {', '.join(OUTPUTS)}.")
+    wanted = [name for name in OUTPUTS if name in ("labels", *chosen)]
+    arguments = Arguments(command=command, source=source, target=target, files=files, outputs=wanted, settings=settings)
+    for path in inputs_of(arguments):
+        require_file(path)
+    return arguments
+
+
+def _laid_over(earlier: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A flag replaces the record's, but known labels add up: each round of labelling has a file of its own."""
+    paths = map(urls.absolute, [*earlier.get("known", ()), *given.get("known", ())])
+    known = list({path: path for path in paths}.values())  # of a URL named twice, the later has its credentials
+    return earlier | given | ({"known": known} if known else {})
+
+
+def files_among(flags: Mapping[str, Any]) -> dict[str, str]:
+    """The flags that name one file. Those for labels may instead name an array or a column."""
+    labels = {name: path for name in ("labels", "target_labels") if (path := flags.get(name)) and _is_file(path)}
+    return labels | ({"baseline": flags["baseline"]} if flags.get("baseline") else {})
+
+
+def _is_file(name: str) -> bool:
+    return urls.is_url(name) or os.path.isfile(name) or (bool(Path(name).suffix) and os.path.isdir(name))
+
+
+def locate_files(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags for files, with each path or URL in the form that the package passes around."""
+    files = dict(flags)
+    for name, value in flags.items():
+        if name == "known":
+            files[name] = list(map(urls.locate, value))
+        elif name == "baseline" or (name in ("labels", "target_labels") and urls.is_url(value)):
+            files[name] = urls.locate(value)
+    return files
+
+
+def inputs_of(arguments: Arguments) -> list[str]:
+    """Every file and folder that a run reads."""
+    files = arguments["files"]
+    return [
+        *filter(None, (arguments["source"], arguments["target"])),
+        *files_among(files).values(),
+        *files.get("known", ()),
+    ]
+
+
+def recorded(arguments: Arguments) -> dict[str, Any]:
+    """The arguments with their files named so that any folder can repeat the run."""
+    files, target = dict(arguments["files"]), arguments["target"]
+    named = files_among(files).items()
+    files |= {name: urls.absolute(path) for name, path in named if Path(path).suffix or name == "baseline"}
+    files |= {"known": list(map(urls.absolute, files["known"]))} if "known" in files else {}
+    return {
+        **arguments,
+        "source": urls.absolute(arguments["source"]),
+        "target": target and urls.absolute(target),
+        "files": files,
+    }
+
+
+def parse_settings(flags: dict[str, Any]) -> dict[str, Any]:
+    """The estimator's settings for these flags. Text is read as the command line spells it; the estimator checks."""
+    settings = dict(flags)
+    for name in ("standardize", "normalize", "base_estimator", "kernel", "neighbors", "eigen_solver"):
+        if isinstance(settings.get(name), str):
+            word = settings[name].strip().lower()
+            settings[name] = _WORDS.get(word, word)
+    for name in ("class_prior", "class_weight", "kernel_params"):
+        if isinstance(settings.get(name), str):
+            settings[name] = _parse_numbers(settings[name], "--" + name.replace("_", "-"))
+    if settings.get("work_dir") is not None:
+        if urls.is_url(folder := urls.locate(settings["work_dir"])):
+            raise InputError(f"--work-dir is {folder}; give a folder on a disk. OUT may be a URL.")
+        settings["work_dir"] = os.path.abspath(folder)
+    if (name := settings.pop("preset", None)) is not None:
+        from argda_scale.presets import PRESETS
+
+        if str(name).lower() not in PRESETS:
+            raise InputError(f"--preset is {name!r}; choose among {', '.join(PRESETS)}.")
+        settings = {**PRESETS[str(name).lower()], **settings}
+    return settings
+
+
+def _parse_numbers(text: str, flag: str) -> Any:
+    """A dict from a=1,b=2, a list from 1,2, or one word."""
+    if (word := text.strip().lower()).isalpha():
+        return _WORDS.get(word, word)
+    pairs = [item.rpartition("=") for item in text.split(",")]
+    names = [name.strip() for name, sign, _ in pairs if sign]
+    try:
+        numbers = [float(number) for _, _, number in pairs]
+    except ValueError:
+        numbers = []
+    if not numbers or (names and len(set(names)) != len(numbers)):
+        raise InputError(f"{flag} is {text!r}; write numbers with commas between, each once, as in a=0.7,b=0.3.")
+    return dict(zip(names, numbers, strict=True)) if names else numbers
+
+
+def check_settings(settings: dict[str, Any]) -> None:
+    """A refusal names the flag."""
+    try:
+        from argda_scale.parameters import check_parameters  # late: --help needs no NumPy
+
+        check_parameters(settings)
+    except InputError as error:
+        name, _, rest = str(error).partition(" ")
+        raise InputError(f"--{name.replace('_', '-')} {rest}") from None
+
+
+def budget_of(settings: dict[str, Any]) -> int | None:
+    return None if settings.get("memory") is None else parse_size(settings["memory"])

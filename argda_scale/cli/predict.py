@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from argda_scale.class_scores import classes_in, handed_form, is_top_k, values_in
-from argda_scale.cli.guards import one_file
+from argda_scale.cli.folders import one_file
 from argda_scale.cli.label_files import spare_labels
-from argda_scale.cli.request import budget_of, check_settings, files_among
+from argda_scale.cli.options import budget_of, check_settings, files_among
 from argda_scale.domains import TARGET, Coded
 from argda_scale.errors import BudgetError, BusyError, InputError
 from argda_scale.evaluation.metrics import Scorer
@@ -61,7 +61,7 @@ def run_predict(
     wanted = [name.strip().lower() for name in (outputs or "labels").split(",")]
     if unknown := [name for name in wanted if name not in _OUTPUTS]:
         raise InputError(f"--outputs has {unknown[0]!r}; choose among {', '.join(_OUTPUTS)}.")
-    inputs = filter(None, (model, new, table, *files_among(flags).values()))
+    inputs = filter(None, (model, new, *files_among(files).values()))
     with one_file(out, inputs, overwrite) as (path, scratch):
         _spare_corrections(out)
         check_settings(resources)

@@ -14,8 +14,7 @@ import pyarrow as pa
 
 from argda_scale.class_scores import values_in
 from argda_scale.cli.finished import RAW, Combined, Finished
-from argda_scale.cli.folders import RunFolders, amending
-from argda_scale.cli.guards import one_file
+from argda_scale.cli.folders import RunFolders, amending, one_file
 from argda_scale.cli.label_files import CONFIDENCE, GUESS, LABEL, ROW, Marking, read_marked, spare_labels
 from argda_scale.domains import Coded
 from argda_scale.errors import BusyError, InputError

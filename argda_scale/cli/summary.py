@@ -7,7 +7,7 @@ from typing import Any
 from argda_scale.evaluation.verdict import purpose_of
 from argda_scale.execution.machine import format_size
 from argda_scale.messages import counted, format_duration, listing
-from argda_scale.report.column_lines import column_lines
+from argda_scale.report.column_lines import column_lines, leak_caveat
 
 Lines = list[tuple[str, str]]
 _MOST_VALUES = 100  # of a flag that is shown in full
@@ -25,6 +25,16 @@ def describe_data(record: dict[str, Any]) -> Lines:
         first,
         ("target", f"{counted(record['n_target'], 'row')}{known}"),
         *((f"{side} domains", _with_sizes(sizes)) for side, sizes in domains.items() if sizes),
+        *(
+            [
+                (
+                    "parts",
+                    f"{len(parts):,}; libraries read them in different orders, so join by id, or by part and part_row",
+                )
+            ]
+            if len(parts := record.get("parts", ())) > 1
+            else []
+        ),
         *([("genes", _GENES.format(**record["genes"]))] if record["genes"] else []),
         *(column_lines(record["columns"]) if record["columns"] else []),
     ]
@@ -37,11 +47,16 @@ def _with_sizes(sizes: dict[str, int]) -> str:
 def describe_accuracy(record: dict[str, Any]) -> Lines:
     if "accuracy" not in record:
         return []
-    rows = f"{counted(record['scored_rows'], 'row')} with a true label" + " that was not known" * bool(
-        record.get("n_known")
-    )
+    from argda_scale.evaluation.metrics import metric_lines  # late: --help needs no NumPy
+
+    rows = f"{counted(record['scored_rows'], 'row')} with a true label"
+    rows += " that was not known" * bool(record.get("n_known"))
     baseline = f"; the baseline has {record['baseline_accuracy']:.1%}" if "baseline_accuracy" in record else ""
-    return [("accuracy", f"{record['accuracy']:.1%} of the {rows}{baseline}")]
+    caveat = leak_caveat(record.get("columns"))
+    return [
+        ("accuracy", f"{record['accuracy']:.1%} of the {rows}{baseline}{caveat and '.' + caveat}"),
+        *metric_lines(record),
+    ]
 
 
 def describe_verdict(run: dict[str, Any]) -> Lines:
@@ -156,6 +171,8 @@ def describe_suggestion(record: dict[str, Any]) -> Lines:
 
 
 def describe_score(record: dict[str, Any]) -> Lines:
+    from argda_scale.evaluation.metrics import audit_class_lines
+
     def figure(prefix: str) -> str:
         accuracy, low, high = (record[prefix + key] for key in ("accuracy", "low", "high"))
         return f"{accuracy:.1%} (95% interval {low:.1%} to {high:.1%})"
@@ -171,6 +188,7 @@ def describe_score(record: dict[str, Any]) -> Lines:
         ("audited", f"{counted(record['scored_rows'], 'row')}"),
         ("accuracy", figure("")),
         ("baseline", f"{figure('baseline_')} on the same rows" if "baseline_accuracy" in record else lacking),
+        *audit_class_lines(record["assessment"]["audit"]),
         ("thresholds", "; ".join(thresholds)),
         *([("written", f"{record['out']}: {', '.join(record['written'])}")] if record["written"] else []),
     ]

@@ -6,15 +6,18 @@ import sys
 import textwrap
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
+
+import typer
 
 from argda_scale.io.record import as_json
 from argda_scale.io.urls import redact
 from argda_scale.messages import one_line
-from argda_scale.report.progress import ProgressDisplay, say
+from argda_scale.report.progress import ProgressDisplay, watching
 
+FAILED_ON = 6  # the exit code
 _NARROWEST = 40
 
 
@@ -24,7 +27,7 @@ class Terminal(ProgressDisplay, logging.Handler):
     def __init__(self) -> None:
         ProgressDisplay.__init__(self)
         logging.Handler.__init__(self)
-        self.json = self.verbose = False
+        self.verbose = False
         self.next_step = "repeat the command"
         self.warnings: list[str] = []
         self._warnings_shown = 0
@@ -56,11 +59,11 @@ class Terminal(ProgressDisplay, logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if self.verbose:
-            say(record.getMessage())
+            self.log("log", record.getMessage())
 
     def _show_warnings(self) -> None:
         for text in self.warnings[self._warnings_shown :]:
-            say(f"warning: {text}")
+            self.log("warning", text)
             self._warnings_shown += 1
 
     def progress(self, stage: str, round: int | None, done: int, total: int) -> None:
@@ -69,14 +72,14 @@ class Terminal(ProgressDisplay, logging.Handler):
         super().progress(stage, round, done, total)
 
     def watch(self, run: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
-        """Call a function of `run/` under this display, and return its record."""
-        from argda_scale.report.progress import watching
-
+        """Call a subcommand's function under this display, and return its record."""
         with watching(self) as watch:
             return run(watch, *arguments)
 
-    def conclude(self, record: dict[str, Any], lines: list[tuple[str, str]]) -> None:
-        """Print the outcome: the record as JSON, or the lines as a two-column summary."""
+    def conclude(self, record: dict[str, Any], lines: list[tuple[str, str]], fail_on: Collection[str] = ()) -> None:
+        """Print the record as JSON, or the lines as a two-column summary. Exit with 6 on an outcome in `fail_on`."""
+        if record.get("repeated"):
+            lines = [("finished", "already, by an earlier run of this command; --overwrite runs it again"), *lines]
         self.close_bar()
         self._show_warnings()
         if self.json:
@@ -89,9 +92,19 @@ class Terminal(ProgressDisplay, logging.Handler):
                     room = max(_NARROWEST, shutil.get_terminal_size().columns - width - 2)
                     parts = textwrap.wrap(parts[0], room, break_long_words=False, break_on_hyphens=False)
                 print(f"{name:<{width}}  " + ("\n" + " " * (width + 2)).join(parts))
+        judged = record.get("drift") or record
+        if (outcome := "drifted" if judged.get("drifted") else judged.get("verdict")) in fail_on:
+            self.log("error", f"--fail-on: the outcome is {outcome}. {judged['reason']}", exit_code=FAILED_ON)
+            raise typer.Exit(FAILED_ON)
 
-    def fail(self, message: str, error: BaseException | None = None) -> None:
+    def fail(self, code: int, message: str, error: BaseException | None = None) -> None:
+        """A refusal that comes before any other line is no log, and has no timestamp."""
         self.close_bar()
+        details: dict[str, Any] = {"exit_code": code}
         if self.verbose and error:
-            sys.stderr.write(redact("".join(traceback.format_exception(error))))
-        say(f"error: {redact(message)}")
+            details["traceback"] = redact("".join(traceback.format_exception(error)))
+        if self.json:
+            sys.stdout.write(as_json({"error": redact(message)} | details))
+        else:
+            sys.stderr.write(details.get("traceback", ""))
+        self.log("error", redact(message), timed=self.has_logged, **details)

@@ -122,6 +122,12 @@ def share_genes(
     return source, target, overlap
 
 
+def genes_moved(source: Reader, target: Reader) -> bool:
+    """Whether `share_genes` found the shared genes at different places in the two domains."""
+    ours, theirs = (getattr(rows, "positions", None) for rows in (source, target))
+    return not np.array_equal(ours, theirs)  # type: ignore[arg-type]
+
+
 def model_genes(rows: Reader, wanted: Sequence[str] | None, width: int) -> tuple[Reader, Overlap | None]:
     """If new rows are of cells: the model's columns, in its order, with 0 for any genes that they lack."""
     if not isinstance(rows, CellRows):

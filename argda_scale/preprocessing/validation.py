@@ -14,12 +14,12 @@ from argda_scale.domains import Coded
 from argda_scale.errors import InputError
 from argda_scale.execution.machine import require_memory
 from argda_scale.io.adapters import as_reader, is_instance
+from argda_scale.io.formats.base import widened
 from argda_scale.io.formats.raw_table import RawTable, rows_of
 from argda_scale.io.readers import MemoryReader, Reader, Vector
 from argda_scale.messages import counted, doubt, fold, listing
 from argda_scale.model.storage import Saved
-from argda_scale.preprocessing.encoder import encode_domains, encode_new, input_columns, used_columns
-from argda_scale.preprocessing.learning import learning_bytes
+from argda_scale.preprocessing.encoder import encode_domains, encode_new, input_columns, learning_bytes, used_columns
 from argda_scale.preprocessing.values import warn_of_counts
 from argda_scale.preprocessing.vectors import (
     Mapped,
@@ -64,7 +64,7 @@ def check_matrix(matrix: Any, name: str, allow_empty: bool = False) -> Reader:
             f"{name} has shape {tuple(matrix.shape)}, and must have one row a sample and one column a feature. "
             "Reshape your data to two dimensions."
         )
-    source = copy.copy(as_reader(matrix))
+    source = copy.copy(widened(as_reader(matrix)))
     source.name = name
     if is_instance(matrix, "dask.dataframe", "DataFrame"):
         source.columns = tuple(matrix.columns) if all(isinstance(each, str) for each in matrix.columns) else None
@@ -155,7 +155,9 @@ def encode_labels(labels: Vector | Coded, name: str, rows: Vector | None = None)
     """The sorted classes, and each label's class number. `rows` are the labels' row numbers, for messages."""
     if not isinstance(labels, Coded):
         return (classes := _classes_of(labels, len(labels), name, rows)), codes_in(classes, labels)
-    names = labels.names.astype(object) if labels.names.dtype.kind == "U" else labels.names
+    names = labels.names
+    if names.dtype.kind == "U" or (names.dtype.kind == "i" and np.abs(names).max() < 2**31):
+        names = names.astype(object if names.dtype.kind == "U" else np.int32)  # which results then hold for each row
     classes = _classes_of(names, len(labels), name, None)
     return classes, held_if_short(Mapped(labels.codes, codes_in(classes, names)[:].take))
 

@@ -1,5 +1,6 @@
-"""What is seen of a run from outside: its progress on standard error, its warnings, its time and its peak memory."""
+"""A run's progress on standard error, and the warnings, time and peak memory that its record keeps."""
 
+import json
 import sys
 import time
 from collections.abc import Iterator
@@ -25,10 +26,6 @@ _STAGES = {
     "panel": "weighing the classifiers",
     "collect": "gathering the result",
 }
-
-
-def say(text: str) -> None:
-    print(one_line(text), file=sys.stderr, flush=True)  # the bar, while it shows, keeps this above it
 
 
 class Forecast:
@@ -59,25 +56,38 @@ class Forecast:
 
 
 class ProgressDisplay:
-    """Its `progress` is what the stages call."""
+    """Shows progress on standard error: as a bar on a terminal, and otherwise as lines with the time."""
 
     def __init__(self, quiet: bool = False) -> None:
-        self.quiet, self.forecast = quiet, Forecast()
+        self.quiet, self.json, self.forecast = quiet, False, Forecast()
+        self.has_logged = False
         self._bar: Any = None
-        self._last_line: tuple[int | None, float] | None = None
+        self._last_line: tuple[Any, float] | None = None
+
+    def log(self, event: str, text: str, timed: bool = True, **details: Any) -> None:
+        """Write one line. The bar, while it shows, stays below it."""
+        now, self.has_logged = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), True
+        line = f"{event}: " * (event in ("warning", "error")) + one_line(text)
+        if self.json:
+            line = json.dumps({"time": now, "event": event, "message": text} | details)
+        elif timed and not sys.stderr.isatty():
+            line = f"{now} {line}"
+        print(line, file=sys.stderr, flush=True)
 
     def progress(self, stage: str, round: int | None, done: int, total: int) -> None:
         if self.quiet:
             return
         now = time.monotonic()
         where, left = self.forecast.describe(stage, round, done, total, now)
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() and not self.json:
             self._draw_bar(one_line(where), left, done, total)
             return
-        last_round, last_time = self._last_line = self._last_line or (None, now)
-        if round not in (None, last_round) or now - last_time >= _LINE_SECONDS:
-            self._last_line = (last_round if round is None else round, now)
-            say(", ".join(filter(None, [where, f"{done / total:.0%}" if done and total else "", left])))
+        step = (stage, round) if self.json else round  # a program hears of each stage, and a reader of each round
+        last_step, last_time = self._last_line = self._last_line or (None, now)
+        if step not in (None, last_step) or now - last_time >= _LINE_SECONDS:
+            self._last_line = (last_step if step is None else step, now)
+            text = ", ".join(filter(None, [where, f"{done / total:.0%}" if done and total else "", left]))
+            self.log("progress", text, stage=stage, round=round, done=int(done), total=int(total))
 
     def _draw_bar(self, where: str, left: str, done: int, total: int) -> None:
         if self._bar is None:

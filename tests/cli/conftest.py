@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ import pytest
 
 from argda_scale.cli import main
 from tests.small_task import small_task
+
+TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ"
 
 
 @dataclass
@@ -21,10 +24,15 @@ class Outcome:
         return json.loads(self.out)
 
     def refused(self, code, *words):
-        """Assert one line on standard error, and nothing else."""
-        assert (self.code, self.out) == (code, ""), self.err
-        assert self.err.startswith("error: ")
-        assert self.err.count("\n") == 1
+        """Assert one line on standard error, and nothing else; with --json, the error's object."""
+        assert self.code == code, self.err
+        if self.out:
+            assert json.loads(self.out) == {
+                "error": json.loads(self.err.splitlines()[-1])["message"],
+                "exit_code": code,
+            }
+        else:
+            assert re.fullmatch(f"({TIME} )?error: .*\n", self.err), self.err
         assert [word for word in words if word not in self.err] == [], self.err
 
 

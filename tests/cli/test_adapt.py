@@ -14,8 +14,8 @@ import pytest
 import zarr
 
 from argda_scale import ARGDA, __version__, load, preset
-from argda_scale.cli import assignment, demo, options
-from argda_scale.cli.request import parse_settings
+from argda_scale.cli import options
+from argda_scale.cli.options import parse_settings
 from argda_scale.io import label_tables, result_store
 from argda_scale.pipeline import plan_job
 from tests.small_task import fit
@@ -31,6 +31,7 @@ def rows_of(path):
 def test_the_result_is_the_estimators(argda, task, monkeypatch):
     monkeypatch.setattr(result_store, "_CHUNK_ROWS", 28)
     monkeypatch.setattr(label_tables, "_BLOCK_ROWS", 7)
+    monkeypatch.setattr(label_tables, "TASK_ROWS", 14)
     monkeypatch.setattr(result_store, "_CHUNK_VALUES", 59 * 3)  # a last chunk of one row
     run = argda("adapt s.npz t.npz -o out --json").record
     model, result = fit(task.X, task.y, task.target), zarr.open_group("out/result.zarr", mode="r")
@@ -174,7 +175,7 @@ def test_a_store_that_lacks_a_chunk_or_has_one_huge_chunk_is_refused(argda, task
 
 
 def test_a_fault_of_ours_is_one_line_unless_verbose(argda, monkeypatch):
-    monkeypatch.setattr(assignment, "read_domains", lambda *_: 1 / 0)
+    monkeypatch.setattr("argda_scale.cli.fit.read_domains", lambda *_: 1 / 0)
     argda(ADAPT).refused(1, "ZeroDivisionError", "--verbose")
     assert "Traceback" in argda(ADAPT + " --verbose").err
 
@@ -190,7 +191,7 @@ def test_what_goes_to_each_stream(argda, task):
         np.savez(name, X=rows * [1e4, 1, 1, 1, 1, 1], y=task.y)
     doubted = argda(ADAPT + " --overwrite --quiet --json")
     assert any("standardize" in text for text in doubted.record["warnings"])
-    assert doubted.err.splitlines() == [f"warning: {text}" for text in doubted.record["warnings"]]
+    assert [json.loads(line)["message"] for line in doubted.err.splitlines()] == doubted.record["warnings"]
 
 
 def test_plan_writes_nothing_and_names_a_budget_that_works(argda, tree):
@@ -205,16 +206,15 @@ def test_plan_writes_nothing_and_names_a_budget_that_works(argda, tree):
 
 def test_files_on_tmpfs_count_as_memory(argda, monkeypatch):
     asked = []
-    monkeypatch.setattr("argda_scale.pipeline.plan_job", lambda job: asked.append(vars(job)) or plan_job(job))
+    monkeypatch.setattr("argda_scale.cli.fit.plan_job", lambda job: asked.append(vars(job)) or plan_job(job))
     for in_ram in (False, True):
-        for module in ("assignment", "adapt"):
-            monkeypatch.setattr(f"argda_scale.cli.{module}.is_in_ram", lambda folder, in_ram=in_ram: in_ram)
+        monkeypatch.setattr("argda_scale.cli.fit.is_in_ram", lambda folder, in_ram=in_ram: in_ram)
         plan = argda("plan s.npz t.npz --json").record["plan"]
     assert asked[1]["output_bytes"] - asked[0]["output_bytes"] == plan["input_copies"] + plan["output_disk"]
 
 
 def test_the_demo_beats_no_adaptation_and_leaves_nothing(argda, tree, monkeypatch, tmp_path):
-    monkeypatch.setattr(demo, "ROWS", {"source": 1_000, "target": 2_000})
+    monkeypatch.setattr("argda_scale.cli.adapt.DEMO_ROWS", {"source": 1_000, "target": 2_000})
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     before = tree()
     run = argda("demo --max-iter 2 --json").record

@@ -136,10 +136,10 @@ def test_ctrl_c_in_a_real_process(argda):
     command = [sys.executable, "-m", "argda_scale", *ADAPT.split(), "--max-iter", "10000"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            assert any(line.startswith("round 2") for line in process.stderr)
+            assert any(" round 2" in line for line in process.stderr)
             argda(ADAPT).refused(4, "Another run")
             process.send_signal(signal.SIGINT)
-            said = [line for line in process.stderr if not line.startswith("round")]
+            said = [line.partition(" ")[2] for line in process.stderr if " round " not in line]
             process.wait(60)
         finally:
             process.kill()

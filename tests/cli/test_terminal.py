@@ -32,7 +32,7 @@ def test_a_terminal_gets_a_bar_and_its_cursor_back(monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen)
     monkeypatch.setenv("TERM", "xterm")
     terminal.progress("reading [b].csv", None, 1, 2)
-    terminal.fail("stopped")
+    terminal.fail(2, "stopped")
     drawn, _, after = screen.getvalue().rpartition("\x1b[?25h")
     assert "reading [b].csv" in drawn
     assert after.endswith("error: stopped\n")

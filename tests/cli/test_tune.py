@@ -8,7 +8,7 @@ import pytest
 import zarr
 
 from argda_scale import tuning
-from argda_scale.cli import outputs
+from argda_scale.cli import fit
 
 TUNE = "tune s.npz t.npz -o out --outputs proba --max-iter 1"
 
@@ -34,7 +34,7 @@ def test_the_choice_is_printed_as_flags_and_not_made_again_on_resuming(argda, mo
     settings = {"standardize": "domain", "propagate": False, "base_estimator": None, "class_prior": [0.5, 0.25, 0.25]}
     with monkeypatch.context() as patch:
         patch.setattr(tuning, "choose", lambda *_, **__: tuning.Choice(settings, "It scored best.", []))
-        patch.delattr(outputs, "ResultWriter")
+        patch.delattr(fit, "ResultWriter")
         assert argda(TUNE).code == 1
     monkeypatch.setattr(tuning, "choose", None)
     lines = dict(line.split(None, 1) for line in argda(TUNE).out.splitlines())

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import zarr
 
-from argda_scale.cli import outputs
+from argda_scale.cli import fit
 from argda_scale.cli.folders import amending
 from argda_scale.errors import BusyError
 from argda_scale.io.record import as_json, read_run
@@ -67,13 +67,13 @@ def test_a_change_is_refused_by_name_and_clutter_is_not(argda, result, tree):
 
 def test_a_correction_saved_during_the_run_is_spared_and_the_fit_is_not_repeated(argda, monkeypatch):
     argda(ADAPT)
-    write = outputs.write_outputs
+    write = fit._write_outputs
 
     def correcting(*arguments):
         Path("out/labels.csv").write_text("row,label\n0,mine\n")
         return write(*arguments)
 
-    monkeypatch.setattr(outputs, "write_outputs", correcting)
+    monkeypatch.setattr(fit, "_write_outputs", correcting)
     argda(ADAPT + " --alpha 0.3 --quiet").refused(4, "labels.csv was changed")
     os.rename("out/labels.csv", "corrected.csv")
     assert argda(ADAPT + " --alpha 0.3 --json").record["settings"]["alpha"] == 0.3

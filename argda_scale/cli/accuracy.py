@@ -1,1 +1,0 @@
-from argda_scale.evaluation.metrics import Scorer as Scorer
