@@ -1,28 +1,44 @@
 """Every file by URL: in memory, on an S3 server and on a web server, both of which run here on loopback."""
 
+import io
 import json
 import os
 import sys
 import tempfile
 import threading
+import time
 import uuid
+import zipfile
 from base64 import b64encode
+from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import ClassVar
 from unittest import mock
 
+import aiohttp
+import cloudpickle
+import deltalake
 import fsspec
 import numpy as np
 import pandas as pd
 import pytest
+import s3fs
 import zarr
+from scipy import sparse
 
 from argda_scale import adapt, load
 from argda_scale.cli.terminal import Terminal
 from argda_scale.errors import InputError
 from argda_scale.io import urls
+from argda_scale.io.adapters import as_reader
+from argda_scale.io.formats import parquet
+from argda_scale.io.zarr_stores import open_store
+from argda_scale.model import storage
 from bench.object_store import loopback_s3
+from tests.io.cells import COUNTS, cells, save
+from tests.io.reading import X, Y, read
 from tests.small_task import fit
 
 QUICK = "--outputs proba,embeddings,model --tol 0 --max-iter 2"
@@ -232,12 +248,59 @@ class Guarded(SimpleHTTPRequestHandler):
         pass
 
 
+@contextmanager
+def serving(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
 @pytest.fixture
 def web(task):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Guarded) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with serving(Guarded) as host:
+        yield host
+
+
+@pytest.fixture
+def site(task):
+    """A web server for the current folder, at `url`. Its attributes say how it behaves, and `sent` what it sent."""
+
+    class Site(SimpleHTTPRequestHandler):
+        ranges, lengths, no_index, drops = True, True, None, "no such word"
+        sent: ClassVar[list[tuple[str, int]]] = []
+
+        def translate_path(self, path):
+            """export.csv?week=1 is the file export.csv.1"""
+            name, _, query = path.partition("?")
+            return super().translate_path(f"{name}.{query.rpartition('=')[2]}" if query else name)
+
+        def send_head(self):
+            path = Path(self.translate_path(self.path))
+            if self.drops in f"{self.command} {self.path}":
+                return None
+            if not path.is_file():
+                return self.send_error(self.no_index) if self.no_index and path.is_dir() else super().send_head()
+            content, wanted = path.read_bytes(), self.ranges and self.headers["Range"]
+            self.send_response(206 if wanted else 200)
+            if wanted:
+                first, last = map(int, wanted.removeprefix("bytes=").split("-"))
+                content = content[first : last + 1]
+            if self.lengths:
+                self.send_header("Content-Length", len(content))
+            self.end_headers()
+            if self.command == "GET":
+                self.sent.append((path.name, len(content)))
+            return io.BytesIO(content)
+
+        def log_message(self, *arguments):
+            pass
+
+    with serving(Site) as host:
+        Site.url = f"http://{host}"
+        yield Site
 
 
 @pytest.mark.parametrize("form", ["http://ann:hunter2@{}", "http://{}?sig=t0ken"])
@@ -293,8 +356,236 @@ def test_what_cannot_be_a_url_is_refused_and_leaves_nothing(argda, tree, monkeyp
         ("http://host:80/ann@lab.csv", "http://host:80/ann@lab.csv"),
         ("s3://bucket/ann@lab/out/", "s3://bucket/ann@lab/out"),
         ("file:///data/t.csv", "/data/t.csv"),
+        ("file://localhost/my%20dir/%C3%A9%25.csv", "/my dir/é%.csv"),
+        ("az://container@account.blob.core.windows.net/t.csv", "az://container@account.blob.core.windows.net/t.csv"),
+        ("zip://t.csv::https://ann:pw@host/a.zip?sig=x", "https://host/a.zip/t.csv"),
     ],
 )
 def test_the_text_of_a_url(given, shown):
     assert urls.locate(given) == shown
     assert urls.join(given, "a") == f"{shown}/a"
+    assert urls.join(urls.parent(given), "a") == shown.rpartition("/")[0] + "/a"
+
+
+@pytest.mark.parametrize(
+    ("query", "recorded"),
+    [
+        ("week=1&format=csv&day=2024-05-01", "?week=1&format=csv&day=2024-05-01"),
+        ("versionId=3HL4kqtJlcpXroDTDmJ.rmSpXd3dIbrH", "?versionId=3HL4kqtJlcpXroDTDmJ.rmSpXd3dIbrH"),
+        ("X-Amz-Date=20240501&X-Amz-Signature=f00d&versionId=7", "?versionId=7"),
+        ("sv=2024-05-04&sp=r&se=2025&sig=a%2Fb&snapshot=2024", "?snapshot=2024"),
+        ("access_token=word&api_key=word&Password=word", ""),
+        ("key=word", "?key=withheld-98c1"),
+        ("t=hunter2", "?t=withheld-f52f"),
+        ("hunter2", "?withheld-f52f"),
+    ],
+)
+def test_a_record_keeps_what_names_the_data_and_no_key(query, recorded):
+    assert urls.absolute(f"https://host/t.csv?{query}") == f"https://host/t.csv{recorded}"
+    assert urls.redact(f"see 'https://host/t.csv?{query}'") == f"see 'https://host/t.csv{recorded}'"
+
+
+FRAME = pd.DataFrame(X, columns=list("abcdef")).assign(label=Y)
+LABELS = "--outputs labels --max-iter 0 --json"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "npz"])
+def test_two_queries_are_two_files_and_a_repeat_reads_the_same_ones(argda, task, site, suffix):
+    for week, rows, labels in ((1, task.X, task.y), (2, task.target[:50], task.truth[:50])):
+        with open(f"export.{suffix}.{week}", "wb") as file:
+            frame = pd.DataFrame(rows).add_prefix("f").assign(label=labels)
+            frame.to_csv(file, index=False) if suffix == "csv" else np.savez(file, X=rows, y=labels)
+    Path("known.csv.1").write_text("row,label\n0,0\n")
+    url = f"{site.url}/export.{suffix}?week="
+    first = argda(f"adapt {url}1 {url}2 --known {site.url}/known.csv?week=1 -o out {LABELS}").record
+    for record in (first, argda("adapt --from out -o again --json").record):
+        assert (record["target"], record["n_target"], record["n_known"]) == (f"{url}2", 50, 1)
+
+
+def test_a_repeat_asks_for_a_query_that_might_be_a_key(argda, site):
+    os.link("t.npz", "t.npz.1AbC9xYz77")
+    assert "1AbC9xYz77" not in argda(f"adapt s.npz {site.url}/t.npz?id=1AbC9xYz77 -o out {LABELS}").out
+    argda("adapt --from out -o again").refused(2, "give the whole URL again")
+
+
+def test_two_versions_of_an_object_are_two_files(argda, task, bucket):
+    (driver := s3fs.S3FileSystem()).mkdir("versions")
+    driver.make_bucket_versioned("versions")
+    names = []
+    for rows, labels in ((task.X, task.y), (task.target[:50], task.truth[:50]), (task.X[:9], task.y[:9])):
+        content = pd.DataFrame(rows).add_prefix("f").assign(label=labels).to_parquet()
+        version = driver.call_s3("put_object", Bucket="versions", Key="t.parquet", Body=content)["VersionId"]
+        names.append(f"s3://versions/t.parquet?versionId={version}")
+    for command in (f"{names[0]} {names[1]} -o out {LABELS}", "--from out -o again --json"):
+        record = argda(f"adapt {command}").record
+        assert (record["n_source"], record["n_target"]) == (len(task.X), 50)
+
+
+@pytest.mark.parametrize("root", ["s3"], indirect=True)
+def test_an_input_is_spared_under_any_spelling(argda, task, root):
+    argda("adapt s.npz t.npz -o out --max-iter 0 --outputs model")
+    pd.DataFrame(task.target).add_prefix("f").to_csv("t.csv", index=False)
+    urls.copy("t.csv", given := f"{root}/t.csv")
+    for out in (given.replace("s3:", "s3a:"), given.replace("s3:", "S3:"), f"{given}/", f"{given}?versionId=1"):
+        argda(f"predict out/model.zarr {given} -o {out} --overwrite").refused(2, "is an input")
+    assert urls.read_bytes(given) == Path("t.csv").read_bytes()
+
+
+def test_a_file_url_is_decoded(argda):
+    assert argda(f"adapt s.npz t.npz -o {Path('my dir/out').absolute().as_uri()} {LABELS}").code == 0
+    assert (Path("my dir/out/run.json").exists(), Path("my%20dir").exists()) == (True, False)
+
+
+@pytest.fixture
+def requests(monkeypatch):
+    """The requests to S3, each as its method and its arguments."""
+    made, call = [], s3fs.S3FileSystem._call_s3
+
+    async def noted(self, method, *arguments, **options):
+        made.append((method, options))
+        return await call(self, method, *arguments, **options)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", noted)
+    return made
+
+
+@pytest.mark.parametrize("root", ["s3"], indirect=True)
+def test_a_download_is_one_stream_and_not_parts_in_memory(root, requests, monkeypatch):
+    urls.copy("s.npz", url := f"{root}/s.npz")
+    with urls._driver(url) as (driver, _):
+        monkeypatch.setattr(driver, "default_block_size", 100)
+    urls.copy_file(url, "copy")
+    assert [options.get("Range") for method, options in requests if method == "get_object"] == [None]
+
+
+@pytest.mark.parametrize("root", ["s3"], indirect=True)
+def test_a_stores_chunks_are_found_by_one_listing_and_a_worker_gets_no_key(root, requests):
+    zarr.create_array("t.zarr", data=np.ones((30, 2)), chunks=(1, 2))
+    urls.copy("t.zarr", f"{root}/t.zarr")
+    reader = as_reader(zarr.open_array(open_store(f"{root}/t.zarr")[0], mode="r"))
+    requests.clear()
+    assert reader.gaps() == []
+    assert 0 < len(requests) < 5
+    sent = cloudpickle.dumps(reader)
+    assert (reader.portable, b"dummy-" in sent, cloudpickle.loads(sent).read(3, 4).tolist()) == (True, False, [[1, 1]])
+    urls.remove(f"{root}/t.zarr")
+    with pytest.raises(InputError, match=f"{root}/t.zarr was removed, or a worker"):
+        cloudpickle.loads(sent).read(3, 4)
+
+
+@pytest.mark.parametrize("lack", ["ranges", "lengths"])
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv", "t.zarr.zip"])
+def test_a_file_that_cannot_be_read_in_ranges_is_fetched_once(site, lack, name):
+    setattr(site, lack, False)
+    FRAME.to_parquet("t.parquet", row_group_size=2)
+    FRAME.to_csv("t.csv", index=False)
+    with zarr.storage.ZipStore("t.zarr.zip", mode="w") as store:
+        zarr.save_group(store, X=X, y=np.array(Y))
+    np.testing.assert_array_equal(read(f"{site.url}/{name}")[0].X, X)
+    assert site.sent == [(name, os.path.getsize(name))]
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_sharded_store_on_a_web_server(site, ranges):
+    site.ranges = ranges
+    zarr.create_array("t.zarr", data=X, chunks=(1, 6), shards=(4, 6))
+    reader = as_reader(zarr.open_array(open_store(f"{site.url}/t.zarr")[0], mode="r"))
+    assert (reader.gaps(), reader.read(1, 3).tolist()) == ([], X[1:3].tolist())
+
+
+def test_only_silence_ends_a_download(site):
+    with urls._driver(f"{site.url}/s.npz") as (driver, _):
+        limits = driver.kwargs["timeout"]
+    assert (limits.total, limits.sock_read) == (None, 300)
+    with mock.patch.object(aiohttp.ClientSession, "_request", side_effect=TimeoutError) as request:
+        with pytest.raises(ConnectionError):
+            urls.copy_file(f"{site.url}/s.npz", "copy")
+        assert request.call_args.kwargs["timeout"] is limits
+
+
+@pytest.mark.parametrize(
+    ("target", "drops"),
+    [("{}/t.npz", "/t.npz"), ("{}/t.npz", "GET /t.npz"), ("{}/t.zarr", "/c/"), ("zip://X.npy::{}/t.npz", "GET /t.npz")],
+)
+def test_a_dropped_connection_is_no_absent_file(argda, task, site, target, drops):
+    zarr.create_array("t.zarr", data=task.target)
+    site.drops = drops
+    argda(f"adapt s.npz {target.format(site.url)} -o out --quiet").refused(5, "cannot be reached")
+
+
+@pytest.mark.parametrize(("status", "consolidated"), [(403, False), (404, True)])
+def test_a_stores_members_are_opened_by_name_where_nothing_is_listed(site, status, consolidated):
+    site.no_index = status
+    save(cells(layers={"counts": sparse.csr_matrix(2 * COUNTS)}), Path("cells.zarr"))
+    zarr.save_group("plain", **{"rows" if consolidated else "X": X, "y": np.array(Y)})
+    if consolidated:
+        with pytest.warns(UserWarning, match="Consolidated metadata"):
+            zarr.consolidate_metadata("plain")
+    else:
+        Path("cells.zarr/.zmetadata").unlink(missing_ok=True)
+    assert read("cells.zarr", f"{site.url}/cells.zarr", features="counts")[1].X.tolist() == (2 * COUNTS).tolist()
+    assert read(f"{site.url}/plain")[0].y == Y
+
+
+@pytest.mark.parametrize("name", ["parts", "parts.parquet"])
+def test_a_folder_of_parts_is_read_from_its_index_pages(site, name):
+    FRAME.assign(label=list("aab") + ["c d/é"] * 3).to_parquet(name, partition_cols=["label"])
+    source = read(f"{site.url}/{name}")[0]
+    assert (source.X.tolist(), source.y) == (X.tolist(), list("aab") + ["c d/é"] * 3)
+
+
+@pytest.mark.parametrize("root", ["s3"], indirect=True)
+def test_a_model_that_is_replaced_while_it_loads_is_loaded_whole(task, root, monkeypatch):
+    old, new = (fit(*task[:3], max_iter=rounds) for rounds in (0, 1))
+    old.save(url := f"{root}/model.zip")
+    new.save("new.zip")
+    unflatten = storage._unflatten
+    monkeypatch.setattr(storage, "_unflatten", lambda *given: (urls.copy("new.zip", url), unflatten(*given))[1])
+    np.testing.assert_array_equal(load(url).predict_proba(task.target), old.predict_proba(task.target))
+
+
+@pytest.mark.parametrize("place", ["disk", "ranges", "no ranges"])
+def test_a_file_in_a_zip_file(site, place):
+    site.ranges = place == "ranges"
+    with zipfile.ZipFile("a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("in/t.csv", FRAME.to_csv(index=False))
+        archive.writestr("t.parquet", FRAME[::-1].to_parquet(index=False))
+    url = "a.zip" if place == "disk" else f"{site.url}/a.zip"
+    source, target = read(f"zip://in/t.csv::{url}", f"zip://t.parquet::{url}")
+    assert (source.X.tolist(), target.X.tolist()) == (X.tolist(), X[::-1].tolist())
+    assert urls.absolute(f"zip://in/t.csv::{url}") == f"zip://in/t.csv::{urls.absolute(url)}"
+    with pytest.raises(InputError, match="does not exist"):
+        read(f"zip://absent.csv::{url}")
+
+
+def test_a_delta_table_is_read_through_the_driver(root):
+    for rows in (FRAME[::-1], FRAME):
+        deltalake.write_deltalake("table", rows.assign(k="a b"), mode="overwrite", partition_by="k")
+    deltalake.DeltaTable("table").create_checkpoint()
+    urls.copy("table", f"{root}/table")
+    for place in ("table", "table/k=a%20b"):
+        source = read(f"{root}/{place}", domain="k")[0]
+        assert (source.X.tolist(), source.domains) == (X.tolist(), ["a b"] * 6)
+
+
+@pytest.mark.parametrize("root", ["memory"], indirect=True)
+def test_no_output_is_published_by_a_copy_that_has_not_ended(argda, root, monkeypatch):
+    """Azure's driver returns at once, and the copy is an empty file until the store has made it."""
+    driver, pending = fsspec.url_to_fs(root, use_listings_cache=False)[0], []
+
+    def start_copy(source, target):
+        pending.append(partial(driver.pipe_file, target, driver.cat_file(source)))
+        driver.pipe_file(target, b"")
+
+    monkeypatch.setattr(driver, "cp_file", start_copy)
+    monkeypatch.setattr(urls, "time", mock.Mock(time))
+    argda(command := f"adapt s.npz t.npz -o {root}/out --quiet {LABELS}".removesuffix("--json")).refused(5, "copying")
+    assert not urls.exists(f"{root}/out/run.json")
+    urls.time.sleep = lambda seconds: pending.pop()()
+    assert argda(command).code == 0
+    assert len(table(f"{root}/out/labels.csv")) == 60
+
+
+def test_a_partition_folder_at_a_url_is_left_by_slashes_on_windows_too(monkeypatch):
+    monkeypatch.setattr(os, "sep", "\\")
+    assert parquet._table_root(urls.locate("memory://k=1/day=2")) is None
