@@ -285,7 +285,7 @@ class StoredCsr(Reader):
         return block
 
     def gaps(self) -> list[tuple[int, int]]:
-        """None, or an error: a sparse matrix stores no run of zeros, but for the offsets of empty first rows."""
+        """Refuse any absent chunk: CSR stores no run of zeros, except in the offsets of empty first rows."""
         for part, name in zip(self.parts, CSR_PARTS, strict=False):
             part.name = f"The sparse {name} of {self.name}"
             stored = 0 if name == "indptr" else self.nnz or 0

@@ -18,7 +18,7 @@ _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 @contextmanager
 def claimed(folder: Path, name: object = None) -> Iterator[Path]:
-    """Make and lock a folder of our own, on behalf of `name`. Afterwards it goes if empty, with any made to hold it."""
+    """Create and lock a work folder for the output `name`. Afterwards remove it and any new parents, if empty."""
     made = list(itertools.takewhile(lambda parent: not parent.exists(), folder.parents))
     try:
         try:
@@ -50,7 +50,7 @@ def _make(folder: Path) -> None:
 
 
 def _acquire(path: Path, name: object) -> BaseFileLock:
-    """The system frees its own lock when a run dies. Where it has none, the lock is the file, which stays."""
+    """Use flock, which ends with the process. Without flock, the lock is a file, which a killed run leaves behind."""
     has_flock = _has_flock(path.parent)
     lock = (FileLock if has_flock else SoftFileLock)(path, timeout=0)
     try:

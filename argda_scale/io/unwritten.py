@@ -28,7 +28,7 @@ _BY_CHANCE = 1e-3
 
 
 def absent_rows(array: Any, axis: int, name: str) -> Ranges:
-    """The ranges along `axis` that lack a chunk, if those could well be all fill. Otherwise the array is refused.
+    """The row ranges along `axis` that lack a chunk. Refuses the array if they are unlikely to be all fill value.
 
     Zarr leaves out a chunk that holds only the fill value, so an absent one may be lost or may be blank.
     """
@@ -62,10 +62,11 @@ def _spelled(gaps: Ranges) -> str:
 
 
 def _unlike_their_neighbours(array: Any, axis: int, lacking: np.ndarray, edges: list[np.ndarray]) -> Ranges:
-    """The gaps that cannot well be all fill, going by the stored rows on either side of each, in its columns.
+    """The gaps that are probably lost data, judged by the stored rows on either side of each, in its columns.
 
-    A gap can if those are often the fill value, as in sparse columns, or often repeat the row above, as sorted labels
-    do. So can one that has no such rows, unless it is a whole matrix; and one that reads as NaN or as empty text.
+    A gap may be blank if those rows are often the fill value, as in sparse columns, or often repeat the row above, as
+    sorted labels do. A gap with no stored neighbours may be blank too, unless it is the whole matrix. So may a gap
+    that reads as NaN or as empty text.
     """
     fill = (array.fill_value if isinstance(array, zarr.Array) else array.fillvalue) or 0
     length, lost = array.shape[axis], set()
@@ -101,7 +102,7 @@ def _chunk_edges(array: zarr.Array) -> list[np.ndarray]:
 
 
 def _file_edges(array: zarr.Array) -> list[np.ndarray]:
-    """The same for its files, which are shards if it has any."""
+    """`_chunk_edges` for the array's files, which are shards if it has any."""
     if hasattr(array, "write_chunk_sizes"):
         return [np.cumsum([0, *sizes]) for sizes in array.write_chunk_sizes]
     return _even_edges(array.shape, array.shards or array.chunks)
@@ -155,7 +156,7 @@ async def stored_files(array: zarr.Array) -> AsyncIterator[tuple[tuple[int, ...]
 
 
 def _shard_shape(array: Any, cell: tuple[int, ...]) -> tuple[int, ...]:
-    """With the part that overhangs the array."""
+    """The shape of one shard, including the part that overhangs the array."""
     try:
         return array.shards
     except NotImplementedError:
@@ -203,7 +204,7 @@ def _hdf5_grid(dataset: Any, axis: int, depth: int = 4) -> Grid:
 
 
 def _virtual_grid(dataset: Any, axis: int, depth: int) -> Grid:
-    """Each source that exists supplies some values a row. Rows that get too few in all are absent."""
+    """The absent rows of a virtual dataset: those for which the existing sources supply too few values."""
     supplies, edges = list(_supplies(dataset, axis, depth)), _even_edges(dataset.shape, dataset.shape)
     edges[axis] = np.union1d(edges[axis], np.array([supply[:2] for supply in supplies], int))
     supplied = np.zeros(len(edges[axis]) - 1)
@@ -214,7 +215,7 @@ def _virtual_grid(dataset: Any, axis: int, depth: int) -> Grid:
 
 
 def _supplies(dataset: Any, axis: int, depth: int) -> Iterator[tuple[int, int, float]]:
-    """(first row, end, values a row) for each source, and the same taken back for its own gaps."""
+    """(first row, end, values a row) for each source, and negative entries for that source's own gaps."""
     import h5py
 
     for mapping in dataset.virtual_sources():

@@ -12,7 +12,6 @@ import posixpath
 import re
 import shutil
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -41,7 +40,6 @@ _PLAIN_VALUE = re.compile(r".{0,4}|[a-z_.,-]{,16}|[\d:.,_TWQZ-]{,20}")
 _WITHHELD = "withheld-"
 _BUFFER_BYTES, _PART_BYTES = 2**16, 2**23
 _CONNECT_SECONDS, _SILENT_SECONDS = 60, 300
-_COPY_WAITS = (0.25, 0.5, 1, 2, 4, 8, 15, 30, 0)  # seconds between looks at a copy that a store has yet to finish
 
 
 class Url(str):
@@ -493,11 +491,11 @@ def copy_file(source: Place, target: Place) -> None:
             fs.put_file(os.fspath(source), path, **parts)
             return
         fs.cp_file(fs._strip_protocol(locate(source)), path)
-    for wait in _COPY_WAITS:  # Azure's driver only starts a copy, which is an empty file until it ends
-        if _info(target).get("size") == length:
-            return
-        time.sleep(wait)
-    raise ConnectionError(f"{target} cannot be reached (the store has not finished copying it)")
+    if _info(target).get("size") != length:  # Azure's driver only starts a copy, which is an empty file until it ends
+        remove(target)
+        with tempfile.TemporaryDirectory(prefix="argda-") as folder:
+            copy_file(source, local := os.path.join(folder, "file"))
+            copy_file(local, target)
 
 
 def copy(source: Place, target: Place) -> None:

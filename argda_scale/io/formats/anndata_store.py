@@ -35,7 +35,7 @@ def _blocks(column: Any) -> Iterator[np.ndarray]:
 
 
 def _rows(matrix: Any, path: str, staging: Staging) -> Reader:
-    """Of whatever anndata holds a matrix in, on disk or in memory."""
+    """A reader for any matrix type of anndata's, on disk or in memory."""
     if getattr(matrix, "format", None) != "csc":
         return as_reader(matrix)
     parts = (matrix.group[part] if hasattr(matrix, "group") else getattr(matrix, part) for part in CSR_PARTS)
@@ -63,7 +63,7 @@ def _encoding(node: Any) -> str:
 
 
 def is_annotated(get: Get) -> bool:
-    """Before version 0.8, anndata did not mark its files."""
+    """Whether a store is AnnData. Before version 0.8, anndata did not mark its files."""
     if marked := _encoding(get("/")):
         return marked == "anndata"
     return all(
@@ -93,7 +93,7 @@ class _Store:
         return next((node.shape[0] for node in nodes if hasattr(node, "dtype")), 0)
 
     def column(self, frame: str, name: str) -> Iterator[np.ndarray]:
-        """anndata reads a column whole, and millions of texts, such as the cells' names, would break the budget."""
+        """A column of obs or var, in blocks. anndata would read it whole, and millions of names break the budget."""
         from anndata.io import read_elem
 
         node = self.get(place := f"{frame}/{name}")

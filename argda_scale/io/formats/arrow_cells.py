@@ -150,7 +150,7 @@ class CellCoder:
         return self._spread(coded.dictionary, coded.indices, distinct_text=True)
 
     def numbers(self, text: pa.Array) -> np.ndarray:
-        """The same for text that probably holds nothing but numbers and gaps, and is then read much faster."""
+        """`__call__` for text that probably holds nothing but numbers and gaps, and is then read much faster."""
         pointed = self._with_points(text)
         if pc.min(pc.binary_length(pointed)).as_py() == 0:
             pointed = pc.if_else(pc.equal(pointed, ""), None, pointed)

@@ -182,11 +182,14 @@ class _InPlace(Reader):
         row_bytes = self.row_values * (self.dtype.itemsize + 8 * (self.nnz is not None))
         # A power of two, so that windows tile the engine's spans.
         self.chunk_rows = max(1, min(len(self), _WINDOW_ROWS, 2 ** (most_bytes // row_bytes).bit_length() // 2))
-        self.decode_bytes = self.held + 32 * min(BLOCK_VALUES, len(self) * self.row_values)
+        # A caller's last block keeps the previous window alive, and Arrow keeps some of what it frees.
+        self.decode_bytes = (
+            self.held + self.chunk_rows * row_bytes + 32 * min(BLOCK_VALUES, len(self) * self.row_values)
+        )
 
 
 class _ScalarColumns(_InPlace):
-    """A feature in each column. Text becomes tokens, as `raw_table` describes them."""
+    """Reader of a table with a feature in each column. Text becomes tokens, as `raw_table` describes them."""
 
     def __init__(self, files: _PartList, name: str, names: list[str], dtype: type, held: int, coder: CellCoder) -> None:
         super().__init__(files, name, len(names), dtype, held)
@@ -224,7 +227,7 @@ class _ScalarColumns(_InPlace):
 
 
 class _VectorColumn(_InPlace):
-    """A vector in each cell of one column."""
+    """Reader of a column that holds a vector in each cell."""
 
     def __init__(self, files: _PartList, name: str, column: str, dtype: type, held: int, nnz: int | None) -> None:
         firsts = (part.cells(group, column, 0, 1) for part, _, group, *_ in files.groups(0, 1))
@@ -235,7 +238,7 @@ class _VectorColumn(_InPlace):
         self.decode_bytes += self.chunk_rows * self.row_values * self.dtype.itemsize  # the pieces of a window
 
     def read(self, start: int, stop: int) -> Block:
-        blocks, step, where = [], max(1, BLOCK_VALUES // self.row_values), f"{self.name}, column {self.column!r}"
+        blocks, step, where = [], max(1, VECTOR_STEP // self.row_values), f"{self.name}, column {self.column!r}"
         with reading(self.name):
             for part, _, group, first, last in self.files.groups(start, stop):
                 for batch in part.batches(group, [self.column], first, last, step):

@@ -43,8 +43,10 @@ class Text(IntEnum):
 
 
 def token(text: str, kind: Text, end: str = "") -> float:
-    """The high bits are equal for "Never married" and "never_married.". The low ones tell Aa from aa, and long
-    texts by their `end`.
+    """The float that stands for a text.
+
+    Its high bits are equal for "Never married" and "never_married.". Its low bits tell Aa from aa, and long texts by
+    their `end`.
     """
     loose = "".join(text.casefold().replace("_", "").split()).rstrip(".") or text
     exact = text if len(loose) <= _SHORT else loose + end.casefold()
@@ -146,7 +148,7 @@ def rows_of(matrix: Reader, rows: np.ndarray, name: str) -> Reader:
 
 
 def plain_numbers(rows: Reader) -> Reader:
-    """For a use that encodes nothing: a table with a gap or text is refused."""
+    """A table's cells as a plain matrix. A gap or a text is refused."""
     if not isinstance(rows, RawTable):
         return rows
     for first, block in rows.blocks():

@@ -51,7 +51,7 @@ class TableFile(File):
         """Read the features at these positions. What the user should know of the rows is added to `notes`."""
 
     def version(self) -> object:
-        """What changes if the file does, or the way that it is read."""
+        """A value that changes if the file does, or the options that it is read with."""
         return urls.version(self.path)
 
     def locate(self, row: int, column: int) -> tuple[str, str] | None:
@@ -149,9 +149,9 @@ class TableCopy:
 def copy_table(
     what: object, batches: Iterable[Batch], spellings: dict, notes: list[str], staging: Staging
 ) -> TableCopy:
-    """A stopped run's copy of `what` (the file, its state and the choices), or else one made of `batches`.
+    """Write `batches` to scratch, or reuse a stopped run's copy of `what`: the file's version and the chosen columns.
 
-    `spellings` and `notes` fill as those are read.
+    Reading the batches fills `spellings` and `notes`.
     """
     digest = hashlib.sha256(repr((__version__, str(staging.folder), what)).encode()).hexdigest()
     if (copy := _recorded(record := staging.folder / f"{digest[:24]}.copy")) is None:
@@ -188,7 +188,7 @@ def _write(batches: Iterable[Batch], staging: Staging) -> tuple[list[str], str, 
 
 
 def drop_stale(staging: Staging, spare_whole: bool) -> None:
-    """Remove what a stopped run left and this one has not taken over, or with `spare_whole` just what is unfinished."""
+    """Remove a stopped run's copies that this run does not use. With `spare_whole`, remove only unfinished ones."""
     spared = set(staging.in_use)
     for record in staging.folder.glob("*.copy"):
         if spare_whole and (copy := _recorded(record)):
