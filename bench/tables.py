@@ -1,16 +1,18 @@
-"""Tables as files: `python -m bench.tables accuracy DATA`, or `large`, or `wide`.
+"""Tables as files: `python -m bench.tables accuracy DATA`, or `large`, `embeddings` or `wide`.
 
 accuracy: the command on raw CSV files, against the same rows prepared beforehand as arrays; means of three seeds.
 large: CSV and Parquet files inside a budget, each in a new process that compiles its kernels anew.
+embeddings: the same 2 GB of vectors in each format that streams them, against Zarr in labels and time.
 wide: the time to read CSV files of one size.
 """
 
 import argparse
+import shutil
 import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -19,16 +21,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
+import zarr
 
 from argda_scale import ARGDA, adapt
 from argda_scale.execution.machine import format_size, parse_size
 from argda_scale.io.hints import Hints
+from argda_scale.io.readers import cut
 from argda_scale.io.staging import Staging
 from argda_scale.preprocessing.loading import read_domains
 from argda_scale.synthetic import Generator
 from bench.families import FAMILIES, Task, pair_tasks
 from bench.folder import data_file, if_present, nothing_to_score
-from bench.process import argda
+from bench.process import argda, labels_in
 
 CLASSES, FEATURES = 5, 512  # of the mixed table, and of the numeric ones
 LEVELS = (2, 3, 4, 6, 10, 1_000)  # in each column of text
@@ -136,6 +140,75 @@ def large(options: argparse.Namespace) -> bool:
     return within
 
 
+Shards = Iterator[tuple[np.ndarray, np.ndarray]]  # rows and their labels
+EMBEDDED_ROWS, SHARD_ROWS = {"source": 20_000, "target": 1_000_000}, 125_000  # a shard is 256 MB
+
+
+def write_zarr(path: Path, shards: Shards) -> None:
+    group = zarr.open_group(path, mode="w")
+    rows = group.create_array("X", shape=(0, FEATURES), chunks=(2_048, FEATURES), dtype="f4")
+    labels = group.create_array("y", shape=(0,), chunks=(2**16,), dtype="i8", fill_value=-1)
+    for X, y in shards:
+        rows.append(X)
+        labels.append(y)
+
+
+def write_npy(path: Path, shards: Shards) -> None:
+    for at, (X, y) in enumerate(shards):
+        np.save(path / f"embeddings_{at}.npy", X)
+        np.save(path / f"labels_{at}.npy", y)
+
+
+def write_safetensors(path: Path, shards: Shards) -> None:
+    from safetensors.numpy import save_file
+
+    for at, (X, y) in enumerate(shards):
+        save_file({"embeddings": X, "labels": y}, path / f"part-{at}.safetensors")
+
+
+def write_arrow(path: Path, shards: Shards, batch: int, open_writer: Callable = pa.ipc.new_stream) -> None:
+    for at, (X, y) in enumerate(shards):
+        vectors = pa.ListArray.from_arrays(np.arange(0, X.size + 1, FEATURES), X.ravel())
+        table = pa.table({"embedding": vectors, "label": y})
+        with open_writer(path / f"data-{at:05}.arrow", table.schema) as writer:
+            writer.write_table(table, max_chunksize=batch)
+
+
+LZ4_FILE = partial(pa.ipc.new_file, options=pa.ipc.IpcWriteOptions(compression="lz4"))
+FORMATS = {
+    "zarr": write_zarr,
+    "npy-shards": write_npy,
+    "arrow": partial(write_arrow, batch=1_000),  # as Hugging Face's save_to_disk writes it
+    "feather": partial(write_arrow, batch=2**16, open_writer=LZ4_FILE),  # as pandas' to_feather does
+    "safetensors": write_safetensors,
+}
+
+
+def write_embeddings(name: str, folder: Path, thin: int) -> list[Path]:
+    for domain, rows in EMBEDDED_ROWS.items():
+        (folder / domain).mkdir()
+        spans = cut(0, rows // thin, SHARD_ROWS // thin)
+        FORMATS[name](folder / domain, (Generator(FEATURES).rows(domain, *span) for span in spans))
+    return [folder / domain for domain in EMBEDDED_ROWS]
+
+
+def embeddings(options: argparse.Namespace) -> bool:
+    print("| format | budget | peak | predicted | time | against Zarr | same labels |\n" + "|---" * 7 + "|")
+    passed, runs, labels = True, {}, {}
+    for name in dict.fromkeys(["zarr", *(options.format or FORMATS)]):
+        with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+            files, out = write_embeddings(name, Path(folder), options.thin), Path(folder, "out")
+            for _ in range(1 + (name == "zarr")):  # the very first run compiles the kernels, and does not count
+                shutil.rmtree(out, ignore_errors=True)
+                run = runs[name] = argda("adapt", *files, "-o", out, "--memory", options.memory, *options.flags)
+            labels[name] = labels_in(out)
+        ratio, same = run.seconds / runs["zarr"].seconds, np.array_equal(labels[name], labels["zarr"])
+        passed &= run.kept_its_promise(parse_size(options.memory)) and ratio <= 1.3 and same
+        peaks = f"{options.memory} | {format_size(run.peak)} | {format_size(run.record['plan']['peak'])}"
+        print(f"| {name} | {peaks} | {run.seconds:.0f} s | {ratio:.2f} × | {'yes' if same else 'no'} |", flush=True)
+    return passed
+
+
 def reading_seconds(width: int, values: int) -> tuple[float, float]:
     """Wall and CPU time, from two files' names to features that are ready for the fit."""
     rng, rows = np.random.default_rng(0), values // width // 2
@@ -166,15 +239,18 @@ def wide(options: argparse.Namespace) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    parsers = {run: commands.add_parser(run.__name__) for run in (accuracy, large, wide)}
+    parsers = {run: commands.add_parser(run.__name__) for run in (accuracy, large, embeddings, wide)}
     for run, command in parsers.items():
         command.set_defaults(run=run)
     parsers[accuracy].add_argument("folder", type=Path, help="with the heart, adult and nslkdd files")
     parsers[large].add_argument("--case", choices=CASES, action="append", help="only this one")
-    parsers[large].add_argument("--thin", type=int, default=1, help="so many times fewer rows")
+    parsers[embeddings].add_argument("--format", choices=FORMATS, action="append", help="beside Zarr, only this one")
+    parsers[embeddings].add_argument("--memory", default="800MB")
     parsers[large].add_argument("--memory", help="in place of each case's budget")
-    parsers[large].add_argument("--folder", help="where the files go, if the temporary folder is small or in RAM")
-    parsers[large].add_argument("flags", nargs="*", help="for argda adapt, after --")
+    for command in (parsers[large], parsers[embeddings]):
+        command.add_argument("--thin", type=int, default=1, help="so many times fewer rows")
+        command.add_argument("--folder", help="where the files go, if the temporary folder is small or in RAM")
+        command.add_argument("flags", nargs="*", help="for argda adapt, after --")
     parsers[wide].add_argument("--values", type=int, default=20_000_000, help="in both files together")
     parsers[wide].add_argument("--widths", type=int, nargs="+", default=[100, 2_000, 20_000, 50_000])
     options = parser.parse_args()

@@ -1,18 +1,24 @@
-"""Labels, gathered block by block into two bytes a row, or four with very many classes."""
+"""Read labels of any type as class numbers, block by block. A long vector of them is kept on disk."""
 
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
-from typing import Any
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from argda_scale.domains import Coded
 from argda_scale.errors import InputError
 from argda_scale.io.formats.raw_table import MISSING
+from argda_scale.io.readers import Reader
 from argda_scale.messages import doubt, fold
 from argda_scale.settings import MAX_CLASSES
 
+if TYPE_CHECKING:  # which loads Arrow
+    from argda_scale.io.staging import Staging
+
+_HELD_ROWS = 2**20
 _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")  # not 007, a code
 _MOST_SPELLINGS = 2 * MAX_CLASSES  # such as "5" and "5.0"
 _MOST_TEXT = 16_000_000  # characters in the distinct labels, each of which is held at the length of the longest
@@ -44,53 +50,77 @@ def positions_in(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def code_labels(
-    blocks: Iterable[np.ndarray], where: str, flag: str, typed: bool = False, classes: Collection[str] | None = None
+    blocks: Iterable[np.ndarray],
+    where: str,
+    flag: str,
+    typed: bool = False,
+    classes: Collection[str] | None = None,
+    staging: "Staging | None" = None,
 ) -> Coded:
     """Labels of any type, as values that are written as they were spelled.
 
     Text that is `typed` as such keeps its values. In other text, NA and its like are gaps unless they are among
-    `classes`. Without those, they are classes among words where empty cells mark the gaps.
+    `classes`. Without those, they are classes among words where empty cells mark the gaps. With `staging`, the codes of
+    many rows are a stored `Vector`.
     """
-    spellings, coded = _gather(blocks, where, flag)
+    spellings, held, rows, stored = _Spellings(where, flag), [np.empty(0, np.int32)], 0, None
+    for block in (coded := map(spellings.places_of, blocks)):
+        held.append(block)
+        if staging and (rows := rows + len(block)) > _HELD_ROWS:
+            stored = staging.dense(each[:, None] for each in chain(held, coded))
     try:
-        values = list(map(_tidy, spellings))
+        values = list(map(_tidy, spellings.places))
     except UnicodeDecodeError as error:
         raise InputError(f"{where} holds the bytes {error.object[:40]!r}; save it as UTF-8 text.") from None
     if any(isinstance(value, str) for value in values):
         values = [None if value is None else str(value) for value in values]
         if not typed:
-            counts = sum(np.bincount(block + np.int32(1), minlength=len(values) + 1) for block in coded)
-            values = _interpreted(values, np.asarray(counts), classes)
+            values = _interpreted(values, spellings.counts, classes)
     names = sorted({value for value in values if value is not None})
     position = {value: index for index, value in enumerate(names)}
-    renumber = _narrow([*(position.get(value, -1) for value in values), -1], len(names))
-    return Coded(np.array(names), np.concatenate([renumber[:0], *(renumber[block] for block in coded)]))
+    renumber = np.array([*(position.get(value, -1) for value in values), -1], "i2" if len(names) < 2**15 else "i4")
+    return Coded(np.array(names), _StoredCodes(stored, renumber) if stored else renumber[np.concatenate(held)])
 
 
-def _gather(blocks: Iterable[np.ndarray], where: str, flag: str) -> tuple[list[Any], list[np.ndarray]]:
-    """The different values, and for each block its rows' places among them, or -1 for a null."""
-    places: dict[Any, int] = {}
-    coded, longest = [], 1
-    for values, codes in map(_factorized, blocks):
-        longest = max([longest, *(len(value) for value in values if isinstance(value, str | bytes))])
+class _StoredCodes(Reader):
+    """Class numbers, from each row's place among the spellings."""
+
+    def __init__(self, places: Reader, renumber: np.ndarray) -> None:
+        self.places, self.renumber, self.shape, self.dtype = places, renumber, (len(places),), renumber.dtype
+        self.portable, self.decode_bytes = places.portable, places.decode_bytes
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.renumber[self.places.read(start, stop)[:, 0]]
+
+
+class _Spellings:
+    """The different values of a column so far. `counts` are their rows, after those of the nulls."""
+
+    def __init__(self, where: str, flag: str) -> None:
+        self.where, self.flag, self.longest = where, flag, 1
+        self.places: dict[Any, int] = {}
+        self.counts = np.zeros(1, int)
+
+    def places_of(self, block: np.ndarray) -> np.ndarray:
+        """Each row's place among the values, or -1 for a null."""
+        (values, codes), places = _factorized(block), self.places
+        longest = self.longest = max([self.longest, *(len(each) for each in values if isinstance(each, str | bytes))])
         if longest > MOST_CHARACTERS:
             raise InputError(
-                f"{where} has a value of {longest:,} characters, and the limit is {MOST_CHARACTERS:,}; "
-                f"shorten it, or name another with {flag}."
+                f"{self.where} has a value of {longest:,} characters, and the limit is {MOST_CHARACTERS:,}; "
+                f"shorten it, or name another with {self.flag}."
             )
         known = [-1 if value is None or value != value else places.setdefault(value, len(places)) for value in values]
         if len(places) > (most := min(_MOST_SPELLINGS, _MOST_TEXT // longest)):
             limit = f"{MAX_CLASSES:,} classes" if most == _MOST_SPELLINGS else f"{most:,} of that length"
             raise InputError(
-                f"{where} has over {most:,} different values of up to {longest:,} characters, and the limit is "
-                f"{limit}; name the right ones with {flag}, or shorten them."
+                f"{self.where} has over {most:,} different values of up to {longest:,} characters, and the limit is "
+                f"{limit}; name the right ones with {self.flag}, or shorten them."
             )
-        coded.append(_narrow(known, len(places))[codes])
-    return list(places), coded
-
-
-def _narrow(codes: list[int], count: int) -> np.ndarray:
-    return np.array(codes, np.int16 if count < 2**15 else np.int32)
+        found = np.array(known, np.int32)[codes]
+        before, self.counts = self.counts, np.bincount(found + 1, minlength=len(places) + 1)
+        self.counts[: len(before)] += before
+        return found
 
 
 def _factorized(block: np.ndarray) -> tuple[list[Any], np.ndarray]:

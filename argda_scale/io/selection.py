@@ -9,6 +9,8 @@ from argda_scale.io.formats.table_file import TableFile
 from argda_scale.io.hints import Hints
 from argda_scale.messages import doubt, fold, listing, warn
 
+BESIDE_VECTORS = "beside the vectors"
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -25,6 +27,12 @@ class Selection:
     id: str | None = None
     domain: str | None = None
 
+    @property
+    def index(self) -> str | None:
+        """The column that holds pandas' index, by which a baseline may name rows that have no id."""
+        found = self.file.of_kind(["index"])
+        return found[0] if len(found) == 1 and getattr(self.file, "has_header", False) and not self.id else None
+
     def unused(self, hints: Hints) -> dict[str, str]:
         """The columns of a table that have no role, and why."""
         if not isinstance(self.file, TableFile) or hints.features:
@@ -35,6 +43,8 @@ class Selection:
             *map(self.file.find, (hints.id or "id", hints.domain, hints.target_labels)),
         }
         reasons = {"text": "text that the target lacks", "nested": "nested values", "key": "a partition's key"}
+        if self.features[0] in self.file.of_kind(["lists"]):
+            reasons |= dict.fromkeys(["numbers", "text"], BESIDE_VECTORS)
         found = {name: why for kind, why in reasons.items() for name in self.file.of_kind([kind])}
         found |= dict.fromkeys(_ignored(self.file, hints), "named in --ignore")
         return {name: found[name] for name in self.file.names if name in found and name not in roles}

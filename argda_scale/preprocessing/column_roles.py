@@ -1,11 +1,12 @@
-"""Decide from a sample what each column of a table is: numbers, levels, of no use, or a possible leak of the label."""
+"""Judge a table's columns from a sample: their roles, possible leaks of the label, fill values and units."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
 from argda_scale.io.formats.raw_table import Text, is_text, numbers_only
+from argda_scale.preprocessing.encoding import quantile
 
 MOST_LEVELS = 50
 _FEW_LEVELS = 20
@@ -17,6 +18,12 @@ _TIME_NAME = re.compile(r"(^|[\W_])(date(time)?|(time)?stamp|epoch|year|day)([\W
 _STAMPS = [(9.4e8 * 1000**k, 2.2e9 * 1000**k) for k in range(4)] + [(1.9e7, 2.1e7), (1.9e13, 2.1e13)]
 # A leak leaves at most this share of the labels' Gini impurity: over all rows, or outside its placeholder value.
 _IMPURITY, _IMPURITY_WHERE_FILLED = 0.1, 0.04
+# What programs and code books write for "no value". 99 and 99.9 are too often real.
+_NINES = [sign * (10.0**digits - less) for sign in (-1, 1) for digits in range(3, 13) for less in (1, 0.1, 0.01)]
+_LIMITS = [*(2.0**bits - 1 for bits in (15, 16, 31, 32, 63)), *(-(2.0**bits) for bits in (15, 31, 63))]
+_FILLS = [-9.0, -99.0, -99.9, -99.99, *_NINES, *_LIMITS]
+_HUGE, _APART = 1e20, 3  # a fill value lies this many times the others' range outside it
+_MANY, _WIDE = 32, 100  # columns, from which a table is likely one kind of measurement: beside text, and at all
 
 
 def assign_roles(
@@ -156,3 +163,84 @@ def _gives_label(column: np.ndarray, labels: np.ndarray, bound: float) -> bool:
             if -np.log(priors[agreeing[given[agreeing]]]).sum() > bound:
                 return True
     return False
+
+
+def find_fills(sample: np.ndarray, labels: np.ndarray, bound: float = 0) -> dict[int, list[float]]:
+    """The customary fill values that stand far from the rest of their column, and are larger than `bound`.
+
+    `labels` are those of the first rows. A value that goes with a class, as a timeout of 9999 may, is real.
+    """
+    suspect = np.isin(sample, _FILLS) | (np.abs(sample) >= _HUGE)
+    found = {}
+    for at in np.flatnonzero(suspect.any(axis=0)).tolist():
+        values, others = np.unique(sample[suspect[:, at], at]), sample[~suspect[:, at], at]
+        others = others[~np.isnan(others)]
+        if len(values) > len(_FILLS) or not len(others) or not (span := np.ptp(others)):
+            continue
+        outside = np.maximum(others.min() - values, values - others.max())
+        far = values[(outside > _APART * span) & (np.abs(values) > bound)].tolist()
+        if fills := [value for value in far if not _marks_a_class(sample[: len(labels), at] == value, labels)]:
+            found[at] = fills
+    return found
+
+
+def _marks_a_class(rows: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether some class has over 5 of these rows, and 4 standard errors more than its share of them."""
+    shares = np.bincount(labels) / len(labels)
+    found, expected = np.bincount(labels[rows], minlength=len(shares)), rows.sum() * shares
+    return bool(((found > 5) & (found - expected > 4 * np.sqrt(expected * (1 - shares) * (1 - rows.mean())))).any())
+
+
+def find_idle_zeros(source: np.ndarray, labels: np.ndarray, target: np.ndarray) -> Iterator[tuple[int, float]]:
+    """0 or -1 in many target rows, far below all other values of a column on which no class depends.
+
+    Such a pile may be real or stand for gaps, as a cholesterol of 0 does. Either way it says nothing of the label, and
+    would only form a cluster. In a column that tells any class apart, as a speed may, it stays a number.
+    """
+    low, middle, high = (quantile(source, share) for share in (0, 0.5, 0.84))
+    nearest = np.fmin(low, np.fmin.reduce(np.where(target > 0, target, np.nan), axis=0, initial=np.inf))
+    for value in (0.0, -1.0):
+        piled = (target == value).sum(axis=0) >= max(3, len(target) / 100)
+        for at in np.flatnonzero(piled & (high > middle) & (nearest - value > high - middle) & (low > 1)).tolist():
+            filled = ~np.isnan(source[:, at])
+            away = source[filled, at] - middle[at]
+            if _alike_in_each_class(away, labels[filled]) and _alike_in_each_class(np.abs(away), labels[filled]):
+                yield at, value
+
+
+def _alike_in_each_class(values: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether each class's mean lies within half a deviation of the whole's."""
+    return bool((np.abs(np.bincount(labels, values - values.mean())) <= np.bincount(labels) * values.std() / 2).all())
+
+
+def in_mixed_units(sample: np.ndarray, beside_text: bool) -> bool:
+    """Whether the columns' spreads differ as those of different units do. `sample` has no gaps.
+
+    A few numbers `beside_text` are the fields of a record, and not one measurement.
+    """
+    ordered = np.sort(sample, axis=0)
+    cut = (len(sample) + 180) // 200  # so that a stray cell decides nothing
+    spread = np.clip(sample, ordered[cut], ordered[-1 - cut]).std(axis=0)
+    varying = ordered[cut] < ordered[-1 - cut]
+    if _are_components(sample, spread):
+        return False
+    if (few := beside_text and len(spread) < _MANY) or varying.sum() < 2:
+        return few
+    # A column that is nearly always the same, as an image's corner is, varies little in any unit.
+    busy = spread[varying & ((sample == ordered[len(sample) // 2]).mean(axis=0) < 0.5)]
+    spreads = np.sort(spread[varying])
+    upper = spreads[(len(spreads) - 1) // 2 :]
+    if len(spreads) < _WIDE:  # among few columns, one heavy tail can decide the distances
+        return bool(sample.std(axis=0).max() > 10 * busy.min(initial=upper[0]))
+    if (upper[1:] > 10 * upper[:-1]).any():
+        return True
+    counts = ordered[0].min() >= 0 and ((sample == 0).mean() > 0.5 or (sample == sample.round()).all())
+    return bool(not counts and len(busy) and np.quantile(busy, 0.9) > 30 * np.quantile(busy, 0.1))
+
+
+def _are_components(sample: np.ndarray, spread: np.ndarray) -> bool:
+    """Principal components share a unit, though their spreads fall from the first to the last. They are centred."""
+    if len(spread) < 5 or np.mean(np.abs(sample.mean(axis=0)) <= spread) < 0.8:
+        return False
+    falling = np.corrcoef(np.argsort(np.argsort(-spread, kind="stable")), np.arange(len(spread)))[0, 1] > 0.9
+    return bool(falling and spread.max() < 100 * np.median(spread))

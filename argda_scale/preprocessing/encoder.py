@@ -1,6 +1,7 @@
 """Learn a table's encoding from a sample of each domain, and apply it. Matrices that are no tables pass unchanged."""
 
 import copy
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -18,20 +19,25 @@ from argda_scale.preprocessing.column_roles import (
     assign_roles,
     find_constants,
     find_domain_markers,
-    find_leaks,
-    has_many_words,
-)
-from argda_scale.preprocessing.encoding import GAP, POOLED, Encoded, Encoding, Levels
-from argda_scale.preprocessing.quantities import (
     find_fills,
     find_idle_zeros,
-    fit_scale,
+    find_leaks,
+    has_many_words,
     in_mixed_units,
+)
+from argda_scale.preprocessing.encoding import (
+    GAP,
+    POOLED,
+    Encoded,
+    Encoding,
+    Levels,
+    fit_scale,
     quantile,
     without_fills,
 )
 
 _SAMPLE_VALUES, _SAMPLE_ROWS, _FEWEST_ROWS = 2**18, 20_000, 32  # no budget changes the sample
+_LONG_VECTOR = re.compile(r"\[\s*(-?\d*\.\d+(e-?\d+)?[,\s]+){4}")
 _RARE_CLASS = 8  # rows in the sample, under which a class gets more
 _RARE_LEVEL = 0.002  # of the source's rows, under which a level joins the unseen ones
 _WEIGHT = 2**0.5  # which gives an even yes or no the variance of a column of numbers, and a rare level less
@@ -152,6 +158,12 @@ def _learn_encoding(source: RawTable, labels: Vector, target: RawTable, may_scal
     columns = source.columns or target.columns
     names = list(columns or source.names)
     numbers, text, left_out = assign_roles(first, rows, names, source.categorical, not chosen)
+    for at in (at for at, why in left_out.items() if why == "ids or free text"):
+        if _LONG_VECTOR.match(source.spell(float(np.fmax.reduce(first[:, at])))):
+            raise InputError(
+                f"{source.name}: column {names[at]!r} holds vectors as text, which would be left out as free text; "
+                "store them as lists of one length, or --ignore it."
+            )
     used, leaks = numbers + text, []
     if used and not chosen:
         found = find_leaks(checked[:, used], labels[wider])

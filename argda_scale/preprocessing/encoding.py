@@ -1,17 +1,59 @@
 """The map from a table's columns to plain numbers. It is part of the fitted model."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
-from argda_scale.io.formats.raw_table import caseless
+from argda_scale.io.formats.raw_table import caseless, numbers_only
 from argda_scale.io.readers import Block, Reader
 from argda_scale.messages import counted
-from argda_scale.preprocessing.quantities import Scale, without_fills
 
 _STEP_VALUES = 2**18
 GAP, POOLED = -2, -1
+_UNIT, _LIMIT = 3, 5  # where the scale turns logarithmic, in median deviations; and its end, in standard ones
+
+
+@dataclass(frozen=True)
+class Scale:
+    """z = (asinh((x - centre) / unit) - mean) / deviation, cut off at ±5. Each field has a value for each column."""
+
+    centre: list[float]
+    unit: list[float]
+    mean: list[float]
+    deviation: list[float]
+
+    def __call__(self, block: np.ndarray) -> np.ndarray:
+        block = (np.arcsinh((block - self.centre) / self.unit) - self.mean) / self.deviation
+        return np.clip(block, -_LIMIT, _LIMIT, out=block)
+
+    def undo(self, block: np.ndarray) -> np.ndarray:
+        return np.sinh(block * self.deviation + self.mean) * self.unit + self.centre
+
+
+def quantile(sample: np.ndarray, share: float) -> np.ndarray:
+    """Of each column, without its NaNs. NumPy's own takes a Python call for each column that has one."""
+    place = share * np.maximum((~np.isnan(sample)).sum(axis=0) - 1, 0)
+    ordered, columns = np.sort(sample, axis=0), np.arange(sample.shape[1])
+    return (ordered[np.floor(place).astype(int), columns] + ordered[np.ceil(place).astype(int), columns]) / 2
+
+
+def without_fills(sample: np.ndarray, fills: Iterable[tuple[int, list[float]]]) -> np.ndarray:
+    """A copy with NaN in every gap. `fills` are columns, and the values that stand for a gap in each."""
+    numbers = numbers_only(sample)
+    for place, values in fills:
+        numbers[np.isin(numbers[:, place], values), place] = np.nan
+    return numbers
+
+
+def fit_scale(sample: np.ndarray, centre: np.ndarray) -> Scale:
+    """Near the centre the scale is linear, and far from it logarithmic, so that no tail outweighs the bulk."""
+    away = np.abs(sample - centre)
+    unit = _UNIT * np.nan_to_num(quantile(np.where(away > 0, away, np.nan), 0.5), nan=1)
+    tamed = np.clip(np.arcsinh((np.where(np.isnan(sample), centre, sample) - centre) / unit), -_LIMIT, _LIMIT)
+    deviation = tamed.std(axis=0)
+    return Scale(*(each.tolist() for each in (centre, unit, tamed.mean(axis=0), np.where(deviation > 0, deviation, 1))))
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,28 @@
-"""A source and a target, or new rows for a model: chosen from their files, matched and read."""
+"""Read a source and a target, or new rows for a model, from files: choose their columns, and match the two."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from argda_scale.domains import Coded
 from argda_scale.errors import InputError
 from argda_scale.execution.machine import release_freed_memory
-from argda_scale.io.formats.base import File, as_text, reading
+from argda_scale.io.adapters import as_reader
+from argda_scale.io.formats.base import File, reading, require_vectors_outnumber
 from argda_scale.io.formats.raw_table import MISSING, rows_of
 from argda_scale.io.formats.registry import open_file
 from argda_scale.io.formats.table_file import TableFile, drop_stale
 from argda_scale.io.hints import Hints
 from argda_scale.io.labels import SHEET_ERRORS, class_key, code_labels
-from argda_scale.io.readers import Reader, cut
+from argda_scale.io.readers import Reader, RowRange, Vector
+from argda_scale.io.row_names import Ids, RowNames
 from argda_scale.io.selection import (
+    BESIDE_VECTORS,
     Selection,
     Wanted,
     choose_both,
@@ -28,54 +31,12 @@ from argda_scale.io.selection import (
     choose_target,
     with_shared_text,
 )
-from argda_scale.io.staging import Staging, read_texts
+from argda_scale.io.staging import Staging
 from argda_scale.messages import counted, listing, warn
 from argda_scale.preprocessing.encoder import encode_domains, encode_new, input_columns, learning_bytes, used_columns
 from argda_scale.preprocessing.encoding import describe_columns
 from argda_scale.preprocessing.genes import Overlap, model_genes, share_genes
-
-_BLOCK_BYTES = 2**20
-
-
-class Ids:
-    """Takes blocks of ids of any type, and gives them back as the user's own tools show them."""
-
-    def __init__(self, name: str, blocks: Iterable[np.ndarray], staging: Staging) -> None:
-        self.name, self._staging = name, staging
-        self._rows = self.longest = 0  # the latter in bytes
-        with staging.create() as file:
-            for text in map(_as_texts, blocks):
-                ends = np.frombuffer(text.buffers()[1], np.int32)[text.offset : text.offset + len(text) + 1]
-                self._rows, self.longest = self._rows + len(text), max(self.longest, int(np.diff(ends).max(initial=0)))
-                for start, stop in cut(0, len(text), max(1, _BLOCK_BYTES // (self.longest + 4))):
-                    staging.write_texts(file, {"id": text[start:stop]})
-        self._path, self.size = file.name, os.path.getsize(file.name)
-
-    def __len__(self) -> int:
-        return self._rows
-
-    def blocks(self) -> Iterator[pa.Array]:
-        """The ids in order, about 1 MB at a time."""
-        return read_texts(self._path, "id")
-
-    def where(self, wanted: np.ndarray) -> "Ids":
-        """The ids of the rows that a mask marks."""
-
-        def kept() -> Iterator[np.ndarray]:
-            first = 0
-            for block in self.blocks():
-                yield block.filter(wanted[first : first + len(block)]).to_numpy(zero_copy_only=False)
-                first += len(block)
-
-        return Ids(self.name, kept(), self._staging)
-
-
-def _as_texts(block: np.ndarray) -> pa.Array:
-    if block.dtype.kind in "iu":
-        return pa.array(block.astype(block.dtype.newbyteorder("="))).cast(pa.string())
-    return pa.array(
-        [as_text(value) or "" for value in (block if block.dtype.kind == "f" else block.tolist())], pa.string()
-    )
+from argda_scale.preprocessing.vectors import Mapped, Subset, Where, coded, held_if_short
 
 
 @dataclass(frozen=True)
@@ -87,9 +48,15 @@ class Loaded:
     ids: Ids | None
     labels_from: str | None  # the array, column or file
     domains: Coded | None = None  # the values of --domain, if this file has them
-    rows: np.ndarray | None = None  # the rows' numbers in a file that holds both domains
+    rows: Vector | None = None  # the rows' numbers in a file that holds both domains
     unused: dict[str, str] = field(default_factory=dict)  # a table's columns that were not read, and why
     genes: Overlap | None = None  # how they were matched to the source's or the model's, if by name
+    parts: Sequence[tuple[str, int]] = ()  # of a folder: each part's name and rows
+    index: Ids | None = None  # pandas' index, if rows that may be labelled have one and no ids
+
+    @property
+    def names(self) -> RowNames:
+        return RowNames(len(self.features), self.ids, self.rows, dict(self.parts), self.index)
 
     def describe_columns(self) -> dict[str, Any] | None:
         """What became of a source table's columns. None if neither domain is a table."""
@@ -111,7 +78,7 @@ def read_domains(
     with ExitStack() as stack:
         source_file = stack.enter_context(closing(open_file(source, hints, staging)))
         if target is None:
-            first, second = _divide(_read(choose_both(source_file, hints), hints, staging), source_file.path)
+            first, second = _divide(_read(choose_both(source_file, hints), hints, staging), source_file.path, staging)
         else:
             choice = choose_source(source_file, hints)
             target_file = open_file(target, replace(hints, is_target=True), staging, choice.columns or ())
@@ -130,8 +97,8 @@ def read_domains(
 
 def _read_pair(first: Selection, target_file: File, hints: Hints, staging: Staging) -> tuple[Loaded, Loaded]:
     second = choose_target(target_file, hints, first)
-    labelled = _read(first, hints, staging)
-    _check_source_labels(labelled, first.file.path)
+    labelled = _read(first, hints, staging, is_source=True)
+    _check_source(labelled, first.file.path)
     unlabelled = _read(second, hints, staging, labelled.labels.texts if labelled.labels else None)
     files, matrices = (first.file, target_file), (labelled.features, unlabelled.features)
     widest = max(rows.shape[1] for rows in matrices)
@@ -180,23 +147,41 @@ def read_new(
         yield replace(rows, features=encode_new(rows.features, encoding))
 
 
-def _divide(both: Loaded, path: str) -> tuple[Loaded, Loaded]:
+def _is_gap(codes: np.ndarray) -> np.ndarray:
+    return codes < 0
+
+
+def _is_filled(codes: np.ndarray) -> np.ndarray:
+    return codes >= 0
+
+
+def _only_present(names: np.ndarray, codes: Vector) -> Coded:
+    """Without the names that none of these rows has. Every row must have one."""
+    found = coded(codes)
+    return Coded(names[found.names], found.codes)
+
+
+def _divide(both: Loaded, path: str, staging: Staging) -> tuple[Loaded, Loaded]:
+    """The rows that have a label, and those that have none."""
     assert both.labels is not None
-    unlabelled = both.labels.codes < 0
-    if unlabelled.all() or not unlabelled.any():
+    unlabelled = Mapped(both.labels.codes, _is_gap)
+    sides = [held_if_short(Where(mask)) for mask in (Mapped(both.labels.codes, _is_filled), unlabelled)]
+    if not all(map(len, sides)):
         raise InputError(
-            f"{'No' if unlabelled.all() else 'Every'} row of {path} has a label in {both.labels_from!r}; leave it "
+            f"{'Every' if len(sides[0]) else 'No'} row of {path} has a label in {both.labels_from!r}; leave it "
             "empty in just the rows to label, or name a second file as the target."
         )
 
-    def part(rows: np.ndarray, labels: Coded | None, ids: Ids | None) -> Loaded:
+    def part(rows: Vector, labels: Coded | None) -> Loaded:
         features = rows_of(both.features, rows, f"the {'un' * (labels is None)}labelled part of {path}")
-        labels, domains = (each.at(rows) if each else None for each in (labels, both.domains))
-        return Loaded(features, labels, ids, both.labels_from if labels else None, domains, rows, both.unused)
+        labels, domains = (
+            each and _only_present(each.names, Subset(each.codes, rows)) for each in (labels, both.domains)
+        )
+        return replace(both, features=features, labels=labels, domains=domains, rows=rows, ids=None, index=None)
 
-    source = part(np.flatnonzero(~unlabelled), both.labels, None)
-    _check_source_labels(source, path)
-    return source, part(np.flatnonzero(unlabelled), None, both.ids.where(unlabelled) if both.ids else None)
+    _check_source(source := part(sides[0], both.labels), path)
+    ids, index = (each and each.where(unlabelled, staging) for each in (both.ids, both.index))
+    return source, replace(part(sides[1], None), labels_from=None, ids=ids, index=index)
 
 
 def _check_width(rows: Reader, width: int, owner: str) -> None:
@@ -209,27 +194,29 @@ def _check_width(rows: Reader, width: int, owner: str) -> None:
         raise InputError(f"{rows.name} has {counted(rows.shape[1], 'feature')} and {owner} has {width:,}; {remedy}.")
 
 
-def _read(choice: Selection, hints: Hints, staging: Staging, classes: Collection[str] | None = None) -> Loaded:
+def _read(
+    choice: Selection, hints: Hints, staging: Staging, classes: Collection[str] | None = None, is_source: bool = False
+) -> Loaded:
     """`classes` are the source's, if these are the target's rows."""
-    file = choice.file
+    file, index = choice.file, None if is_source else choice.index
     with reading(file.path):
-        along = [name for name in (choice.labels, choice.domain, choice.id) if name]
+        along = [name for name in (choice.labels, choice.domain, choice.id, index) if name]
         rows = file.read(choice.features, choice.transposed, along)
     rows.name, rows.columns = file.path, tuple(choice.columns) if choice.columns else rows.columns
     if 0 in rows.shape:
         raise InputError(f"{file.path} has no {'features' if len(rows) else 'rows'}; export it again.")
     if rows.dtype.kind not in "biuf":
         raise InputError(f"{file.path} holds {rows.dtype} values; give real numbers.")
-    labels = ids = domains = None
-    if choice.id:
+    labels = names = domains = None
+    if naming := choice.id or index:
         with reading(file.path):
-            ids = Ids(os.path.basename(choice.id), file.vector(choice.id), staging)
-        _check_count(len(ids), "id", choice.id, rows)
+            names = Ids.write(os.path.basename(naming), file.ids(naming), staging, file.typed)
+        _check_count(len(names), "id", naming, rows)
     try:
         if choice.label_file:
             labels = _read_label_file(choice.label_file, choice.label_flag, len(rows), hints, staging, classes or ())
         elif choice.labels:
-            labels = _coded(file, choice.labels, choice.label_flag, classes)
+            labels = _coded(file, choice.labels, choice.label_flag, staging, classes)
         if labels is not None:
             _check_count(len(labels), "label", choice.label_file or choice.labels, rows)
     except InputError as error:
@@ -238,23 +225,24 @@ def _read(choice: Selection, hints: Hints, staging: Staging, classes: Collection
         warn(f"No accuracy is given: {error}")
         labels = None
     if choice.domain:
-        domains = _coded(file, choice.domain, "--domain")
+        domains = _coded(file, choice.domain, "--domain", staging)
         _check_count(len(domains), "domain", choice.domain, rows)
         _refuse_gaps(domains, rows.name, f"domain in {choice.domain!r}", "give every row a domain")
     release_freed_memory()
-    return Loaded(rows, labels, ids, choice.label_file or choice.labels, domains, unused=choice.unused(hints))
+    loaded = Loaded(rows, labels, names if choice.id else None, choice.label_file or choice.labels, domains)
+    return replace(loaded, unused=choice.unused(hints), parts=file.parts, index=names if index else None)
 
 
-def _coded(file: File, name: str, flag: str, classes: Collection[str] | None = None) -> Coded:
+def _coded(file: File, name: str, flag: str, staging: Staging, classes: Collection[str] | None = None) -> Coded:
     where, classes = f"{name!r} in {file.path}", MISSING if name in file.keys else classes
     with reading(file.path):
-        return code_labels(file.vector(name), where, flag, file.typed and name not in file.keys, classes)
+        return code_labels(file.vector(name), where, flag, file.typed and name not in file.keys, classes, staging)
 
 
 def _refuse_gaps(values: Coded, path: str, what: str, remedy: str) -> None:
-    if len(empty := np.flatnonzero(values.codes < 0)):
+    if len(empty := Where(Mapped(values.codes, _is_gap))):
         raise InputError(
-            f"{path}: row {empty[0]} (the first is 0) has no {what}"
+            f"{path}: row {empty[:1][0]} (the first is 0) has no {what}"
             f"{f', like {len(empty) - 1:,} more' if len(empty) > 1 else ''}. Empty cells count as none, and "
             f"in a text file without any so do NA, null and ?; {remedy}."
         )
@@ -277,22 +265,30 @@ def _read_label_file(
             raise InputError(
                 f"{path}, given by {flag}, holds {file.describe()}; keep only the labels in it, or name them 'label'."
             )
-        labels = _coded(file, names[0], flag, classes)
+        labels = _coded(file, names[0], flag, staging, classes)
     if not (isinstance(file, TableFile) and len(file.names) == 1):
         return labels
     # In a lone column, only the count tells a blank line from a missing label, and a heading from a class.
-    codes, filled = labels.codes, labels.codes >= 0
-    if len(codes) > rows and filled.any():
-        codes = codes[filled] if filled.sum() >= rows else codes[: max(rows, np.flatnonzero(filled)[-1] + 1)]
-    if len(codes) == rows + 1 and not file.has_header and (codes == codes[0]).sum() == 1:
-        heading = codes[0]
-        if isinstance(class_key(labels.names[heading].item()), str):
-            return Coded(np.delete(labels.names, heading), codes[1:] - (codes[1:] > heading))
-    return Coded(labels.names, codes)
+    codes, filled = as_reader(labels.codes), Where(Mapped(labels.codes, _is_filled))
+    if len(codes) > rows and len(filled):
+        last = max(rows, int(filled[-1:][0]) + 1)
+        codes = Subset(codes, filled) if len(filled) >= rows else RowRange(codes, 0, last)
+    if len(codes) == rows + 1 and not file.has_header and (heading := int(codes[:1][0])) >= 0:
+        is_alone = len(Where(Mapped(codes, partial(np.equal, heading)))) == 1
+        if is_alone and isinstance(class_key(labels.names[heading].item()), str):
+            below = Mapped(RowRange(codes, 1, len(codes)), partial(_without_code, heading))
+            return Coded(np.delete(labels.names, heading), held_if_short(below))
+    return Coded(labels.names, held_if_short(codes))
 
 
-def _check_source_labels(domain: Loaded, path: str) -> None:
+def _without_code(code: int, codes: np.ndarray) -> np.ndarray:
+    return codes - (codes > code)
+
+
+def _check_source(domain: Loaded, path: str) -> None:
     assert domain.labels is not None
+    if others := [name for name, why in domain.unused.items() if why == BESIDE_VECTORS]:
+        require_vectors_outnumber(path, domain.features.shape[1], others, "choose with --features or --ignore")
     _refuse_gaps(domain.labels, path, f"label in {domain.labels_from!r}", "label or delete those source rows")
     if markers := sorted(MISSING.intersection(domain.labels.names.tolist()) - {"None"}):
         warn(f"{path}: the labels {listing(markers)} count as classes. If they are gaps, empty those cells.")

@@ -38,7 +38,7 @@ def _plain(domain):
     return Read(
         np.concatenate([block.toarray() if is_sparse else block for block in blocks]),
         _values(domain.labels),
-        domain.ids and [name for block in domain.ids.blocks() for name in block.to_pylist()],
+        domain.ids and [name for _, block in domain.ids.spans() for name in block.to_pylist()],
         domain.features.columns,
         is_sparse,
         _values(domain.domains),

@@ -11,7 +11,7 @@ from scipy import io, sparse
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.execution.machine import resident_bytes
 from argda_scale.io.adapters import as_reader
-from argda_scale.io.formats import svmlight
+from argda_scale.io.formats import base
 from tests.io.reading import X, Y, read
 
 
@@ -56,7 +56,7 @@ def test_matlab_objects_beside_the_data(tmp_path, compressed):
 )
 @pytest.mark.parametrize("block", [3, 2**22])
 def test_svmlight_in_a_txt(tmp_path, monkeypatch, text, block):
-    monkeypatch.setattr(svmlight, "_BLOCK_BYTES", block)
+    monkeypatch.setattr(base, "_LINE_BYTES", block)
     (tmp_path / "a.txt").write_bytes(text.encode())
     np.save(tmp_path / "t.npy", X[:, :2])
     source, _ = read(tmp_path / "a.txt", tmp_path / "t.npy")

@@ -15,7 +15,7 @@ from sklearn.datasets import dump_svmlight_file
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.execution.machine import resident_bytes
 from argda_scale.io import staging
-from argda_scale.io.formats import svmlight
+from argda_scale.io.formats import base
 from argda_scale.io.hints import Hints
 from argda_scale.preprocessing.loading import read_domains
 from tests.io.reading import X, Y, read
@@ -181,7 +181,7 @@ def test_text_labels(tmp_path, name):
 
 
 def test_svmlight_files_line_up_whatever_their_largest_index(tmp_path, monkeypatch):
-    monkeypatch.setattr(svmlight, "_BLOCK_BYTES", 1)
+    monkeypatch.setattr(base, "_LINE_BYTES", 1)
     (tmp_path / "s.txt").write_text("+1 1:0.5 2:1\n\n-1 2:2 # note\n")
     (tmp_path / "t.libsvm.gz").write_bytes(gzip.compress(b"1 0:7\n1\n-1 3:4\n"))
     source, target = read(tmp_path / "s.txt", tmp_path / "t.libsvm.gz")

@@ -1,6 +1,7 @@
 """Which cells of a text file's labels are classes, gaps or measurements."""
 
 import os
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -8,9 +9,11 @@ import pytest
 
 from argda_scale import adapt
 from argda_scale.errors import AdaptationWarning, DoubtWarning, InputError
+from argda_scale.io import labels as label_module
 from argda_scale.io.hints import Hints
 from argda_scale.io.labels import check_not_measurement, code_labels
 from argda_scale.io.staging import Staging
+from argda_scale.preprocessing import vectors
 from argda_scale.preprocessing.loading import read_domains
 from tests.io.reading import X, read
 
@@ -123,3 +126,30 @@ def test_a_copy_is_not_reused_for_another_file_of_the_same_size_and_time(tmp_pat
         with read_domains(str(path), None, Hints(), Staging(work)) as (source, _):
             assert source.labels.values().tolist() == labels[:2] * 2
     assert len(sizes) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*has gaps")
+def test_the_labels_domains_and_row_numbers_of_many_rows_stay_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(label_module, "_HELD_ROWS", 100)
+    monkeypatch.setattr(vectors, "HELD_ROWS", 100)
+    rows = np.arange(30_000)
+    frame = pd.DataFrame(RNG.random((len(rows), 2)), columns=["a", "b"]).assign(
+        kind=RNG.choice(["p", "q", None], len(rows))
+    )
+    frame["label"], frame["site"] = RNG.choice(["x", "y", None], len(rows)), RNG.choice(["n", "s"], len(rows))
+    frame.to_csv(path := tmp_path / "a.csv", index=False)
+    (work := tmp_path / "work").mkdir()
+    with read_domains(str(path), None, Hints(domain="site"), Staging(work)) as (source, target):
+        held = (
+            source.labels.codes,
+            source.domains.codes,
+            target.domains.codes,
+            source.rows,
+            target.rows,
+            target.features,
+        )
+        assert all(each.portable and len(pickle.dumps(each)) < 5_000 for each in held)
+        labelled = frame.label.notna()
+        assert source.labels.names[source.labels.codes[:]].tolist() == frame.label[labelled].tolist()
+        assert target.domains.names[target.domains.codes[:]].tolist() == frame.site[~labelled].tolist()
+        np.testing.assert_array_equal(pickle.loads(pickle.dumps(target.rows))[:], rows[~labelled])

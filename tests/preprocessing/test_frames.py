@@ -142,10 +142,22 @@ def test_an_unusual_type_reads_as_its_plain_kin(name):
         pl.DataFrame({"v": pl.Series([[1]] * 60, dtype=pl.List(pl.Int128))}),
         pa.table({"v": pa.array([[1]] * 60, pa.list_view(pa.int8()))}),
         pa.table({"v": pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((60, 2)))}),
+    ],
+)
+def test_any_kind_of_list_of_numbers_is_a_vector(frame):
+    assert set(check_matrix(frame, "X").read(3, 50).ravel()) == {1}
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pl.DataFrame({"v": [["a"]] * 60}),
+        pl.DataFrame({"v": [{"a": 1}] * 60}),
+        pa.table({"v": [[[1]]] * 60}),
         pa.table({"v": pa.DictionaryArray.from_arrays(CODES, pa.array([[1], [2], [3], [4]]))}),
     ],
 )
-def test_several_values_in_a_cell_are_refused_by_column(frame):
+def test_other_nested_cells_are_refused_by_column(frame):
     with pytest.raises(InputError, match="Column 'v' of X holds lists"):
         ARGDA().fit(frame, TASK.y, frame)
 
@@ -176,7 +188,7 @@ def test_an_encoding_that_the_budget_cannot_hold_is_refused_before_a_cell_is_rea
 
 def test_a_resumed_run_copies_only_a_file_that_changed(model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    SOURCE.assign(label=TASK.y).to_parquet("s.parquet")
+    SOURCE.assign(label=TASK.y).to_csv("s.csv", index=False)
     TARGET.assign(id=TARGET.case).to_csv("t.csv", index=False)
     copies, make_copy = [], table_file._write
     monkeypatch.setattr(table_file, "_write", lambda *given: copies.append(1) or make_copy(*given))
@@ -187,14 +199,14 @@ def test_a_resumed_run_copies_only_a_file_that_changed(model, tmp_path, monkeypa
     def stopped_run():
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr("argda_scale.pipeline.collect", stop)
-            adapt("s.parquet", "t.csv", "out", outputs="labels")
+            adapt("s.csv", "t.csv", "out", outputs="labels")
         return len(copies), len(list(tmp_path.glob("out/.argda/inputs/*")))
 
     _, kept = stopped_run()
     assert stopped_run() == (2, kept)
     TARGET.assign(id=TARGET.case + "b").to_csv("t.csv", index=False)
     assert stopped_run() == (3, kept)
-    record = adapt("s.parquet", "t.csv", "out", outputs="labels")
+    record = adapt("s.csv", "t.csv", "out", outputs="labels")
     assert (len(copies), bool(record["resumed_from"]), (tmp_path / "out/.argda").exists()) == (3, True, False)
     assert any("has gaps" in text for text in record["warnings"])
     labels = pd.read_csv("out/labels.csv")

@@ -1,19 +1,25 @@
 """What every format offers: named contents, of which some are read as a matrix and others as vectors."""
 
+import codecs
 import errno
-import os
+import io
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from argda_scale.errors import BudgetError, InputError
+from argda_scale.io import urls
 from argda_scale.io.readers import Block, Reader
-from argda_scale.messages import fold
+from argda_scale.messages import fold, listing, warn
 
+if TYPE_CHECKING:  # which loads Arrow
+    from argda_scale.io.staging import Staging
+
+_LINE_BYTES, _PARSED = 2**22, 12  # of text in a block; and bytes in memory for each, once it is parsed
 VECTOR_STEP = 2**17  # labels or ids in one block
 LABEL_NAMES = ("label", "labels", "class", "target")
 
@@ -41,6 +47,21 @@ def reading(path: str) -> Iterator[None]:
         ) from error
 
 
+def line_blocks(path: str, staging: "Staging") -> Iterator[tuple[int, list[bytes]]]:
+    """Yield (first line's number, whole lines) for a text file. A long line is checked against the budget."""
+    first = 1
+    with staging.unpacked(path) as (stream, report):
+        while lines := io.BytesIO(stream.read(_LINE_BYTES)).readlines():
+            while not lines[-1].endswith(b"\n") and (rest := stream.readline(_LINE_BYTES)):
+                lines[-1] += rest
+                what = f"Reading line {first + len(lines) - 1:,} of {path}, of at least {len(lines[-1]):,} bytes,"
+                staging.require(_PARSED * len(lines[-1]), what, "check the file's line ends")
+            lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
+            yield first, lines
+            first += len(lines)
+            report()
+
+
 def as_text(value: object) -> str | None:
     """A whole number has neither a point nor an exponent, and bytes that are no text are hexadecimal."""
     if value is None or value != value:
@@ -56,6 +77,23 @@ def as_text(value: object) -> str | None:
 def in_number_order(names: Iterable[str]) -> list[str]:
     """File names sorted so that part 2 comes before part 10."""
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda run: run[0].zfill(20), name))
+
+
+def data_files(folder: str, suffixes: tuple[str, ...]) -> list[str]:
+    """The names of a folder's files that end so, in number order. Any others draw a warning."""
+    names = in_number_order(name for name in urls.names_in(folder) if name[0] != "." and not urls.is_clutter(name))
+    if others := [name for name in names if not name.lower().endswith(suffixes) and name != "_SUCCESS"]:
+        warn(f"{folder}: not read, as they are not {' or '.join(suffixes)} files: {listing(others)}.")
+    return [name for name in names if name.lower().endswith(suffixes)]
+
+
+def require_vectors_outnumber(name: str, width: int, others: Collection[str], remedy: str) -> None:
+    """A column of vectors is the features by itself, unless the table has more other columns than it has values."""
+    if len(others) > width:
+        raise InputError(
+            f"{name} has vectors of {width} values, which cannot be combined with its {len(others)} other columns "
+            f"({listing(others)}); {remedy}."
+        )
 
 
 def is_bfloat16(dtype: np.dtype) -> bool:
@@ -106,7 +144,7 @@ class File(ABC):
 
     def version(self) -> object:
         """What is the same for two files only if they give the same rows."""
-        return os.path.realpath(self.path)
+        return urls.identity(self.path)
 
     def of_kind(self, kinds: Collection[str], taken: Collection[str] = ()) -> list[str]:
         """A table's columns of these kinds."""

@@ -75,7 +75,7 @@ def open_file(path: str, hints: Hints, staging: Staging) -> Cells:
             raise ValueError(f"its matrix states {count:,} values, and holds {done:,}")
 
     def rows(_: bool) -> Reader:
-        size = 160 * min(STEP_VALUES, count) + 24 * cells + 3 * GENE_BYTES * genes
+        size = 160 * min(STEP_VALUES, count) + 24 * min(cells, STEP_VALUES) + 3 * GENE_BYTES * genes
         staging.require(size, f"Reordering {matrix} by cells", "use Cell Ranger's .h5 file")
         with read(matrix, **_ENTRIES, chunksize=STEP_VALUES) as parts:
             counts = by_rows(entries(parts), (cells, genes), np.dtype(np.float32), staging)

@@ -16,7 +16,7 @@ from zarr.core.sync import sync
 
 from argda_scale.errors import InputError
 from argda_scale.io.adapters import Hdf5Reader, ZarrReader, load_filters
-from argda_scale.io.formats.base import LABEL_NAMES, VECTOR_STEP, File, reading
+from argda_scale.io.formats.base import LABEL_NAMES, VECTOR_STEP, File, is_bfloat16, reading, widened
 from argda_scale.io.readers import Block, Reader
 from argda_scale.io.staging import Staging
 from argda_scale.io.unwritten import ABSENT, check_chunks, largest_chunk, stored_files
@@ -58,7 +58,9 @@ class Array:
 
 
 def kind_of(dtype: np.dtype) -> str:
-    return "numbers" if dtype.kind in "biuf" else "text" if dtype.kind in "OSTU" else f"{dtype} values"
+    if dtype.kind in "biuf" or is_bfloat16(dtype):
+        return "numbers"
+    return "text" if dtype.kind in "OSTU" else f"{dtype} values"
 
 
 class FileRows(Reader):
@@ -216,7 +218,7 @@ class Container(File):
         return found
 
     def read(self, features: list[str], transposed: bool = False, along: Collection[str] = ()) -> Reader:
-        return self.arrays[features[0]].matrix(transposed)
+        return widened(self.arrays[features[0]].matrix(transposed))
 
     def vector(self, name: str) -> Iterator[np.ndarray]:
         array = self.arrays[name]

@@ -1,4 +1,4 @@
-"""pandas, polars and pyarrow frames as raw tables, converted through Arrow in pieces of bounded size."""
+"""pandas, polars and pyarrow frames as raw tables or matrices, converted through Arrow in pieces of bounded size."""
 
 import copy
 import sys
@@ -10,10 +10,23 @@ import numpy as np
 import pyarrow as pa
 
 from argda_scale.errors import InputError
+from argda_scale.io import sparse
 from argda_scale.io.adapters import is_instance
-from argda_scale.io.formats.arrow_cells import INDEX_NAME, CellCoder, is_view, pandas_roles, plain
+from argda_scale.io.formats.arrow_cells import (
+    INDEX_NAME,
+    CellCoder,
+    is_view,
+    pandas_roles,
+    plain,
+    value_type,
+    vector_block,
+    vector_widths,
+)
+from argda_scale.io.formats.base import require_vectors_outnumber
+from argda_scale.io.formats.grid import holds_vectors, parse_vectors
 from argda_scale.io.formats.raw_table import RawTable
-from argda_scale.io.readers import Block, Reader
+from argda_scale.io.readers import Block, Reader, cut
+from argda_scale.messages import listing, warn
 
 _PIECE_BYTES, _PIECE_COPIES = 2**22, 8  # of text, on its way to tokens
 _FEWEST_ROWS, _MOST_ROWS = 16, 2**15  # each distinct text of a piece becomes a Python object
@@ -21,8 +34,8 @@ _GUESSED_BYTES = 2**12  # of a cell whose size its library does not tell
 _MEASURED_ROWS = 2**10  # a frame of no more has its columns measured, and a longer one may hold any piece
 
 
-def frame_table(frame: Any, name: str) -> RawTable:
-    """Without the columns that were once pandas' index."""
+def frame_table(frame: Any, name: str) -> Reader:
+    """A `RawTable` without the columns that were once pandas' index, or the matrix in the frame's column of vectors."""
     if is_instance(frame, "polars", "LazyFrame"):
         raise InputError(f"{name} is a lazy frame; collect it, or save it as Parquet and use argda_scale.adapt.")
     if is_instance(frame, "pandas", "DataFrame") and any(dtype.kind == "c" for dtype in frame.dtypes):
@@ -30,19 +43,54 @@ def frame_table(frame: Any, name: str) -> RawTable:
     cells = FrameCells(frame)
     index, levels = pandas_roles(frame.schema) if isinstance(frame, pa.Table | pa.RecordBatch) else (set(), set())
     kept = [at for at, own in enumerate(cells.names) if own not in index and not INDEX_NAME.fullmatch(str(own))]
-    cells, names, categorical = cells.only(kept), [cells.names[at] for at in kept], []
+    cells, names = cells.only(kept), [cells.names[at] for at in kept]
     cells.name, cells.columns = name, tuple(names) if names and all(isinstance(own, str) for own in names) else None
-    for place, at in enumerate(kept):
-        types = (
-            [values.type for values in pieces(cells.others[at], 0, min(16, len(cells)))] if at in cells.others else []
-        )
-        if any(pa.types.is_nested(getattr(dtype, "value_type", dtype)) or pa.types.is_nested(dtype) for dtype in types):
+    heads = {at: next(pieces(cells.others[at], 0, min(16, len(cells))), None) for at in kept if at in cells.others}
+    heads = {at: head for at, head in heads.items() if head is not None}
+    if vectors := [at for at, head in heads.items() if _holds_vectors(head, len(kept) - 1)]:
+        if len(vectors) > 1:
+            raise InputError(f"{name} has vectors in {listing(str(cells.names[at]) for at in vectors)}; keep one.")
+        rows = _FrameVectors(cells.others[at := vectors[0]], f"{name}, column {cells.names[at]!r}")
+        if others := [str(cells.names[other]) for other in kept if other != at]:
+            require_vectors_outnumber(name, rows.shape[1], others, "drop one or the other, or give each value a column")
+            warn(f"{name}: not used as features, beside the vectors: {listing(others)}. Drop them to confirm.")
+        return rows
+    for at, head in heads.items():
+        if pa.types.is_nested(getattr(head.type, "value_type", head.type)) or pa.types.is_nested(head.type):
             raise InputError(
-                f"Column {names[place]!r} of {name} holds lists or records; drop it, or give each value a column."
+                f"Column {cells.names[at]!r} of {name} holds lists or records; drop it, or give each value a column."
             )
-        if names[place] in levels or any(map(pa.types.is_dictionary, types)):
-            categorical.append(place)
-    return RawTable(cells, cells.coder.spellings, categorical)
+    levels |= {cells.names[at] for at, head in heads.items() if pa.types.is_dictionary(head.type)}
+    return RawTable(cells, cells.coder.spellings, [place for place, own in enumerate(names) if own in levels])
+
+
+def _holds_vectors(head: pa.Array, n_others: int) -> bool:
+    if head.type in (pa.string(), pa.large_string()):
+        return holds_vectors(head.drop_null().to_pylist(), n_others)
+    return value_type(head.type) is not None
+
+
+class _FrameVectors(Reader):
+    """A frame's column of vectors as a dense matrix. Messages call the column `where`."""
+
+    def __init__(self, column: Any, where: str) -> None:
+        self.column, self.where, first = column, where, next(self._vectors(column, 0, 1))
+        self.shape = len(column), max(1, int(vector_widths(first).max(initial=0)))
+        self.dtype = np.dtype(np.float32 if value_type(first.type) in (pa.float16(), pa.float32()) else np.float64)
+        self.decode_bytes = _PIECE_COPIES * min(_PIECE_BYTES, 8 * len(self) * self.shape[1])
+
+    @staticmethod
+    def _vectors(column: Any, start: int, stop: int) -> Iterator[pa.Array]:
+        return (each if value_type(each.type) else parse_vectors(each) for each in pieces(column, start, stop))
+
+    def read(self, start: int, stop: int) -> Block:
+        block, row = np.empty((stop - start, width := self.shape[1]), self.dtype), start
+        for span in cut(start, stop, max(1, _PIECE_BYTES // (8 * width))):
+            for vectors in self._vectors(self.column, *span):
+                rows = vector_block(vectors, width, self.dtype.type, self.where, row)
+                block[row - start :][: len(vectors)] = rows.toarray() if sparse.issparse(rows) else rows
+                row += len(vectors)
+        return block
 
 
 class FrameCells(Reader):
@@ -106,8 +154,11 @@ def _to_arrow(part: Any) -> Any:
     if isinstance(part, pa.Array | pa.ChunkedArray):
         return part
     if is_instance(part, "polars", "Series"):
-        if part.dtype.is_nested():  # of which only that matters: Arrow may lack the inner type
-            return pa.nulls(len(part), pa.list_(pa.null()))
+        if part.dtype.is_nested():  # of records, only that matters: Arrow may lack their types
+            inner = getattr(part.dtype, "inner", part.dtype)
+            if inner.is_integer():
+                return part.cast(sys.modules["polars"].List(float)).to_arrow()
+            return part.to_arrow() if inner.is_float() else pa.nulls(len(part), pa.list_(pa.null()))
         if part.dtype.is_integer():  # Arrow has none of 128 bits
             return part.cast(float).to_arrow()
         return _as_texts(part.to_list()) if part.dtype == sys.modules["polars"].Object else part.to_arrow()

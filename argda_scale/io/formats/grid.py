@@ -1,26 +1,245 @@
 """Tables whose cells arrive as text, in rows: CSV files and sheets.
 
-A block's cells lie end to end in one Arrow array, so a value costs the same however wide the table is.
+The first lines give the separator, the header and the kinds of column. Then a block's cells lie end to end in one
+Arrow array, so a value costs the same however wide the table is.
 """
 
+import csv
 import re
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from argda_scale.errors import InputError
-from argda_scale.io.formats.arrow_cells import CellCoder
-from argda_scale.io.formats.header import Head
-from argda_scale.io.formats.raw_table import numbers_only
-from argda_scale.io.formats.table_file import Batch, TableFile
+from argda_scale.io.formats.arrow_cells import CellCoder, vector_block, vector_widths
+from argda_scale.io.formats.base import LABEL_NAMES
+from argda_scale.io.formats.raw_table import DATE_LIKE, MISSING, NUMBER_LIKE, numbers_only
+from argda_scale.io.formats.table_file import Batch, Kind, TableFile
+from argda_scale.io.hints import Hints
 from argda_scale.io.staging import Staging, read_texts
-from argda_scale.messages import counted, warn
+from argda_scale.messages import counted, fold, warn
 
+HEAD_ROWS, HEAD_CHARACTERS = 200, 2**19
+_TITLE_ROWS = 30
+_TELLING_CELLS = 1_000  # of a row, which tell a header from data
+_NUMBER_LIKE = re.compile(rf"-?\d+\.?\d*|(?!(?:{DATE_LIKE})$)(?:{NUMBER_LIKE})", re.I)
+_DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+(e[-+]?\d+)?", re.I)  # but not 1,234
+_DECIMAL_POINT = re.compile(r"[-+]?\d*\.\d+(e[-+]?\d+)?", re.I)
+# A vector as JSON, Python, NumPy, PyTorch and PostgreSQL print it, or fractions with nothing around them.
+_WRAPPING = r"(np\.\w+|array|tensor)\(|,\s*(dtype|device)=[^)]*|[\[\](){}]"
+_VALUE = r"(np\.\w+\()?[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\)?"
+_VECTOR = re.compile(
+    rf"(array\(|tensor\()?[\[({{]+\s*{_VALUE}[,;\s]+{_VALUE}([,;\s\])}}]|$)|(-?\d+\.\d+(e[-+]?\d+)?[,;\s]+){{3}}", re.I
+)
+_SHORT_VECTOR = 3  # values, as in a place or a colour. Beside more columns than that, such a cell is text
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sum:?", re.I)
+_SEPARATORS = ("\t", ";", ",", "|", " ")  # ties go to the first: commas also occur inside numbers
+
+
+@dataclass(frozen=True)
+class Head:
+    decimal: str
+    title_lines: int  # above the table
+    first_line: int  # lines before the first row of data
+    header: list[str] | None
+    kinds: list[Kind]
+    padded: bool  # spaces around the cells are layout
+
+
+@dataclass(frozen=True)
+class Row:
+    start: int
+    stop: int  # line numbers from 0: a quoted cell may span lines
+    cells: list[str]
+    padded: bool = False
+
+    @cached_property
+    def numbers(self) -> int:
+        return sum(bool(cell and (is_numeric(cell) or _VECTOR.match(cell))) for cell in self.cells[:_TELLING_CELLS])
+
+
+def is_numeric(cell: str) -> bool:
+    return cell in MISSING or bool(_NUMBER_LIKE.fullmatch(cell))
+
+
+def parse_vectors(texts: pa.Array) -> pa.Array:
+    """Cells such as "[0.1, 0.2]" as lists of floats. A value that is no number is NaN."""
+    bare = pc.replace_substring_regex(texts.cast(pa.large_string()).fill_null(""), _WRAPPING, " ")
+    spaced = pc.replace_substring(pc.replace_substring(bare, ",", " "), ";", " ")
+    words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(spaced))
+    return pa.ListArray.from_arrays(words.offsets, numbers_only(CellCoder().numbers(words.values)))
+
+
+def holds_vectors(cells: list[str], n_others: int) -> bool:
+    """Whether most of a column's first cells are vectors of one width, which is no small part of the table."""
+    filled = [cell for cell in cells if cell not in MISSING]
+    vectors = [cell for cell in filled if _VECTOR.match(cell)]
+    if 2 * len(vectors) <= len(filled):
+        return False
+    width, count = Counter(vector_widths(parse_vectors(pa.array(vectors))).tolist()).most_common(1)[0]
+    return bool(2 * count >= len(vectors) and (width > _SHORT_VECTOR or width >= n_others))
+
+
+def split_rows(lines: list[str], separator: str) -> list[Row]:
+    """The rows that are not blank."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, start = [], 0
+    for written in reader:
+        if any(cells := [cell.strip() for cell in written]):
+            rows.append(Row(start, reader.line_num, cells, cells != written or f"{separator} " in lines[start]))
+        start = reader.line_num
+    return rows
+
+
+def _usual_width(rows: list[Row]) -> int:
+    """The commonest number of cells in the later half of the rows, which is past any title."""
+    return Counter(len(row.cells) for row in reversed(rows[len(rows) // 2 :])).most_common(1)[0][0]
+
+
+def find_separator(lines: list[str]) -> str:
+    """The separator that cuts the last lines most evenly, and with numbers between."""
+
+    def merit(separator: str) -> tuple[bool, float]:
+        rows = split_rows(lines, separator) if any(separator in line for line in lines) else []
+        if not rows or (width := _usual_width(rows)) == 1:
+            return False, 0
+        even = [row for row in rows if len(row.cells) == width]
+        numeric = any(row.numbers for row in even[-3:])
+        if separator == " ":  # spaces also occur inside text
+            cells = 2 * even[-1].numbers >= min(width, _TELLING_CELLS) or '" "' in lines[rows[0].start]
+            return False, float(cells and len(even) > 0.9 * len(rows) - 2)
+        return numeric, round(len(even) / len(rows)) + (len(even) == len(rows))
+
+    best = max(_SEPARATORS, key=merit)
+    return best if merit(best) > (False, 0) else ","
+
+
+def _counts_up(cells: list[str]) -> bool:
+    """Whether the numbers among these are 0, 1, 2 and so on, as pandas names unnamed columns."""
+    numbers = [cell for cell in cells if _NUMBER_LIKE.fullmatch(cell)]
+    return len(numbers) > 2 and numbers == [str(index) for index in range(len(numbers))]
+
+
+def _is_data(rows: list[Row], at: int, width: int, usual: int) -> bool:
+    """Whether a row has about the `usual` count of numbers, only numbers and gaps, or cells that recur below it."""
+    row = rows[at]
+    filled = {place: cell for place, cell in enumerate(row.cells[:_TELLING_CELLS]) if cell}
+    if (usual and 2 * row.numbers > usual) or (row.numbers == len(filled) > 1 and len(row.cells) == width):
+        return True
+    others = [other for other in rows[at + 1 :] if other.cells != row.cells or not usual]  # not a repeated header
+    return len(filled) > 1 and 2 * sum(cell in _column(others, place) for place, cell in filled.items()) > len(filled)
+
+
+def _role_names(hints: Hints) -> set[str]:
+    flagged = [hints.labels, hints.target_labels, hints.id, hints.usual_id, *",".join(hints.ignore or ()).split(",")]
+    return {*LABEL_NAMES, "id", *(fold(name) for name in flagged if name)}
+
+
+def _evident_header(rows: list[Row], width: int, hints: Hints) -> int | None:
+    """The first full row of words that has an expected name, as no other row of its column does."""
+    names = _role_names(hints).union(map(fold, hints.expected or ()))
+    for at, row in enumerate(rows[:_TITLE_ROWS]):
+        if not row.numbers and len(set(row.cells) - {""}) >= max(width - 1, min(width, 2)):
+            named = (place for place, cell in enumerate(row.cells[:_TELLING_CELLS]) if fold(cell) in names)
+            if any(_column(rows, place).count(row.cells[place]) == 1 for place in named):
+                return at
+    return None
+
+
+def _find_table(rows: list[Row], hints: Hints) -> tuple[int, bool]:
+    """The first row of the table, and whether it is a header."""
+    width, header = _usual_width(rows), hints.header
+    if header and (names := {fold(name) for name in hints.expected or () if not is_numeric(name)}):
+        for at, row in enumerate(rows):
+            if len(names.intersection(map(fold, row.cells[:_TELLING_CELLS]))) > 1:
+                return at, True
+    if header is not False and (found := _evident_header(rows, width, hints)) is not None:
+        return found, True
+    usual = max(row.numbers for row in rows[len(rows) // 2 :])
+    data = next((at for at in range(len(rows)) if _is_data(rows, at, width, usual)), len(rows) if usual else 0)
+    # Of the rows above the numbers, the header names the most columns. A title or group names fill few.
+    filled = [len(set(row.cells) - {""}) for row in rows[:data]]
+    if header is not False and filled:
+        best = filled.index(max(filled))
+        if width == 1 and any(row.cells == rows[best].cells for row in rows[data:]):  # a word among numeric labels
+            data = best
+        elif len(rows[best].cells) >= width - 1 and (filled[best] > 1 or width <= 2):
+            return best, True
+    if header is not None or data == len(rows):
+        return min(data, len(rows) - 1), bool(header)
+    return data, _names_columns(rows[data].cells, rows[data + 1 :], hints)
+
+
+def _names_columns(cells: list[str], below: list[Row], hints: Hints) -> bool:
+    """Whether a first row that is mostly numbers is a header all the same, as a spectrum's wavelengths are."""
+    words = [at for at, cell in enumerate(cells) if cell not in MISSING and not _NUMBER_LIKE.fullmatch(cell)]
+    names = {"y", *_role_names(hints)}
+    if any(fold(cells[at]) in names and cells[at] not in _column(below, at) for at in words):
+        return True
+    numbers = [float(cell) for cell in cells if re.fullmatch(r"-?\d+(\.\d+)?", cell)]
+    in_order = len(numbers) > 1 and sorted(set(numbers)) in (numbers, numbers[::-1])
+    if in_order and any(_kind(_column(below, at)) == "numbers" for at in words):
+        return True
+    known = hints.expected or ()
+    return _counts_up(cells) or len({*map(fold, known)} & {*map(fold, cells)}) > max(1, 3 * len(known) // 4)
+
+
+def _column(rows: list[Row], at: int) -> list[str]:
+    return [row.cells[at] for row in rows if at < len(row.cells)]
+
+
+def _kind(cells: list[str]) -> Kind:
+    filled = [cell for cell in cells if cell not in MISSING]
+    numbers = sum(bool(_NUMBER_LIKE.fullmatch(cell)) for cell in filled)
+    return "numbers" if numbers and 2 * numbers >= len(filled) else "text"
+
+
+def _has_row_names(header: list[str], body: list[Row]) -> bool:
+    """Whether the header leaves out a first column of row names, as R writes it."""
+    names = _column(body, 0)
+    longer = _usual_width(body) == len(header) + 1 and any(_column(body, len(header)))
+    # A row that R has drawn again is named 5.1, after row 5. Any other fraction is a measurement.
+    stems = {name.partition(".")[0] for name in names if _DECIMAL_POINT.fullmatch(name)}
+    return longer and len(set(names)) == len(names) and stems <= set(names)
+
+
+def read_head(path: str, rows: list[Row], hints: Hints, separator: str | None) -> Head:
+    if hints.decimal not in (None, ".", ","):
+        raise InputError(f"--decimal is {hints.decimal!r}; give a point or a comma.")
+    top, has_header = _find_table(rows, hints)
+    if not (body := rows[top + has_header :]):
+        if rows[top].stop > rows[top].start + 1:
+            raise InputError(f"{path}, line {rows[top].start + 1} opens a quote that is never closed; close it.")
+        raise InputError(f"{path} has a header and no rows; export it again.")
+    header = rows[top].cells if has_header else None
+    if header and header[0].startswith("#") and header[0] != "#":  # as numpy.savetxt writes it
+        header = [header[0][1:].strip(), *header[1:]]
+    elif header and header[0] == "#" and separator == " ":
+        header = header[1:]
+    if header and _has_row_names(header, body):
+        header = ["" if "id" in map(fold, header) else "id", *header]
+    columns = [_column(body, at) for at in range(len(header) if header else _usual_width(body))]
+    others = len(columns) - 1 - len(_role_names(hints).intersection(map(fold, header or ())))
+    kinds: list[Kind] = ["lists" if holds_vectors(cells, others) else _kind(cells) for cells in columns]
+    for at, cells in enumerate(columns):
+        nameless = not header or not header[at] or re.fullmatch(r"Unnamed: \d+|#", header[at])
+        if nameless and (not any(cells) or (header and at == 0)):
+            kinds[at] = "index"
+    while len(kinds) > 1 and kinds[-1] == "index":  # separators at the end of each line
+        del kinds[-1], columns[-1]
+    numbers = [cell for kind, cells in zip(kinds, columns, strict=True) if kind == "numbers" for cell in cells]
+    comma = any("," in cell and _DECIMAL_COMMA.fullmatch(cell) for cell in numbers) and not any(
+        map(_DECIMAL_POINT.fullmatch, numbers)
+    )
+    first_line = rows[top].stop if has_header else rows[top].start
+    decimal, header = hints.decimal or ("," if comma else "."), header and header[: len(kinds)]
+    return Head(decimal, top and rows[top].start, first_line, header, kinds, all(row.padded for row in body))
 
 
 @dataclass(frozen=True)
@@ -101,6 +320,9 @@ class Grid(TableFile):
             )
 
     def batches(self, features: list[int], along: Collection[str], notes: list[str]) -> Iterator[Batch]:
+        if features and self.kinds[features[0]] == "lists":
+            yield from self._vectors(features[0], along, notes)
+            return
         at, sums, last = np.array(features, int), np.zeros(len(features)), None
         numeric = np.array([self.kinds[each] == "numbers" for each in features], bool)
         for last in self._rows(features, notes):
@@ -115,6 +337,15 @@ class Grid(TableFile):
             where, cells = f"{self.path}, {self.line} {last.numbers[-1]}", last.cells[last.starts[-1] :]
             if any(_SUMMARY.fullmatch(cell.strip()) for cell in cells[: last.widths[-1]].to_pylist()):
                 raise InputError(f"{where} is a row of totals, not a sample; delete it.")
+
+    def _vectors(self, at: int, along: Collection[str], notes: list[str]) -> Iterator[Batch]:
+        done = width = 0
+        for lines in self._rows([at], notes):
+            vectors = parse_vectors(lines.columns(np.array([at])))
+            width = width or int(vector_widths(vectors)[0])
+            block = vector_block(vectors, width, np.float64, f"{self.path}, column {self.names[at]!r}", done)
+            yield block, {name: self._column(lines, name) for name in along}
+            done += len(block)
 
     def vector(self, name: str) -> Iterator[np.ndarray]:
         afresh = (texts[name] for _, texts in self.batches([], [name], []))

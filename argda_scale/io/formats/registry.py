@@ -19,13 +19,20 @@ _FORMATS = {  # the usual suffix first
     "text_table": (".csv", ".tsv", ".tab", ".txt", ".dat", ".data"),
     "workbook": (".xlsx", ".xlsm"),
     "parquet": (".parquet", ".pq", ".parq"),
-    "npy": (".npy", ".npz"),
+    "arrow": (".arrow", ".feather", ".ipc", ".arrows", ".jsonl", ".ndjson", ".json"),
+    "tensors": (".npy", ".npz", ".safetensors"),
     "zarr_store": (".zarr", ".zip"),
     "hdf5": (".h5", ".hdf5", ".hdf", ".h5ad"),
     "matlab": (".mat",),
     "svmlight": (".svm", ".svmlight", ".libsvm"),
 }
-_SIGNATURES = {b"PAR1\x15": "parquet", b"\x89HDF\r": "hdf5"}  # whose files go by many names, or none
+_SIGNATURES = {b"PAR1\x15": "parquet", b"\x89HDF\r": "hdf5", b"ARROW": "arrow"}  # these go by many names, or none
+_SHARDS = {"tensors": (".npy", ".safetensors"), "arrow": _FORMATS["arrow"][:-1]}  # what a folder may hold
+_PICKLES = {  # and the Python that loads each as an array
+    (".pt", ".pth"): "torch.load({!r}, map_location='cpu').detach().float().numpy()",
+    (".pkl", ".pickle"): "pandas.read_pickle({!r})",
+    (".joblib",): "joblib.load({!r})",
+}
 _NUMBER = rb"[-+]?(?:[.\d]+(?:e[-+]?\d+)?|nan|inf)"
 # `label index:value`, and then another pair, a comment or the end of the line.
 _PAIRS = re.compile(
@@ -33,13 +40,38 @@ _PAIRS = re.compile(
 )
 
 
+def _refuse_pickle(path: str) -> None:
+    for suffixes, load in _PICKLES.items():
+        if path.lower().endswith(suffixes):
+            raise InputError(
+                f"{path} is a pickle, and opening one runs whatever code it holds. If you trust it, convert it in "
+                f"Python: import numpy, {load.partition('.')[0]}; "
+                f"numpy.save({Path(path).stem + '.npy'!r}, {load.format(str(path))})"
+            )
+
+
+def _folder_module(path: str) -> str:
+    """Parquet, unless the folder has more files of another kind than it has Parquet files and subfolders."""
+    names = [name for name in urls.names_in(path) if not name.startswith((".", "_"))]
+    if any(name.endswith(("matrix.mtx", "matrix.mtx.gz")) for name in names):
+        return "cell_ranger"
+    if "dataset_dict.json" in names or {"state.json", "dataset_info.json"} <= set(names):
+        return "arrow"
+    kinds = {"parquet": ("", *_FORMATS["parquet"]), **_SHARDS}
+    suffixes = ["" if "=" in name else Path(name).suffix.lower() for name in names]
+    counts = {module: sum(suffix in kinds[module] for suffix in suffixes) for module in kinds}
+    if not any(counts.values()):
+        for name in names:
+            _refuse_pickle(urls.join(path, name))
+    return max(counts, key=counts.__getitem__)
+
+
 def _module(path: str, staging: Staging) -> str:
     if urls.is_dir(path):
         if any(urls.exists(urls.join(path, name)) for name in urls.ZARR_METADATA):
             return "zarr_store"
-        is_counts = any(name.endswith(("matrix.mtx", "matrix.mtx.gz")) for name in urls.names_in(path))
-        return "cell_ranger" if is_counts else "parquet"
-    with urls.open_binary(path) as file:
+        return _folder_module(path)
+    with urls.open_ranged(staging.seekable(path)) as file:
         if module := _SIGNATURES.get(file.read(5)):
             return module
     compressed = Path(path).suffix.lower() in UNPACKERS
@@ -48,14 +80,15 @@ def _module(path: str, staging: Staging) -> str:
         with staging.unpacked(path) as (stream, _):
             if _PAIRS.search(stream.read(2**16)):
                 return "svmlight"
+    _refuse_pickle(path)
     if suffix == ".mtx":
         raise InputError(f"{path} names neither cells nor genes; give Cell Ranger's whole folder, or an .h5ad file.")
     if not (module := next((name for name, suffixes in _FORMATS.items() if suffix in suffixes), None)):
         raise InputError(
             f"{path} is of a kind that argda does not read; save it as one of "
-            f"{', '.join(suffixes[0] for suffixes in _FORMATS.values())}, under a name that ends so."
+            f"{', '.join(suffixes[0] for suffixes in _FORMATS.values())}, .jsonl, under a name that ends so."
         )
-    if compressed and module not in ("text_table", "svmlight"):
+    if compressed and module not in ("text_table", "svmlight") and "json" not in suffix:
         raise InputError(f"{path} is compressed, and only text is read so; unpack it first.")
     return module
 
@@ -64,7 +97,7 @@ def open_file(path: str | File, hints: Hints, staging: Staging, expected: Collec
     """Open a file and read its table of contents. `expected` are the column names that it should have."""
     if isinstance(path, File):
         return path
-    require_file(path)
+    require_file(path := urls.locate(path))
     with reading(path):
         module = import_module(f"argda_scale.io.formats.{_module(path, staging)}")
         return module.open_file(path, replace(hints, expected=tuple(expected)), staging)

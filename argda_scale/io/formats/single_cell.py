@@ -87,15 +87,18 @@ class Cells(Container):
         return self._cell_names() if name == _IDS else super().vector(name)
 
     def _cell_names(self) -> Iterator[np.ndarray]:
-        self.staging.require(32 * self.length, f"Checking the obs_names of {self.path}", "name others with --id")
-        hashes = [np.empty(0, np.int64)]
+        """Past a million cells, repeats are estimated from a sample of the names' hashes."""
+        hashes, thinning = [np.empty(0, np.int64)], 1 + self.length // 2**20
+        self.staging.require(32 * self.length // thinning, f"Checking the obs_names of {self.path}", "use --id")
         for block in super().vector(_IDS):
-            hashes.append(np.fromiter(map(hash, block), int))
+            hashed = np.fromiter(map(hash, block), int)
+            hashes.append(hashed[hashed % thinning == 0])
             yield block
-        if repeats := np.count_nonzero(np.diff(np.sort(np.concatenate(hashes))) == 0):
+        if repeats := thinning * np.count_nonzero(np.diff(np.sort(np.concatenate(hashes))) == 0):
             warn(
-                f"{self.path}: {counted(int(repeats), 'cell repeats', 'cells repeat')} the name of another, so the "
-                "result cannot be joined to obs by name. Its rows are in the cells' order; or call "
+                f"{self.path}: {'about ' * (thinning > 1)}{counted(int(repeats), 'cell repeats', 'cells repeat')} the "
+                "name of another, so the result cannot be joined to obs by name. "
+                "Its rows are in the cells' order; or call "
                 "obs_names_make_unique(), and save the file again."
             )
 

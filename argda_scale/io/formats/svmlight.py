@@ -1,36 +1,22 @@
 """svmlight (LIBSVM) files. Index j is column j in every file, so that two files always line up."""
 
-import codecs
 import io
 from collections.abc import Iterator
-from typing import IO
 
 import numpy as np
 from sklearn.datasets import load_svmlight_file
 
 from argda_scale.errors import InputError
+from argda_scale.io.formats.base import line_blocks
 from argda_scale.io.formats.containers import Array, Container
 from argda_scale.io.hints import Hints
 from argda_scale.io.readers import Block, Reader
 from argda_scale.io.staging import Staging, mapped
 
-_BLOCK_BYTES = 2**22
-_PARSED = 12  # bytes in memory for a byte of a line, whose pairs each become an object
-
-
-def _lines(stream: IO[bytes], first: int, path: str, staging: Staging) -> list[bytes]:
-    """The next block of whole lines. One long line is checked against the budget as it grows."""
-    lines = io.BytesIO(stream.read(_BLOCK_BYTES)).readlines()
-    while lines and not lines[-1].endswith(b"\n") and (rest := stream.readline(_BLOCK_BYTES)):
-        lines[-1] += rest
-        what = f"Reading line {first + len(lines) - 1:,} of {path}, of at least {len(lines[-1]):,} bytes,"
-        staging.require(_PARSED * len(lines[-1]), what, "check the file's line ends")
-    return lines
-
 
 def _parse(lines: list[bytes], first: int, path: str) -> tuple[Block, np.ndarray]:
     try:
-        return load_svmlight_file(io.BytesIO(b"".join(lines).removeprefix(codecs.BOM_UTF8)), zero_based=True)
+        return load_svmlight_file(io.BytesIO(b"".join(lines)), zero_based=True)
     except (ValueError, OverflowError) as error:
         if len(lines) == 1:
             raise InputError(
@@ -44,20 +30,17 @@ def _parse(lines: list[bytes], first: int, path: str) -> tuple[Block, np.ndarray
 
 def open_file(path: str, hints: Hints, staging: Staging) -> Container:
     def blocks() -> Iterator[Block]:
-        first = 1
-        while lines := _lines(stream, first, path, staging):
+        for first, lines in line_blocks(path, staging):
             block, labels = _parse(lines, first, path)
             staging.write(copy, labels)
             yield block
-            first += len(lines)
-            report()
 
     def rows(transposed: bool) -> Reader:
         if transposed:
             raise InputError(f"{path} has a sample on each line; leave out --samples-in-columns.")
         return X
 
-    with staging.unpacked(path) as (stream, report), staging.create() as copy:
+    with staging.create() as copy:
         X = staging.csr(blocks())
     y = mapped(copy.name, np.dtype(np.float64), (len(X), 1))
     file = Container(path, {"X": Array(X.shape, "numbers", rows), "y": Array(y.shape, "numbers", lambda _: y)})

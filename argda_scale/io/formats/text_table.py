@@ -16,8 +16,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from argda_scale.errors import InputError
-from argda_scale.io.formats.grid import Grid, Lines
-from argda_scale.io.formats.header import HEAD_CHARACTERS, HEAD_ROWS, find_separator, is_numeric, read_head, split_rows
+from argda_scale.io.formats.grid import (
+    HEAD_CHARACTERS,
+    HEAD_ROWS,
+    Grid,
+    Lines,
+    find_separator,
+    is_numeric,
+    read_head,
+    split_rows,
+)
 from argda_scale.io.formats.raw_table import NOTHING_LIKE
 from argda_scale.io.hints import Hints
 from argda_scale.io.staging import Staging
@@ -52,12 +60,16 @@ class TextTable(Grid):
 
     def _first_lines(self) -> list[str]:
         lines: list[str] = []
-        size = long_lines = 0
+        size = long_lines = quotes = 0
         with self._open() as (text, _):
-            while len(lines) < HEAD_ROWS and (size < HEAD_CHARACTERS or long_lines < 4):
+            # A quoted cell, such as a vector that NumPy printed, may go on for many lines.
+            while (len(lines) < HEAD_ROWS or (quotes % 2 and size < HEAD_CHARACTERS)) and (
+                size < HEAD_CHARACTERS or long_lines < 4
+            ):
                 if not (line := self._rest_of_line(text, len(lines) + 1)):
                     break
                 lines.append(line if lines else line.removeprefix("\ufeff"))
+                quotes += line.count('"')
                 size, long_lines = size + len(line), long_lines + (len(line) > HEAD_CHARACTERS // HEAD_ROWS)
         cells = max(sum(line.count(mark) for line in lines) for mark in ",;\t| ")
         self._require(3 * cells, size, len(lines))  # the columns' names are held several times

@@ -19,8 +19,7 @@ from openpyxl.utils import coordinate_to_tuple, escape, get_column_letter, range
 
 from argda_scale.errors import InputError
 from argda_scale.io.formats.base import as_text
-from argda_scale.io.formats.grid import Grid, Lines
-from argda_scale.io.formats.header import HEAD_ROWS, Row, read_head
+from argda_scale.io.formats.grid import HEAD_ROWS, Grid, Lines, Row, read_head
 from argda_scale.io.formats.table_file import Batch
 from argda_scale.io.hints import Hints
 from argda_scale.io.staging import Staging
