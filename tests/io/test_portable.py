@@ -13,12 +13,15 @@ import pandas as pd
 import pytest
 import zarr
 
+from argda_scale import adapt
 from argda_scale.errors import InputError
 from argda_scale.io import urls
 from argda_scale.io.adapters import as_reader
 from argda_scale.io.formats.registry import open_file
 from argda_scale.io.hints import Hints
 from argda_scale.io.staging import Staging
+from bench.failures import loopback_cluster
+from tests.small_task import small_task
 
 X = np.random.default_rng(0).normal(size=(4_000, 8))
 
@@ -100,3 +103,17 @@ def test_what_is_in_this_process_alone_is_not_portable():
         assert [as_reader(array).portable for array in arrays] == [False] * 5
     assert not from_file(urls.locate(url)).portable
     urls.remove(url)
+
+
+@pytest.mark.slow
+def test_worker_processes_read_parquet_parts_and_give_the_labels_of_zarr():
+    task = small_task()
+    pd.DataFrame(task.X).add_prefix("f").assign(label=task.y).to_parquet("s.parquet")
+    for part in range(3):
+        pd.DataFrame(task.target[20 * part :][:20]).add_prefix("f").to_parquet(f"data/{part}.parquet")
+    zarr.create_array("t.zarr", data=task.target)
+    adapt("s.parquet", "t.zarr", "here", outputs="labels", max_iter=1)
+    with loopback_cluster(1) as cluster:
+        adapt("s.parquet", "data", "there", outputs="labels", max_iter=1, scheduler=cluster.scheduler_address)
+    here, there = (pd.read_csv(f"{out}/labels.csv")[["label", "confidence"]] for out in ("here", "there"))
+    pd.testing.assert_frame_equal(here, there)

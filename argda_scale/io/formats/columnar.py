@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -133,7 +133,7 @@ def _period_texts(ordinals: pa.Array, dtype: str) -> pa.Array:
 
 
 @functools.lru_cache(maxsize=2)  # a source's part and a target's
-def _opened(opener: type[Part], path: str, session: str) -> Part:
+def _opened(opener: Callable[[str], Part], path: str, session: str) -> Part:
     """Kept for the process, since a worker gets a new copy of the reader with each task."""
     return opener(path)
 
@@ -142,7 +142,7 @@ def _opened(opener: type[Part], path: str, session: str) -> Part:
 class _PartList:
     """A table's files in row order, in a form that a worker can open."""
 
-    opener: type[Part]
+    opener: Any  # a subclass of Part
     paths: list[str]
     keys: list[Keys]
     edges: np.ndarray
@@ -275,7 +275,7 @@ class ColumnarTable(TableFile):
         for location, (source, keys) in zip(paths, parts.items(), strict=True):
             self.held = max(self.held, size := opener.opening_bytes(location))
             staging.require(size, f"Loading the metadata of {source}", "write it in fewer row groups")
-            part = _opened(opener, location, session)
+            part = _opened(cast(Any, opener), location, session)
             if not rows:
                 names, self.categorical = part.schema.names, part.categorical
             own: dict[str, Kind] = part.kinds | {name: "key" for name in keys if name not in part.kinds}

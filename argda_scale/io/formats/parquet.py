@@ -131,7 +131,7 @@ class ParquetPart(Part):
         source = pa.PythonFile(file, "r")
         return pq.ParquetFile(source, metadata=self.metadata, buffer_size=self.buffer, pre_buffer=False, **options)
 
-    def _pages_of(self, group: int, name: str, start: int, stop: int) -> tuple[int, int, int, int]:
+    def _pages_of(self, group: int, name: str, start: int, stop: int) -> tuple[int, ...]:
         """The first row of the pages that hold these rows, and the `cut`, `resume` and `end` that show just them."""
         leaf, about = self.leaves[name][0], self.metadata.row_group(group)
         width, uneven = divmod(about.column(leaf).num_values, about.num_rows)
