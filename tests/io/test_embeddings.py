@@ -204,7 +204,7 @@ def test_a_compressed_batch_is_refused_before_it_is_unpacked(tmp_path):
     staging.require = refuse
     with pytest.raises(BudgetError):
         open_file(str(path), Hints(), staging)
-    assert 10 * path.stat().st_size < wide.nbytes <= sizes[0] < 1.1 * wide.nbytes
+    assert 10 * path.stat().st_size < wide.nbytes <= sizes[0] < 1.5 * wide.nbytes
 
 
 def test_json_keys_and_types_may_first_appear_late(tmp_path, monkeypatch):

@@ -36,7 +36,8 @@ class _Mapping:
         with open(path, "rb") as file:
             self.pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self.buffer, self.has_footer = pa.py_buffer(self.pages), self.pages[: len(_MAGIC)] == _MAGIC
-        self.reader = (pa.ipc.open_file if self.has_footer else pa.ipc.open_stream)(self.buffer)
+        opener = pa.ipc.open_file if self.has_footer else pa.ipc.open_stream
+        self.reader = opener(self.buffer, memory_pool=pa.system_memory_pool())  # Arrow's own keeps what is freed
 
     def release(self) -> None:
         if hasattr(mmap, "MADV_DONTNEED"):  # Windows releases them itself
@@ -68,7 +69,7 @@ class _Mapping:
                 break
             buffers = _structs(header, _child(header, batch, 2), 2)  # RecordBatch.buffers
             sizes = (max(size, struct.unpack_from("<q", body, start)[0]) for start, size in buffers if size)
-            largest = max(largest, 1 + body.size + sum(sizes))
+            largest = max(1, largest, body.size + sum(sizes))
             self.release()
         return largest
 
@@ -126,7 +127,6 @@ def _copy(batches: Iterable[pa.RecordBatch | pa.Table], schema: pa.Schema, stagi
             writer.write(batch)
             staging.write(file, b"")  # which checks the budget, if the folder is in RAM
             del batch
-            pa.default_memory_pool().release_unused()
     return file.name
 
 
@@ -160,7 +160,8 @@ def _uncompressed(path: str, staging: Staging) -> str:
                 return _from_json(path, staging)
         if not (size := (mapping := _Mapping(local)).unpacked_bytes()):
             return local
-        staging.require(size, f"Unpacking a batch of {path}", "write it uncompressed, or in smaller batches")
+        what = f"Unpacking a batch of {path}"
+        staging.require(size + 6 * _PIECE_BYTES, what, "write it uncompressed, or in smaller batches")
         return _copy(mapping.batches(), mapping.reader.schema, staging)
 
 

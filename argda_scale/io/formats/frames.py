@@ -158,7 +158,7 @@ def _to_arrow(part: Any) -> Any:
             inner = getattr(part.dtype, "inner", part.dtype)
             if inner.is_integer():
                 return part.cast(sys.modules["polars"].List(float)).to_arrow()
-            return part.to_arrow() if inner.is_float() else pa.nulls(len(part), pa.list_(pa.null()))
+            return part.to_arrow() if inner.is_float() else pa.nulls(len(part), pa.list_(pa.string()))
         if part.dtype.is_integer():  # Arrow has none of 128 bits
             return part.cast(float).to_arrow()
         return _as_texts(part.to_list()) if part.dtype == sys.modules["polars"].Object else part.to_arrow()
