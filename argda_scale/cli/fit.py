@@ -40,7 +40,7 @@ from argda_scale.model.update import Update
 from argda_scale.panel.outlier_score import LIMIT
 from argda_scale.pipeline import plan_job, run_job
 from argda_scale.preprocessing.encoding import describe_columns
-from argda_scale.preprocessing.genes import genes_moved
+from argda_scale.preprocessing.genes import gene_hints, require_names
 from argda_scale.preprocessing.loading import Loaded, read_domains, read_new
 from argda_scale.preprocessing.values import warn_of_counts
 from argda_scale.preprocessing.vectors import blocks_of
@@ -101,6 +101,7 @@ def _open_job(
             target = stack.enter_context(read_new(arguments["target"] or "", hints, staging, *shape))
             if flags.domain and target.domains is None:
                 raise InputError(f"{arguments['target']} has no column or array {flags.domain!r}; correct --domain.")
+            require_names(target.features, saved.file_hints)
             warn_of_counts(target.features, saved.counts)
             params |= {name: value for name, value in saved.settings.items() if name in params and name not in given}
             source, about["n_anchors"] = (
@@ -150,7 +151,7 @@ def _open_job(
         read_as = {"id": hints.id, "ignore": hints.ignore, "features": hints.target_features or hints.features}
         read_as = {name: value for name, value in read_as.items() if value}
         remembered: Record = {"domain_column": domain and {"name": domain, "target": list(_sizes(target.domains))}}
-        before = update.before.file_hints if update else {"reordered": genes_moved(X, X_target)}
+        before = update.before.file_hints if update else gene_hints(source.features, target.features)
         yield job, target, about, remembered | {"file_hints": before | read_as}
 
 

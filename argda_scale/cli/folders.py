@@ -293,20 +293,26 @@ def _check_free(out: str, overwrite: bool) -> None:
 
 
 @contextmanager
-def one_file(out: urls.Place, inputs: Iterable[urls.Place], overwrite: bool) -> Iterator[tuple[Path, Path]]:
-    """Give a local path to write, which becomes `out` on success, and an empty folder for scratch."""
+def one_file(
+    out: urls.Place, inputs: Iterable[urls.Place], overwrite: bool, repeatable: bool = False
+) -> Iterator[tuple[Path, Path]]:
+    """Give a local path to write, which becomes `out` on success, and an empty folder for scratch.
+
+    With `repeatable`, a file that exists is no obstacle if it turns out to have the same content.
+    """
     out = urls.locate(out)
     hidden = stand_in(out) if urls.is_url(out) else Path(out).parent / f".{Path(out).name}.argda"
     if not urls.is_dir(out):
         spare_inputs(inputs, [out, hidden], "-o")
         _spare_results(out)
-    _check_free(out, overwrite)
+    _check_free(out, overwrite or repeatable)
     with claimed(hidden, out):
         shutil.rmtree(work := hidden / "work", ignore_errors=True)
         (scratch := work / "scratch").mkdir(parents=True)
         try:
             yield (partial := work / f"new{Path(out).suffix}"), scratch
-            _check_free(out, overwrite)  # the user may have saved a file meanwhile
-            (urls.copy_file if urls.is_url(out) else os.replace)(partial, out)
+            if not (repeatable and urls.exists(out) and urls.read_bytes(out) == partial.read_bytes()):
+                _check_free(out, overwrite)  # the user may have saved a file meanwhile
+                (urls.copy_file if urls.is_url(out) else os.replace)(partial, out)
         finally:
             shutil.rmtree(work, ignore_errors=True)

@@ -34,6 +34,7 @@ from argda_scale.model.fitted import Projected
 from argda_scale.model.prediction import Rows, load_libraries, map_blocks, predict_block, warn_of_lacking_baseline
 from argda_scale.model.storage import Saved, read_model
 from argda_scale.panel.outlier_score import LIMIT
+from argda_scale.preprocessing.genes import require_names
 from argda_scale.preprocessing.loading import Loaded, read_new
 from argda_scale.preprocessing.sample_domain import domain_numbers, numbers_by_name
 from argda_scale.preprocessing.values import check_values, warn_of_counts, warn_of_gaps
@@ -72,6 +73,7 @@ def run_predict(
         with read_new(new, hints, staging, saved.n_features, saved.feature_names, saved.encoding) as rows:
             if flags.domain and rows.domains is None:
                 raise InputError(f"{new} has no column or array {flags.domain!r}; correct --domain, or leave it out.")
+            require_names(rows.features, saved.file_hints)
             baseline = None
             if table:
                 from argda_scale.cli.baseline import read_baseline  # late: it loads scikit-learn

@@ -113,8 +113,8 @@ def run_suggest(
     result, n = Finished(out), (100 if audit else 50) if n is None else n
     if Path(file).suffix.lower() not in (".csv", ".txt", ".parquet", ".pq", ".parq"):
         raise InputError(f"-o is {file}; give a name that ends in .csv, which any spreadsheet opens, or .parquet.")
-    with one_file(file, result.files(), overwrite) as (path, scratch):
-        if urls.exists(file):
+    with one_file(file, result.files(), overwrite, repeatable=True) as (path, scratch):
+        if existed := urls.exists(file):
             spare_labels(file, predictions=True)
         staging = _staging(watch, result, scratch, memory)
         if audit:
@@ -128,7 +128,7 @@ def run_suggest(
     if len(rows) < n:
         warn(f"The target has only {counted(len(rows), 'row')} whose label the fit did not know; none is left out.")
     record = {"out": str(result.out), "audit": audit, "n_rows": len(rows), "written": str(file)}
-    return record | watch.describe()
+    return record | ({"repeated": True} if existed and not overwrite else {}) | watch.describe()
 
 
 def _examine(result: Finished, file: str, hints: Hints, staging: Staging) -> Audit:

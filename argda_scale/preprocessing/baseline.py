@@ -151,6 +151,7 @@ def _in_order_of(baseline: Any, given: Any, numbers: Vector | None) -> Any:
 
 def _predictor(model: Any, rows: Reader, given: Any, numbers: Vector | None) -> Callable[[int, int], Any]:
     """A table reaches the model as the user gave it, with its text and its gaps."""
+    from pandas import DataFrame
     from sklearn.utils import _safe_indexing  # late: the command line does without scikit-learn
 
     is_frame = hasattr(given, "columns") and not hasattr(given, "compute") and not isinstance(given, Reader)
@@ -159,6 +160,8 @@ def _predictor(model: Any, rows: Reader, given: Any, numbers: Vector | None) -> 
     def predict(start: int, stop: int) -> Any:
         wanted = np.arange(start, stop) if numbers is None else numbers[start:stop]
         block = _safe_indexing(given, wanted) if is_table else rows.read(start, stop)
+        if rows.columns and not is_table and hasattr(model, "feature_names_in_"):  # it was fitted on a frame
+            block = DataFrame(block.toarray() if sparse.issparse(block) else block, None, rows.columns)
         try:
             if hasattr(model, "predict_proba"):
                 return model.predict_proba(block)

@@ -1,16 +1,24 @@
 """Two studies' cells on the same columns: the genes that both name, or an embedding whose axes both share."""
 
 import re
+import shutil
+import tempfile
+import weakref
 from collections import Counter
 from collections.abc import Sequence
 from itertools import product
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from argda_scale.errors import InputError
+from argda_scale.io.formats.anndata_store import open_object
 from argda_scale.io.formats.raw_table import plain_numbers
 from argda_scale.io.formats.single_cell import CellRows, is_range
+from argda_scale.io.hints import Hints
 from argda_scale.io.readers import Reader
+from argda_scale.io.staging import Staging
 from argda_scale.messages import doubt, listing, warn
 from argda_scale.preprocessing.features import as_float
 from argda_scale.preprocessing.values import warn_of_counts
@@ -67,7 +75,9 @@ def _namings(rows: Reader, headings: Sequence[str] | None = None) -> list[Names]
 
 def _chosen(rows: Reader, names: Sequence[str], positions: np.ndarray, of_genes: bool) -> Reader:
     base = rows.base if isinstance(rows, CellRows) and rows.positions is None else rows
-    return CellRows(base, rows.name, [names], positions, of_genes)
+    chosen = CellRows(base, rows.name, [names], positions, of_genes)
+    vars(chosen)["uncut"] = rows  # with all its genes, of which a baseline may need more
+    return chosen
 
 
 def _repeats(*lists: Sequence[str]) -> str:
@@ -122,13 +132,40 @@ def share_genes(
     return source, target, overlap
 
 
-def genes_moved(source: Reader, target: Reader) -> bool:
-    """Whether `share_genes` found the shared genes at different places in the two domains."""
-    ours, theirs = (getattr(rows, "positions", None) for rows in (source, target))
-    return not np.array_equal(ours, theirs)  # type: ignore[arg-type]
+def gene_hints(source: Reader, target: Reader) -> dict[str, bool]:
+    """For a model's `file_hints`, if its columns were matched by name: whether the two domains' orders differed."""
+    if not (isinstance(source, CellRows) and isinstance(target, CellRows) and source.columns and target.columns):
+        return {}
+    places = (np.arange(rows.shape[1]) if rows.positions is None else rows.positions for rows in (source, target))
+    return {"genes_moved": not np.array_equal(*places)}
 
 
-def model_genes(rows: Reader, wanted: Sequence[str] | None, width: int) -> tuple[Reader, Overlap | None]:
+def require_names(rows: Reader, file_hints: dict[str, Any]) -> None:
+    """Refuse new rows without names for a model whose two domains had their genes in different orders."""
+    if file_hints.get("genes_moved") and not rows.columns:
+        raise InputError(
+            f"{rows.name} does not name its genes, and the reference and the query had theirs in different orders, so "
+            "either could be meant; give the AnnData itself, or a table with a column named after each gene."
+        )
+
+
+def new_cells(X: Any, wanted: Sequence[str] | None, width: int, file_hints: dict[str, Any]) -> Reader:
+    """The model's genes of an AnnData object, from the layer that the fit read; or those of a checked matrix."""
+    if not isinstance(X, Reader):
+        staging, layer = Staging(Path(tempfile.mkdtemp(prefix="argda-"))), file_hints.get("features")
+        weakref.finalize(staging, shutil.rmtree, staging.folder, ignore_errors=True)
+        file = open_object(X, "X", Hints(features=layer), staging)
+        X = file.read(file.pick_features("target", file.find(layer), (), "annotate's features="))
+        X.staging = staging  # the copy of a backed CSC matrix lasts as long as this reader
+    elif X.columns:
+        X = CellRows(plain_numbers(X), X.name, [X.columns])
+    require_names(X, file_hints)
+    return model_genes(X, wanted, width)[0]
+
+
+def model_genes(
+    rows: Reader, wanted: Sequence[str] | None, width: int, owner: str = "the model"
+) -> tuple[Reader, Overlap | None]:
     """If new rows are of cells: the model's columns, in its order, with 0 for any genes that they lack."""
     if not isinstance(rows, CellRows):
         return rows, None
@@ -142,12 +179,11 @@ def model_genes(rows: Reader, wanted: Sequence[str] | None, width: int) -> tuple
     lacking = [wanted[position] for position in np.flatnonzero(positions < 0).tolist()]
     shared = len(wanted) - len(lacking)
     if shared < (_LEAST_FOUND if rows.of_genes else 1) * len(wanted):
-        raise _too_few("the model", wanted, rows.name, own, shared, rows.noun)
+        raise _too_few(owner, wanted, rows.name, own, shared, rows.noun)
     if lacking:
         doubt(
-            f"{rows.name} has {shared:,} of the model's {len(wanted):,} genes. The others are read as 0, which can "
-            f"cost accuracy: {listing(lacking, 6)}. A new fit with this file as the target uses only the shared "
-            f"genes.{_repeats(wanted, own)}"
+            f"{rows.name} has {shared:,} of {owner}'s {len(wanted):,} genes. The others are read as 0, which can "
+            f"cost accuracy: {listing(lacking, 6)}. Fit {owner} again on the shared genes.{_repeats(wanted, own)}"
         )
     overlap = {"shared": shared, "source": len(wanted), "target": len(own)} if rows.of_genes else None
     return _chosen(rows, wanted, positions, rows.of_genes), overlap

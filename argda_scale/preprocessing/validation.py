@@ -18,7 +18,6 @@ from argda_scale.io.formats.base import widened
 from argda_scale.io.formats.raw_table import RawTable, rows_of
 from argda_scale.io.readers import MemoryReader, Reader, Vector
 from argda_scale.messages import counted, doubt, fold, listing
-from argda_scale.model.storage import Saved
 from argda_scale.preprocessing.encoder import encode_domains, encode_new, input_columns, learning_bytes, used_columns
 from argda_scale.preprocessing.values import warn_of_counts
 from argda_scale.preprocessing.vectors import (
@@ -112,12 +111,17 @@ def _check_same_order(X: Any, X_target: Any) -> None:
             raise InputError("X_target has the columns of X out of order; align them, as by X_target[X.columns].")
 
 
-def check_new_rows(X: Any, saved: Saved) -> Reader:
-    """Unseen rows as the model takes them. They have the columns that it was fitted on, or just those that it uses."""
-    rows = check_matrix(X, "X")
-    if rows.encoding is not None:  # a file's rows, which were checked and encoded as they were read
-        return rows
+def check_new_rows(X: Any, saved: Any) -> Reader:
+    """Unseen rows as the `saved` model takes them: with the columns that it was fitted on, or just those in use."""
     width, names = input_columns(saved.n_features, saved.feature_names, saved.encoding)
+    is_cells = is_instance(X, "anndata", "AnnData")
+    rows = X if is_cells else check_matrix(X, "X")
+    if not is_cells and rows.encoding is not None:  # a file's rows, which were checked and encoded as they were read
+        return rows
+    if is_cells or "genes_moved" in saved.file_hints:
+        from argda_scale.preprocessing.genes import new_cells  # late: it loads Arrow
+
+        rows = new_cells(rows, names and used_columns(names, saved.encoding), width, saved.file_hints)
     if names is None or rows.columns != used_columns(names, saved.encoding):
         check_same_columns(names, rows, "the fitted data")
         if rows.shape[1] != width:

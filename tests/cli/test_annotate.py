@@ -1,11 +1,14 @@
 """`annotate` gives AnnData objects what `adapt` gives their files."""
 
+from pathlib import Path
+
 import anndata
 import numpy as np
 import pandas as pd
 import pytest
 import zarr
 from scipy import sparse
+from sklearn.linear_model import LogisticRegression
 
 from argda_scale import ARGDA, adapt, annotate, load
 from argda_scale.errors import AdaptationWarning, InputError
@@ -62,7 +65,7 @@ def test_the_query_can_be_saved_and_the_model_knows_its_genes_and_their_scale(tm
     model = load(tmp_path / "m.zip")
     assert model.feature_names_in_.tolist() == GENES
     with pytest.warns(AdaptationWarning, match="holds whole numbers, as raw counts are"):
-        model.predict(TARGET.round())
+        model.predict(pd.DataFrame(TARGET.round(), columns=GENES))
 
 
 @plain_text()  # which also hides what anndata says of views
@@ -89,7 +92,7 @@ def test_layers_and_obsm():
     [
         ({"labels": None}, "clearly the labels.* with labels="),
         ({"domain": "donor"}, "has no matrix or obs column 'donor'"),
-        ({"known": {"absent": "beta"}}, "no single cell of the query"),
+        ({"known": {"absent": "beta"}}, "no single row of the target"),
         ({"query": "query.h5ad"}, r"of type str.*argda_scale\.adapt"),
     ],
 )
@@ -105,3 +108,66 @@ def test_the_other_entry_points_name_it(tmp_path):
     for call in (lambda: ARGDA().fit(reference, Y, query), lambda: adapt(reference, query, tmp_path)):
         with pytest.raises(InputError, match=r"argda_scale\.annotate"):
             call()
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csc_matrix])
+def test_new_cells_are_matched_by_name_and_a_bare_array_is_ambiguous(tmp_path, layout):
+    reference, query = studies(layout)
+    for adata in (reference, query):
+        adata.layers["log"], adata.X = adata.X, 0 * adata.X
+    annotate(reference, query, "kind", features="log").save(tmp_path / "m.zip")
+    model, backed = load(tmp_path / "m.zip"), anndata.read_h5ad(save(query, tmp_path / "query.h5ad"), "r")
+    expected = model.predict(pd.DataFrame(TARGET, columns=GENES))
+    assert np.mean(expected == TYPES[TRUTH]) > 0.85
+    for rows in (query, backed, query.to_df("log"), query.to_df("log").assign(other=1.0)):
+        np.testing.assert_array_equal(model.predict(rows), expected)
+    with pytest.raises(InputError, match=r"different orders.*give the AnnData"):
+        model.predict(query.layers["log"])
+
+
+def test_a_bare_array_is_taken_if_the_orders_were_the_same(tmp_path):
+    reference, query = studies()
+    model = annotate(reference, query := query[:, GENES].copy(), "kind")
+    np.testing.assert_array_equal(model.predict(query.X), model.predict(query))
+
+
+def test_the_command_refuses_a_bare_array_too(argda):
+    for at, adata in enumerate(studies()):
+        save(adata, Path(f"{at}.h5ad"))
+    assert argda("adapt 0.h5ad 1.h5ad --labels kind -o out --outputs model").code == 0
+    for command in ("predict", "update"):
+        argda(f"{command} out/model.zarr t.npz -o new.csv").refused(2, "t.npz", "different orders")
+
+
+@pytest.mark.parametrize("columns", [None, GENES, GENES[3:] + GENES[:2]])
+def test_a_classifier_as_the_baseline_gets_the_genes_that_it_was_fitted_on(columns):
+    reference, query = studies()
+    ours, theirs = (X, TARGET) if columns is None else (adata.to_df()[columns] for adata in (reference, query))
+    mine = LogisticRegression().fit(ours, TYPES[Y])
+    model = annotate(reference, query, "kind", baseline=mine)
+    np.testing.assert_array_equal(model.baseline_labels_, mine.predict(theirs))
+    proba = pd.DataFrame(mine.predict_proba(theirs), query.obs_names, mine.classes_).sample(frac=1, random_state=0)
+    np.testing.assert_array_equal(
+        annotate(reference, query, "kind", baseline=proba).target_labels_, model.target_labels_
+    )
+
+
+def test_a_baseline_reads_genes_that_the_query_lacks_as_zero():
+    reference, query = studies()
+    mine = LogisticRegression().fit(X, TYPES[Y])
+    with pytest.warns(AdaptationWarning) as caught:
+        model = annotate(reference, query[:, GENES[:5]].copy(), "kind", baseline=mine)
+    assert any("5 of the baseline's 6 genes" in str(each.message) for each in caught)
+    np.testing.assert_array_equal(model.baseline_labels_, mine.predict(TARGET * [1, 1, 1, 1, 1, 0]))
+
+
+def test_key_added_keeps_an_earlier_annotation():
+    reference, query = studies()
+    reference.obs["coarse"] = Y == 0
+    annotate(reference, query, "kind")
+    first = query.obs.copy()
+    annotate(reference, query, "coarse", key_added="coarse")
+    pd.testing.assert_frame_equal(query.obs[first.columns], first)
+    assert np.mean(query.obs["coarse_label"].to_numpy(bool) == (TRUTH == 0)) > 0.85
+    assert sorted(query.obsm) == sorted(reference.obsm) == ["X_argda", "X_coarse"]
+    assert list(query.obs)[-2:] == ["coarse_confidence", "coarse_novelty"]
