@@ -25,7 +25,7 @@ def slots_for(n_classes: int) -> int:
     return 0 if n_classes <= FEW_CLASSES else MORE_SLOTS if n_classes <= DENSE_CLASSES else SLOTS
 
 
-def score_form(n_classes: int) -> tuple[int, type]:
+def score_form(n_classes: int) -> tuple[int, Any]:
     """The width and the type of a fit's scores."""
     return (slots, np.int64) if (slots := slots_for(n_classes)) else (n_classes, np.float32)
 
@@ -143,6 +143,14 @@ def added(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return left + right
     both = np.hstack([left, right])
     return tallied(classes_in(both), values_in(both), 0, left.shape[1])
+
+
+def mixture(*parts: tuple[float, np.ndarray]) -> np.ndarray:
+    """The weighted sum of class scores, dense or top-k."""
+    total, *others = (with_values(scores, np.float32(weight) * values_in(scores)) for weight, scores in parts)
+    for scores in others:
+        total = added(total, scores)
+    return total
 
 
 def cut_to_top_k(score: Callable[[np.ndarray], np.ndarray], n_classes: int, slots: int, rows: np.ndarray) -> np.ndarray:

@@ -6,11 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from argda_scale.execution.samples import KNOWN_ROWS, Draws
-from argda_scale.io.readers import Span, cut
+from argda_scale.execution.samples import CHECKED_ROWS, KNOWN_ROWS, Draws, count_codes, rare_rows, stratum_rows
+from argda_scale.io.readers import RowRange, Span, Vector
 
 SOURCE, TARGET = 0, 1  # the two sides, which are also the numbers of their pools
-_COUNTED_ROWS = 2**20
 
 
 @dataclass(frozen=True)
@@ -18,12 +17,12 @@ class Coded:
     """Each row's index into `names`, or -1 where the row has none."""
 
     names: np.ndarray
-    codes: np.ndarray
+    codes: Vector
 
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
-        names = np.unique(values)
-        return cls(names, np.searchsorted(names, values).astype(np.int32))
+        names, codes = np.unique(values, return_inverse=True)
+        return cls(names, codes.astype(np.int32))
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -86,16 +85,19 @@ class Domains:
 
     A target row whose label is known is there twice: in its place, and as a labelled copy at the end of the source.
     The copy votes and trains as any source row does, so it can bring a class of its own.
+
+    A large job's `labels` and `ids` may be on disk. Those of its core, which the method sees, are arrays.
     """
 
-    labels: np.ndarray  # the class number of each source row, int32
+    labels: Any  # the class number of each source row, int32
     n_target: int
     n_classes: int
     domain_names: DomainNames = field(default_factory=DomainNames)
-    ids: np.ndarray | None = None  # each row's domain number, int16; None if that is its side
+    ids: Any = None  # each row's domain number, int16; None if that is its side
     copies: np.ndarray = field(default_factory=_no_rows)  # the source rows that are copies, ascending
     known: np.ndarray = field(default_factory=_no_rows)  # the known rows among the target's, ascending
     known_labels: np.ndarray = field(default_factory=_no_rows)
+    priors: np.ndarray | None = None  # of the whole source, if these rows are a sample that favours its rare classes
 
     @property
     def n_source(self) -> int:
@@ -122,19 +124,17 @@ class Domains:
         """The source's rows, and the target's if it has any."""
         return [self.source, self.target][: 1 + bool(self.n_target)]
 
-    @property
+    @cached_property
     def class_sizes(self) -> np.ndarray:
         """Source rows in each class."""
-        blocks = cut(0, self.n_source, _COUNTED_ROWS)  # bincount would widen all the labels at once
-        return sum(
-            (np.bincount(self.labels[slice(*span)], minlength=self.n_classes) for span in blocks),
-            np.zeros(self.n_classes, int),
-        )
+        return count_codes(self.labels, self.n_classes)
 
     @property
     def source_priors(self) -> np.ndarray:
         """The class priors of the source itself. A class that only known rows have counts as an average one."""
-        sizes = self.class_sizes - np.bincount(self.labels[self.copies], minlength=self.n_classes)
+        if self.priors is not None:
+            return self.priors
+        sizes = self.class_sizes - np.bincount(self.known_labels, minlength=self.n_classes)
         sizes = np.where(sizes > 0, sizes, sizes[sizes > 0].mean())
         return sizes / sizes.sum()
 
@@ -143,16 +143,56 @@ class Domains:
         """Whether a side has more than one domain."""
         return len(self.domain_names.sides) > 2
 
-    @property
+    @cached_property
     def domain_sizes(self) -> np.ndarray:
         """Rows with each domain number."""
         if self.ids is None:
             return np.array([self.n_source, self.n_target])
-        return np.bincount(self.ids, minlength=len(self.domain_names.sides))
+        return count_codes(self.ids, len(self.domain_names.sides))
 
     def domain_of(self, side: int, places: np.ndarray | slice) -> np.ndarray | int:
         """The domain number of these rows of one side, or one number for all."""
-        return side if self.ids is None else self.ids[slice(*(self.source, self.target)[side])][places]
+        return side if self.ids is None else self.side_ids(side)[places]
+
+    def side_ids(self, side: int) -> Vector:
+        span = (self.source, self.target)[side]
+        return self.ids[slice(*span)] if isinstance(self.ids, np.ndarray) else RowRange(self.ids, *span)
+
+    def core_rows(self, draws: Draws, sizes: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        """Ascending rows of the source itself and of the target: all, or samples of these sizes.
+
+        A sample has more of the rare classes and the small domains, and all known rows.
+        """
+        found, sides = [], self.domain_names.sides
+        for side, (n, size) in enumerate(zip((self.n_source - len(self.copies), self.n_target), sizes, strict=True)):
+            rows, strata = np.arange(n) if n <= size else draws.systematic(f"core {side}", n, size), []
+            if n > size and side == SOURCE:
+                strata.append((self.labels, self.class_sizes))
+            if n > size and self.domain_names.numbers(side):
+                strata.append((self.side_ids(side), self.domain_sizes * (sides == side)))
+            least = stratum_rows(size, len(sides) + self.n_classes * (side == SOURCE))
+            for codes, counts in strata:
+                rows = np.union1d(
+                    rows, rare_rows(codes, counts, np.bincount(codes[rows], minlength=len(counts)), least)
+                )
+            found.append(rows[rows < n])
+        # The rows beside some known ones show whether those were miscounted.
+        beside = np.clip(self.known[:: -(-len(self.known) // CHECKED_ROWS) or 1, None] + np.arange(-2, 3), 0, n - 1)
+        return found[SOURCE], np.union1d(found[TARGET], np.r_[self.known, beside.ravel()])
+
+    def subset(self, sources: np.ndarray, targets: np.ndarray) -> "Domains":
+        """These ascending rows of each side. Known rows come with their copies."""
+        known, rows = np.isin(self.known, targets), np.concatenate([sources, self.target_rows(targets)])
+        return replace(
+            self,
+            labels=self.labels[sources],
+            n_target=len(targets),
+            ids=None if self.ids is None else self.ids[rows],
+            copies=np.flatnonzero(np.isin(sources, self.copies)),
+            known=np.searchsorted(targets, self.known[known]),
+            known_labels=self.known_labels[known],
+            priors=self.source_priors,
+        )
 
     def source_sample(self, draws: Draws, purpose: str, size: int) -> np.ndarray:
         """Ascending source rows: a stratified sample, with the copies of known rows, up to as many again."""

@@ -246,27 +246,25 @@ class ARGDA(
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        if isinstance(state.get("target_proba_"), zarr.Array):  # its folder would not outlive this model
-            state["target_proba_"] = state["target_proba_"][:]
-        return state
+        # A Zarr array's folder would not outlive this model.
+        return {name: each[:] if isinstance(each, zarr.Array) else each for name, each in state.items()}
 
     def _fit_job(self, job: Job, watch: Watch, collect: Callable[["Fit"], None] | None = None) -> None:
         """`collect` sees the fit while its scratch lasts."""
         # Late, so that a loaded model predicts without waiting for dask and numba.
         from argda_scale.pipeline import run_job
         from argda_scale.report.digest import digest_of, with_memory_for_digest
-        from argda_scale.results import outliving_scratch
 
         watch.expect_rounds(self.max_iter)
         with run_job(with_memory_for_review(with_memory_for_digest(job)), watch.progress) as fit:
             self._digest = digest_of(job, fit, watch)
-            self._reviewable = reviewable(job, fit)
-            self._set_fitted(fit.saved)
-            self.target_labels_, self.target_novelty_ = fit.saved.answers[fit.answers], fit.novelty
-            self.baseline_labels_ = job.classes[fit.baseline_labels]
-            self.target_proba_ = outliving_scratch(fit.proba, len(job.classes), job.resources.work_dir)
             if collect:
                 collect(fit)
+            self._reviewable, folder = reviewable(job, fit), job.resources.work_dir
+            self._set_fitted(fit.saved)
+            self.target_labels_ = fit.kept(fit.answers, folder, fit.saved.answers)
+            self.baseline_labels_ = fit.kept(fit.baseline_labels, folder, job.classes)
+            self.target_novelty_, self.target_proba_ = fit.kept(fit.novelty, folder), fit.kept(fit.proba, folder)
 
     def _set_fitted(self, fitted: Saved) -> None:
         for stale in ("feature_names_in_", "target_proba_"):

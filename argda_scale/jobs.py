@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.domains import Coded, Domains
+from argda_scale.domains import SOURCE, TARGET, Coded, Domains
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.io.adapters import is_instance
-from argda_scale.io.readers import Reader, RowSubset, Stacked
 from argda_scale.job import Baseline, Job
 from argda_scale.panel.outlier_score import check_unknown
 from argda_scale.parameters import check_parameters, method_of, portable_settings, resources_of
 from argda_scale.preprocessing.baseline import check_baseline
-from argda_scale.preprocessing.known import check_known, with_known_classes
-from argda_scale.preprocessing.sample_domain import by_side, number_domains
+from argda_scale.preprocessing.known import check_known, known_by_row, with_known_classes
+from argda_scale.preprocessing.sample_domain import number_domains
 from argda_scale.preprocessing.validation import check_domains
+from argda_scale.preprocessing.vectors import aligned, by_side, joined, looked_up, target_index, target_rows
 
 
 def make_job(
@@ -39,38 +39,43 @@ def make_job(
     """
     check_parameters(params)
     resources = resources_of(params)
+    y, sample_domain = aligned(y, X, "y"), aligned(sample_domain, X, "sample_domain")
     source, classes, labels, target = check_domains(
-        X, y, X_target, sample_domain, params["standardize"], resources.memory
+        X, y, X_target, sample_domain, params["standardize"], resources.memory, named_domains
     )
     check_unknown(params["unknown"], classes)
-    named = named_domains or by_side(sample_domain)
+    n = len(source) + len(target) * (X_target is None)  # the rows of X
+    named = named_domains or by_side(sample_domain, n)
     domains = Domains(labels, len(target), len(classes), *number_domains(named, (len(source), len(target))))
     own = classes
     if known is not None:
-        source, classes, domains = _with_known(known, source, target, classes, domains)
+        known = known_by_row(known, target_index(X, X_target, sample_domain))
+        classes, domains = _with_known(known, classes, domains)
     method = method_of(params, classes)
     job = Job(source, target, domains, classes, method, resources, portable_settings(params, classes))
+    job = job.with_rows(source, target)
     if baseline is None:
         return job
     if not len(target):
         raise InputError("baseline is given, and there are no target rows to compare on; give X_target.")
-    stacked = (X, np.flatnonzero(np.asarray(sample_domain).ravel() < 0)) if X_target is None else (X_target,)
+    stacked = (X, target_rows(sample_domain, n)) if X_target is None else (X_target,)
     return replace(job, baseline=Baseline(check_baseline(baseline, classes, own, target, *stacked)))
 
 
-def _with_known(
-    known: Any, source: Reader, target: Reader, classes: np.ndarray, domains: Domains
-) -> tuple[Reader, np.ndarray, Domains]:
-    rows, values = check_known(known, len(target))
+def _with_known(known: Any, classes: np.ndarray, domains: Domains) -> tuple[np.ndarray, Domains]:
+    rows, values = check_known(known, domains.n_target)
     if not len(rows):
-        return source, classes, domains
+        return classes, domains
     classes, renumbered, labels = with_known_classes(classes, values)
-    ids = np.repeat(np.arange(2, dtype=np.int16), domains.domain_sizes) if domains.ids is None else domains.ids
-    ids = np.insert(ids, domains.n_source, ids[domains.target_rows(rows)])
-    copies = np.arange(len(rows), dtype=np.int32) + domains.n_source
-    all_labels = np.concatenate([renumbered[domains.labels], labels])
-    domains = Domains(all_labels, len(target), len(classes), domains.domain_names, ids, copies, rows, labels)
-    return Stacked(source, RowSubset(target, rows)), classes, domains
+    ids, copies = domains.ids, np.arange(len(rows), dtype=np.int32) + domains.n_source
+    if ids is None:
+        sides = (SOURCE, domains.n_source), (TARGET, len(rows) + domains.n_target)
+        ids = joined(*(np.broadcast_to(np.int16(side), size) for side, size in sides))
+    else:
+        ids = joined(domains.side_ids(SOURCE), domains.side_ids(TARGET)[rows], domains.side_ids(TARGET))
+    all_labels = joined(looked_up(renumbered, domains.labels), labels)
+    domains = Domains(all_labels, domains.n_target, len(classes), domains.domain_names, ids, copies, rows, labels)
+    return classes, domains
 
 
 def warn_of_skipped_steps(estimator: Any) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from argda_scale.errors import InputError
 from argda_scale.execution.machine import parse_size, thread_count
+from argda_scale.io.adapters import is_instance
 from argda_scale.io.urls import is_url
 from argda_scale.settings import MAX_LANDMARKS, MAX_NEIGHBORS, MAX_RANK, Method, Resources
 
@@ -63,6 +64,10 @@ def _is_base(value: Any) -> bool:
     return isinstance(value, BaseEstimator) and is_classifier(value)
 
 
+def _is_scheduler(value: Any) -> bool:
+    return isinstance(value, str) or hasattr(value, "scheduler_address") or is_instance(value, "distributed", "Client")
+
+
 def _is_label(value: Any) -> bool:
     return (
         bool(value.strip()) if isinstance(value, str) else isinstance(value, Integral) and not isinstance(value, bool)
@@ -100,7 +105,7 @@ _RULES: dict[str, Rule] = {
     "work_dir": _optional(
         (lambda value: isinstance(value, str | os.PathLike) and not is_url(value), "a folder on a disk")
     ),
-    "scheduler": _optional((lambda value: isinstance(value, str), "a dask scheduler's address")),
+    "scheduler": _optional((_is_scheduler, "a dask scheduler's address, a Client or a cluster")),
     "progress": _one_of(True, False),
     "callback": _optional((callable, "a function of a round's record and its labels")),
 }

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from argda_scale.cli.options import budget_of
@@ -94,7 +93,7 @@ def annotate(
                     proba = check_baseline(baseline, job.classes, source.labels.names, rows, query)
                     job = replace(job, baseline=Baseline(proba))
                 n_cells = len(X) + len(X_target)
-                job = replace(job, output_bytes=n_cells * (4 * job.layout.components + _CELL_BYTES))
+                job = replace(job, embeds=True, output_bytes=n_cells * (4 * job.layout.components + _CELL_BYTES))
                 model._fit_job(job, watch, lambda fit: _write(fit, reference, query, key_added))
         except InputError as error:  # the readers name the command's flags
             raise InputError(_FLAG.sub(lambda flag: flag[1].replace("-", "_") + "=", str(error))) from None
@@ -124,15 +123,8 @@ def _genes_of(classifier: Any, reference: Reader, query: Reader) -> Reader:
     return query if genes is None else model_genes(cells, list(genes), len(genes), "the baseline")[0]
 
 
-def _whole(rows: Reader) -> np.ndarray:
-    matrix = np.empty(rows.shape, np.float32)
-    for first, block in rows.blocks(step=2**12):
-        matrix[first : first + len(block)] = block
-    return matrix
-
-
 def _write(fit: Fit, reference: Any, query: Any, key: str) -> None:
-    embeddings = _whole(fit.source_embedding), _whole(fit.target_embedding)
+    embeddings = [rows[:] for rows in (fit.source_embedding, fit.target_embedding) if rows is not None]
     names = fit.saved.answers
     # As objects, since anndata 0.12 cannot write pandas 3's strings.
     categories = pd.Index(names, object if names.dtype.kind in "OUT" else None)

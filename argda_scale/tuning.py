@@ -10,9 +10,9 @@ import numpy as np
 
 from argda_scale.errors import InputError, NotedWarning, noting_warnings
 from argda_scale.estimator import ARGDA
-from argda_scale.execution.executors import task_settings
-from argda_scale.execution.runner import Progress
+from argda_scale.execution.executors import Progress
 from argda_scale.execution.samples import SAMPLE_VALUES, Draws
+from argda_scale.execution.task_settings import task_settings
 from argda_scale.io.readers import Block, Reader
 from argda_scale.job import Job
 from argda_scale.jobs import make_job
@@ -118,8 +118,8 @@ class _Sample:
     def __init__(self, params: dict[str, Any], job: Job) -> None:
         draws, layout = Draws(job.method.random_state), job.layout
         size = min(pilot_size(layout), max(_FEWEST_ROWS, 2 * SAMPLE_VALUES // layout.row_values))
-        sources, targets = job.domains.own_sample(draws, size), draws.sample("tune", len(job.target), size)
-        self.data = _read(job.source, sources), job.source_labels[sources], _read(job.target, targets)
+        sources, targets = job.domains.core_rows(draws, (size, size))
+        self.data = _read(job.source, sources), job.domains.labels[sources], _read(job.target, targets)
         # These fits are small and local, and must not displace the checkpoints of the whole one.
         self.params = params | dict.fromkeys(("work_dir", "scheduler", "callback")) | {"verbose": False}
         self.params |= {"class_prior": job.method.labelling.class_prior, "random_state": job.method.random_state}
@@ -130,13 +130,15 @@ class _Sample:
         with warnings.catch_warnings(), noting_warnings():
             warnings.simplefilter("ignore", NotedWarning)
             with run_job(make_job(self.params | settings, *self.data)) as fit:
-                source, target = (rows.read(0, len(rows))[:, :AXES].copy() for rows in (fit.source_pca, fit.target_pca))
+                source, target = (
+                    rows.read(0, len(rows))[:, :AXES].copy() for rows in (fit.core.source_pca, fit.core.target_pca)
+                )
                 domains, unit = fit.domains, fit.saved.model.projection.features.unit
                 known = domains.known, domains.known_labels
                 pilot = Pilot(source, domains.labels, target, unit, domains.source_priors, *known)
                 assert fit.saved.assessment is not None
                 trust = combiner.score("weight", fit.saved.assessment["diagnostics"])
-                return _Fitted(fit.labels, np.array(fit.proba.read(0, len(target))), pilot, trust)
+                return _Fitted(fit.labels[:], np.array(fit.proba.read(0, len(target))), pilot, trust)
 
 
 def _read(domain: Reader, rows: np.ndarray) -> Block:

@@ -36,15 +36,23 @@ def data_dir():
 
 @pytest.fixture
 def spill_everything(monkeypatch):
-    """Call the result to make later fits keep every array on disk, and hold one tile a task."""
+    """Call the result to make later fits keep on disk every table that may lie there."""
 
-    def spilled(*arguments):
-        plan = make_plan(*arguments)
-        return replace(plan, resident=(), spilled=plan.resident + plan.spilled, task_bytes=0)
+    def spilled(*arguments, **options):
+        plan = make_plan(*arguments, **options)
+        return replace(plan, resident=(), spilled=plan.resident + plan.spilled)
 
-    def switch_on():
-        monkeypatch.setattr("argda_scale.pipeline.make_plan", spilled)
-        monkeypatch.setattr("argda_scale.execution.store.SMALL_TABLE_BYTES", -1)
+    return lambda: monkeypatch.setattr("argda_scale.pipeline.make_plan", spilled)
+
+
+@pytest.fixture
+def shard(monkeypatch):
+    """Call the result to give later fits a core of so many rows of each domain, and shards of so many."""
+
+    def switch_on(core_rows, shard_rows):
+        monkeypatch.setattr("argda_scale.execution.samples.CORE_ROWS", core_rows)
+        monkeypatch.setattr("argda_scale.execution.samples.SHARD_ROWS", shard_rows)
+        monkeypatch.setattr("argda_scale.execution.layout._CORE_ROWS_A_CLASS", 0)
 
     return switch_on
 

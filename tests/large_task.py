@@ -25,6 +25,6 @@ def unbroken():
 
 
 def assert_identical(model, expected):
-    np.testing.assert_array_equal(model.target_labels_, expected.target_labels_)
+    np.testing.assert_array_equal(model.target_labels_[:], expected.target_labels_[:])
     np.testing.assert_array_equal(model.target_proba_[:], expected.target_proba_[:])
     assert [record["changed"] for record in model.history_] == [record["changed"] for record in expected.history_]

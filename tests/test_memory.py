@@ -16,8 +16,8 @@ BUDGET = 580_000_000
 FLAGS = ("--memory", BUDGET, "--max-iter", 1, "--tol", 0, "--outputs", "labels")
 LEAK = """
 import numpy, argda_scale.pipeline as engine
-collect = engine.collect
-engine.collect = lambda *arguments: (numpy.ones(300_000_000, numpy.uint8), collect(*arguments))[1]
+assess = engine.assess
+engine.assess = lambda *given, **named: (numpy.ones(300_000_000, numpy.uint8), assess(*given, **named))[1]
 """
 
 

@@ -9,12 +9,14 @@ from sklearn.naive_bayes import GaussianNB
 
 from argda_scale import ARGDA, class_scores, preset
 from argda_scale.execution import layout, samples
-from argda_scale.execution.executors import task_settings
+from argda_scale.execution.task_settings import task_settings
+from argda_scale.jobs import make_job
+from argda_scale.method import landmarks
 from argda_scale.method.embedding import eigenproblem, embedder
 from argda_scale.method.labelling import labeller
-from argda_scale.method.propagation import diffusion, scores
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.panel import combiner, pilot
+from argda_scale.pipeline import run_job
 from argda_scale.presets import PRESETS
 from tests import oracle
 from tests.panel import oracle as panel_oracle
@@ -33,7 +35,8 @@ CLOSE = 2e-4  # between probabilities; float32 and the residual below set it
 @pytest.fixture(autouse=True)
 def solve_tightly(monkeypatch):
     """The oracle solves directly. At the engine's usual residual, a near tie could change a pseudo-label."""
-    monkeypatch.setattr(scores, "residual_goal", lambda *_: 1e-5)
+    monkeypatch.setattr(labeller, "residual_goal", lambda *_: 1e-5)
+    monkeypatch.setattr(landmarks, "LARGE_RESIDUAL", 1e-5)
     with task_settings():  # the oracle's many small products crawl when BLAS threads share a busy machine
         yield
 
@@ -55,8 +58,7 @@ def assert_close(found, expected):
 
 def dense(graph):
     lower = np.zeros((len(graph.counts),) * 2)
-    for counts, edges, first in graph.tiles():
-        np.add.at(lower, (first + np.repeat(np.arange(len(counts)), counts), link_rows(edges)), link_values(edges))
+    np.add.at(lower, (np.repeat(np.arange(len(lower)), graph.counts), link_rows(graph.edges)), link_values(graph.edges))
     return lower + lower.T
 
 
@@ -77,7 +79,7 @@ def seen(monkeypatch):
 
     watch(embedder, "solve_eigenproblem", lambda A, method, B, Q, *_: (B, Q, A))
     watch(labeller, "build_graph", lambda graph, *_: dense(graph))
-    watch(diffusion.Diffusion, "spread", lambda result, *_: result.scores.read(0, len(TARGET)))
+    watch(labeller, "propagate", lambda result, *_: result.scores[-len(TARGET) :].copy())
     return records
 
 
@@ -97,7 +99,7 @@ def test_every_stage_agrees_for_any_block_size(tile, spilled, seen, monkeypatch,
     signs = np.sign(np.diag(model._model.projection(X, 0).T @ working[: len(X)]))
     assert model.history_[0]["strain"] == pytest.approx(oracle.cut_cost(rounds[0].Z, Y, settings))
     # The first graph and solve are those of the check on class priors.
-    stages = zip(rounds, seen["solve_eigenproblem"], seen["build_graph"][1:], seen["spread"][1:], strict=True)
+    stages = zip(rounds, seen["solve_eigenproblem"], seen["build_graph"][1:], seen["propagate"][1:], strict=True)
     for expected, (B, Q, A), W, F in stages:
         assert_close(tau * B * np.outer(signs, signs), expected.B)
         assert_close(tau * Q * np.outer(signs, signs), expected.Q)
@@ -210,16 +212,19 @@ def test_top_k_scores_with_a_slot_for_every_class_agree(switch, monkeypatch, spi
     np.testing.assert_array_equal(engine(**settings).target_proba_, in_ram.target_proba_)
 
 
-@pytest.mark.parametrize("tile", [32, 512])
-@pytest.mark.parametrize("alpha", [0.5, 0.99])
-def test_over_relaxation_agrees(tile, alpha, monkeypatch, spill_everything):
-    monkeypatch.setattr(samples, "RELAXED_ROWS", 0)
-    monkeypatch.setattr(layout.Layout, "tile", tile)
-    monkeypatch.delattr(diffusion, "cg")
-    in_ram = engine(**BASE, alpha=alpha)
-    assert_agrees(in_ram, oracle.adapt(X, Y, TARGET, **BASE, alpha=alpha))
-    spill_everything()
-    np.testing.assert_array_equal(engine(**BASE, alpha=alpha).target_proba_, in_ram.target_proba_)
+@pytest.mark.parametrize("top_k", [False, True], ids=["dense", "top-k"])
+@pytest.mark.parametrize("switch", [{}, {"alpha": 0.95}, {"base_estimator": "linear"}, {"propagate": False}], ids=str)
+def test_a_job_of_several_tiny_shards_agrees(switch, top_k, shard, monkeypatch):
+    shard(32, 16)
+    monkeypatch.setattr(class_scores, "FEW_CLASSES", 0 if top_k else class_scores.FEW_CLASSES)
+    settings = BASE | {"base_estimator": None, "class_prior": (0.1, 0.3, 0.3, 0.3)} | switch
+    with run_job(make_job(ARGDA(neighbors="exact", **UNGUARDED | settings).get_params(), X, Y, TARGET)) as fit:
+        core, proba = (fit.core.source_rows, fit.core.target_rows), fit.kept(fit.proba, None)
+    assert len(core[0]) < len(X) and len(core[1]) == 32
+    expected = oracle.adapt_by_shards(X, Y, TARGET, core, 16, **settings)
+    np.testing.assert_allclose(proba, expected, atol=CLOSE)
+    one_shard = oracle.adapt_by_shards(X, Y, TARGET, core, len(TARGET), **settings)
+    assert (np.abs(proba - one_shard).max() > 50 * CLOSE) == ("propagate" not in switch)
 
 
 @pytest.mark.parametrize("n_features", [2, 6])

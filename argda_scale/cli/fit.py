@@ -228,7 +228,10 @@ def _with_output_costs(job: Job, outputs: list[str], names: RowNames, staging: S
     disk = names.count * (2 * label_bytes + name_bytes + 40) * (2 + ("parquet" in outputs))  # in result.zarr too
     disk += 4 * names.count * (n_classes if n_classes <= DENSE_CLASSES else 2 * SLOTS) * ("proba" in outputs)
     disk += 4 * (len(job.source) + names.count) * layout.components * ("embeddings" in outputs)
-    job, folder = replace(job, output_bytes=WRITING_BYTES), existing_parent(out)
+    job, folder = (
+        replace(job, output_bytes=WRITING_BYTES, embeds="embeddings" in outputs, keeps_results=False),
+        existing_parent(out),
+    )
     job = with_memory_for_report(job) if "report" in outputs else job
     # The plan knows only the work folder's disk, so another is checked here.
     same_disk = folder.stat().st_dev == existing_parent(Path(job.resources.work_dir or folder)).stat().st_dev

@@ -18,9 +18,9 @@ from argda_scale.cli.options import budget_of, check_settings, files_among
 from argda_scale.domains import TARGET, Coded
 from argda_scale.errors import BudgetError, BusyError, InputError
 from argda_scale.evaluation.metrics import Scorer
-from argda_scale.execution.estimates import COMPILE_BYTES, MB, THREAD_BYTES
 from argda_scale.execution.layout import BLOCK_VALUES
 from argda_scale.execution.machine import format_size, memory_budget, resident_bytes, thread_count
+from argda_scale.execution.plan import COMPILE_BYTES, MB, THREAD_BYTES
 from argda_scale.io import urls
 from argda_scale.io.hints import Hints
 from argda_scale.io.label_tables import WRITING_BYTES, LabelWriter

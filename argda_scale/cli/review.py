@@ -29,9 +29,9 @@ from argda_scale.evaluation.guarantees import (
 from argda_scale.evaluation.sampling import values_at
 from argda_scale.evaluation.suggestion import gather_candidates, suggest_rows
 from argda_scale.evaluation.verdict import in_shell
-from argda_scale.execution.executors import task_settings
 from argda_scale.execution.machine import parse_size, release_freed_memory
 from argda_scale.execution.samples import sample_size
+from argda_scale.execution.task_settings import task_settings
 from argda_scale.io import urls
 from argda_scale.io.hints import Hints
 from argda_scale.io.label_tables import WRITING_BYTES, LabelWriter, TableWriter, key_heading

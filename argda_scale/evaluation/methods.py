@@ -21,7 +21,8 @@ from argda_scale.evaluation.sampling import Pool, draw_pool, plain_values
 from argda_scale.evaluation.suggestion import Candidates, gather_candidates, gathering_bytes, suggest_rows
 from argda_scale.execution.machine import memory_budget, parse_size, resident_bytes
 from argda_scale.execution.tables import DiskTable
-from argda_scale.io.readers import Vector, cut
+from argda_scale.io.adapters import as_reader
+from argda_scale.io.readers import RowSubset, Vector, cut
 from argda_scale.job import Job
 from argda_scale.messages import listing, warn
 from argda_scale.model.prediction import Rows, map_projected
@@ -48,7 +49,7 @@ class Reviewable:
 
     def __getstate__(self) -> dict[str, Any]:
         """A Zarr array's folder would not outlive this model."""
-        return vars(self) | {"proba": self.proba[:] if isinstance(self.proba, zarr.Array) else self.proba}
+        return {name: each[:] if isinstance(each, zarr.Array) else each for name, each in vars(self).items()}
 
 
 def with_memory_for_review(job: Job) -> Job:
@@ -61,8 +62,11 @@ def reviewable(job: Job, fit: "Fit") -> Reviewable | None:
     if not len(fit.labels):
         return None
     known, seed = fit.domains.known, job.method.random_state
-    candidates = gather_candidates(fit.target_embedding, fit.proba, fit.novelty, known, seed)
-    return Reviewable(fit.confidence, known, seed, job.method.unknown, candidates)
+    rows = fit.core.target_rows  # the core's are the candidates
+    sampled = RowSubset(fit.proba, rows), fit.novelty[rows], np.searchsorted(rows, known)
+    found = gather_candidates(fit.core.target_embedding, *sampled, seed)
+    candidates = replace(found, rows=rows[found.rows], unlabelled=len(fit.labels) - len(known))
+    return Reviewable(fit.kept(fit.confidence, job.resources.work_dir), known, seed, job.method.unknown, candidates)
 
 
 class Reviewing:
@@ -249,7 +253,7 @@ class Reviewing:
             table = DiskTable(Path(folder, "proba"), proba.shape, proba.dtype, _block_rows(proba)).create()
             for start, block in blocks:
                 table.write(start, block)
-            return outliving_scratch(table, proba.shape[1], self.work_dir)
+            return outliving_scratch(table, self.work_dir)
 
     def _examine(self, labels: Any) -> Audit:
         pool = self._pool()
@@ -265,7 +269,13 @@ class Reviewing:
         kept = self._fitted_target()
         seed = int(self.random_state) if isinstance(self.random_state, Integral) else kept.seed
         answers = self.target_labels_, self.baseline_labels_, kept.confidence
-        return draw_pool(*answers, plain_values(self.classes_), kept.unknown, kept.known, seed)
+        return draw_pool(
+            *(as_reader(each) if isinstance(each, zarr.Array) else each for each in answers),
+            plain_values(self.classes_),
+            kept.unknown,
+            kept.known,
+            seed,
+        )
 
     def _fitted_target(self) -> Reviewable:
         check_is_fitted(self)

@@ -1,33 +1,39 @@
-"""Run a function over items through dask, on threads or on a cluster, with one BLAS thread a task."""
+"""Run tasks through dask, on this machine's threads or on a cluster, and time the stages that they belong to."""
 
-import pickle
-import queue
+import math
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from functools import lru_cache, partial
-from pathlib import Path
-from typing import Any, Protocol
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from operator import call
+from typing import Any, Protocol, TypeVar
 
 import dask.threaded
+import numpy as np
 
-from argda_scale.errors import InputError
-from argda_scale.execution.machine import release_freed_memory
-from argda_scale.execution.scratch import Scratch
+from argda_scale.execution.layout import parts
+from argda_scale.execution.machine import peak_bytes, release_freed_memory, resident_bytes
+from argda_scale.execution.plan import FOLD_BYTES
 from argda_scale.execution.task_settings import one_blas_thread, task_settings
+from argda_scale.io.readers import Span, cut
 
-_CONNECT_SECONDS = 30  # also how long a cluster may be without workers
-_POLL_SECONDS = 1
+Result = TypeVar("Result")
+Tick = Callable[[], None]
+Progress = Callable[[str, int | None, int, int], None]  # stage, round, tasks done, tasks in all
+_TRIM_BYTES = 24_000_000  # growth of the process past which freed pages are handed back
 
 
 class Executor(Protocol):
-    slots: int  # tasks that can run at once
+    @property
+    def slots(self) -> int:
+        """Tasks that can run at once."""
 
-    def run(self, function: Callable[[Any], Any], items: Sequence[Any], tick: Callable[[], None]) -> list[Any]:
-        """`function(item)` for each item, in order. Calls `tick` in this thread as each one ends."""
+    def stream(self, function: Callable[[Any], Any], items: Sequence[Any], tick: Tick, ahead: int) -> Iterator[Any]:
+        """`function(item)` for each item, in order. It calls `tick` in this thread for each task that has ended.
 
-    def close(self) -> None: ...
+        This process holds the results of at most `ahead` tasks for each of its threads.
+        """
 
 
 class Threads:
@@ -38,92 +44,103 @@ class Threads:
         self._settings.enter_context(task_settings())
         self._pool = ThreadPoolExecutor(threads, "argda", initializer=one_blas_thread)
 
-    def run(self, function: Callable[[Any], Any], items: Sequence[Any], tick: Callable[[], None]) -> list[Any]:
+    def run(self, function: Callable[[Any], Any], items: Sequence[Any], tick: Tick) -> list[Any]:
+        if self.slots == 1 or len(items) == 1:
+            results = []
+            for item in items:
+                results.append(function(item))
+                tick()
+            return results
         # dask starts the last key first. Items come with the longest first, or in their order on the disk.
         tasks = {f"{len(items) - index:09}": (partial(function, item),) for index, item in enumerate(items)}
         callbacks = [(None, None, None, lambda *_: tick(), None)]
         return list(dask.threaded.get(tasks, list(tasks), pool=self._pool, callbacks=callbacks))
+
+    def stream(self, function: Callable[[Any], Any], items: Sequence[Any], tick: Tick, ahead: int) -> Iterator[Any]:
+        for first, last in cut(0, len(items), max(1, ahead) * self.slots):
+            yield from self.run(function, items[first:last], tick)
 
     def close(self) -> None:
         with self._settings:
             self._pool.shutdown(cancel_futures=True)
 
 
-@lru_cache(maxsize=1)
-def _read_job(path: str) -> Callable[[Any], Any]:
-    with open(path, "rb") as file:
-        return pickle.load(file)
+class Runner:
+    """The core fit runs on `threads`. Passes over all rows run on the `cluster`, if there is one."""
 
+    def __init__(
+        self, threads: Threads, tile: int, progress: Progress | None = None, cluster: Executor | None = None
+    ) -> None:
+        self.tile, self.threads = tile, threads.slots
+        self._local, self._workers, self._progress = threads, cluster or threads, progress or (lambda *_: None)
+        self._stage, self._trimmed_size = "", resident_bytes()
+        self.round: int | None = None
+        self.seconds: dict[str, float] = {}  # by stage, in this round
+        self.stages: dict[str, dict[str, Any]] = {}  # the whole fit
 
-def _run_on_worker(item: Any, path: str) -> Any:
-    try:
-        function = _read_job(path)
-    except FileNotFoundError:
-        raise InputError(
-            f"A worker cannot see {path}; work_dir must be the same shared folder on every machine."
-        ) from None
-    try:
-        with task_settings():
-            return function(item)
-    finally:
-        release_freed_memory()
+    @property
+    def workers(self) -> int:
+        """The threads that share a pass over all rows."""
+        return self._workers.slots
 
+    def start_round(self, number: int | None) -> None:
+        self.round, self.seconds = number, {}
 
-class Cluster:
-    """A dask.distributed cluster. A task is a row range and the path of its function in scratch."""
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Time a stage, and name it to the progress display."""
+        self._stage, started = name, time.perf_counter()
+        self._progress(name, self.round, 0, 1)
+        self._trim()
+        yield
+        seconds = time.perf_counter() - started
+        self.seconds[name] = self.seconds.get(name, 0.0) + seconds
+        total = self.stages.setdefault(name, {"stage": name, "seconds": 0.0})
+        total.update(seconds=total["seconds"] + seconds, peak_bytes=peak_bytes())
 
-    def __init__(self, address: str, scratch: Scratch) -> None:
-        from distributed import Client
+    def _trim(self) -> None:
+        size = resident_bytes()
+        if size > self._trimmed_size + _TRIM_BYTES:
+            release_freed_memory()
+            size = self._trimmed_size = resident_bytes()
+        self._trimmed_size = min(self._trimmed_size, size)
 
-        try:
-            self._client = Client(address, set_as_default=False, timeout=_CONNECT_SECONDS)
-        except (OSError, ValueError) as error:
-            raise InputError(f"No dask scheduler answers at {address} ({error}); check the address.") from None
-        try:
-            self._client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
-        except TimeoutError:
-            self._client.close()
-            raise InputError(f"The scheduler at {address} has no workers; start some.") from None
-        self._address = address
-        threads = self._client.nthreads().values()
-        self.slots, self.threads_per_worker, self._scratch = sum(threads), max(threads), scratch
+    def parts(self, rows: int) -> list[Span]:
+        """Spans for a sum, which are the same for any threads."""
+        return parts(rows, self.tile)
 
-    def run(self, function: Callable[[Any], Any], items: Sequence[Any], tick: Callable[[], None]) -> list[Any]:
-        import cloudpickle  # unlike pickle, it takes a user's classifier that holds a lambda or lives in __main__
-        from distributed import KilledWorker
+    def spans(self, rows: int, most: int) -> list[Span]:
+        """Spans of at most `most` rows that keep the threads busy, for work whose result does not depend on the cut."""
+        return cut(0, rows, max(1, min(most, math.ceil(rows / (3 * self.threads - 2)))))
 
-        job: Path = self._scratch.new_folder("job") / "function.pickle"
-        with open(job, "wb") as file:
-            cloudpickle.dump(function, file, protocol=5)
-        futures = self._client.map(_run_on_worker, list(items), path=str(job), pure=False)
-        done, results = queue.SimpleQueue[Any](), {}
-        for future in futures:
-            future.add_done_callback(done.put)
-        try:
-            for _ in futures:
-                future = self._next(done)
-                results[future.key] = future.result()
-                tick()
-        except KilledWorker:
-            raise ConnectionError("A task killed each worker that took it; give the workers more memory") from None
-        except CancelledError:
-            raise ConnectionError(f"The scheduler at {self._address} has stopped; start it again") from None
-        job.unlink()
-        job.parent.rmdir()
-        return [results[future.key] for future in futures]
+    def map(self, function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+        """`function(item)` for each item, in order."""
+        return list(self._stream(self._local, function, items, len(items)))
 
-    def _next(self, done: queue.SimpleQueue[Any]) -> Any:
-        """The next task to end. dask itself would wait for ever for a worker to come back."""
-        staffed = time.monotonic()
-        while time.monotonic() - staffed < _CONNECT_SECONDS:
-            with suppress(queue.Empty):
-                return done.get(timeout=_POLL_SECONDS)
-            if self._client.status == "running" and self._client.nthreads():
-                staffed = time.monotonic()
-        raise ConnectionError(
-            f"The scheduler at {self._address} has had no workers for {_CONNECT_SECONDS} s; start some. "
-            "The fit resumes from its checkpoints"
-        )
+    def together(self, *steps: Callable[[], Any]) -> list[Any]:
+        """The results of steps that start no tasks themselves, run side by side."""
+        return self.map(call, steps)
 
-    def close(self) -> None:
-        self._client.close()
+    def total(self, function: Callable[[Any], np.ndarray], items: Sequence[Any], result_bytes: int) -> np.ndarray:
+        """The sum of `function(item)` in item order, holding only a few results at a time."""
+        results = self._stream(self._local, function, items, FOLD_BYTES // result_bytes // self.threads)
+        total = np.array(next(results))
+        for result in results:
+            total += result
+        return total
+
+    def on_workers(self, function: Callable[[Any], Result], items: Sequence[Any], ahead: int = 16) -> Generator[Result]:
+        """Like `map`, for a pass over all rows. The function and the items must pickle."""
+        return self._stream(self._workers, function, items, ahead)
+
+    def _stream(self, executor: Executor, function: Callable[[Any], Any], items: Sequence[Any], ahead: int) -> Any:
+        done = 0
+
+        def tick() -> None:
+            nonlocal done
+            done += 1
+            self._progress(self._stage, self.round, done, len(items))
+
+        self._trim()
+        yield from executor.stream(function, items, tick, ahead)
+        self._trim()

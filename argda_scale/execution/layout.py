@@ -1,21 +1,25 @@
-"""The sizes that all stages share. They decide the order of arithmetic, and follow from shapes and settings alone.
+"""The sizes of the core, the shards and the tiles. They follow from the job's shape and settings alone.
 
-The budget, the threads and the input's chunking never enter here, which is why they never change a label.
+These sizes decide the order of arithmetic. The budget, the threads and the input's chunks never enter here, which is
+why they never change a label.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from argda_scale import class_scores
 from argda_scale.execution import samples
 from argda_scale.io.readers import Span, cut
 from argda_scale.settings import SizeSettings
 
-TILE_VALUES = 2**21  # values in a tile of the widest scratch array: 8 MB
+TILE_VALUES = 2**21  # values in a tile of the widest array: 8 MB
 MIN_TILE = 512
 BLOCK_VALUES = 2**20  # input values prepared at a time, in float64
 MAX_PARTS = 64
 WIDE_FEATURES = 2_048  # past this, no features × features matrix is formed
+_NARROW = 64  # values in a row's embedding or scores. Wider rows get a smaller core and smaller shards
+_CHUNK_VALUES = 2**19
+_CORE_ROWS_A_CLASS = 25
 
 
 def _power_of_two(limit: float) -> int:
@@ -37,7 +41,7 @@ class Layout:
     sparse: bool
     settings: SizeSettings
     n_domains: int = 2  # with the two pools
-    has_known: bool = False  # target rows whose labels are known
+    n_known: int = 0  # target rows whose labels are known
     has_baseline: bool = False  # the probabilities of the user's own model
 
     @property
@@ -107,3 +111,42 @@ class Layout:
     def step(self) -> int:
         """Input rows prepared at a time. It divides `tile`."""
         return min(self.tile, _power_of_two(BLOCK_VALUES / max(self.input_values, self.feature_values)))
+
+    @property
+    def _breadth(self) -> int:
+        """How many times as wide as a narrow row the widest array of the rounds is."""
+        return math.ceil(max(self.components, self.score_values, 4 * self.n_neighbors) / _NARROW)
+
+    @property
+    def core_rows(self) -> tuple[int, int]:
+        """The source rows and the target rows of the core. A small domain leaves its room to the other."""
+        each = max(samples.CORE_ROWS // min(self._breadth, 2), _CORE_ROWS_A_CLASS * self.n_classes)
+        sizes = self.n_source, self.n_target
+        source, target = (own if own + min(other, each) <= 2 * each else each for own, other in (sizes, sizes[::-1]))
+        return source, target
+
+    @property
+    def sharded(self) -> bool:
+        """Whether the core holds only a sample of the target."""
+        return self.core_rows[1] < self.n_target
+
+    @property
+    def core(self) -> "Layout":
+        """That of the largest core, which adds known rows, rare classes and small domains to its samples."""
+        strata = (self.n_classes + self.n_domains, self.n_domains)
+        known = self.n_known + 4 * min(self.n_known, samples.CHECKED_ROWS)
+        source, target = (
+            min(whole, size + known + count * samples.stratum_rows(size, count))
+            for whole, size, count in zip((self.n_source, self.n_target), self.core_rows, strata, strict=True)
+        )
+        return replace(self, n_source=source, n_target=target)
+
+    @property
+    def shard_rows(self) -> int:
+        """A power of two. If the core holds the whole target, a shard needs no graph, and is a tile."""
+        return _power_of_two(samples.SHARD_ROWS / min(self._breadth, 4)) if self.sharded else self.tile
+
+    @property
+    def chunk_rows(self) -> int:
+        """Rows in a chunk of the probabilities or the embedding. It divides a shard."""
+        return min(self.shard_rows, _power_of_two(_CHUNK_VALUES / max(self.proba_values, self.components)))

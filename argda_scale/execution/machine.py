@@ -89,8 +89,8 @@ def peak_bytes(root: Path = Path("/")) -> int:
 
 
 def free_bytes(root: Path = Path("/")) -> int:
-    """What the machine has free, or less if `ulimit`, this process's control group or one above it leaves less."""
-    rooms = [int(psutil.virtual_memory().available), *_rooms_under_ulimit(root)]
+    """What the machine has free, or less if `ulimit`, Slurm, this process's control group or one above it says so."""
+    rooms = [int(psutil.virtual_memory().available), *_rooms_under_ulimit(root), *_rooms_under_slurm()]
     for line in _kernel_text(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or "memory" in controllers.split(","):
@@ -145,6 +145,14 @@ def _rooms_under_ulimit(root: Path) -> Iterator[int]:
             if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
                 room = limit - (1024 * status.get(used, 0) or resident_bytes())
                 yield max(room // 2, room - threads * _THREAD_RESERVES[used])
+
+
+def _rooms_under_slurm() -> Iterator[int]:
+    """Slurm states a job's memory in MiB, and may enforce it without a control group. 0 means all of the node's."""
+    names = "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"
+    node, each, cores = (int(text) if (text := os.environ.get(name, "")).isdigit() else 0 for name in names)
+    if limit := node or each * max(cores, 1):
+        yield limit * 2**20 - resident_bytes()
 
 
 def _rooms(folder: Path, names: _ControlGroup) -> list[int]:

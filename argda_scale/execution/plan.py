@@ -1,27 +1,75 @@
-"""The plan: a pure function from the stages' estimates and a budget to what stays in RAM, or a refusal."""
+"""The memory plan: from the stages' costs and a budget to the threads and what stays in RAM, or to a refusal.
+
+A peak is a fixed part, plus the tasks in flight, plus the few tables that may lie in RAM or on disk.
+"""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 
+from argda_scale.class_scores import slots_for
 from argda_scale.errors import BudgetError
-from argda_scale.execution.estimates import (
-    COMPILE_BYTES,
-    COMPILER_BYTES,
-    HEAP_BYTES,
-    MB,
-    THREAD_BYTES,
-    Allocation,
-    MemoryEstimate,
-    Placement,
-)
-from argda_scale.execution.layout import Layout
+from argda_scale.execution.layout import Layout, parts
 from argda_scale.execution.machine import format_size
+from argda_scale.execution.samples import SAMPLE_ROWS, SAMPLE_VALUES
 
-Estimates = Callable[[Placement], list[MemoryEstimate]]  # of every stage, in the order in which they run
-_TASK_BYTES = tuple(16 * MB << doublings for doublings in range(12))
+MB = 10**6
+COMPILE_BYTES = 35 * MB  # the kernels that a first run compiles
+COMPILER_BYTES = 60 * MB  # numba's compiler, which loads with the first kernel
+HEAP_BYTES = 40 * MB  # freed but not yet handed back, and small objects
+THREAD_BYTES = 12 * MB  # BLAS buffers, and the room of a neighbour scan
+FOLD_BYTES = 8 * MB  # partial sums that wait to be added
+# The tables that may spill, by their names in run.json. The first is read most often, and so is the first to get RAM.
+PCA_SPACE, CORE_ROWS, BASELINE, RESULTS = SPILLABLE = "working space", "core rows", "baseline", "results"
 _START_VARIES = 8 * MB  # between two starts of a process; added to the budget that a refusal names
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What one stage takes."""
+
+    working: int  # bytes that it frees when it ends
+    kept: int = 0  # bytes that last to the end of the fit
+    tables: dict[str, int] = field(default_factory=dict)  # more such bytes, which may lie on disk
+    seconds: float = 0  # of the client's threads together, on a processor whose `slowness` is 1
+    pass_seconds: float = 0  # the same of a pass over all rows, which a cluster's workers share
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """A job's sizes on so many threads, with the costs that many stages share."""
+
+    whole: Layout
+    threads: int
+    read_bytes: int = 0  # to read one block of the core's rows
+
+    @property
+    def layout(self) -> Layout:
+        """The core's."""
+        return self.whole.core
+
+    def tiles(self, columns: int, copies: int) -> int:
+        """float32 tiles on every thread."""
+        return self.threads * copies * 4 * self.layout.tile * columns
+
+    def input_tasks(self, sum_bytes: int) -> int:
+        """A pass over the core's input that adds up results of this size."""
+        layout = self.layout
+        blocks = 8 * layout.step * (2 * layout.input_values + 3 * layout.width * bool(layout.settings.kernel))
+        fold = min(FOLD_BYTES, len(parts(layout.n, layout.tile)) * sum_bytes) + sum_bytes
+        return self.threads * (self.read_bytes + blocks + 2 * sum_bytes) + fold
+
+    def sampled(self, columns: int, value_bytes: int) -> int:
+        """A bounded sample of rows, with their class scores."""
+        columns = max(columns, self.layout.score_values)
+        return value_bytes * min(SAMPLE_VALUES, min(self.layout.n, SAMPLE_ROWS) * columns)
+
+    @property
+    def group_tables(self) -> int:
+        """The groups' sums on each thread, their means, and with few classes a cell for each pair of groups."""
+        layout, groups = self.layout, 2 * self.layout.n_classes
+        pairs = 0 if slots_for(layout.n_classes) else 24 * groups**2
+        return pairs + 8 * groups * (layout.rank + 1) * (self.threads + 3)
 
 
 @dataclass(frozen=True)
@@ -33,134 +81,86 @@ class Host:
     threads: int
     free_disk: int
     compiler_loaded: bool = False
-    resumable: bool = False  # then the arrays that are part of the checkpoint are on disk
     scratch_in_ram: bool = False
-    cluster: bool = False  # then `threads` are a worker's, and everything large is in scratch
+    worker_threads: int = 0  # of a cluster's workers together. With a cluster, all tables are on disk
     other_disk: int = 0  # for outputs, and for input that is copied to reach the workers
     slowness: float = 1
 
 
 @dataclass(frozen=True)
 class Plan:
-    budget: int
+    budget: int  # for each process
     peak: int
     smallest: int  # the smallest budget that would do
     scratch: int  # bytes of disk
     seconds: float  # a rough figure for the fit, without start-up
-    threads: int
-    solves_at_once: int | None  # tasks of propagation; None on a cluster
-    tile_rows: int
-    task_bytes: int
-    span: int  # tiles of the embedding that a task may hold
+    threads: int  # the most tasks that one process runs at once
+    worker_threads: int
+    core_rows: int  # at most
+    shard_rows: int
     resident: tuple[str, ...]
     spilled: tuple[str, ...]
     stage_peaks: dict[str, int]
-    cluster: bool
+
+    @property
+    def cluster(self) -> bool:
+        return self.worker_threads > 0
 
 
-def make_plan(layout: Layout, estimates: Estimates, host: Host) -> Plan:
-    """Start with everything spilled on one thread, and take each improvement that still fits."""
-    declared = estimates(Placement(frozenset(), 1, 1, 0))
-    arrays = [
-        allocation for estimate in declared for allocation in estimate.allocations if allocation.priority is not None
-    ]
-    arrays.sort(key=lambda allocation: -(allocation.priority or 0))
-    sizes = {allocation.name: allocation.size for allocation in arrays}
+def make_plan(
+    layout: Layout, costs: Callable[[int], dict[str, Cost]], host: Host, on_disk: Collection[str] = ()
+) -> Plan:
+    """Start on one thread with every table on disk, and take each improvement that still fits.
 
-    def peaks(place: Placement) -> dict[str, int]:
-        everywhere = host.resident + COMPILE_BYTES + HEAP_BYTES + place.threads * THREAD_BYTES
-        everywhere += 0 if host.compiler_loaded else COMPILER_BYTES
-        everywhere += _scratch_bytes(declared, place) if host.scratch_in_ram else 0
-        return {
-            estimate.stage: everywhere + estimate.working + estimate.row_bytes * layout.n + in_ram
-            for estimate, in_ram, _ in _holdings(estimates(place), place)
-        }
+    `costs` gives those of the stages, in their order, for a number of threads. The tables `on_disk` stay there.
+    """
+    sizes = {name: size for cost in costs(1).values() for name, size in cost.tables.items() if size}
+    names = [name for name in SPILLABLE if name in sizes]
 
-    def peak(place: Placement) -> int:
-        return max(peaks(place).values())
+    def peaks(threads: int, resident: list[str]) -> dict[str, int]:
+        held = host.resident + COMPILE_BYTES + HEAP_BYTES + threads * THREAD_BYTES
+        held, found = held + (0 if host.compiler_loaded else COMPILER_BYTES), {}
+        for stage, cost in costs(threads).items():
+            in_ram = (size for name, size in cost.tables.items() if name in resident or host.scratch_in_ram)
+            held += cost.kept + sum(in_ram)
+            found[stage] = held + cost.working
+        return found
 
-    fewest = host.threads if host.cluster else 1
-    in_ram = frozenset(name for name, size in sizes.items() if not size or (host.scratch_in_ram and not host.cluster))
-    place = Placement(frozenset() if host.cluster else in_ram, fewest, fewest, 0)
-    smallest = math.ceil((peak(place) + _START_VARIES) / (10 * MB)) * 10 * MB
-    if peak(place) > host.budget:
-        raise BudgetError(_too_little_memory(host, smallest))
-    for change in _improvements(layout, arrays, host):
-        better = replace(place, **({"resident": place.resident | {change}} if isinstance(change, str) else change))
-        if better.solves_at_once <= better.threads and peak(better) <= host.budget:
-            place = better
-    scratch = _scratch_bytes(declared, place)
+    def peak(threads: int, resident: list[str]) -> int:
+        return max(peaks(threads, resident).values())
+
+    smallest = math.ceil((peak(1, []) + _START_VARIES) / (10 * MB)) * 10 * MB
+    if peak(1, []) > host.budget:
+        remedy = ", or choose a work_dir on a disk: this one is in RAM (tmpfs), so nothing can spill"
+        raise BudgetError(
+            f"The memory budget is {format_size(host.budget)}, and this job needs at least {format_size(smallest)} "
+            f"({format_size(host.resident)} of it is in use already); raise the budget to {format_size(smallest)}"
+            f"{remedy * host.scratch_in_ram}."
+        )
+    threads, resident = next(count for count in range(host.threads, 0, -1) if peak(count, []) <= host.budget), []
+    for name in names:
+        if not host.worker_threads and name not in on_disk and peak(threads, [*resident, name]) <= host.budget:
+            resident.append(name)
+    spilled = [name for name in names if name not in resident]
+    scratch = sum(sizes[name] for name in spilled)
     if scratch + host.other_disk > host.free_disk:
         raise BudgetError(
             f"This job needs {format_size(scratch + host.other_disk)} of disk, and {format_size(host.free_disk)} "
             "is free; free some, choose another work_dir, or raise the memory budget."
         )
+    sharing = min(host.worker_threads or threads, max(1, math.ceil(layout.n_target / layout.shard_rows)))
+    seconds = sum(cost.seconds / threads + cost.pass_seconds / sharing for cost in costs(threads).values())
     return Plan(
         budget=host.budget,
-        peak=peak(place),
+        peak=peak(threads, resident),
         smallest=smallest,
         scratch=scratch,
-        seconds=host.slowness * sum(estimate.seconds for estimate in estimates(place)) / place.threads,
-        threads=place.threads,
-        solves_at_once=None if host.cluster else place.solves_at_once,
-        tile_rows=layout.tile,
-        task_bytes=place.task_bytes,
-        span=max(1, min(place.task_bytes // (4 * layout.components), layout.n) // layout.tile),
-        resident=tuple(name for name in sizes if name in place.resident),
-        spilled=tuple(name for name in sizes if name not in place.resident),
-        stage_peaks=peaks(place),
-        cluster=host.cluster,
+        seconds=host.slowness * seconds,
+        threads=threads,
+        worker_threads=host.worker_threads,
+        core_rows=layout.core.n,
+        shard_rows=layout.shard_rows,
+        resident=tuple(resident),
+        spilled=tuple(spilled),
+        stage_peaks=peaks(threads, resident),
     )
-
-
-def _improvements(layout: Layout, arrays: list[Allocation], host: Host) -> Iterator[str | dict[str, Any]]:
-    """Changes to a placement, the most valuable first. A name makes that array resident."""
-    if not host.cluster:
-        yield from ({"threads": count} for count in range(2, host.threads + 1))
-        yield from ({"solves_at_once": count} for count in range(2, host.threads + 1))
-    yield from ({"task_bytes": size} for size in _TASK_BYTES[:3])
-    if not host.cluster:
-        yield from (allocation.name for allocation in arrays if not (allocation.checkpointed and host.resumable))
-    # Longer tasks reread less, so they grow with the rows.
-    yield from ({"task_bytes": size} for size in _TASK_BYTES[3:] if size <= 48 * layout.n)
-
-
-def _holdings(estimates: list[MemoryEstimate], place: Placement) -> Iterator[tuple[MemoryEstimate, int, int]]:
-    """Each stage, with the bytes that are held during it in RAM and on disk."""
-    stages, allocations = (
-        [estimate.stage for estimate in estimates],
-        [allocation for estimate in estimates for allocation in estimate.allocations],
-    )
-    for number, estimate in enumerate(estimates):
-        live = [
-            allocation
-            for allocation in allocations
-            if stages.index(allocation.first or stages[0]) <= number <= stages.index(allocation.last or stages[-1])
-        ]
-        spilled = sum(
-            allocation.size
-            for allocation in live
-            if allocation.priority is not None and allocation.name not in place.resident
-        )
-        yield estimate, sum(allocation.size for allocation in live) - spilled, spilled
-
-
-def most_in_ram(estimates: list[MemoryEstimate], place: Placement, rows: int) -> int:
-    """What the stages themselves take at their peak."""
-    return max(
-        estimate.working + estimate.row_bytes * rows + in_ram for estimate, in_ram, _ in _holdings(estimates, place)
-    )
-
-
-def _scratch_bytes(estimates: list[MemoryEstimate], place: Placement) -> int:
-    return max(spilled for _, _, spilled in _holdings(estimates, place)) + sum(estimate.disk for estimate in estimates)
-
-
-def _too_little_memory(host: Host, smallest: int) -> str:
-    message = (
-        f"The memory budget is {format_size(host.budget)}, and this job needs at least {format_size(smallest)} "
-        f"({format_size(host.resident)} of it is in use already); raise the budget to {format_size(smallest)}"
-    )
-    if host.scratch_in_ram:
-        return message + ", or choose a work_dir on a disk: this one is in RAM (tmpfs), so nothing can spill."
-    return message + (", or give each worker fewer threads." if host.cluster and host.threads > 1 else ".")

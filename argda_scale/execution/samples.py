@@ -8,15 +8,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from argda_scale.io.readers import cut
+from argda_scale.io.readers import Vector, cut
 
+CORE_ROWS = 2**17  # of each domain, on which the core is fitted
+SHARD_ROWS = 2**16  # of a larger target, that share a graph
 SAMPLE_ROWS = 8_192  # rows that are soft, get reverse votes, or train a classifier
 LARGE_SAMPLE_ROWS = 32_768  # rows that balancing is fitted on; a larger target gets no reverse votes
 WARM_START_ROWS = 16_384  # of each domain, on which a much larger job runs its rounds first
-RELAXED_ROWS = 65_536  # of both domains; a larger graph is solved by over-relaxation, and may settle for less recall
+LARGE_GRAPH_ROWS = 65_536  # of both domains; the search of a larger graph may settle for less recall
 SAMPLE_VALUES = 2**21  # bound on each sample of rows or class scores that is held in RAM
 KNOWN_ROWS = 1_024  # of the known rows, that train the plain members and take part in a warm start
+CHECKED_ROWS = 400  # of the known rows, that are checked against a plain classifier
 _RARE_ROWS = 64  # that a stratified sample holds of a rare class
+_STRATUM_ROWS = 512  # that the core holds of a rare class or a small domain
 _BLOCK_ROWS = 2**16
 
 
@@ -29,6 +33,17 @@ def spaced_rows(rows: int, width: int, most: int | None = None) -> np.ndarray:
     """Evenly spaced row numbers, which in an IVF index's order cover a domain evenly."""
     count = min(rows, sample_size(width, most))
     return np.arange(count) * rows // count
+
+
+def stratum_rows(size: int, strata: int) -> int:
+    """The fewest rows of each stratum in a core of `size`. Together they add at most a quarter."""
+    return max(2, min(_STRATUM_ROWS, size // (4 * strata)))
+
+
+def count_codes(codes: Vector, count: int) -> np.ndarray:
+    """How many rows have each code."""
+    blocks = (codes[start:stop] for start, stop in cut(0, len(codes), 16 * _BLOCK_ROWS))
+    return sum((np.bincount(block, minlength=count) for block in blocks), np.zeros(count, int))
 
 
 @dataclass(frozen=True)
@@ -47,6 +62,11 @@ class Draws:
             return np.arange(population)
         return np.sort(self.rng(purpose).choice(population, size, replace=False, shuffle=False))
 
+    def systematic(self, purpose: str, population: int, size: int) -> np.ndarray:
+        """One row from each of `size` equal spans, so that sorted input is sampled as evenly as shuffled input."""
+        edges = np.arange(size + 1) * population // max(size, 1)
+        return self.rng(purpose).integers(edges[:-1], edges[1:])
+
     def stratified(self, purpose: str, labels: np.ndarray, size: int) -> np.ndarray:
         """The same of labelled rows, with more of its rare classes: at most a quarter more, or one of each."""
         rows, classes = self.sample(purpose, len(labels), size), int(labels.max()) + 1
@@ -54,6 +74,20 @@ class Draws:
             return rows
         wanted = np.clip(size // (4 * classes), 1, _RARE_ROWS) - np.bincount(labels[rows], minlength=classes)
         return np.union1d(rows, first_rows(labels, wanted, but=rows))
+
+
+def rare_rows(codes: Vector, sizes: np.ndarray, sampled: np.ndarray, least: int) -> np.ndarray:
+    """Evenly spaced rows that fill up each stratum of which fewer than `least` rows were `sampled`."""
+    lacking = np.where(sampled < np.minimum(sizes, least), np.where(sizes <= least, sizes, least - sampled), 0)
+    found, seen = [np.empty(0, int)], np.zeros(len(sizes), int)
+    for start, stop in cut(0, len(codes) * bool(lacking.any()), 4 * _BLOCK_ROWS):
+        places = np.flatnonzero(lacking[block := codes[start:stop]])
+        places = places[np.argsort(block[places], kind="stable")]
+        strata = block[places]
+        ranks = seen[strata] + np.arange(len(strata)) - np.searchsorted(strata, strata)
+        found.append(start + places[ranks * lacking[strata] % sizes[strata] < lacking[strata]])
+        seen += np.bincount(strata, minlength=len(sizes))
+    return np.concatenate(found)
 
 
 def first_of_each(labels: np.ndarray, quotas: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The scratch folder of one fit: its lock, its checkpoints and its clean-up."""
+"""The scratch folder of one fit: its lock, its tables, its checkpoints and its clean-up."""
 
 import contextlib
 import logging
@@ -7,13 +7,19 @@ import shutil
 import tempfile
 import uuid
 import zipfile
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
 
+from argda_scale.execution.tables import DiskTable, RamTable, Table
+from argda_scale.io import sparse
 from argda_scale.io.locks import claimed
+from argda_scale.io.readers import STEP_VALUES, Block, MemoryReader, Reader, stack
+from argda_scale.io.staging import Staging
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +60,37 @@ class Scratch:
         folder = self.root / "tiles" / f"{label}-{uuid.uuid4().hex[:12]}"
         folder.mkdir(parents=True)
         return folder
+
+    def table(self, name: str, shape: tuple[int, ...], dtype: Any, tile: int, in_ram: bool) -> Table:
+        """An unfilled table. On disk it is among the checkpoints, and keeps the chunks that a killed run wrote."""
+        if in_ram:
+            return RamTable(np.empty(shape, dtype))
+        return DiskTable(self.state_path(name), shape, dtype, tile).create()
+
+    def gather(self, blocks: Iterator[Block], rows: int, in_ram: bool) -> Reader:
+        """Blocks of so many rows in all as one reader: in RAM, or in files that any worker can read."""
+        first = next(blocks)
+        blocks = chain([first], blocks)
+        if not in_ram:
+            staging = Staging(self.new_folder("rows"))
+            return staging.csr(blocks) if sparse.issparse(first) else staging.dense(blocks)
+        if sparse.issparse(first):
+            return MemoryReader(stack(list(blocks)))
+        joined, start = np.empty((rows, first.shape[1]), first.dtype), 0
+        for block in blocks:
+            joined[start : (start := start + len(block))] = block
+        return MemoryReader(joined)
+
+    def portable(self, rows: Reader) -> Reader:
+        """The reader itself if any worker can read it, or else a copy."""
+        if rows.portable or not len(rows):
+            return rows
+        if len(rows.shape) == 2:
+            return self.gather((block for _, block in rows.blocks()), len(rows), in_ram=False).named_as(rows)
+        copy = DiskTable(self.new_folder("vector"), rows.shape, rows.dtype, STEP_VALUES).create()
+        for first, block in rows.blocks(step=STEP_VALUES):
+            copy.write(first, block)
+        return copy
 
     def adopt(self, fingerprint: str) -> None:
         """Keep the state of runs with this fingerprint, and discard any other."""

@@ -188,7 +188,7 @@ def check_not_measurement(sample: np.ndarray, codes: np.ndarray, classes: np.nda
     """
     present, codes, sizes = np.unique(codes, return_inverse=True, return_counts=True)
     values = [class_key(str(label).replace(",", ".")) for label in classes[present].tolist()]
-    varying = sample[:, np.ptp(sample, axis=0) > 0].astype(np.float64)
+    varying = sample[:, sample.min(axis=0) < sample.max(axis=0)].astype(np.float64)
     if len(values) <= _FEW_CLASSES or not varying.size or any(isinstance(value, str) for value in values):
         return
     sums, order = np.zeros((len(values), varying.shape[1])), np.argsort(values)

@@ -4,11 +4,11 @@ import mmap
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from argda_scale.io import sparse
+from argda_scale.io import sparse, urls
 
 Span = tuple[int, int]
 Block = Any  # an ndarray, or a CSR array from a sparse reader
@@ -72,6 +72,11 @@ class Reader(ABC):
             return max(1, int(np.prod(self.shape[1:])))
         return self.nnz // max(len(self), 1) + 1
 
+    @property
+    def row_bytes(self) -> int:
+        """Of a block's row, with the column numbers of a sparse one."""
+        return self.row_values * (self.dtype.itemsize + 8 * (self.nnz is not None))
+
     def blocks(self, start: int = 0, stop: int | None = None, step: int | None = None) -> Iterator[tuple[int, Block]]:
         """Yield (first row, block) for blocks of `step` rows, decoding each stored chunk once."""
         stop = len(self) if stop is None else stop
@@ -95,11 +100,17 @@ class Reader(ABC):
         """The rows with these ascending numbers, in one pass that skips what holds none of them."""
         step = step or max(1, STEP_VALUES // self.row_values)
         step += -step % self.chunk_rows
-        parts = []
-        for wanted in np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1):
-            if len(wanted):
-                parts.append(self.read(int(wanted[0]), int(wanted[-1]) + 1)[wanted - wanted[0]])
-        return stack(parts) if parts else self.read(0, 0)
+        runs = np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1)
+        return stack([self._pick(run) for run in runs]) if len(rows) else self.read(0, 0)
+
+    def _pick(self, rows: np.ndarray) -> Block:
+        """A few ascending rows that lie near each other."""
+        return self.read(int(rows[0]), int(rows[-1]) + 1)[rows - rows[0]]
+
+    def named_as(self, other: "Reader") -> Self:
+        """This reader, described as the `other` whose rows it holds."""
+        self.name, self.columns, self.encoding, self.counts = other.name, other.columns, other.encoding, other.counts
+        return self
 
 
 # One value for each row. It may be on disk, so read it by slices or by ascending row numbers, and never whole.
@@ -138,13 +149,19 @@ class MappedReader(Reader):
         self.decode_bytes = min(root.nbytes, 8 * STEP_VALUES + min(stretches, 16) * 2**22)
 
     def read(self, start: int, stop: int) -> Block:
-        block = np.empty((stop - start, self.shape[1]), self.dtype)
+        return self._copy(slice(start, stop), stop - start)
+
+    def _pick(self, rows: np.ndarray) -> Block:
+        return self._copy(rows, len(rows))
+
+    def _copy(self, rows: slice | np.ndarray, count: int) -> np.ndarray:
+        block = np.empty((count, self.shape[1]), self.dtype)
         width = self.shape[1] if abs(self.strides[0]) >= abs(self.strides[1]) else 16
-        with open(self.path, "rb") as file:
+        with urls.expected(self.path), open(self.path, "rb") as file:
             for column in range(0, self.shape[1], width):
                 with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapping:
                     whole = np.ndarray(self.shape, self.dtype, mapping, self.offset, self.strides)
-                    block[:, column : column + width] = whole[start:stop, column : column + width]
+                    block[:, column : column + width] = whole[rows, column : column + width]
                     del whole
         return block
 
@@ -152,16 +169,19 @@ class MappedReader(Reader):
 class RowSubset(Reader):
     """Some rows of another reader, given by ascending row number."""
 
-    def __init__(self, base: Reader, rows: np.ndarray) -> None:
+    def __init__(self, base: Reader, rows: Vector) -> None:
         self.base, self.rows = base, rows
         self.shape, self.dtype, self.columns = (len(rows), base.shape[1]), base.dtype, base.columns
         self.encoding, self.counts = base.encoding, base.counts
         self.nnz = None if base.nnz is None else base.nnz * len(rows) // max(len(base), 1)
-        self.portable = base.portable
+        self.portable = base.portable and getattr(rows, "portable", len(rows) <= STEP_VALUES)
         self.decode_bytes = base.decode_bytes + 8 * max(STEP_VALUES, base.chunk_rows * base.row_values)
 
     def read(self, start: int, stop: int) -> Block:
         return self.base.take(self.rows[start:stop])
+
+    def take(self, rows: np.ndarray, step: int | None = None) -> Block:
+        return self.base.take(self.rows[rows], step)
 
     def gaps(self) -> list[tuple[int, int]]:
         return self.base.gaps()
@@ -172,9 +192,8 @@ class Stacked(Reader):
 
     def __init__(self, upper: Reader, lower: Reader) -> None:
         self.upper, self.lower = upper, lower
-        self.shape, self.dtype = (len(upper) + len(lower), upper.shape[1]), np.result_type(upper.dtype, lower.dtype)
-        self.name, self.columns, self.encoding = upper.name, upper.columns, upper.encoding
-        self.counts, self.chunk_rows = upper.counts, upper.chunk_rows
+        self.shape, self.dtype = (len(upper) + len(lower), *upper.shape[1:]), np.result_type(upper.dtype, lower.dtype)
+        self.named_as(upper).chunk_rows = upper.chunk_rows
         self.nnz = None if upper.nnz is None else upper.nnz + lower.row_values * len(lower)
         self.decode_bytes = max(upper.decode_bytes, lower.decode_bytes)
         self.portable = upper.portable and lower.portable
@@ -184,13 +203,17 @@ class Stacked(Reader):
         parts = [self.upper.read(min(start, edge), min(stop, edge))] if start < edge or start == stop else []
         if stop > max(start, edge):
             parts.append(self.lower.read(max(start, edge) - edge, stop - edge))
+        return self._joined(parts)
+
+    def take(self, rows: np.ndarray, step: int | None = None) -> Block:
+        edge = np.searchsorted(rows, len(self.upper))
+        return self._joined([self.upper.take(rows[:edge], step), self.lower.take(rows[edge:] - len(self.upper), step)])
+
+    def _joined(self, parts: list[Block]) -> Block:
         block = stack(parts).astype(self.dtype, copy=False)
         if self.nnz is None:
             return block.toarray() if sparse.issparse(block) else block
         return sparse.csr_array(block)
-
-    def gaps(self) -> list[tuple[int, int]]:
-        return self.upper.gaps()
 
 
 class Derived(Reader):
@@ -215,6 +238,7 @@ class RowRange(Reader):
     def __init__(self, base: Reader, start: int, stop: int) -> None:
         self.base, self.start = base, start
         self.shape, self.dtype, self.portable = (stop - start, *base.shape[1:]), base.dtype, base.portable
+        self.chunk_rows, self.decode_bytes = base.chunk_rows, base.decode_bytes
 
     def read(self, start: int, stop: int) -> Block:
         return self.base.read(self.start + start, self.start + stop)

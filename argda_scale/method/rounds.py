@@ -2,34 +2,39 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from argda_scale.class_scores import slots_for
 from argda_scale.domains import Domains
-from argda_scale.execution.estimates import Allocation, MemoryEstimate, Sizing
+from argda_scale.execution.executors import Runner
 from argda_scale.execution.layout import Layout
-from argda_scale.execution.runner import Runner
+from argda_scale.execution.plan import Cost, Sizing
 from argda_scale.execution.samples import Draws
-from argda_scale.execution.store import Store
-from argda_scale.method.embedding.embedder import SORTED, Embedder, embedding_memory, softening
+from argda_scale.execution.scratch import Scratch
+from argda_scale.messages import shortfall, warn
+from argda_scale.method.embedding.embedder import Embedder, embedding_bytes, softening
+from argda_scale.method.embedding.graph_term import graph_term_bytes
 from argda_scale.method.labelling.decisions import Decisions
-from argda_scale.method.labelling.labeller import Labeller, Labelling, labelling_memory, propagator_for
-from argda_scale.method.paper import nearest_labels, second_stage, with_paper_memory
-from argda_scale.neighbors.index import MANY_CLASS_PROBES, MAX_PROBES, Index, Searcher
-from argda_scale.neighbors.reuse import Reuse, shortlist_length
-from argda_scale.panel.outlier_fit import fitting_bytes, novel_rows
+from argda_scale.method.labelling.labeller import Labeller, Labelling, labelling_bytes
+from argda_scale.method.paper import nearest_labels, second_stage
+from argda_scale.method.propagation import residual_goal
+from argda_scale.neighbors.index import Index
+from argda_scale.neighbors.ivf import Arrangement
+from argda_scale.neighbors.search import Searcher, search_bytes, search_seconds
 from argda_scale.preprocessing.pca_space import PcaSpace
 from argda_scale.settings import Method
 
 Record = dict[str, Any]
-_MOST_REJECTED = 0.9  # past this share, too few rows would be left to align
 # The defaults of `tol`. The searches' own misses change more labels in a large job, and far more in noisy data
 # or among many classes.
 _TOL, _WARM_START_TOL, _NOISY_TOL = 0.002, 0.02, 0.1
 _POOR_RECALL, _MOSTLY_MISSED, _LEVEL = 0.9, 0.5, 0.75
+_MANY_MOVED = 0.25  # of the labels, by balancing
+_ROWS_A_CLASS = 10  # with fewer, uneven priors are no news
 _MANY_CHANGES = 0.05  # of the labels, in the last round
 
 
@@ -38,7 +43,8 @@ class Outcome:
     mapping: np.ndarray  # A
     labelling: Labelling | None  # None with no target rows
     history: list[Record]
-    first_round: int  # above 0 if the run was resumed
+    first_round: int = 0  # above 0 if the run was resumed
+    arrangement: Arrangement | None = None  # the last round's inverted lists
 
 
 @dataclass(frozen=True)
@@ -50,124 +56,107 @@ class WarmStart:
     decisions: Decisions
 
 
-def _shortlist(layout: Layout, method: Method) -> int:
-    return shortlist_length(layout, method.search, (method.max_iter + 1) * method.labelling.propagate)
-
-
-def rounds_memory(sizing: Sizing, method: Method, warm: bool = False) -> list[MemoryEstimate]:
-    shortlist = 0 if warm else _shortlist(sizing.layout, method)
-    embedding = embedding_memory(sizing, method, not warm)
-    if method.embedding.paper:
-        embedding = with_paper_memory(embedding, sizing, method)
-    *earlier, last = embedding + labelling_memory(sizing, method, shortlist)
-    if method.unknown is not None:
-        rejected = Allocation("rejected rows", 3 * sizing.layout.n_target, "solve", last.stage)
-        last = replace(
-            last, working=max(last.working, fitting_bytes(sizing)), allocations=(*last.allocations, rejected)
-        )
-    return [*earlier, replace(last, disk=last.disk + 16 * sizing.layout.n)]  # the labels and order of two checkpoints
+def rounds_cost(sizing: Sizing, method: Method, warm: bool = False) -> Cost:
+    layout, paper = sizing.layout, method.embedding.paper
+    steps, held = [embedding_bytes(sizing), labelling_bytes(sizing, method)], sizing.group_tables + 16 * layout.n
+    if method.embedding.feel and not warm:
+        making, term = graph_term_bytes(sizing, method.search)
+        steps, held = [*steps, making], held + term * (1 + paper)
+    if paper:
+        steps.append(search_bytes(method.search, layout.n, layout.rank, 1, sizing.threads))
+    few = method.tol is None and (warm or layout.many_classes)
+    rounds = min(method.max_iter + 1, 2 + layout.many_classes) if few else method.max_iter + 1
+    spreading = 6e-8 * layout.n_neighbors + (3e-7 if slots_for(layout.n_classes) else 1e-7) * layout.score_values
+    seconds = search_seconds(method.search, layout.n, layout.components) + 1e-9 * layout.rank**3 + spreading * layout.n
+    return Cost(held + max(steps), 4 * layout.n_target * (layout.score_values + 3), seconds=rounds * seconds)
 
 
 class Rounds:
     """A round depends on earlier ones only through its checkpoint.
 
-    That holds the labels, their softening, the decisions and `Reuse`.
+    That holds the labels, their softening, the decisions and the search's inverted lists.
     """
 
     def __init__(
-        self, runner: Runner, store: Store, layout: Layout, method: Method, domains: Domains, space: PcaSpace
+        self, runner: Runner, scratch: Scratch, layout: Layout, method: Method, domains: Domains, space: PcaSpace
     ) -> None:
-        self.runner, self.store, self.method, self.domains, self.space = runner, store, method, domains, space
-        draws, self.many_classes = Draws(method.random_state), layout.many_classes
-        self.embedder = Embedder(runner, store, draws, method.embedding, domains, space, layout.components)
-        self.labeller = Labeller(runner, store, method.labelling, domains, layout.n_neighbors, propagator_for(layout))
-        self.reuse = Reuse(store, layout.n, _shortlist(layout, method))
+        self.runner, self.scratch, self.method, self.domains, self.space = runner, scratch, method, domains, space
+        self.embedder = Embedder(runner, self._draws(), method.embedding, domains, space, layout.components)
+        self.searcher = Searcher(runner, domains.sides, method.search, layout.many_classes)
+        self.n_neighbors = layout.n_neighbors
 
     def run(
-        self, begin: Callable[[], Decisions] | WarmStart, on_round: Callable[[Record, np.ndarray], None]
+        self,
+        begin: Callable[[], Decisions] | WarmStart,
+        on_round: Callable[[Record, np.ndarray], None] = lambda *_: None,
+        rejected: np.ndarray | None = None,
     ) -> Outcome:
-        """`begin` gives the first decisions, unless there is a checkpoint."""
-        runner, method, embedder = self.runner, self.method, self.embedder
+        """`begin` gives the first decisions, unless there is a checkpoint. `rejected` target rows are not aligned."""
+        runner, method, embedder, k = self.runner, self.method, self.embedder, self.n_neighbors
         start = begin if isinstance(begin, WarmStart) else None
         if start:
-            embedder.graph_matrix, self.reuse = start.graph, Reuse(self.store, self.domains.n, 0, settled=True)
+            embedder.graph_matrix = start.graph
         elif method.embedding.feel and (method.max_iter or method.embedding.paper):
-            embedder.link(self._searcher(None), self.labeller.n_neighbors)
-        (labels, soft, decisions, history), rejected = self._start(begin), self._rejected_rows()
-        first_round = len(history)
+            embedder.link(self.searcher, k)
+        labels, soft, decisions, history = self._start(begin)
+        first_round, labeller = len(history), Labeller(runner, method.labelling, self.domains, k, rejected)
         while True:
             runner.start_round(number := len(history))
             matched = decisions.matched_priors
             mapping = start.mapping if start and not number else embedder.solve(labels, soft, rejected, matched)
             if labels is not None and method.embedding.paper and method.embedding.feel:
                 with runner.stage("second stage"):
-                    term = second_stage(embedder, self._searcher(number), self.labeller.n_neighbors, mapping, labels)
+                    term = second_stage(embedder, self.searcher, self._draws(number), k, mapping, labels)
                     mapping = embedder.solve_with(labels, soft, rejected, matched, *term)
                     del term  # the plan holds it for this stage alone
-            make_index = partial(self._index, mapping, number)
-            labeller = replace(self.labeller, rejected=rejected)
-            result = labeller.label(make_index, embedder.negligible_in(mapping), decisions, first=not (number or start))
+            # Once there are labels the embedding moves little, so the search keeps its inverted lists.
+            make_index = partial(self._index, mapping, number, keep := bool(number or start))
+            result = labeller.label(make_index, embedder.negligible_in(mapping), decisions, first=not keep)
             changed = float(np.mean(labels != result.labels)) if number else None
             labels, decisions = result.labels, result.decisions
             counts = np.bincount(labels, minlength=self.domains.n_classes).tolist()
             record = {"round": number, "changed": changed, "class_counts": counts, **result.record}
             history.append(record | {"seconds": runner.seconds})
-            last = finished(history, method, self.many_classes, start is not None)
+            last = finished(history, method, self.searcher.many_classes, start is not None)
             if not last:  # the last round is redone after a kill, since the outputs need its scores
                 soft = self._checkpoint(result, rejected, history)
             on_round(history[-1], labels)
             if last:
                 runner.start_round(None)
-                return Outcome(mapping, result, history, first_round)
+                return Outcome(mapping, result, history, first_round, self.searcher.arrangement)
             del result
 
     def _start(
         self, begin: Callable[[], Decisions] | WarmStart
     ) -> tuple[np.ndarray | None, np.ndarray | None, Decisions, list[Record]]:
         """The state after the last checkpoint, or before round 0."""
-        saved = self.store.scratch.load("round")
-        if saved is not None and self.reuse.restore(saved):
+        if (saved := self.scratch.load("round")) is not None:
             decisions, history = json.loads(str(saved["records"]))
+            self.searcher.arrangement = Arrangement(saved["order"], saved["bounds"]) if "order" in saved else None
             return saved["labels"], saved.get("soft"), Decisions(**decisions), history
         decisions = begin.decisions if isinstance(begin, WarmStart) else begin()
         if not self.method.embedding.paper:
             return None, None, decisions, []
         with self.runner.stage("start"):
-            labels = nearest_labels(self._searcher(None), self.domains, self.space.rows, self.embedder.negligible)
-        return labels, None, decisions, []
-
-    def _rejected_rows(self) -> np.ndarray | None:
-        """With `unknown`, the target rows that the rounds leave out, if there are any."""
-        if self.method.unknown is None:
-            return None
-        with self.runner.stage("balance"):
-            novel = novel_rows(self.runner, Draws(self.method.random_state), self.domains, self.space.rows)
-        return novel if 0 < novel.mean() < _MOST_REJECTED else None
+            index = self.searcher.index(self._draws(), self.space.rows)
+            return nearest_labels(index, self.domains, self.embedder.negligible), None, decisions, []
 
     def _checkpoint(self, result: Labelling, rejected: np.ndarray | None, history: list[Record]) -> np.ndarray | None:
         """Save what the next round needs, and return its softening."""
-        state: dict[str, Any] = {"labels": result.labels, **self.reuse.checkpoint()}
+        lists = self.searcher.arrangement
+        state: dict[str, Any] = {"labels": result.labels, **(lists._asdict() if lists else {})}
         if self.method.embedding.soft:
             with self.runner.stage("balance"):
                 state["soft"] = softening(self.runner, self.domains, self.space.rows, result, rejected)
-        self.store.scratch.save("round", state | {"records": json.dumps([asdict(result.decisions), history])})
-        self.reuse.discard_old()
+        self.scratch.save("round", state | {"records": json.dumps([asdict(result.decisions), history])})
         return state.get("soft")
 
-    def _searcher(self, round: int | None) -> Searcher:
-        draws = Draws(self.method.random_state, round)
-        most = MANY_CLASS_PROBES if self.many_classes else (MAX_PROBES, MAX_PROBES)
-        return Searcher(self.runner, self.store, draws, self.domains.sides, self.method.search, most)
+    def _draws(self, round: int | None = None) -> Draws:
+        return Draws(self.method.random_state, round)
 
-    def _index(self, mapping: np.ndarray, round: int) -> Index:
+    def _index(self, mapping: np.ndarray, round: int, keep: bool) -> Index:
         with self.runner.stage("index"):
-            return self.reuse.index(self._searcher(round), self.embedder.embed(mapping), SORTED)
-
-
-def likely_rounds(layout: Layout, method: Method, warm: bool) -> int:
-    """For the plan's time."""
-    few = method.tol is None and (warm or layout.many_classes)
-    return min(method.max_iter + 1, 2 + layout.many_classes) if few else method.max_iter + 1
+            return self.searcher.index(self._draws(round), self.space.embedded(mapping), keep)
 
 
 def finished(history: list[dict[str, Any]], method: Method, many_classes: bool, warm: bool) -> bool:
@@ -184,11 +173,40 @@ def finished(history: list[dict[str, Any]], method: Method, many_classes: bool, 
     return changed < (_NOISY_TOL if noisy else _WARM_START_TOL) or _only_misses_change(*history[-2:])
 
 
-def unsettled(history: list[dict[str, Any]], method: Method) -> bool:
-    """Whether `max_iter` ended the rounds while many labels still changed, and not just by the search's misses."""
+def unsettled(history: list[dict[str, Any]], method: Method) -> float:
+    """The share of labels still changing if `max_iter` ended the rounds, unless it is small or the search's doing."""
     if len(history) <= method.max_iter or (changed := history[-1]["changed"]) is None:
-        return False
-    return changed >= max(_MANY_CHANGES, method.tol or 0) and not _only_misses_change(*history[-2:])
+        return 0
+    return changed * (changed >= max(_MANY_CHANGES, method.tol or 0) and not _only_misses_change(*history[-2:]))
+
+
+def warn_of_rounds(history: list[Record], method: Method, alpha: float) -> None:
+    """Judged from the history, so that a resumed run warns as an unbroken one does. `alpha` is the last round's."""
+    last, counts = history[-1], np.array(history[-1]["class_counts"])
+    # The default search has weighed recall against time already, and a user who sets its effort knows the price.
+    chosen = method.search.neighbors != "auto" and method.search.n_probes is None
+    if chosen and (recall := min(last["recall"] or 1, last["vote_recall"] or 1)) < _POOR_RECALL:
+        shortfall(
+            f"The neighbour search found only {recall:.0%} of the true neighbours; neighbors='exact' finds them all."
+        )
+    if (last["cg_residual"] or 0) > residual_goal(counts.sum(), len(counts), alpha):
+        shortfall(f"Label propagation stopped short, at a residual of {last['cg_residual']:.1e}; lower alpha.")
+    prior, balance = method.labelling.class_prior, method.labelling.balance
+    if isinstance(prior, tuple) and not balance:
+        warn(
+            "class_prior is given but balance is 0, so the labels are not drawn to those priors. They only weigh the "
+            "classes in the alignment, and rule out a class whose share is 0; raise balance to use them in full."
+        )
+    if prior is None and balance and not last["balance"] and counts.sum() >= _ROWS_A_CLASS * len(counts):
+        warn(
+            "The target's class priors seem far from the source's, so class balancing was switched off. "
+            "If you know them, even roughly, give class_prior; or let 'auto' estimate them."
+        )
+    if last["balance_moved"] > _MANY_MOVED and prior is None:
+        warn(
+            f"Class balancing moved {last['balance_moved']:.0%} of the target labels. If the target's class "
+            "priors differ from the source's, give class_prior, or set balance to 0."
+        )
 
 
 def _only_misses_change(before: dict[str, Any], last: dict[str, Any]) -> bool:

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from argda_scale.domains import SOURCE, TARGET
-from argda_scale.execution.estimates import Sizing
 from argda_scale.execution.layout import Layout
+from argda_scale.execution.plan import Sizing
 from argda_scale.execution.samples import Draws, first_of_each, first_rows
 from argda_scale.io.readers import STEP_VALUES, Block, MemoryReader, Reader, RowRange, cut, stack
 from argda_scale.job import Job

@@ -10,14 +10,13 @@ from argda_scale.class_scores import (
     best_class,
     classes_in,
     handed_over,
-    scaled,
     scores_of,
     slots_in,
     tallied,
     values_in,
 )
 from argda_scale.io.readers import Block
-from argda_scale.method.labelling.readout import Readout
+from argda_scale.method.labelling.readout import Readout, domain_scaled
 from argda_scale.model.old_formats import OldSafeguard
 from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import FARTHEST, affinities, link_rows, link_values
@@ -82,25 +81,29 @@ class Model:
     def proba(self, rows: Projected, novelty: np.ndarray | None = None) -> np.ndarray:
         """The weighted mean of the scores of each row's nearest kept rows, through the readout and the panel."""
         pca_rows, domain, standardized, user = rows
-        scores = self._mean_scores(self._finder(self.embed(pca_rows), self.n_neighbors))
-        proba, allowed = (
-            self.readout(scores if self.domain_factors is None else scaled(scores, self.domain_factors, domain)),
-            None,
-        )
+        adapted = self.adapted(self._mean_scores(self._finder(self.embed(pca_rows), self.n_neighbors)), domain)
         plain = _single(pca_rows if self.offsets is None else pca_rows + self.offsets[domain])
-        if panel := self.panel:
-            others = (
-                proba if panel.weight == 1 else panel.plain(plain, standardized)
-            )  # with no weight, they need not run
-            proba, allowed = panel(proba, others, user), panel.allowed
-            proba = faded(proba, self.novelty(rows) if novelty is None else novelty, allowed)
-        elif self.old:
+        if self.old:
             lengths = log_lengths(self.projection.features, standardized)
-            proba, allowed = (
-                self.old.proba(proba, plain, _single(pca_rows), lengths),
-                self.old.arrays.get("guard_allowed"),
-            )
-        return handed_over(proba, len(self.readout.factors), allowed)
+            proba = self.old.proba(adapted, plain, _single(pca_rows), lengths)
+            return handed_over(proba, len(self.readout.factors), self.old.arrays.get("guard_allowed"))
+        if not self.panel:
+            return self.pooled(adapted, adapted, None, np.empty(0))
+        others = adapted if self.panel.weight == 1 else self.panel.plain(plain, standardized)
+        return self.pooled(adapted, others, user, self.novelty(rows) if novelty is None else novelty)
+
+    def adapted(self, scores: np.ndarray, domain: np.ndarray | int) -> np.ndarray:
+        """ARG-DA's own probabilities, from class scores."""
+        return self.readout(domain_scaled(scores, self.domain_factors, domain))
+
+    def pooled(
+        self, adapted: np.ndarray, plain: np.ndarray, user: np.ndarray | None, novelty: np.ndarray
+    ) -> np.ndarray:
+        """The probabilities that users get, from those of ARG-DA, of the plain members and of the user's own model."""
+        if not self.panel:
+            return handed_over(adapted, len(self.readout.factors), None)
+        proba = faded(self.panel(adapted, plain, user), novelty, self.panel.allowed)
+        return handed_over(proba, len(self.readout.factors), self.panel.allowed)
 
     def decide(self, proba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's label under the class weights, and its confidence: the probability of that label."""

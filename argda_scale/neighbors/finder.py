@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.io.readers import MemoryReader, cut
+from argda_scale.io.readers import cut
 from argda_scale.neighbors.links import unfilled
 
 FEW_QUERIES = 8  # with more, laying the rows out for the kernel repays itself
@@ -36,7 +36,7 @@ class Finder:
         if len(queries) > FEW_QUERIES or own is not None:
             from argda_scale.neighbors.scan import scan_all  # late: numba takes a second to load
 
-            return scan_all(queries, MemoryReader(self.rows), (0, len(self.rows)), k, own)
+            return scan_all(queries, self.rows, k, own)
         links = unfilled(len(queries), k)
         for query, best in zip(queries, links, strict=True):
             near = self._survivors(query, k)

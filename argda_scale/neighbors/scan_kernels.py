@@ -33,7 +33,7 @@ from argda_scale.execution.simd import (
 # them. Eight sums then hide the latency of multiply-add. Callers leave room for the wider panel.
 PANEL, GROUP = 32 if HAS_AVX512 else 16, 4
 SWEEP = 64  # rows whose bounds are tested into one word
-_LINE, _AHEAD = 16, 8  # values in a cache line; pairs between the request for a row and its use
+_LINE = 16  # values in a cache line
 _PANEL, _EIGHT = (0,) * PANEL, (0,) * 8
 _INFINITY = np.float32(np.inf)
 _ROUNDING = 1.2e-7
@@ -205,17 +205,6 @@ def scan_inverted_lists(
                         if row != skipped:
                             distance = _distance(queries, query, rows, low - base + row)
                             _insert(best[np.uint64(query)], pack(distance, low + row))
-
-
-@kernel
-def scan_pairs(
-    queries: np.ndarray, listed: np.ndarray, pairs: np.ndarray, rows: np.ndarray, base: int, best: np.ndarray
-) -> None:
-    """Offer query q row `listed[q, slot]`, for each flat index in `pairs`. `rows` starts at row `base`."""
-    for place, pair in enumerate(pairs):
-        _request_row(rows, item(listed, item(pairs, lesser(place + _AHEAD, len(pairs) - 1))) - base)
-        query, row = np.uint32(pair) // np.uint32(listed.shape[1]), item(listed, pair)
-        _insert(best[query], pack(_distance(queries, np.int64(query), rows, row - base), row))
 
 
 @kernel

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argda_scale.class_scores import added, normalised, slots_for, tallied, values_in, with_values
+from argda_scale.class_scores import mixture, normalised, slots_for, tallied
 from argda_scale.io import sparse
 from argda_scale.io.readers import Block, cut
 from argda_scale.method.labelling.logistic import Linear, softmax
@@ -30,14 +30,6 @@ class Sample(NamedTuple):
 
 def leading(rows: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(rows[:, :LEADING_AXES])
-
-
-def mixture(*parts: tuple[float, np.ndarray]) -> np.ndarray:
-    """The weighted sum of class scores, dense or top-k."""
-    total, *others = (with_values(scores, np.float32(weight) * values_in(scores)) for weight, scores in parts)
-    for scores in others:
-        total = added(total, scores)
-    return total
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def purity(rows: Reader, labels: np.ndarray, unit: bool) -> float:
     rows = Derived(rows, lambda block: unit_rows(block.copy()), rows.shape[1]) if unit else rows
     own = spaced_rows(len(rows), 1, _QUERIES).astype(np.int32)
     k, classmates = min(_NEAREST, len(rows) - 1), np.bincount(labels)[labels[own]] - 1
-    near = link_rows(scan_all(rows.take(own), rows, (0, len(rows)), k, own))
+    near = link_rows(scan_all(rows.take(own), rows, k, own))
     asked, chance = np.arange(k) < classmates[:, None], classmates.mean() / (len(rows) - 1)
     if not asked.any() or chance == 1:
         return 1.0

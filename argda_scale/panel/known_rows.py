@@ -7,9 +7,9 @@ from scipy.special import bdtr, bdtrc
 
 from argda_scale.class_scores import best_class, values_in
 from argda_scale.errors import InputError
+from argda_scale.execution.samples import CHECKED_ROWS
 from argda_scale.messages import counted, doubt
 
-_MOST_ROWS = 400  # that are checked
 _CAUSES = {-1: "as if they count from 1", -2: "as if they are a spreadsheet's line numbers", 1: "as if one was lost"}
 _DOUBT_LEVEL, _REFUSAL_LEVEL = 0.01, 0.002
 
@@ -23,7 +23,7 @@ def check_known_rows(
     """
     if not len(rows):
         return
-    step = -(-len(rows) // _MOST_ROWS)
+    step = -(-len(rows) // CHECKED_ROWS)
     rows, labels = rows[::step], labels[::step]
     moved = {offset: np.clip(rows + offset, 0, n_target - 1) for offset in (0, *_CAUSES, 2)}
     asked = np.unique(list(moved.values()))

@@ -11,9 +11,9 @@ from scipy import linalg, sparse
 from argda_scale.class_scores import best_class, scores_of, slots_for
 from argda_scale.domains import SOURCE, Domains
 from argda_scale.execution import samples
-from argda_scale.execution.estimates import MB, Allocation, MemoryEstimate, Sizing
+from argda_scale.execution.executors import Runner
 from argda_scale.execution.layout import Layout
-from argda_scale.execution.runner import Runner
+from argda_scale.execution.plan import MB, Cost, Sizing
 from argda_scale.execution.samples import SAMPLE_VALUES, Draws, sample_size
 from argda_scale.execution.sums import group_means
 from argda_scale.io.readers import Block, RowRange, cut
@@ -115,7 +115,7 @@ def _recipes(runner: Runner, inputs: Inputs, space: PcaSpace, informed: bool) ->
     return {name: recipe for name, recipe in recipes.items() if recipe.size}
 
 
-def members_memory(sizing: Sizing) -> MemoryEstimate:
+def members_cost(sizing: Sizing) -> Cost:
     layout, (usual, wide, forest, large) = sizing.layout, _sizes(sizing.layout)
     classes, rank, width = layout.n_classes, layout.rank, min(layout.n_features, _MOST_COLUMNS)
     usual, wide, forest = (min(layout.n_source, size + size // 4 + classes) for size in (usual, wide, forest))
@@ -126,14 +126,12 @@ def members_memory(sizing: Sizing) -> MemoryEstimate:
         kept, sampled = kept + leaves * (4 * classes + 32), sampled + 4 * (wide + forest + large) * width
         copies = max(wide * (width + 4 * classes) + 4 * width**2, usual * (rank + 4 * classes))
         copies = max(copies, large * (width + 7 * classes + 48))
-        training = min(sizing.place.threads, 3) * 4 * copies + kept
+        training = min(sizing.threads, 3) * 4 * copies + kept
     reading = sizing.input_tasks(0) + 4 * usual * rank
     held = min(_HELD_OUT, layout.n_source) * (layout.n_source > _sizes(layout)[0])
     working = sampled + 4 * held * (rank + width + 6 * layout.score_values) + max(reading, training)
     working += sizing.group_tables
-    allocations = Allocation("members", kept * (1 + layout.has_known) + 5 * MB, STAGE, None)
-    seconds = 0.5 + 5e-5 * large + 3e-8 * layout.n_source * layout.row_values  # a sample touches every chunk
-    return MemoryEstimate(STAGE, working, (allocations,), seconds=seconds)
+    return Cost(working, kept * (1 + bool(layout.n_known)) + 5 * MB, seconds=0.5 + 5e-5 * large)
 
 
 def _choose_columns(sample: Block, n_classes: int) -> Columns:

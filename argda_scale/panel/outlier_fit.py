@@ -18,9 +18,9 @@ import numpy as np
 from scipy import linalg, sparse
 
 from argda_scale.domains import Domains
-from argda_scale.execution.estimates import Sizing
+from argda_scale.execution.executors import Runner
 from argda_scale.execution.layout import Layout
-from argda_scale.execution.runner import Runner
+from argda_scale.execution.plan import Sizing
 from argda_scale.execution.samples import Draws, first_of_each
 from argda_scale.execution.sums import block_means
 from argda_scale.io.readers import Reader, RowRange, Span, cut
@@ -74,7 +74,7 @@ def novel_rows(runner: Runner, draws: Draws, domains: Domains, rows: Reader) -> 
     """Marks the target rows of no known class for the rounds. Their lengths count only afterwards."""
     detector = fit_detector(draws, domains, rows, _ANY_LENGTH)
     task = partial(_novel_in_span, detector, RowRange(rows, *domains.target), runner.tile)
-    novel = np.concatenate(runner.map(task, runner.spans(domains.n_target, 4, 1)))
+    novel = np.concatenate(runner.map(task, runner.parts(domains.n_target)))
     novel[domains.known] = False
     return novel
 

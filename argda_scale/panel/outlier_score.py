@@ -115,12 +115,12 @@ def answer_codes(labels: np.ndarray, novelty: np.ndarray, classes: np.ndarray, u
     return np.where(novelty > LIMIT, answer_labels(classes, unknown).tolist().index(unknown), labels)
 
 
-def warn_of_novelty(novelty: np.ndarray, unknown: Any) -> None:
-    count = int(np.sum(novelty > LIMIT))
-    found = f"{count / len(novelty):.0%} of the target rows are unlike every source class"
-    if 2 * count > len(novelty):
+def warn_of_novelty(count: int, n_rows: int, unknown: Any) -> None:
+    """`count` of the target's rows are novel."""
+    found = f"{count / n_rows:.0%} of the target rows are unlike every source class"
+    if 2 * count > n_rows:
         doubt(f"{found}; check that the target has the source's classes, and that both were prepared in the same way.")
-    elif unknown is None and count >= max(_FEW_ROWS, _LARGE_SHARE * len(novelty)):
+    elif unknown is None and count >= max(_FEW_ROWS, _LARGE_SHARE * n_rows):
         warn(
             f"{found}, yet each was given one. "
             "Look at the rows of highest novelty. If they are of new classes, set unknown to a label for them."

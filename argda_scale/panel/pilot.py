@@ -11,21 +11,19 @@ import numpy as np
 from argda_scale.class_scores import best_class, slots_for
 from argda_scale.domains import Domains
 from argda_scale.execution import samples
-from argda_scale.execution.estimates import MB, Allocation, MemoryEstimate, Placement, Sizing
-from argda_scale.execution.executors import Threads
+from argda_scale.execution.executors import Runner, Threads
 from argda_scale.execution.layout import Layout
-from argda_scale.execution.plan import Host, make_plan, most_in_ram
-from argda_scale.execution.runner import Runner
+from argda_scale.execution.plan import Cost, Sizing
 from argda_scale.execution.samples import Draws, sample_size
 from argda_scale.execution.scratch import Scratch
-from argda_scale.execution.store import Store
 from argda_scale.io.readers import MemoryReader, Reader, RowRange, Span, cut
 from argda_scale.job import Job
 from argda_scale.method.labelling.decisions import Decisions, choose_alpha, decide, estimating
 from argda_scale.method.labelling.first_guess import choose_guess, guessing_bytes
-from argda_scale.method.rounds import Outcome, Rounds, WarmStart, rounds_memory
+from argda_scale.method.rounds import Rounds, WarmStart, rounds_cost
 from argda_scale.panel import combiner, diagnostics
 from argda_scale.panel.diagnostics import AXES, Pilot, purity
+from argda_scale.panel.outlier_fit import novel_rows
 from argda_scale.preprocessing.pca_space import PcaSpace, outer_sum
 from argda_scale.settings import Method
 
@@ -34,7 +32,7 @@ _ROWS, _ROWS_A_CLASS, _FEWEST_ROWS = 3_000, 20, 1_024  # of each domain
 _FEWEST_A_CLASS = 5  # a sample that is thinner has no clusters to judge by
 _TESTED_ROWS = 256  # known rows that the pilot labels without seeing their labels
 _WARM_A_CLASS, _FEWEST_WARM_A_CLASS, _WARM_VALUES, _WARM_TOL = 25, 10, 2**23, 0.01
-_NO_LIMIT, _TASK_BYTES = 2**62, 4 * MB
+_MOST_REJECTED = 0.9  # past this share, too few rows would be left to align
 
 
 def pilot_size(layout: Layout) -> int:
@@ -66,41 +64,39 @@ def _warming(method: Method) -> Method:
     return replace(method, embedding=embedding, tol=_WARM_TOL if method.tol is None else method.tol)
 
 
-def _estimates(layout: Layout, method: Method, place: Placement) -> list[MemoryEstimate]:
-    return rounds_memory(Sizing(layout, place, method.max_iter + 1, 0), method)
-
-
-def _sampled(layout: Layout, size: int) -> Layout:
+def _sampled(sizing: Sizing, size: int, threads: int) -> Sizing:
+    layout = sizing.layout
     rows = min(layout.n_source, size + size // 4 + layout.n_classes), min(layout.n_target, size)
-    return replace(layout, n_source=rows[0], n_target=rows[1])
+    return Sizing(replace(layout, n_source=rows[0], n_target=rows[1]), threads)
 
 
-def _rounds_bytes(layout: Layout, method: Method, threads: int) -> int:
-    """A sample's rows, and the most that its rounds hold."""
-    names = (
-        allocation.name
-        for estimate in _estimates(layout, method, Placement(frozenset(), 1, 1, 0))
-        for allocation in estimate.allocations
-    )
-    place = Placement(frozenset(names), threads, threads, _TASK_BYTES)
-    return 4 * layout.n * layout.rank + most_in_ram(_estimates(layout, method, place), place, layout.n)
+def _sample_cost(sizing: Sizing, method: Method) -> Cost:
+    """A sample's rows, and its rounds."""
+    rounds, layout = rounds_cost(sizing, method), sizing.layout
+    return Cost(4 * layout.n * layout.rank + rounds.working + rounds.kept, seconds=rounds.seconds)
 
 
-def pilot_memory(sizing: Sizing, method: Method) -> list[MemoryEstimate]:
-    layout, threads = sizing.layout, sizing.place.threads
-    small = replace(_sampled(layout, pilot_size(layout) + _TESTED_ROWS), n_domains=2)
-    rows = 4 * small.n * min(layout.rank, AXES)
+def pilot_cost(sizing: Sizing, method: Method) -> Cost:
+    layout, threads = sizing.layout, sizing.threads
+    small = _sampled(sizing, pilot_size(layout) + _TESTED_ROWS, max(1, threads // 2))
+    rows = 4 * small.layout.n * min(layout.rank, AXES)
     steps = sorted([guessing_bytes(sizing), sizing.sampled(layout.rank, 16), 4 * rows])[-threads:]
     working = max(sum(steps), sizing.input_tasks(0) // threads)
     if layout.n_target and (method.labelling.class_prior == "auto" or method.safeguard):
-        working = max(working, min(threads, 2) * _rounds_bytes(small, _round_0(method), max(1, threads // 2)))
-    allocation = Allocation(PILOT, 2 * rows + 8 * small.n_target * (layout.score_values + 8), PILOT, "panel")
-    estimates = [MemoryEstimate(PILOT, working, (allocation,), seconds=0.5)]
-    if starts_warm(layout, method):
-        large = _sampled(layout, _warm_size(layout) + samples.KNOWN_ROWS)
-        seconds = sum(each.seconds for each in _estimates(large, _warming(method), sizing.place))
-        estimates.append(MemoryEstimate(WARM_START, _rounds_bytes(large, _warming(method), threads), seconds=seconds))
-    return estimates
+        working = max(working, min(threads, 2) * _sample_cost(small, _round_0(method)).working)
+    kept = Cost(working, 2 * rows + 8 * small.layout.n_target * (layout.score_values + 8), seconds=0.5)
+    if not starts_warm(layout, method):
+        return kept
+    warm = _sample_cost(_sampled(sizing, _warm_size(layout) + samples.KNOWN_ROWS, threads), _warming(method))
+    return replace(kept, working=max(working, warm.working), seconds=kept.seconds + warm.seconds)
+
+
+def rejected_rows(runner: Runner, method: Method, domains: Domains, rows: Reader) -> np.ndarray | None:
+    """With `unknown`, the target rows that the rounds leave out, if there are any."""
+    if method.unknown is None:
+        return None
+    novel = novel_rows(runner, Draws(method.random_state), domains, rows)
+    return novel if 0 < novel.mean() < _MOST_REJECTED else None
 
 
 def _sampled_space(runner: Runner, space: PcaSpace, rows: np.ndarray, domains: Domains) -> PcaSpace:
@@ -120,14 +116,8 @@ def _in_ram(job: Job, method: Method, domains: Domains, space: PcaSpace, threads
     """The rounds of a sample, on this machine's threads."""
     sizes = {"n_source": domains.n_source, "n_target": domains.n_target, "n_domains": len(domains.domain_names.sides)}
     layout = replace(job.layout, **sizes)  # type: ignore[arg-type]
-    plan = make_plan(layout, partial(_estimates, layout, method), Host(_NO_LIMIT, 0, threads, _NO_LIMIT))
-    plan = replace(plan, task_bytes=_TASK_BYTES)
-    with Scratch(None) as scratch, closing(Threads(threads)) as executor:
-        yield Rounds(Runner(executor, plan), Store(plan, scratch), layout, method, domains, space)
-
-
-def _silently(rounds: Rounds, decisions: Decisions) -> Outcome:
-    return rounds.run(lambda: decisions, lambda *_: None)
+    with closing(Threads(threads)) as executor:
+        yield Rounds(Runner(executor, layout.tile), Scratch(None), layout, method, domains, space)
 
 
 @dataclass(frozen=True)
@@ -185,7 +175,10 @@ def try_priors(
     def labelled(way: Decisions) -> tuple[Decisions, np.ndarray]:
         with _in_ram(job, _round_0(job.method), small, space, max(1, runner.threads // len(ways))) as rounds:
             # α is the same for both, since it too changes what they cut.
-            found = _silently(rounds, replace(way, alpha=choose_alpha(settings, way, small))).labelling
+            rejected = rejected_rows(rounds.runner, job.method, small, space.rows)
+            found = rounds.run(
+                lambda: replace(way, alpha=choose_alpha(settings, way, small)), rejected=rejected
+            ).labelling
         assert found is not None
         return way, found.labels
 
@@ -212,9 +205,11 @@ def choose_priors(runner: Runner, job: Job, space: PcaSpace, sample: PilotSample
         return decisions if labels is None else replace(decisions, unaided=labels[sample.pilot.known].tolist())
 
 
-def warm_start(runner: Runner, store: Store, job: Job, space: PcaSpace, begin: Callable[[], Decisions]) -> WarmStart:
+def warm_start(
+    runner: Runner, scratch: Scratch, job: Job, space: PcaSpace, begin: Callable[[], Decisions]
+) -> WarmStart:
     """The embedding has few parameters, so a sample finds nearly all of it. Or take it from the checkpoint."""
-    if (saved := store.scratch.load(WARM_START)) is not None:
+    if (saved := scratch.load(WARM_START)) is not None:
         return WarmStart(saved["mapping"], saved.get("graph"), Decisions(**json.loads(str(saved["decisions"]))))
     decisions, method = begin(), _warming(job.method)
 
@@ -225,12 +220,15 @@ def warm_start(runner: Runner, store: Store, job: Job, space: PcaSpace, begin: C
     with runner.stage(WARM_START):
         rows, domains = _warm_sample(Draws(method.random_state), job.domains, _warm_size(job.layout))
         with _in_ram(job, method, domains, _sampled_space(runner, space, rows, domains), runner.threads) as rounds:
-            outcome = _silently(rounds, for_size(decisions, domains))
+            outcome = rounds.run(
+                partial(for_size, decisions, domains),
+                rejected=rejected_rows(rounds.runner, method, domains, rounds.space.rows),
+            )
             assert outcome.labelling is not None
             decisions = replace(for_size(outcome.labelling.decisions, job.domains), rehearsed=len(outcome.history))
             start = WarmStart(outcome.mapping, rounds.embedder.graph_matrix, decisions)
         state = {"mapping": start.mapping, "graph": start.graph, "decisions": json.dumps(asdict(decisions))}
-        store.scratch.save(WARM_START, {name: value for name, value in state.items() if value is not None})
+        scratch.save(WARM_START, {name: value for name, value in state.items() if value is not None})
     return start
 
 
@@ -240,13 +238,4 @@ def _warm_sample(draws: Draws, domains: Domains, size: int) -> tuple[np.ndarray,
     sources = np.union1d(domains.own_sample(draws, size), copies)
     targets = draws.sample(WARM_START, domains.n_target, size)
     targets = np.union1d(targets, domains.known[np.searchsorted(domains.copies, copies)])
-    rows, known = np.concatenate([sources, domains.target_rows(targets)]), np.isin(domains.known, targets)
-    return rows, replace(
-        domains,
-        labels=domains.labels[sources],
-        n_target=len(targets),
-        ids=None if domains.ids is None else domains.ids[rows],
-        copies=np.searchsorted(sources, copies),
-        known=np.searchsorted(targets, domains.known[known]),
-        known_labels=domains.known_labels[known],
-    )
+    return np.concatenate([sources, domains.target_rows(targets)]), domains.subset(sources, targets)

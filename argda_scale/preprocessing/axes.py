@@ -16,9 +16,9 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from argda_scale.domains import SOURCE
 from argda_scale.errors import InputError
-from argda_scale.execution.estimates import MB, Sizing
+from argda_scale.execution.executors import Runner
 from argda_scale.execution.layout import Layout
-from argda_scale.execution.runner import Runner
+from argda_scale.execution.plan import MB, Sizing
 from argda_scale.execution.samples import Draws
 from argda_scale.io.readers import Block, Span, cut, stack
 from argda_scale.preprocessing.features import Features, Projection
@@ -44,7 +44,7 @@ def sketch_rows(layout: Layout) -> int:
 def axes_bytes(sizing: Sizing) -> int:
     layout = sizing.layout
     if not layout.wide:
-        gathered = sizing.place.threads * 8 * layout.step * layout.feature_values * is_sampled(layout)
+        gathered = sizing.threads * 8 * layout.step * layout.feature_values * is_sampled(layout)
         return max(sizing.input_tasks(8 * layout.width**2) + gathered, 40 * layout.width**2)
     sketch = sketch_rows(layout) * (16 * layout.feature_values + 40 * layout.rank) + 32 * MB + sizing.read_bytes
     return max(sizing.input_tasks(32 * layout.width), sketch)
@@ -53,7 +53,7 @@ def axes_bytes(sizing: Sizing) -> int:
 def axes_seconds(sizing: Sizing) -> float:
     layout = sizing.layout
     if layout.wide:  # all threads wait for eigsh
-        return 1.3e-9 * sketch_rows(layout) * layout.feature_values * layout.rank * sizing.place.threads
+        return 1.3e-9 * sketch_rows(layout) * layout.feature_values * layout.rank * sizing.threads
     return 2e-11 * layout.width**2 * (COVARIANCE_ROWS if is_sampled(layout) else layout.n)
 
 

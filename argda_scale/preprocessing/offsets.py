@@ -13,8 +13,8 @@ import numpy as np
 from scipy import linalg
 
 from argda_scale.domains import SOURCE, TARGET, Domains
-from argda_scale.execution.estimates import FOLD_BYTES, Allocation, MemoryEstimate, Sizing
-from argda_scale.execution.runner import Runner
+from argda_scale.execution.executors import Runner
+from argda_scale.execution.plan import FOLD_BYTES, Cost, Sizing
 from argda_scale.execution.sums import group_means
 from argda_scale.io.readers import Reader, RowRange
 from argda_scale.preprocessing.pca_space import PcaSpace
@@ -34,14 +34,13 @@ class _Shifted(Reader):
         return self.rows.take(rows, step) - self.offsets[self.ids[rows]]
 
 
-def offsets_memory(sizing: Sizing) -> MemoryEstimate:
+def offsets_cost(sizing: Sizing) -> Cost:
     layout = sizing.layout
     if layout.n_domains == 2:
-        return MemoryEstimate("offsets", 0)
+        return Cost(0)
     sums = 8 * (layout.n_domains + layout.n_classes) * layout.rank
-    working = (8 + 2 * sizing.place.threads) * sums + FOLD_BYTES + 48 * layout.rank**2
-    shifting = Allocation("offsets", 6 * layout.n + sizing.tiles(layout.rank, 2) + sums, "offsets", None)
-    return MemoryEstimate("offsets", working, (shifting,))
+    working = (8 + 2 * sizing.threads) * sums + FOLD_BYTES + 48 * layout.rank**2
+    return Cost(working, 6 * layout.n + sizing.tiles(layout.rank, 2) + sums)
 
 
 def with_offsets(runner: Runner, domains: Domains, space: PcaSpace) -> PcaSpace:

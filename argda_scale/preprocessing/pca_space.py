@@ -1,4 +1,4 @@
-"""Prepare both domains and project them into the PCA space, reusing what a killed run finished."""
+"""Fit the projection, and project the core's rows into the PCA space."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,23 +8,22 @@ from typing import Any
 import numpy as np
 
 from argda_scale.domains import SOURCE, TARGET
-from argda_scale.execution.estimates import Allocation, MemoryEstimate, Sizing
+from argda_scale.execution.executors import Runner
 from argda_scale.execution.jit import kernel
-from argda_scale.execution.runner import Runner
+from argda_scale.execution.plan import PCA_SPACE, Cost, Sizing
 from argda_scale.execution.samples import Draws
+from argda_scale.execution.scratch import Scratch
 from argda_scale.execution.simd import item, load, multiply_add, repeat, store
-from argda_scale.execution.store import Store
-from argda_scale.execution.tables import DiskTable, Table
-from argda_scale.io.readers import Block, Reader, Span
+from argda_scale.execution.tables import Table
+from argda_scale.io.readers import Block, Derived, Reader, Span
 from argda_scale.neighbors.scan import aligned
 from argda_scale.preprocessing.axes import axes_bytes, axes_seconds, fit_projection, is_sampled
-from argda_scale.preprocessing.features import Projection
+from argda_scale.preprocessing.features import Projection, embed_rows
 from argda_scale.preprocessing.inputs import Inputs, Survey, sample_bytes
 from argda_scale.preprocessing.nystroem import add_kernel, kernel_bytes
 from argda_scale.preprocessing.scaling import fit_clipping, fit_scaling, scaling_bytes, warn_of_units
 from argda_scale.settings import PreparationSettings
 
-_NAME = "working space"  # as plans and run.json name it
 _FAR_MEAN = 100  # spreads from the origin, past which float32 cannot centre a row after its projection
 _BAND = (0,) * 64  # axes on which sparse rows are projected at a time: their sums stay in registers
 
@@ -32,6 +31,7 @@ _BAND = (0,) * 64  # axes on which sparse rows are projected at a time: their su
 @dataclass(frozen=True)
 class PcaSpace:
     projection: Projection
+    project: Callable[[Block, Any], np.ndarray]  # the projection, in the fastest form for this input
     rows: Reader  # n × rank, float32
     moments: np.ndarray  # 2 × rank × rank: the mean of o(x) over each side
     variance: np.ndarray  # B: the same over all rows
@@ -43,41 +43,40 @@ class PcaSpace:
         """Whether rows, and so embedded rows, are scaled to unit length."""
         return self.projection.features.unit
 
+    def embedded(self, mapping: np.ndarray) -> Reader:
+        """Z = X A, computed when read."""
+        return Derived(self.rows, partial(embed_rows, mapping, self.unit), mapping.shape[1])
+
     def moments_without(self, lost: np.ndarray, n_target: int, n_left: int) -> np.ndarray:
         """`moments` once the target is down to `n_left` rows. `lost` is Σ o(x) over those that it loses."""
         return np.array([self.moments[SOURCE], (n_target * self.moments[TARGET] - lost) / n_left])
 
 
-def preparation_memory(sizing: Sizing) -> list[MemoryEstimate]:
+def pca_cost(sizing: Sizing) -> Cost:
     layout = sizing.layout
     fitting_kernel, kernel = kernel_bytes(layout)
-    kept = (
-        layout.width * (4 * layout.rank + 8)
-        + (32 + 16 * layout.n_domains) * layout.n_features
-        + 24 * layout.rank**2
-        + kernel
-    )
+    kept = layout.width * (4 * layout.rank + 8) + (32 + 16 * layout.n_domains) * layout.n_features + kernel
+    kept += 24 * layout.rank**2 + 8 * layout.width * layout.rank * (layout.sparse and is_sampled(layout))
     finding = sample_bytes(layout) + max(scaling_bytes(sizing), fitting_kernel, axes_bytes(sizing))
     projecting = sizing.input_tasks(16 * layout.rank**2) + sizing.tiles(layout.rank, 1)
-    projecting += sizing.place.threads * 16 * layout.step * layout.rank
-    projecting += sizing.place.threads * 8 * layout.width * layout.rank * (layout.sparse and is_sampled(layout))
-    rows = Allocation(_NAME, 4 * layout.n * layout.rank, "project", None, priority=20)
+    projecting += sizing.threads * 16 * layout.step * layout.rank
     seconds = 2e-11 * layout.feature_values * layout.n * layout.rank + axes_seconds(sizing)
-    seconds += 4e-8 * layout.n * (layout.width if layout.settings.kernel else layout.row_values)  # for three passes
-    return [
-        MemoryEstimate(
-            "axes", finding, (Allocation("projection", kept, None, None),), 0, disk=4 * layout.width * layout.rank
-        ),
-        MemoryEstimate("project", projecting, (rows,), 0, seconds=seconds),
-    ]
+    seconds += 2e-8 * layout.n * (layout.width if layout.settings.kernel else layout.row_values)
+    return Cost(max(finding, projecting), kept, {PCA_SPACE: 4 * layout.n * layout.rank}, seconds)
 
 
 def prepare(
-    runner: Runner, store: Store, draws: Draws, settings: PreparationSettings, inputs: Inputs, seen: Survey
+    runner: Runner,
+    scratch: Scratch,
+    draws: Draws,
+    settings: PreparationSettings,
+    inputs: Inputs,
+    seen: Survey,
+    in_ram: bool,
 ) -> PcaSpace:
-    clipping = fit_clipping(inputs, seen)
+    layout, clipping = inputs.layout, fit_clipping(inputs, seen)
     warn_of_units(settings, inputs, seen, clipping)
-    if saved := store.scratch.load("projection"):
+    if saved := scratch.load("projection"):
         projection = Projection.from_arrays(saved)
     else:
         with runner.stage("axes"):
@@ -85,30 +84,14 @@ def prepare(
             if settings.kernel:
                 features = add_kernel(draws, settings, inputs, features)
             projection = fit_projection(runner, draws, inputs, features, seen)
-        store.scratch.save("projection", projection.to_arrays())
+        scratch.save("projection", projection.to_arrays())
     with runner.stage("project"):
-        rows, moments = _project(runner, store, inputs, projection)
-    variance = np.average(moments, axis=0, weights=[len(reader) for reader in inputs.readers])
-    return PcaSpace(projection, rows, moments, variance, resumed=bool(saved))
-
-
-def _project(runner: Runner, store: Store, inputs: Inputs, projection: Projection) -> tuple[Table, np.ndarray]:
-    layout, scratch = inputs.layout, store.scratch
-    shape = (layout.n, projection.basis.shape[1])
-    rows: Table
-    if _NAME in store.plan.resident:
-        rows = store.table(_NAME, shape)
-    else:  # kept among the checkpoints, since it is the one large array that outlives a round
-        rows = DiskTable(scratch.state_path(_NAME), shape, np.float32, layout.tile)
-        if (saved := scratch.load("moments")) and rows.intact():
-            return rows, saved["moments"]
-        rows.create()
-    task = partial(_project_part, inputs, projection, rows, layout.tile)
-    moments = runner.total(task, runner.parts(layout.n), 16 * shape[1] ** 2)
-    moments /= np.maximum([len(reader) for reader in inputs.readers], 1)[:, None, None]
-    if _NAME in store.plan.spilled:
-        scratch.save("moments", {"moments": moments})
-    return rows, moments
+        # A smaller job gives sparse rows the very bits of dense ones.
+        project = SparingZeros(projection) if layout.sparse and is_sampled(layout) else projection
+        rows = scratch.table(PCA_SPACE, (layout.n, rank := projection.basis.shape[1]), np.float32, layout.tile, in_ram)
+        sums = runner.total(partial(_project_part, inputs, project, rows), runner.parts(layout.n), 16 * rank**2)
+    moments = sums / np.maximum([len(reader) for reader in inputs.readers], 1)[:, None, None]
+    return PcaSpace(projection, project, rows, moments, sums.sum(axis=0) / layout.n, resumed=bool(saved))
 
 
 def outer_sum(rows: np.ndarray) -> np.ndarray:
@@ -150,14 +133,10 @@ class SparingZeros:
         return out[:, : len(projection.origin)] - projection.origin
 
 
-def _project_part(inputs: Inputs, projection: Projection, rows: Table, tile: int, span: Span) -> np.ndarray:
-    rank = rows.shape[1]
+def _project_part(inputs: Inputs, project: Callable[[Block, Any], np.ndarray], rows: Table, span: Span) -> np.ndarray:
+    rank, tile = rows.shape[1], inputs.layout.tile
     moments, start = np.zeros((2, rank, rank)), span[0]
     pending, held = np.empty((tile + inputs.layout.step, rank), np.float32), 0
-    project: Callable[[Block, Any], np.ndarray] = projection
-    # A smaller job gives sparse rows the very bits of dense ones.
-    if inputs.layout.sparse and is_sampled(inputs.layout):
-        project = SparingZeros(projection)
     for side, projected in inputs.mapped(project, span):
         moments[side] += outer_sum(projected)
         pending[held : held + len(projected)] = projected

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from argda_scale.domains import SOURCE, TARGET
-from argda_scale.execution.estimates import Sizing
-from argda_scale.execution.runner import Runner
+from argda_scale.execution.executors import Runner
+from argda_scale.execution.plan import Sizing
 from argda_scale.execution.samples import Draws
 from argda_scale.io.readers import Block, Reader, Span, stack
 from argda_scale.messages import warn
@@ -58,7 +58,7 @@ def _standardized(runner: Runner, inputs: Inputs, seen: Survey, raw: Features, j
     if not layout.stays_sparse:
         pivots[:] = np.array([raw(seen.samples[side][:1], 0)[0] for side in (0, -1)])[sides]
     sums = runner.total(partial(_column_sums, inputs, raw, pivots), runner.parts(layout.n), 2 * pivots.nbytes)
-    rows = domains.domain_sizes
+    rows = domains.domain_sizes.copy()
     for side in np.unique(sides[2:]):
         sums[:, side], rows[side] = sums[:, sides == side].sum(axis=1), rows[sides == side].sum()
     offset, square = sums / np.maximum(rows, 1)[:, None]

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from argda_scale.domains import Coded
 from argda_scale.errors import InputError
 from argda_scale.io import sparse
 from argda_scale.io.adapters import as_reader, is_instance
-from argda_scale.io.readers import MemoryReader, Reader, Vector
+from argda_scale.io.readers import MemoryReader, Reader, Stacked, Vector
 from argda_scale.io.unwritten import check_chunks
 from argda_scale.messages import counted
 
@@ -76,6 +76,18 @@ def blocks_of(vector: Vector) -> Iterator[tuple[int, np.ndarray]]:
 
 def held_if_short(vector: Vector) -> Vector:
     return vector[:] if len(vector) <= HELD_ROWS else vector
+
+
+def looked_up(table: np.ndarray, codes: Vector) -> Vector:
+    """`table[codes]`."""
+    return held_if_short(Mapped(codes, table.take))
+
+
+def joined(*vectors: Vector) -> Vector:
+    """`np.concatenate`."""
+    return held_if_short(
+        reduce(Stacked, (each if isinstance(each, Reader) else MemoryReader(each) for each in vectors))
+    )
 
 
 def check_vector(values: Any, name: str, rows: int, matrix: str) -> Vector:

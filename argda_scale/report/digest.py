@@ -142,10 +142,10 @@ def _main_axes(points: np.ndarray) -> np.ndarray:
 
 def project(fit: Fit) -> Views:
     """The same sampled rows in the PCA space and in the embedding."""
-    rng = np.random.default_rng(0)
+    rng, core = np.random.default_rng(0), fit.core
     source_rows, target_rows = (
         np.sort(rng.choice(n_rows, min(n_rows, SAMPLE_ROWS), replace=False))
-        for n_rows in (len(fit.source_labels), len(fit.labels))
+        for n_rows in (len(core.source_rows), len(core.target_rows))
     )
     order = rng.permutation(len(source_rows) + len(target_rows))
 
@@ -154,11 +154,11 @@ def project(fit: Fit) -> Views:
         return _main_axes(points)[order].astype(np.float32)
 
     return Views(
-        before=flatten(fit.source_pca, fit.target_pca),
-        after=flatten(fit.source_embedding, fit.target_embedding),
+        before=flatten(core.source_pca, core.target_pca),
+        after=flatten(core.source_embedding, core.target_embedding),
         is_target=order >= len(source_rows),
-        rows=np.concatenate([source_rows, target_rows])[order],
-        labels=np.concatenate([fit.source_labels[source_rows], np.full(len(target_rows), -1)])[order],
+        rows=np.concatenate([core.source_rows[source_rows], core.target_rows[target_rows]])[order],
+        labels=np.concatenate([core.job.domains.labels[source_rows], np.full(len(target_rows), -1)])[order],
     )
 
 
@@ -239,7 +239,7 @@ def digest_of(job: Job, fit: Fit, watch: Watch, domains: list[dict[str, Any]] | 
         columns=describe_columns(encoding) if encoding else None,
         decisions=fit.saved.decisions or {},
         domains=domains or figures_by_domain(fit),
-        shifts=shifts_of(job),
+        shifts=shifts_of(fit.core.job),
         review=_review_of(fit, answers),
         views=project(fit),
         history=fit.history,

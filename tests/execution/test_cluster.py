@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 import zarr
+from argda_scale.execution.store import Store
 from distributed import Client
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
@@ -15,7 +16,6 @@ from sklearn.preprocessing import FunctionTransformer
 from argda_scale import ARGDA
 from argda_scale.errors import InputError
 from argda_scale.execution import executors
-from argda_scale.execution.store import Store
 from argda_scale.jobs import make_job
 from argda_scale.pipeline import run_job
 from bench.failures import loopback_cluster, worker_processes

@@ -64,7 +64,7 @@ def test_stale_state_is_never_used(tmp_path, changes):
 
 @pytest.mark.parametrize(
     "pattern",
-    ["working space/c.3.0", "shortlists-*/c.3.0", "round.npz", "projection.npz", "graph term.npz", "moments.npz"],
+    ["working space/c.3.0", "round.npz", "projection.npz"],
 )
 @pytest.mark.parametrize("cut_short", [False, True])
 def test_damaged_state_is_recomputed(tmp_path, spill_everything, pattern, cut_short):
@@ -95,7 +95,7 @@ def test_a_full_disk_leaves_a_folder_that_resumes(tmp_path, spill_everything, mo
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         fit(work_dir=tmp_path, callback=lambda *_: patch.setattr(DiskTable, "write", full))
     model, computed = resume(tmp_path)
-    assert computed == [1, 2, 3]
+    assert computed == [3]
     assert_identical(model, expected)
 
 
@@ -107,15 +107,3 @@ def test_a_second_fit_on_the_folder_is_refused_and_harms_nothing(tmp_path, spill
     expected = unbroken()
     spill_everything()
     assert_identical(fit(work_dir=tmp_path, callback=intrude), expected)
-
-
-def test_shortlists_that_fall_short_are_made_anew_and_resume_too(tmp_path, monkeypatch):
-    assert [record["n_probes"] > 0 for record in unbroken().history_] == [True, True, False, False]
-    monkeypatch.setattr("argda_scale.neighbors.reuse.RECALL_GOAL", 1.1)
-    expected = fit()
-    assert all(record["n_probes"] > 0 for record in expected.history_)
-    interrupt(tmp_path, "propagate", 3)
-    assert sorted(path.name for path in tmp_path.rglob("shortlists-*")) == ["shortlists-2", "shortlists-3"]
-    model, computed = resume(tmp_path)
-    assert computed == [3]
-    assert_identical(model, expected)

@@ -24,13 +24,13 @@ def test_a_disk_table_is_a_zarr_array_and_reads_across_chunks(table):
     np.testing.assert_array_equal(zarr.open_array(table.folder, mode="r")[:], VALUES)
     np.testing.assert_array_equal(table.read(60, 230), VALUES[60:])
     np.testing.assert_array_equal(table.take(np.array([0, 63, 64, 64, 229])), VALUES[[0, 63, 64, 64, 229]])
-    assert table.intact()
+    assert table.intact(0, 230)
 
 
 @pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_bytes(b"x" * 100)])
 def test_a_lost_or_short_chunk_is_an_error_and_not_zeros(table, damage):
     damage(table.folder / "c.1.0")
-    assert not table.intact()
+    assert table.intact(0, 64) and not table.intact(60, 70)
     with pytest.raises(ScratchError, match=r"c\.1\.0"):
         table.read(0, 230)
 

@@ -83,8 +83,9 @@ def test_known_rows_that_count_from_1_are_refused():
         ARGDA().fit(X, Y, target, known={row + 1: truth[row] for row in range(0, 200, 4)})
 
 
+@pytest.mark.filterwarnings("ignore:baseline agrees")
 def test_known_rows_take_weight_from_a_model_that_they_prove_wrong():
-    wrong = np.eye(6)[(even(240) + 1) % 6]
+    wrong = np.eye(6)[np.random.default_rng(0).integers(6, size=240)]
     unaided, guided = (
         ARGDA().fit(X, Y, TARGET, known=known, baseline=wrong) for known in ({}, dict(enumerate(TRUTH[:30])))
     )

@@ -49,10 +49,10 @@ def test_changes_that_level_off_end_a_large_job_only_if_its_search_is_poor(large
 def test_only_rounds_that_max_iter_cut_short_are_unsettled(changes, job, expected):
     history = [{"changed": each, "recall": job.get("recall"), "vote_recall": None} for each in (None, *changes)]
     method = SimpleNamespace(tol=job.get("tol"), max_iter=job.get("max_iter", len(changes)))
-    assert unsettled(history, method) == expected
+    assert unsettled(history, method) == changes[-1] * expected
 
 
 def test_a_fit_that_ends_unsettled_says_so():
     rng = np.random.default_rng(0)
-    with pytest.warns(DoubtWarning, match=r"ended at max_iter=1 with \d+% of the labels still changing"):
+    with pytest.warns(DoubtWarning, match=r"ended at max_iter with \d+% of the labels still changing"):
         fit(rng.normal(size=(90, 20)), np.arange(90) % 3, rng.normal(size=(90, 20)), max_iter=1, **UNGUARDED)

@@ -1,5 +1,7 @@
 """One suite for every back end, against brute force in float64."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,33 +11,32 @@ from sklearn.exceptions import ConvergenceWarning
 
 from argda_scale import ARGDA
 from argda_scale.execution import samples
+from argda_scale.execution.executors import Runner, Threads
 from argda_scale.execution.samples import Draws
 from argda_scale.io.readers import MemoryReader
-from argda_scale.jobs import make_job
 from argda_scale.neighbors import ivf
 from argda_scale.neighbors.centres import Lookup
-from argda_scale.neighbors.index import Search, Searcher
+from argda_scale.neighbors.index import Search
+from argda_scale.neighbors.ivf import MAX_LIST
 from argda_scale.neighbors.links import link_rows, link_values
-from argda_scale.neighbors.scan import MAX_LIST, scan_all
-from argda_scale.neighbors.search import build_index, find_neighbors
-from argda_scale.pipeline import opened
+from argda_scale.neighbors.scan import scan_all
+from argda_scale.neighbors.search import Searcher
+from argda_scale.settings import SearchSettings
 from argda_scale.synthetic import Generator
 
 OURS = ["exact", "cells"]
 BACKENDS = [*OURS, "nndescent"]
 
 
-def search(rows, n_source, own, among, k, **options):
+def search(rows, n_source, own, among, k, neighbors, n_probes=None, n_jobs=2):
     """The arranged rows, their links, and the search's own account."""
-    job = make_job(ARGDA(**options).get_params(), rows[:n_source], np.arange(n_source) % 2, rows[n_source:])
-    with opened(job) as (runner, store):
-        searcher = Searcher(runner, store, Draws(0), job.domains.sides, job.method.search)
-        index = build_index(searcher, MemoryReader(rows), "sorted embedding")
-        found = find_neighbors(index, Search(np.asarray(own, np.int32), among, k), 1e-12, "links")
-        arranged = index.rows.read(0, len(rows))
-        np.testing.assert_array_equal(arranged, rows[index.order])
-        assert (index.order[:n_source] < n_source).all()
-        return arranged, found.links.read(0, len(own)), found, index
+    with closing(Threads(n_jobs)) as threads:
+        sides, settings = [(0, n_source), (n_source, len(rows))], SearchSettings(neighbors, n_probes)
+        index = Searcher(Runner(threads, 512), sides, settings).index(Draws(0), MemoryReader(rows))
+        found = index.find(Search(np.asarray(own, np.int32), among, k, 1e-12))
+    np.testing.assert_array_equal(index.rows, rows[index.order])
+    assert (index.order[:n_source] < n_source).all()
+    return index.rows, found.links, found, index
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +76,7 @@ def test_a_large_graph_far_short_of_the_goal_stops_chasing_it(rows, monkeypatch)
 
     noise = np.random.default_rng(0).standard_normal((20_000, 40), np.float32)
     assert graph(noise).recall >= 0.95
-    monkeypatch.setattr(samples, "RELAXED_ROWS", 0)
+    monkeypatch.setattr(samples, "LARGE_GRAPH_ROWS", 0)
     assert graph(rows).recall >= 0.95
     found = graph(noise)
     assert 8 <= found.n_probes < 24 and 0.4 < found.recall < 0.85
@@ -85,13 +86,14 @@ def test_reaching_the_cap_on_effort_warns(monkeypatch):
     monkeypatch.setattr(ivf, "_EFFORTS", (1,))
     X = np.random.default_rng(0).standard_normal((3000, 20))
     with pytest.warns(ConvergenceWarning, match="found only .* of the true neighbours; neighbors='exact'"):
-        ARGDA(neighbors="cells", max_iter=0, balance=0, base_estimator=None).fit(X[:1500], X[:1500, 0] > 0, X[1500:])
+        ARGDA(neighbors="cells", max_iter=0, balance=0, base_estimator=None, safeguard=False).fit(
+            X[:1500], X[:1500, 0] > 0, X[1500:]
+        )
 
 
 @pytest.mark.parametrize("backend", OURS)
-def test_threads_and_spilling_change_no_bit(rows, backend, spill_everything):
+def test_threads_change_no_bit(rows, backend):
     expected = search(rows, 1500, range(4100), 4100, 8, neighbors=backend, n_jobs=1)[1]
-    spill_everything()
     np.testing.assert_array_equal(search(rows, 1500, range(4100), 4100, 8, neighbors=backend, n_jobs=3)[1], expected)
 
 
@@ -135,5 +137,5 @@ def test_the_scan_is_exact_far_from_the_origin_and_breaks_ties_by_row(count, dim
     k, own = min(k, count - 1), np.arange(count, dtype=np.int32)
     distances = cdist(points, points, "sqeuclidean")
     np.fill_diagonal(distances, np.inf)
-    links = scan_all(points, MemoryReader(points), (0, count), k, own)
+    links = scan_all(points, points, k, own)
     np.testing.assert_array_equal(link_rows(links), np.argsort(distances, axis=1, kind="stable")[:, :k])

@@ -1,4 +1,4 @@
-"""One pass of SP.1: from pseudo-labels to the map A, and from A to the embedded rows."""
+"""One pass of SP.1: from pseudo-labels to the map A."""
 
 from functools import partial
 
@@ -6,65 +6,42 @@ import numpy as np
 
 from argda_scale.class_scores import as_matrix, normalised, one_hot, scaled, score_values, values_in, with_values
 from argda_scale.domains import Domains
-from argda_scale.execution.estimates import FOLD_BYTES, Allocation, MemoryEstimate, Sizing
-from argda_scale.execution.runner import Runner
+from argda_scale.execution.executors import Runner
+from argda_scale.execution.plan import FOLD_BYTES, Sizing
 from argda_scale.execution.samples import Draws, spaced_rows
-from argda_scale.execution.store import Store
 from argda_scale.execution.sums import group_means
-from argda_scale.execution.tables import Table
 from argda_scale.io.readers import Block, Reader, Span, cut
+from argda_scale.method.attention import Attention
 from argda_scale.method.embedding.eigenproblem import cost_matrix, solve_eigenproblem
-from argda_scale.method.embedding.graph_term import GraphTerm, find_links, graph_term_memory
+from argda_scale.method.embedding.graph_term import GraphTerm, find_links
 from argda_scale.method.embedding.terms import between_bytes, between_domains, known_term, sums_without
-from argda_scale.method.graph.attention import Attention
 from argda_scale.method.labelling.labeller import Labelling
-from argda_scale.neighbors.index import Searcher
 from argda_scale.neighbors.links import NEGLIGIBLE
-from argda_scale.neighbors.search import backend
-from argda_scale.preprocessing.features import embed_rows
+from argda_scale.neighbors.search import Searcher
 from argda_scale.preprocessing.pca_space import PcaSpace
-from argda_scale.settings import EmbeddingSettings, Method
+from argda_scale.settings import EmbeddingSettings
 
-SORTED = "sorted embedding"
 _ROWS_A_TASK = 1_024
 
 
-def embedding_memory(sizing: Sizing, method: Method, links: bool) -> list[MemoryEstimate]:
-    """Unless it `links` rows, the embedder is given its graph term."""
-    layout, index = sizing.layout, backend(method.search, sizing.layout.n)
-    rank, size = layout.rank, 4 * layout.n * layout.components
-    summing = sizing.tiles(rank, 2 if method.unknown is None else 4) + sizing.place.threads * 24 * rank**2 + FOLD_BYTES
-    solving = (
-        max(summing + 96 * rank**2, sizing.sampled(rank, 24), between_bytes(sizing) + 32 * rank**2)
-        + 2 * sizing.group_tables
-    )
-    embedding = sizing.tiles(rank + 2 * layout.components, 1)
-    allocations = (
-        Allocation("embedding", size, "index", "index" if index.reorders else "search", priority=60),
-        Allocation(SORTED, size * index.reorders, "index", "search", priority=90),
-        Allocation("search library", index.library_bytes, None, None),
-    )
-    return [
-        graph_term_memory(sizing, method.search, bool(method.embedding.feel) and links, "graph term", "propagate"),
-        MemoryEstimate("solve", solving, seconds=sizing.rounds * 1e-9 * rank**3),
-        MemoryEstimate(
-            "index", max(embedding, index.arranging_bytes(sizing, SORTED, layout.components)), allocations, row_bytes=18
-        ),
-    ]
+def embedding_bytes(sizing: Sizing) -> int:
+    rank = sizing.layout.rank
+    summing = sizing.tiles(rank, 4) + sizing.threads * 24 * rank**2 + FOLD_BYTES
+    solving = max(summing + 96 * rank**2, sizing.sampled(rank, 24), between_bytes(sizing) + 32 * rank**2)
+    return solving + sizing.group_tables
 
 
 class Embedder:
     def __init__(
         self,
         runner: Runner,
-        store: Store,
         draws: Draws,
         settings: EmbeddingSettings,
         domains: Domains,
         space: PcaSpace,
         components: int,
     ) -> None:
-        self.runner, self.store, self.settings, self.domains, self.space = runner, store, settings, domains, space
+        self.runner, self.settings, self.domains, self.space = runner, settings, domains, space
         self.components, self.negligible = components, NEGLIGIBLE * float(np.trace(space.variance))
         self.draws = draws
         self.graph_term: GraphTerm | None = None
@@ -72,12 +49,11 @@ class Embedder:
 
     def link(self, searcher: Searcher, k: int) -> None:
         """Find the links of the graph term, once for all rounds."""
-        runner, store, rows = self.runner, self.store, self.space.rows
+        runner, rows = self.runner, self.space.rows
         with runner.stage("graph term"):
             attention = self._attention(*group_means(runner, rows, self.domains.groups(None), self.domains.n_groups))
-            if (links := store.scratch.load("graph term")) is None:
-                store.scratch.save("graph term", links := find_links(searcher, rows, k, self.negligible))
-            self.graph_term = GraphTerm(runner, store, self.domains, rows, links, attention)
+            links = find_links(searcher.index(self.draws, rows), k, self.negligible)
+            self.graph_term = GraphTerm(runner, self.domains, rows, links, attention)
 
     def _attention(self, means: np.ndarray, sizes: np.ndarray) -> Attention:
         return Attention(means, sizes, self.negligible, self.settings.attention)
@@ -122,21 +98,9 @@ class Embedder:
         cost = cost_matrix(self.settings, moments, means, sizes, labelled, graph, matched)
         return solve_eigenproblem(self.settings, self.space.variance, cost, self.components)
 
-    def embed(self, mapping: np.ndarray) -> Table:
-        """Z for all rows, in input order."""
-        runner, table = self.runner, self.store.table("embedding", (self.domains.n, mapping.shape[1]))
-        task = partial(_embed_span, self.space.rows, mapping, self.space.unit, table, runner.tile)
-        runner.map(task, runner.spans(len(table), 1))
-        return table
-
     def negligible_in(self, mapping: np.ndarray) -> float:
         """The squared distance that counts as none in this embedding."""
         return NEGLIGIBLE * (1.0 if self.space.unit else float(np.sum(mapping * (self.space.variance @ mapping))))
-
-
-def _embed_span(rows: Reader, mapping: np.ndarray, unit: bool, table: Table, tile: int, span: Span) -> None:
-    for first, block in rows.blocks(*span, tile):
-        table.write(first, embed_rows(mapping, unit, block))
 
 
 def softening(
@@ -148,12 +112,12 @@ def softening(
     With few rows, the embedding would otherwise learn the wrong pseudo-labels by heart. Only a bounded sample of the
     rows is soft, which on a large target, where that cannot happen, is a small share.
     """
-    places = spaced_rows(domains.n_target, max(rows.shape[1], score_values(domains.n_classes)))
-    labels = labelling.labels if rejected is None else labelling.labels[~rejected]
-    places = places if rejected is None else places[~rejected[labelling.order[places]]]
-    by_row = np.argsort(labelling.order[places])
-    members, present = labelling.order[places][by_row], np.bincount(labels, minlength=domains.n_classes) > 0
-    proba, own = scaled(labelling.proba.take(places)[by_row], present), labelling.labels[members]
+    members = spaced_rows(domains.n_target, max(rows.shape[1], score_values(domains.n_classes)))
+    labels = labelling.labels
+    if rejected is not None:
+        members, labels = members[~rejected[members]], labels[~rejected]
+    present = np.bincount(labels, minlength=domains.n_classes) > 0
+    proba, own = scaled(labelling.proba(domains, members), present), labelling.labels[members]
     proba = with_values(proba, normalised(np.square(values_in(proba), dtype=np.float64)))
     weights = as_matrix(proba, domains.n_classes) - as_matrix(one_hot(own, proba), domains.n_classes)
     task = partial(_weighted_sums, rows, domains.target_rows(members), weights)

@@ -1,7 +1,7 @@
 """The graph (FEEL) term of SP.1: Σ w_ij o(x_i - x_j) / (2 Σ w_ij) over links in the PCA space.
 
 The links are those of a bounded sample of rows, and never change. Attention changes only on the links between
-the domains, so the others are summed once, and the differences of these are kept in a table.
+the domains, so the others are summed once, and the differences of these are kept.
 """
 
 from functools import partial
@@ -9,52 +9,40 @@ from functools import partial
 import numpy as np
 
 from argda_scale.domains import Domains
-from argda_scale.execution.estimates import FOLD_BYTES, MB, SMALL_TABLE_BYTES, Allocation, MemoryEstimate, Sizing
-from argda_scale.execution.runner import Runner
-from argda_scale.execution.store import Store
-from argda_scale.execution.tables import Table
-from argda_scale.io.readers import Reader, Span, cut
-from argda_scale.method.graph.attention import Attention
-from argda_scale.method.graph.weights import bandwidth
-from argda_scale.neighbors.index import Search, Searcher
+from argda_scale.execution.executors import Runner
+from argda_scale.execution.plan import FOLD_BYTES, MB, Sizing
+from argda_scale.io.readers import MemoryReader, Reader, Span, cut
+from argda_scale.method.attention import Attention
+from argda_scale.method.graph import bandwidth
+from argda_scale.neighbors.index import Index, Search
 from argda_scale.neighbors.links import affinities, link_rows
-from argda_scale.neighbors.search import backend, build_index, find_neighbors
+from argda_scale.neighbors.search import search_bytes
 from argda_scale.settings import SearchSettings
 
-_SORTED = "sorted working space"
 _SAMPLE_ROWS, _SAMPLE_LINKS = 8_192, 2**20
+_KEPT_VALUES = 2**22  # of differences across the domains. Few links cross as a rule; more are computed in each round
 
 
 def _sample_rows(n: int, k: int) -> int:
     return min(n, _SAMPLE_ROWS, _SAMPLE_LINKS // k)
 
 
-def graph_term_memory(sizing: Sizing, settings: SearchSettings, wanted: bool, stage: str, last: str) -> MemoryEstimate:
-    """Of a term that is made in `stage`, and kept until the stage `last`."""
-    if not wanted:
-        return MemoryEstimate(stage, 0)
-    layout, index = sizing.layout, backend(settings, sizing.layout.n)
+def graph_term_bytes(sizing: Sizing, settings: SearchSettings) -> tuple[int, int]:
+    """What making the term takes, and what it holds."""
+    layout = sizing.layout
     rank, k = layout.rank, layout.n_neighbors
     rows = _sample_rows(layout.n, k)
-    summing = 8 * rows * rank + sizing.place.threads * (8 * MB + 24 * rank**2) + FOLD_BYTES
-    finding = max(index.arranging_bytes(sizing, _SORTED, rank), index.searching_bytes(sizing, settings, rank, rows, k))
-    crossing = 4 * rows * k * rank  # few links cross the domains as a rule, but all of them may
-    allocations = (
-        Allocation(_SORTED, 4 * layout.n * rank * index.reorders, stage, stage, priority=10),
-        Allocation("graph term", 16 * rows * k + min(SMALL_TABLE_BYTES, crossing), stage, last),
-    )
-    working = max(finding, summing) + 48 * rows * k + sizing.group_tables
-    return MemoryEstimate(stage, working, allocations, row_bytes=36, disk=crossing, seconds=0.5)
+    summing = 4 * rows * rank + sizing.threads * (8 * MB + 24 * rank**2) + FOLD_BYTES
+    finding = search_bytes(settings, layout.n, rank, 1, sizing.threads) + sizing.tiles(rank, 1)
+    return max(finding, summing) + 48 * rows * k, 16 * rows * k + 4 * min(_KEPT_VALUES, rows * k * rank)
 
 
-def find_links(searcher: Searcher, rows: Reader, k: int, negligible: float) -> dict[str, np.ndarray]:
+def find_links(index: Index, k: int, negligible: float) -> dict[str, np.ndarray]:
     """The sample's rows, and each link's place in the sample, far end and weight. Sorted by far end."""
-    sample = searcher.draws.sample("graph term", len(rows), _sample_rows(len(rows), k))
-    index = build_index(searcher, rows, _SORTED)
+    sample = index.draws.sample("graph term", len(index.rows), _sample_rows(len(index.rows), k))
     own = np.flatnonzero(np.isin(index.order, sample, kind="table")).astype(np.int32)
-    found = find_neighbors(index, Search(own, len(rows), k), negligible, "term links")
-    links = found.links.read(0, len(own))
-    weights = affinities(links, bandwidth(searcher.runner, found.links, negligible))
+    links = index.find(Search(own, len(index.rows), k, negligible)).links
+    weights = affinities(links, bandwidth(links, negligible))
     near, slot = np.nonzero(weights)
     far = index.order[link_rows(links)[near, slot]]
     by_far = np.argsort(far, kind="stable")
@@ -70,7 +58,6 @@ class GraphTerm:
     def __init__(
         self,
         runner: Runner,
-        store: Store,
         domains: Domains,
         rows: Reader,
         links: dict[str, np.ndarray],
@@ -86,9 +73,9 @@ class GraphTerm:
         factors = attention[groups[sample[within.near]], groups[within.far]]
         self.within_sum, self.within_weight = self._sum(within, weights[~across] * factors)
 
-        differences = _Differences(sample_rows, rows, near[across], far[across])
-        self.across = store.table("differences", differences.shape, tile=self._step(differences))
-        runner.map(partial(_keep, differences, self.across), cut(0, len(differences), self._step(differences)))
+        self.across: Reader = _Differences(sample_rows, rows, near[across], far[across])
+        if len(self.across) * rows.shape[1] <= _KEPT_VALUES:
+            self.across = MemoryReader(self.across[:])
         self.ends, self.weights = (sample[near[across]], far[across]), weights[across]
 
     def matrix(self, groups: np.ndarray, attention: Attention) -> np.ndarray:
@@ -118,10 +105,6 @@ class _Differences(Reader):
         differences = self.sample_rows[self.near[start:stop]]
         differences -= self.rows.take(self.far[start:stop])
         return differences
-
-
-def _keep(differences: Reader, table: Table, span: Span) -> None:
-    table.write(span[0], differences.read(*span))
 
 
 def _weighted_gram(differences: Reader, weights: np.ndarray, step: int, span: Span) -> np.ndarray:

@@ -9,8 +9,8 @@ import numpy as np
 
 from argda_scale.domains import Domains
 from argda_scale.execution import samples
-from argda_scale.execution.estimates import Sizing
-from argda_scale.execution.runner import Runner
+from argda_scale.execution.executors import Runner
+from argda_scale.execution.plan import Sizing
 from argda_scale.execution.samples import Draws, sample_size
 from argda_scale.execution.sums import block_means, group_means
 from argda_scale.io.readers import Reader, RowRange, Span

@@ -1,16 +1,14 @@
 """Fit the readout that draws the target's class priors towards the expected ones."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from argda_scale.class_scores import as_matrix, best_class, class_sums, scaled, slots_for
 from argda_scale.execution import samples
-from argda_scale.execution.estimates import Sizing
-from argda_scale.execution.runner import Runner
+from argda_scale.execution.plan import Sizing
 from argda_scale.execution.samples import SAMPLE_VALUES, spaced_rows
-from argda_scale.io.readers import Reader, Span
+from argda_scale.io.readers import cut
 from argda_scale.method.labelling.readout import Readout, proportions
 
 _STEPS = 10
@@ -42,38 +40,34 @@ def balancing_bytes(sizing: Sizing) -> int:
     rows, classes = sizing.layout.n_target, sizing.layout.n_classes
     slots = slots_for(classes)
     sample = 36 * slots * _top_k_sampled(rows, classes) if slots else 20 * min(SAMPLE_VALUES, rows * classes)
-    return sample + sizing.tiles(sizing.layout.score_values, 4)
+    return sample + 2 * SAMPLE_VALUES
 
 
-def balance(
-    runner: Runner, scores: Reader, expected: np.ndarray, strength: float, rejected: np.ndarray | None = None
-) -> Balanced:
+def balance(scores: np.ndarray, expected: np.ndarray, strength: float, rejected: np.ndarray | None = None) -> Balanced:
     """Fit one factor a class on a sample of the rows that are not `rejected`, and apply it to all."""
     sample = _sample(scores, len(expected), rejected)
-    return _applied(runner, scores, sample, class_factors(sample, expected, strength) * (expected > 0))
+    return _applied(scores, sample, class_factors(sample, expected, strength) * (expected > 0))
 
 
-def follow(
-    runner: Runner, scores: Reader, source_priors: np.ndarray, strength: float, rejected: np.ndarray | None
-) -> Balanced:
+def follow(scores: np.ndarray, source_priors: np.ndarray, strength: float, rejected: np.ndarray | None) -> Balanced:
     """The reverse, for a target with priors of its own: the scores come from the source, and lean to the source's.
 
     Bayes' rule would multiply by the whole ratio of the priors. A shift skews them too, so only a root is used.
     """
     sample = _sample(scores, len(source_priors), rejected)
     factors = (class_sums(sample, len(source_priors)) / len(sample) / source_priors) ** (_FOLLOWING * strength)
-    return _applied(runner, scores, sample, factors / factors.max())
+    return _applied(scores, sample, factors / factors.max())
 
 
-def _sample(scores: Reader, n_classes: int, rejected: np.ndarray | None) -> np.ndarray:
+def _sample(scores: np.ndarray, n_classes: int, rejected: np.ndarray | None) -> np.ndarray:
     places = sample_places(len(scores), n_classes)
-    return proportions(scores.take(places if rejected is None else places[~rejected[places]]))
+    return proportions(scores[places if rejected is None else places[~rejected[places]]])
 
 
-def _applied(runner: Runner, scores: Reader, sample: np.ndarray, factors: np.ndarray) -> Balanced:
+def _applied(scores: np.ndarray, sample: np.ndarray, factors: np.ndarray) -> Balanced:
     readout = Readout(factors.astype(np.float32))
     moved = float(np.mean(best_class(sample) != best_class(scaled(sample, readout.factors))))
-    return Balanced(readout, best_classes(runner, scores, readout), moved)
+    return Balanced(readout, best_classes(scores, readout), moved)
 
 
 def class_factors(sample: np.ndarray, expected: np.ndarray, strength: float) -> np.ndarray:
@@ -88,10 +82,6 @@ def class_factors(sample: np.ndarray, expected: np.ndarray, strength: float) -> 
     return factors / factors.max()
 
 
-def best_classes(runner: Runner, scores: Reader, readout: Readout) -> np.ndarray:
-    return np.concatenate(runner.map(partial(_label, scores, readout, runner.tile), runner.spans(len(scores), 4, 1)))
-
-
-def _label(scores: Reader, readout: Readout, tile: int, span: Span) -> np.ndarray:
-    blocks = scores.blocks(*span, tile)
-    return np.concatenate([best_class(readout(block)) for _, block in blocks])
+def best_classes(scores: np.ndarray, readout: Readout) -> np.ndarray:
+    spans = cut(0, len(scores), SAMPLE_VALUES // 8 // scores.shape[1])
+    return np.concatenate([best_class(readout(scores[start:stop])) for start, stop in spans])

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from argda_scale.class_scores import class_sums, scaled
+from argda_scale.class_scores import class_sums
 from argda_scale.domains import TARGET, Domains
-from argda_scale.execution.runner import Runner
 from argda_scale.execution.samples import spaced_rows
-from argda_scale.io.readers import Reader
 from argda_scale.method.labelling.balance import Balanced, balance, best_classes, class_factors, sample_places
-from argda_scale.method.labelling.readout import proportions
+from argda_scale.method.labelling.readout import domain_scaled
 from argda_scale.neighbors.links import link_rows
 
 CUT_COST_LIMIT = 0.27
@@ -35,55 +33,42 @@ class Pairs:
         return float(np.sum(labels[self.near] != labels[self.far]) / max(len(self.near), 1))
 
 
-def target_pairs(links: Reader, domains: Domains) -> Pairs:
+def target_pairs(links: np.ndarray, domains: Domains) -> Pairs:
     """Those of a bounded sample of the target's rows, from the neighbour lists of both domains."""
     rows = spaced_rows(domains.n_target, 4 * links.shape[1])
-    far = link_rows(links.take(domains.target_rows(rows)))
+    far = link_rows(links[domains.target_rows(rows)])
     near, slot = np.nonzero(domains.in_target(far))
     return Pairs(rows[near], domains.target_places(far[near, slot]))
 
 
-def cut_cost(runner: Runner, scores: Reader, expected: np.ndarray, pairs: Pairs) -> float:
+def cut_cost(scores: np.ndarray, expected: np.ndarray, pairs: Pairs) -> float:
     """The share of the rows that balancing leaves out of place, plus twice the rise in the share of links cut."""
-    cut_before = pairs.cut(balance(runner, scores, expected, 0).labels)
-    labels = balance(runner, scores, expected, _STRENGTH).labels
+    cut_before = pairs.cut(balance(scores, expected, 0).labels)
+    labels = balance(scores, expected, _STRENGTH).labels
     reached = np.bincount(labels, minlength=len(expected)) / len(labels)
     return float(np.abs(reached - expected).sum() / 2 + 2 * (pairs.cut(labels) - cut_before))
 
 
-class DomainScaled(Reader):
-    """Scores times the factors of their row's domain, which give each domain class priors of its own."""
-
-    def __init__(self, scores: Reader, domains: Domains, domain_factors: np.ndarray) -> None:
-        self.scores, self.domain_factors, self.shape, self.dtype = scores, domain_factors, scores.shape, scores.dtype
-        self.ids = np.asarray(domains.domain_of(TARGET, slice(None)))
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        return scaled(proportions(self.scores.read(start, stop)), self.domain_factors, self.ids[start:stop])
-
-    def take(self, rows: np.ndarray, step: int | None = None) -> np.ndarray:
-        return scaled(proportions(self.scores.take(rows, step)), self.domain_factors, self.ids[rows])
-
-
 def balance_domains(
-    runner: Runner, scores: Reader, pooled: Balanced, domains: Domains, pairs: Pairs, strength: float
-) -> tuple[DomainScaled, np.ndarray]:
-    """The scores times each domain's factors, and each row's best class under them.
+    scores: np.ndarray, pooled: Balanced, domains: Domains, pairs: Pairs, strength: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each domain's factors on the scores, and each row's best class under them.
 
     A domain's own shift favours some classes, so it is balanced towards the priors of the whole target. That is undone
     where it cuts the domain, whose priors then really differ. A small domain borrows the readout of the pool.
     """
     rows, classes = sample_places(len(scores), domains.n_classes), domains.n_classes
-    by_domain = DomainScaled(scores, domains, np.ones((len(domains.domain_names.sides), classes), np.float32))
-    proba, ids = pooled.readout(scores.take(rows)), by_domain.ids[rows]
+    factors = np.ones((len(domains.domain_names.sides), classes), np.float32)
+    domain = np.asarray(domains.domain_of(TARGET, slice(None)))
+    proba, ids = pooled.readout(scores[rows]), domain[rows]
     large, pool = np.flatnonzero(np.bincount(ids) >= _ROWS_A_CLASS * classes), class_sums(proba, classes) / len(rows)
     for number in large:
-        by_domain.domain_factors[number] = class_factors(proba[ids == number], pool, strength)
-    labels, near = best_classes(runner, by_domain, pooled.readout), by_domain.ids[pairs.near]
+        factors[number] = class_factors(proba[ids == number], pool, strength)
+    labels, near = best_classes(domain_scaled(scores, factors, domain), pooled.readout), domain[pairs.near]
     reached = np.bincount(labels[rows], minlength=classes) / len(rows)
     for number in large:
         links, own = Pairs(pairs.near[near == number], pairs.far[near == number]), labels[rows[ids == number]]
         gap = np.bincount(own, minlength=classes) / len(own) - reached
         if np.abs(gap).sum() / 2 + 2 * (links.cut(labels) - links.cut(pooled.labels)) > _DOMAIN_CUT_COST_LIMIT:
-            by_domain.domain_factors[number] = 1
-    return by_domain, np.where((by_domain.domain_factors == 1).all(axis=1)[by_domain.ids], pooled.labels, labels)
+            factors[number] = 1
+    return factors, np.where((factors == 1).all(axis=1)[domain], pooled.labels, labels)

@@ -15,6 +15,11 @@ def proportions(scores: np.ndarray) -> np.ndarray:
     return with_values(scores, np.maximum(clipped, _FLOOR, out=clipped))
 
 
+def domain_scaled(scores: np.ndarray, factors: np.ndarray | None, domain: np.ndarray | int) -> np.ndarray:
+    """Scores times the factors of their row's domain, which give each domain class priors of its own."""
+    return scores if factors is None else scaled(proportions(scores), factors, np.broadcast_to(domain, len(scores)))
+
+
 @dataclass(frozen=True)
 class Readout:
     factors: np.ndarray  # one for each class, float32

@@ -1,1 +1,0 @@
-"""The attention-regularised graph: affinities, the attention table and the symmetric weights."""
