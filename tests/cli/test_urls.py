@@ -173,7 +173,8 @@ def test_the_promises_on_overwriting_hold(argda, root):
     argda(command + " --overwrite").refused(4, "labels.csv", "not part of a result")
     urls.remove(f"{root}/labels.csv")
     assert argda(command).code == 0
-    argda(command).refused(4, "finished result")
+    assert "already" in argda(command).out
+    argda(command + " --alpha 0.3").refused(4, "finished result")
     for name in ("result.zarr/mine.npz", "model.zarr/mine.npz", "labels.csv"):
         urls.copy("s.npz", f"{root}/{name}")
         before = urls.files_under(root)
