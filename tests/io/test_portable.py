@@ -106,7 +106,8 @@ def test_what_is_in_this_process_alone_is_not_portable():
 
 
 @pytest.mark.slow
-def test_worker_processes_read_parquet_parts_and_give_the_labels_of_zarr():
+def test_worker_processes_read_parquet_parts_and_give_the_labels_of_zarr(shard):
+    shard(32, 16)
     task = small_task()
     pd.DataFrame(task.X).add_prefix("f").assign(label=task.y).to_parquet("s.parquet")
     for part in range(3):
