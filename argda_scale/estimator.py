@@ -26,9 +26,11 @@ from argda_scale.panel.calibration import recalibrated
 from argda_scale.parameters import portable_settings
 from argda_scale.preprocessing.baseline import check_baseline
 from argda_scale.preprocessing.encoder import input_columns
+from argda_scale.preprocessing.known import known_by_row
 from argda_scale.preprocessing.sample_domain import domain_numbers
 from argda_scale.preprocessing.validation import check_new_rows
 from argda_scale.preprocessing.values import check_values, warn_of_gaps
+from argda_scale.preprocessing.vectors import aligned, row_index, target_index
 from argda_scale.report.document import Reporting
 from argda_scale.report.progress import Watch, watching
 from argda_scale.settings import Parameters
@@ -141,21 +143,25 @@ class ARGDA(
             if not len(job.target):
                 warn_of_no_target(job.classes)
             self._fit_job(job, watch)
+            self._target_index = target_index(X, X_target, sample_domain)
         return self
 
-    def update(self, X: Any, *, sample_domain: Any = None, known: Any = None) -> Self:
+    def update(self, X: Any, *, sample_domain: Any = None, known: Any = None, baseline: Any = None) -> Self:
         """A new model, adapted to the batch `X` from this one's memory of each class. This one stays as it is.
 
         `X` is as for `predict`, and becomes the new model's target. `sample_domain` and `known` are about its rows.
         """
-        from argda_scale.model.update import Update, batch_domains
+        from argda_scale.update import Update, batch_domains, by_label, inherited_settings
 
         with watching(self.progress) as watch:
-            batch = self._checked(X)
-            update = Update(self._saved)
-            later = clone(self).set_params(**update.prior_by_label(self.class_prior, self.classes_))
-            domains = batch_domains(sample_domain, batch)
-            later._fit_job(update.job(later.get_params(deep=False), update.labels, batch, domains, known), watch)
+            batch, inherited = self._checked(X), inherited_settings(self._saved)
+            update = Update(self._saved, batch, batch_domains(aligned(sample_domain, X, "sample_domain"), batch))
+            params, known = self.get_params(deep=False), known_by_row(known, row_index(X))
+            if self.class_prior is self._fitted_prior:  # if not, it was set since the fit, for this batch
+                params["class_prior"] = inherited["class_prior"]
+            later = clone(self).set_params(**by_label(params, self.classes_))
+            later._fit_job(update.job(params, update.labels, known, baseline, X), watch)
+            later._target_index = row_index(X)
         later.assessment_.update(of_update(later.assessment_))  # in place: the saved model and the report share it
         return later
 
@@ -167,11 +173,11 @@ class ARGDA(
         rows = self._new_rows(X, sample_domain)
         if self._saved.reference is None:
             raise InputError("This model is from a release before 0.4.0, and cannot tell drift; fit it again.")
-        monitor = Monitor(self._model, self._saved.reference, len(rows.reader))
+        monitor = Monitor(self._saved, rows.reader)
         for first, block in rows.reader.blocks():
             check_values(rows.reader, first, block)
             monitor.add(first, block, rows.domains[first : first + block.shape[0]])
-        return monitor.result(self._saved.answers)
+        return monitor.result()
 
     def fit_transform(
         self,
@@ -229,7 +235,7 @@ class ARGDA(
         allow_source: bool = True,
     ) -> float:
         """The accuracy of `predict`. With `unknown`, that is the right answer for a label that is no class."""
-        said = self.predict(X, sample_domain=sample_domain)
+        said, y = self.predict(X, sample_domain=sample_domain), aligned(y, X, "y")
         if self.unknown is None:
             return float(accuracy_score(y, said, sample_weight=sample_weight))
         right = agreements(np.ravel(np.asarray(y, object)), said, self.classes_, self.unknown)
@@ -272,7 +278,7 @@ class ARGDA(
         width, names = input_columns(fitted.n_features, fitted.feature_names, fitted.encoding)
         if names:
             self.feature_names_in_ = np.array(names, object)
-        self._saved = fitted
+        self._saved, self._fitted_prior = fitted, self.class_prior
         self._model, self.classes_, self.n_features_in_ = fitted.model, fitted.classes, width
         self.history_, self.n_iter_ = fitted.history, max(1, len(fitted.history))
         self.variance_kept_ = fitted.variance_kept
@@ -291,7 +297,7 @@ class ARGDA(
     def _new_rows(self, X: Any, sample_domain: Any, baseline: Any = None) -> Rows:
         source = self._checked(X)
         warn_of_gaps(source)
-        domains = domain_numbers(self._saved.domain_names, sample_domain, source)
+        domains = domain_numbers(self._saved.domain_names, aligned(sample_domain, X, "sample_domain"), source)
         if baseline is not None:
             baseline = check_baseline(baseline, self.classes_, self.classes_, source, X)
         return Rows(source, domains, self.n_jobs, baseline=baseline)

@@ -38,9 +38,9 @@ from argda_scale.job import Job
 from argda_scale.method.labelling.readout import Readout
 from argda_scale.method.landmarks import Landmarks, landmark_bytes
 from argda_scale.method.rounds import Outcome, Record, Rounds, rounds_cost, unsettled, warn_of_rounds
-from argda_scale.model.exemplar_choice import remember, remembering_bytes
 from argda_scale.model.fitted import SAME_SHARE, Model
 from argda_scale.model.kept_rows import keep_rows, kept_bandwidth, kept_bytes
+from argda_scale.model.retention import remember, remembering_bytes
 from argda_scale.model.storage import Saved
 from argda_scale.neighbors.scan_kernels import scan_inverted_lists
 from argda_scale.neighbors.search import DESCENT_BYTES, Searcher
@@ -206,8 +206,8 @@ class Fitting:
                 class_shares=sums.class_shares if last else None,
                 assessment=None,
                 counts=job.source.counts,
-                **remember(core, self.space, answers),
             )
+            self.saved = remember(core, self.space, answers, self.saved)
         if not last:
             return
         n_differing, n_changed, n_novel = sums.counts.tolist()

@@ -36,7 +36,6 @@ from argda_scale.job import Job
 from argda_scale.jobs import make_job
 from argda_scale.messages import listing, warn
 from argda_scale.model.storage import read_model, write_model
-from argda_scale.model.update import Update
 from argda_scale.panel.outlier_score import LIMIT
 from argda_scale.pipeline import plan_job, run_job
 from argda_scale.preprocessing.encoding import describe_columns
@@ -48,6 +47,7 @@ from argda_scale.report.digest import figures_by_domain, with_memory_for_report,
 from argda_scale.report.progress import Watch
 from argda_scale.results import Fit
 from argda_scale.settings import Parameters
+from argda_scale.update import Update, inherited_settings
 
 Record = dict[str, Any]
 
@@ -95,15 +95,16 @@ def _open_job(
     with ExitStack() as stack:
         if arguments["command"] == "update":
             path, remedy = arguments["source"], "fit with a smaller --max-rank"
-            update = Update(read_model(path, lambda size: staging.require(3 * size, f"Updating {path}", remedy)), path)
-            saved = update.before
+            saved = read_model(path, lambda size: staging.require(3 * size, f"Updating {path}", remedy))
+            inherited = inherited_settings(saved, path)
             hints, shape = hints_of(saved, flags), (saved.n_features, saved.feature_names, saved.encoding)
             target = stack.enter_context(read_new(arguments["target"] or "", hints, staging, *shape))
             if flags.domain and target.domains is None:
                 raise InputError(f"{arguments['target']} has no column or array {flags.domain!r}; correct --domain.")
             require_names(target.features, saved.file_hints)
             warn_of_counts(target.features, saved.counts)
-            params |= {name: value for name, value in saved.settings.items() if name in params and name not in given}
+            update = Update(saved, target.features, target.domains)
+            params |= {name: value for name, value in inherited.items() if name in params and name not in given}
             source, about["n_anchors"] = (
                 Loaded(update.source, update.labels, None, target.labels_from),
                 update.n_anchors,
@@ -129,8 +130,7 @@ def _open_job(
             )
             params |= about["tuning"]["settings"]
         if update:
-            params |= update.prior_by_label(params["class_prior"], labels.names)
-            job = update.job(params, labels, X_target, target.domains, known or None)
+            job = update.job(params, labels, known or None, baseline)
         else:
             job = make_job(params, X, labels, X_target, known=known or None, named_domains=named, baseline=baseline)
         columns = job.source.encoding and describe_columns(job.source.encoding)

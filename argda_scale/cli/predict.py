@@ -212,7 +212,7 @@ def _label(
     warn_of_counts(rows, saved.counts)
     warn_of_lacking_baseline(saved, baseline)
     scorer = Scorer(new.labels, saved) if new.labels else None
-    monitor = Monitor(saved.model, saved.reference, len(rows)) if saved.reference else None
+    monitor = Monitor(saved, rows) if saved.reference else None
     novel = 0
     with closing(LabelWriter(path, RowNames.of(new))) as writer:
         others = COMPILE_BYTES + _DRIFT_BYTES if many else saved.model.kept_rows.nbytes
@@ -232,7 +232,7 @@ def _label(
                 scorer.add(first, found["label"], proba=found.get("proba"))
             if monitor:
                 monitor.add(first, block, domains)
-    drift = monitor.result(saved.answers) if monitor else None
+    drift = monitor.result() if monitor else None
     if drift and drift["drifted"]:
         warn(drift["reason"])
     record = {"n_rows": len(rows), "n_novel": novel if saved.model.tells_novelty else None, "unknown": saved.unknown}

@@ -1,30 +1,40 @@
-"""Has a batch moved from the fitted target, and by enough to matter?
+"""The drift alarm: has a batch moved from the fitted target, by enough to matter?
 
-Rows go to the nearest class mean of the fitted target, on the leading PCA axes whitened within classes. Three things
-are compared with held-out rows of that target, sorted in the same way: the means of the classes, the share of remote
-rows, and the class priors. Each is held against the hypotenuse of the least change that matters and the most that
-chance gives at these sample sizes. So a small batch raises no alarm by chance, and a large one none for a trifle.
+Each row goes to the nearest class mean of the fitted target, on the leading PCA axes whitened within classes. The batch
+is then compared with held-out rows of that target: in its class means, its share of remote rows and its class priors.
+Each change is divided by a limit that allows both for chance at these sample sizes and for the least change that
+matters. So a small batch raises no alarm by chance, and a large one none for a trifle.
 """
 
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from argda_scale.execution.samples import Draws
-from argda_scale.io.readers import STEP_VALUES, Block, cut
-from argda_scale.messages import counted
-from argda_scale.model.fitted import Model
+from argda_scale.io import sparse
+from argda_scale.io.readers import STEP_VALUES, Block, Reader, cut
+from argda_scale.messages import counted, listing
 from argda_scale.preprocessing.features import Projection
+
+if TYPE_CHECKING:
+    from argda_scale.model.storage import Saved
 
 PREFIX = "drift_"  # of the reference's arrays in a saved model
 AXES, MOST_CENTRES, REFERENCE_ROWS = 64, 128, 8_192
-_BATCH_ROWS, _FEWEST_ROWS = 16_384, 20
+_BATCH_ROWS, FEWEST_ROWS, _MOST_COLUMNS = 16_384, 20, 10
 _ROWS_AN_AXIS, _ROWS_A_CENTRE = 5, 10
 _RIDGE = 0.1  # of the mean variance within classes, so that whitening does not blow up idle directions
 _USUAL = 0.95  # the share of rows that are not remote
 _CHANCE = 3.5  # standard deviations
 _SHIFT_MATTERS, _SHARE_MATTERS = 1.0, 0.1  # in deviations within a class; as a share of the rows
+_RARE_MATTERS = 0.005  # the least change of one class's prior, which must also double or halve
+_COLUMN_MATTERS, _GAPS_MATTER, _GAPS_ALARM = 0.25, 0.05, 0.25  # in deviations; as shares of a column's cells
+
+
+class Change(NamedTuple):
+    score: float  # the change over its limit
+    words: str
 
 
 class _Summary(NamedTuple):
@@ -35,7 +45,7 @@ class _Summary(NamedTuple):
 
 @dataclass(frozen=True)
 class Reference:
-    """The fitted target, as `drift` sees it. It holds no single row."""
+    """The statistics of the fitted target that a batch is compared with. Format 4 lacks the optional ones."""
 
     whitening: np.ndarray
     centres: np.ndarray
@@ -44,26 +54,77 @@ class Reference:
     counts: np.ndarray
     means: np.ndarray
     spread: np.ndarray
+    label_counts: np.ndarray | None = None  # the sample's rows of each label
+    priors: np.ndarray | None = None  # of each centre's class
+    contrast: np.ndarray | None = None  # each centre's true positive rate less its false positive rate
+    columns: np.ndarray | None = None  # the `column_moments` of a sample, under the centre that they are about
+    unusable: np.ndarray | None = None  # a table's `unusable_shares`
+
+    def class_counts(self, n_classes: int) -> np.ndarray:
+        counts = np.bincount(self.answers, self.counts) if self.label_counts is None else self.label_counts
+        return np.pad(counts, (0, n_classes))[:n_classes]
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        return {PREFIX + part.name: getattr(self, part.name) for part in fields(self)}
+        return {PREFIX + name: values for name, values in vars(self).items() if values is not None}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Reference | None":
-        return cls(*(arrays[PREFIX + part.name] for part in fields(cls))) if PREFIX + "centres" in arrays else None
+        stored = {part.name: arrays[PREFIX + part.name] for part in fields(cls) if PREFIX + part.name in arrays}
+        return cls(**stored) if stored else None
 
 
-def reference_of(leading: np.ndarray, answers: np.ndarray, rng: np.random.Generator) -> Reference:
-    """From a sample of the target on its leading axes. Half of it sets the centres, and half is summed up."""
+def reference_of(
+    leading: np.ndarray,
+    answers: np.ndarray,
+    rng: np.random.Generator,
+    anchors: tuple[np.ndarray, np.ndarray] | None = None,
+) -> Reference:
+    """From a sample of the target on its leading axes. Half of it sets the centres, and half is summed up.
+
+    `anchors` are rows with true labels. They give a centre to a class that the sample nearly lacks.
+    """
     order, half = rng.permutation(len(answers)), (len(answers) + 1) // 2
-    rows = leading[order, : max(1, half // _ROWS_AN_AXIS)].astype(float)
-    first, (labels, groups, counts) = rows[:half], np.unique(answers[order[:half]], False, True, True)
-    centres, whitening = group_means(first, groups, counts), whitening_of(first, groups)
-    largest = np.sort(np.argsort(-counts, kind="stable")[: min(MOST_CENTRES, max(1, half // _ROWS_A_CENTRE))])
-    centres, second = centres[largest] @ whitening, rows[-half:] @ whitening
+    rows, labels = leading[order, : max(1, half // _ROWS_AN_AXIS)].astype(float), answers[order[:half]]
+    first, (true_rows, truth) = rows[:half], anchors or (leading[:0], answers[:0])
+    whitening, true_rows = whitening_of(first, labels), true_rows[:, : rows.shape[1]]
+    counts = np.bincount(labels, minlength=truth.max(initial=0) + 1)
+    thin = counts[truth] < _ROWS_A_CENTRE // 2
+    labels = np.r_[labels, truth[thin]]
+    sizes = np.bincount(labels, minlength=len(counts))
+    kept = np.argsort(-(counts + (sizes > 0)), kind="stable")[: min(MOST_CENTRES, max(1, half // _ROWS_A_CENTRE))]
+    kept = np.sort(kept[sizes[kept] > 0])
+    centres, second = (
+        group_means(np.r_[first, true_rows[thin]], labels, sizes)[kept] @ whitening,
+        rows[-half:] @ whitening,
+    )
     radius = np.quantile(np.linalg.norm(second - centres[_nearest(second, centres)], axis=1), [_USUAL])
     radius += 1e-3  # over the rounding of rows that repeat
-    return Reference(whitening, centres, labels[largest], radius, *_summary(second, centres, radius))
+    contrast = _contrast(kept[_nearest(true_rows @ whitening, centres)], truth, kept) if anchors else None
+    return Reference(
+        whitening, centres, kept, radius, *_summary(second, centres, radius), np.bincount(answers), None, contrast
+    )
+
+
+def _contrast(said: np.ndarray, truth: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """How far the share of rows `said` to be of each of the `labels` moves when that class's prior does."""
+    own, chosen = truth[:, None] == labels, said[:, None] == labels
+    hits, false = ((chosen & rows).sum(axis=0) / np.maximum(rows.sum(axis=0), 1) for rows in (own, ~own))
+    return np.where(own.any(axis=0), np.maximum(hits - false, 0.2), 1)
+
+
+def column_moments(rows: Block, centre: np.ndarray) -> np.ndarray:
+    """4 × columns: the count of standardised rows, and the sums of d, |d| and d² for d = x - `centre`."""
+    deviations = rows if sparse.issparse(rows) else (rows - centre).clip(-1e15, 1e15)  # sparse rows have a centre of 0
+    sums = [each.sum(axis=0) for each in (deviations, abs(deviations), deviations * deviations)]
+    return np.array([np.full(rows.shape[1], rows.shape[0]), *sums])
+
+
+def unusable_shares(encoding: dict[str, Any]) -> np.ndarray:
+    """2 × a table's columns: the share of gaps, and that of cells outside the common levels."""
+    shares = np.zeros((2, len(encoding["columns"])))
+    for at, *both in encoding.get("unusable", ()):
+        shares[:, at] = both
+    return shares
 
 
 def whitening_of(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -80,11 +141,12 @@ def has_shifted(before: np.ndarray, labels: np.ndarray, after: np.ndarray, rng: 
     """Whether the features of the rows `after` differ from the labelled rows' by more than chance."""
     reference = reference_of(before, labels, rng)
     batch = _summary(after[:, : len(reference.whitening)] @ reference.whitening, reference.centres, reference.radius)
-    return bool(_shift(reference, batch, matters=_SHIFT_MATTERS / 2)[0] > 0.7)
+    return bool(_shift(reference, batch, matters=_SHIFT_MATTERS / 2).score > 0.7)
 
 
 def _nearest(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    return (np.square(centres).sum(axis=1) - 2 * rows @ centres.T).argmin(axis=1)
+    lengths = np.square(centres).sum(axis=1)
+    return np.concatenate([(lengths - 2 * rows[a:b] @ centres.T).argmin(axis=1) for a, b in cut(0, len(rows), 1_024)])
 
 
 def group_means(rows: np.ndarray, groups: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -93,7 +155,7 @@ def group_means(rows: np.ndarray, groups: np.ndarray, counts: np.ndarray) -> np.
 
 
 def _summary(rows: np.ndarray, centres: np.ndarray, radius: np.ndarray) -> _Summary:
-    groups = np.concatenate([_nearest(rows[slice(*span)], centres) for span in cut(0, len(rows), 1_024)])
+    groups = _nearest(rows, centres)
     residuals, counts = rows - centres[groups], np.bincount(groups, minlength=len(centres))
     lengths = np.linalg.norm(residuals, axis=1)
     residuals *= (radius / np.maximum(lengths, radius))[:, None]
@@ -107,47 +169,96 @@ def _summary(rows: np.ndarray, centres: np.ndarray, radius: np.ndarray) -> _Summ
 def projection_step(projection: Projection) -> int:
     """The rows to project at a time."""
     width, rank = projection.basis.shape
-    return max(
-        1, STEP_VALUES // (rank if projection.features.keep_sparse and not projection.features.kernel else width)
-    )
+    values = rank if projection.features.keep_sparse and not projection.features.kernel else width
+    return max(1, STEP_VALUES // values)
 
 
 class Monitor:
-    """Takes the blocks of a batch of `n_rows`, and keeps a bounded sample of them on the reference's axes."""
+    """Takes the blocks of a batch in order, and keeps a bounded sample of them on the reference's axes."""
 
-    def __init__(self, model: Model, reference: Reference, n_rows: int) -> None:
-        self._model, self._reference, self._n_rows = model, reference, n_rows
-        self._enough = min(n_rows, reference.counts.sum()) >= _FEWEST_ROWS
-        self._wanted = Draws(0).sample("drift", n_rows if self._enough else 0, _BATCH_ROWS)
-        self._rows = np.empty((len(self._wanted), len(reference.whitening)))
+    def __init__(self, saved: "Saved", batch: Reader) -> None:
+        assert saved.reference is not None
+        self._saved, self._reference, self._batch = saved, saved.reference, batch
+        self._enough = min(len(batch), saved.reference.counts.sum()) >= FEWEST_ROWS
+        self._wanted = Draws(0).sample("drift", len(batch) if self._enough else 0, _BATCH_ROWS)
+        self._rows = np.empty((len(self._wanted), len(saved.reference.whitening)))
+        self._moments = np.zeros((4, 1))
 
     def add(self, first: int, block: Block, domains: np.ndarray) -> None:
         """The rows from `first` on, with their domain numbers."""
-        whitening, step = self._reference.whitening, projection_step(self._model.projection)
+        model, whitening, columns = self._saved.model, self._reference.whitening, self._reference.columns
         low, high = np.searchsorted(self._wanted, [first, first + block.shape[0]]).tolist()
-        for start, stop in cut(low, high, step):
+        for start, stop in cut(low, high, projection_step(model.projection)):
             rows = self._wanted[start:stop] - first
-            pca_rows = self._model.project(block[rows], domains[rows]).pca_rows
-            self._rows[start:stop] = pca_rows[:, : len(whitening)].clip(-1e30, 1e30) @ whitening
+            projected = model.project(block[rows], domains[rows])
+            self._rows[start:stop] = projected.pca_rows[:, : len(whitening)].clip(-1e30, 1e30) @ whitening
+            if columns is not None:
+                self._moments = self._moments + column_moments(projected.standardized, columns[0])
 
-    def result(self, answers: np.ndarray) -> dict[str, Any]:
-        """`answers` are the model's labels. The score is the largest change over its limit, so 1 is the threshold."""
+    def changes(self) -> tuple[Change, Change] | None:
+        """Of the features and of the class priors, or None if the batch or the fitted target is too small to judge."""
         if not self._enough:
-            short = counted(self._n_rows, "row") if self._n_rows < _FEWEST_ROWS else "so small a fitted target"
-            return {"drifted": False, "score": 0.0, "reason": f"Drift cannot be judged from {short}."}
+            return None
         reference = self._reference
         batch = _summary(self._rows, reference.centres, reference.radius)
         features = max(_shift(reference, batch), _remoteness(reference, batch))
-        priors = _priors(reference, batch, answers)
-        found = [words for score, words in (features, priors) if score > 1]
+        return features, _priors(reference, batch, self._saved.answers)
+
+    def result(self) -> dict[str, Any]:
+        """What `ARGDA.drift` returns."""
+        if (changes := self.changes()) is None:
+            short = counted(len(self._batch), "row") if len(self._batch) < FEWEST_ROWS else "so small a fitted target"
+            return {"drifted": None, "score": 0.0, "reason": f"Drift cannot be judged from {short}.", "columns": []}
+        broken = self._broken_columns()
+        scored = [*changes, *sorted(broken.values(), reverse=True)[:3]]
+        columns = [*sorted(broken, key=broken.__getitem__, reverse=True), *self._moved_columns()]
+        columns = list(dict.fromkeys(columns))[: max(_MOST_COLUMNS, len(broken))]
         reason = "The batch is like the fitted target, in its features and its class priors."
-        if found:
+        if found := [change.words for change in scored if change.score > 1]:
             reason = f"The batch has drifted from the fitted target: {', and '.join(found)}. "
+            reason += f"The columns that moved most are {listing(map(repr, columns[:3]))}. " * bool(columns)
             reason += "Adapt the model to it with `argda update`, or `model.update` in Python."
-        return {"drifted": bool(found), "score": float(max(features[0], priors[0])), "reason": reason}
+        return {"drifted": bool(found), "score": float(max(scored).score), "reason": reason, "columns": columns}
+
+    def _name(self, at: int) -> str | int:
+        """Of a column of the user's input: its name, or else its number."""
+        encoding = self._saved.encoding
+        names = (encoding["named"] and encoding["columns"]) if encoding else self._saved.feature_names
+        return names[at] if names else at
+
+    def _broken_columns(self) -> dict[str | int, Change]:
+        """A table's columns that have far more gaps or new levels than the fitted target had."""
+        if (before := self._reference.unusable) is None or self._batch.encoding is None:
+            return {}
+        after, sizes = unusable_shares(self._batch.encoding), (self._reference.counts.sum(), len(self._batch))
+        found: dict[str | int, Change] = {}
+        clear = (after - before > _GAPS_MATTER) & (_deviations(before, after, *sizes) > _CHANCE)
+        for kind, at in np.argwhere(clear).tolist():
+            words = f"the column {self._name(at)!r} {('is empty', 'has new levels')[kind]} in {after[kind, at]:.0%} "
+            change = Change(
+                (after - before)[kind, at] / _GAPS_ALARM, words + f"of its rows, against {before[kind, at]:.0%}"
+            )
+            found[self._name(at)] = max(change, found.get(self._name(at), change))
+        return found
+
+    def _moved_columns(self) -> list[str | int]:
+        """The columns whose mean or mean absolute deviation has changed, the largest standardised change first."""
+        if self._reference.columns is None:
+            return []
+        both = np.array([self._reference.columns[1:], self._moments])
+        sizes, means = both[:, 0, 0], both[:, 1:] / both[:, :1]
+        variances = np.maximum(means[:, 2:] - np.square(means[:, :2]), 1e-9 * means[:, 2:]) + np.finfo(float).tiny
+        errors = np.sqrt(variances.max(axis=0) * (1 / sizes).sum())
+        changes, chance = np.abs(means[1, :2] - means[0, :2]), 2 + np.sqrt(2 * np.log(2 * both.shape[2]))
+        effects = (changes / np.sqrt(variances.mean(axis=0)) * (changes > chance * errors)).max(axis=0)
+        moved = np.argsort(-effects, kind="stable")[: np.count_nonzero(effects > _COLUMN_MATTERS)]
+        if encoding := self._saved.encoding:  # an indicator stands for its column of levels
+            owners = encoding["numbers"] + [levels["at"] for levels in encoding["levels"] for _ in levels["names"]]
+            moved = np.array(owners, int)[moved]
+        return [self._name(at) for at in list(dict.fromkeys(moved.tolist()))[:_MOST_COLUMNS]]
 
 
-def _shift(reference: Reference, batch: _Summary, matters: float = _SHIFT_MATTERS) -> tuple[float, str]:
+def _shift(reference: Reference, batch: _Summary, matters: float = _SHIFT_MATTERS) -> Change:
     """The squared distance between the two means of a class, less its sampling error, averaged over the classes."""
     weights = reference.counts * batch.counts / np.maximum(reference.counts + batch.counts, 1)  # 1 / (1/m + 1/n)
     total, groups = weights.sum() or 1, np.count_nonzero(weights)
@@ -156,25 +267,55 @@ def _shift(reference: Reference, batch: _Summary, matters: float = _SHIFT_MATTER
     # Twice the deviation of a sum of χ², since each class has a covariance of its own, and the tail is long.
     chance = _CHANCE * 2 * np.sqrt(2 * groups * squares) / total
     words = f"its features have moved by {np.sqrt(squared):.1f} standard deviations"
-    return np.sqrt(squared / np.hypot(matters**2, chance)), words
+    return Change(np.sqrt(squared / np.hypot(matters**2, chance)), words)
 
 
-def _remoteness(reference: Reference, batch: _Summary) -> tuple[float, str]:
+def _remoteness(reference: Reference, batch: _Summary) -> Change:
     before, after, sizes = reference.spread[2], batch.spread[2], np.array([reference.counts.sum(), batch.counts.sum()])
     pooled = np.average([before, after], weights=sizes)
     chance = _CHANCE * np.sqrt(pooled * (1 - pooled) * (1 / sizes).sum())
     words = f"the features of {after:.0%} of its rows are far from every class, against {before:.0%} before"
-    return max(after - before, 0) / np.hypot(_SHARE_MATTERS, chance), words
+    return Change(max(after - before, 0) / np.hypot(_SHARE_MATTERS, chance), words)
 
 
-def _priors(reference: Reference, batch: _Summary, answers: np.ndarray) -> tuple[float, str]:
-    """The total variation distance. By chance, each class's change is about normal."""
-    counts = np.array([reference.counts, batch.counts])
+def _deviations(before: np.ndarray, after: np.ndarray, m: int, n: int) -> np.ndarray:
+    """The standard errors between shares of `m` and of `n` rows. Anscombe's arcsine keeps small counts near normal."""
+    first, second = (
+        np.arcsin(np.sqrt((size * each + 3 / 8) / (size + 3 / 4))) for each, size in ((before, m), (after, n))
+    )
+    return 2 * np.abs(second - first) / np.sqrt(1 / m + 1 / n)
+
+
+def prior_scores(
+    counts: np.ndarray, priors: np.ndarray | None = None, contrast: np.ndarray | None = None
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """From 2 × classes `counts`: the score of the whole change, each class's score, and its priors before and after.
+
+    The whole is the total variation distance. A rare class adds little to that, so each class is also tested for having
+    doubled or halved. Its change is corrected for the classifier's errors by the `contrast` (adjusted count).
+    """
     sizes, pooled = counts.sum(axis=1), counts.sum(axis=0) / counts.sum()
     before, after = counts / sizes[:, None]
     errors = np.sqrt(pooled * (1 - pooled) * (1 / sizes).sum())
     chance = (np.sqrt(2 / np.pi) * errors.sum() + _CHANCE * np.sqrt((1 - 2 / np.pi) * errors @ errors)) / 2
-    most = np.abs(after - before).argmax()
+    old = before if priors is None else priors
+    new = (old + (after - before) / (1 if contrast is None else contrast)).clip(0, 1)
+    large = np.abs(new - old) / np.maximum(np.minimum(old, new), _RARE_MATTERS)
+    each = np.minimum(large, _deviations(before, after, *sizes) / (_CHANCE + 0.5))  # more, as many classes are tested
+    return np.abs(after - before).sum() / 2 / np.hypot(_SHARE_MATTERS, chance), each, np.array([old, new])
+
+
+def _priors(reference: Reference, batch: _Summary, answers: np.ndarray) -> Change:
+    whole, each, (old, new) = prior_scores(
+        np.array([reference.counts, batch.counts]), reference.priors, reference.contrast
+    )
+    # Of the classes that raise the alarm, the one that has changed by the largest factor.
+    most = np.argmax(
+        np.where(each >= min(1, each.max()), np.abs(np.log((new + 0.01) / (old + 0.01))) * (1 + (new > old)), -1)
+    )
     words = f"its class priors have changed, that of {answers.tolist()[reference.answers[most]]!r} "
-    words += f"from about {before[most]:.0%} to {after[most]:.0%}"
-    return np.abs(after - before).sum() / 2 / np.hypot(_SHARE_MATTERS, chance), words
+    return Change(max(whole, each.max()), words + f"from about {_percent(old[most])} to {_percent(new[most])}")
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < share < 0.02 else f"{share:.0%}"

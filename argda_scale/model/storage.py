@@ -276,7 +276,8 @@ def check_limits(shapes: Mapping[str, tuple[int, ...]], attributes: Mapping[str,
     """Raise ValueError for a size that no fit gives."""
     features, kept = attributes["n_features"], sum(most_kept(len(attributes["classes"])))
     mapped = MAX_LANDMARKS if "normalization" in shapes else features
-    remembered = sum(most_exemplars(len(attributes["classes"])))
+    anchors, recent = most_exemplars(len(attributes["classes"]))
+    remembered = anchors + 2 * recent
     limits = {
         "kept_rows": (kept, MAX_RANK),
         "kept_scores": (kept, MAX_CLASSES),
@@ -290,9 +291,11 @@ def check_limits(shapes: Mapping[str, tuple[int, ...]], attributes: Mapping[str,
         "landmarks": (MAX_LANDMARKS, features),
         "normalization": (MAX_LANDMARKS, MAX_LANDMARKS),
         "exemplar_rows": (remembered, features),
+        "exemplar_origins": (anchors, features),
         "exemplar_labels": (remembered,),
         "outlier_anchors": (4_096, 65),
         "outlier_levels": (4_096,),
+        "drift_columns": (5, features),
         "drift_centres": (MOST_CENTRES, AXES),
     }
     claims = [

@@ -63,7 +63,12 @@ def test_a_few_outlying_rows_raise_none_and_one_row_is_not_judged(model):
     batch = like_the_target(200)
     batch[:3] = 1e12
     assert not model.drift(batch)["drifted"]
-    assert model.drift(batch[:1]) == {"drifted": False, "score": 0, "reason": "Drift cannot be judged from 1 row."}
+    assert model.drift(batch[:1]) == {
+        "drifted": None,
+        "score": 0,
+        "reason": "Drift cannot be judged from 1 row.",
+        "columns": [],
+    }
     batch[150, 1] = np.nan
     with pytest.raises(InputError, match="NaN in row 150"):
         model.drift(batch)

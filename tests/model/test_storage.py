@@ -20,8 +20,7 @@ from sklearn.linear_model import LogisticRegression
 from argda_scale import ARGDA, load
 from argda_scale.errors import InputError
 from argda_scale.execution import samples
-from argda_scale.model import bundle, storage
-from argda_scale.model import exemplar_choice as remembering
+from argda_scale.model import bundle, exemplars, retention, storage
 from argda_scale.panel import outlier_fit as fitting
 from tests.small_task import fit, fit_despite_doubts, small_task
 
@@ -76,7 +75,7 @@ def test_a_loaded_model_gives_the_same_answers(settings, container, tmp_path, mo
 
 def test_all_but_the_per_row_results_are_kept(model, original):
     loaded = load(original)
-    of_the_target = {"_digest", "_reviewable", "target_labels_", "target_novelty_", "target_proba_"}
+    of_the_target = {"_digest", "_reviewable", "_target_index", "target_labels_", "target_novelty_", "target_proba_"}
     assert set(vars(model)) - set(vars(loaded)) == of_the_target | {"baseline_labels_"}
     for name in ("history_", "n_iter_", "n_features_in_", "variance_kept_"):
         assert getattr(loaded, name) == getattr(model, name)
@@ -154,8 +153,8 @@ def test_the_size_does_not_grow_with_the_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(storage, "_SOURCE_ROWS", 90)
     monkeypatch.setattr(fitting, "SAMPLE_ROWS", 90)
     monkeypatch.setattr(samples, "SAMPLE_ROWS", 90)
-    monkeypatch.setattr(remembering, "most_exemplars", lambda *_: (90, 90))
-    monkeypatch.setattr(remembering, "REFERENCE_ROWS", 90)
+    monkeypatch.setattr(exemplars, "most_exemplars", lambda *_: (90, 90))
+    monkeypatch.setattr(retention, "REFERENCE_ROWS", 90)
     monkeypatch.setattr("argda_scale.panel.members._HELD_OUT", 45)
     sizes = []
     for rows in (1_000, 5_000):

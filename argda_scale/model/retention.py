@@ -1,0 +1,195 @@
+"""What a fit retains for later batches: its exemplars, its drift reference and, after an update, its predictor.
+
+An update adds, and never forgets. Its own model, which labelled the batch, predicts from then on without that batch's
+class priors. But the model before stays as it was if the batch has nothing to teach, or if its classes lie elsewhere.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from argda_scale.class_scores import best_class, values_in
+from argda_scale.domains import TARGET
+from argda_scale.execution.plan import Sizing
+from argda_scale.execution.samples import Draws, first_of_each
+from argda_scale.io.readers import STEP_VALUES, MemoryReader, RowRange, RowSubset, cut
+from argda_scale.job import Job
+from argda_scale.messages import doubt
+from argda_scale.model.drift import (
+    AXES,
+    REFERENCE_ROWS,
+    Reference,
+    column_moments,
+    prior_scores,
+    reference_of,
+    unusable_shares,
+)
+from argda_scale.model.exemplars import Exemplars, choose_exemplars, most_exemplars, quotas, row_bytes
+from argda_scale.model.fitted import Model
+from argda_scale.model.prediction import Rows, map_projected
+from argda_scale.model.registration import leading_axes, misfit
+from argda_scale.model.storage import Saved
+from argda_scale.preprocessing.pca_space import PcaSpace
+
+_ENOUGH = 10  # rows that can stand for a class
+_LACKING = 0.2  # of its earlier share, under which a batch lacks a class
+_MARGIN = 0.02  # the agreement by which the model of a partial batch must beat the model before
+_DOUBTFUL_MISFIT, _MOST_MISFIT = 0.5, 1.0  # as of classes that have turned by about 40° and 60°
+_COLUMN_ROWS, _FILLED_ROWS = 2_048, (256, 2_048)
+
+
+class Preview(NamedTuple):
+    """What the model before says of a sample of the batch, before the update's fit."""
+
+    counts: np.ndarray  # 2 × classes: its labels of its own fitted target, and of the batch
+    shifted: bool  # whether the batch's features have drifted
+    drifted: bool  # whether its features or its class priors have
+    scrambled: bool  # whether most of the drift goes away once its columns are put in another order
+    small: bool  # whether it has under half of the fitted target's rows, and under about a thousand
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdateJob(Job):
+    """A job whose source is some of a model's exemplars. Class numbers are this job's, except within `before`."""
+
+    before: Saved
+    exemplars: Exemplars  # all of them, moved onto the latest batch that they hold
+    preview: Preview
+
+
+def remembering_bytes(sizing: Sizing) -> tuple[int, int]:
+    """The exemplars, in float64 at most; and what gathering them takes besides: a block of the input, then a copy."""
+    layout = sizing.layout
+    size = row_bytes(layout, np.float64)
+    anchors, recent = most_exemplars(layout.n_classes, size)
+    held = min(layout.n, anchors + 2 * recent) * size
+    return held, max(held, sizing.read_bytes + 24 * min(STEP_VALUES, layout.n * layout.input_values))
+
+
+def remember(job: Job, space: PcaSpace, answers: np.ndarray, saved: Saved) -> Saved:
+    """`saved` with what later batches need. `answers` past the classes mark rows of no known class.
+
+    After an update, the result's `model` may differ from the one that labelled the batch.
+    """
+    draws, update = Draws(job.method.random_state), job if isinstance(job, UpdateJob) else None
+    exemplars = choose_exemplars(job, space.projection.features, answers, update.exemplars if update else None)
+    saved, points = replace(saved, exemplars=exemplars), leading_axes(exemplars.rows, space.projection)
+    span, labels = (job.domains.target, answers) if len(answers) else (job.domains.source, job.domains.labels)
+    rows, pca_rows = draws.sample("reference", len(labels), REFERENCE_ROWS), RowRange(space.rows, *span)
+    leading = np.concatenate([pca_rows.take(rows[a:b])[:, :AXES].copy() for a, b in cut(0, len(rows), job.layout.tile)])
+    labels, priors = labels[rows], saved.class_shares or []
+    if update:
+        saved, is_partial = _updated(update, saved, points, labels)
+        if saved.inherited:
+            return saved
+        if is_partial:  # older rows fill the sample up to the earlier class priors. A new class keeps all its rows
+            leading, labels = np.r_[leading, points[exemplars.older]], np.r_[labels, exemplars.labels[exemplars.older]]
+            earlier, size = np.append(update.preview.counts[0], 0), np.clip(len(rows), *_FILLED_ROWS)
+            kept = first_of_each(labels, np.where(earlier, earlier / earlier.sum(), 1) * size)
+            leading, labels, priors = leading[kept], labels[kept], []
+    anchors = points[exemplars.anchor], exemplars.labels[exemplars.anchor]
+    reference = reference_of(leading, labels, draws.rng("reference halves"), anchors)
+    shares = np.bincount(labels, minlength=job.domains.n_classes + 1) / len(labels)
+    shares[: len(priors)] = priors
+    return replace(saved, reference=_with_columns(replace(reference, priors=shares[reference.answers]), job, space))
+
+
+def _with_columns(reference: Reference, job: Job, space: PcaSpace) -> Reference:
+    """With the statistics of each column, from a sample of the target."""
+    side, features = int(len(job.target) > 0), space.projection.features
+    reader = (job.source, job.target)[side]
+    rows = Draws(job.method.random_state).sample("columns", len(reader), _COLUMN_ROWS)
+    centre, moments = np.zeros(reader.shape[1]), np.zeros((4, 1))
+    for start, stop in cut(0, len(rows), job.layout.step):
+        block = features.standardized(reader.take(rows[start:stop]), job.domains.domain_of(side, rows[start:stop]))
+        centre = centre if start or features.keep_sparse else np.median(block, axis=0)
+        moments = moments + column_moments(block, centre)
+    unusable = unusable_shares(reader.encoding) if reader.encoding else None
+    return replace(reference, columns=np.vstack([centre, moments]), unusable=unusable)
+
+
+def _updated(job: UpdateJob, saved: Saved, points: np.ndarray, labels: np.ndarray) -> tuple[Saved, bool]:
+    """`saved` with the predictor that follows an update; and whether the batch is partial: small, or lacking a class.
+
+    `labels` are the update's, of a sample of the batch. `points` are the exemplars on the leading axes.
+    """
+    before, preview, exemplars = job.before, job.preview, saved.exemplars
+    assert exemplars is not None
+    (earlier, predicted), n_classes, n_known = preview.counts, job.domains.n_classes, len(job.domains.known)
+    counts = np.bincount(labels, minlength=n_classes)[:n_classes]
+    # Balancing can spread one class over the others. The model before does not, and is right if nothing has moved.
+    lacking = _lacks(counts, earlier) | (_lacks(predicted, earlier) & (not preview.shifted))
+    is_partial = preview.small or bool(lacking.any())
+    distance = misfit(points, exemplars) if preview.shifted and n_known < n_classes else 0
+    spoiled = not n_known and (preview.scrambled or distance > _MOST_MISFIT)
+    if distance > _DOUBTFUL_MISFIT and not preview.scrambled:
+        outcome = ", so the model learns nothing from it" * spoiled
+        doubt(
+            f"The batch's classes lie far from where they were{outcome}; check that it has the same columns, in the "
+            "same order and units. If it has, give known labels of each class."
+        )
+    model, sizes = saved.model, np.bincount(exemplars.labels[exemplars.anchor], minlength=n_classes)
+    whole, each, _ = prior_scores(np.array([earlier, counts]) + 0.5)
+    if is_partial or max(whole, each.max()) > 1:  # priors that two batches in a row have are no longer one batch's
+        model = _without_priors(model, sizes / sizes.sum())
+    saved = replace(saved, model=model, file_hints=before.file_hints)
+    if n_classes > len(before.classes) or not (spoiled or is_partial):
+        return saved, is_partial
+    if not spoiled and (preview.drifted or n_known) and _improves(model, before.model, exemplars, lacking, sizes):
+        return saved, is_partial
+    kept = replace(
+        saved,
+        model=replace(before.model, class_weights=model.class_weights),
+        domain_names=before.domain_names,
+        reference=before.reference,
+        exemplars=exemplars if n_known else before.exemplars,
+        inherited=before.inherited or {"calibration": before.calibration},
+    )
+    return kept, is_partial
+
+
+def _lacks(counts: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    """Whether each class has far fewer rows than its `earlier` count would give, and clearly so."""
+    expected = earlier * counts.sum() / max(earlier.sum(), 1)
+    return (expected >= _ENOUGH / 2) & (counts < _LACKING * expected)
+
+
+def _improves(model: Model, before: Model, exemplars: Exemplars, lacking: np.ndarray, sizes: np.ndarray) -> bool:
+    """Whether `model` labels each class's newest exemplars better than `before`. Classes weigh as their `sizes`."""
+    labels = exemplars.labels
+    chosen = exemplars.latest & (exemplars.anchor | ~lacking[labels])
+    for more in (exemplars.older, exemplars.anchor):
+        chosen |= more & (np.bincount(labels[chosen], minlength=len(sizes)) < _ENOUGH)[labels]
+    labels, numbers = labels[chosen], np.broadcast_to(TARGET, len(labels))
+    rows = Rows(RowSubset(MemoryReader(exemplars.rows), np.flatnonzero(chosen)), numbers, 1)
+
+    def agreement(each: Model) -> float:
+        said = map_projected(each, rows, lambda block: best_class(each.proba(block)))
+        return float(np.average(said == labels, weights=sizes[labels] / np.bincount(labels)[labels]))
+
+    return agreement(model) > agreement(before) + _MARGIN
+
+
+def _without_priors(model: Model, priors: np.ndarray) -> Model:
+    """The model with the source's `priors` in place of its batch's.
+
+    The batch's kept rows keep the probabilities that they were given. A class with far more than its share of the kept
+    rows would win the nearest neighbours' votes, so it is thinned.
+    """
+    scores, ones = model.kept_scores, np.ones(len(priors), np.float32)
+    scores = np.where(values_in(scores).max(axis=1, keepdims=True) == 1, scores, model.readout(scores))
+    labels = best_class(scores)
+    total = np.median(np.bincount(labels, minlength=len(priors)) / np.maximum(priors, 1e-9))
+    kept = first_of_each(labels, 1 + quotas(priors, int(min(2 * total, 2 * len(labels)))))
+    if panel := model.panel:
+        panel = replace(panel, ratios=ones, calibration=replace(panel.calibration, excluded=()))
+    readout, factors = replace(model.readout, factors=ones), model.domain_factors
+    return replace(
+        model,
+        kept_rows=model.kept_rows[kept],
+        kept_scores=scores[kept],
+        readout=readout,
+        panel=panel,
+        domain_factors=None if factors is None else np.ones_like(factors),
+    )

@@ -1,0 +1,181 @@
+"""From a fitted model and a batch to an ordinary job, whose source is the model's exemplars."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from argda_scale.class_scores import as_matrix, best_class
+from argda_scale.domains import TARGET, Coded
+from argda_scale.errors import InputError
+from argda_scale.execution.samples import Draws
+from argda_scale.execution.task_settings import task_settings
+from argda_scale.io import sparse
+from argda_scale.io.readers import Block, MemoryReader, Reader, RowSubset, Vector
+from argda_scale.job import Baseline, Job
+from argda_scale.jobs import make_job
+from argda_scale.messages import doubt, listing
+from argda_scale.model.drift import FEWEST_ROWS, Monitor
+from argda_scale.model.fitted import Model
+from argda_scale.model.prediction import Rows, map_projected, warn_of_lacking_baseline
+from argda_scale.model.registration import column_order, nearest_state, registered
+from argda_scale.model.retention import Preview, UpdateJob
+from argda_scale.model.storage import Saved
+from argda_scale.preprocessing.baseline import check_baseline
+from argda_scale.preprocessing.features import as_float
+from argda_scale.preprocessing.values import check_values
+from argda_scale.preprocessing.vectors import Mapped, check_sample_domain, check_vector, coded, looked_up
+
+_SAMPLE_ROWS, _SAMPLE_VALUES = 2_048, 2**21
+
+
+class _Predictions(Reader):
+    """A model's probabilities of a batch, computed when read, with its classes at these `places` among `n_classes`."""
+
+    def __init__(self, model: Model, batch: Reader, domains: Vector, places: np.ndarray, n_classes: int) -> None:
+        self._model, self._batch, self._domains, self._places = model, batch, domains, places
+        self.shape, self.dtype, self.chunk_rows = (len(batch), n_classes), np.dtype(np.float32), batch.chunk_rows
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        spread = np.zeros((stop - start, self.shape[1]), np.float32)
+        for first, block in self._batch.blocks(start, stop):
+            check_values(self._batch, first, block)  # here the row's number in the batch is known
+            last = first + block.shape[0]
+            rows = Rows(MemoryReader(block), self._domains[first:last], 1)
+            proba = as_matrix(map_projected(self._model, rows, self._model.proba), len(self._places))
+            spread[first - start : last - start, self._places] = proba.toarray() if sparse.issparse(proba) else proba
+        return spread / spread.sum(axis=1, keepdims=True)
+
+
+class Update:
+    """The source that the model `before` offers to a batch, which is encoded as the model's rows are."""
+
+    def __init__(self, before: Saved, batch: Reader, domains: Coded | None) -> None:
+        assert before.exemplars is not None  # `inherited_settings` refuses a model without any
+        self.before, self._batch, self._domains = before, batch, domains
+        self._numbers: Vector = np.broadcast_to(np.int16(TARGET), len(batch))
+        if domains:  # one that the model has not seen is taken for its target's pool
+            seen = {str(name): number for name, number in before.domain_names.numbers(TARGET).items()}
+            table = np.array([seen.get(name, TARGET) for name in domains.texts], np.int16)
+            self._numbers = looked_up(table, domains.codes)
+        projection, draws = before.model.projection, Draws(0)
+        rows = draws.sample("batch", len(batch), min(_SAMPLE_ROWS, max(64, _SAMPLE_VALUES // batch.row_values)))
+        sample, numbers = batch.take(rows), self._numbers[rows]
+        for at, row in enumerate(rows.tolist()):
+            check_values(batch, row, sample[at : at + 1])
+        with task_settings():
+            self._preview = _preview(before, batch, sample, numbers)
+            apart = self._preview.shifted and before.settings.get("standardize") == "domain"
+            exemplars = nearest_state(before.exemplars, projection, sample, numbers, apart, draws.rng("state"))
+            self._exemplars, self._used = registered(exemplars, projection, draws.rng("update"))
+        self.n_anchors = int(self._exemplars.anchor[self._used].sum())
+        self.source = RowSubset(MemoryReader(self._exemplars.rows), np.flatnonzero(self._used))
+        self.source.name = "the model's memory"
+        self.source.encoding = before.encoding and before.encoding | {"gaps": [], "domain_gaps": []}  # the first fit's
+        self.source.counts = before.counts
+        self.source.columns = tuple(before.feature_names) if before.feature_names else None
+
+    @property
+    def labels(self) -> Coded:
+        return Coded(self.before.classes, self._exemplars.labels[self._used])
+
+    def job(self, params: Mapping[str, Any], labels: Coded, known: Any, baseline: Any = None, given: Any = None) -> Job:
+        """`labels` are `self.labels`, perhaps spelt as text. A `baseline` classifier takes the rows as `given`."""
+        before, unknown, params = self.before, params["unknown"], by_label(params, labels.names)
+        adopted = str(unknown) in labels.texts and unknown == before.unknown  # known rows made it a class
+        own, several = {"unknown": None if adopted else unknown}, self._domains and len(self._domains.names) > 1
+        # A batch that has not moved needs no scaling of its own, and one that lacks a class would get a wrong one.
+        if params["standardize"] == "domain" and not (self._preview.shifted or several):
+            own["standardize"] = "joint"
+        data = self.source, labels.names[labels.codes], self._batch
+        job = make_job(params | own, *data, known=known, named_domains=(None, self._domains))
+        numbers = np.empty(len(labels.names), np.int32)  # every class has rows in the source
+        numbers[labels.codes] = job.domains.labels[: len(labels)]
+        if baseline is None:  # the model before is stale, and would hold the labels back if it voted
+            warn_of_lacking_baseline(before, None)
+            proba = _Predictions(before.model, self._batch, self._numbers, numbers, len(job.classes))
+            rival = Baseline(proba, "the model before", votes=False)
+        else:
+            rival = Baseline(check_baseline(baseline, job.classes, labels.names, job.target, given))
+        _repeat_doubts(before, self._preview, len(job.domains.known))
+        settings = job.settings | {name: params[name] for name in own}
+        job = replace(job, method=replace(job.method, unknown=unknown), settings=settings, baseline=rival)
+        counts = np.array([np.bincount(numbers, each, len(job.classes)) for each in self._preview.counts])
+        return UpdateJob(
+            **{part.name: getattr(job, part.name) for part in fields(job)},
+            before=before,
+            exemplars=replace(self._exemplars, labels=numbers[self._exemplars.labels]),
+            preview=self._preview._replace(counts=counts),
+        )
+
+
+def _preview(before: Saved, batch: Reader, sample: Block, domains: np.ndarray) -> Preview:
+    """What the model `before` makes of a `sample` of the batch, whose rows have these domain numbers."""
+    model, reference, exemplars, n_classes = before.model, before.reference, before.exemplars, len(before.classes)
+    assert reference is not None and exemplars is not None
+
+    def scores(rows: Block) -> list[float]:
+        """Of the drift in the features and in the class priors. If the fitted target is too small to tell, infinite."""
+        monitor = Monitor(before, MemoryReader(rows))
+        monitor.add(0, rows, domains)
+        changes = monitor.changes()
+        return [change.score for change in changes] if changes else [0 if len(batch) < FEWEST_ROWS else np.inf] * 2
+
+    (features, priors), scrambled = scores(sample), False
+    if 1 < features < np.inf and not sparse.issparse(exemplars.rows):
+        rows = as_float(sample, keep_sparse=False)
+        order = column_order(exemplars.rows[exemplars.latest if exemplars.latest.any() else exemplars.anchor], rows)
+        if scrambled := scores(rows[:, order])[0] < features / 2:
+            moved = listing(map(batch.column_name, np.flatnonzero(order != np.arange(len(order)))))
+            doubt(
+                f"The batch is far more like the fitted target once its columns {moved} change places, so the model "
+                "learns nothing from it; give the columns in the order of the fit."
+            )
+    said = map_projected(model, Rows(MemoryReader(sample), domains, 1), lambda rows: best_class(model.proba(rows)))
+    counts = np.array([reference.class_counts(n_classes), np.bincount(said, minlength=n_classes)])
+    small = len(batch) < np.clip(reference.counts.sum(), FEWEST_ROWS, _SAMPLE_ROWS // 2)
+    return Preview(counts, features > 1, max(features, priors) > 1, scrambled, small)
+
+
+def _repeat_doubts(before: Saved, preview: Preview, n_known: int) -> None:
+    """Agreement with the model before is no good news while the doubts about that model stand."""
+    doubtful = (before.assessment or {}).get("verdict") == "doubtful" and not before.inherited
+    # A target of one class is doubted for that alone, which says nothing of the next batch.
+    if doubtful and np.count_nonzero(preview.counts[0]) > 1 and not (preview.shifted or n_known):
+        doubt("The batch is like the last, whose labels were doubtful; audit them, or give known labels.")
+    if before.encoding and (suspects := [before.encoding["columns"][at] for at in before.encoding.get("suspects", ())]):
+        doubt(f"The model's first fit found that these columns may leak the label: {listing(map(repr, suspects))}.")
+
+
+def by_label(settings: Mapping[str, Any], classes: np.ndarray) -> dict[str, Any]:
+    """The settings, with each list in class order as a dict, which stays right when known rows bring a class."""
+    lists = {name: settings.get(name) for name in ("class_prior", "class_weight")}
+    return dict(settings) | {
+        name: dict(zip(classes.tolist(), np.asarray(values).tolist(), strict=True))
+        for name, values in lists.items()
+        if np.shape(values) == classes.shape
+    }
+
+
+def inherited_settings(saved: Saved, name: str = "This model") -> dict[str, Any]:
+    """A model's settings for its next update. Class priors that were given held for its own target alone."""
+    if saved.exemplars is None:
+        raise InputError(
+            f"{name} is from a release before 0.4.0, and has no memory of its classes to update from; "
+            "fit it again from the source's rows."
+        )
+    return saved.settings | {"class_prior": None if saved.settings.get("class_prior") is None else "auto"}
+
+
+def batch_domains(sample_domain: Any, batch: Reader) -> Coded | None:
+    """The domain of each row of a batch, from names or from ids."""
+    if sample_domain is None or np.isscalar(sample_domain):
+        return None
+    values = check_vector(sample_domain, "sample_domain", len(batch), batch.name)
+    if values.dtype.kind in "OUT":
+        return coded(Mapped(values, partial(np.asarray, dtype=str)))
+    if (domains := coded(check_sample_domain(sample_domain, len(batch), batch.name))).names.max() >= 0:
+        raise InputError("sample_domain marks source rows, and an update takes none; give the batch negative ids.")
+    return domains
