@@ -46,64 +46,90 @@ class ARGDA(
 
     Parameters
     ----------
-    memory : the bound on the process's peak resident size, such as "1GB". None follows what is free.
-    standardize : "joint" or "domain" scales columns to unit variance, together or in each domain. "auto" scales
-        those of a data frame or table file if they are in mixed units. None never scales.
-    class_prior : the target's class priors, in `classes_` order or by label. "auto" allows for label shift, and None
-        assumes the source's.
-    unknown : the label of target rows that fit no source class, which then stay out of the alignment.
-    safeguard : pool ARG-DA with plain classifiers, weighted by the evidence. False gives ARG-DA alone.
-    random_state : the seed. The same one gives the same output for any budget, threads or cluster.
+    memory : str or int, default=None
+        The bound on the process's peak resident size, such as "1GB". None follows the free memory.
+    standardize : {"auto", "joint", "domain", None}, default="auto"
+        Scale columns to unit variance, over both domains or within each. "auto" scales only a table in mixed units.
+    class_prior : "auto", None, list or dict, default="auto"
+        The target's class priors, in `classes_` order or by label. "auto" allows for label shift, and None assumes
+        the source's priors.
+    class_weight : None, "balanced" or dict, default=None
+        A row's label maximises probability × weight. "balanced" weighs a class by the inverse of its source prior,
+        and a class that a dict omits weighs 1. The probabilities do not change.
+    unknown : str or int, default=None
+        The label of target rows that fit no source class. Those rows stay out of the alignment.
+    safeguard : bool, default=True
+        Pool ARG-DA with plain classifiers, weighted by the evidence. False gives ARG-DA alone.
+    random_state : int, default=0
+        The seed. The same seed gives the same output for any budget, threads or cluster.
 
     Other Parameters
     ----------------
-    Resources, which never change a label:
-
-    n_jobs : threads. None or -1 means all cores.
-    work_dir : a folder for scratch and checkpoints. With it, a killed fit resumes when repeated.
-    scheduler : a dask.distributed address. Its workers must share `work_dir`.
-    progress : show where the fit is and the time left, on standard error.
-    verbose : log each round at level WARNING, which shows without any logging set-up, in place of INFO.
-    callback : called after each round with its record and its pseudo-labels.
-
-    The features and the embedding:
-
-    normalize : scale rows to unit length. "auto" does unless that would lose the classes.
-    max_rank : principal axes kept as the PCA space. `variance_kept_` reports what they hold.
-    n_components : columns of the embedding. None means max(40, 2 × classes).
-    kernel, kernel_params, n_landmarks : kernel ARG-DA, on this many Nyström features.
-
-    The method:
-
-    base_estimator : what makes the first guess. None is the votes, "linear" is logistic regression, and "auto"
-        tries both on the source. Or any scikit-learn classifier; a copy is trained on a sample in each round.
-    n_neighbors, n_votes : links from each row in the graph; source rows that vote on a target row's first guess.
-    regularization : the ridge of SP.1, as a share of the total variance.
-    compactness : weight of the within-class scatter in SP.1.
-    repulsion : how hard classes are pushed apart, from 0 to under 1.
-    alpha : the α of label propagation. None grows it with the target, from 0.8 to 0.995.
-    balance : how hard the target's labels are drawn to the class priors, from 0 to 1.
-    attention, feel, propagate : the attention table, the graph term of SP.1, and label propagation. "auto" leaves
-        the graph term out of a large job.
-    soft : weigh votes by distance, and share a doubtful target row among its likely classes in SP.1.
-    max_iter, tol : rounds after round 0, and the share of changed labels under which they stop. None means 0.002,
-        or more for a large job, whose rounds run on a sample first.
-    neighbors : the search: "exact", "cells" (inverted lists), "nndescent" or "auto".
-    n_probes : lists that each query visits. None takes the fewest that reach a recall of 0.95.
-    eigen_solver : "eigh", "eigsh" or "auto".
+    n_jobs : int, default=None
+        The number of threads. None or -1 means all cores.
+    work_dir : path, default=None
+        A folder for scratch and checkpoints. With it, a killed fit resumes when repeated.
+    scheduler : str, Client or cluster, default=None
+        A dask.distributed cluster, whose workers must share `work_dir`.
+    progress, verbose : bool, default=False
+        Show the progress on standard error; log each round at level WARNING in place of INFO.
+    callback : callable, default=None
+        Called after each round with its record and its pseudo-labels.
+    normalize : bool or "auto", default="auto"
+        Scale rows to unit length. "auto" does unless that would merge the classes.
+    max_rank : int, default=256
+        The principal axes that are kept as the PCA space.
+    n_components : int, default=None
+        The columns of the embedding. None means max(40, 2 × classes).
+    kernel, kernel_params, n_landmarks : str, dict and int, default=None, None and 1024
+        Kernel ARG-DA, on this many Nyström features.
+    base_estimator : "auto", "linear", "paper", None or classifier, default="auto"
+        The classifier that makes each round's first guess. None is the neighbours' votes, "linear" is logistic
+        regression, and "auto" tries both on the source.
+    n_neighbors, n_votes : int, default=8 and 5
+        The links from each row in the graph; the source rows that vote on a target row's first guess.
+    regularization, compactness, repulsion : float, default=0.003, 0.5 and 0.25
+        In the eigenproblem: the ridge, as a share of the total variance; the weight of the within-class scatter; and
+        that of the distance between classes, under 1.
+    alpha : float, default=None
+        The α of label propagation. None grows it with the target, from 0.8 to 0.995.
+    balance : float, default=0.8
+        How strongly the target's labels are drawn to the class priors, from 0 to 1.
+    attention, propagate, soft : bool, default=True
+        Use the attention table; label propagation; and distance-weighted votes with soft pseudo-labels.
+    feel : bool or "auto", default="auto"
+        Use the graph term in the eigenproblem. "auto" leaves it out of a large job.
+    max_iter, tol : int and float, default=10 and None
+        The most rounds after round 0, and the share of changed labels under which they stop.
+    neighbors : {"auto", "exact", "cells", "nndescent"}, default="auto"
+        The neighbour search. "cells" is an inverted-list (IVF) index.
+    n_probes : int, default=None
+        The inverted lists that each query visits. None takes the fewest that reach a recall of 0.95.
+    eigen_solver : {"auto", "eigh", "eigsh"}, default="auto"
+        The eigensolver.
 
     Attributes
     ----------
-    classes_, n_features_in_, feature_names_in_, n_iter_ : as in scikit-learn.
-    target_labels_ : one label for each target row, in input order.
-    target_proba_ : n_target × classes. If too large for the budget, a Zarr array in a temporary folder.
-        With over 2,000 classes, a CSR array of each row's 8 best.
-    target_novelty_ : from 0 to 1 for each target row: how unlike every source class it is.
-    baseline_labels_ : what the baseline says of the target. After `update`, that is the model before.
-    class_shares_ : the target's estimated class priors, in `classes_` order.
-    assessment_ : a dict: the verdict with its reason, the baseline, and the weights of the panel's members.
-    history_ : a dict for each round.
-    variance_kept_ : the share of the variance that the PCA space holds.
+    target_labels_, baseline_labels_ : ndarray of shape (n_target,)
+        Each target row's label, and the baseline's. After `update`, the baseline is the model before.
+    target_proba_ : ndarray of shape (n_target, n_classes)
+        The class probabilities. With over 2,000 classes, a CSR array of each row's 8 likeliest.
+    target_novelty_ : ndarray of shape (n_target,)
+        How unlike every source class each target row is, from 0 to 1.
+    class_shares_ : ndarray of shape (n_classes,)
+        The target's estimated class priors.
+    assessment_ : dict
+        The verdict with its reason, the baseline, and the weights of the panel's members.
+    history_ : list of dict
+        A record of each round.
+    variance_kept_ : float
+        The share of the variance that the PCA space holds.
+    classes_, n_features_in_, feature_names_in_, n_iter_
+        As in scikit-learn.
+
+    Notes
+    -----
+    If the memory budget has no room for the target's results, they are Zarr arrays in a temporary folder.
     """
 
     _DOMAIN: ClassVar = {"sample_domain": True}
@@ -130,10 +156,27 @@ class ARGDA(
         known: Any = None,
         baseline: Any = None,
     ) -> Self:
-        """Adapt from the labelled rows `X` to `X_target`, or to the rows whose `sample_domain` is negative.
+        """Adapt from the labelled rows to the target, and label it.
 
-        Each id in `sample_domain` is a domain of its own. `known` maps target row numbers to their labels.
-        `baseline` is the model to beat: a fitted classifier that takes the rows as given, or its probabilities.
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            The source, or both domains if `sample_domain` is given. It is read a block at a time.
+        y : array-like of shape (n_rows,)
+            The labels. Those of target rows are never read.
+        X_target : array-like of shape (n_target, n_features), default=None
+            The rows to label.
+        sample_domain : array-like of shape (n_rows,), default=None
+            The id of each row's domain, negative for target rows.
+        known : dict or Series, default=None
+            The labels of some target rows, by row number.
+        baseline : classifier or array-like of shape (n_target, n_classes), default=None
+            The model to beat: a fitted classifier that takes the rows as given, or its probabilities.
+
+        Returns
+        -------
+        ARGDA
+            This model, fitted.
         """
         with watching(self.progress) as watch:
             if X_target is not None:
@@ -147,9 +190,23 @@ class ARGDA(
         return self
 
     def update(self, X: Any, *, sample_domain: Any = None, known: Any = None, baseline: Any = None) -> Self:
-        """A new model, adapted to the batch `X` from this one's memory of each class. This one stays as it is.
+        """Adapt to the next batch from this model's memory of each class, without the source.
 
-        `X` is as for `predict`, and becomes the new model's target. `sample_domain` and `known` are about its rows.
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            The batch, as for `predict`. It becomes the new model's target.
+        sample_domain, known, baseline
+            As for `fit`, about the rows of `X`. Without a `baseline`, the labels are compared with this model's.
+
+        Returns
+        -------
+        ARGDA
+            A new model. This one stays as it is.
+
+        Notes
+        -----
+        A `class_prior` holds for one target. To give the batch's, set it on this model first.
         """
         from argda_scale.update import Update, batch_domains, by_label, inherited_settings
 
@@ -166,9 +223,18 @@ class ARGDA(
         return later
 
     def drift(self, X: Any, *, sample_domain: Any = None) -> dict[str, Any]:
-        """Whether the batch `X` has moved from the fitted target, in its features or class priors, enough to matter.
+        """Test whether a batch has moved from the fitted target by enough to matter.
 
-        A dict of `drifted`, a `score` that is over 1 if so, and the `reason`. `X` is read a block at a time.
+        Parameters
+        ----------
+        X, sample_domain
+            As for `predict`.
+
+        Returns
+        -------
+        dict
+            `drifted`, which is None for too few rows to judge; a `score` that is over 1 if so; the `reason`; and the
+            `columns` that moved most, by name or else by number.
         """
         rows = self._new_rows(X, sample_domain)
         if self._saved.reference is None:
@@ -189,21 +255,49 @@ class ARGDA(
         known: Any = None,
         baseline: Any = None,
     ) -> Any:
-        """Fit, and embed `X`."""
+        """Fit, and embed `X`.
+
+        Parameters
+        ----------
+        X, y, X_target, sample_domain, known, baseline
+            As for `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_components)
+        """
         self.fit(X, y, X_target, sample_domain=sample_domain, known=known, baseline=baseline)
         return self.transform(X, sample_domain=1 if sample_domain is None else sample_domain)
 
     def transform(self, X: Any, *, sample_domain: Any = None, allow_source: bool = True) -> Any:
-        """Embed rows. They are taken as target rows unless `sample_domain` says otherwise."""
+        """Embed rows in the space that both domains share.
+
+        Parameters
+        ----------
+        X, sample_domain, allow_source
+            As for `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_components)
+        """
         rows = self._new_rows(X, sample_domain)
         return map_projected(self._model, rows, lambda block: self._model.embed(block.pca_rows))
 
     def predict_proba(
         self, X: Any, *, sample_domain: Any = None, allow_source: bool = True, baseline: Any = None
     ) -> Any:
-        """Class probabilities of unseen rows, from their nearest fitted rows. With over 2,000 classes, a CSR array.
+        """Give the class probabilities of new rows.
 
-        A model holds no classifier of the user's, so the fit's `baseline` has its say only if it is given again.
+        Parameters
+        ----------
+        X, sample_domain, allow_source, baseline
+            As for `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            With over 2,000 classes, a CSR array of each row's 8 likeliest.
         """
         rows = self._new_rows(X, sample_domain, baseline)
         warn_of_lacking_baseline(self._saved, rows.baseline)
@@ -214,13 +308,40 @@ class ARGDA(
     def predict(
         self, X: Any, *, sample_domain: Any = None, allow_source: bool = True, baseline: Any = None
     ) -> np.ndarray:
-        """Labels of unseen rows. For the fitted target, `target_labels_` is the better answer."""
+        """Label new rows from their nearest fitted rows. For the fitted target, `target_labels_` is more accurate.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            Rows with the columns of the fit. After `annotate`, an AnnData object will do.
+        sample_domain : int or array-like of shape (n_rows,), default=None
+            The domain of each row, or of all. None means the target.
+        allow_source : bool, default=True
+            Ignored. skada passes it.
+        baseline : classifier or array-like of shape (n_rows, n_classes), default=None
+            The fit's `baseline` again, or its probabilities for these rows. A model does not store it.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
         rows = self._new_rows(X, sample_domain, baseline)
         warn_of_lacking_baseline(self._saved, rows.baseline)
         return predict_labels(replace(self._saved, settings={"unknown": self.unknown}), rows)
 
     def novelty(self, X: Any, *, sample_domain: Any = None) -> np.ndarray:
-        """How unlike every source class each new row is, from 0 to 1, as `target_novelty_`."""
+        """Score how unlike every source class each new row is, as `target_novelty_` does.
+
+        Parameters
+        ----------
+        X, sample_domain
+            As for `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            From 0 to 1. Over 0.5, a row is of no known class.
+        """
         rows = self._new_rows(X, sample_domain)
         require_novelty(self._model)
         return map_projected(self._model, rows, self._model.novelty)
@@ -234,7 +355,21 @@ class ARGDA(
         sample_domain: Any = None,
         allow_source: bool = True,
     ) -> float:
-        """The accuracy of `predict`. With `unknown`, that is the right answer for a label that is no class."""
+        """Give the accuracy of `predict`.
+
+        Parameters
+        ----------
+        X, sample_domain, allow_source
+            As for `predict`.
+        y : array-like of shape (n_rows,)
+            The true labels. For one that is no class, `unknown` is the right answer.
+        sample_weight : array-like of shape (n_rows,), default=None
+            The weight of each row.
+
+        Returns
+        -------
+        float
+        """
         said, y = self.predict(X, sample_domain=sample_domain), aligned(y, X, "y")
         if self.unknown is None:
             return float(accuracy_score(y, said, sample_weight=sample_weight))
@@ -242,16 +377,29 @@ class ARGDA(
         return float(np.average(right, weights=sample_weight))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model for `load`: as one file if `path` ends in .zip, and otherwise as a folder.
+        """Write the fitted model for `load`, without the fitted target's results.
 
-        The fitted target's results are not in it.
+        Parameters
+        ----------
+        path : path or URL
+            One file if the name ends in .zip, and otherwise a folder.
         """
         check_is_fitted(self)
         settings = portable_settings(self.get_params(deep=False), self.classes_)
         write_model(path, replace(self._saved, settings=settings))
 
+    def __sklearn_clone__(self) -> Self:
+        """The clone shares the `scheduler`, since a Client cannot be copied."""
+        bare = object.__new__(type(self))
+        vars(bare).update(vars(self), scheduler=None)
+        return BaseEstimator.__sklearn_clone__(bare).set_params(scheduler=self.scheduler)
+
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
+        if not isinstance(cluster := self.scheduler, str | None):  # a Client or a cluster cannot be pickled
+            state["scheduler"] = getattr(cluster, "scheduler_address", None) or getattr(
+                cluster.scheduler, "address", None
+            )
         # A Zarr array's folder would not outlive this model.
         return {name: each[:] if isinstance(each, zarr.Array) else each for name, each in state.items()}
 
@@ -304,7 +452,18 @@ class ARGDA(
 
 
 def load(path: str | os.PathLike[str]) -> ARGDA:
-    """Read a model that `ARGDA.save` wrote. It predicts and transforms as the fitted one did."""
+    """Read a saved model, of this release or an earlier one.
+
+    Parameters
+    ----------
+    path : path or URL
+        What `ARGDA.save` wrote, or the model.zarr of a result.
+
+    Returns
+    -------
+    ARGDA
+        It predicts and transforms as the fitted model did.
+    """
     saved, model = read_model(path), ARGDA()
     # A later release may record settings that this one lacks. They decide nothing after the fit.
     model.set_params(**{name: value for name, value in saved.settings.items() if name in model.get_params()})

@@ -29,7 +29,20 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def preset(name: str, **overrides: Any) -> "ARGDA":
-    """An `ARGDA` set up as one of the paper's methods, with our extensions off."""
+    """Set up an `ARGDA` as one of the paper's methods, with this package's extensions off.
+
+    Parameters
+    ----------
+    name : {"jda", "cdda", "dga-da", "dga+f", "dga+a", "arg-da"}
+        The method.
+    **overrides
+        Parameters of `ARGDA`, in place of the preset's.
+
+    Returns
+    -------
+    ARGDA
+        An unfitted model.
+    """
     from argda_scale.estimator import ARGDA  # late: the command line does without scikit-learn
 
     if (settings := PRESETS.get(str(name).lower())) is None:

@@ -3,6 +3,7 @@
 import copy
 import os
 import pickle
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -69,6 +70,18 @@ def test_a_copy_is_whole(duplicate):
     twin = duplicate(model)
     np.testing.assert_array_equal(twin.target_proba_, model.target_proba_)
     np.testing.assert_array_equal(twin.predict_proba(TARGET), model.predict_proba(TARGET))
+
+
+def test_a_clone_shares_a_client_and_a_pickle_keeps_its_address():
+    class Client:
+        scheduler = SimpleNamespace(address="tcp://127.0.0.1:1")
+
+        def __reduce__(self):
+            raise TypeError("cannot be copied")
+
+    model = ARGDA(scheduler=Client(), n_votes=3)
+    assert clone(model).get_params() == model.get_params()
+    assert pickle.loads(pickle.dumps(model)).scheduler == Client.scheduler.address
 
 
 def test_set_output_gives_named_columns_and_keeps_the_index():

@@ -1,9 +1,10 @@
 """New rows from a file through a saved model, a block at a time."""
 
 import hashlib
+import json
 import math
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from argda_scale.class_scores import classes_in, handed_form, is_top_k, values_in
-from argda_scale.cli.folders import one_file
+from argda_scale.cli.folders import one_file, signature
 from argda_scale.cli.label_files import spare_labels
 from argda_scale.cli.options import budget_of, check_settings, files_among
 from argda_scale.domains import TARGET, Coded
@@ -25,7 +26,7 @@ from argda_scale.io import urls
 from argda_scale.io.hints import Hints
 from argda_scale.io.label_tables import WRITING_BYTES, LabelWriter
 from argda_scale.io.readers import MemoryReader, Reader
-from argda_scale.io.record import RUN, finished_run
+from argda_scale.io.record import RUN, as_json, finished_run
 from argda_scale.io.row_names import RowNames
 from argda_scale.io.staging import Staging
 from argda_scale.messages import listing, warn
@@ -34,6 +35,7 @@ from argda_scale.model.fitted import Projected
 from argda_scale.model.prediction import Rows, load_libraries, map_blocks, predict_block, warn_of_lacking_baseline
 from argda_scale.model.storage import Saved, read_model
 from argda_scale.panel.outlier_score import LIMIT
+from argda_scale.preprocessing.encoding import describe_columns
 from argda_scale.preprocessing.genes import require_names
 from argda_scale.preprocessing.loading import Loaded, read_new
 from argda_scale.preprocessing.sample_domain import domain_numbers, numbers_by_name
@@ -62,7 +64,11 @@ def run_predict(
     wanted = [name.strip().lower() for name in (outputs or "labels").split(",")]
     if unknown := [name for name in wanted if name not in _OUTPUTS]:
         raise InputError(f"--outputs has {unknown[0]!r}; choose among {', '.join(_OUTPUTS)}.")
-    inputs = filter(None, (model, new, *files_among(files).values()))
+    inputs = [model, new, *files_among(files).values()]
+    signed = signature({"inputs": list(map(urls.absolute, inputs)), "files": files, "outputs": sorted(wanted)}, inputs)
+    receipt = None if overwrite else _read_receipt(out)
+    if receipt and (receipt["signature"], receipt["checksums"][0]) == (signed, _checksum(out)):
+        return dict(receipt["record"], repeated=True)
     with one_file(out, inputs, overwrite) as (path, scratch):
         _spare_corrections(out)
         check_settings(resources)
@@ -80,10 +86,12 @@ def run_predict(
 
                 baseline = read_baseline(table, saved.classes, saved.classes, RowNames.of(rows), hints, staging)
             record = _label(watch, predictor, rows, baseline, staging, resources.get("n_jobs"), path)
+        record |= watch.describe() | {"written": str(out)}
         # The old file's checksum stays in the list, in case the new file never takes its place.
-        (listed := scratch / "checksums").write_text("\n".join([_checksum(path), *_spare_corrections(out)]) + "\n")
-        urls.copy_file(listed, _checksum_file(out))
-    return record | watch.describe() | {"written": str(out)}
+        receipt = {"signature": signed, "checksums": [_checksum(path), *_spare_corrections(out)], "record": record}
+        (scratch / "receipt").write_text(as_json(receipt), encoding="utf-8")
+        urls.copy_file(scratch / "receipt", _receipt_path(out))
+    return record
 
 
 def hints_of(saved: Saved, flags: Hints) -> Hints:
@@ -97,20 +105,27 @@ def _checksum(place: urls.Place) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
 
 
-def _checksum_file(out: str) -> str:
-    return urls.join(urls.parent(out), f".{Path(out).name}.sha256")
+def _receipt_path(out: str) -> str:
+    """The hidden file beside `out` that records the command which wrote it: its signature, checksum and record."""
+    return urls.join(urls.parent(out), f".{Path(out).name}.receipt")
+
+
+def _read_receipt(out: str) -> dict[str, Any] | None:
+    if not (urls.exists(out) and urls.exists(path := _receipt_path(out))) or urls.is_dir(out):
+        return None
+    with suppress(ValueError):  # a damaged receipt vouches for nothing
+        return dict(json.loads(urls.read_bytes(path)))
+    return None
 
 
 def _spare_corrections(out: str) -> list[str]:
     """Refuse to replace labels that are not just as argda wrote them. Return the checksum of a file that is."""
-    if not urls.exists(out):
-        return []
-    if urls.exists(listed := _checksum_file(out)):
-        if (found := _checksum(out)) not in urls.read_bytes(listed).decode(errors="replace").split():
+    if receipt := _read_receipt(out):
+        if (found := _checksum(out)) not in receipt["checksums"]:
             raise BusyError(f"{out} was changed after argda wrote it, and the changes would be lost; move it first.")
         return [found]
-    run = finished_run(urls.join(urls.parent(out), RUN))
-    if not run or Path(out).name not in run["written"]:  # `one_file` has checked a result's own files
+    run = finished_run(urls.join(urls.parent(out), RUN)) if urls.exists(out) else None
+    if urls.exists(out) and not (run and Path(out).name in run["written"]):  # `one_file` checks a result's own files
         spare_labels(out, predictions=True)
     return []
 
@@ -236,4 +251,5 @@ def _label(
     if drift and drift["drifted"]:
         warn(drift["reason"])
     record = {"n_rows": len(rows), "n_novel": novel if saved.model.tells_novelty else None, "unknown": saved.unknown}
+    record["columns"] = describe_columns(saved.encoding) if saved.encoding else None
     return record | {"drift": drift, "budget": budget} | (scorer.describe() if scorer else {})

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.linear_model import LogisticRegression
 
 from argda_scale import ARGDA, load
 from argda_scale.errors import BudgetError, InputError
@@ -247,3 +248,30 @@ def test_refusals(model, tmp_path):
     for method in (old.update, old.drift):
         with pytest.raises(InputError, match=r"before 0\.4\.0.*fit it again"):
             method(np.zeros((50, old.n_features_in_)))
+
+
+def test_a_baseline_takes_the_place_of_the_model_before(model):
+    batch, truth = ring(40)
+    mine = LogisticRegression().fit(*ring(40, seed=1))
+    for baseline in (mine, mine.predict_proba(batch)):
+        later = model.update(batch, baseline=baseline)
+        np.testing.assert_array_equal(later.baseline_labels_, mine.predict(batch))
+        assert later.assessment_["baseline"] == "your model"
+        assert accuracy(later, truth) > 0.9
+
+
+def test_a_batch_of_several_shards(model, shard):
+    shard(300, 256)
+    batch, truth = ring(20, rows=1_500)
+    later = model.update(batch, sample_domain=np.resize([-1, -1, -2], 1_500), known={1_400: truth[1_400]})
+    assert min(accuracy(later, truth), later.score(*ring(20), sample_domain=-1)) > 0.95
+
+
+def test_class_weights_outlast_a_save_and_a_new_class(tmp_path):
+    source, (batch, _) = ring(seed=1, radius=1.5), ring(seed=2, radius=1.5)
+    ARGDA(class_weight={3: 20}).fit(*source, ring(radius=1.5)[0]).save(tmp_path / "model.zip")
+    batch[:5] += 9
+    for model in (loaded := load(tmp_path / "model.zip"), loaded.update(batch, known=dict.fromkeys(range(5), -1))):
+        proba, weights = model.predict_proba(batch), np.where(model.classes_ == 3, 20, 1)
+        np.testing.assert_array_equal(model.predict(batch), model.classes_[(proba * weights).argmax(axis=1)])
+        assert np.mean(model.predict(batch) == 3) > 0.4
