@@ -47,10 +47,10 @@ def assign_roles(
     return numbers, levels, {at: role for at, role in roles.items() if role not in ("numbers", "levels")}
 
 
-def has_many_words(sample: np.ndarray) -> np.ndarray:
-    """For each column, whether words are too frequent among its numbers to be typing slips."""
-    words, numbers = is_text(sample, Text.WORD).sum(axis=0), (~np.isnan(numbers_only(sample))).sum(axis=0)
-    return (words >= np.maximum(3, (words + numbers) / 50)) & (numbers > 0)
+def has_many_words(column: np.ndarray) -> bool:
+    """Whether a column of numbers holds words, such as UNK, that recur too often to be typing slips."""
+    words, numbers = column[is_text(column, Text.WORD)], np.isfinite(numbers_only(column)).sum()
+    return bool(numbers and len(words) >= max(3, (len(words) + numbers) / 50) and not _seldom_repeats(words))
 
 
 def _seldom_repeats(values: np.ndarray) -> bool:
@@ -67,8 +67,10 @@ def _role_of_text(column: np.ndarray, categorical: bool) -> str:
     if not categorical and len(stated) and 2 * (len(words) + dates) <= len(stated):
         is_code = len(np.unique(words)) > max(_FEW_LEVELS, len(words) / 2, len(stated) / 10)  # A5, 17599
         is_level = text.sum() >= max(3, len(stated) / 50) and distinct <= min(_FEW_LEVELS, len(stated) / 4)  # 4, 5+
-        # Beside many words such as UNK, numbers that repeat are codes, and those that do not are measurements.
-        if not (is_code or is_level or (has_many_words(stated) and not _seldom_repeats(stated[~text]))):
+        # Beside many words, whole numbers that repeat are codes. Others are measurements, and the words their gaps.
+        numbers = stated[~text]
+        is_coded = has_many_words(stated) and not _seldom_repeats(numbers) and np.mean(numbers % 1 == 0) > 0.5
+        if not (is_code or is_level or is_coded):
             return "numbers"
     if distinct == 1:
         return "one value in the source"

@@ -198,7 +198,8 @@ def _learn_encoding(source: RawTable, labels: Vector, target: RawTable, may_scal
         why = listing(f"{names[at]} ({reason})" for at, reason in reasons)
         raise InputError(f"{source.name} has no column to use as a feature: {why}; give it numbers or categories.")
     scale = fit_scale(both, medians) if scaled else None
-    worded = np.flatnonzero(has_many_words(first[:, numbers]) | has_many_words(second[:, numbers])).tolist()
+    with_text = np.flatnonzero(is_text(np.r_[first, second][:, numbers]).any(axis=0)).tolist()
+    worded = [place for place in with_text if any(has_many_words(each[:, numbers[place]]) for each in (first, second))]
     encoding = Encoding(names, bool(columns), numbers, medians.tolist(), sorted(fills.items()), scale, kept, reasons)
     return replace(encoding, worded=worded, suspects=sorted(set(leaks) - set(left_out)))
 

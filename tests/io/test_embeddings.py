@@ -216,6 +216,15 @@ def test_json_keys_and_types_may_first_appear_late(tmp_path, monkeypatch):
     assert (source.X[1].tolist(), source.y[:2], target.ids[:1]) == ([1.5, 1], ["x", "y"], ["2024-01-01"])
 
 
+@pytest.mark.filterwarnings("ignore:.*no value in any feature")
+def test_pythons_nan_in_json_is_a_gap(tmp_path):
+    rows = [{"id": 'a "NaN', "a": [1, 5, np.nan][at % 3], "label": [0, 1, 1, None][at % 4]} for at in range(12)]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with pytest.warns(AdaptationWarning, match="has gaps"):
+        target = read(tmp_path / "a.jsonl", alone=True)[1]
+    assert (target.X.ravel().tolist(), target.ids[0]) == ([1, 5, 3], 'a "NaN')
+
+
 def test_a_json_array_is_refused(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps([{"a": 1, "label": 0}]))
     with pytest.raises(InputError, match="not JSON Lines"):
@@ -279,6 +288,11 @@ def test_vectors_beside_more_columns_are_refused_and_a_place_stays_text(tmp_path
             attempt()
     frame.assign(v=[str(tuple(row)) for row in X[0, :, :2].tolist()]).to_csv(path, index=False)
     np.testing.assert_allclose(read(path, path)[0].X, X[1])
+
+
+@pytest.mark.parametrize("bands", [pd.cut(X[0, :, 0], 100), [f"[{10 * c}, {10 * c + 9}]" for c in Y[0]]])
+def test_ranges_are_levels_and_not_vectors(bands):
+    assert check_matrix(pd.DataFrame({"band": bands, "n": Y[1]}), "X").columns == ("band", "n")
 
 
 @pytest.mark.parametrize("cell", ["[0.5, 1.5]", "[0.5 1.5 2.5 ... 0.5 1.5 2.5 3.5]", ""])

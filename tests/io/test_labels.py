@@ -2,12 +2,13 @@
 
 import os
 import pickle
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from argda_scale import adapt
+from argda_scale import ARGDA, adapt
 from argda_scale.errors import AdaptationWarning, DoubtWarning, InputError
 from argda_scale.io import labels as label_module
 from argda_scale.io.hints import Hints
@@ -99,6 +100,22 @@ def test_numbers_whose_neighbours_overlap_are_doubted_and_such_fractions_refused
         check_not_measurement(*rows_along((np.arange(1000) % 40 / 4).astype(str), smooth=True))
 
 
+@pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")
+def test_a_fit_doubts_a_whole_number_measurement_as_its_labels():
+    rows, codes, *_ = rows_along(np.arange(1200) % 98, smooth=True)
+    assert "continuous measurement" in ARGDA(max_iter=1).fit(rows, codes, rows[:200] + 0.1).assessment_["reason"]
+
+
+@pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")
+@pytest.mark.parametrize("smooth", [False, True])
+def test_evenly_filled_fractions_are_classes_unless_their_neighbours_overlap(tmp_path, smooth):
+    rows, codes, classes, _ = rows_along(np.array(CODES["every hundredth"] * 30), smooth)
+    frame = pd.DataFrame(rows).add_prefix("x").assign(label=classes[codes])
+    frame.assign(label=frame.label.where(frame.index < 750)).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(InputError, match="continuous") if smooth else nullcontext():
+        assert adapt(tmp_path / "a.csv", out=tmp_path / "out", outputs="labels")["classes"] == classes.tolist()
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("classes", [25, 98, 500])
 def test_many_numbered_classes_are_no_measurement(classes):
@@ -153,3 +170,21 @@ def test_the_labels_domains_and_row_numbers_of_many_rows_stay_on_disk(tmp_path, 
         assert source.labels.names[source.labels.codes[:]].tolist() == frame.label[labelled].tolist()
         assert target.domains.names[target.domains.codes[:]].tolist() == frame.site[~labelled].tolist()
         np.testing.assert_array_equal(pickle.loads(pickle.dumps(target.rows))[:], rows[~labelled])
+
+
+@pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")
+@pytest.mark.parametrize("files", [["both.csv"], ["source.csv", "target.csv"]])
+def test_stored_labels_give_the_result_of_held_ones(tmp_path, monkeypatch, shard, files):
+    shard(300, 200)
+    rows, codes, *_ = rows_along(np.arange(1200) % 3, smooth=False)
+    frame = pd.DataFrame(rows).add_prefix("x").assign(label=codes, site=RNG.choice(["n", "s"], 1200))
+    frame.assign(label=frame.label.where(frame.index % 2 == 0)).to_csv(tmp_path / "both.csv", index=False)
+    frame[::2].to_csv(tmp_path / "source.csv", index=False)
+    frame[1::2].to_csv(tmp_path / "target.csv", index=False)
+    results = []
+    for held in (2**20, 100):
+        monkeypatch.setattr(label_module, "_HELD_ROWS", held)
+        monkeypatch.setattr(vectors, "HELD_ROWS", held)
+        record = adapt(*(tmp_path / name for name in files), out=(out := tmp_path / str(held)), domain="site")
+        results.append((record.get("accuracy"), record["domains"], (out / "labels.csv").read_text()))
+    assert results[0] == results[1]

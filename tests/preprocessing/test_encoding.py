@@ -168,6 +168,13 @@ def test_many_words_among_measurements_are_gaps(in_source):
     assert (target.age[:50].nunique(), "age (50, counting words)" in said) == (1, True)
 
 
+def test_rounded_measurements_beside_many_words_stay_numbers_and_many_slips_are_refused():
+    frame = BASE.assign(sugar=(5.5 + NORMAL[:, 2]).round(1), age=BASE.age.round()).astype(object)
+    assert encode(with_cells(frame, "sugar", slice(50), "UNK"))[2]["filled"]["sugar"]["source"] == 50
+    with pytest.raises(InputError, match="column 'age': the cell is 'about 0'"):
+        encode(with_cells(frame, "age", slice(10), [f"about {age}" for age in range(10)]))
+
+
 def test_each_domains_rows_record_what_they_lack():
     source = BASE.assign(kind=cycle("a", "b"))
     target = with_cells(source.assign(kind=cycle("a", "b", "c", "c")), "income", slice(100), np.nan)

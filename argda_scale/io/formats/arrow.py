@@ -6,6 +6,7 @@ Uncompressed Arrow is read in place. The others are first copied to that form, a
 import io
 import json
 import mmap
+import re
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -26,6 +27,7 @@ from argda_scale.messages import listing
 
 _MAGIC = b"ARROW1"  # of the file format, which is the stream format with a footer
 _PIECE_BYTES, _PIECE_COLUMNS = 2**22, 8  # the kernel maps up to 2 MB around each column's rows
+_NAN = re.compile(rb'("(?:[^"\\]|\\.)*+")|\bNaN\b')  # outside strings. Python writes it, though it is no JSON
 _ARRAY_BYTES = 600  # that Arrow holds for each column of each open batch
 
 
@@ -133,6 +135,7 @@ def _copy(batches: Iterable[pa.RecordBatch | pa.Table], schema: pa.Schema, stagi
 def _json_tables(path: str, staging: Staging, schema: pa.Schema | None = None) -> Iterator[pa.Table]:
     for first, lines in line_blocks(path, staging):
         if text := b"".join(lines).strip():
+            text = _NAN.sub(lambda match: match[1] or b"null", text) if b"NaN" in text else text
             try:
                 whole = pa.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
                 yield pa.json.read_json(io.BytesIO(text), whole, pa.json.ParseOptions(explicit_schema=schema))
@@ -149,6 +152,8 @@ def _from_json(path: str, staging: Staging) -> str:
     for table in _json_tables(path, staging):
         texts = (each.with_type(pa.string()) if pa.types.is_timestamp(each.type) else each for each in table.schema)
         found = pa.unify_schemas([found, pa.schema(texts)], promote_options="permissive")
+    if not found:
+        raise InputError(f"{path} is empty; export it again.")
     return _copy(_json_tables(path, staging, found), found, staging)
 
 

@@ -45,8 +45,8 @@ def frame_table(frame: Any, name: str) -> Reader:
     kept = [at for at, own in enumerate(cells.names) if own not in index and not INDEX_NAME.fullmatch(str(own))]
     cells, names = cells.only(kept), [cells.names[at] for at in kept]
     cells.name, cells.columns = name, tuple(names) if names and all(isinstance(own, str) for own in names) else None
-    heads = {at: next(pieces(cells.others[at], 0, min(16, len(cells))), None) for at in kept if at in cells.others}
-    heads = {at: head for at, head in heads.items() if head is not None}
+    firsts = {at: next(pieces(cells.others[at], 0, min(16, len(cells))), None) for at in kept if at in cells.others}
+    heads = {at: head for at, head in firsts.items() if head is not None}
     if vectors := [at for at, head in heads.items() if _holds_vectors(head, len(kept) - 1)]:
         if len(vectors) > 1:
             raise InputError(f"{name} has vectors in {listing(str(cells.names[at]) for at in vectors)}; keep one.")

@@ -79,11 +79,12 @@ def parse_vectors(texts: pa.Array) -> pa.Array:
 def holds_vectors(cells: list[str], n_others: int) -> bool:
     """Whether most of a column's first cells are vectors of one width, which is no small part of the table."""
     filled = [cell for cell in cells if cell not in MISSING]
-    vectors = [cell for cell in filled if _VECTOR.match(cell)]
+    vectors = [cell for cell in filled if _VECTOR.match(cell) and cell[0] + cell[-1] not in ("(]", "[)")]
     if 2 * len(vectors) <= len(filled):
         return False
     width, count = Counter(vector_widths(parse_vectors(pa.array(vectors))).tolist()).most_common(1)[0]
-    return bool(2 * count >= len(vectors) and (width > _SHORT_VECTOR or width >= n_others))
+    is_major = width > _SHORT_VECTOR or (width >= n_others and len(set(vectors)) > 0.9 * len(vectors))  # not ranges
+    return bool(2 * count >= len(vectors) and is_major)
 
 
 def split_rows(lines: list[str], separator: str) -> list[Row]:
