@@ -390,7 +390,7 @@ class ARGDA(
 
     def __sklearn_clone__(self) -> Self:
         """The clone shares the `scheduler`, since a Client cannot be copied."""
-        bare = object.__new__(type(self))
+        bare: Any = object.__new__(type(self))
         vars(bare).update(vars(self), scheduler=None)
         return BaseEstimator.__sklearn_clone__(bare).set_params(scheduler=self.scheduler)
 

@@ -89,10 +89,10 @@ class Update:
         # A batch that has not moved needs no scaling of its own, and one that lacks a class would get a wrong one.
         if params["standardize"] == "domain" and not (self._preview.shifted or several):
             own["standardize"] = "joint"
-        data = self.source, labels.names[labels.codes], self._batch
+        data = self.source, labels.names[labels.codes[:]], self._batch
         job = make_job(params | own, *data, known=known, named_domains=(None, self._domains))
         numbers = np.empty(len(labels.names), np.int32)  # every class has rows in the source
-        numbers[labels.codes] = job.domains.labels[: len(labels)]
+        numbers[labels.codes[:]] = job.domains.labels[: len(labels)]
         if baseline is None:  # the model before is stale, and would hold the labels back if it voted
             warn_of_lacking_baseline(before, None)
             proba = _Predictions(before.model, self._batch, self._numbers, numbers, len(job.classes))
@@ -151,7 +151,7 @@ def _repeat_doubts(before: Saved, preview: Preview, n_known: int) -> None:
 
 def by_label(settings: Mapping[str, Any], classes: np.ndarray) -> dict[str, Any]:
     """The settings, with each list in class order as a dict, which stays right when known rows bring a class."""
-    lists = {name: settings.get(name) for name in ("class_prior", "class_weight")}
+    lists: dict[str, Any] = {name: settings.get(name) for name in ("class_prior", "class_weight")}
     return dict(settings) | {
         name: dict(zip(classes.tolist(), np.asarray(values).tolist(), strict=True))
         for name, values in lists.items()

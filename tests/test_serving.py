@@ -79,12 +79,13 @@ def test_a_row_has_the_same_answer_alone_and_among_many(container, settings):
 
 
 def test_kept_rows_of_the_target_get_the_probabilities_of_the_fit():
-    model = fit_despite_doubts(X, Y, TARGET)
-    np.testing.assert_allclose(model.predict_proba(TARGET), model.target_proba_, atol=1e-3)
+    for safeguard in (True, False):  # the rest is without the plain members, which would dilute the kept rows' scores
+        model = fit_despite_doubts(X, Y, TARGET, safeguard=safeguard)
+        np.testing.assert_allclose(model.predict_proba(TARGET), model.target_proba_, atol=1e-3)
     smoothed = replace(model._model, same_within=0)
     rows, own = (smoothed.project(each, np.ones(len(each), int)) for each in (TARGET + 0.5, TARGET))
     np.testing.assert_allclose(model._model.proba(rows), smoothed.proba(rows), atol=1e-2)
-    assert np.abs(smoothed.proba(own) - model.target_proba_).max() > 0.02
+    assert np.abs(smoothed.proba(own) - model.target_proba_).max() > 0.05
 
 
 def test_a_fit_on_the_command_line_does_without_scikit_learn(tmp_path):

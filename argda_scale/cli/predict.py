@@ -102,7 +102,7 @@ def hints_of(saved: Saved, flags: Hints) -> Hints:
 
 def _checksum(place: urls.Place) -> str:
     with urls.open_binary(place) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def _receipt_path(out: str) -> str:

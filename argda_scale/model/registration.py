@@ -150,7 +150,7 @@ def registered(exemplars: Exemplars, projection: Projection, rng: np.random.Gene
     earlier = exemplars.anchor & ~latest  # the known rows of the fitted target are in place already
     # Older rows lag behind the drift, so they only fill up a small batch, or a class that it lacks.
     recent, sizes = np.flatnonzero(~exemplars.anchor), np.bincount(labels[exemplars.anchor])
-    total = max(np.count_nonzero(latest), 2 * FLOOR * len(sizes))
+    total = max(int(latest.sum()), 2 * FLOOR * len(sizes))
     everything = exemplars.anchor | latest
     everything[recent[first_of_each(labels[recent], quotas(sizes / sizes.sum(), total))]] = True
     anchors = everything & _filled(labels, exemplars.anchor)

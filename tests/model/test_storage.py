@@ -156,11 +156,16 @@ def test_the_size_does_not_grow_with_the_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(exemplars, "most_exemplars", lambda *_: (90, 90))
     monkeypatch.setattr(retention, "REFERENCE_ROWS", 90)
     monkeypatch.setattr("argda_scale.panel.members._HELD_OUT", 45)
+    monkeypatch.setattr(retention, "_COLUMN_ROWS", 90)
     sizes = []
     for rows in (1_000, 5_000):
         fit_despite_doubts(*small_task(rows, rows)[:3], max_iter=0).save(tmp_path / str(rows))
-        sizes.append(sum(path.stat().st_size for path in (tmp_path / str(rows)).rglob("c.*")))
-    assert sizes[1] == pytest.approx(sizes[0], rel=0.1)
+        sizes.append({name: array.nbytes for name, array in zarr.open_group(tmp_path / str(rows)).arrays()})
+    # The shape of a tree and the rounding of each class's quota of exemplars follow the data. All else is fixed.
+    assert {name for name in sizes[1] if sizes[1][name] != sizes[0][name]} <= {
+        name for name in sizes[0] if name.startswith(("member", "exemplar_"))
+    }
+    assert sum(sizes[1].values()) < 1.05 * sum(sizes[0].values())
 
 
 def test_a_newer_version_is_refused_by_name(saved):
