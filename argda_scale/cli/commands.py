@@ -205,6 +205,30 @@ def plan(
     terminal.conclude(record, summary.describe_plan(record))
 
 
+_SAMPLED = {name: flag for name, flag in options.FILES.items() if name not in options.KNOWN | options.BASELINE}
+
+
+@app.command(cls=GroupedHelp)
+@with_flags(flags=_SAMPLED | options.METHOD | options.BUDGET)
+def scale(
+    terminal: Terminal,
+    flags: Given,
+    source: Source = None,
+    target: Target = None,
+    *,
+    out: Annotated[str, _out("OUT", "The folder for scaling.csv and scaling.html.")],
+    outputs: Outputs = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Measure time and memory on samples of the files, and forecast the whole job."""
+    arguments = parse_arguments("scale", source, target, flags, outputs, None)
+    from argda_scale.cli.scale import run_scale
+    from argda_scale.report.scaling import scaling_lines
+
+    study = terminal.watch(run_scale, arguments, out, overwrite)
+    terminal.conclude(study, scaling_lines(study))
+
+
 @app.command(cls=GroupedHelp)
 @with_flags(files=options.FILE | options.BASELINE, budget=options.BUDGET)
 def predict(

@@ -86,9 +86,6 @@ class Scorer:
             record["auc"] = float(positive @ (np.cumsum(negative) - negative / 2))
         return record
 
-    def true_values(self) -> "Scorer":
-        return self
-
 
 def metric_lines(record: dict[str, Any]) -> list[tuple[str, str]]:
     """The summary's lines for what `Scorer.describe` gave, but for the accuracy."""

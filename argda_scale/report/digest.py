@@ -27,7 +27,6 @@ from argda_scale.results import Fit
 SAMPLE_ROWS = 2_000  # of each domain
 _BATCH_ROWS = 128
 _COLUMNS = 64  # columns come in order of importance, so the leading ones decide the picture
-ANSWER_BYTES = 0
 _REVIEW_ROWS = 10  # for each reason
 CONFIDENCE_BINS = 20
 SHOWN_CLASSES = 20  # the most that a class-by-class table can show and stay readable

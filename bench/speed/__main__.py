@@ -2,6 +2,7 @@
 
 Each trial runs in its own process, with the same threads, and is ended if it passes the cap on time or memory.
 Results go to a JSON file, in which a suite that is run again replaces its earlier trials.
+Scaling in rows and threads is measured by `bench.speed.scaling`.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from argda_scale.execution.machine import parse_size
 from bench.families import chosen
 from bench.folder import data_file, if_present, nothing_to_score
 from bench.process import benchmark_environment
-from bench.speed import summary, sweeps
+from bench.speed import summary
 from bench.speed.suites import suites
 from bench.tasks import REAL
 
@@ -57,7 +58,7 @@ def main() -> int:
     parser.add_argument("data", help="the folder of real benchmarks")
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(suites(True))}; all if none")
     parser.add_argument("--quick", action="store_true", help="small data, once each")
-    parser.add_argument("--out", type=Path, default=Path("out/speed"), help="for results.json and the plots")
+    parser.add_argument("--out", type=Path, default=Path("out/speed"), help="for results.json")
     parser.add_argument("--seconds", type=float, default=1_200, help="cap on a trial, with its warm-up and repeats")
     parser.add_argument("--exact-seconds", type=float, default=90, help="cap on exact search in the graph suite")
     parser.add_argument("--memory", default="14GB", help="cap on a trial")
@@ -78,7 +79,6 @@ def main() -> int:
     if not results:
         raise nothing_to_score(options.data)
     print("\n".join(summary.ratios(results)))
-    sweeps.plot(results, options.out / "scaling.png")
     return int(any("failed" in trial for trials in results.values() for trial in trials))
 
 

@@ -13,6 +13,7 @@ from sklearn.semi_supervised import LabelSpreading
 from argda_scale import ARGDA
 from argda_scale.jobs import make_job
 from argda_scale.pipeline import run_job
+from argda_scale.preprocessing import axes
 from bench.speed import floors, reference
 
 _clusters = ExitStack()
@@ -28,29 +29,29 @@ def ours(X, y, target, workers=0, **settings):
         from bench.failures import loopback_cluster
 
         _addresses[workers] = _clusters.enter_context(loopback_cluster(workers)).scheduler_address
-    fits = []
     with TemporaryDirectory() as folder, floors.counting() as (progress, compared):
         cluster = {"scheduler": _addresses[workers], "work_dir": folder} if workers else {}
-        model = ARGDA(**settings, **cluster)
-        with run_job(make_job(model.get_params(), X, y, target), progress) as fit:
-            fits.append(fit)
-    history = fits[0].history
-    rounds = [sum(record["seconds"].values()) for record in history]
-    return fits[0].labels, {
-        "stages": {stage["stage"]: stage["seconds"] for stage in fits[0].stages},
+        job = make_job(ARGDA(**settings, **cluster).get_params(), X, y, target)
+        with run_job(job, progress) as fit:
+            labels, core = np.array(fit.labels[:]), fit.core.job.layout
+    rounds = [sum(record["seconds"].values()) for record in fit.history]
+    return labels, {
+        "stages": {stage["stage"]: stage["seconds"] for stage in fit.stages},
         "round_seconds": float(np.mean(rounds[1:] or rounds)),
         "compared": compared,
-        "steps_by_round": [record["cg_steps"] for record in history],
+        "steps_by_round": [record["cg_steps"] for record in fit.history],
         "shape": {
-            "n": len(X) + len(target),
-            "targets": len(target),
+            "n": core.n,
+            "targets": core.n_target,
+            "covariance_rows": axes.COVARIANCE_ROWS if axes.is_sampled(core) else core.n,
+            "sharded_rows": len(target) * job.layout.sharded,
             "features": X.shape[1],
-            "classes": len(history[0]["class_counts"]),
+            "classes": core.n_classes,
             "input_bytes": X.nbytes + target.nbytes,
-            **dict(zip(("rank", "dims"), fits[0].saved.model.mapping.shape, strict=True)),
+            **dict(zip(("rank", "dims"), fit.saved.model.mapping.shape, strict=True)),
         },
-        "spilled": fits[0].plan.spilled,
-        **{key: float(np.mean([record[key] or 0 for record in history])) for key in ("recall", "n_probes", "cg_steps")},
+        "spilled": fit.plan.spilled,
+        **{key: float(np.mean([each[key] or 0 for each in fit.history])) for key in ("recall", "n_probes", "cg_steps")},
     }
 
 

@@ -13,15 +13,6 @@ def _generated(rows, features=64, classes=10):
     return (*generator.rows("source", 0, rows // 2), *generator.rows("target", 0, rows // 2))
 
 
-def _blobs(rows, features=40, classes=10):
-    """No manifold: the hard case for any neighbour search."""
-    rng, half = np.random.default_rng(0), rows // 2
-    labels = rng.integers(classes, size=rows)
-    X = rng.standard_normal((classes, features), np.float32)[labels]
-    X += rng.standard_normal((rows, features), np.float32)
-    return X[:half], labels[:half], X[half:] + np.float32(0.5), labels[half:]
-
-
 def _some(count, among):
     return np.sort(np.random.default_rng(0).permutation(among)[:count])
 
@@ -39,5 +30,4 @@ def _real(folder, name, rows=None, features=None, classes=None):
 
 
 def load(folder, name, **shape):
-    made = {"generated": _generated, "blobs": _blobs}
-    return made[name](**shape) if name in made else _real(folder, name, **shape)
+    return _generated(**shape) if name == "generated" else _real(folder, name, **shape)

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import numpy as np
 
 from argda_scale import ARGDA
-from argda_scale.method.propagation.relaxation import Relaxation
+from argda_scale.method.propagation import batches
 from argda_scale.neighbors import centres, scan_kernels
 
 _EDGES = 6  # in the lower triangle, for each row of a graph of 8 neighbours
@@ -19,7 +19,7 @@ _SWEEP_PASSES = 5  # over a vector in a sweep: the seeds, and both halves of a p
 def counting():
     """Give a `progress` function for a fit, and the multiply-adds of its distances by stage, counted as it runs."""
     stage, counts, lock = [""], defaultdict(int), Lock()
-    scan_inverted_lists, scan_pairs, choose = scan_kernels.scan_inverted_lists, scan_kernels.scan_pairs, centres.choose
+    scan_inverted_lists, choose = scan_kernels.scan_inverted_lists, centres.choose
 
     def count(pairs, queries):
         with lock:
@@ -29,10 +29,6 @@ def counting():
         count((last - first) @ np.diff(bounds), queries)
         scan_inverted_lists(queries, lengths, own, members, first, last, rows, bounds, *rest)
 
-    def listed(queries, lists, pairs, *rest):
-        count(len(pairs), queries)
-        scan_pairs(queries, lists, pairs, *rest)
-
     def chosen(queries, families, starts, *rest):
         count(np.append(np.diff(starts), 0)[families].sum() * centres.PANEL, queries)
         choose(queries, families, starts, *rest)
@@ -41,28 +37,29 @@ def counting():
         stage[0] = name
 
     with (
-        patch.multiple(scan_kernels, scan_inverted_lists=probed, scan_pairs=listed),
+        patch.object(scan_kernels, "scan_inverted_lists", probed),
         patch.object(centres, "choose", chosen),
     ):
         yield progress, counts
 
 
 def work_of(trial):
-    """For each stage, its multiply-adds (a float64 one counts twice), or else the bytes that it moves."""
+    """Each stage's multiply-adds (a float64 one counts twice), or the bytes that it moves. `n` is the core's."""
     shape, steps = trial["shape"], trial["steps_by_round"]
     n, targets, width, rank, classes = (shape[key] for key in ("n", "targets", "features", "rank", "classes"))
     rounds, k, compared = len(steps), ARGDA().n_neighbors, defaultdict(int, trial["compared"])
     products = {
         **compared,
-        "axes": n * width**2,
+        "axes": shape["covariance_rows"] * width**2,
         "project": n * rank * (width + rank),
         "index": compared["index"] + rounds * n * rank * shape["dims"],
+        "shards": compared["shards"] + shape["sharded_rows"] * rank * (width + shape["dims"]),
     }
     traffic = {
         "survey": shape["input_bytes"],
         "solve": rounds * n * rank * 4,
         "graph": rounds * n * 8 * (2 * k + 2 * _EDGES),
-        "propagate": sum(steps) * n * (len(Relaxation.batches(n, classes)) * 8 * _EDGES + 4 * classes * _SWEEP_PASSES),
+        "propagate": sum(steps) * n * (len(batches(classes)) * 8 * _EDGES + 4 * classes * _SWEEP_PASSES),
         "balance": rounds * targets * classes * 8,
     }
     return products, traffic

@@ -4,21 +4,21 @@ Every peer's settings are searched, from cheap to dear, for the fastest that rea
 """
 
 import time
+from contextlib import closing
 
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from argda_scale import ARGDA
+from argda_scale.execution.executors import Runner, Threads
+from argda_scale.execution.machine import thread_count
 from argda_scale.execution.samples import Draws
-from argda_scale.execution.store import invert
 from argda_scale.io.readers import MemoryReader
-from argda_scale.jobs import make_job
-from argda_scale.neighbors.index import Search, Searcher
+from argda_scale.neighbors.index import Search, invert
 from argda_scale.neighbors.links import link_rows
-from argda_scale.neighbors.search import build_index, find_neighbors
-from argda_scale.pipeline import opened
+from argda_scale.neighbors.search import Searcher
+from argda_scale.settings import SearchSettings
 
-K, GOAL, _CHECKED = 8, 0.95, 2_000
+K, GOAL, _CHECKED, _TILE = 8, 0.95, 2_000, 2**13
 
 
 class Judge:
@@ -39,14 +39,12 @@ class Judge:
 
 
 def ours(rows, n_source, n_probes):
-    model = ARGDA(neighbors="cells", n_probes=n_probes)
-    job = make_job(model.get_params(), rows[:n_source], np.arange(n_source) % 2, rows[n_source:])
-    with opened(job) as (runner, store):
-        searcher = Searcher(runner, store, Draws(0), job.domains.sides, job.method.search)
-        index = build_index(searcher, MemoryReader(rows), "sorted embedding")
-        request = Search(np.arange(len(rows), dtype=np.int32), len(rows), K)
-        links = find_neighbors(index, request, 1e-12, "links").links
-        return index.order[link_rows(links.read(0, len(rows)))][invert(index.order)]
+    sides = [(0, n_source), (n_source, len(rows))]
+    with closing(Threads(thread_count(None))) as threads:
+        searcher = Searcher(Runner(threads, _TILE), sides, SearchSettings(neighbors="cells", n_probes=n_probes))
+        index = searcher.index(Draws(0), MemoryReader(rows))
+        links = index.find(Search(np.arange(len(rows), dtype=np.int32), len(rows), K, 1e-12)).links
+    return index.order[link_rows(links)][invert(index.order)]
 
 
 def descent(rows, n_source, n_neighbors, n_trees):

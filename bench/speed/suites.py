@@ -34,8 +34,8 @@ def suites(quick):
     def real(name, rows=None, **shape):
         return {"name": name, "rows": 1_000 + min((rows or 70_000) // 10, 6_000) if quick else rows, **shape}
 
-    def generated(rows, name="generated", **shape):
-        return {"name": name, "rows": rows // 10 if quick else rows, **shape}
+    def generated(rows, **shape):
+        return {"name": "generated", "rows": rows // 10 if quick else rows, **shape}
 
     def short(data, repeats=3, **settings):
         return _trial("argda", data, repeats, max_iter=1, tol=0, **settings)
@@ -43,15 +43,11 @@ def suites(quick):
     def sweep(*values):
         return values[:2] if quick else values
 
-    headline, sizes = real("headline"), sweep(10**4, 10**5, 10**6, 10**7)
+    headline = real("headline")
     plan = {
         "machine": [_trial("rates", {})],
         "headline": [_trial("argda", headline, 5), _trial("stock parts", headline, 1)],
         "dsads": [_trial("argda", real("dsads"), 1, memory="1GB")],
-        "threads": [_trial("argda", headline, threads=threads) for threads in (1, 2)],
-        "rows at recall": [short(generated(rows), 1 if rows >= 10**6 else 3) for rows in sizes],
-        "real rows": [short(real("dsads", rows), 1) for rows in sweep(11_400, 114_000, 1_140_000)],
-        "blobs": [short(generated(rows, "blobs")) for rows in (20_000, 200_000)],
         "graph": [
             _trial(name, real(data), 1 if name == "scikit-learn exact" else 3)
             for data in ("headline", "dsads")

@@ -1,12 +1,25 @@
 """The speed results in words: a line for each trial, and the ratios between trials."""
 
-from itertools import pairwise
+from collections import defaultdict
 
+from argda_scale.execution.machine import parse_size
+from argda_scale.report.scaling import exponent
 from bench.speed.floors import stage_lines
 from bench.speed.graphs import GOAL
-from bench.speed.sweeps import exponent, finished, row_sweeps, sweeps
 
 _SHOWN = ("seconds", "round_seconds", "accuracy", "recall", "n_probes", "cg_steps")
+_SWEEPS = {
+    "dense rows": lambda trial: trial["rows"],
+    "features": lambda trial: trial["data"]["features"],
+    "classes": lambda trial: trial["data"]["classes"],
+    "budget": lambda trial: parse_size(trial["settings"]["memory"]),
+    "workers": lambda trial: trial["settings"]["workers"],
+}
+
+
+def finished(results, suite, **wanted):
+    """The suite's trials that ran to their end, and have the `wanted` entries."""
+    return [trial for trial in results.get(suite, []) if "seconds" in trial and wanted.items() <= trial.items()]
 
 
 def line(trial):
@@ -52,13 +65,13 @@ def _graphs(results):
 
 
 def _scaling(results):
-    for one, two in pairwise(finished(results, "threads")):
-        yield f"2 threads against 1: {one['seconds'] / two['seconds']:.2f} ×"
-    for name, points in row_sweeps(results).items():
-        for (few, short), (many, long) in pairwise(points):
-            yield f"a round, {name}, {few:,} to {many:,} rows: {long / short:.1f} ×"
-    for variable, curves in sweeps(results).items():
-        yield from (f"exponent in {variable}, {name}: {exponent(points):.2f}" for name, points in curves.items())
+    for suite, value in _SWEEPS.items():
+        curves = defaultdict(dict)
+        for trial in finished(results, suite):
+            curves[trial["data"]["name"]][value(trial)] = trial["seconds"]
+        for name, points in curves.items():
+            if len(points) > 1:
+                yield f"exponent in {suite}, {name}: {exponent(list(points.items())):.2f}"
 
 
 def ratios(results):

@@ -179,3 +179,17 @@ def test_sets_of_new_rows_ask_for_the_baseline_that_was_audited(task):
     with pytest.raises(InputError, match="baseline="):
         model.predict_set(target)
     assert model.predict_set(target, baseline=mine)[np.arange(1500), truth].mean() >= 0.9
+
+
+def test_a_sharded_fit_on_disk_is_audited_as_one_in_memory(task, shard, spill_everything):
+    X, y, target, truth = task
+    shard(400, 256)
+    models = [ARGDA().fit(X, y, target)]
+    spill_everything()
+    models.append(ARGDA().fit(X, y, target))
+    first, second = (model.calibrate({row: truth[row] for row in model.audit(200)}) for model in models)
+    assert not isinstance(second.target_labels_, np.ndarray)
+    assert first.assessment_["audit"] == second.assessment_["audit"]
+    np.testing.assert_array_equal(
+        first.predict_set(None, 0.7, per_class=True), second.predict_set(None, 0.7, per_class=True)
+    )

@@ -66,6 +66,10 @@ def sample_fit(n_classes=3, n_rows=90, width=8, **changes):
     }
     for space in ("source_pca", "target_pca", "source_embedding", "target_embedding"):
         fields[space] = Clusters(labels, width)
+    core = {space: rows for space, rows in fields.items() if isinstance(rows, Clusters)}
+    job = SimpleNamespace(source=fields["source_pca"], target=fields["target_pca"], domains=fields["domains"])
+    every = np.arange(n_rows, dtype=np.int32)
+    fields["core"] = SimpleNamespace(**core, job=job, source_rows=every, target_rows=every)
     return SimpleNamespace(**fields | changes)
 
 
