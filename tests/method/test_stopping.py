@@ -49,7 +49,7 @@ def test_changes_that_level_off_end_a_large_job_only_if_its_search_is_poor(large
 def test_only_rounds_that_max_iter_cut_short_are_unsettled(changes, job, expected):
     history = [{"changed": each, "recall": job.get("recall"), "vote_recall": None} for each in (None, *changes)]
     method = SimpleNamespace(tol=job.get("tol"), max_iter=job.get("max_iter", len(changes)))
-    assert unsettled(history, method) == changes[-1] * expected
+    assert unsettled(history, method) == (changes[-1] if expected else 0)
 
 
 def test_a_fit_that_ends_unsettled_says_so():
