@@ -348,7 +348,7 @@ def _client_of(job: Job) -> AbstractContextManager[Any]:
 
 
 def _plan(job: Job, client: Any) -> Plan:
-    layout, resources = job.layout, job.resources
+    resources = job.resources
     folder = Path(resources.work_dir or tempfile.gettempdir())
     copies = sum(rows.row_bytes * len(rows) for rows in (job.own_source, job.target) if not rows.portable)
     # A killed run's tables are reused or freed.
@@ -369,9 +369,12 @@ def _plan(job: Job, client: Any) -> Plan:
         other_disk=job.output_disk + copies * (client is not None),
         slowness=machine.slowness(),
     )
+    return plan_on(job, host)
 
+
+def plan_on(job: Job, host: Host) -> Plan:
     def costs(threads: int) -> dict[str, Cost]:
-        sizing = Sizing(layout, threads, core_read_bytes(job))
+        sizing = Sizing(job.layout, threads, core_read_bytes(job))
         return {stage.name: stage.cost(job, sizing) for stage in stages_of(job)}
 
-    return make_plan(layout, costs, host, on_disk=() if job.keeps_results else (RESULTS,))
+    return make_plan(job.layout, costs, host, on_disk=() if job.keeps_results else (RESULTS,))

@@ -406,3 +406,38 @@ def run_rounds(X, tau, normalize, y, settings, start=None):
         if len(rounds) > 1 and np.mean(rounds[-1].labels != rounds[-2].labels) < settings.tol:
             break
     return rounds, settings
+
+
+def adapt_by_shards(source, y, target, core, shard_rows, **given):
+    """The target's probabilities, from a fit on the `core`'s rows of both domains. Rows must be at unit length."""
+    sampled, y, C = (source[core[0]], target[core[1]]), y[core[0]], y.max() + 1
+    settings, last = Settings(**given), adapt(sampled[0], y, sampled[1], **given)[-1]
+    X = prepare(sampled[0], y, sampled[1], settings)[0]
+    affine = [np.c_[unit_rows(rows), np.ones(len(rows))] for rows in (np.vstack(sampled), target)]
+    embedded = unit_rows(affine[1] @ np.linalg.lstsq(affine[0], X)[0] @ last.A)
+    F, k = target_scores(last.Z, last.Y0, y, settings), settings.n_neighbors
+    landmarks, factors = np.vstack([one_hot(y, C), F]), (last.proba / F)[F.min(axis=1).argmax()]
+    bandwidth, alpha = nearest(last.Z, last.Z, k, skip_self=True)[1].mean(), choose_alpha(y, len(F), settings)
+    guessed = np.r_[y, C + last.Y0[len(y) :].argmax(axis=1)]
+    table = attention_table(last.Z, guessed, C, one_hot(guessed, 2 * C))
+
+    def links(rows, others):
+        found, squared = nearest(rows, others, k, skip_self=rows is others)
+        weights = np.zeros((len(rows), len(others)))
+        np.put_along_axis(weights, found, np.exp(-np.minimum(squared / bandwidth, 30)), axis=1)
+        return weights
+
+    def solved(Z):
+        V, W = links(Z, last.Z), links(Z, Z)
+        guess = shares(V @ landmarks)
+        if settings.base_estimator:
+            guess = first_guess(np.vstack([last.Z[: len(y)], Z]), y, settings, reverse=False)[len(y) :]
+        if not settings.propagate:
+            return guess
+        groups = C + guess.argmax(axis=1)
+        V, W = V * table[np.ix_(groups, np.r_[y, C + last.labels])], np.maximum(W, W.T) * table[np.ix_(groups, groups)]
+        D = np.diag(V.sum(axis=1) + W.sum(axis=1))
+        return np.linalg.solve(D - alpha * W, (1 - alpha) * D @ guess + alpha * V @ landmarks)
+
+    shards = np.split(embedded, range(shard_rows, len(target), shard_rows))
+    return shares(np.vstack([solved(Z) for Z in shards]) * factors)

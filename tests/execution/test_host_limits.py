@@ -62,3 +62,13 @@ resource.setrlimit(resource.{limit}, (psutil.Process().memory_info().{used} + 20
 print(len(bytes(memory_budget(None) - resident_bytes())))
 """
     assert 50 * 10**6 < int(subprocess.check_output([sys.executable, "-c", script])) < 200 * 10**6
+
+
+@pytest.mark.parametrize(
+    "variables", [{"SLURM_MEM_PER_NODE": "2000"}, {"SLURM_MEM_PER_CPU": "500", "SLURM_CPUS_ON_NODE": "4"}], ids=str
+)
+def test_slurm_bounds_the_default_budget(variables, monkeypatch):
+    monkeypatch.setattr(machine, "resident_bytes", lambda: 1000 * 2**20)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert machine.memory_budget(None) <= 1800 * 2**20

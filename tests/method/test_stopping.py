@@ -1,12 +1,16 @@
 """When the rounds end."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from sklearn.exceptions import ConvergenceWarning
 
+from argda_scale import ARGDA
 from argda_scale.errors import DoubtWarning
-from argda_scale.method.rounds import finished, unsettled
+from argda_scale.method.rounds import finished, unsettled, warn_of_rounds
+from argda_scale.parameters import method_of
 from tests.small_task import UNGUARDED, fit
 
 
@@ -56,3 +60,11 @@ def test_a_fit_that_ends_unsettled_says_so():
     rng = np.random.default_rng(0)
     with pytest.warns(DoubtWarning, match=r"ended at max_iter with \d+% of the labels still changing"):
         fit(rng.normal(size=(90, 20)), np.arange(90) % 3, rng.normal(size=(90, 20)), max_iter=1, **UNGUARDED)
+
+
+@pytest.mark.parametrize(("alpha", "warns"), [(0.9, True), (0.99, False)])
+def test_a_solve_is_judged_by_the_goal_that_it_had(alpha, warns):
+    record = {"class_counts": [10_000] * 2, "cg_residual": 0.01, "balance": 0, "balance_moved": 0}
+    method = method_of(ARGDA().get_params(), np.arange(2))
+    with pytest.warns(ConvergenceWarning, match="stopped short") if warns else nullcontext():
+        warn_of_rounds([record], method, alpha)
