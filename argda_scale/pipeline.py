@@ -175,7 +175,7 @@ class Fitting:
             plain = self.members.trained.alone if len(job.target) else None
             sides, known = (self._side(SOURCE), self._side(TARGET)), (job.domains.known, job.domains.known_labels)
             labelling = self.scores, plain, self.core.user, known, job.classes, self.method.unknown
-            self.sums = ShardPass(self.model, sides, *labelling, self.results).run(runner, self.scratch, job.layout)
+            self.sums = ShardPass(self.model, sides, *labelling, self.results).run(runner, job.layout.shard_rows)
         del self.scores, labelling
 
     def _side(self, side: int) -> Side:
@@ -281,7 +281,7 @@ def _landmarks_cost(job: Job, sizing: Sizing) -> Cost:
 def _output_cost(job: Job, sizing: Sizing) -> Cost:
     """With what the caller needs while it has the result."""
     layout, (remembered, gathering) = sizing.layout, remembering_bytes(sizing)
-    sparse_proba = 16 * len(job.target) * layout.score_values * (layout.n_classes > DENSE_CLASSES) * job.keeps_results
+    sparse_proba = 10 * len(job.target) * layout.score_values * (layout.n_classes > DENSE_CLASSES) * job.keeps_results
     streaming = sizing.tiles(max(layout.proba_values, layout.rank), 1)
     freed = landmark_bytes(layout) * job.layout.sharded
     return Cost(remembered + max(gathering + streaming, job.output_bytes + sparse_proba) + sizing.group_tables - freed)

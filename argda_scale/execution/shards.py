@@ -1,13 +1,12 @@
 """The shard pass: the second and last pass over the target, in which each task labels one span of its rows.
 
 A task reads its shard, embeds it, takes its class scores, pools them with the panel, and writes its own chunks of the
-result. It returns only sums. In a job that can resume, a finished shard is a checkpoint.
+result, with the few sums that the verdict needs. In a job that can resume, a finished shard is a checkpoint.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
-from dataclasses import dataclass, fields
-from itertools import compress, islice, starmap
+from dataclasses import dataclass
+from itertools import islice, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +14,9 @@ import numpy as np
 from argda_scale.class_scores import best_class, class_sums, handed_form, one_hot, score_form, slots_for
 from argda_scale.domains import SOURCE, TARGET
 from argda_scale.execution.executors import Runner
-from argda_scale.execution.layout import Layout
 from argda_scale.execution.plan import RESULTS, Cost, Plan, Sizing
 from argda_scale.execution.scratch import Scratch
-from argda_scale.execution.tables import DiskTable, Table
+from argda_scale.execution.tables import Table
 from argda_scale.io.readers import Block, Reader, Span, Vector, cut
 from argda_scale.job import Job
 from argda_scale.method.landmarks import Landmarks, shard_bytes
@@ -35,7 +33,9 @@ _TASK_CHUNKS, _FEWEST_TASKS = 8, 64
 class Results:
     """One row for each of the target's, in input order. Labels are class numbers."""
 
+    shard_rows: int
     chunk_rows: int  # of the matrices
+    sums: Table  # a row of `Sums` for each shard, which is written last
     labels: Table
     answers: Table  # `labels`, but for a row of no known class, which has the place of `unknown` among the answers
     baseline: Table
@@ -57,7 +57,9 @@ class Results:
         labels, (width, dtype) = table("labels", np.int32), handed_form(layout.n_classes)
         sides = {"target": n, "source": len(job.own_source)} if job.embeds else {}
         return cls(
+            layout.shard_rows,
             layout.chunk_rows,
+            scratch.table("sums", (-(-n // layout.shard_rows), 3 + layout.n_classes), np.float64, 1, in_ram),
             labels,
             labels if job.method.unknown is None else table("answers", np.int32),
             table("baseline", np.int32),
@@ -67,9 +69,11 @@ class Results:
             *(table(f"{side} embedding", np.float32, components, rows=rows) for side, rows in sides.items()),
         )
 
-    def intact(self, span: Span) -> bool:
-        tables = (getattr(self, part.name) for part in fields(self)[:-1])
-        return all(table.intact(*span) for table in tables if isinstance(table, DiskTable))
+    def has(self, shard: Span) -> bool:
+        """Whether a killed run has finished this shard, and all its files are whole."""
+        number, vectors = shard[0] // self.shard_rows, (self.labels, self.answers, self.baseline, self.confidence)
+        tables = *vectors, self.novelty, self.proba, self.target_embedding
+        return self.sums.intact(number, number + 1) and all(table.intact(*shard) for table in tables if table)
 
 
 class Sums(NamedTuple):
@@ -150,26 +154,14 @@ class ShardPass:
     unknown: Any
     results: Results
 
-    def run(self, runner: Runner, scratch: Scratch, layout: Layout) -> Sums:
+    def run(self, runner: Runner, shard_rows: int) -> Sums:
         """Label the shards that no killed run has finished, and embed the source if the job asks for that."""
-        total = Sums(np.zeros(3, int), np.zeros(len(self.classes)))
-
-        def finished(shard: Span) -> Sums | None:
-            saved = scratch.load(f"shard {shard[0]}") if layout.sharded else None
-            return Sums(**saved) if saved and self.results.intact(shard) else None
-
-        tasks = self.sides[TARGET].tasks(layout.shard_rows, runner.workers)
-        waiting = [not all(map(finished, shards)) for shards in tasks]
-        with closing(runner.on_workers(self.label, list(compress(tasks, waiting)))) as labelled:
-            for shards, is_new in zip(tasks, waiting, strict=True):
-                for shard, sums in zip(shards, next(labelled) if is_new else map(finished, shards), strict=True):
-                    assert sums is not None
-                    if is_new and layout.sharded:
-                        scratch.save(f"shard {shard[0]}", sums._asdict())
-                    total = Sums(total.counts + sums.counts, total.proba + sums.proba)
+        source, target = (side.tasks(shard_rows, runner.workers) for side in self.sides)
+        list(runner.on_workers(self.label, [shards for shards in target if not all(map(self.results.has, shards))]))
         if self.results.source_embedding is not None:
-            list(runner.on_workers(self.embed_source, self.sides[SOURCE].tasks(layout.shard_rows, runner.workers)))
-        return total
+            list(runner.on_workers(self.embed_source, source))
+        total = sum((block.sum(axis=0) for _, block in self.results.sums.blocks()), np.zeros(3 + len(self.classes)))
+        return Sums(total[:3].astype(int), total[3:])
 
     def embed_source(self, shards: list[Span]) -> None:
         assert self.results.source_embedding is not None
@@ -177,8 +169,10 @@ class ShardPass:
             embedded = [self._embed(block) for block in blocks]
             self.results.source_embedding.write(shard[0], np.concatenate(embedded))
 
-    def label(self, shards: list[Span]) -> list[Sums]:
-        return [self._label(shard, blocks) for shard, blocks in self.sides[TARGET].read(shards)]
+    def label(self, shards: list[Span]) -> None:
+        for shard, blocks in self.sides[TARGET].read(shards):
+            sums = np.concatenate(self._label(shard, blocks))
+            self.results.sums.write(shard[0] // self.results.shard_rows, sums[None])
 
     def _label(self, shard: Span, blocks: Iterator[Rows]) -> Sums:
         embedded, plain, baseline, novelty = self._apply_members(shard[1] - shard[0], blocks)

@@ -21,6 +21,10 @@ class Table(Reader):
     def write(self, start: int, block: np.ndarray) -> None:
         """Store rows from `start` on."""
 
+    def intact(self, start: int, stop: int) -> bool:
+        """Whether these rows are on disk, whole."""
+        return False
+
 
 class RamTable(MemoryReader, Table):
     """A resident table. Reads are views."""
@@ -61,7 +65,6 @@ class DiskTable(Table):
         return self.folder / (f"c.{index}" + ".0" * (len(self.shape) - 1))
 
     def intact(self, start: int, stop: int) -> bool:
-        """Whether every chunk of these rows is there, at its full size."""
         chunks = map(self.chunk_path, range(start // self.tile, math.ceil(stop / self.tile)))
         return all(path.exists() and path.stat().st_size == self.tile * self.row_bytes for path in chunks)
 

@@ -11,6 +11,7 @@ import pytest
 from numba.core.caching import IndexDataCacheFile
 
 from argda_scale.errors import BusyError
+from argda_scale.execution import machine
 from argda_scale.io.locks import claimed
 
 

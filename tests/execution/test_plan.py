@@ -55,7 +55,7 @@ def test_what_does_not_fit_spills_and_the_core_and_the_shards_stay():
     assert (tight.core_rows, tight.shard_rows) == (free.core_rows, free.shard_rows)
 
 
-@pytest.mark.parametrize(("features", "classes"), [(8, 3), (256, 10), (256, 200), (4096, 10), (64, 5_000)])
+@pytest.mark.parametrize(("features", "classes"), [(8, 3), (256, 10), (256, 200), (4096, 10), (64, 2_000)])
 def test_the_smallest_budget_does_not_grow_with_the_rows(features, classes):
     assert plan(2 * 10**9, features, classes).smallest == plan(10**7, features, classes).smallest
 

@@ -66,14 +66,16 @@ def test_labels_and_domains_that_stay_on_disk_change_no_bit(monkeypatch):
 
 
 class Counting(MemoryReader):
-    rows_read = 0
+    def __init__(self, matrix):
+        super().__init__(matrix)
+        self.reads = []
 
     def read(self, start, stop):
-        self.rows_read += stop - start
+        self.reads.append(stop - start)
         return super().read(start, stop)
 
     def take(self, rows, step=None):
-        self.rows_read += len(self)
+        self.reads.append(len(self))
         return super().take(rows)
 
 
@@ -81,7 +83,7 @@ def test_the_source_is_read_once_and_the_target_twice_with_known_rows_and_a_repo
     source, target = Counting(X), Counting(TARGET)
     model = ARGDA(**QUICK).fit(source, Y, target, known={row: TRUTH[row] for row in range(0, 4_300, 100)})
     model.report(), model.suggest(5), model.audit(5)
-    assert (source.rows_read, target.rows_read) == (len(X), 2 * len(TARGET))
+    assert (sum(source.reads), sum(target.reads)) == (len(X), 2 * len(TARGET))
 
 
 def test_a_killed_pass_redoes_only_the_shards_that_are_unfinished_or_damaged(tmp_path, monkeypatch):
