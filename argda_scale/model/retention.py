@@ -15,7 +15,7 @@ from argda_scale.execution.plan import Sizing
 from argda_scale.execution.samples import Draws, first_of_each
 from argda_scale.io.readers import STEP_VALUES, MemoryReader, RowRange, RowSubset, cut
 from argda_scale.job import Job
-from argda_scale.messages import doubt
+from argda_scale.messages import doubt, warn
 from argda_scale.model.drift import (
     AXES,
     REFERENCE_ROWS,
@@ -138,6 +138,9 @@ def _updated(job: UpdateJob, saved: Saved, points: np.ndarray, labels: np.ndarra
         return saved, is_partial
     if not spoiled and (preview.drifted or n_known) and _improves(model, before.model, exemplars, lacking, sizes):
         return saved, is_partial
+    if not spoiled:
+        cause = "is small" if preview.small else "lacks a class"
+        warn(f"The batch {cause}. It is labelled, but the new model predicts and tells drift as the model before did.")
     kept = replace(
         saved,
         model=replace(before.model, class_weights=model.class_weights),
