@@ -280,7 +280,7 @@ def _landmarks_cost(job: Job, sizing: Sizing) -> Cost:
 
 def _output_cost(job: Job, sizing: Sizing) -> Cost:
     """With what the caller needs while it has the result."""
-    layout, (remembered, gathering) = sizing.layout, remembering_bytes(sizing)
+    layout, (remembered, gathering) = sizing.layout, remembering_bytes(job, sizing)
     sparse_proba = 10 * len(job.target) * layout.score_values * (layout.n_classes > DENSE_CLASSES) * job.keeps_results
     streaming = sizing.tiles(max(layout.proba_values, layout.rank), 1)
     freed = landmark_bytes(layout) * job.layout.sharded

@@ -42,7 +42,7 @@ from argda_scale.preprocessing.sample_domain import domain_numbers, numbers_by_n
 from argda_scale.preprocessing.values import check_values, warn_of_counts, warn_of_gaps
 from argda_scale.report.progress import Watch
 
-_DRIFT_BYTES = 30 * MB  # the sample of the rows, and its test
+_DRIFT_BYTES, _COLUMN_BYTES = 30 * MB, 200  # the alarm's sample of the rows and its test; that of each column
 _OUTPUT_BYTES = 32  # for each value of --outputs: its copies as an array, a column and text
 _STEP_ROWS, _STEP_VALUES = 2**14, 2**21
 _FEW_ROWS = 1_000  # NumPy labels so many in less time than dask and numba take to load
@@ -232,6 +232,7 @@ def _label(
     with closing(LabelWriter(path, RowNames.of(new))) as writer:
         others = COMPILE_BYTES + _DRIFT_BYTES if many else saved.model.kept_rows.nbytes
         others += staging.size * staging.in_ram + _OUTPUT_BYTES * step * predictor.width
+        others += _COLUMN_BYTES * rows.shape[1]
         most = _threads_within(budget, saved, rows, step, others)
         threads, few = (min(thread_count(n_jobs), most), 0) if many else (1, _FEW_ROWS)
         for first, block in rows.blocks(step=step):

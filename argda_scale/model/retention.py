@@ -27,6 +27,7 @@ from argda_scale.model.drift import (
 )
 from argda_scale.model.exemplars import Exemplars, choose_exemplars, most_exemplars, quotas, row_bytes
 from argda_scale.model.fitted import Model
+from argda_scale.model.kept_rows import kept_bytes
 from argda_scale.model.prediction import Rows, map_projected
 from argda_scale.model.registration import leading_axes, misfit
 from argda_scale.model.storage import Saved
@@ -58,13 +59,15 @@ class UpdateJob(Job):
     preview: Preview
 
 
-def remembering_bytes(sizing: Sizing) -> tuple[int, int]:
-    """The exemplars, in float64 at most; and what gathering them takes besides: a block of the input, then a copy."""
+def remembering_bytes(job: Job, sizing: Sizing) -> tuple[int, int]:
+    """What `remember` returns, in float64 at most; and what it takes besides: a block of the input, then a copy."""
     layout = sizing.layout
     size = row_bytes(layout, np.float64)
     anchors, recent = most_exemplars(layout.n_classes, size)
-    held = min(layout.n, anchors + 2 * recent) * size
-    return held, max(held, sizing.read_bytes + 24 * min(STEP_VALUES, layout.n * layout.input_values))
+    held = min(layout.n, anchors + recent) * size + 100 * layout.n_features
+    if isinstance(job, UpdateJob):  # the older rows, the anchors' origins, and the kept rows without the batch's priors
+        held += len(job.exemplars.labels) * size + kept_bytes(layout)
+    return held, max(held, sizing.read_bytes + 32 * min(STEP_VALUES, layout.n * layout.input_values))
 
 
 def remember(job: Job, space: PcaSpace, answers: np.ndarray, saved: Saved) -> Saved:
@@ -180,18 +183,21 @@ def _without_priors(model: Model, priors: np.ndarray) -> Model:
     The batch's kept rows keep the probabilities that they were given. A class with far more than its share of the kept
     rows would win the nearest neighbours' votes, so it is thinned.
     """
-    scores, ones = model.kept_scores, np.ones(len(priors), np.float32)
-    scores = np.where(values_in(scores).max(axis=1, keepdims=True) == 1, scores, model.readout(scores))
-    labels = best_class(scores)
+    labels, ones = best_class(model.kept_scores), np.ones(len(priors), np.float32)
     total = np.median(np.bincount(labels, minlength=len(priors)) / np.maximum(priors, 1e-9))
-    kept = first_of_each(labels, 1 + quotas(priors, int(min(2 * total, 2 * len(labels)))))
+    kept = first_of_each(labels, 1 + quotas(priors, int(2 * min(total, len(labels)))))
+    scores = model.kept_scores[kept]
+    for start, stop in cut(0, len(scores), STEP_VALUES // scores.shape[1]):
+        block = scores[start:stop]
+        soft = values_in(block).max(axis=1) < 1  # a source row keeps its label, even if the batch rules that out
+        block[soft] = model.readout(block[soft])
     if panel := model.panel:
         panel = replace(panel, ratios=ones, calibration=replace(panel.calibration, excluded=()))
     readout, factors = replace(model.readout, factors=ones), model.domain_factors
     return replace(
         model,
         kept_rows=model.kept_rows[kept],
-        kept_scores=scores[kept],
+        kept_scores=scores,
         readout=readout,
         panel=panel,
         domain_factors=None if factors is None else np.ones_like(factors),
