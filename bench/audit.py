@@ -30,6 +30,8 @@ def measure(task: Task, draws: int) -> pd.Series:
     right = model.target_labels_ == truth
     true = {"accuracy": right.mean(), "gain": right.mean() - np.mean(model.baseline_labels_ == truth)}
     before, found = calibration_error(model.target_proba_.max(axis=1), right), []
+    classes, sizes = np.unique(truth, return_counts=True)
+    rarest = classes[sizes.argmin()].item()
     for seed in range(draws):
         rows = model.set_params(random_state=seed).audit(ROWS)
         audit = model.calibrate(dict(zip(rows, truth[rows], strict=True))).assessment_["audit"]
@@ -41,6 +43,12 @@ def measure(task: Task, draws: int) -> pd.Series:
         figures |= {"error before": before, "error after": calibration_error(confidence, right)}
         figures |= {"threshold held": not kept.any() or right[kept].mean() >= WANTED, "rows kept": kept.mean()}
         figures["sets cover"] = covered(model, sets, truth)
+        rare = truth == rarest
+        figures["rarest class, by class"] = covered(
+            model, model.predict_set(None, COVERAGE, per_class=True)[rare], truth[rare]
+        )
+        _, low, high = audit["classes"].get(rarest, {"recall": (0, 0, 1)})["recall"]
+        figures["its recall held"] = low - 1e-9 <= right[rare].mean() <= high + 1e-9
         if seed % NEW_ROWS_EVERY == 0:
             sets = model.predict_set(task.X_target[new], COVERAGE)
             figures["on new rows"] = covered(model, sets, task.y_target[new])

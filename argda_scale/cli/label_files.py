@@ -146,8 +146,9 @@ def _labels(file: File, column: str, classes: list[Any]) -> tuple[np.ndarray, li
         if len(found) > 1:
             raise InputError(f"{file.path}: the label {own!r} could be {listing(map(str, found))}; spell it as one.")
         values.append(found[0] if found else None if own in MISSING else own)
-    filled = np.array([*(value is not None for value in values), False])[given.codes]
-    return filled, [values[code] for code in given.codes[filled].tolist()]
+    codes = given.codes[:]
+    filled = np.array([*(value is not None for value in values), False])[codes]
+    return filled, [values[code] for code in codes[filled].tolist()]
 
 
 def _cells(file: File, column: str, wanted: np.ndarray) -> list[str]:

@@ -168,7 +168,8 @@ def _recalibrated(result: Finished, calibration: Calibration) -> tuple[Reader, R
             for start, block in raw_proba.blocks(first, first + len(raw), step):
                 rows = slice(start - first, start - first + len(block))
                 new[rows] = recalibrated_confidence(calibration, block, raw[rows])
-        new[own] = raw[own := among(first, len(raw))]
+        own = among(first, len(raw))
+        new[own] = raw[own]
         return new
 
     def proba(first: int, raw: np.ndarray) -> np.ndarray:

@@ -73,7 +73,8 @@ class _NpzWriter:
         self._rows, self._width = self._rows + block.shape[0], block.shape[1]
 
     def finish(self) -> None:
-        np.savez(self._path, **({} if "X" in self._like else {"format": "csr", "shape": (self._rows, self._width)}))
+        if "X" not in self._like:
+            np.savez(self._path, format="csr", shape=(self._rows, self._width))
         with zipfile.ZipFile(self._path, "a") as archive:
             for name, like in self._like.items():
                 header = np.lib.format.header_data_from_array_1_0(like)

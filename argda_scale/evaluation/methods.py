@@ -268,14 +268,9 @@ class Reviewing:
     def _pool(self) -> Pool:
         kept = self._fitted_target()
         seed = int(self.random_state) if isinstance(self.random_state, Integral) else kept.seed
-        answers = self.target_labels_, self.baseline_labels_, kept.confidence
-        return draw_pool(
-            *(as_reader(each) if isinstance(each, zarr.Array) else each for each in answers),
-            plain_values(self.classes_),
-            kept.unknown,
-            kept.known,
-            seed,
-        )
+        stored = self.target_labels_, self.baseline_labels_, kept.confidence
+        labels, baseline, confidence = (as_reader(each) if isinstance(each, zarr.Array) else each for each in stored)
+        return draw_pool(labels, baseline, confidence, plain_values(self.classes_), kept.unknown, kept.known, seed)
 
     def _fitted_target(self) -> Reviewable:
         check_is_fitted(self)

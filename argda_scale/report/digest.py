@@ -14,6 +14,7 @@ from argda_scale.evaluation.metrics import BLOCK_ROWS, Scorer
 from argda_scale.evaluation.sampling import values_at
 from argda_scale.execution.machine import release_freed_memory
 from argda_scale.execution.plan import Plan
+from argda_scale.execution.samples import count_codes
 from argda_scale.io.readers import Reader, Vector, cut
 from argda_scale.io.row_names import RowNames
 from argda_scale.job import Job
@@ -55,27 +56,17 @@ def row_blocks(n_rows: int) -> Iterator[slice]:
     return (slice(*span) for span in cut(0, n_rows, BLOCK_ROWS))
 
 
-def sum_by(keys: Vector, n_keys: int, weights: Vector | None = None) -> np.ndarray:
-    """For each key, its number of rows or the sum of their weights."""
-    sums = np.zeros(n_keys, np.int64 if weights is None else np.float64)
-    for rows in row_blocks(len(keys)):
-        sums += np.bincount(keys[rows], None if weights is None else weights[rows], n_keys)
-    return sums
-
-
 def largest(values: np.ndarray, count: int = SHOWN_CLASSES) -> np.ndarray:
     """The classes that a table shows: those with the largest values, in class order."""
     return np.sort(np.argsort(-values, kind="stable")[:count])
 
 
 def tally_of(source_labels: Vector, labels: Vector, confidence: Vector, n_classes: int) -> Tally:
-    bins = np.zeros(CONFIDENCE_BINS, np.int64)
+    sums, bins = np.zeros(n_classes), np.zeros(CONFIDENCE_BINS, np.int64)
     for rows in row_blocks(len(labels)):
-        index = np.minimum((confidence[rows] * CONFIDENCE_BINS).astype(np.intp), CONFIDENCE_BINS - 1)
-        bins += np.bincount(index, minlength=CONFIDENCE_BINS)
-    return Tally(
-        sum_by(source_labels, n_classes), sum_by(labels, n_classes), sum_by(labels, n_classes, confidence), bins
-    )
+        sums += np.bincount(labels[rows], block := confidence[rows], n_classes)
+        bins += np.bincount((block * CONFIDENCE_BINS).astype(np.intp).clip(0, CONFIDENCE_BINS - 1), None, len(bins))
+    return Tally(count_codes(source_labels, n_classes), count_codes(labels, n_classes), sums, bins)
 
 
 def least(values: Callable[[slice], np.ndarray], n_rows: int, count: int) -> np.ndarray:
@@ -232,7 +223,7 @@ def digest_of(job: Job, fit: Fit, watch: Watch, domains: list[dict[str, Any]] | 
         warnings=tuple(watch.warnings),
         tally=tally_of(fit.source_labels, answers, fit.confidence, len(fit.saved.answers)),
         assessment=fit.saved.assessment or {},
-        baseline_rows=sum_by(fit.baseline_labels, len(fit.saved.answers)),
+        baseline_rows=count_codes(fit.baseline_labels, len(fit.saved.answers)),
         disagreements=disagreements(fit.baseline_labels, fit.labels, len(job.classes)),
         n_known=len(fit.domains.known),
         columns=describe_columns(encoding) if encoding else None,
@@ -280,7 +271,7 @@ def write_report(
     release_freed_memory()
     digest = digest_of(job, fit, watch, run["by_domain"])
     assert digest is not None
-    score, rows = scorer and compare(digest, fit.answers, scorer), digest.review.rows
+    score, rows = compare(digest, fit.answers, scorer) if scorer else None, digest.review.rows
     digest = replace(digest, review=replace(digest.review, rows=names.numbers_at(rows)), columns=run["columns"])
     Report(digest, run, score, names.ids.at(rows) if names.ids else None).save(path)
 

@@ -19,9 +19,16 @@ _GRAPH_STAGES = ("index", "search", "graph", "propagate")
 _PLOTTED_STAGES = 5
 
 
+def _line(points: Any) -> tuple[float, float]:
+    """The slope and the intercept of the least-squares line."""
+    across, up = np.transpose(points)
+    slope, intercept = np.polyfit(across, up, 1)
+    return float(slope), float(intercept)
+
+
 def exponent(points: figures.Points) -> float:
     """The slope of the least-squares line through the logarithms."""
-    return float(np.polyfit(*np.log(np.maximum(points, 1e-6)).T, 1)[0])
+    return _line(np.log(np.maximum(points, 1e-6)))[0]
 
 
 def _rows(run: Record) -> int:
@@ -34,7 +41,7 @@ def _forecast(whole: Layout, opening: float, records: Sequence[Record]) -> dict[
     stages = [{each["stage"]: each["seconds"] for each in run["stages"]} for run in records]
     # Outside the stages, a run starts up in a fixed time, and then writes its result.
     outside = [(_rows(run), run["seconds"] - sum(own.values())) for run, own in zip(records, stages, strict=True)]
-    start_up = min(max(np.polyfit(*np.transpose(outside), 1)[1], 0), outside[0][1])
+    start_up = min(max(_line(outside)[1], 0), outside[0][1])
     cores = [
         (run["plan"]["core_rows"], sum(own.values()) - own["survey"] - own["shards"])
         for run, own in zip(records, stages, strict=True)
@@ -70,7 +77,7 @@ def study_of(whole: Layout, opening: float, records: Sequence[Record]) -> Record
 
     The first record is that of the largest sample on all threads.
     """
-    runs = [
+    runs: list[Record] = [
         {name: run[name] for name in _COLUMNS} | {"stages": {each["stage"]: each["seconds"] for each in run["stages"]}}
         for run in records
     ]
@@ -134,7 +141,7 @@ def scaling_page(study: Record, files: Sequence[str]) -> str:
     }
     threads = {"measured": [(run["threads"], run["seconds"]) for run in largest]}
     threads["perfect"] = [(run["threads"], largest[0]["seconds"] / run["threads"]) for run in largest]
-    plots = [
+    plots: list[tuple[str, str, dict[str, Any], bool]] = [
         ("Seconds by rows", "rows of both domains", time, True),
         ("Seconds of the slowest stages", "rows of both domains", stages, True),
         ("Seconds by threads, on the largest sample", "threads", threads, True),

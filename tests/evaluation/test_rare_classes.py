@@ -4,9 +4,11 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 from scipy.stats import binom, binomtest
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, recall_score, roc_auc_score
 
@@ -18,6 +20,7 @@ from argda_scale.evaluation.guarantees import calibration_record, class_cutoffs,
 from argda_scale.evaluation.intervals import risk_of_a_look, weighted_share_low
 from argda_scale.evaluation.metrics import Scorer, audit_class_lines, metric_lines
 from argda_scale.evaluation.sampling import draw_pool
+from bench.folder import read_arrays
 
 N, NONE = 10_000, np.empty(0, np.int32)
 
@@ -193,3 +196,31 @@ def test_a_sharded_fit_on_disk_is_audited_as_one_in_memory(task, shard, spill_ev
     np.testing.assert_array_equal(
         first.predict_set(None, 0.7, per_class=True), second.predict_set(None, 0.7, per_class=True)
     )
+
+
+@pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")
+def test_true_labels_of_most_of_coil_are_accepted(data_dir):
+    (X, y), (target, truth) = (read_arrays(data_dir, name) for name in ("coil_1", "coil_2"))
+    model = ARGDA().fit(X, y, target)
+    accuracy = model.estimate_accuracy({row: truth[row] for row in model.audit(400)})
+    assert accuracy.low <= np.mean(model.target_labels_ == truth) <= accuracy.high
+
+
+@pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")
+def test_rare_rain_that_a_weighted_baseline_finds_more_of_is_seldom_better(data_dir):
+    def thinned(name):
+        X, y = read_arrays(data_dir, f"large/{name}")
+        dry, rainy = (np.flatnonzero(y == label) for label in (0, 1))
+        rows = np.sort(np.r_[dry, np.random.default_rng(0).choice(rainy, len(dry) // 49, replace=False)])
+        return pd.DataFrame(X[rows]).add_prefix("x"), y[rows]
+
+    (X, y), (target, truth) = thinned("rain_south"), thinned("rain_east")
+    mine = HistGradientBoostingClassifier(class_weight="balanced", random_state=0).fit(X, y)
+    model = ARGDA().fit(X, y, target, baseline=mine)
+    assert model.target_labels_[truth == 1].mean() < model.baseline_labels_[truth == 1].mean() - 0.2
+    draws = [model.set_params(random_state=seed).audit(100) for seed in range(20)]
+    verdicts = [
+        model.set_params(random_state=seed).calibrate(dict(zip(rows, truth[rows], strict=True))).assessment_["verdict"]
+        for seed, rows in enumerate(draws)
+    ]
+    assert truth[draws].sum(axis=1).mean() > 5 and verdicts.count("better") <= 2
