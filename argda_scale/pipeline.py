@@ -134,7 +134,7 @@ class Fitting:
             return combine(self.members.sample.pilot, votes, self.members.trained.informed)
 
         with self.runner.stage("panel"):
-            (panel, self.diagnostics), detector, (rows, scores) = self.runner.together(
+            (panel, self.diagnostics), detector, (rows, scores, lists) = self.runner.together(
                 weigh,
                 partial(fit_detector, draws, core.domains, space.rows, self.unadapted.usual_lengths),
                 partial(keep_rows, draws, core.layout, core.domains, space.embedded(self.outcome.mapping), self.scores),
@@ -154,6 +154,7 @@ class Fitting:
             panel=panel,
             detector=detector,
             class_weights=self.job.class_weights,
+            kept_lists=lists,
         )
 
     def index_landmarks(self) -> None:

@@ -18,7 +18,7 @@ from argda_scale.class_scores import (
 from argda_scale.io.readers import Block
 from argda_scale.method.labelling.readout import Readout, domain_scaled
 from argda_scale.model.old_formats import OldSafeguard
-from argda_scale.neighbors.finder import Finder
+from argda_scale.neighbors.finder import Finder, ListFinder, finder
 from argda_scale.neighbors.links import FARTHEST, affinities, link_rows, link_values
 from argda_scale.panel.outlier_score import OutlierScore, faded, log_lengths
 from argda_scale.panel.pooling import Panel
@@ -53,10 +53,11 @@ class Model:
     detector: OutlierScore | None = None
     old: OldSafeguard | None = None  # in place of those two, in formats 2 and 3. Format 1 had none of them
     class_weights: np.ndarray | None = None  # float32, from `class_weight`
+    kept_lists: np.ndarray | None = None  # each kept row's inverted list, if there are many
 
     @cached_property
-    def _finder(self) -> Finder:
-        return Finder(self.kept_rows)
+    def _finder(self) -> Finder | ListFinder:
+        return finder(self.kept_rows, self.kept_lists)
 
     def project(self, block: Block, domain: np.ndarray) -> Projected:
         pca_rows = self.projection(block, domain, precise=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from argda_scale.class_scores import one_hot, score_form, slots_for
+from argda_scale.class_scores import DENSE_CLASSES, one_hot, score_form, slots_for
 from argda_scale.domains import Domains
 from argda_scale.execution.layout import Layout
 from argda_scale.execution.samples import Draws
@@ -10,6 +10,7 @@ from argda_scale.io.readers import Reader, cut
 from argda_scale.method.graph import bandwidth
 from argda_scale.method.labelling.readout import proportions
 from argda_scale.model.storage import most_kept
+from argda_scale.neighbors.ivf import partition
 from argda_scale.neighbors.links import NEGLIGIBLE
 from argda_scale.neighbors.scan import bucket, scan_all
 
@@ -30,8 +31,8 @@ def kept_bytes(layout: Layout) -> int:
 
 def keep_rows(
     draws: Draws, layout: Layout, domains: Domains, embedded: Reader, scores: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """A one-hot sample of every source class, and a larger sample of the target with its `scores`."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """A one-hot sample of each source class and a larger one of the target: rows, scores and inverted lists."""
     most_sources, most = _most_rows(layout)
     most_sources = most if scores is None else most_sources
     members, offsets = bucket(domains.labels[:, None], domains.n_classes)
@@ -48,7 +49,10 @@ def keep_rows(
     ]
     width, dtype = score_form(domains.n_classes)
     kept = [one_hot(domains.labels[from_source], np.empty((0, width), dtype))]
-    return np.concatenate(rows), np.concatenate(kept + ([] if scores is None else [proportions(scores[from_target])]))
+    kept += [] if scores is None else [proportions(scores[from_target])]
+    joined = np.concatenate(rows)
+    # Thousands of classes leave no few dimensions for lists to follow.
+    return joined, np.concatenate(kept), None if domains.n_classes > DENSE_CLASSES else partition(joined)
 
 
 def kept_bandwidth(draws: Draws, rows: np.ndarray, k: int) -> float:

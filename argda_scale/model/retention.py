@@ -198,6 +198,7 @@ def _without_priors(model: Model, priors: np.ndarray) -> Model:
         model,
         kept_rows=model.kept_rows[kept],
         kept_scores=scores,
+        kept_lists=None if model.kept_lists is None else model.kept_lists[kept],
         readout=readout,
         panel=panel,
         domain_factors=None if factors is None else np.ones_like(factors),

@@ -160,7 +160,7 @@ def read_model(
 
 
 def _unflatten(place: str, group: zarr.Group, require: Callable[[int], None], exemplars: bool) -> Saved:
-    attributes: dict[str, Any] = {"same_within": 0.0, "class_weights": None} | dict(group.attrs)
+    attributes: dict[str, Any] = {"same_within": 0.0, "class_weights": None, "kept_lists": None} | dict(group.attrs)
     if attributes["format_version"] > VERSION:
         raise InputError(
             f"{place} has format version {attributes['format_version']}, from argda-scale "
@@ -280,6 +280,7 @@ def check_limits(shapes: Mapping[str, tuple[int, ...]], attributes: Mapping[str,
     remembered = anchors + 2 * recent
     limits = {
         "kept_rows": (kept, MAX_RANK),
+        "kept_lists": (kept,),
         "kept_scores": (kept, MAX_CLASSES),
         "kept_proba": (kept, MAX_CLASSES),
         "mapping": (MAX_RANK, MAX_RANK),

@@ -1,6 +1,6 @@
-"""The exact nearest among rows in RAM: by NumPy for a few queries, and by the compiled search for more.
+"""The nearest among a model's rows: by NumPy for a few queries, and by the compiled search for more.
 
-Both bound the distances by dot products and measure the survivors alike, so a query's links do not depend on its batch.
+Both measure the same candidates with the same rounding, so a query's links do not depend on its batch.
 """
 
 from functools import cached_property
@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 
 from argda_scale.io.readers import cut
-from argda_scale.neighbors.links import unfilled
+from argda_scale.neighbors.links import link_rows, unfilled
 
 FEW_QUERIES = 8  # with more, laying the rows out for the kernel repays itself
 _TRANSPOSE_AFTER = 64  # queries. By then a copy by coordinate, which is read faster, has repaid itself
+PROBES = 12  # inverted lists that a query visits, if the rows are in lists
 _LANES = 512  # rows are dealt into this many lanes, and each lane's least bound caps the search
 _MEASURED_VALUES = 2**17  # at a time: if the rows tie, all of them survive
 _ROUNDING, _UNDERFLOW = 1.2e-7, 1e-35
 
 
 class Finder:
-    """Rows that are searched again and again."""
+    """The exact search of rows that are searched again and again."""
 
     def __init__(self, rows: np.ndarray) -> None:
         self.rows = np.ascontiguousarray(rows, np.float32)
@@ -39,10 +40,7 @@ class Finder:
             return scan_all(queries, self.rows, k, own)
         links = unfilled(len(queries), k)
         for query, best in zip(queries, links, strict=True):
-            near = self._survivors(query, k)
-            parts = cut(0, len(near), max(1, _MEASURED_VALUES // len(query)))
-            squares = np.concatenate([_squares(self.rows[near[start:stop]] - query) for start, stop in parts])
-            best[:] = np.sort(squares.view(np.int32).astype(np.int64) << 32 | near)[:k]
+            best[:] = _measured(self.rows, self.survivors(query, k), query, k)
         return links
 
     @cached_property
@@ -50,7 +48,7 @@ class Finder:
         """Squared, and shrunk by the slack."""
         return np.einsum("ij,ij->i", self.rows, self.rows) * np.float32(1 - self._slack)
 
-    def _survivors(self, query: np.ndarray, k: int) -> np.ndarray:
+    def survivors(self, query: np.ndarray, k: int) -> np.ndarray:
         """The rows that may be among the `k` nearest."""
         if next(self._asked) == _TRANSPOSE_AFTER:
             self._columns = np.ascontiguousarray(self._columns)
@@ -61,6 +59,45 @@ class Finder:
         cap = float(np.partition(least, k - 1)[k - 1])
         # k rows are within the cap. It and the query's length bound their lengths, and so their rounding.
         return np.flatnonzero(floors <= cap + 16 * self._slack * (abs(cap) + float(query @ query)) + _UNDERFLOW)
+
+
+class ListFinder:
+    """The search of the inverted lists whose means are nearest. `ivf.partition` gives the rows' `lists`."""
+
+    def __init__(self, rows: np.ndarray, lists: np.ndarray) -> None:
+        if lists.shape != (len(rows),):
+            raise ValueError("its inverted lists do not match its rows")
+        self._order = np.argsort(lists, kind="stable").astype(np.int32)
+        self._rows = np.ascontiguousarray(rows[self._order], np.float32)
+        self._bounds = np.append(np.unique(lists[self._order], return_index=True)[1], len(rows))
+        sums = np.add.reduceat(self._rows, self._bounds[:-1], dtype=np.float64)
+        self._means = Finder(sums / np.diff(self._bounds)[:, None])
+
+    def __call__(self, queries: np.ndarray, k: int) -> np.ndarray:
+        queries, k = np.ascontiguousarray(queries, np.float32), min(k, len(self._rows))
+        probes = link_rows(self._means(queries, max(PROBES, k)))  # no list is empty, so these hold k rows
+        if len(queries) > FEW_QUERIES:
+            from argda_scale.neighbors.scan import scan_probed  # late: numba takes a second to load
+
+            links = scan_probed(queries, self._rows, self._bounds, probes, k)
+        else:
+            links = unfilled(len(queries), k)
+            for query, lists, best in zip(queries, probes, links, strict=True):
+                near = np.concatenate([np.arange(self._bounds[at], self._bounds[at + 1]) for at in lists])
+                best[:] = _measured(self._rows, near[Finder(self._rows[near]).survivors(query, k)], query, k)
+        link_rows(links)[...] = self._order[link_rows(links)]
+        return links
+
+
+def finder(rows: np.ndarray, lists: np.ndarray | None) -> Finder | ListFinder:
+    return Finder(rows) if lists is None else ListFinder(rows, lists)
+
+
+def _measured(rows: np.ndarray, near: np.ndarray, query: np.ndarray, k: int) -> np.ndarray:
+    """The links to the `k` nearest of the rows `near`."""
+    parts = cut(0, len(near), max(1, _MEASURED_VALUES // len(query)))
+    squares = np.concatenate([_squares(rows[near[start:stop]] - query) for start, stop in parts])
+    return np.sort(squares.view(np.int32).astype(np.int64) << 32 | near)[:k]
 
 
 def _squares(gaps: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 Each domain has its own lists, so that one arrangement serves the votes and the graph.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from argda_scale.neighbors.index import RECALL_GOAL, Index, Neighbors, Search, T
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import bucket, scan_all, scan_probed
 
+EXACT_ROWS = 6_000  # up to here, lists do not repay themselves
 MAX_LIST, MAX_PROBES = 1_024, 128
 TASK_PROBES, TASK_QUERIES = 2**19, 2**15  # that one task holds
 _LIST_ROWS, _LIST_SAMPLE, _SAMPLE_VALUES = (128, 256, 512), 12, 2**23
@@ -62,6 +64,15 @@ def arrange(runner: Runner, draws: Draws, rows: Reader, sides: list[Span]) -> Ar
     lists = runner.map(lambda tile: lookups[tile[0]].nearest(rows.read(*tile[1]), 1) + firsts[tile[0]], tiles)
     order, bounds = bucket(np.concatenate(lists), firsts[-1])
     return Arrangement(order, short_lists(bounds))
+
+
+def partition(rows: np.ndarray) -> np.ndarray | None:
+    """The inverted list of each of a model's rows, for `finder`. None for so few that an exact search is as quick."""
+    if len(rows) <= EXACT_ROWS:
+        return None
+    rng, count = np.random.default_rng(0), round(math.sqrt(len(rows) / 2))
+    sample = rows[rng.choice(len(rows), min(len(rows), 4 * _LIST_SAMPLE * count), replace=False)]
+    return fit_centres(sample, count, rng).nearest(rows, 1).ravel()
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,18 @@ from argda_scale.execution.samples import Draws
 from argda_scale.io.readers import Reader, Span
 from argda_scale.neighbors.descent import DescentIndex
 from argda_scale.neighbors.index import Index
-from argda_scale.neighbors.ivf import MAX_PROBES, TASK_PROBES, TASK_QUERIES, Arrangement, IvfIndex, arrange, list_sizes
+from argda_scale.neighbors.ivf import (
+    EXACT_ROWS,
+    MAX_PROBES,
+    TASK_PROBES,
+    TASK_QUERIES,
+    Arrangement,
+    IvfIndex,
+    arrange,
+    list_sizes,
+)
 from argda_scale.settings import SearchSettings
 
-_EXACT_ROWS = 6_000  # `auto` searches exactly up to here
 # Among the source and among all rows. Thousands of classes leave no few dimensions for lists to follow, and the
 # goal can then cost nearly an exact search.
 _MANY_CLASS_PROBES = 40, 16
@@ -19,7 +27,7 @@ DESCENT_BYTES = 800 * MB  # importing and compiling pynndescent, and its update 
 
 
 def backend(settings: SearchSettings, n: int) -> str:
-    return settings.neighbors if settings.neighbors != "auto" else "exact" if n <= _EXACT_ROWS else "cells"
+    return settings.neighbors if settings.neighbors != "auto" else "exact" if n <= EXACT_ROWS else "cells"
 
 
 @dataclass

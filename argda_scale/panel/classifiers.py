@@ -10,7 +10,7 @@ from argda_scale.class_scores import mixture, normalised, slots_for, tallied
 from argda_scale.io import sparse
 from argda_scale.io.readers import Block, cut
 from argda_scale.method.labelling.logistic import Linear, softmax
-from argda_scale.neighbors.finder import FEW_QUERIES, Finder
+from argda_scale.neighbors.finder import FEW_QUERIES, Finder, ListFinder, finder
 from argda_scale.neighbors.links import FARTHEST, link_rows, link_values
 
 LEADING_AXES = 64  # searches that every target row makes use only these, at a fraction of the cost
@@ -37,10 +37,11 @@ class Neighbors:
     rows: np.ndarray  # on the leading axes
     labels: np.ndarray
     n_classes: int
+    lists: np.ndarray | None = None  # each row's inverted list, if there are many
 
     @cached_property
-    def _finder(self) -> Finder:
-        return Finder(self.rows)
+    def _finder(self) -> Finder | ListFinder:
+        return finder(self.rows, self.lists)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         weights = _VOTES[: len(self.rows)]

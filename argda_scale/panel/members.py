@@ -18,6 +18,7 @@ from argda_scale.execution.samples import SAMPLE_VALUES, Draws, sample_size
 from argda_scale.execution.sums import group_means
 from argda_scale.io.readers import Block, RowRange, cut
 from argda_scale.method.labelling.logistic import NEVER, Linear, fit_logistic
+from argda_scale.neighbors.ivf import partition
 from argda_scale.panel import trees
 from argda_scale.panel.classifiers import (
     LEADING_AXES,
@@ -57,7 +58,8 @@ def _logistic_on_columns(sample: Sample) -> Linear:
 
 
 def _neighbors(sample: Sample) -> Neighbors:
-    return Neighbors(leading(sample.rows), sample.labels, sample.n_classes)
+    rows = leading(sample.rows)
+    return Neighbors(rows, sample.labels, sample.n_classes, partition(rows))
 
 
 def _discriminant(means: np.ndarray, sizes: np.ndarray, moments: np.ndarray, _: Sample) -> Discriminant:

@@ -13,7 +13,9 @@ from argda_scale.panel.classifiers import Ensemble, mixture
 def tempered(proba: np.ndarray, exponent: float) -> np.ndarray:
     """Each probability to this power, with rows scaled to sum to 1."""
     values = values_in(proba)
-    return normalised(with_values(proba, (values / values.max(axis=1, keepdims=True)) ** np.float32(exponent)))
+    ratios, least = values / values.max(axis=1, keepdims=True), np.float32(1e-30 ** (1 / max(exponent, 1)))
+    # A power that underflows takes ten times as long.
+    return normalised(with_values(proba, np.maximum(ratios, least) ** np.float32(exponent) * (ratios > 0)))
 
 
 def under_priors(proba: np.ndarray, ratios: np.ndarray) -> np.ndarray:

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from argda_scale.neighbors import finder
-from argda_scale.neighbors.finder import FEW_QUERIES, Finder
-from argda_scale.neighbors.links import FARTHEST
+from argda_scale.neighbors.finder import FEW_QUERIES, Finder, ListFinder
+from argda_scale.neighbors.ivf import partition
+from argda_scale.neighbors.links import FARTHEST, link_rows, link_values
 
 KINDS = {
     "normal": lambda rows: rows,
@@ -38,3 +39,17 @@ def test_a_search_adds_nothing_to_a_pickle():
     before = pickle.dumps(find)
     find(np.ones((1, 3)), 1)
     assert pickle.dumps(find) == before
+
+
+@pytest.mark.parametrize("k", [1, 8, 40])
+@pytest.mark.parametrize("levels", [3, 10**6], ids=["ties", "no ties"])
+def test_inverted_lists_give_a_query_the_same_links_in_any_batch(k, levels):
+    points = np.random.default_rng(0).integers(levels, size=(8_100, 5)).astype(np.float32)
+    rows, queries = points[:8_000], points[8_000:]
+    lists = ListFinder(rows, partition(rows))
+    together = lists(queries, k)
+    np.testing.assert_array_equal(np.concatenate([lists(query[None], k) for query in queries]), together)
+    np.testing.assert_allclose(
+        link_values(together), np.square(rows[link_rows(together)] - queries[:, None]).sum(2), 1e-5
+    )
+    assert np.mean(link_values(together) == link_values(Finder(rows)(queries, k))) > 0.95
