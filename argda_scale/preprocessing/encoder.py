@@ -5,14 +5,15 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from argda_scale.domains import Coded
 from argda_scale.errors import InputError
-from argda_scale.io.formats.raw_table import LARGEST, RawTable, Text, bad_cell, is_text, numbers_only, plain_numbers
-from argda_scale.io.readers import STEP_VALUES, Reader, Vector, cut
+from argda_scale.io.formats.raw_table import RawTable, bad_cell, is_text, numbers_only, plain_numbers
+from argda_scale.io.readers import STEP_VALUES, Reader, Span, Vector, cut
 from argda_scale.messages import counted, doubt, listing, warn
 from argda_scale.preprocessing.column_roles import (
     MOST_LEVELS,
@@ -32,11 +33,14 @@ from argda_scale.preprocessing.encoding import (
     Encoding,
     Levels,
     fit_scale,
+    is_clean,
     quantile,
     without_fills,
 )
 
 _SAMPLE_VALUES, _SAMPLE_ROWS, _FEWEST_ROWS = 2**18, 20_000, 32  # no budget changes the sample
+_LARGE_ROWS, _MOST_WINDOWS = 2**18, 64
+_SORTED = 0.01  # of the rows, under which those that change the class are few
 _LONG_VECTOR = re.compile(r"\[\s*(-?\d*\.\d+(e-?\d+)?[,\s]+){4}")
 _RARE_CLASS = 8  # rows in the sample, under which a class gets more
 _RARE_LEVEL = 0.002  # of the source's rows, under which a level joins the unseen ones
@@ -125,18 +129,33 @@ def learning_bytes(*domains: Reader) -> int:
     return 56 * values + 16 * STEP_VALUES + max(each.decode_bytes for each in cells) + 300 * domains[0].shape[1]
 
 
-def _sample_rows(table: RawTable) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).choice(len(table), _sample_size(*table.shape), replace=False))
+def _windows(table: RawTable) -> list[Span]:
+    """Row ranges spread evenly over a large table, which stand for it. A smaller table is one range."""
+    if len(table) <= _LARGE_ROWS or len(table) * table.shape[1] <= 64 * _LARGE_ROWS:
+        return [(0, len(table))]
+    count, length = int(np.clip(2 * len(table) // _LARGE_ROWS, 16, _MOST_WINDOWS)), _LARGE_ROWS // 64
+    return [(start, start + length) for start in np.linspace(0, len(table) - length, count).astype(int).tolist()]
 
 
-def _with_rare_classes(rows: np.ndarray, labels: Vector) -> np.ndarray:
-    """`rows`, and more of the classes that they nearly miss. A leak of such a class would not show otherwise."""
+def _sample_rows(table: RawTable, windows: list[Span]) -> np.ndarray:
+    starts, length = np.array(windows)[:, 0], windows[0][1]
+    places = np.sort(np.random.default_rng(0).choice(len(starts) * length, _sample_size(*table.shape), replace=False))
+    return starts[places // max(1, length)] + places % max(1, length)
+
+
+def _source_rows(table: RawTable, labels: Vector) -> tuple[np.ndarray, np.ndarray]:
+    """A sample, and the same with more rows of the classes that it nearly misses, whose leaks would not show."""
+    windows = _windows(table)
+    # Where the rows are sorted by class, a few ranges would miss the levels that go with the other classes.
+    if len(windows) > 1 and np.mean([np.mean(np.diff(labels[slice(*span)]) != 0) for span in windows]) < _SORTED:
+        windows = [(0, len(table))]
+    rows = _sample_rows(table, windows)
     common, more, stride = np.flatnonzero(np.bincount(labels[rows]) >= _RARE_CLASS), rows[:0], 1
     for start, stop in cut(0, len(labels), STEP_VALUES):
         more = np.r_[more, start + np.flatnonzero(~np.isin(labels[start:stop], common))[::stride]]
-        thinning = 1 + 4 * len(more) // len(rows)
+        thinning = 1 + (4 * len(more) // len(rows) if len(windows) == 1 else len(more) // len(windows))
         more, stride = more[::thinning], stride * thinning
-    return np.union1d(rows, more)
+    return rows, np.union1d(rows, more)
 
 
 def _constant_throughout(table: RawTable, at: list[int]) -> list[int]:
@@ -151,9 +170,8 @@ def _constant_throughout(table: RawTable, at: list[int]) -> list[int]:
 
 def _learn_encoding(source: RawTable, labels: Vector, target: RawTable, may_scale: bool, chosen: bool) -> Encoding:
     """Without `may_scale`, every number stays as it is."""
-    rows, every = _sample_rows(source), list(range(source.shape[1]))
-    wider = _with_rare_classes(rows, labels)
-    checked, second = source.only(every).take(wider), target.only(every).take(_sample_rows(target))
+    (rows, wider), every = _source_rows(source, labels), list(range(source.shape[1]))
+    checked, second = source.only(every).take(wider), target.only(every).take(_sample_rows(target, _windows(target)))
     first = checked[np.searchsorted(wider, rows)] if len(wider) > len(rows) else checked
     columns = source.columns or target.columns
     names = list(columns or source.names)
@@ -224,25 +242,24 @@ def _fit_levels(at: int, column: np.ndarray, table: RawTable, spread: float) -> 
 class _Counts:
     gaps: np.ndarray  # for each used column
     pooled: np.ndarray  # for each column of levels
+    is_exact: bool  # or else estimated from `_windows`
     empty_rows: int = 0
     first_empty_row: int = 0
     domain_gaps: Counter[tuple[int, str]] = field(default_factory=Counter)  # by column of the table, and domain
 
 
 def _count_gaps(table: RawTable, at: list[int], encoding: Encoding, domains: Coded | None = None) -> _Counts:
-    """One pass that refuses bad cells and counts the gaps. `at` are the used columns."""
-    counts, width = _Counts(np.zeros(len(at), int), np.zeros(len(encoding.levels), int)), len(encoding.numbers)
-    for first, block in table.only(at).blocks(step=max(1, 2**18 // len(at))):
-        numbers = block[:, :width]
-        if not (encoding.levels or encoding.fills) and numbers.min() > -LARGEST and numbers.max() < LARGEST:
+    """Refuse bad cells and count the gaps, in the used columns `at`. A large file that is read in place is sampled."""
+    spans, cells = _windows(table) if table.nulls is not None else [(0, len(table))], table.only(at)
+    counts = _Counts(np.zeros(len(at), int), np.zeros(len(encoding.levels), int), len(spans) == 1)
+    width, weight = len(encoding.numbers), len(table) / max(1, len(spans) * spans[0][1])
+    for first, block in chain.from_iterable(cells.blocks(*span, max(1, 2**18 // len(at))) for span in spans):
+        if not (encoding.levels or encoding.fills) and is_clean(block):
             continue
-        bad = (np.abs(numbers) >= LARGEST) & ~is_text(numbers, Text.NOTHING)
-        bad[:, encoding.worded] &= ~is_text(numbers[:, encoding.worded], Text.WORD)
-        if bad.any():
-            row, place = np.argwhere(bad)[0].tolist()
-            raise bad_cell(*table.locate(first + row, at[place]), encoding.columns[encoding.numbers[place]])
+        if bad := encoding.first_bad_cell(block):
+            raise bad_cell(*table.locate(first + bad[0], at[bad[1]]), encoding.columns[encoding.numbers[bad[1]]])
         gaps = np.empty(block.shape, bool)
-        gaps[:, :width] = np.isnan(without_fills(numbers, encoding.fills))
+        gaps[:, :width] = np.isnan(without_fills(block[:, :width], encoding.fills))
         for place, levels in enumerate(encoding.levels):
             found = levels.find(block[:, width + place])
             gaps[:, width + place] = found == GAP
@@ -253,18 +270,24 @@ def _count_gaps(table: RawTable, at: list[int], encoding: Encoding, domains: Cod
             codes = domains.codes[first : first + len(block)][rows]
             pairs, sizes = np.unique(places * len(domains.names) + codes, return_counts=True)
             for pair, size in zip(pairs.tolist(), sizes.tolist(), strict=True):
-                counts.domain_gaps[at[pair // len(domains.names)], domains.texts[pair % len(domains.names)]] += size
+                counts.domain_gaps[at[pair // len(domains.names)], domains.texts[pair % len(domains.names)]] += round(
+                    weight * size
+                )
         if len(empty := np.flatnonzero(gaps.all(axis=1))):
             counts.first_empty_row = counts.first_empty_row if counts.empty_rows else first + int(empty[0])
             counts.empty_rows += len(empty)
+    if table.nulls is not None and not counts.is_exact:
+        counts.gaps = np.maximum((weight * counts.gaps).astype(int), table.nulls[at])
+        counts.pooled, counts.empty_rows = (weight * counts.pooled).astype(int), int(weight * counts.empty_rows)
     return counts
 
 
 def _encoded(table: RawTable, at: list[int], encoding: Encoding, counts: _Counts) -> Reader:
     _warn_of(counts, table, encoding)
-    rows = (
-        copy.copy(table.cells) if encoding.only_fills and not counts.gaps.any() else Encoded(table.only(at), encoding)
-    )
+    if encoding.only_fills and not counts.gaps.any():  # the cells keep their type
+        rows = copy.copy(table.cells) if counts.is_exact else Encoded(table.cells, encoding)
+    else:
+        rows = Encoded(table.only(at), encoding)
     shares = np.array([counts.gaps, np.r_[np.zeros(len(encoding.numbers)), counts.pooled]]) / max(1, len(table))
     unusable = sorted(each for each in zip(encoding.used, *shares.tolist(), strict=True) if any(each[1:]))
     rows.name, rows.encoding = table.name, replace(encoding, unusable=unusable).to_dict()
@@ -280,7 +303,7 @@ def _warn_of(counts: _Counts, table: RawTable, encoding: Encoding) -> None:
         found = (f"{names[place]} ({count:,}{also.get(place, '')})" for place, count in enumerate(counts.gaps) if count)
         warn(
             f"{table.name} has gaps in its {counted(len(table), 'row')}, filled from the source's values: "
-            f"{listing(found)}."
+            f"{listing(found)}.{' The counts are estimates.' * (not counts.is_exact)}"
         )
     if counts.empty_rows:
         more = f", like {counted(counts.empty_rows - 1, 'more row')}" * (counts.empty_rows > 1)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from argda_scale.io.formats.raw_table import caseless, numbers_only
+from argda_scale.io.formats.raw_table import LARGEST, Text, bad_cell, caseless, is_text, numbers_only
 from argda_scale.io.readers import Block, Reader
 from argda_scale.messages import counted
 
@@ -130,6 +130,15 @@ class Encoding:
         indicators = (f"{self.columns[levels.at]}={name}" for levels in self.levels for name in levels.names)
         return [*(self.columns[at] for at in self.numbers), *indicators]
 
+    def first_bad_cell(self, block: np.ndarray) -> tuple[int, int] | None:
+        """In a block of the `used` columns: the row and place of a cell among numbers that is no number and no gap."""
+        numbers = block[:, : len(self.numbers)]
+        if not (bad := np.abs(numbers) >= np.float64(LARGEST)).any():
+            return None
+        bad &= ~is_text(numbers, Text.NOTHING)
+        bad[:, self.worded] &= ~is_text(numbers[:, self.worded], Text.WORD)
+        return divmod(int(bad.argmax()), bad.shape[1]) if bad.any() else None
+
     def __call__(self, block: np.ndarray) -> np.ndarray:
         numbers = without_fills(block[:, : len(self.numbers)], self.fills)
         numbers = np.where(np.isnan(numbers), self.medians, numbers)
@@ -137,13 +146,18 @@ class Encoding:
         return np.hstack([self.scale(numbers) if self.scale else numbers, *indicators])
 
 
+def is_clean(block: np.ndarray) -> bool:
+    """Whether a block holds only usable numbers: no gap, text or infinity."""
+    return float(block.min()) > -LARGEST and float(block.max()) < LARGEST
+
+
 class Encoded(Reader):
-    """The `used` columns of a table, encoded as they are read."""
+    """The `used` columns of a table, checked and encoded as they are read."""
 
     def __init__(self, cells: Reader, encoding: Encoding) -> None:
         self.cells, self.function = cells, encoding
         # Numbers in the user's own units may have an offset that float32 would round their differences into.
-        self.dtype = np.dtype(np.float32 if encoding.scale else np.float64)
+        self.dtype = np.dtype(np.float32 if encoding.scale or cells.dtype == np.float32 else np.float64)
         self.shape, self.portable = (len(cells), len(encoding.names)), cells.portable
         self.chunk_rows, self.step = cells.chunk_rows, max(1, _STEP_VALUES // self.shape[1])
         self.decode_bytes = cells.decode_bytes + 48 * _STEP_VALUES + 8 * cells.chunk_rows * cells.shape[1]
@@ -151,6 +165,12 @@ class Encoded(Reader):
     def read(self, start: int, stop: int) -> Block:
         block = np.empty((stop - start, self.shape[1]), self.dtype)
         for first, cells in self.cells.blocks(start, stop, max(self.step, _STEP_VALUES // self.cells.shape[1])):
+            if self.function.only_fills and not self.function.fills and is_clean(cells):
+                block[first - start :][: len(cells)] = cells
+                continue
+            if bad := self.function.first_bad_cell(cells):
+                text, column = "text" if is_text(cells[bad]) else f"{cells[bad]:g}", self.function.numbers[bad[1]]
+                raise bad_cell(f"{self.name}, row {first + bad[0]}", text, self.function.columns[column])
             for at in range(0, len(cells), self.step):
                 part = self.function(cells[at : at + self.step])
                 block[first - start + at :][: len(part)] = part

@@ -9,7 +9,13 @@ from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
 
 from argda_scale.errors import AdaptationWarning, InputError
+from argda_scale.io import readers
+from argda_scale.io.formats import columnar
+from argda_scale.io.hints import Hints
+from argda_scale.io.staging import Staging
+from argda_scale.preprocessing import encoder
 from argda_scale.preprocessing.encoding import describe_columns, in_user_units
+from argda_scale.preprocessing.loading import read_domains
 from argda_scale.preprocessing.validation import check_domains
 
 ROWS = 400
@@ -201,3 +207,48 @@ def test_the_cell_of_a_text_never_changes():
         "levels"
     ]
     assert [cell.hex() for cell in levels[0]["cells"]] == ["0x1.e65d04b4d04b4p+1000", "0x1.078a19d7e3d75p+1000"]
+
+
+@pytest.fixture
+def large(monkeypatch, tmp_path):
+    """A table that counts as large, and a function that encodes Parquet files of it and gives the share read."""
+    monkeypatch.setattr(encoder, "_LARGE_ROWS", 2**10)
+    monkeypatch.setattr(encoder, "_SAMPLE_ROWS", 500)
+    monkeypatch.setattr(columnar, "_WINDOW_ROWS", 64)
+    monkeypatch.setattr(readers, "STEP_VALUES", 256)
+    rng, spans, read = np.random.default_rng(0), [], columnar._ScalarColumns.read
+    monkeypatch.setattr(columnar._ScalarColumns, "read", lambda self, a, b: spans.append(b - a) or read(self, a, b))
+    frame = pd.DataFrame(rng.standard_normal((40_000, 4), np.float32), columns=list("abcd"))
+
+    def encode_files(source, target):
+        source.to_parquet(tmp_path / "s.parquet")
+        target.to_parquet(tmp_path / "t.parquet")
+        with read_domains(str(tmp_path / "s.parquet"), str(tmp_path / "t.parquet"), Hints(), Staging(tmp_path)) as both:
+            return both[1].features, sum(spans) / (len(source) + len(target))
+
+    return frame.assign(label=rng.integers(2, size=len(frame))), encode_files
+
+
+def test_a_large_table_is_encoded_from_a_small_part_and_keeps_its_values_and_type(large):
+    frame, encode_files = large
+    rows, share = encode_files(frame, frame)
+    assert (share < 0.25, rows.dtype, rows.portable) == (True, np.float32, True)
+    np.testing.assert_array_equal(rows.read(0, len(rows)), frame[list("abcd")])
+
+
+def test_gaps_and_bad_cells_between_the_sampled_ranges_are_still_found(large):
+    frame, encode_files = large
+    target = with_cells(with_cells(frame, "b", slice(100, 130), np.nan), "c", [200], np.inf)
+    with pytest.warns(AdaptationWarning, match=r"b \(30\)\. The counts are estimates"):
+        rows, _ = encode_files(frame, target)
+    assert set(rows.read(100, 130)[:, 1]) == {rows.encoding["medians"][1]}
+    with pytest.raises(InputError, match="row 200, column 'c': the cell is 'inf'"):
+        rows.read(150, 250)
+
+
+def test_a_large_source_that_is_sorted_by_class_keeps_the_levels_of_every_class(large):
+    frame, encode_files = large
+    label = np.searchsorted([100, 600], np.arange(len(frame))) % 2  # one class lies between two ranges
+    frame = frame.assign(label=label, kind=np.where(label, "rare", "usual"))
+    with pytest.warns(AdaptationWarning, match="'kind'"):
+        assert "kind=rare" in encode_files(frame, frame.sample(frac=1, random_state=0))[0].columns

@@ -105,6 +105,9 @@ class ArrowPart(Part):
         pages = min(self.mapping.buffer.size, (2 + _PIECE_COLUMNS) * _PIECE_BYTES)
         return pages + _ARRAY_BYTES * len(self.groups) * len(self.schema)
 
+    def null_count(self, name: str) -> int:
+        return sum(batch.column(name).null_count for batch in self.groups)
+
     def batches(self, group: int, names: list[str], start: int, stop: int, step: int) -> Iterator[pa.RecordBatch]:
         for left, right in cut(0, len(names), _PIECE_COLUMNS):
             columns = self.groups[group].select(names[left:right])

@@ -84,6 +84,10 @@ class Part(ABC):
         """The memory that reading a column takes besides its batches."""
         return 0
 
+    @abstractmethod
+    def null_count(self, name: str) -> int:
+        """The nulls in a column, as far as the file's metadata tells."""
+
     def stored_values(self, name: str) -> int:
         """The number of values in a column of sparse vectors."""
         pieces = (piece for span in self.spans(0, self.edges[-1]) for piece in self.cells(span[0], name, *span[1:]))
@@ -338,8 +342,12 @@ class ColumnarTable(TableFile):
 
     def _in_place(self, names: list[str]) -> Reader:
         is_lists, pages, nnz = names[0] in self.of_kind(["lists"]), 0, None
-        for part, _ in self._checked_parts(names, ["lists"] if is_lists else ["numbers", "text"]):
+        self.nulls = np.zeros(len(names), int)
+        for part, keys in self._checked_parts(names, ["lists"] if is_lists else ["numbers", "text"]):
             groups = np.diff(part.edges)
+            for at, name in enumerate(names):
+                is_absent = name not in part.kinds and keys.get(name) is None
+                self.nulls[at] += part.null_count(name) if name in part.types else part.edges[-1] * is_absent
             stored = {name: part.types[name] for name in names if name in part.types and groups.any()}
             texts = {name for name, dtype in stored.items() if _kind(dtype) == "text"}
             # A page of text may be of any size. Those of numbers are alike, so one column of each type stands for all.
@@ -358,7 +366,11 @@ class ColumnarTable(TableFile):
         if transposed:  # then a sample spans every part, and only a copy can be read by sample
             return super().read(features, transposed)
         cells = self._in_place(features)
-        return cells if isinstance(cells, _VectorColumn) else self.raw_table(cells, features, self.coder.spellings)
+        if isinstance(cells, _VectorColumn):
+            return cells
+        table = self.raw_table(cells, features, self.coder.spellings)
+        table.nulls = self.nulls
+        return table
 
     def batches(self, features: list[int], along: Collection[str], notes: list[str]) -> Iterator[Batch]:
         return ((block, {}) for _, block in self._in_place([self.names[at] for at in features]).blocks())

@@ -101,6 +101,10 @@ class ParquetPart(Part):
         page = max(2 * stored + copies * decoded for stored, decoded, _ in self._page_sizes(group, name))
         return self.buffer + page + _OPEN_BYTES * (self.metadata.row_group(group).num_rows <= _SHORT_GROUP)
 
+    def null_count(self, name: str) -> int:
+        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
+        return sum(getattr(group.column(self.leaves[name][0]).statistics, "null_count", 0) or 0 for group in groups)
+
     def stored_values(self, name: str) -> int:
         groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
         return sum(group.column(self.leaves[name][-1]).num_values for group in groups)

@@ -93,6 +93,8 @@ class RawTable(Reader):
     """A table's cells as numbers, gaps and tokens. It is encoded before the engine gets it."""
 
     chosen = False  # whether the user named its columns as the features
+    # If its file is read in place, so that a pass costs a decoding: the nulls that the file states for each column.
+    nulls: np.ndarray | None = None
     headings: Sequence[str] | None = None  # what the user calls the columns, if they have no names
     # (row, column) -> where the user finds that cell, and its text, if not by the row's number
     finder: Callable[[int, int], tuple[str, str] | None] | None = None
@@ -120,10 +122,10 @@ class RawTable(Reader):
         cells: Any = self.cells
         return cells.only(at) if hasattr(cells, "only") else ColumnSubset(cells, at)
 
-    def subset(self, rows: np.ndarray) -> Self:
+    def subset(self, rows: Vector) -> Self:
         part = copy.copy(self)
         part.cells, part._whole = RowSubset(self.cells, rows), (self, rows)
-        part.shape = part.cells.shape
+        part.shape, part.nulls = part.cells.shape, None if self.nulls is None else 0 * self.nulls
         return part
 
     def spell(self, cell: float) -> str:
@@ -140,7 +142,7 @@ class RawTable(Reader):
         return f"{self.name}, row {row}", self.spell(float(self.only([column]).read(row, row + 1)[0, 0]))
 
 
-def rows_of(matrix: Reader, rows: np.ndarray, name: str) -> Reader:
+def rows_of(matrix: Reader, rows: Vector, name: str) -> Reader:
     """Some rows of a matrix. Those of a table are still a table."""
     part = matrix.subset(rows) if isinstance(matrix, RawTable) else RowSubset(matrix, rows)
     part.name = name
