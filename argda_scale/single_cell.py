@@ -84,7 +84,7 @@ def annotate(
         staging = Staging(Path(folder), budget_of(params), watch.progress)
         first, second = (open_object(adata, name, hints, staging) for name, adata in objects.items())
         try:
-            with read_domains(first, second, hints, staging, model.standardize) as (source, target):
+            with read_domains(first, second, hints, staging) as (source, target):
                 assert source.labels is not None
                 X, X_target, named = source.features, target.features, (source.domains, target.domains)
                 job = make_job(params, X, source.labels, X_target, known=known, named_domains=named)

@@ -58,7 +58,7 @@ def fit_files(watch: Watch, arguments: Arguments, folders: RunFolders, run: Reco
     staging = Staging(folders.inputs, budget_of(arguments["settings"]), watch.progress)
     choice = folders.fit / f"choice-{run['signature']}.json" if arguments["command"] == "tune" else None
     with _open_job(watch, arguments, staging, folders.fit, choice) as (job, target, about, remembered):
-        job, disk = _with_output_costs(job, run["outputs"], RowNames.of(target), staging, folders.local)
+        job, disk = _with_output_costs(job, run["outputs"], target.names, staging, folders.local)
         with run_job(job, watch.progress) as fit:
             run = _write_outputs(watch, folders.new, job, fit, target, run | about)
             if "model" in run["outputs"]:
@@ -74,7 +74,7 @@ def run_plan(watch: Watch, arguments: Arguments, out: str) -> Record:
         staging = Staging(Path(copies), budget_of(arguments["settings"]), watch.progress)
         staging.in_ram = is_in_ram(work)  # where the run would put them
         with _open_job(watch, arguments, staging, work) as (job, target, about, _):
-            job, disk = _with_output_costs(job, arguments["outputs"], RowNames.of(target), staging, local)
+            job, disk = _with_output_costs(job, arguments["outputs"], target.names, staging, local)
             return about | {"plan": _describe_plan(plan_job(job), staging, disk) | {"files_in_ram": staging.in_ram}}
 
 
@@ -111,12 +111,12 @@ def _open_job(
             )
             domain = target.domains and hints.domain
         else:
-            domains = read_domains(arguments["source"], arguments["target"], hints, staging, params["standardize"])
+            domains = read_domains(arguments["source"], arguments["target"], hints, staging)
             (source, target), domain = stack.enter_context(domains), hints.domain
         labels, known = _read_known(arguments, hints, source, target, staging, params["unknown"])
         classes, baseline = np.array(sorted({*labels.names.tolist(), *known.values()})), None
         if "baseline" in files:
-            baseline = read_baseline(files["baseline"], classes, labels.names, RowNames.of(target), hints, staging)
+            baseline = read_baseline(files["baseline"], classes, labels.names, target.names, hints, staging)
         params |= _naming_classes(params, classes)
         watch.expect_rounds(params["max_iter"])
         pa.default_memory_pool().release_unused()
@@ -143,7 +143,7 @@ def _open_job(
             "labels_from": source.labels_from,
             "columns": columns and columns | {"left_out": source.unused | columns["left_out"]},
             "genes": target.genes,
-            "parts": RowNames.of(target).parts,
+            "parts": target.names.parts,
             "n_known": len(known),
             "domains": domain and {"source": _sizes(source.domains), "target": _sizes(target.domains)},
             "settings": plain(settings | {"work_dir": given.get("work_dir")}),
@@ -165,7 +165,7 @@ def _read_known(
     data = {Path(path).suffix for path in (arguments["source"], arguments["target"]) if path}
     sheet = hints.sheet if data.isdisjoint(Path(path).suffix for path in paths) else None
     classes, hints = labels.names.tolist(), replace(hints, separator=None, decimal=None, sheet=sheet)
-    known = read_marked(paths, Marking(RowNames.of(target), classes, source.labels_from), hints, staging)
+    known = read_marked(paths, Marking(target.names, classes, source.labels_from), hints, staging)
     if not (new := sorted(set(known.values()).difference(classes))):
         return labels, known
     if strange := [label for label in new if label != str(unknown)]:
@@ -252,7 +252,7 @@ def _describe_plan(plan: Plan, staging: Staging, output_disk: int) -> Record:
 
 def _write_outputs(watch: Watch, folder: Path, job: Job, fit: Fit, target: Loaded, run: Record) -> Record:
     """Write the labels, the arrays and the report, and return the record with the fit's figures."""
-    saved, names, outputs, answers = fit.saved, RowNames.of(target), run["outputs"], fit.answers
+    saved, names, outputs, answers = fit.saved, target.names, run["outputs"], fit.answers
     label, baseline = Coded(saved.answers, answers), Coded(saved.classes, fit.baseline_labels)
     columns = {"confidence": fit.confidence, "novelty": fit.novelty, "baseline": baseline}
     watch.progress(f"writing {RESULT}", None, 0, 1)

@@ -27,7 +27,6 @@ from argda_scale.io.hints import Hints
 from argda_scale.io.label_tables import WRITING_BYTES, LabelWriter
 from argda_scale.io.readers import MemoryReader, Reader
 from argda_scale.io.record import RUN, as_json, finished_run
-from argda_scale.io.row_names import RowNames
 from argda_scale.io.staging import Staging
 from argda_scale.messages import listing, warn
 from argda_scale.model.drift import Monitor
@@ -84,7 +83,7 @@ def run_predict(
             if table:
                 from argda_scale.cli.baseline import read_baseline  # late: it loads scikit-learn
 
-                baseline = read_baseline(table, saved.classes, saved.classes, RowNames.of(rows), hints, staging)
+                baseline = read_baseline(table, saved.classes, saved.classes, rows.names, hints, staging)
             record = _label(watch, predictor, rows, baseline, staging, resources.get("n_jobs"), path)
         record |= watch.describe() | {"written": str(out)}
         # The old file's checksum stays in the list, in case the new file never takes its place.
@@ -229,7 +228,7 @@ def _label(
     scorer = Scorer(new.labels, saved) if new.labels else None
     monitor = Monitor(saved, rows) if saved.reference else None
     novel = 0
-    with closing(LabelWriter(path, RowNames.of(new))) as writer:
+    with closing(LabelWriter(path, new.names)) as writer:
         others = COMPILE_BYTES + _DRIFT_BYTES if many else saved.model.kept_rows.nbytes
         others += staging.size * staging.in_ram + _OUTPUT_BYTES * step * predictor.width
         others += _COLUMN_BYTES * rows.shape[1]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -131,13 +130,6 @@ class RowNames:
     numbers: Vector | None = None  # ascending
     parts: Mapping[str, int] = field(default_factory=dict)  # the rows of each file of a folder, in the order read
     index: Ids | None = None  # the index that pandas saved with a table, by which a baseline may name its rows
-
-    @classmethod
-    def of(cls, rows: Any) -> "RowNames":
-        ids = rows.ids
-        if ids is not None and not isinstance(ids, Ids):
-            ids = Ids(ids.name, ids.longest, [0, len(ids)], lambda _: rows.ids.blocks())
-        return cls(len(rows.features), ids, rows.rows, dict(getattr(rows, "parts", {})), getattr(rows, "index", None))
 
     def numbers_at(self, rows: np.ndarray) -> np.ndarray:
         if self.numbers is None:

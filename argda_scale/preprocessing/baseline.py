@@ -40,8 +40,11 @@ class Probabilities(Reader):
         proper = ((block >= 0) & (block <= 1 + _SUM_TOLERANCE)).all(axis=1)
         sums = np.where(np.reshape(proper, (-1, 1)), block, 0).sum(axis=1)
         if len(bad := np.flatnonzero(np.abs(sums - 1) > _SUM_TOLERANCE)):
+            fault = (
+                f"they add up to {sums[bad[0]]:.3g}" if proper[bad[0]] else "a value is empty, text or not in 0 to 1"
+            )
             raise InputError(
-                f"{self.name}: row {start + bad[0]} (the first is 0) holds no probabilities; "
+                f"{self.name}: row {start + bad[0]} (the first is 0) holds no probabilities, as {fault}; "
                 "give numbers from 0 to 1 that add up to 1 over the source's classes."
             )
         spread = np.zeros((len(block), self.shape[1]), np.float32)

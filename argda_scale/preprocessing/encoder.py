@@ -53,17 +53,16 @@ def encode_domains(
     labels: Vector,
     target: Reader,
     standardize: Any,
-    chosen: bool = False,
     domains: Sequence[Coded | None] = (None, None),
 ) -> tuple[Reader, Reader]:
     """Both domains as features, from files or frames that have the same columns. `labels` are class numbers.
 
-    Any `standardize` but "auto" is the user's own choice of scale. Columns that the user has `chosen` stay if they can.
+    Any `standardize` but "auto" is the user's own choice of scale. Columns that the user has chosen stay if they can.
     """
     if not isinstance(source, RawTable) and not isinstance(target, RawTable):
         return source, target
     tables = _as_table(source), _as_table(target)
-    encoding = _learn_encoding(tables[0], labels, tables[1], standardize == "auto", chosen)
+    encoding = _learn_encoding(tables[0], labels, tables[1], standardize == "auto", any(each.chosen for each in tables))
     used = encoding.used
     if not 2 < sum(len(each.names) if each else 1 for each in domains) <= _MOST_DOMAINS:
         domains = None, None

@@ -14,7 +14,7 @@ from argda_scale.errors import InputError
 from argda_scale.execution.machine import release_freed_memory
 from argda_scale.io.adapters import as_reader
 from argda_scale.io.formats.base import File, reading, require_vectors_outnumber
-from argda_scale.io.formats.raw_table import MISSING, rows_of
+from argda_scale.io.formats.raw_table import MISSING, RawTable, rows_of
 from argda_scale.io.formats.registry import open_file
 from argda_scale.io.formats.table_file import TableFile, drop_stale
 from argda_scale.io.hints import Hints
@@ -33,8 +33,7 @@ from argda_scale.io.selection import (
 )
 from argda_scale.io.staging import Staging
 from argda_scale.messages import counted, listing, warn
-from argda_scale.preprocessing.encoder import encode_domains, encode_new, input_columns, learning_bytes, used_columns
-from argda_scale.preprocessing.encoding import describe_columns
+from argda_scale.preprocessing.encoder import encode_new, input_columns, learning_bytes, used_columns
 from argda_scale.preprocessing.genes import Overlap, model_genes, share_genes
 from argda_scale.preprocessing.vectors import Mapped, Subset, Where, coded, held_if_short
 
@@ -58,21 +57,14 @@ class Loaded:
     def names(self) -> RowNames:
         return RowNames(len(self.features), self.ids, self.rows, dict(self.parts), self.index)
 
-    def describe_columns(self) -> dict[str, Any] | None:
-        """What became of a source table's columns. None if neither domain is a table."""
-        if self.features.encoding is None:
-            return None
-        columns = describe_columns(self.features.encoding)
-        return columns | {"left_out": self.unused | columns["left_out"]}
-
 
 @contextmanager
 def read_domains(
-    source: str | File, target: str | File | None, hints: Hints, staging: Staging, standardize: Any = "auto"
+    source: str | File, target: str | File | None, hints: Hints, staging: Staging
 ) -> Iterator[tuple[Loaded, Loaded]]:
-    """Both domains as plain numbers, with the target's columns in the source's order. Every source row has a label.
+    """Both domains, with the target's columns in the source's order. A table is raw, and `make_job` encodes it.
 
-    Without a `target`, the rows of `source` that have no label are the target.
+    Every source row has a label. Without a `target`, the rows of `source` that have none are the target.
     """
     drop_stale(staging, spare_whole=True)
     with ExitStack() as stack:
@@ -85,14 +77,12 @@ def read_domains(
             stack.callback(target_file.close)
             first, second = _read_pair(with_shared_text(choice, target_file, hints), target_file, hints, staging)
         drop_stale(staging, spare_whole=False)
-        matrices = first.features, second.features
         what = f"Encoding the columns of {source_file.path}"
-        staging.require(learning_bytes(*matrices), what, "save the table as .npy")
-        assert first.labels is not None
-        chosen, domains = bool(hints.features), [first.domains, second.domains]
-        matrices = encode_domains(first.features, first.labels.codes, second.features, standardize, chosen, domains)
-        release_freed_memory()
-        yield replace(first, features=matrices[0]), replace(second, features=matrices[1])
+        staging.require(learning_bytes(first.features, second.features), what, "save the table as .npy")
+        for rows in (first.features, second.features):
+            if isinstance(rows, RawTable):
+                rows.chosen = bool(hints.features)
+        yield first, second
 
 
 def _read_pair(first: Selection, target_file: File, hints: Hints, staging: Staging) -> tuple[Loaded, Loaded]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from argda_scale.domains import Coded
 from argda_scale.errors import InputError
-from argda_scale.execution.machine import require_memory
+from argda_scale.execution.machine import release_freed_memory, require_memory
 from argda_scale.io.adapters import as_reader, is_instance
 from argda_scale.io.formats.base import widened
 from argda_scale.io.formats.raw_table import RawTable, rows_of
@@ -261,4 +261,5 @@ def check_domains(
     if named_domains is None and isinstance(source, RawTable):  # a table's gaps are counted by domain
         named_domains = list(map(_with_text_ids, by_side(sample_domain, n)))
     source, target = encode_domains(source, codes, target, standardize, domains=named_domains or (None, None))
+    release_freed_memory()
     return source, classes, codes, target

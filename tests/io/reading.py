@@ -1,7 +1,7 @@
 """Reads files as the command line does, into plain values that a test can compare."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy import sparse
 
 from argda_scale.io.hints import Hints
 from argda_scale.io.staging import Staging
+from argda_scale.preprocessing.encoder import encode_domains
 from argda_scale.preprocessing.loading import read_domains
 
 # Square, so that a wrong orientation cannot show in the shape. Exact in float16 and in decimal.
@@ -54,5 +55,7 @@ def read(source, target=None, budget=None, standardize=False, alone=False, **fla
             target = Path(folder, "target.npy")
             np.save(target, X)
         staging = Staging(Path(folder), budget)
-        with read_domains(str(source), None if alone else str(target), Hints(**flags), staging, standardize) as domains:
-            return tuple(map(_plain, domains))
+        with read_domains(str(source), None if alone else str(target), Hints(**flags), staging) as (first, second):
+            named = first.domains, second.domains
+            ours, theirs = encode_domains(first.features, first.labels.codes, second.features, standardize, named)
+            return _plain(replace(first, features=ours)), _plain(replace(second, features=theirs))

@@ -163,7 +163,7 @@ def test_the_labels_domains_and_row_numbers_of_many_rows_stay_on_disk(tmp_path, 
             target.domains.codes,
             source.rows,
             target.rows,
-            target.features,
+            target.features.cells,
         )
         assert all(each.portable and len(pickle.dumps(each)) < 5_000 for each in held)
         labelled = frame.label.notna()
