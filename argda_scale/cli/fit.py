@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from argda_scale.class_scores import DENSE_CLASSES, SLOTS
+from argda_scale.class_scores import DENSE_CLASSES
 from argda_scale.cli.baseline import read_baseline
 from argda_scale.cli.folders import RunFolders, local_out
 from argda_scale.cli.label_files import Marking, read_marked
@@ -26,7 +26,7 @@ from argda_scale.evaluation.verdict import in_shell
 from argda_scale.execution.machine import existing_parent, format_size, is_in_ram
 from argda_scale.execution.plan import Plan
 from argda_scale.io.hints import Hints
-from argda_scale.io.label_tables import WRITING_BYTES, in_turn, write_labels
+from argda_scale.io.label_tables import WRITING_BYTES, write_labels
 from argda_scale.io.labels import class_key, positions_in
 from argda_scale.io.record import MODEL, RESULT, as_json, plain
 from argda_scale.io.result_store import ResultWriter
@@ -58,12 +58,12 @@ def fit_files(watch: Watch, arguments: Arguments, folders: RunFolders, run: Reco
     staging = Staging(folders.inputs, budget_of(arguments["settings"]), watch.progress)
     choice = folders.fit / f"choice-{run['signature']}.json" if arguments["command"] == "tune" else None
     with _open_job(watch, arguments, staging, folders.fit, choice) as (job, target, about, remembered):
-        job, disk = _with_output_costs(job, run["outputs"], target.names, staging, folders.local)
+        job, disks = _with_output_costs(job, run["outputs"], target.names, staging, folders.local)
         with run_job(job, watch.progress) as fit:
             run = _write_outputs(watch, folders.new, job, fit, target, run | about)
             if "model" in run["outputs"]:
                 write_model(folders.new / MODEL, replace(fit.saved, **remembered))
-            yield run | {"plan": _describe_plan(fit.plan, staging, disk)}
+            yield run | {"plan": _describe_plan(fit.plan, staging, *disks)}
 
 
 def run_plan(watch: Watch, arguments: Arguments, out: str) -> Record:
@@ -74,8 +74,8 @@ def run_plan(watch: Watch, arguments: Arguments, out: str) -> Record:
         staging = Staging(Path(copies), budget_of(arguments["settings"]), watch.progress)
         staging.in_ram = is_in_ram(work)  # where the run would put them
         with _open_job(watch, arguments, staging, work) as (job, target, about, _):
-            job, disk = _with_output_costs(job, arguments["outputs"], target.names, staging, local)
-            return about | {"plan": _describe_plan(plan_job(job), staging, disk) | {"files_in_ram": staging.in_ram}}
+            job, disks = _with_output_costs(job, arguments["outputs"], target.names, staging, local)
+            return about | {"plan": _describe_plan(plan_job(job), staging, *disks) | {"files_in_ram": staging.in_ram}}
 
 
 @contextmanager
@@ -105,10 +105,8 @@ def _open_job(
             warn_of_counts(target.features, saved.counts)
             update = Update(saved, target.features, target.domains)
             params |= {name: value for name, value in inherited.items() if name in params and name not in given}
-            source, about["n_anchors"] = (
-                Loaded(update.source, update.labels, None, target.labels_from),
-                update.n_anchors,
-            )
+            source = Loaded(update.source, update.labels, None, target.labels_from)
+            about["n_anchors"] = update.n_anchors
             domain = target.domains and hints.domain
         else:
             domains = read_domains(arguments["source"], arguments["target"], hints, staging)
@@ -123,11 +121,8 @@ def _open_job(
         X, X_target, named = source.features, target.features, (source.domains, target.domains)
         if choice:
             encoded = make_job(params, X, labels, X_target, named_domains=named)
-            X, X_target, about["tuning"] = (
-                encoded.source,
-                encoded.target,
-                _tune(watch, encoded, labels, params, given, choice),
-            )
+            X, X_target = encoded.source, encoded.target
+            about["tuning"] = _tune(watch, encoded, labels, params, given, choice)
             params |= about["tuning"]["settings"]
         if update:
             job = update.job(params, labels, known or None, baseline)
@@ -217,37 +212,40 @@ def _sizes(domains: Coded | None) -> dict[str, int]:
     return dict(zip(domains.texts, np.asarray(sizes).tolist(), strict=True))
 
 
-def _with_output_costs(job: Job, outputs: list[str], names: RowNames, staging: Staging, out: Path) -> tuple[Job, int]:
-    """The job, with the memory and the disk that writing its result takes; and that disk. Files on tmpfs are memory."""
+def _with_output_costs(
+    job: Job, outputs: list[str], names: RowNames, staging: Staging, out: Path
+) -> tuple[Job, tuple[int, int]]:
+    """The job with what its outputs add to the plan; their bytes on disk, and those linked from the scratch."""
     # The writers would load these late, and the plan must count them. Arrow loads pandas at its first conversion.
     for library in ["pandas", *["pyarrow.parquet"] * ("parquet" in outputs)]:
         import_module(library)
-    layout, n_classes = job.layout, len(job.classes)
+    layout = job.layout
     label_bytes = max(len(str(name).encode()) for name in (*job.classes, job.method.unknown))
     name_bytes = names.ids.longest if names.ids else max(map(len, names.parts), default=0)
-    disk = names.count * (2 * label_bytes + name_bytes + 40) * (2 + ("parquet" in outputs))  # in result.zarr too
-    disk += 4 * names.count * (n_classes if n_classes <= DENSE_CLASSES else 2 * SLOTS) * ("proba" in outputs)
-    disk += 4 * (len(job.source) + names.count) * layout.components * ("embeddings" in outputs)
-    job, folder = (
-        replace(job, output_bytes=WRITING_BYTES, embeds="embeddings" in outputs, keeps_results=False),
-        existing_parent(out),
-    )
+    texts = names.count * (2 * label_bytes + name_bytes + 24) * (2 + ("parquet" in outputs))  # in result.zarr too
+    arrays = 4 * names.count * (2 + layout.proba_values * ("proba" in outputs))
+    arrays += 4 * layout.n * layout.components * ("embeddings" in outputs)
+    job = replace(job, output_bytes=WRITING_BYTES, embeds="embeddings" in outputs, keeps_results=False)
     job = with_memory_for_report(job) if "report" in outputs else job
+    folder, work = existing_parent(out), existing_parent(Path(job.resources.work_dir or out))
+    same_disk = folder.stat().st_dev == work.stat().st_dev
+    linked = arrays * (same_disk and len(job.classes) <= DENSE_CLASSES)
     # The plan knows only the work folder's disk, so another is checked here.
-    same_disk = folder.stat().st_dev == existing_parent(Path(job.resources.work_dir or folder)).stat().st_dev
-    if not same_disk and disk > (free := shutil.disk_usage(folder).free):
+    if not same_disk and texts + arrays > (free := shutil.disk_usage(folder).free):
         raise BudgetError(
-            f"The result needs {format_size(disk)} of disk in {out}, and {format_size(free)} is free; "
+            f"The result needs {format_size(texts + arrays)} of disk in {out}, and {format_size(free)} is free; "
             "free some, or write less with --outputs."
         )
-    in_ram = staging.size * staging.in_ram + disk * is_in_ram(out)
-    return replace(job, output_bytes=job.output_bytes + in_ram, output_disk=disk * same_disk), disk
+    written = texts + arrays - linked
+    memory = job.output_bytes + staging.size * staging.in_ram + written * is_in_ram(out)  # files on tmpfs are memory
+    return replace(job, output_bytes=memory, output_disk=written * same_disk), (texts + arrays, linked)
 
 
-def _describe_plan(plan: Plan, staging: Staging, output_disk: int) -> Record:
-    """The fit's plan, with what reading the files took."""
+def _describe_plan(plan: Plan, staging: Staging, output_disk: int, linked: int) -> Record:
+    """The fit's plan, with what reading the files took. The tables that become outputs do not count as scratch."""
     peaks = {"peak": max(plan.peak, staging.peak), "smallest": max(plan.smallest, staging.peak)}
-    return asdict(plan) | peaks | {"input_copies": staging.size, "output_disk": output_disk}
+    disk = {"scratch": max(0, plan.scratch - linked), "input_copies": staging.size, "output_disk": output_disk}
+    return asdict(plan) | peaks | disk
 
 
 def _write_outputs(watch: Watch, folder: Path, job: Job, fit: Fit, target: Loaded, run: Record) -> Record:
@@ -256,14 +254,14 @@ def _write_outputs(watch: Watch, folder: Path, job: Job, fit: Fit, target: Loade
     label, baseline = Coded(saved.answers, answers), Coded(saved.classes, fit.baseline_labels)
     columns = {"confidence": fit.confidence, "novelty": fit.novelty, "baseline": baseline}
     watch.progress(f"writing {RESULT}", None, 0, 1)
-    writer = ResultWriter(folder / RESULT, saved.classes, in_turn)
+    writer = ResultWriter(folder / RESULT, saved.classes, fit.map)
     writer.vectors({"labels": label} | columns | ({"known": fit.domains.known} if run["n_known"] else {}))
     writer.row_names(names)
     for name in ["proba"] * ("proba" in outputs) + ["source_embedding", "target_embedding"] * ("embeddings" in outputs):
         writer.matrix(name, getattr(fit, name), watch.progress)
     for name in {"labels.csv", "labels.parquet"}.intersection(run["written"]):
         watch.progress(f"writing {name}", None, 0, 1)
-        write_labels(folder / name, names, {"label": label} | columns, in_turn)
+        write_labels(folder / name, names, {"label": label} | columns, fit.map)
     run = run | {"seed": job.method.random_state} | in_shell(saved.assessment or {}, run["out"])
     if scorer := (Scorer(target.labels, saved, fit.domains.known) if target.labels else None):
         scorer.add(0, answers, fit.baseline_labels, fit.proba)

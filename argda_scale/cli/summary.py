@@ -134,9 +134,8 @@ def describe_plan(record: dict[str, Any]) -> Lines:
     disk = f"{format_size(plan['scratch'])} of scratch, {format_size(plan['input_copies'])} of input copies, "
     disk += f"{format_size(plan['output_disk'])} of output" + " (in RAM, and counted)" * plan["files_in_ram"]
     blocks = f"a core of {counted(plan['core_rows'], 'row')}, shards of {plan['shard_rows']:,}, "
-    blocks += counted(plan["threads"], "thread") + f", and {plan['worker_threads']:,} on workers" * bool(
-        plan["worker_threads"]
-    )
+    blocks += counted(plan["threads"], "thread")
+    blocks += f", and {plan['worker_threads']:,} on workers" * bool(plan["worker_threads"])
     return [
         *describe_data(record),
         ("budget", format_size(plan["budget"])),

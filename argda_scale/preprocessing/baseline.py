@@ -36,9 +36,12 @@ class Probabilities(Reader):
 
     def read(self, start: int, stop: int) -> np.ndarray:
         block = self._read(start, stop)
-        block = np.asarray(block.toarray() if sparse.issparse(block) else block)
-        proper = ((block >= 0) & (block <= 1 + _SUM_TOLERANCE)).all(axis=1)
-        sums = np.where(np.reshape(proper, (-1, 1)), block, 0).sum(axis=1)
+        spread = np.zeros((stop - start, self.shape[1]), np.float32)
+        spread[:, self._places] = np.clip(
+            block.toarray() if sparse.issparse(block) else block, -1, 2
+        )  # as text is huge
+        proper = ((spread >= 0) & (spread <= 1 + _SUM_TOLERANCE)).all(axis=1)
+        sums = np.where(proper[:, None], spread, 0).sum(axis=1)  # in the classes' order, whatever the columns' was
         if len(bad := np.flatnonzero(np.abs(sums - 1) > _SUM_TOLERANCE)):
             fault = (
                 f"they add up to {sums[bad[0]]:.3g}" if proper[bad[0]] else "a value is empty, text or not in 0 to 1"
@@ -47,9 +50,7 @@ class Probabilities(Reader):
                 f"{self.name}: row {start + bad[0]} (the first is 0) holds no probabilities, as {fault}; "
                 "give numbers from 0 to 1 that add up to 1 over the source's classes."
             )
-        spread = np.zeros((len(block), self.shape[1]), np.float32)
-        spread[:, self._places] = block / sums[:, None]
-        return spread
+        return spread / sums[:, None]
 
 
 def class_columns(
@@ -138,17 +139,19 @@ def _in_order_of(baseline: Any, given: Any, numbers: Vector | None) -> Any:
         wanted = given[[own.name]].set_index(own.name).index
     unnamed = is_default(wanted)
     wanted = wanted if numbers is None else wanted[numbers[:]]
-    if own.equals(wanted):
+    if own.equals(wanted) or not len(wanted):
         return baseline
     if is_reordered(own, wanted) and (is_default(own) or not own.is_unique):
         raise ambiguous_order("baseline", "X_target")
-    if own.is_unique and (places := own.get_indexer(wanted)).min() >= 0:
-        return baseline.iloc[places]
+    single = baseline if own.is_unique else baseline[~own.duplicated(keep=False)]
+    if (places := single.index.get_indexer(wanted)).min() >= 0:
+        return single.iloc[places]
     if is_default(own) or (unnamed and not own.isin(wanted).all()):
         return baseline
+    lacking = wanted[places < 0].tolist()[0]
     raise InputError(
-        f"baseline has no single row for {wanted[~wanted.isin(own.drop_duplicates(keep=False))][0]!r} of the target's "
-        "index; give it that index, or give baseline.to_numpy() if its rows are in the target's order."
+        f"baseline has no single row for {lacking!r} of the target's index; "
+        "give it that index, or give baseline.to_numpy() if its rows are in the target's order."
     )
 
 

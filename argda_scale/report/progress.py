@@ -24,6 +24,8 @@ _STAGES = {
     "pilot": "choosing the class priors",
     "warm start": "adapting a sample",
     "panel": "weighing the classifiers",
+    "landmarks": "indexing the landmarks",
+    "shards": "labelling the target",
     "collect": "gathering the result",
 }
 

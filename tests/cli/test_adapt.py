@@ -210,7 +210,7 @@ def test_files_on_tmpfs_count_as_memory(argda, monkeypatch):
     for in_ram in (False, True):
         monkeypatch.setattr("argda_scale.cli.fit.is_in_ram", lambda folder, in_ram=in_ram: in_ram)
         plan = argda("plan s.npz t.npz --json").record["plan"]
-    assert asked[1]["output_bytes"] - asked[0]["output_bytes"] == plan["input_copies"] + plan["output_disk"]
+    assert asked[1]["output_bytes"] - asked[0]["output_bytes"] == plan["input_copies"] + asked[1]["output_disk"]
 
 
 def test_the_demo_beats_no_adaptation_and_leaves_nothing(argda, tree, monkeypatch, tmp_path):
