@@ -199,7 +199,7 @@ def check_agreement(baseline: Reader, theirs: np.ndarray, ours: np.ndarray, clas
         spelt = classes.tolist()
         swaps = listing((f"{spelt[one]!r} as {spelt[other]!r}" for one, other in pairs[moved].tolist()), 6)
         finding = (
-            f"{baseline.name} agrees with plain classifiers on {agreement:.0%} of the target's rows, and on "
+            f"The baseline agrees with plain classifiers on {agreement:.0%} of the target's rows, and on "
             f"{agreement + (after - before) / n:.0%} with its columns permuted ({swaps})"
         )
         if baseline.by_position:
@@ -210,6 +210,6 @@ def check_agreement(baseline: Reader, theirs: np.ndarray, ours: np.ndarray, clas
         doubt(f"{finding}; check that its classes are named rightly.")
     elif agreement < _HIGH_AGREEMENT and agreement - chance < (1 - chance) * max(_LEAST_KAPPA, 2 / np.sqrt(n)):
         doubt(
-            f"{baseline.name} agrees with plain classifiers on {agreement:.0%} of the target's rows, where chance "
+            f"The baseline agrees with plain classifiers on {agreement:.0%} of the target's rows, where chance "
             f"gives {chance:.0%}; check that its rows are in the target's order, and its columns in the classes'."
         )

@@ -72,7 +72,8 @@ def test_a_table_that_does_not_fit_is_refused(argda, mine, change, words):
 def test_it_is_an_input_like_any_other(argda, mine):
     mine.to_csv("mine.csv", index=False)
     first = argda(f"{ADAPT} --baseline mine.csv --json").record
-    assert adapt(from_="out", out="again")["files"]["baseline"] == str(Path("mine.csv").resolve())
+    with pytest.warns(UserWarning, match="where chance gives"):
+        assert adapt(from_="out", out="again")["files"]["baseline"] == str(Path("mine.csv").resolve())
     assert baseline_labels("again") == best(mine)
     assert "baseline" not in argda("adapt s.csv t.csv --from out -o other --json").record["files"]
     assert argda("plan s.csv t.csv --id key --baseline mine.csv").code == 0

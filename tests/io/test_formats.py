@@ -120,7 +120,8 @@ def test_a_worker_can_read_the_rows_by_path(tmp_path, name):
     np.save(tmp_path / "t.npy", X)
     paths = str(tmp_path / name), str(tmp_path / "t.npy")
     with read_domains(*paths, Hints(), staging.Staging(tmp_path)) as (source, _):
-        assert (rows := getattr(source.features, "cells", source.features)).portable
+        rows = getattr(source.features, "cells", source.features)  # those of a table, which is not encoded yet
+        assert rows.portable
         block = pickle.loads(pickle.dumps(rows)).read(1, 4)
         np.testing.assert_array_equal(sparse.csr_array(block.astype(float)).toarray(), X[1:4])
 
