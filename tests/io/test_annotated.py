@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 from argda_scale.errors import AdaptationWarning, InputError
-from argda_scale.io.formats import sparse_parts
+from argda_scale.io import staging
 from argda_scale.io.hints import Hints
 from argda_scale.io.staging import Staging
 from argda_scale.preprocessing.loading import read_domains
@@ -38,7 +38,7 @@ def pair(tmp_path):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("store", STORES)
 def test_every_store_and_layout(tmp_path, monkeypatch, store, layout):
-    monkeypatch.setattr(sparse_parts, "STEP_VALUES", 16)  # so that CSC is reordered in several bands
+    monkeypatch.setattr(staging, "STEP_VALUES", 16)  # so that CSC is reordered in several bands
     categories = pd.Index(["δ", "beta", "unused", "alpha"], object)
     backwards = cells(layout(VALUES[:, ::-1]), GENES[::-1], obs={"cell_type": pd.Categorical(KINDS, categories)})
     source, target = read(

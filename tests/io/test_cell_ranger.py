@@ -9,7 +9,7 @@ import pytest
 from scipy import io, sparse
 
 from argda_scale.errors import InputError
-from argda_scale.io.formats import sparse_parts
+from argda_scale.io import staging
 from tests.io.cells import GENES, NAMES, VALUES, cells, save
 from tests.io.reading import read
 
@@ -55,7 +55,8 @@ WRITERS = {
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_the_counts_are_a_target(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(sparse_parts, "STEP_VALUES", 16)
+    monkeypatch.setattr(staging, "_STRIPS", 8)  # as with millions of cells
+    monkeypatch.setattr(staging, "STEP_VALUES", 16)
     _, target = read(save(cells(COUNTS), tmp_path / "s.h5ad"), WRITERS[name](tmp_path / "t"))
     np.testing.assert_array_equal(target.X, COUNTS)
     assert (target.ids, target.columns, target.is_sparse) == (NAMES, tuple(GENES), True)

@@ -11,10 +11,9 @@ from argda_scale.io.adapters import CSR_PARTS, StoredCsr, as_reader
 from argda_scale.io.formats.base import VECTOR_STEP
 from argda_scale.io.formats.containers import Array, Stored, kind_of
 from argda_scale.io.formats.single_cell import GENE_BYTES, CellRows, Cells
-from argda_scale.io.formats.sparse_parts import csc_by_rows
 from argda_scale.io.hints import Hints
 from argda_scale.io.readers import STEP_VALUES, Reader, cut
-from argda_scale.io.staging import Staging
+from argda_scale.io.staging import Staging, csc_by_rows
 
 Get = Callable[[str], Any]  # a store's array or group at a path, or None
 

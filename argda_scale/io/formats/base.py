@@ -74,6 +74,13 @@ def as_text(value: object) -> str | None:
     return str(value)
 
 
+def overlaps(edges: np.ndarray, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """For each stretch between `edges` that has some of these rows: its number, and their span within it."""
+    for at in range(np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, stop)):
+        if (first := max(start, edges[at])) < (last := min(stop, edges[at + 1])):
+            yield at, int(first - edges[at]), int(last - edges[at])
+
+
 def in_number_order(names: Iterable[str]) -> list[str]:
     """File names sorted so that part 2 comes before part 10."""
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda run: run[0].zfill(20), name))

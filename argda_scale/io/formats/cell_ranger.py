@@ -12,10 +12,9 @@ from argda_scale.io.formats.anndata_store import decoded
 from argda_scale.io.formats.base import VECTOR_STEP
 from argda_scale.io.formats.containers import Array, Stored
 from argda_scale.io.formats.single_cell import GENE_BYTES, CellRows, Cells
-from argda_scale.io.formats.sparse_parts import Entries, by_rows
 from argda_scale.io.hints import Hints
 from argda_scale.io.readers import STEP_VALUES, Reader
-from argda_scale.io.staging import Staging
+from argda_scale.io.staging import Entries, Staging, by_rows
 
 # Below its comments, matrix.mtx has a line of sizes, and then a gene, a cell and a value in each.
 _ENTRIES = {"sep": r"\s+", "comment": "%", "header": 0, "names": [0, 1, 2], "dtype": {0: int, 1: int, 2: float}}

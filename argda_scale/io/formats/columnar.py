@@ -29,7 +29,7 @@ from argda_scale.io.formats.arrow_cells import (
     vector_block,
     vector_widths,
 )
-from argda_scale.io.formats.base import VECTOR_STEP, reading
+from argda_scale.io.formats.base import VECTOR_STEP, overlaps, reading
 from argda_scale.io.formats.table_file import BLOCK_VALUES, Batch, Kind, TableFile
 from argda_scale.io.readers import Block, Reader, cut, stack
 from argda_scale.io.staging import Staging
@@ -94,7 +94,7 @@ class Part(ABC):
         return sum(len(piece.field("values").flatten()) for piece in pieces)
 
     def spans(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-        return _overlaps(self.edges, start, stop)
+        return overlaps(self.edges, start, stop)
 
     def cells(self, group: int, name: str, start: int, stop: int) -> Iterator[pa.Array]:
         """One column of these rows of a group, in pieces of bounded size."""
@@ -118,13 +118,6 @@ def _class_names(schema: pa.Schema) -> dict[str, pa.Array]:
         if isinstance(about, dict) and about.get("_type") == "ClassLabel" and about.get("names")
         if name in schema.names and pa.types.is_integer(schema.field(name).type)
     }
-
-
-def _overlaps(edges: np.ndarray, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """For each stretch between `edges` that has some of these rows: its number, and their span within it."""
-    for at in range(np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, stop)):
-        if (first := max(start, edges[at])) < (last := min(stop, edges[at + 1])):
-            yield at, int(first - edges[at]), int(last - edges[at])
 
 
 def _period_texts(ordinals: pa.Array, dtype: str) -> pa.Array:
@@ -161,7 +154,7 @@ class _PartList:
 
     def groups(self, start: int, stop: int) -> Iterator[tuple[Part, Keys, int, int, int]]:
         """For each group that has some of these rows: its part, the part's keys, its number and their span in it."""
-        for at, first, last in _overlaps(self.edges, start, stop):
+        for at, first, last in overlaps(self.edges, start, stop):
             part = self.open(at)
             yield from ((part, self.keys[at], *span) for span in part.spans(first, last))
 

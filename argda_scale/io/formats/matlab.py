@@ -14,10 +14,9 @@ from scipy import io
 from argda_scale.io.adapters import StoredCsr, as_reader
 from argda_scale.io.formats.containers import Array, Container, FileRows
 from argda_scale.io.formats.hdf5 import Hdf5Array, arrays_in
-from argda_scale.io.formats.sparse_parts import csc_by_rows
 from argda_scale.io.hints import Hints
 from argda_scale.io.readers import Reader
-from argda_scale.io.staging import Staging
+from argda_scale.io.staging import Staging, csc_by_rows
 
 _KINDS = {"char": "text", "cell": "text", "struct": "struct", "object": "object", "function": "object"}
 _OBJECT = "string, categorical or table, which only MATLAB reads"

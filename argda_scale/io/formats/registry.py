@@ -21,7 +21,7 @@ _FORMATS = {  # the usual suffix first
     "parquet": (".parquet", ".pq", ".parq"),
     "arrow": (".arrow", ".feather", ".ipc", ".arrows", ".jsonl", ".ndjson", ".json"),
     "tensors": (".npy", ".npz", ".safetensors"),
-    "zarr_store": (".zarr", ".zip"),
+    "zarr_arrays": (".zarr", ".zip"),
     "hdf5": (".h5", ".hdf5", ".hdf", ".h5ad"),
     "matlab": (".mat",),
     "svmlight": (".svm", ".svmlight", ".libsvm"),
@@ -69,7 +69,7 @@ def _folder_module(path: str) -> str:
 def _module(path: str, staging: Staging) -> str:
     if urls.is_dir(path):
         if any(urls.exists(urls.join(path, name)) for name in urls.ZARR_METADATA):
-            return "zarr_store"
+            return "zarr_arrays"
         return _folder_module(path)
     with urls.open_ranged(staging.seekable(path)) as file:
         if module := _SIGNATURES.get(file.read(5)):

@@ -17,7 +17,7 @@ from numpy.lib import format as npy_format
 from argda_scale.errors import InputError
 from argda_scale.io import sparse, urls
 from argda_scale.io.adapters import CSR_PARTS, StoredCsr
-from argda_scale.io.formats.base import VECTOR_STEP, data_files, reading, widened
+from argda_scale.io.formats.base import VECTOR_STEP, data_files, overlaps, reading, widened
 from argda_scale.io.formats.containers import Array, Container, kind_of
 from argda_scale.io.hints import Hints
 from argda_scale.io.readers import Block, Reader
@@ -157,10 +157,9 @@ class _Concatenated(Reader):
 
     def read(self, start: int, stop: int) -> Block:
         block = np.empty((stop - start, self.shape[1]), self.dtype)
-        for at in range(np.searchsorted(self.edges, start, "right") - 1, np.searchsorted(self.edges, stop)):
-            low, high = self.edges[at : at + 2].tolist()
-            for first, rows in self.shards[at].blocks(max(start, low) - low, min(stop, high) - low):
-                block[low + first - start :][: len(rows)] = rows
+        for at, low, high in overlaps(self.edges, start, stop):
+            for first, rows in self.shards[at].blocks(low, high):
+                block[self.edges[at] + first - start :][: len(rows)] = rows
         return block
 
 
