@@ -10,6 +10,7 @@ from anndata.io import sparse_dataset, write_elem
 from scipy import sparse
 
 GENES, TYPES, STATES = 2_000, 16, 12
+BATCH_EFFECT = 2.0  # the deviation of the log of each gene's capture rate in the query
 _BLOCK_CELLS, _TABLE = 10_000, 2**16
 _MOLECULES = {"reference": 400, "query": 280}  # the median in a cell, among these genes
 
@@ -35,7 +36,7 @@ def write_cells(path: Path, blocks: Iterable[Block], genes: Sequence[str], types
     partial.replace(path)
 
 
-def _study(name: str) -> tuple[np.ndarray, np.ndarray]:
+def _study(name: str, effect: float) -> tuple[np.ndarray, np.ndarray]:
     """The types' shares, and for each programme (the types, then the states) a table to draw its genes from."""
     rng = np.random.default_rng(0)
     programmes = TYPES + STATES
@@ -48,16 +49,16 @@ def _study(name: str) -> tuple[np.ndarray, np.ndarray]:
     levels = rng.normal(0, 1, GENES) + np.vstack([types, markers(STATES, 0.1)])
     shares = 0.8 ** rng.permutation(TYPES)
     if name == "query":  # another protocol captures each gene at another rate, which depends a little on the type
-        levels += rng.normal(0, 0.7, GENES) + rng.normal(0, 0.2, (programmes, GENES))
+        levels += rng.normal(0, effect, GENES) + rng.normal(0, 0.2, (programmes, GENES))
         shares *= rng.lognormal(0, 0.5, TYPES)
     ends = np.cumsum(np.exp(levels), axis=1)
     tables = [np.searchsorted(row / row[-1], (np.arange(_TABLE) + 0.5) / _TABLE) for row in ends]
     return shares / shares.sum(), np.array(tables, np.int16)
 
 
-def generated(name: str, cells: int) -> Iterator[Block]:
+def generated(name: str, cells: int, effect: float = BATCH_EFFECT) -> Iterator[Block]:
     """Each molecule comes from the cell's type or from one of its states. Values are log(1 + counts per 10,000)."""
-    (shares, tables), rng = _study(name), np.random.default_rng([1, name == "query"])
+    (shares, tables), rng = _study(name, effect), np.random.default_rng([1, name == "query"])
     for start in range(0, cells, _BLOCK_CELLS):
         rows = min(_BLOCK_CELLS, cells - start)
         types, own = rng.choice(TYPES, rows, p=shares), rng.beta(7, 3, (rows, 1))

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from argda_scale.execution.machine import format_size, parse_size
-from bench.cell_files import GENES, TYPES, generated, write_cells
+from bench.cell_files import BATCH_EFFECT, GENES, TYPES, generated, write_cells
 from bench.process import command, measure
 
 TITLES = {
@@ -25,13 +25,13 @@ TITLES = {
 PEER_SETTINGS = {"scale": [True], "n_pcs": [30], "metric": ["cosine"], "k": [15]}
 
 
-def input_files(folder: Path, cells: int) -> list[Path]:
+def input_files(folder: Path, cells: int, effect: float) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
     for name, count in {"reference": cells // 10, "query": cells - cells // 10}.items():
-        if not (path := folder / f"{name}-{count}.h5ad").exists():
+        if not (path := folder / f"{name}-{count}-{effect}.h5ad").exists():
             genes, types = [f"gene {at}" for at in range(GENES)], [f"type {at}" for at in range(TYPES)]
-            write_cells(path, generated(name, count), genes, types)
+            write_cells(path, generated(name, count, effect), genes, types)
         paths.append(path)
     return paths
 
@@ -44,13 +44,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to argda adapt.", allow_abbrev=False)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--cells", type=int, default=1_000_000)
+    parser.add_argument("--batch-effect", type=float, default=BATCH_EFFECT, help="0.7 needs no correction")
     parser.add_argument("--only", choices=TITLES, nargs="*", help="these contenders; with none, just make the files")
     parser.add_argument("--limit", type=float, default=900, help="seconds after which a peer is stopped")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--memory", default="2GB", help="argda's budget")
     parser.add_argument("--peer-python", default=sys.executable, help="one that has scanpy, harmonypy and faiss-cpu")
     options, flags = parser.parse_known_args()
-    files = input_files(options.folder, options.cells)
+    files = input_files(options.folder, options.cells, options.batch_effect)
     flags += ["--memory", options.memory, "--n-jobs", options.threads, "--outputs", "labels", "--overwrite"]
     print(f"{options.cells:,} cells in {format_size(sum(path.stat().st_size for path in files))}\n")
     print("| | accuracy | time | peak memory |\n" + "|---" * 4 + "|")

@@ -32,13 +32,14 @@ TASKS = {
     "dsads": Task("1GB", compare=True),
     "2m-512": Task("1GB", (2_000_000, 512, 10), compare=True),
     "200-classes": Task("1GB", (500_000, 768, 200)),
-    "10m-64": Task("2GB", (10_000_000, 64, 10)),
+    "10m-64": Task("800MB", (10_000_000, 64, 10)),
     "kernel": Task("700MB", (100_000, 64, 10), flags=("--kernel", "rbf")),
     "wide": Task("800MB", (10_000, 8_192, 10)),
     "1000-classes": Task("1GB", (20_000, 64, 1_000)),
     "20-classes": Task("2GB", (1_000_000, 64, 20)),
     "20000-classes": Task("2GB", (1_000_000, 64, 20_000)),
-    "100m-8": Task("4GB", (100_000_000, 8, 3), flags=("--max-iter", "1", "--outputs", "proba,model")),
+    "30m-16": Task("600MB", (30_000_000, 16, 10)),
+    "100m-8": Task("1GB", (100_000_000, 8, 3)),
 }
 
 

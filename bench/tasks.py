@@ -1,9 +1,11 @@
 """The benchmarks' data: real pairs from a folder of .npz files, and generated pairs of any size."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import zarr
+from scipy import linalg
 from sklearn.preprocessing import normalize
 
 from argda_scale.synthetic import Generator
@@ -45,6 +47,28 @@ def generated_as_zarr(folder: Path, rows: int, features: int, classes: int) -> l
         _write(folder / f"{domain}.zarr", rows // 2, lambda *span, domain=domain: generator.rows(domain, *span))
         for domain in DOMAINS
     ]
+
+
+def noisy_as_zarr(folder: Path, n_source: int, n_target: int, features: int = 64) -> list[Path]:
+    """10 classes of three Gaussian clusters each, with unit noise and centres about 6 apart.
+
+    The target is slightly turned and moved.
+    """
+    rng = np.random.default_rng(0)
+    centres, offset = (
+        rng.normal(0, size / features**0.5, (count, features)) for size, count in ((18**0.5, 30), (2, 1))
+    )
+    turn = rng.normal(0, 0.2 / features**0.5, (features, features))
+    turn = linalg.expm(turn - turn.T).astype(np.float32)
+
+    def rows(side: int, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        rng = np.random.default_rng([1, side, start])
+        clusters = rng.integers(30, size=stop - start)
+        X = rng.standard_normal((stop - start, features), np.float32) + centres[clusters].astype(np.float32)
+        return X @ turn + offset.astype(np.float32) if side else X, clusters // 3
+
+    sizes = enumerate((n_source, n_target))
+    return [_write(folder / f"{DOMAINS[side]}.zarr", size, partial(rows, side)) for side, size in sizes]
 
 
 def unadapted_accuracy(source: Path, target: Path) -> float:

@@ -9,7 +9,7 @@ import argda_scale
 LAYERS = """
 errors shortfall messages settings execution.machine io.sparse io.urls io.readers execution.samples class_scores domains
 io synthetic execution neighbors parameters job preprocessing method panel model execution.shards evaluation jobs
-update results pipeline report estimator presets tuning cli single_cell __main__
+update results evaluation.methods pipeline report estimator presets tuning cli single_cell __main__
 """.split()  # noqa: SIM905
 PACKAGE = Path(argda_scale.__file__).parent
 
