@@ -14,7 +14,6 @@ from argda_scale.evaluation.metrics import BLOCK_ROWS, Scorer
 from argda_scale.evaluation.sampling import values_at
 from argda_scale.execution.machine import release_freed_memory
 from argda_scale.execution.plan import Plan
-from argda_scale.execution.samples import count_codes
 from argda_scale.io.readers import Reader, Vector, cut
 from argda_scale.io.row_names import RowNames
 from argda_scale.job import Job
@@ -56,6 +55,11 @@ def row_blocks(n_rows: int) -> Iterator[slice]:
     return (slice(*span) for span in cut(0, n_rows, BLOCK_ROWS))
 
 
+def _class_sizes(labels: Vector, n_classes: int) -> np.ndarray:
+    blocks = (np.bincount(labels[rows], minlength=n_classes) for rows in row_blocks(len(labels)))
+    return sum(blocks, np.zeros(n_classes, np.int64))
+
+
 def largest(values: np.ndarray, count: int = SHOWN_CLASSES) -> np.ndarray:
     """The classes that a table shows: those with the largest values, in class order."""
     return np.sort(np.argsort(-values, kind="stable")[:count])
@@ -66,7 +70,7 @@ def tally_of(source_labels: Vector, labels: Vector, confidence: Vector, n_classe
     for rows in row_blocks(len(labels)):
         sums += np.bincount(labels[rows], block := confidence[rows], n_classes)
         bins += np.bincount((block * CONFIDENCE_BINS).astype(np.intp).clip(0, CONFIDENCE_BINS - 1), None, len(bins))
-    return Tally(count_codes(source_labels, n_classes), count_codes(labels, n_classes), sums, bins)
+    return Tally(_class_sizes(source_labels, n_classes), _class_sizes(labels, n_classes), sums, bins)
 
 
 def least(values: Callable[[slice], np.ndarray], n_rows: int, count: int) -> np.ndarray:
@@ -223,7 +227,7 @@ def digest_of(job: Job, fit: Fit, watch: Watch, domains: list[dict[str, Any]] | 
         warnings=tuple(watch.warnings),
         tally=tally_of(fit.source_labels, answers, fit.confidence, len(fit.saved.answers)),
         assessment=fit.saved.assessment or {},
-        baseline_rows=count_codes(fit.baseline_labels, len(fit.saved.answers)),
+        baseline_rows=_class_sizes(fit.baseline_labels, len(fit.saved.answers)),
         disagreements=disagreements(fit.baseline_labels, fit.labels, len(job.classes)),
         n_known=len(fit.domains.known),
         columns=describe_columns(encoding) if encoding else None,
