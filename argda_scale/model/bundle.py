@@ -129,19 +129,19 @@ def _check_agreement(attributes: dict[str, Any], arrays: dict[str, zarr.Array]) 
 
 
 def stored_arrays(group: zarr.Group) -> dict[str, zarr.Array]:
-    """By name. Only their metadata is read."""
+    """The model's arrays by name. Only their metadata is read."""
     digests: Any = group.attrs["sha256"]
     return {name: zarr.open_array(group.store_path / name, mode="r") for name in digests}
 
 
 def loading_bytes(arrays: dict[str, zarr.Array]) -> int:
-    """The arrays as they claim to be, and the copies of a chunk being read. Zarr stores no chunk of zeros."""
+    """The memory of the arrays at their declared shapes, and of the copies of one chunk as it is read."""
     chunks = (math.prod(array.chunks) * array.dtype.itemsize for array in arrays.values())
     return sum(array.nbytes for array in arrays.values()) + 3 * max(chunks, default=0)
 
 
 def read_array(array: zarr.Array, digest: str) -> np.ndarray:
-    """Checked against its checksum, since Zarr reads a lost chunk as zeros."""
+    """Read an array and verify its checksum, since Zarr reads a lost chunk as zeros."""
     values = np.empty(array.shape, array.dtype)
     for start, stop in cut(0, len(values), array.chunks[0]):
         values[start:stop] = array[start:stop]

@@ -29,6 +29,7 @@ _USUAL = 0.95  # the share of rows that are not remote
 _CHANCE = 3.5  # standard deviations
 _SHIFT_MATTERS, _SHARE_MATTERS = 1.0, 0.1  # in deviations within a class; as a share of the rows
 _RARE_MATTERS = 0.005  # the least change of one class's prior, which must also double or halve
+_LEAST_CONTRAST = 0.2  # a lower one would magnify noise
 _COLUMN_MATTERS, _GAPS_MATTER, _GAPS_ALARM = 0.25, 0.05, 0.25  # in deviations; as shares of a column's cells
 
 
@@ -79,7 +80,7 @@ def reference_of(
     rng: np.random.Generator,
     anchors: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> Reference:
-    """From a sample of the target on its leading axes. Half of it sets the centres, and half is summed up.
+    """The reference of a sample of the target, on its leading axes. Half of it sets the centres, and half is held out.
 
     `anchors` are rows with true labels. They give a centre to a class that the sample nearly lacks.
     """
@@ -107,9 +108,11 @@ def reference_of(
 
 def _contrast(said: np.ndarray, truth: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """How far the share of rows `said` to be of each of the `labels` moves when that class's prior does."""
-    own, chosen = truth[:, None] == labels, said[:, None] == labels
-    hits, false = ((chosen & rows).sum(axis=0) / np.maximum(rows.sum(axis=0), 1) for rows in (own, ~own))
-    return np.where(own.any(axis=0), np.maximum(hits - false, 0.2), 1)
+    own, chosen, hits = (
+        np.bincount(each, minlength=labels.max() + 1)[labels] for each in (truth, said, said[said == truth])
+    )
+    rates = hits / np.maximum(own, 1) - (chosen - hits) / np.maximum(len(truth) - own, 1)
+    return np.where(own, np.maximum(rates, _LEAST_CONTRAST), 1)
 
 
 def column_moments(rows: Block, centre: np.ndarray) -> np.ndarray:

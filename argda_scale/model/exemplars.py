@@ -39,7 +39,7 @@ class Exemplars:
         return ~self.anchor & ~self.latest
 
     def with_origins(self) -> "Exemplars":
-        """These, with a copy of the anchors, which are about to move. Sparse anchors never do."""
+        """The exemplars with `origins`, before their anchors move. Sparse anchors are never moved."""
         has_copy = self.origins is not None or sparse.issparse(self.rows)
         return self if has_copy else replace(self, origins=self.rows[self.anchor])
 
@@ -79,7 +79,7 @@ def row_bytes(layout: Layout, dtype: Any) -> int:
 
 
 def choose_exemplars(job: Job, features: Features, answers: np.ndarray, earlier: Exemplars | None) -> Exemplars:
-    """After a fit that gave its target these `answers`. An update adds to the `earlier` exemplars."""
+    """The exemplars of a fit that gave its target these `answers`. An update adds to the `earlier` ones."""
     domains, layout, draws = job.domains, job.layout, Draws(job.method.random_state)
     dtype = np.result_type(job.source.dtype, job.target.dtype, np.float32)
     most_anchors, most_recent = most_exemplars(domains.n_classes, row_bytes(layout, dtype))
@@ -122,7 +122,7 @@ def choose_exemplars(job: Job, features: Features, answers: np.ndarray, earlier:
 
 
 def _shuffled(draws: Draws, purpose: str, labels: np.ndarray, size: int) -> np.ndarray:
-    """In random order: a sample of these rows from which `size` can be chosen, with the rare classes filled up."""
+    """A sample of row numbers in random order, large enough to choose `size` from, with the rare classes filled up."""
     rows = draws.sample(purpose, len(labels), 2 * size)
     if len(rows) < len(labels):
         rare = np.bincount(labels[rows], minlength=labels.max() + 1) < FLOOR

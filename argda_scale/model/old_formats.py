@@ -18,7 +18,7 @@ _FLOOR = 1e-3
 
 @dataclass(frozen=True)
 class OldSafeguard:
-    """Its methods take rows of the PCA space, and the logs of their lengths."""
+    """The safeguard and the novelty score of those formats. Both take PCA rows, and the logs of their lengths."""
 
     arrays: dict[str, np.ndarray]  # by their stored names
     mapping: np.ndarray

@@ -1,10 +1,9 @@
-"""Choose an update's source among a model's exemplars, and move them along with the drift.
+"""Point-set registration: move a model's anchors along with the drift, and choose an update's source.
 
-Pseudo-labels alone would pass every error on to the next batch. So the anchors are registered, as a point set, to the
-rows of the fitted target, and their true labels stay where the data is. The maps are a rotation with a translation
-(Wasserstein Procrustes), and then a translation for each class: too simple to follow a minority of wrong labels. Each
-is kept only if it brings the anchors nearer to held-out rows, whose labels play no part. The work is on the leading
-axes of the model's PCA space, which spans both sets.
+Pseudo-labels alone would pass every error on to the next batch. So the anchors, whose labels are true, are moved onto
+the rows of the latest batch: by a rotation with a translation (Wasserstein Procrustes), and then by a translation for
+each class. These maps are too simple to follow a minority of wrong labels. A map is kept only if it brings the anchors
+nearer to held-out rows. All distances are on the leading axes of the model's PCA space.
 """
 
 from collections.abc import Callable
@@ -85,6 +84,7 @@ def nearest_state(
     # Every state is shown by equally many rows of a class, since more rows would be nearer.
     latest, anchors = (np.bincount(labels[rows], minlength=labels.max() + 1) for rows in (exemplars.latest, anchor))
     limits = np.minimum(np.where(latest, latest, FLOOR), np.minimum(anchors, -(-_MOST_PAIRS // len(anchors))))
+    limits[_MOST_PAIRS:] = 0
 
     def state(*kinds: np.ndarray) -> np.ndarray:
         rows = np.concatenate([np.flatnonzero(kind) for kind in kinds])
@@ -171,7 +171,7 @@ def registered(exemplars: Exemplars, projection: Projection, rng: np.random.Gene
     absent[absent] = first_of_each(labels[absent], np.full(labels.max() + 1, np.bincount(labels[trial.new]).max()))
 
     def gaps(rows: np.ndarray) -> np.ndarray:
-        return _gaps(points[held] @ white, white, np.r_[rows, points[absent]])
+        return _gaps(points[held] @ white, white, np.r_[rows, points[absent][:_MOST_PAIRS]])
 
     # A step cannot be taken back through a kernel, and would make sparse rows dense. Such anchors would hold the
     # labels back once they are left behind, so they rest until the data returns to them.
@@ -195,7 +195,7 @@ def registered(exemplars: Exemplars, projection: Projection, rng: np.random.Gene
 def _helpful(
     moves: list[Move], points: np.ndarray, pairs: _Pairs, gaps: Callable[[np.ndarray], np.ndarray]
 ) -> list[Move]:
-    """Those that bring the anchors nearer to the held-out rows, in turn. None, if the two stay unlike even so."""
+    """The moves that each bring the anchors nearer to the held-out rows. None, if the anchors end up far even so."""
     kept: list[Move] = []
     left = gaps(points[pairs.old])
     for move in moves:
@@ -207,7 +207,7 @@ def _helpful(
 
 
 def _filled(labels: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """With all the rows of each class that has too few."""
+    """The mask `chosen`, with all the rows of each class that has too few in it."""
     return chosen | (np.bincount(labels[chosen], minlength=labels.max() + 1) < _FEWEST_ROWS)[labels]
 
 
@@ -225,7 +225,7 @@ def _separation(rows: np.ndarray, labels: np.ndarray, rng: np.random.Generator) 
 
 
 def _cosines(points: np.ndarray, labels: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """Between the class means of two sets of rows: with each set about its own centre, and with both about the new."""
+    """Two cosines of the `old` and `new` rows' class means: each set about its own centre, and both about the new."""
     (before, m, m_noise), (after, n, n_noise) = (
         _class_means(points[rows], labels[rows], labels.max() + 1) for rows in (old, new)
     )
@@ -247,7 +247,7 @@ def _cosines(points: np.ndarray, labels: np.ndarray, old: np.ndarray, new: np.nd
 
 
 def _class_means(rows: np.ndarray, labels: np.ndarray, n_classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """With each one's count of rows, and its squared sampling error."""
+    """The class means, their counts of rows, and their squared sampling errors."""
     counts = np.bincount(labels, minlength=n_classes)
     means = group_means(rows, labels, counts)
     variance = np.square(rows - means[labels]).sum() / max(len(rows) - np.count_nonzero(counts), 1)
@@ -255,15 +255,15 @@ def _class_means(rows: np.ndarray, labels: np.ndarray, n_classes: int) -> tuple[
 
 
 def _paired(labels: np.ndarray, old: np.ndarray, new: np.ndarray) -> _Pairs:
-    quotas = np.minimum(*(np.bincount(labels[rows], minlength=labels.max() + 1) for rows in (old, new)))
-    old, new = (rows[first_of_each(labels[rows], quotas)] for rows in (old, new))
+    sizes = np.minimum(*(np.bincount(labels[rows], minlength=labels.max() + 1) for rows in (old, new)))
+    old, new = (rows[first_of_each(labels[rows], sizes)] for rows in (old, new))
     old, new = (rows[np.argsort(labels[rows], kind="stable")] for rows in (old, new))
 
     def dealt(places: np.ndarray) -> list[np.ndarray]:
         hands = -(-len(places) // _MATCHED_AT_ONCE)
         return [places[hand::hands] for hand in range(hands)]
 
-    classes = np.split(np.arange(len(old)), np.cumsum(quotas[quotas > 0]))
+    classes = np.split(np.arange(len(old)), np.cumsum(sizes[sizes > 0]))
     return _Pairs(old, new, [hand for places in classes for hand in dealt(places)], dealt(np.arange(len(old))))
 
 
@@ -280,17 +280,18 @@ def _squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def _gaps(held: np.ndarray, white: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """From each held-out row to its nearest `rows`, in order."""
+    """The distances from each held-out row to its nearest `rows`, ascending. `held` is whitened already."""
     return np.sqrt(np.sort(_squared_distances(held, rows @ white), axis=1)[:, :_NEIGHBORS])
 
 
 def _nearer(gaps: np.ndarray, than: np.ndarray) -> bool:
+    """Whether the first gaps are significantly smaller, by a paired test."""
     gains = (than - gaps).mean(axis=1)
     return bool(gains.mean() > max(_SIGNIFICANT * gains.std() / np.sqrt(len(gains)), _LEAST_GAIN * than.mean()))
 
 
 def _rigid(points: np.ndarray, pairs: _Pairs) -> np.ndarray:
-    """Pseudo-labels lag behind the drift, so they only start the matching off."""
+    """Rotate and translate the points. Pseudo-labels lag behind the drift, so only the first matchings use them."""
     centred, centre = points - points[pairs.old].mean(axis=0), points[pairs.new].mean(axis=0)
     old, new = centred[pairs.old], points[pairs.new] - centre
     rotation = np.eye(points.shape[1])
@@ -302,7 +303,7 @@ def _rigid(points: np.ndarray, pairs: _Pairs) -> np.ndarray:
 
 
 def _by_class(labels: np.ndarray, white: np.ndarray, points: np.ndarray, pairs: _Pairs) -> np.ndarray:
-    """Each class's shift is shrunk as far as chance could have made it (James-Stein)."""
+    """Translate each class, by a shift that is shrunk as far as chance could have made it (James-Stein)."""
     old, new, classes = points[pairs.old] @ white, points[pairs.new] @ white, labels[pairs.old]
     shifts, _, noise = _class_means(new - old, classes, labels.max() + 1)
     for _ in range(_MIXED_STEPS):
@@ -312,7 +313,7 @@ def _by_class(labels: np.ndarray, white: np.ndarray, points: np.ndarray, pairs: 
 
 
 def _displaced(exemplars: Exemplars, projection: Projection, steps: np.ndarray) -> Exemplars:
-    """With these steps in the PCA space taken back to the input's units. The rest of each row stays."""
+    """The exemplars, moved by these `steps` on the leading axes, which are taken back to the input's units."""
     features, rows = projection.features, exemplars.rows.copy()
     back = projection.basis[:, : steps.shape[1]].T
     for span in (slice(*span) for span in cut(0, len(rows), projection_step(projection))):

@@ -83,11 +83,14 @@ def remember(job: Job, space: PcaSpace, answers: np.ndarray, saved: Saved) -> Sa
     leading = np.concatenate([pca_rows.take(rows[a:b])[:, :AXES].copy() for a, b in cut(0, len(rows), job.layout.tile)])
     labels, priors = labels[rows], saved.class_shares or []
     if update:
-        saved, is_partial = _updated(update, saved, points, labels)
+        saved, lacking = _updated(update, saved, points, labels)
         if saved.inherited:
             return saved
-        if is_partial:  # older rows fill the sample up to the earlier class priors. A new class keeps all its rows
-            leading, labels = np.r_[leading, points[exemplars.older]], np.r_[labels, exemplars.labels[exemplars.older]]
+        if update.preview.small or lacking.any():
+            # Older rows fill the sample up to the earlier class priors. A new class keeps all its rows.
+            own, older = ~np.append(lacking, False)[labels], exemplars.older
+            older |= exemplars.anchor & ~np.isin(exemplars.labels, np.r_[labels[own], exemplars.labels[older]])
+            leading, labels = np.r_[leading[own], points[older]], np.r_[labels[own], exemplars.labels[older]]
             earlier, size = np.append(update.preview.counts[0], 0), np.clip(len(rows), *_FILLED_ROWS)
             kept = first_of_each(labels, np.where(earlier, earlier / earlier.sum(), 1) * size)
             leading, labels, priors = leading[kept], labels[kept], []
@@ -99,7 +102,7 @@ def remember(job: Job, space: PcaSpace, answers: np.ndarray, saved: Saved) -> Sa
 
 
 def _with_columns(reference: Reference, job: Job, space: PcaSpace) -> Reference:
-    """With the statistics of each column, from a sample of the target."""
+    """The reference with the statistics of each column, from a sample of the target."""
     side, features = int(len(job.target) > 0), space.projection.features
     reader = (job.source, job.target)[side]
     rows = Draws(job.method.random_state).sample("columns", len(reader), _COLUMN_ROWS)
@@ -112,8 +115,8 @@ def _with_columns(reference: Reference, job: Job, space: PcaSpace) -> Reference:
     return replace(reference, columns=np.vstack([centre, moments]), unusable=unusable)
 
 
-def _updated(job: UpdateJob, saved: Saved, points: np.ndarray, labels: np.ndarray) -> tuple[Saved, bool]:
-    """`saved` with the predictor that follows an update; and whether the batch is partial: small, or lacking a class.
+def _updated(job: UpdateJob, saved: Saved, points: np.ndarray, labels: np.ndarray) -> tuple[Saved, np.ndarray]:
+    """`saved` with the predictor that follows an update, and whether the batch lacks each class.
 
     `labels` are the update's, of a sample of the batch. `points` are the exemplars on the leading axes.
     """
@@ -138,9 +141,9 @@ def _updated(job: UpdateJob, saved: Saved, points: np.ndarray, labels: np.ndarra
         model = _without_priors(model, sizes / sizes.sum())
     saved = replace(saved, model=model, file_hints=before.file_hints)
     if n_classes > len(before.classes) or not (spoiled or is_partial):
-        return saved, is_partial
+        return saved, lacking
     if not spoiled and (preview.drifted or n_known) and _improves(model, before.model, exemplars, lacking, sizes):
-        return saved, is_partial
+        return saved, lacking
     if not spoiled:
         cause = "is small" if preview.small else "lacks a class"
         warn(f"The batch {cause}. It is labelled, but the new model predicts and tells drift as the model before did.")
@@ -152,7 +155,7 @@ def _updated(job: UpdateJob, saved: Saved, points: np.ndarray, labels: np.ndarra
         exemplars=exemplars if n_known else before.exemplars,
         inherited=before.inherited or {"calibration": before.calibration},
     )
-    return kept, is_partial
+    return kept, lacking
 
 
 def _lacks(counts: np.ndarray, earlier: np.ndarray) -> np.ndarray:

@@ -134,7 +134,7 @@ _MODEL_PARTS = {  # the stored name of each field
 
 
 def write_model(path: str | os.PathLike[str], saved: Saved) -> None:
-    """As one file if the name ends in .zip, and otherwise as a folder."""
+    """Write the model as one file if the name ends in .zip, and otherwise as a folder."""
     write_bundle(urls.locate(path), *_flatten(saved))
 
 
@@ -203,7 +203,7 @@ def _unflatten(place: str, group: zarr.Group, require: Callable[[int], None], ex
 
 
 def _from_version_1(arrays: dict[str, np.ndarray], attributes: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """It had two domains and no readout, and kept probabilities: those are scores with factors of 1."""
+    """Version 1 had two domains and no readout. Its kept probabilities are scores with factors of 1."""
     scores = arrays["kept_proba"]
     lacking: dict[str, Any] = {"offsets": None, "tilts": None, "roster": {}}
     return arrays | {"kept_scores": scores, "factors": np.ones(scores.shape[1], np.float32)}, attributes | lacking
@@ -229,7 +229,7 @@ def _flatten(saved: Saved) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
 
 
 def _without_paths(assessment: dict[str, Any]) -> dict[str, Any]:
-    """A doubt may name the user's files, and a model is made to be handed on."""
+    """The assessment without the doubts that name a file, since a model is made to be handed on."""
     named = [text for text in assessment.get("doubts", ()) if _PATH.search(text)]
 
     def withheld(text: str) -> str:

@@ -204,3 +204,11 @@ def test_a_batch_with_its_columns_out_of_order_is_doubtful_and_the_next_recovers
     bad = model.update(spoiled[0][:, order])
     assert bad.assessment_["verdict"] == "doubtful"
     assert np.mean(bad.update(rows).target_labels_ == truth) > model.score(rows, truth) - 0.03
+
+
+@pytest.mark.parametrize("target_rows", [0, 300])
+def test_a_batch_of_no_known_class_or_of_one_repeated_row_is_survived(target_rows):
+    model = ARGDA(unknown=-1).fit(blobs(even(300), np.random.default_rng(0)), even(300), CLEAN[:target_rows])
+    for rows in (batch(even(300), 3) + 50 * np.eye(COLUMNS)[0], np.tile(CLEAN[0], (300, 1))):
+        later = model.update(rows).update(batch(even(300), 4))
+        assert later.score(CLEAN, TRUTH) > model.score(CLEAN, TRUTH) - 0.03
