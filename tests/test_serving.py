@@ -104,7 +104,7 @@ def test_no_library_is_loaded_after_the_plan_has_measured_the_process(tmp_path, 
 from argda_scale.cli import main
 from argda_scale import pipeline as fitting
 plan, loaded = fitting.make_plan, set()
-fitting.make_plan = lambda *arguments: (loaded.update(sys.modules), plan(*arguments))[1]
+fitting.make_plan = lambda *arguments, **options: (loaded.update(sys.modules), plan(*arguments, **options))[1]
 main()
 late = {name for name in set(sys.modules) - loaded if name.partition(".")[0] in {"pandas", "scipy", "sklearn"}}
 assert loaded and not late, late

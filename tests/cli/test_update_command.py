@@ -10,7 +10,6 @@ import pytest
 from scipy import sparse
 
 from argda_scale import load
-from argda_scale import pipeline as fitting
 from tests.drifting import ring
 from tests.io.cells import cells, save
 
@@ -106,7 +105,7 @@ def test_an_update_that_was_cut_short_resumes(argda, first, monkeypatch):
 
     assert argda(f"update 0/model.zarr 1.csv -o whole {LEAN}").code == 0
     with monkeypatch.context() as patch:
-        patch.setattr(fitting, "collect", interrupt)
+        patch.setattr("argda_scale.cli.fit._write_outputs", interrupt)
         assert argda(f"update 0/model.zarr 1.csv -o 1 {LEAN}").code == 130
     assert argda(f"update 0/model.zarr 1.csv -o 1 {LEAN} --json").record["resumed_from"]
     assert Path("1/labels.csv").read_text() == Path("whole/labels.csv").read_text()
