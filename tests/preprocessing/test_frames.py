@@ -198,7 +198,7 @@ def test_a_resumed_run_copies_only_a_file_that_changed(model, tmp_path, monkeypa
 
     def stopped_run():
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr("argda_scale.pipeline.collect", stop)
+            patch.setattr("argda_scale.pipeline.Fitting.result", stop)
             adapt("s.csv", "t.csv", "out", outputs="labels")
         return len(copies), len(list(tmp_path.glob("out/.argda/inputs/*")))
 
