@@ -194,3 +194,14 @@ def test_rows_of_a_folder_without_ids_are_named_by_part_and_place(tmp_path, monk
         truth = [pd.read_parquet(Path("t", row.part)).label.iloc[row.part_row] for row in table.itertuples()]
         assert np.mean(table.label == truth) == run["accuracy"] > 0.9
     assert sum(json.loads(Path("out/run.json").read_text())["parts"].values()) == 60
+    pd.DataFrame(PROBA).to_csv("mine.csv")
+    with pytest.raises(InputError, match="parts in different orders"):
+        adapt("s.csv", "t", "other", baseline="mine.csv")
+    pd.DataFrame(PROBA).rename_axis("row").to_csv("mine.csv")
+    assert adapt("s.csv", "t", "other", baseline="mine.csv", outputs="labels", max_iter=0)["baseline_accuracy"] == 1
+
+
+def test_a_baseline_frame_with_a_column_of_ids_is_not_taken_by_position():
+    inputs = named_inputs(INDEXES["text"])
+    with pytest.raises(InputError, match="columns for index"):
+        ARGDA().fit(inputs["X"], inputs["y"], inputs["X_target"], baseline=inputs["baseline"][::-1].reset_index())

@@ -36,7 +36,7 @@ def run_adapt(watch: Watch, arguments: Arguments, out: urls.Place, overwrite: bo
     given, inputs, run = arguments["settings"], inputs_of(arguments), recorded(arguments)
     method = {name: value for name, value in given.items() if name not in (*RESOURCES, "verbose")}
     made_up = {"source": None, "target": None} if arguments["command"] == "demo" else {}
-    run = {"format": FORMAT, "format_version": VERSION, "argda_version": __version__} | run
+    run = {"format": FORMAT, "format_version": VERSION, "argda_version": __version__, **run}
     run["signature"] = signature(run | made_up | {"settings": method}, () if made_up else inputs)
     run["written"] = [*(name for output in run["outputs"] for name in _FILES.get(output, [])), RUN]
     run["out"] = urls.locate(out)

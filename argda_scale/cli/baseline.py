@@ -1,6 +1,5 @@
 """--baseline: a table of the probabilities that the user's own model gives, put in the target's order."""
 
-from collections.abc import Iterator
 from contextlib import closing
 
 import numpy as np
@@ -18,7 +17,6 @@ from argda_scale.io.staging import Staging, mapped
 from argda_scale.messages import counted, warn
 from argda_scale.preprocessing.baseline import Probabilities, class_columns, unnamed_columns
 
-_BLOCK_ROWS = 2**16
 _JOINED_ROWS, _JOIN_BYTES = 2**20, 80  # target rows that one pass matches, and the memory of each
 
 
@@ -40,12 +38,16 @@ def read_baseline(
             matrix = file.read(file.pick_features("target", None, (), "--baseline"))
             table, key, keys = unnamed_columns(matrix, classes, required, path), None, []
         pair = (keys[0], _own_keys(key, names)) if key else _matching_keys(path, keys, names)
-        if pair and not _are_equal(*pair):
+        if pair and not Ids.equals(*pair):
             copy = _joined(table, *pair, staging)
+        elif not (pair or names.has_one_order):
+            raise InputError(
+                f"{path} does not name its rows, and libraries read the target's parts in different orders; give both "
+                "a column of ids, and name it with --id, or number the rows in a column 'row' as labels.csv does."
+            )
         elif len(table) == names.count:
-            if not pair and (names.ids or len(names.parts) > 1):
-                lacking = f"no column {names.ids.name!r}" if names.ids else "no column 'row', as labels.csv has"
-                warn(f"{path} has {lacking}, so its rows are taken to be in the target's order.")
+            if not pair and names.ids:
+                warn(f"{path} has no column {names.ids.name!r}, so its rows are taken to be in the target's order.")
             copy = staging.dense(block for _, block in table.blocks())
         else:
             raise InputError(
@@ -67,30 +69,22 @@ def _key_column(file: File, names: RowNames, taken: list[str]) -> str | None:
 
 
 def _own_keys(column: str, names: RowNames) -> Ids:
-    return names.ids if names.ids and (column.lower() != "row" or names.ids.name.lower() == "row") else _numbers(names)
-
-
-def _numbers(names: RowNames) -> Ids:
-    def blocks(_: int) -> Iterator[pa.Array]:
-        return (pa.array(names.numbers_in(*span)).cast(pa.string()) for span in cut(0, names.count, _BLOCK_ROWS))
-
-    return Ids("row", 0, [0, names.count], blocks)
-
-
-def _are_equal(ours: Ids, theirs: Ids) -> bool:
-    take = theirs.cursor()
-    return len(ours) == len(theirs) and all(block.equals(take(len(block))) for _, block in ours.spans())
+    return (
+        names.ids
+        if names.ids and (column.lower() != "row" or names.ids.name.lower() == "row")
+        else names.numbers_as_ids
+    )
 
 
 def _matching_keys(path: str, columns: list[Ids], names: RowNames) -> tuple[Ids, Ids] | None:
     """An unnamed column, such as pandas' index, with the target's ids, index or row numbers if it holds those."""
     for keys in columns:
-        counts = _are_equal(keys, _numbers(RowNames(len(keys))))  # as the index that pandas makes up does
-        for own in filter(None, (names.ids, names.index or _numbers(names))):
-            if _are_equal(keys, own) and (not counts or own is names.ids):
+        counts = keys.equals(RowNames(len(keys)).numbers_as_ids)  # as the index that pandas makes up does
+        for own in filter(None, (names.ids, names.index or names.numbers_as_ids)):
+            if keys.equals(own) and (not counts or own is names.ids):
                 return keys, own
             if counts and len(keys) == len(own):
-                if not _are_equal(keys, own) and _is_permutation(own):
+                if not keys.equals(own) and _is_permutation(own):
                     raise InputError(
                         f"{path} numbers its rows from 0, and the target has the same numbers in another order, so "
                         "they could be meant by name or by position. For the name, give the column one heading in "

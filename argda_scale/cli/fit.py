@@ -91,7 +91,7 @@ def _open_job(
     if unknown := given.keys() - vars(Parameters()).keys():  # only a run.json can name one
         raise InputError(f"This argda has no setting {listing(sorted(unknown))}; upgrade argda-scale.")
     check_settings(given)
-    params, about = vars(Parameters(**given | {"work_dir": str(work)})), {}
+    params, about = Record(vars(Parameters(**given)), work_dir=str(work)), Record()
     with ExitStack() as stack:
         if arguments["command"] == "update":
             path, remedy = arguments["source"], "fit with a smaller --max-rank"
@@ -176,7 +176,7 @@ def _read_known(
 
 def _naming_classes(params: Record, classes: np.ndarray) -> Record:
     """The settings that name classes. A flag gives them as text, and the classes may be numbers."""
-    changes = {}
+    changes = Record()
     for name in ("class_prior", "class_weight"):
         if isinstance(by_name := params[name], dict):
             places = positions_in(np.array(list(by_name), object), classes)

@@ -20,7 +20,7 @@ from argda_scale.messages import fold
 
 WRITING_BYTES = 30_000_000  # what a writer adds to the resident size
 TASK_ROWS = 2**19
-_BLOCK_ROWS, _BLOCK_BYTES = 2**16, 2**20
+_BLOCK_ROWS, _BLOCK_BYTES = 2**15, 2**20
 _FORMULA = r"^[=+\-@\t\r]"  # what a spreadsheet would run
 _NUMBER = r"^[-+]?\d+\.?\d*([eE][-+]?\d+)?$"
 _SPECIAL = r'[,;"\t\r\n]'  # semicolons and tabs separate cells in some locales

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import zarr
 
 from argda_scale.class_scores import classes_in, is_top_k, values_in
@@ -23,6 +24,7 @@ from argda_scale.io.staging import Progress
 RESULT_FORMAT, RESULT_VERSION = "argda-result", 1
 _CHUNK_VALUES, _CHUNK_ROWS, _CHUNK_BYTES = 2**19, 2**17, 2**20
 _TEXT_BYTES = 24  # that a value costs besides its characters
+Blocks = Callable[[int, int, int], Iterator[Any]]  # from (start, stop, step)
 
 
 class ResultWriter:
@@ -35,14 +37,14 @@ class ResultWriter:
 
     def _create(self, name: str, shape: tuple[int, ...], dtype: Any, step: int, **more: Any) -> zarr.Array:
         if dtype is not str:
-            more.setdefault("fill_value", {"f": np.nan, "i": -1}.get(np.dtype(dtype).kind))
-        chunks, config = (max(1, min(shape[0], step)), *shape[1:]), {"write_empty_chunks": True}
-        return self._group.create_array(
-            name, shape=shape, chunks=chunks, dtype=dtype, compressors=None, config=config, **more
-        )
+            more["fill_value"] = {"f": np.nan, "i": -1}.get(np.dtype(dtype).kind)
+        more |= {"compressors": None, "config": {"write_empty_chunks": True}}
+        chunks = (max(1, min(shape[0], step)), *shape[1:])
+        return self._group.create_array(name, shape=shape, chunks=chunks, dtype=dtype, **more)
 
-    def _fill(self, array: zarr.Array, blocks: Callable[[int, int, int], Iterator[Any]]) -> None:
-        self._run(partial(_write_chunks, array, blocks), task_spans(array.shape[0], array.chunks[0]))
+    def _fill(self, array: zarr.Array, blocks: Blocks) -> None:
+        task = partial(_write_chunks, array, self._path / array.basename / "c", blocks)
+        self._run(task, task_spans(array.shape[0], array.chunks[0]))
 
     def _numbers(self, name: str, values: Any, step: int) -> None:
         """A table of the engine's scratch has its chunks as they are needed here, so they are linked and not copied."""
@@ -61,7 +63,7 @@ class ResultWriter:
     def vectors(self, columns: RowValues) -> None:
         for name, column in columns.items():
             if isinstance(column, Coded):
-                names = np.array(column.texts, object) if column.is_text else column.names
+                names = pa.array(column.texts) if column.is_text else column.names
                 dtype = str if column.is_text else names.dtype
                 array = self._create(name, (len(column),), dtype, _text_rows(column.longest))
                 self._fill(array, partial(_blocks, column.codes, names.take))
@@ -102,9 +104,21 @@ def _id_blocks(ids: Ids, start: int, stop: int, step: int) -> Iterator[pa.Array]
     return map(ids.cursor(start), (last - first for first, last in cut(start, stop, step)))
 
 
-def _write_chunks(array: zarr.Array, blocks: Callable[[int, int, int], Iterator[Any]], span: Span) -> None:
+def _write_chunks(array: zarr.Array, folder: Path, blocks: Blocks, span: Span) -> None:
     for (start, stop), block in zip(cut(*span, step := array.chunks[0]), blocks(*span, step), strict=True):
-        array[start:stop] = np.asarray(block)
+        if isinstance(block, pa.Array):
+            folder.mkdir(exist_ok=True)
+            (folder / str(start // step)).write_bytes(_vlen_utf8(block, step))
+        else:
+            array[start:stop] = block
+
+
+def _vlen_utf8(texts: pa.Array, rows: int) -> bytes:
+    """A chunk of text: its count, then each text after its length. Zarr's codec is far slower, and holds the GIL."""
+    lengths = pc.binary_length(texts).view(pa.binary(4)).cast(pa.binary())
+    entries = pc.binary_join_element_wise(lengths, texts.cast(pa.binary()), b"")
+    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(entries)], entries), b"")[0].as_py()
+    return b"".join([rows.to_bytes(4, "little"), joined, bytes(4 * (rows - len(texts)))])
 
 
 def stored_ids(array: zarr.Array) -> Ids:

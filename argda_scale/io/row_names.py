@@ -1,20 +1,23 @@
 """What the user calls the target's rows: their ids, their numbers in the file, and their places in its parts."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from argda_scale.io.formats.base import as_text
+from argda_scale.io.formats.base import VECTOR_STEP, as_text
 from argda_scale.io.readers import Vector, cut
 from argda_scale.io.staging import Staging
 
 _BLOCK_BYTES = 2**20
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _TEXT = pa.string()
 _KEPT_TYPES = (pa.types.is_integer, pa.types.is_floating, pa.types.is_temporal, pa.types.is_decimal)
 
@@ -67,6 +70,10 @@ class Ids:
 
         return take
 
+    def equals(self, other: "Ids") -> bool:
+        take = other.cursor()
+        return len(self) == len(other) and all(block.equals(take(len(block))) for _, block in self.spans())
+
     def at(self, rows: np.ndarray) -> list[str]:
         """The ids of these rows, in one pass."""
         found = np.empty(len(rows), object)
@@ -91,9 +98,9 @@ def _stored_blocks(path: str, first: int) -> Iterator[pa.Array]:
         yield from (reader.get_batch(at).column(0) for at in range(first, reader.num_record_batches))
 
 
-def _as_texts(block: np.ndarray | pa.Array) -> tuple[pa.Array, pa.DataType]:
+def _as_texts(block: Any) -> tuple[pa.Array, pa.DataType]:
     """Ids as the user's own tools show them, and their type."""
-    if isinstance(block, np.ndarray):
+    if not isinstance(block, pa.Array | pa.ChunkedArray):
         with suppress(pa.ArrowException, OverflowError, UnicodeError):  # of mixed types, which stay objects
             block = pa.array(block.astype(block.dtype.newbyteorder("=")) if block.dtype.kind in "iufM" else block)
     if isinstance(block, pa.ChunkedArray):
@@ -131,11 +138,24 @@ class RowNames:
     parts: Mapping[str, int] = field(default_factory=dict)  # the rows of each file of a folder, in the order read
     index: Ids | None = None  # the index that pandas saved with a table, by which a baseline may name its rows
 
+    @property
+    def has_one_order(self) -> bool:
+        """Not for Parquet parts with random names, or with numbers that pandas sorts as text."""
+        names = [name for name in self.parts if ".parq" in name]
+        return names == sorted(names) and len(set(_UUID.findall(" ".join(names)))) < 2
+
     def numbers_at(self, rows: np.ndarray) -> np.ndarray:
         if self.numbers is None:
             return rows.astype(np.int64)
         ascending, places = np.unique(rows, return_inverse=True)
         return self.numbers[ascending][places].astype(np.int64)
+
+    @property
+    def numbers_as_ids(self) -> Ids:
+        def blocks(_: int) -> Iterator[pa.Array]:
+            return (pa.array(self.numbers_in(*span)).cast(_TEXT) for span in cut(0, self.count, VECTOR_STEP))
+
+        return Ids("row", 0, [0, self.count], blocks)
 
     def numbers_in(self, start: int, stop: int) -> np.ndarray:
         return np.arange(start, stop) if self.numbers is None else self.numbers[start:stop].astype(np.int64)
@@ -145,7 +165,7 @@ class RowNames:
         if self.numbers is None:
             return np.where((numbers >= 0) & (numbers < self.count), numbers, -1)
         rows = np.full(len(numbers), -1)
-        for start, stop in cut(0, self.count, _BLOCK_BYTES):
+        for start, stop in cut(0, self.count, VECTOR_STEP):
             places = np.searchsorted((own := self.numbers[start:stop])[:-1], numbers)
             rows = np.where(own[places] == numbers, start + places, rows)
         return rows

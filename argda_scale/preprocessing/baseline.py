@@ -40,7 +40,7 @@ class Probabilities(Reader):
         spread[:, self._places] = np.clip(
             block.toarray() if sparse.issparse(block) else block, -1, 2
         )  # as text is huge
-        proper = ((spread >= 0) & (spread <= 1 + _SUM_TOLERANCE)).all(axis=1)
+        proper = (spread.min(axis=1) >= 0) & (spread.max(axis=1) <= 1 + _SUM_TOLERANCE)
         sums = np.where(proper[:, None], spread, 0).sum(axis=1)  # in the classes' order, whatever the columns' was
         if len(bad := np.flatnonzero(np.abs(sums - 1) > _SUM_TOLERANCE)):
             fault = (
@@ -94,18 +94,12 @@ def check_baseline(
     if hasattr(baseline, "predict") or hasattr(baseline, "predict_proba"):
         if not hasattr(baseline, "classes_"):
             raise InputError("baseline has no classes_; give a classifier that is fitted, or its probabilities.")
-        names = np.asarray(baseline.classes_).tolist()
-        columns, places = class_columns(names, classes, classes[:0], "baseline")
-        if foreign := [str(name) for name in np.delete(np.array(names, object), columns)]:
-            raise InputError(
-                f"baseline was fitted on {listing(foreign)}, and the classes are "
-                f"{listing(map(str, classes.tolist()))}; give it those."
-            )
+        places = _places(np.asarray(baseline.classes_).tolist(), classes, classes[:0], "baseline was fitted on")
         return Probabilities(_predictor(baseline, rows, given, numbers), places, (len(rows), len(classes)), "baseline")
     baseline = _in_order_of(baseline, given, numbers)
     if names := _column_names(baseline):
-        columns, places = class_columns(names, classes, own, "baseline")
-        table = check_matrix(np.column_stack([np.asarray(baseline[names[at]], "f4") for at in columns]), "baseline")
+        places = _places(names, classes, own, "baseline has columns for")
+        table = check_matrix(np.column_stack([np.asarray(baseline[name], np.float32) for name in names]), "baseline")
         found = Probabilities.of(table, places, len(classes), "baseline", by_position=False)
     elif len((matrix := baseline if hasattr(baseline, "shape") else np.asarray(baseline)).shape) == 2:
         found = unnamed_columns(check_matrix(matrix, "baseline"), classes, own, "baseline")
@@ -116,6 +110,14 @@ def check_baseline(
             f"baseline has {counted(len(found), 'row')}; give one for each of the {counted(len(rows), 'row')} to label."
         )
     return found
+
+
+def _places(names: list[Any], classes: np.ndarray, required: np.ndarray, what: str) -> np.ndarray:
+    """`class_columns`, where every name must be a class. A column of ids would be ignored, and must be the index."""
+    if foreign := [str(names[at]) for at in np.flatnonzero(positions_in(np.fromiter(names, object), classes) < 0)]:
+        spelt = listing(map(str, classes.tolist()))
+        raise InputError(f"{what} {listing(foreign)}, and the classes are {spelt}; give it those.")
+    return class_columns(names, classes, required, "baseline")[1]
 
 
 def _column_names(baseline: Any) -> list[Any]:
@@ -190,7 +192,8 @@ def check_agreement(baseline: Reader, theirs: np.ndarray, ours: np.ndarray, clas
     agreement, chance = np.mean(theirs == ours), sizes[0] @ sizes[1] / n**2
     # Pairs of different classes, each of which goes with the other more than with any third.
     order = np.argsort(sizes[0][said] * sizes[1][found] / n - counts, kind="stable")
-    best = np.intersect1d(*(order[np.unique(side[order], return_index=True)[1]] for side in (said, found)))
+    of_said, of_found = (order[np.unique(side[order], return_index=True)[1]] for side in (said, found))
+    best = np.intersect1d(of_said, of_found)
     moved = best[said[best] != found[best]]
     moved = moved[np.isin(said[moved], found[moved]) | np.isin(found[moved], said[moved])]
     concerned = np.isin(theirs, said[moved]) | np.isin(ours, found[moved])

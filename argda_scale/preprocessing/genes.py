@@ -136,8 +136,8 @@ def gene_hints(source: Reader, target: Reader) -> dict[str, bool]:
     """For a model's `file_hints`, if its columns were matched by name: whether the two domains' orders differed."""
     if not (isinstance(source, CellRows) and isinstance(target, CellRows) and source.columns and target.columns):
         return {}
-    places = (np.arange(rows.shape[1]) if rows.positions is None else rows.positions for rows in (source, target))
-    return {"genes_moved": not np.array_equal(*places)}
+    ours, theirs = (np.arange(rows.shape[1]) if rows.positions is None else rows.positions for rows in (source, target))
+    return {"genes_moved": not np.array_equal(ours, theirs)}
 
 
 def require_names(rows: Reader, file_hints: dict[str, Any]) -> None:

@@ -21,7 +21,6 @@ from argda_scale.messages import counted, doubt, fold, listing
 from argda_scale.preprocessing.encoder import encode_domains, encode_new, input_columns, learning_bytes, used_columns
 from argda_scale.preprocessing.values import warn_of_counts
 from argda_scale.preprocessing.vectors import (
-    Mapped,
     Subset,
     blocks_of,
     by_side,
@@ -29,6 +28,7 @@ from argda_scale.preprocessing.vectors import (
     check_vector,
     codes_in,
     held_if_short,
+    looked_up,
     rows_of_sides,
 )
 from argda_scale.settings import MAX_CLASSES, MAX_FEATURES, MAX_ROWS
@@ -146,9 +146,9 @@ def _distinct(labels: Vector, name: str, rows: Vector | None) -> set[Any]:
         found.update(block if block.dtype.kind in "OT" else np.unique(block))
         if any(map(_is_missing, found)):
             row = start + next(place for place, label in enumerate(block) if _is_missing(label))
+            row = row if rows is None else rows[row : row + 1][0]
             raise InputError(
-                f"The label of row {row if rows is None else rows[row]} of {name} (counting from 0) is missing or "
-                "NaN; label or drop that row."
+                f"The label of row {row} of {name} (counting from 0) is missing or NaN; label or drop that row."
             )
         if len(found) > MAX_CLASSES:
             break
@@ -163,7 +163,7 @@ def encode_labels(labels: Vector | Coded, name: str, rows: Vector | None = None)
     if names.dtype.kind == "U" or (names.dtype.kind == "i" and np.abs(names).max() < 2**31):
         names = names.astype(object if names.dtype.kind == "U" else np.int32)  # which results then hold for each row
     classes = _classes_of(names, len(labels), name, None)
-    return classes, held_if_short(Mapped(labels.codes, codes_in(classes, names)[:].take))
+    return classes, looked_up(codes_in(classes, names)[:], labels.codes)
 
 
 def _classes_of(labels: Vector, count: int, name: str, rows: Vector | None) -> np.ndarray:
@@ -235,7 +235,7 @@ def check_domains(
     if y is None:
         raise InputError("ARGDA requires y to be passed, but the target y is None; give the source's labels.")
     _check_row_count(n := len(source))  # before its labels are loaded
-    labels = y if isinstance(y, Coded) else check_vector(y, "y", n, source.name)
+    labels: Any = y if isinstance(y, Coded) else check_vector(y, "y", n, source.name)
     target: Reader = MemoryReader(np.empty((0, source.shape[1]), np.float32))
     sides = None if sample_domain is None else rows_of_sides(check_sample_domain(sample_domain, n, source.name))
     if sides and len(sides[1]):

@@ -26,7 +26,9 @@ class _LazyVector(Reader):
         self.dtype = self.read(0, min(rows, 1)).dtype
 
     def __getitem__(self, rows: Any) -> Any:
-        return self.read(rows, rows + 1)[0] if isinstance(rows, int | np.integer) else super().__getitem__(rows)
+        return (
+            self.read(int(rows), int(rows) + 1)[0] if isinstance(rows, int | np.integer) else super().__getitem__(rows)
+        )
 
 
 class Mapped(_LazyVector):
@@ -55,13 +57,13 @@ class Where(_LazyVector):
     """`np.flatnonzero` of a mask. It holds one count for each block of the mask."""
 
     def __init__(self, mask: Vector) -> None:
-        self.mask, self.counts = mask, np.cumsum([0, *(np.count_nonzero(block) for _, block in blocks_of(mask))])
-        super().__init__(int(self.counts[-1]), mask)
+        self.mask, self.ends = mask, np.cumsum([0, *(np.count_nonzero(block) for _, block in blocks_of(mask))])
+        super().__init__(int(self.ends[-1]), mask)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         found = [np.empty(0, np.int64)]
-        for at in range(np.searchsorted(self.counts, start, "right") - 1, np.searchsorted(self.counts, stop)):
-            first, (before, after) = at * BLOCK_ROWS, self.counts[at : at + 2]
+        for at in range(np.searchsorted(self.ends, start, "right") - 1, np.searchsorted(self.ends, stop)):
+            first, (before, after) = at * BLOCK_ROWS, self.ends[at : at + 2]
             # The domains mostly lie in runs, whose blocks need not be read.
             is_mixed = 0 < after - before < BLOCK_ROWS
             rows = np.flatnonzero(self.mask[first : first + BLOCK_ROWS]) if is_mixed else np.arange(after - before)
@@ -191,10 +193,6 @@ def rows_of_sides(ids: Vector) -> tuple[Vector, Vector]:
     """The numbers of the source's rows and of the target's."""
     source, target = (Where(Mapped(ids, partial(test, 0))) for test in (np.less_equal, np.greater))
     return held_if_short(source), held_if_short(target)
-
-
-def target_mask(sample_domain: Any, source: Reader) -> np.ndarray:
-    return check_sample_domain(sample_domain, len(source), source.name)[:] < 0
 
 
 def target_rows(sample_domain: Any, rows: int) -> Vector:
