@@ -42,7 +42,8 @@ from argda_scale.preprocessing.values import check_values, warn_of_counts, warn_
 from argda_scale.report.progress import Watch
 
 _DRIFT_BYTES, _COLUMN_BYTES = 30 * MB, 200  # the alarm's sample of the rows and its test; that of each column
-_OUTPUT_BYTES = 32  # for each value of --outputs: its copies as an array, a column and text
+_OUTPUT_BYTES = 48  # for each value of --outputs: its copies as an array, a column and text
+_FOOTER_BYTES = 1_500  # that a Parquet writer holds to the end, for each column of each block
 _STEP_ROWS, _STEP_VALUES = 2**14, 2**21
 _FEW_ROWS = 1_000  # NumPy labels so many in less time than dask and numba take to load
 _OUTPUTS, _COVERAGE = ("labels", "proba", "embeddings", "sets"), 0.9
@@ -137,7 +138,7 @@ class _Predictor:
         # With two classes, the summary's AUC needs the probabilities too.
         self._extras = ["proba"] * ("proba" in outputs or len(saved.classes) == 2)
         self._extras += ["uncalibrated"] * ("sets" in outputs)
-        self.width = len(self._extras) * 2 * handed_form(len(saved.classes))[0]  # values a row, at most
+        self.width = len(self._extras) * handed_form(len(saved.classes))[0]  # values a row, besides the usual
         self.width += saved.model.mapping.shape[1] * ("embeddings" in outputs)
         if "sets" in outputs:
             from argda_scale.evaluation.guarantees import set_cutoff, sets_of  # late: it loads SciPy
@@ -232,6 +233,7 @@ def _label(
         others = COMPILE_BYTES + _DRIFT_BYTES if many else saved.model.kept_rows.nbytes
         others += staging.size * staging.in_ram + _OUTPUT_BYTES * step * predictor.width
         others += _COLUMN_BYTES * rows.shape[1]
+        others += _FOOTER_BYTES * (4 + predictor.width) * (len(rows) // step) * path.suffix.lower().startswith(".p")
         most = _threads_within(budget, saved, rows, step, others)
         threads, few = (min(thread_count(n_jobs), most), 0) if many else (1, _FEW_ROWS)
         for first, block in rows.blocks(step=step):
