@@ -269,7 +269,7 @@ def _rounds_cost(job: Job, sizing: Sizing) -> Cost:
 
 def _model_cost(job: Job, sizing: Sizing) -> Cost:
     layout = sizing.layout
-    working = fitting_bytes(sizing) + sizing.sampled(layout.rank, 12) + kept_bytes(layout)
+    working = max(fitting_bytes(sizing), sizing.sampled(layout.rank, 12)) + 2 * kept_bytes(layout)
     return Cost(working, detector_bytes(layout) + kept_bytes(layout), seconds=0.2)
 
 

@@ -61,7 +61,7 @@ class Survey:
 
 
 def sample_bytes(layout: Layout) -> int:
-    return 8 * min(SAMPLE_VALUES, layout.n * layout.input_values)
+    return 8 * min(SAMPLE_VALUES, min(layout.n, 2 * SURVEY_ROWS) * layout.input_values)
 
 
 def small_sample(runner: Runner, draws: Draws, inputs: Inputs, largest: Cell) -> Survey:
