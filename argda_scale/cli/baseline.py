@@ -69,15 +69,14 @@ def _key_column(file: File, names: RowNames, taken: list[str]) -> str | None:
 
 
 def _own_keys(column: str, names: RowNames) -> Ids:
-    return (
-        names.ids
-        if names.ids and (column.lower() != "row" or names.ids.name.lower() == "row")
-        else names.numbers_as_ids
-    )
+    """The target's ids, or its row numbers if the baseline's key `column` holds those."""
+    if names.ids and (column.lower() != "row" or names.ids.name.lower() == "row"):
+        return names.ids
+    return names.numbers_as_ids
 
 
 def _matching_keys(path: str, columns: list[Ids], names: RowNames) -> tuple[Ids, Ids] | None:
-    """An unnamed column, such as pandas' index, with the target's ids, index or row numbers if it holds those."""
+    """The first of these unnamed columns that holds the target's ids, index or row numbers, paired with those."""
     for keys in columns:
         counts = keys.equals(RowNames(len(keys)).numbers_as_ids)  # as the index that pandas makes up does
         for own in filter(None, (names.ids, names.index or names.numbers_as_ids)):

@@ -36,7 +36,7 @@ def _checksum(folder: urls.Place, files: list[str]) -> str:
 
 
 def checksums(folder: urls.Place, names: Iterable[str]) -> dict[str, str]:
-    """Of each part of these outputs."""
+    """The CRC-32 of each part of these outputs."""
     return {part: _checksum(folder, files) for name in names for part, files in _parts(folder, name).items()}
 
 

@@ -74,14 +74,14 @@ class RunFolders:
         return [name for path in records if (run := finished_run(path)) for name in run["written"]]
 
     def check_free(self, names: list[str], overwrite: bool) -> None:
-        """Refuse to replace a result unasked, and anything of the user's at all."""
+        """Refuse to replace a finished result without `overwrite`, or any file of the user's."""
         run = self.finished()
         if run and not overwrite:
             raise BusyError(f"{self.out} holds a finished result; add --overwrite, or choose another folder.")
         self._spare_users_work(run, names, run["written"] if run else [])
 
     def check_unchanged(self, names: list[str]) -> None:
-        """The same for some outputs of a finished result."""
+        """Refuse to replace these outputs of a finished result if the user has changed them."""
         self._spare_users_work(self.finished(), names, names)
 
     def _spare_users_work(self, run: dict[str, Any] | None, names: list[str], replaced: list[str]) -> None:
@@ -95,7 +95,7 @@ class RunFolders:
             raise BusyError(f"{work}, and would be lost; move it elsewhere or delete it, and repeat the command.")
 
     def check_writable(self) -> None:
-        """A store tells only when it is written to, and that should not wait for the end of the fit."""
+        """Write a probe to a remote OUT, so that a lack of permission shows before the fit and not after it."""
         if self._remote:
             (probe := self.lock / "probe").touch()
             try:
@@ -176,7 +176,7 @@ class RunFolders:
             shutil.rmtree(self.fit, ignore_errors=True)
 
     def forget_publishing(self) -> None:
-        """The last step: until it, a repeated command knows that the result in OUT is its own."""
+        """Remove the traces of publishing. Until then, a repeated command can tell that it was cut short."""
         if self._placed:
             urls.remove(self._retired)
             for folder in self._staged():

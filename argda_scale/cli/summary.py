@@ -1,4 +1,4 @@
-"""Records as the lines of a closing summary."""
+"""The summary that a command prints at its end, as (title, text) lines made from its record."""
 
 import math
 import shlex
@@ -60,7 +60,7 @@ def describe_accuracy(record: dict[str, Any]) -> Lines:
 
 
 def describe_verdict(run: dict[str, Any]) -> Lines:
-    """Of a fit or an audit. The first release's results have no baseline, and so no verdict."""
+    """The verdict of a fit or an audit. The first release's results have no baseline, and so none."""
     if "verdict" not in run:
         return []
     assessment = run["assessment"]

@@ -30,7 +30,7 @@ def as_json(record: dict[str, Any]) -> str:
 
 
 def read_run(path: urls.Place) -> dict[str, Any]:
-    """The record, with every key of today's that an earlier one can be given."""
+    """Read run.json, and fill in the keys that an earlier release did not write."""
     try:
         run = json.loads(urls.read_bytes(path))
     except ConnectionError:
@@ -48,7 +48,7 @@ def read_run(path: urls.Place) -> dict[str, Any]:
 
 
 def _from_release_0_1(run: dict[str, Any]) -> dict[str, Any]:
-    """Its records have no checksums. The first of them, which have no seed either, came before `safeguard`."""
+    """Complete a record of 0.1.0, which has no checksums. One that has no seed either came before `safeguard`."""
     arrays = ["zarr.json", "labels", "proba", "proba_values", "proba_classes", "source_embedding", "target_embedding"]
     if "seed" in run:
         arrays += ["confidence", "novelty", "baseline", "known", "rows", "ids"]

@@ -37,9 +37,8 @@ class Probabilities(Reader):
     def read(self, start: int, stop: int) -> np.ndarray:
         block = self._read(start, stop)
         spread = np.zeros((stop - start, self.shape[1]), np.float32)
-        spread[:, self._places] = np.clip(
-            block.toarray() if sparse.issparse(block) else block, -1, 2
-        )  # as text is huge
+        block = block.toarray() if sparse.issparse(block) else block
+        spread[:, self._places] = np.clip(block, -1.0, 2.0)  # a cell of text is coded as a number past float32
         proper = (spread.min(axis=1) >= 0) & (spread.max(axis=1) <= 1 + _SUM_TOLERANCE)
         sums = np.where(proper[:, None], spread, 0).sum(axis=1)  # in the classes' order, whatever the columns' was
         if len(bad := np.flatnonzero(np.abs(sums - 1) > _SUM_TOLERANCE)):
@@ -121,7 +120,7 @@ def _places(names: list[Any], classes: np.ndarray, required: np.ndarray, what: s
 
 
 def _column_names(baseline: Any) -> list[Any]:
-    """None for an array, nor for a frame that was made of one without names."""
+    """A frame's column names. An array has none, and nor has a frame with pandas' default columns."""
     names = getattr(baseline, "column_names", getattr(baseline, "columns", None))
     return [] if names is None or isinstance(baseline, Reader) or is_default(names) else list(names)
 

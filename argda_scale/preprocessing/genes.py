@@ -1,4 +1,4 @@
-"""Two studies' cells on the same columns: the genes that both name, or an embedding whose axes both share."""
+"""Match the columns of two single-cell studies: genes by name, or an embedding whose axes both share."""
 
 import re
 import shutil
@@ -34,7 +34,7 @@ _LEAST_LOADINGS = 0.1  # of two files' loadings, if they are of one PCA. Each ma
 
 
 def _may_be_places(names: Names) -> bool:
-    """Bare numbers, or gene_0, gene_1 and so on, which in two files need not mean the same genes."""
+    """Whether the names are bare numbers, or gene_0, gene_1 and so on, which need not mean the same in two files."""
     return all(map(str.isdigit, names)) or is_range([re.sub(r"^\D*0*(?=\d)", "", name) for name in names])
 
 
@@ -101,7 +101,7 @@ def _warn_of_position(unnamed: str, named: str) -> None:
 def share_genes(
     source: Reader, target: Reader, headings: Sequence[str] | None = None
 ) -> tuple[Reader, Reader, Overlap | None]:
-    """If either domain is of cells with named columns: both, cut to those that they share, in the source's order.
+    """Cut both domains to the columns that they share, in the source's order, if either holds named genes.
 
     `headings` name the columns of a target that is a table.
     """
@@ -166,7 +166,7 @@ def new_cells(X: Any, wanted: Sequence[str] | None, width: int, file_hints: dict
 def model_genes(
     rows: Reader, wanted: Sequence[str] | None, width: int, owner: str = "the model"
 ) -> tuple[Reader, Overlap | None]:
-    """If new rows are of cells: the model's columns, in its order, with 0 for any genes that they lack."""
+    """Put new cells on the `wanted` genes, with 0 for any that they lack. Other rows pass unchanged."""
     if not isinstance(rows, CellRows):
         return rows, None
     if not rows.of_genes:
@@ -220,7 +220,7 @@ def check_shared_axes(source: Reader, target: Reader, first_axes: Sequence[np.nd
 
 
 def warn_of_own_axes(rows: Reader) -> None:
-    """For new rows. A model does not record the PCA that its rows came from."""
+    """Doubt new rows that have a PCA of their own. A model does not record the PCA that its rows came from."""
     if _are_own_axes(_products(rows), len(rows)):
         doubt(
             f"{rows.name} has a PCA of its own, whose axes are not shared unless the model was fitted on that very "

@@ -1,4 +1,4 @@
-"""Check the user's arrays. Their values are checked as they are first read."""
+"""Check the shapes, columns and labels of the user's data, and encode its tables. The survey checks the values."""
 
 import copy
 import os
