@@ -12,9 +12,11 @@ import pyarrow as pa
 import pytest
 import zarr
 
+from argda_scale import ARGDA, adapt
 from argda_scale.errors import InputError
 from argda_scale.preprocessing import vectors
 from argda_scale.preprocessing.validation import check_domains
+from tests.small_task import small_task
 
 
 def memmap(values, path):
@@ -74,3 +76,24 @@ def test_the_checks_hold_nothing_for_each_row(kind, tmp_path):
     assert (len(codes), len(target), sides[0].names.tolist()) == (2_666_666, 1_333_334, [0, 1])
     assert peak < 1.5 * rows  # one vector of row numbers would take 8 bytes a row
     assert kind == "dask" or (codes.portable and len(pickle.dumps(codes)) < 20_000)
+
+
+@pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")
+def test_a_sharded_fit_on_stored_vectors_is_that_on_arrays(tmp_path, monkeypatch, shard):
+    shard(32, 16)
+    X, y, target, truth = small_task()
+    order = np.random.default_rng(0).permutation(120)
+    rows, labels, ids = np.r_[X, target][order], np.r_[y, truth][order], np.repeat([1, 2, -1, -2], 30)[order]
+    more = {"known": {3: 1}, "baseline": np.eye(3)[labels[ids < 0]]}
+    table = pd.DataFrame(rows).add_prefix("f").assign(site=ids, id=order, label=np.where(ids < 0, None, labels))
+    table.to_csv(path := tmp_path / "both.csv", index=False)
+    pd.DataFrame(more["baseline"], pd.Index(order[ids < 0], name="id"))[::-1].to_csv(mine := tmp_path / "mine.csv")
+    expected = ARGDA(max_iter=1).fit(rows, labels, sample_domain=ids, **more).target_proba_
+    adapt(path, out=tmp_path / "held", domain="site", baseline=mine, max_iter=1)
+    monkeypatch.setattr(vectors, "HELD_ROWS", 10)
+    monkeypatch.setattr(vectors, "BLOCK_ROWS", 8)
+    stored = memmap(labels, tmp_path / "y"), STORES["zarr"](ids, tmp_path / "ids")
+    found = ARGDA(max_iter=1).fit(rows, stored[0], sample_domain=stored[1], **more).target_proba_
+    np.testing.assert_array_equal(found, expected)
+    adapt(path, out=tmp_path / "stored", domain="site", baseline=mine, max_iter=1)
+    assert (tmp_path / "stored/labels.csv").read_bytes() == (tmp_path / "held/labels.csv").read_bytes()
