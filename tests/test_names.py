@@ -205,3 +205,18 @@ def test_a_baseline_frame_with_a_column_of_ids_is_not_taken_by_position():
     inputs = named_inputs(INDEXES["text"])
     with pytest.raises(InputError, match="columns for index"):
         ARGDA().fit(inputs["X"], inputs["y"], inputs["X_target"], baseline=inputs["baseline"][::-1].reset_index())
+
+
+@pytest.mark.parametrize("heading", ["id", None])
+def test_a_file_of_labels_that_names_its_rows_in_another_order_is_refused(tmp_path, monkeypatch, heading):
+    monkeypatch.chdir(tmp_path)
+    inputs = named_inputs(INDEXES["text"].rename(heading))
+    inputs["X"].to_csv("s.csv")
+    inputs["X_target"].to_csv("t.csv")
+    inputs["y"].rename("label").to_csv("y.csv")
+    inputs["y"].rename("label")[::-1].to_csv("reversed.csv")
+    run = adapt("s.csv", "t.csv", "out", labels="y.csv", target_labels="y.csv", outputs="labels", max_iter=0)
+    assert run["accuracy"] > 0.9
+    for flags in ({"labels": "reversed.csv"}, {"labels": "y.csv", "target_labels": "reversed.csv"}):
+        with pytest.raises(InputError, match="in another order"):
+            adapt("s.csv", "t.csv", "other", **flags)

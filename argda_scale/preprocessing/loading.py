@@ -189,8 +189,9 @@ def _read(
 ) -> Loaded:
     """`classes` are the source's, if these are the target's rows."""
     file, index = choice.file, None if is_source else choice.index
+    key = choice.label_file and (file.find(hints.id or "id") or choice.index)
     with reading(file.path):
-        along = [name for name in (choice.labels, choice.domain, choice.id, index) if name]
+        along = list(dict.fromkeys(filter(None, (choice.labels, choice.domain, choice.id, index, key))))
         rows = file.read(choice.features, choice.transposed, along)
     rows.name, rows.columns = file.path, tuple(choice.columns) if choice.columns else rows.columns
     if 0 in rows.shape:
@@ -204,7 +205,8 @@ def _read(
         _check_count(len(names), "id", naming, rows)
     try:
         if choice.label_file:
-            labels = _read_label_file(choice.label_file, choice.label_flag, len(rows), hints, staging, classes or ())
+            own = RowNames(len(rows), Ids.write(key, file.ids(key), staging) if key else None)
+            labels = _read_label_file(choice.label_file, choice.label_flag, own, hints, staging, classes or ())
         elif choice.labels:
             labels = _coded(file, choice.labels, choice.label_flag, staging, classes)
         if labels is not None:
@@ -247,8 +249,10 @@ def _check_count(count: int, what: str, where: str | None, rows: Reader) -> None
 
 
 def _read_label_file(
-    path: str, flag: str, rows: int, hints: Hints, staging: Staging, classes: Collection[str]
+    path: str, flag: str, own: RowNames, hints: Hints, staging: Staging, classes: Collection[str]
 ) -> Coded:
+    """The labels of the rows that have these names. If the file names its rows too, the two orders must agree."""
+    rows = own.count
     with closing(open_file(path, replace(hints, header=None, separator=None, sheet=None), staging)) as file:
         others = set(file.names) - {*file.of_kind(["index"]), file.find("id")}
         if len(names := file.usual_labels("source", None) or list(others)) != 1:
@@ -256,6 +260,13 @@ def _read_label_file(
                 f"{path}, given by {flag}, holds {file.describe()}; keep only the labels in it, or name them 'label'."
             )
         labels = _coded(file, names[0], flag, staging, classes)
+        if own.ids and (key := file.find(own.ids.name) or next(iter(file.of_kind(["index"])), None)):
+            given = Ids.write(key, file.ids(key), staging)
+            if not given.equals(own.ids) and not given.equals(own.numbers_as_ids):
+                raise InputError(
+                    f"{path}, given by {flag}, names other rows than the data's, or in another order; join the two "
+                    "by name into one table, or keep only the labels if they are in the data's order."
+                )
     if not (isinstance(file, TableFile) and len(file.names) == 1):
         return labels
     # In a lone column, only the count tells a blank line from a missing label, and a heading from a class.
