@@ -169,6 +169,13 @@ def from_dense(scores: np.ndarray, slots: int = 0) -> np.ndarray:
     return _best_slots(top, np.take_along_axis(scores, top, axis=1), slots)
 
 
+def top_k(scores: np.ndarray, slots: int) -> np.ndarray:
+    """Each row's best classes, from scores of either form."""
+    if not is_top_k(scores):
+        return from_dense(scores, slots)
+    return scores if scores.shape[1] == slots else _best_slots(classes_in(scores), values_in(scores), slots)
+
+
 def as_matrix(scores: np.ndarray, n_classes: int) -> Any:
     """Rows × classes: top-k scores become a CSR array."""
     if not is_top_k(scores):

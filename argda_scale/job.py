@@ -32,6 +32,7 @@ class Job:
     output_disk: int = 0
     baseline: Baseline | None = None
     embeds: bool = False  # whether the result holds the embedding of every row
+    keeps_proba: bool = True  # or else only each row's two likeliest classes, as top-k scores
     keeps_results: bool = True  # whether the caller wants the result in RAM, if there is room, and not as files
 
     @property

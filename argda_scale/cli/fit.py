@@ -225,7 +225,8 @@ def _with_output_costs(
     texts = names.count * (2 * label_bytes + name_bytes + 24) * (2 + ("parquet" in outputs))  # in result.zarr too
     arrays = 4 * names.count * (2 + layout.proba_values * ("proba" in outputs))
     arrays += 4 * layout.n * layout.components * ("embeddings" in outputs)
-    job = replace(job, output_bytes=WRITING_BYTES, embeds="embeddings" in outputs, keeps_results=False)
+    job = replace(job, output_bytes=WRITING_BYTES, keeps_results=False)
+    job = replace(job, embeds="embeddings" in outputs, keeps_proba="proba" in outputs)
     job = with_memory_for_report(job) if "report" in outputs else job
     folder, work = existing_parent(out), existing_parent(Path(job.resources.work_dir or out))
     same_disk = folder.stat().st_dev == work.stat().st_dev

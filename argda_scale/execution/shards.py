@@ -11,7 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argda_scale.class_scores import best_class, class_sums, handed_form, one_hot, score_form, slots_for
+from argda_scale.class_scores import (
+    best_class,
+    class_sums,
+    handed_form,
+    is_top_k,
+    one_hot,
+    score_form,
+    slots_for,
+    top_k,
+)
 from argda_scale.domains import SOURCE, TARGET
 from argda_scale.execution.executors import Runner
 from argda_scale.execution.plan import RESULTS, Cost, Plan, Sizing
@@ -54,7 +63,7 @@ class Results:
             chunk = layout.chunk_rows if width else layout.shard_rows
             return scratch.table(name, (rows, *width), dtype, chunk, in_ram)
 
-        labels, (width, dtype) = table("labels", np.int32), handed_form(layout.n_classes)
+        labels, (width, dtype) = table("labels", np.int32), proba_form(job)
         sides = {"target": n, "source": len(job.own_source)} if job.embeds else {}
         return cls(
             layout.shard_rows,
@@ -89,6 +98,11 @@ class Sums(NamedTuple):
         return (total / total.sum()).tolist()
 
 
+def proba_form(job: Job) -> tuple[int, type]:
+    """The width and the type of the stored probabilities. Two top-k slots take the room of four classes."""
+    return handed_form(len(job.classes)) if job.keeps_proba or len(job.classes) <= 4 else (2, np.int64)
+
+
 def shard_cost(job: Job, sizing: Sizing) -> Cost:
     whole, values = sizing.whole, sizing.whole.score_values
     rows, pooled = min(whole.shard_rows, whole.n_target), whole.chunk_rows
@@ -100,7 +114,13 @@ def shard_cost(job: Job, sizing: Sizing) -> Cost:
     held = rows * 4 * (whole.components + values + 8) + max(read_bytes(reader, whole) for reader in readers)
     tasks = min(sizing.threads, -(-whole.n_target // whole.shard_rows))
     working = max(1, tasks) * (held + max(reading, pooling, shard_bytes(whole) * whole.sharded))
-    row_bytes = 4 * (5 + whole.proba_values) + 2 * job.classes.itemsize * job.keeps_results
+    width, dtype = proba_form(job)
+    row_bytes = (
+        16
+        + 4 * (job.method.unknown is not None)
+        + width * np.dtype(dtype).itemsize
+        + 2 * job.classes.itemsize * job.keeps_results
+    )
     size = whole.n_target * row_bytes + 4 * whole.n * whole.components * job.embeds
     seconds = (4e-5 if slots_for(whole.n_classes) else 1.4e-5) + 2e-11 * whole.feature_values * whole.rank
     return Cost(working, tables={RESULTS: size}, pass_seconds=seconds * whole.n_target)
@@ -191,7 +211,9 @@ class ShardPass:
             adapted = model.adapted(scores[rows], self.sides[TARGET].domain(first + start, first + stop))
             proba, pinned = model.pooled(adapted, plain[rows], user, novelty[rows]), known[rows] >= 0
             proba[pinned] = one_hot(known[rows][pinned], proba)
-            results.proba.write(first + start, proba)
+            results.proba.write(
+                first + start, top_k(proba, results.proba.shape[1]) if is_top_k(results.proba) else proba
+            )
             (labels[0, rows], confidence[rows]), labels[1, rows] = model.decide(proba), model.decide(adapted)[0]
             total += class_sums(proba if self.unknown is None else proba[novelty[rows] <= LIMIT], len(total))
             if user is not None:

@@ -216,3 +216,10 @@ def test_class_weights_move_the_labels_and_leave_the_probabilities():
     rare = truth[kept] == 1
     assert balanced.target_labels_[rare].mean() > plain.target_labels_[rare].mean() + 0.2
     assert balanced.predict(target[kept])[rare].mean() > plain.predict(target[kept])[rare].mean() + 0.2
+
+
+def test_a_job_that_keeps_no_probabilities_keeps_each_rows_two_best_classes():
+    expected = fit(max_iter=1).target_proba_
+    with run_job(replace(make_job(ARGDA(**QUICK).get_params(), X, Y, TARGET), keeps_proba=False)) as found:
+        np.testing.assert_array_equal(class_scores.values_in(found.proba[:]), np.sort(expected)[:, :-3:-1])
+        np.testing.assert_array_equal(class_scores.classes_in(found.proba[:])[:, 0], found.labels)
