@@ -28,6 +28,7 @@ from argda_scale.execution.machine import format_size, parse_size
 from argda_scale.io.hints import Hints
 from argda_scale.io.readers import cut
 from argda_scale.io.staging import Staging
+from argda_scale.preprocessing.encoder import encode_domains
 from argda_scale.preprocessing.loading import read_domains
 from argda_scale.synthetic import Generator
 from bench.families import FAMILIES, Task, pair_tasks
@@ -221,7 +222,8 @@ def reading_seconds(width: int, values: int) -> tuple[float, float]:
         found = []
         for _ in range(3):
             wall, cpu = time.perf_counter(), time.process_time()
-            with tempfile.TemporaryDirectory() as copies, read_domains(*paths, Hints(), Staging(Path(copies))):
+            with tempfile.TemporaryDirectory() as copies, read_domains(*paths, Hints(), Staging(Path(copies))) as both:
+                encode_domains(both[0].features, both[0].labels.codes, both[1].features, "auto")
                 found.append((time.perf_counter() - wall, time.process_time() - cpu))
     return min(found)
 

@@ -64,9 +64,9 @@ def graph_links(monkeypatch):
     """The neighbours of every row, in each graph that is built."""
     seen, build_graph = [], labeller.build_graph
 
-    def watched(runner, store, links, *rest):
-        seen.append(link_rows(links.read(0, len(links))).copy())
-        return build_graph(runner, store, links, *rest)
+    def watched(links, *rest):
+        seen.append(link_rows(links).copy())
+        return build_graph(links, *rest)
 
     monkeypatch.setattr(labeller, "build_graph", watched)
     return seen
@@ -203,7 +203,7 @@ def test_slots_that_a_back_end_leaves_unfilled_are_dropped_and_count_against_rec
 
     monkeypatch.setattr(descent, "_descent_class", lambda: Careless)
     with pytest.warns(tasks.ConvergenceWarning, match="only 50% of the true neighbours"):
-        model = tasks.fit(X, Y, TARGET, neighbors="nndescent", class_prior=None)
+        model = tasks.fit(X, Y, TARGET, neighbors="nndescent", **tasks.UNGUARDED)
     assert all((rows[:, :4] >= 0).all() and (rows[:, 4:] == -1).all() for rows in graph_links)
     assert_probabilities(model.target_proba_)
     assert accuracy(model, TRUTH) > 0.9

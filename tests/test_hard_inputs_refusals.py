@@ -53,7 +53,7 @@ def test_a_bad_value_is_named_by_row_and_column(container, value, word, model):
     [
         (np.ma.array(X, mask=changed(np.zeros(X.shape), (3, 1), 1)), "NaN in row 3, column 1"),
         (changed(X, (3, 1), None, object), "NaN in row 3, column 1"),
-        (pd.DataFrame(X, columns=NAMES).assign(c=[[1]] * len(X)), "Column 'c' of X holds"),
+        (pd.DataFrame(X, columns=NAMES).assign(c=[[1]] * len(X)), "vectors of length 1, which cannot be combined"),
         (X.astype(str), "not numbers"),
         (X + 1j, "Complex"),
         ([[1, 2], [3]], "not a table of numbers"),

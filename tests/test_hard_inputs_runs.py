@@ -82,7 +82,7 @@ def test_row_counts_around_a_tile(spilled, edge, backend, offset, tmp_path, spil
 
 @pytest.mark.parametrize("offset", [-1, 0, 1])
 def test_row_counts_around_the_switch_of_auto(offset, tmp_path):
-    model = assert_fits_predicts_and_reloads(600, search._EXACT_ROWS - 600 + offset, tmp_path)
+    model = assert_fits_predicts_and_reloads(600, search.EXACT_ROWS - 600 + offset, tmp_path)
     assert (model.history_[0]["n_probes"] is not None) == (offset > 0)
 
 

@@ -284,7 +284,7 @@ def test_vectors_beside_more_columns_are_refused_and_a_place_stays_text(tmp_path
     frame = pd.DataFrame(X[1]).add_prefix("x").assign(v=list(map(str, X[0, :, :4].tolist())), label=Y[0])
     frame.to_csv(path := tmp_path / "a.csv", index=False)
     for attempt in (lambda: read(path, path), lambda: check_matrix(frame.drop(columns="label"), "X")):
-        with pytest.raises(InputError, match="vectors of 4 values, which cannot be combined with its 8 other columns"):
+        with pytest.raises(InputError, match="vectors of length 4, which cannot be combined with its 8 other columns"):
             attempt()
     frame.assign(v=[str(tuple(row)) for row in X[0, :, :2].tolist()]).to_csv(path, index=False)
     np.testing.assert_allclose(read(path, path)[0].X, X[1])

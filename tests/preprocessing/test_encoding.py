@@ -224,7 +224,8 @@ def large(monkeypatch, tmp_path):
         source.to_parquet(tmp_path / "s.parquet")
         target.to_parquet(tmp_path / "t.parquet")
         with read_domains(str(tmp_path / "s.parquet"), str(tmp_path / "t.parquet"), Hints(), Staging(tmp_path)) as both:
-            return both[1].features, sum(spans) / (len(source) + len(target))
+            rows = encoder.encode_domains(both[0].features, both[0].labels.codes, both[1].features, "auto")[1]
+            return rows, sum(spans) / (len(source) + len(target))
 
     return frame.assign(label=rng.integers(2, size=len(frame))), encode_files
 

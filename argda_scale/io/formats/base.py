@@ -98,7 +98,7 @@ def require_vectors_outnumber(name: str, width: int, others: Collection[str], re
     """A column of vectors is the features by itself, unless the table has more other columns than it has values."""
     if len(others) > width:
         raise InputError(
-            f"{name} has vectors of {width} values, which cannot be combined with its {len(others)} other columns "
+            f"{name} has vectors of length {width}, which cannot be combined with its {len(others)} other columns "
             f"({listing(others)}); {remedy}."
         )
 
