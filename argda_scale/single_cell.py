@@ -20,9 +20,9 @@ from argda_scale.job import Baseline
 from argda_scale.jobs import make_job
 from argda_scale.parameters import check_parameters
 from argda_scale.preprocessing.baseline import check_baseline
+from argda_scale.preprocessing.domain_files import read_domains
 from argda_scale.preprocessing.genes import gene_hints, model_genes
 from argda_scale.preprocessing.known import known_by_row
-from argda_scale.preprocessing.loading import read_domains
 from argda_scale.report.progress import watching
 from argda_scale.results import Fit
 

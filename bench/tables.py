@@ -28,8 +28,8 @@ from argda_scale.execution.machine import format_size, parse_size
 from argda_scale.io.hints import Hints
 from argda_scale.io.readers import cut
 from argda_scale.io.staging import Staging
+from argda_scale.preprocessing.domain_files import read_domains
 from argda_scale.preprocessing.encoder import encode_domains
-from argda_scale.preprocessing.loading import read_domains
 from argda_scale.synthetic import Generator
 from bench.families import FAMILIES, Task, pair_tasks
 from bench.folder import data_file, if_present, nothing_to_score

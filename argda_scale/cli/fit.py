@@ -38,9 +38,9 @@ from argda_scale.messages import listing, warn
 from argda_scale.model.storage import read_model, write_model
 from argda_scale.panel.outlier_score import LIMIT
 from argda_scale.pipeline import plan_job, run_job
+from argda_scale.preprocessing.domain_files import Loaded, read_domains, read_new
 from argda_scale.preprocessing.encoding import describe_columns
 from argda_scale.preprocessing.genes import gene_hints, require_names
-from argda_scale.preprocessing.loading import Loaded, read_domains, read_new
 from argda_scale.preprocessing.values import warn_of_counts
 from argda_scale.preprocessing.vectors import blocks_of
 from argda_scale.report.digest import figures_by_domain, with_memory_for_report, write_report

@@ -34,9 +34,9 @@ from argda_scale.model.fitted import Projected
 from argda_scale.model.prediction import Rows, load_libraries, map_blocks, predict_block, warn_of_lacking_baseline
 from argda_scale.model.storage import Saved, read_model
 from argda_scale.panel.outlier_score import LIMIT
+from argda_scale.preprocessing.domain_files import Loaded, read_new
 from argda_scale.preprocessing.encoding import describe_columns
 from argda_scale.preprocessing.genes import require_names
-from argda_scale.preprocessing.loading import Loaded, read_new
 from argda_scale.preprocessing.sample_domain import domain_numbers, numbers_by_name
 from argda_scale.preprocessing.values import check_values, warn_of_counts, warn_of_gaps
 from argda_scale.report.progress import Watch

@@ -43,7 +43,7 @@ from argda_scale.io.staging import Staging
 from argda_scale.messages import counted, warn
 from argda_scale.model.storage import read_model, write_model
 from argda_scale.panel.calibration import Calibration
-from argda_scale.report.column_lines import leak_caveat
+from argda_scale.preprocessing.encoding import leak_caveat
 from argda_scale.report.document import with_verdict
 from argda_scale.report.progress import Watch
 

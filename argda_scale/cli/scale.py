@@ -119,7 +119,7 @@ def _write_samples(
 def _sample(arguments: Arguments, folder: Path) -> tuple[Layout, float, list[float]]:
     """Write the samples. Returns the whole job's sizes, the seconds to open it, and the shares, the largest first."""
     from argda_scale.io.staging import Staging
-    from argda_scale.preprocessing.loading import read_domains
+    from argda_scale.preprocessing.domain_files import read_domains
     from argda_scale.preprocessing.validation import check_domains
 
     source, target, settings = arguments["source"], arguments["target"], arguments["settings"]

@@ -7,7 +7,7 @@ from typing import Any
 from argda_scale.evaluation.verdict import purpose_of
 from argda_scale.execution.machine import format_size
 from argda_scale.messages import counted, format_duration, listing
-from argda_scale.report.column_lines import column_lines, leak_caveat
+from argda_scale.preprocessing.encoding import column_lines, leak_caveat
 
 Lines = list[tuple[str, str]]
 _MOST_VALUES = 100  # of a flag that is shown in full

@@ -12,6 +12,7 @@ from argda_scale.io import sparse, urls
 
 Span = tuple[int, int]
 Block = Any  # an ndarray, or a CSR array from a sparse reader
+_PROBED_VALUES = 2**16
 STEP_VALUES = 2**20  # dense values in a block that is read only to be filtered or copied
 
 
@@ -245,3 +246,12 @@ class RowRange(Reader):
 
     def take(self, rows: np.ndarray, step: int | None = None) -> Block:
         return self.base.take(rows + self.start, step)
+
+
+def holds_counts(rows: Reader) -> bool | None:
+    """Whether the first rows are raw counts, or None if their values are too small to tell."""
+    block = rows.read(0, min(len(rows), max(1, _PROBED_VALUES // rows.row_values)))
+    values = block.data if sparse.issparse(block) else block
+    if (values != np.round(values)).any():
+        return False
+    return True if values.max(initial=0) > 1 else None

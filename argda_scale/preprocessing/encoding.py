@@ -1,4 +1,4 @@
-"""The map from a table's columns to plain numbers. It is part of the fitted model."""
+"""The map from a table's columns to plain numbers, which is part of the fitted model, and its description."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ import numpy as np
 
 from argda_scale.io.formats.raw_table import LARGEST, Text, bad_cell, caseless, is_text, numbers_only
 from argda_scale.io.readers import Block, Reader
-from argda_scale.messages import counted
+from argda_scale.messages import counted, listing
 
 _STEP_VALUES = 2**18
 GAP, POOLED = -2, -1
@@ -215,3 +215,30 @@ def describe_columns(stored: dict[str, Any]) -> dict[str, Any]:
         "suspects": [names[at] for at in encoding.suspects],
         "scaled": encoding.scale is not None,
     }
+
+
+def _gaps(name: str, filled: dict[str, Any]) -> str:
+    fill = "" if isinstance(filled["with"], str) else f", now {filled['with']:.4g}"
+    codes = "".join(f", counting {value:g}" for value in filled.get("fill_values", ()))
+    sites = "".join(f"; {count:,} in {site}" for site, count in filled.get("by_domain", {}).items())
+    return f"{name} ({filled['source']:,} + {filled['target']:,}{codes}{fill}{sites})"
+
+
+def column_lines(columns: dict[str, Any]) -> list[tuple[str, str]]:
+    """Titles and their lines, from the result of `describe_columns`."""
+    parts = {
+        "columns used": columns["used"],
+        "encoded": [f"{name} ({how})" for name, how in columns["encoded"].items()],
+        "filled": [_gaps(name, filled) for name, filled in columns["filled"].items()],
+        "left out": [f"{name} ({why})" for name, why in columns["left_out"].items()],
+    }
+    leads = {"filled": "gaps in the source + the target: "} if columns["filled"] else {}
+    lines = [(title, leads.get(title, "") + listing(names, 40)) for title, names in parts.items()]
+    return lines + [("scaled", "the columns of numbers, as their units differ")] * columns["scaled"]
+
+
+def leak_caveat(columns: dict[str, Any] | None) -> str:
+    """What must follow any accuracy, if a column may leak the label. `columns` is from `describe_columns`."""
+    if not (suspects := (columns or {}).get("suspects")):
+        return ""
+    return f" Not earned if the label leaks through {listing(map(repr, suspects))}."

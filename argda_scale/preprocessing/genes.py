@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 
 from argda_scale.errors import InputError
-from argda_scale.io.formats.anndata_store import open_object
+from argda_scale.io.formats.anndata_store import CellRows, is_range, open_object
 from argda_scale.io.formats.raw_table import plain_numbers
-from argda_scale.io.formats.single_cell import CellRows, is_range
 from argda_scale.io.hints import Hints
 from argda_scale.io.readers import Reader
 from argda_scale.io.staging import Staging

@@ -4,14 +4,13 @@ import numpy as np
 
 from argda_scale.errors import InputError
 from argda_scale.io import sparse
-from argda_scale.io.readers import Block, Reader
+from argda_scale.io.readers import Block, Reader, holds_counts
 from argda_scale.io.unwritten import warn_of_absent
 from argda_scale.messages import doubt
 from argda_scale.preprocessing.features import as_float
 
 _FILL_GAPS = "drop that row, fill in the value, or give the rows as a data frame or table file, whose gaps are filled."
 _LARGEST = 1e150  # squares of larger values overflow
-_PROBED_VALUES = 2**16
 
 
 def check_values(reader: Reader, first: int, block: Block) -> None:
@@ -33,15 +32,6 @@ def check_values(reader: Reader, first: int, block: Block) -> None:
 
 def warn_of_gaps(reader: Reader) -> None:
     warn_of_absent(reader.name, reader.gaps())
-
-
-def holds_counts(rows: Reader) -> bool | None:
-    """Whether the first rows are raw counts, or None if their values are too small to tell."""
-    block = rows.read(0, min(len(rows), max(1, _PROBED_VALUES // rows.row_values)))
-    values = block.data if sparse.issparse(block) else block
-    if (values != np.round(values)).any():
-        return False
-    return True if values.max(initial=0) > 1 else None
 
 
 def warn_of_counts(rows: Reader, expected: bool | None, other: str = "the data of the model's fit") -> None:

@@ -18,8 +18,8 @@ from argda_scale.evaluation.verdict import purpose_of
 from argda_scale.execution.machine import format_size
 from argda_scale.io import urls
 from argda_scale.messages import counted, format_duration, listing
+from argda_scale.preprocessing.encoding import column_lines, leak_caveat
 from argda_scale.report import figures
-from argda_scale.report.column_lines import column_lines, leak_caveat
 
 if TYPE_CHECKING:  # a loaded model does without the engine
     from argda_scale.report.digest import Digest, Score

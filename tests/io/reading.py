@@ -9,8 +9,8 @@ from scipy import sparse
 
 from argda_scale.io.hints import Hints
 from argda_scale.io.staging import Staging
+from argda_scale.preprocessing.domain_files import read_domains
 from argda_scale.preprocessing.encoder import encode_domains
-from argda_scale.preprocessing.loading import read_domains
 
 # Square, so that a wrong orientation cannot show in the shape. Exact in float16 and in decimal.
 X = np.random.default_rng(0).integers(0, 40, (6, 6)) / 4

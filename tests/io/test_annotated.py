@@ -13,7 +13,7 @@ from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.io import staging
 from argda_scale.io.hints import Hints
 from argda_scale.io.staging import Staging
-from argda_scale.preprocessing.loading import read_domains
+from argda_scale.preprocessing.domain_files import read_domains
 from tests.io.cells import GENES, KINDS, NAMES, VALUES, cells, plain_text, save
 from tests.io.reading import read
 

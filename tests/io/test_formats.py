@@ -17,7 +17,7 @@ from argda_scale.execution.machine import resident_bytes
 from argda_scale.io import staging
 from argda_scale.io.formats import base
 from argda_scale.io.hints import Hints
-from argda_scale.preprocessing.loading import read_domains
+from argda_scale.preprocessing.domain_files import read_domains
 from tests.io.reading import X, Y, read
 
 

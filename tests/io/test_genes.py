@@ -8,7 +8,7 @@ from sklearn.decomposition import PCA, TruncatedSVD
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.io.hints import Hints
 from argda_scale.io.staging import Staging
-from argda_scale.preprocessing.loading import read_new
+from argda_scale.preprocessing.domain_files import read_new
 from tests.io.cells import GENES, NAMES, VALUES, cells, plain_text, save
 from tests.io.reading import read
 

@@ -15,7 +15,7 @@ from argda_scale.io.hints import Hints
 from argda_scale.io.labels import check_not_measurement, code_labels
 from argda_scale.io.staging import Staging
 from argda_scale.preprocessing import vectors
-from argda_scale.preprocessing.loading import read_domains
+from argda_scale.preprocessing.domain_files import read_domains
 from tests.io.reading import X, read
 
 FRAME = pd.DataFrame(X, columns=list("abcdef"))

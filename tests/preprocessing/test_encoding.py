@@ -14,8 +14,8 @@ from argda_scale.io.formats import columnar
 from argda_scale.io.hints import Hints
 from argda_scale.io.staging import Staging
 from argda_scale.preprocessing import encoder
+from argda_scale.preprocessing.domain_files import read_domains
 from argda_scale.preprocessing.encoding import describe_columns, in_user_units
-from argda_scale.preprocessing.loading import read_domains
 from argda_scale.preprocessing.validation import check_domains
 
 ROWS = 400

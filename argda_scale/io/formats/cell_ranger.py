@@ -8,10 +8,9 @@ import numpy as np
 from argda_scale.errors import InputError
 from argda_scale.io import urls
 from argda_scale.io.adapters import CSR_PARTS, StoredCsr, as_reader
-from argda_scale.io.formats.anndata_store import decoded
+from argda_scale.io.formats.anndata_store import GENE_BYTES, CellRows, Cells, decoded
 from argda_scale.io.formats.base import VECTOR_STEP
 from argda_scale.io.formats.containers import Array, Stored
-from argda_scale.io.formats.single_cell import GENE_BYTES, CellRows, Cells
 from argda_scale.io.hints import Hints
 from argda_scale.io.readers import STEP_VALUES, Reader
 from argda_scale.io.staging import Entries, Staging, by_rows
