@@ -3,11 +3,14 @@
 A shift moves every row, so distance from the source says little until it is set against the distances the other way.
 With the domains centred, whitened and at unit length, the log odds that a target row is of no source class are
 
-    a (D - mean D) - log(N + ε) - threshold
+    a D - log(N + ε) - b V + c G - threshold
 
-D is its squared distance to the nearest source row. N is its k-occurrence: how often it is among the k nearest of a
-source row, where 1 is a fair share. Both are diffused over the target's k-NN graph, since a class is many rows. The
-threshold rises with the shift, and falls as the target as a whole shows new classes.
+D is its squared distance to the nearest source row, whose class is the row's guess. N is its k-occurrence: how often it
+is among the k nearest of a source row, where 1 is a fair share. V is the share of its k nearest source rows that vote
+for its guess, and G the share of the target rows around it that have their commonest guess. A new class has split
+votes, yet is one cluster; a border between two source classes has split votes and split guesses. All four are diffused
+over the target's k-NN graph, since a class is many rows, and all but N are centred. The threshold rises with the
+shift, and falls as the target as a whole shows new classes.
 
 No label of the target is used: those of a fit are at their worst when a class is new.
 """
@@ -15,8 +18,9 @@ No label of the target is used: those of a fit are at their worst when a class i
 from functools import partial
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
+from argda_scale.class_scores import FEW_CLASSES
 from argda_scale.domains import Domains
 from argda_scale.execution.executors import Runner
 from argda_scale.execution.layout import Layout
@@ -27,7 +31,7 @@ from argda_scale.io.readers import Reader, RowRange, Span, cut
 from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.panel.outlier_score import AXES, LIMIT, SLOPE, OutlierScore, leading, log_distances, log_lengths
-from argda_scale.preprocessing.features import Features, unit_rows
+from argda_scale.preprocessing.features import Features, unit_rows, whitening
 from argda_scale.preprocessing.inputs import Inputs, Survey
 
 _LEAST_DEVIATION = 0.2  # of a log length, so that twice or half the usual length is never an outlier
@@ -35,13 +39,15 @@ _ANY_LENGTH = np.array([-np.inf, np.inf])
 _LABELS_A_BLOCK = 2**16
 SAMPLE_ROWS = 1_024  # of each domain
 NEIGHBORS = 10
-_DISTANCE, _LEAST_OCCURRENCE = 3.5, 0.1  # a and ε
+_DISTANCE, _LEAST_OCCURRENCE, _VOTES, _GUESSES = 2.5, 0.1, 6, 2.5  # a, ε, b and c
 _THRESHOLD, _RISE = 2.2, 3.3  # with no shift and no sign of a new class, and for each unit of shift
 _FALL, _MOST_FALL = 39, 3  # of the threshold, for each unit of either sign; and by the asymmetry in all
+_CLUSTER_GAP = 1.2  # a new class is farther from the source than from itself, by this log of squared distances
+_SCATTER = 9  # the threshold's rise, by the asymmetry past its full fall times the outliers' shortfall of that gap
 _MOST_COSINE_LOST = 0.37  # by a shift alone
 _LEAST_SHARE = 0.4  # of the top decile's score: the threshold stays between rows that stand far out and the rest
 _LEAST_BY_COSINE = -0.6  # a usual row scores about 0, so most rows are then novel
-_ALPHA, _STEPS = 0.85, 15  # of the diffusion over the graph
+_ALPHA, _STEPS = 0.9, 20  # of the diffusion over the graph
 _RIDGE = 4  # of the within-class covariance, in mean variances
 _FEW_ROWS = 3 * NEIGHBORS  # a smaller sample has no clusters to judge
 _DEVIATIONS = 3.5  # the usual limit of a modified z-score
@@ -56,7 +62,9 @@ def fitting_bytes(sizing: Sizing) -> int:
     """The samples with their copies and links, and then tiles of rows that are scored."""
     layout = sizing.layout
     rows = min(layout.n, 4 * SAMPLE_ROWS + layout.n_classes)
-    samples = rows * (48 * min(layout.rank, AXES) + 64 * NEIGHBORS) + 40 * min(layout.n_source, _LABELS_A_BLOCK)
+    samples = rows * (48 * min(layout.rank, AXES) + 64 * NEIGHBORS + 4 * min(layout.n_classes, FEW_CLASSES)) + 40 * min(
+        layout.n_source, _LABELS_A_BLOCK
+    )
     return detector_bytes(layout) + samples + sizing.tiles(layout.rank + 8, 4) + 2 * layout.n_target
 
 
@@ -134,16 +142,21 @@ def _distinct(rows: np.ndarray) -> np.ndarray:
 
 def _log_odds(near: np.ndarray, far: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Of each target row in `far`, by the formula above. The `labels` are of the source's rows in `near`."""
-    links = Finder(near)(far, 1)
-    distances, guesses = link_values(links)[:, 0], labels[link_rows(links)[:, 0]]
+    links = Finder(near)(far, NEIGHBORS)
+    distances, voters = link_values(links)[:, 0], labels[link_rows(links)]
+    guesses = voters[:, 0]
     in_source = np.bincount(labels)
     in_target = np.bincount(guesses, minlength=len(in_source))
     weights = (in_target / in_source)[labels]  # so that label shift is no novelty
     voted = link_rows(Finder(far)(near, NEIGHBORS))
     votes = np.bincount(voted.ravel(), np.repeat(weights, NEIGHBORS), len(far)) / NEIGHBORS
-    graph = _graph(far)
-    distance, occurrence = _diffused(graph, np.column_stack([distances, votes])).T
-    odds = _DISTANCE * (distance - distance.mean()) - np.log(occurrence + _LEAST_OCCURRENCE)
+    graph = _graph(around := _neighbors(far, NEIGHBORS))
+    asked = np.arange(NEIGHBORS) < in_source[guesses, None]  # a rare class cannot fill all k places
+    for_guess = (voters == guesses[:, None]).mean(axis=1, where=asked)
+    evidence = _diffused(graph, _DISTANCE * distances - _VOTES * for_guess)
+    commonest = np.argsort(-in_target, kind="stable")[:FEW_CLASSES]
+    evidence += _GUESSES * _diffused(graph, np.float32(guesses[:, None] == commonest)).max(axis=1)
+    odds = evidence - evidence.mean() - np.log(_diffused(graph, votes) + _LEAST_OCCURRENCE)
 
     # A larger sample has nearer neighbours, so the domains are compared on as many rows of each class.
     matched = near[first_of_each(labels, in_target)]
@@ -153,16 +166,21 @@ def _log_odds(near: np.ndarray, far: np.ndarray, labels: np.ndarray) -> np.ndarr
     back = _squares(matched, far[first_of_each(guesses, in_source)])
 
     # The asymmetry of the Chamfer distance: a shift lengthens both ways, and a new class only that from the target.
-    fall = np.clip(_FALL * (across.mean() - back.mean()), 0, _MOST_FALL)
+    asymmetry = max(across.mean() - back.mean(), 0)
     rise = _RISE * max(back.mean() - within.mean(), 0)
-    threshold = max(_THRESHOLD + rise - fall, _LEAST_SHARE * np.quantile(odds, 0.9))
+    threshold = max(_THRESHOLD + rise - min(_FALL * asymmetry, _MOST_FALL), _LEAST_SHARE * np.quantile(odds, 0.9))
+
+    # Noise that scatters some rows is asymmetric too, but it leaves them nearly as far from each other.
+    top = odds >= np.quantile(odds, 0.8)
+    gap = np.log((distances[top].mean() + 1e-6) / (link_values(around)[top, : NEIGHBORS // 2].mean() + 1e-6))
+    threshold += _SCATTER * max(asymmetry - _MOST_FALL / _FALL, 0) * max(_CLUSTER_GAP - gap, 0)
 
     # With no class in common both ways are alike again. But a shift lowers the cosines to the source's rows and to its
     # centroids in step, and clusters that are none of its classes lower the second far more.
     centroids = unit_rows(block_means(near, labels, len(in_source)))
     usual, found = (
         _cosine(_squares(unit_rows(_diffused(walk, rows)), centroids))
-        for walk, rows in ((_graph(matched), matched), (graph, far))
+        for walk, rows in ((_graph(_neighbors(matched, NEIGHBORS)), matched), (graph, far))
     )
     lost = usual * _cosine(across) / max(_cosine(within), _cosine(across)) - found
     return odds - min(threshold, max(_FALL * (_MOST_COSINE_LOST - lost), _LEAST_BY_COSINE))
@@ -183,11 +201,10 @@ def _aligned(
     """
     within = (source - means[labels])[:, :AXES].astype(np.float64)
     covariance = within.T @ within / len(within)
-    covariance[np.diag_indices_from(covariance)] += _RIDGE * covariance.diagonal().mean() or 1
-    whitening, centre = linalg.inv(linalg.cholesky(covariance)), source.mean(axis=0, dtype=np.float64)
+    whiten, centre = whitening(covariance, _RIDGE * covariance.diagonal().mean()), source.mean(axis=0, dtype=np.float64)
 
     def directions(rows: np.ndarray) -> np.ndarray:
-        return unit_rows((rows - centre)[:, :AXES] @ whitening).astype(np.float32)
+        return unit_rows((rows - centre)[:, :AXES] @ whiten).astype(np.float32)
 
     near = Finder(directions(source))
     starts = (near(directions(rows), 1) for rows in (target, target - target.mean(axis=0) + centre))
@@ -205,9 +222,9 @@ def _neighbors(rows: np.ndarray, k: int) -> np.ndarray:
     return Finder(rows)(rows, k, np.arange(len(rows), dtype=np.int32))
 
 
-def _graph(rows: np.ndarray) -> sparse.csr_array:
+def _graph(links: np.ndarray) -> sparse.csr_array:
     """The random walk on the symmetric k-NN graph."""
-    ends, n = link_rows(_neighbors(rows, NEIGHBORS)).ravel(), len(rows)
+    ends, n = link_rows(links).ravel(), len(links)
     graph = sparse.csr_array((np.ones(len(ends), np.float32), ends, np.arange(n + 1) * NEIGHBORS), (n, n))
     graph = graph + graph.T
     return sparse.diags_array(1 / graph.sum(axis=1)) @ graph

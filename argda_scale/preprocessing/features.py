@@ -23,6 +23,12 @@ def as_float(block: Block, keep_sparse: bool) -> Block:
     return np.array(block.toarray() if sparse.issparse(block) else block, np.float64, order="C")
 
 
+def whitening(covariance: np.ndarray, ridge: float) -> np.ndarray:
+    """The map after which rows with this covariance, plus `ridge` in every direction, have the identity."""
+    variances, axes = np.linalg.eigh(covariance.astype(np.float64))
+    return axes / np.sqrt(np.maximum(variances, 0) + (ridge if ridge > 0 else 1))
+
+
 def unit_rows(block: Block) -> Block:
     """Scale rows to unit length, in place. A zero row stays zero."""
     if sparse.issparse(block):

@@ -11,6 +11,7 @@ from argda_scale import ARGDA, load
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.panel import outlier_fit as fitting
 from argda_scale.panel.outlier_score import answer_labels
+from bench.families import families
 from tests.blobs import CENTRES, COLUMNS, blobs, even
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(class priors|Class balancing)")
@@ -125,7 +126,7 @@ def test_integer_classes_stay_integers_beside_a_text_label():
     model = ARGDA(unknown="other", max_iter=1).fit(X, CODES, TARGET)
     assert set(model.target_labels_) == set(model.predict(TARGET)) == {0, 1, 2, 3, 4, "other"}
     rows = model.audit(100)
-    with pytest.warns(AdaptationWarning, match="no class of the fit"):
+    with pytest.warns(AdaptationWarning, match="no class"):
         assert model.estimate_accuracy(dict(zip(rows, TRUTH[rows], strict=True))).estimate > 0.85
 
 
@@ -155,3 +156,10 @@ def test_a_model_of_format_1_says_that_it_has_no_novelty():
     model = load(Path(__file__).parents[1] / "fixtures/format-1/model.zarr").set_params(unknown="other")
     with warnings.catch_warnings(action="ignore"), pytest.raises(InputError, match="had no novelty"):
         model.predict(np.ones((1, model.n_features_in_)))
+
+
+@pytest.mark.filterwarnings("error:.*unlike every source class")
+@pytest.mark.filterwarnings("ignore::argda_scale.errors.DoubtWarning")
+def test_digits_that_a_noisy_background_scatters_are_not_a_new_class(data_dir):
+    X, y, target, _ = dict(families(data_dir, ["lenet"]))["lenet"][0]
+    assert np.mean(ARGDA(max_iter=0).fit(X, y, target).target_novelty_ > 0.5) < 0.05
