@@ -22,7 +22,7 @@ from argda_scale.jobs import make_job, warn_of_no_target, warn_of_skipped_steps
 from argda_scale.model.drift import Monitor
 from argda_scale.model.prediction import Rows, map_projected, predict_labels, require_novelty, warn_of_lacking_baseline
 from argda_scale.model.storage import Saved, read_model, write_model
-from argda_scale.panel.calibration import recalibrated
+from argda_scale.panel.pooling import recalibrated
 from argda_scale.parameters import portable_settings
 from argda_scale.preprocessing.baseline import check_baseline
 from argda_scale.preprocessing.encoder import input_columns

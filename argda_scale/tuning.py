@@ -101,12 +101,16 @@ class _Fitted(NamedTuple):
     proba: np.ndarray
     pilot: Pilot  # the sample in this fit's PCA space
     trust: float  # the log odds of ARG-DA's weight
+    purity: float  # of the source's neighbourhoods
 
 
 def _lead(given: _Fitted, candidate: _Fitted, assumes: int, least_trust: float) -> float:
     """The combiner's log odds for the candidate: by its choice of priors if they differ, and else by its trust."""
     if not assumes:
-        return max(candidate.trust, least_trust) - max(given.trust, least_trust)
+        lead = max(candidate.trust, least_trust) - max(given.trust, least_trust)
+        # Trust is only relative to the plain members, so a scaling must also part the source's classes.
+        gain = candidate.purity - given.purity
+        return min(lead, 0) if gain < 0 else lead + gain
     free, bound = (given, candidate)[::assumes]
     with task_settings():
         return assumes * combiner.score("priors", of_priors(free.pilot, free.proba, free.labels, bound.labels))
@@ -137,8 +141,9 @@ class _Sample:
                 known = domains.known, domains.known_labels
                 pilot = Pilot(source, domains.labels, target, unit, domains.source_priors, *known)
                 assert fit.saved.assessment is not None
-                trust = combiner.score("weight", fit.saved.assessment["diagnostics"])
-                return _Fitted(fit.labels[:], np.array(fit.proba.read(0, len(target))), pilot, trust)
+                found = fit.saved.assessment["diagnostics"]
+                trust = combiner.score("weight", found)
+                return _Fitted(fit.labels[:], np.array(fit.proba.read(0, len(target))), pilot, trust, found["purity"])
 
 
 def _read(domain: Reader, rows: np.ndarray) -> Block:

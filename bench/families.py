@@ -16,7 +16,7 @@ from sklearn.preprocessing import Normalizer, StandardScaler
 
 from bench.folder import data_file, if_present, nothing_to_score, read_arrays
 
-ROWS = 2_500  # of each domain, at most
+ROWS, LARGE_ROWS = 2_500, 200_000  # of each domain, at most
 # Each family's tasks, as source>target.
 FAMILIES = {
     "digits": "usps_1800>mnist_2000 mnist_2000>usps_1800",
@@ -52,7 +52,24 @@ FAMILIES = {
     "readmit": "referral>emergency emergency>referral emergency>transfer",
     "watch": "aside0>bside0 bside1>aside1 aside0>bside1 bside0>aside1",
 }
+# The same of whole domains. Their files are in the folder `large`, unless the small family's hold every row already.
+LARGE = {
+    "digits": "usps_9298>mnist_70000 mnist_70000>usps_9298",
+    "lenet": "mnist>mnistm",
+    "dsads": "1to4>5to8 5to8>1to4",
+    "hipc": "stanford>yale yale>stanford",
+    "myo": "pretraining>evaluation evaluation>pretraining",
+    "rain": "south>east east>south",
+    "readmit": "emergency>referral referral>emergency",
+    "bangla": "a>c c>a",
+    "dialog": "phone>meetings meetings>phone",
+    "dubai": "t123>t456 t456>t123 t123>t78",
+    "ecg": "ds1>ds2 ds2>ds1",
+    "kdd99": "train>test test>train",
+    "zhreviews": "goods>other other>goods",
+}
 MIXED_UNITS = {"heart", "adult", "nslkdd", "gas", "covtype", "myo", "rain", "readmit", "watch"}
+MIXED_UNITS |= {"dialog", "dubai", "ecg", "kdd99"}
 
 
 class Task(NamedTuple):
@@ -76,12 +93,15 @@ def read_wine(folder: Path, colour: str) -> pd.DataFrame:
     return pd.read_csv(data_file(folder, f"formats/winequality-{colour}.csv"), sep=None, engine="python")
 
 
+def file_stem(family: str, name: str, whole: bool = False) -> str:
+    return name if family == "digits" else f"{'large/' * (whole and family not in ('lenet', 'dsads'))}{family}_{name}"
+
+
 def read_domain(
     folder: Path, family: str, name: str, rows: int | None = ROWS, whole: bool = False
 ) -> tuple[Any, np.ndarray]:
-    """A seeded sample of `rows`, or all in their order. The `whole` tables are in the folder `large`."""
-    stem = name if family == "digits" else f"{'large/' * whole}{family}_{name}"
-    X, y = read_news(folder, name) if family == "news" else read_arrays(folder, stem)
+    """A seeded sample of `rows`, or all in their order."""
+    X, y = read_news(folder, name) if family == "news" else read_arrays(folder, file_stem(family, name, whole))
     sample = np.random.default_rng(0).permutation(len(y))[:rows] if rows else slice(None)
     X = X[sample].astype(np.float32)
     if family == "surf":  # the convention for these counts
@@ -122,14 +142,16 @@ def chosen(known: Collection[str], names: Iterable[str]) -> list[str]:
     return names or list(known)
 
 
-def families(folder: Path | str, names: Iterable[str] = (), open_set: bool = False) -> Iterator[tuple[str, list[Task]]]:
+def families(
+    folder: Path | str, names: Iterable[str] = (), open_set: bool = False, large: bool = False
+) -> Iterator[tuple[str, list[Task]]]:
     """Each named family, or all, with the tasks that the folder has. It ends the command if the folder has none.
 
     With `open_set`, a target keeps classes that its source lacks.
     """
-    found = False
-    for family in chosen(FAMILIES, names):
-        if tasks := pair_tasks(Path(folder), family, FAMILIES[family], open_set):
+    found, (pairs, rows) = False, (LARGE, LARGE_ROWS) if large else (FAMILIES, ROWS)
+    for family in chosen(pairs, names):
+        if tasks := pair_tasks(Path(folder), family, pairs[family], open_set, rows=rows, whole=large):
             found = True
             yield family, list(tasks.values())
     if not found:

@@ -35,7 +35,14 @@ OTHER_PAIRS = {
 RELATED = dict.fromkeys(
     ["no shift", "rotated", "spoilt", "offset", "scrambled", "some digits", "8 × 8 digits", "lenet"], "digits"
 )
-RELATED |= {"census": "adult", "one person": "dsads", "decaf6": "surf", "powerplay": "hint3", "depth": "pbmc"}
+RELATED |= {
+    "census": "adult",
+    "one person": "dsads",
+    "decaf6": "surf",
+    "powerplay": "hint3",
+    "depth": "pbmc",
+    "kdd99": "nslkdd",
+}
 RELATED |= dict.fromkeys(["far blobs", "lopsided blobs", "one far blob", "many blobs"], "blobs")
 _DRAWN = 2_000  # rows of each domain that is made here
 _LOPSIDED = (4, 6), (6, 6), (3, 4), (6, 4)  # classes, and the distance between them

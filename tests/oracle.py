@@ -315,7 +315,8 @@ def first_guess(Z, y, settings, reverse, last=None):
         else:
             expected = expected_shares(y, settings)
         back *= (expected / np.bincount(y))[y]
-        votes[some] += settings.balance / 2 * (back / back.sum(axis=1).mean() - votes[some])
+        reliance = settings.balance * (0.75 if settings.class_prior == "estimated" else 1)
+        votes[some] += reliance / 2 * (back / back.sum(axis=1).mean() - votes[some])
     return np.vstack([Y, votes @ Y])
 
 
@@ -333,7 +334,13 @@ def balanced(F, prior, strength, settings):
     for _ in range(10):
         means = shares(F * u)[spaced(len(F), settings.large_sample)].mean(axis=0)
         u = np.divide(u * prior, means, out=np.zeros_like(u), where=prior > 0) ** strength
-    return shares(F * u)
+    some = F[spaced(len(F), settings.large_sample)]
+    due = np.minimum(np.bincount(some.argmax(axis=1), minlength=len(u)), len(some) * prior)
+    for power in (1, 0.75, 0.5, 0.25, 0):  # the first that starves no class
+        factors = u**power * (prior > 0)
+        if np.all((np.bincount((some * factors).argmax(axis=1), minlength=len(u)) >= 0.7 * due) | (due < 10)):
+            break
+    return shares(F * factors)
 
 
 def choose_alpha(y, n_target, settings):
@@ -398,8 +405,7 @@ def run_rounds(X, tau, normalize, y, settings, start=None):
         Y0 = first_guess(Z, y, settings, reverse=not checked or len(X) - len(y) <= settings.sample, last=proba)
         F = target_scores(Z, Y0, y, settings)
         if settings.class_prior == "estimated":
-            power = 0.375 * settings.balance * bool(rounds) * min(1, 5 * (1 - choose_alpha(y, len(F), settings))) ** 0.4
-            proba = shares(F * (F.mean(axis=0) / np.bincount(y)) ** power)
+            proba = shares(F)
         else:
             proba = balanced(F, expected_shares(y, settings), settings.balance, settings)
         rounds.append(Round(B, Q, A, Z, Y0, proba))

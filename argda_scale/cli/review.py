@@ -42,7 +42,7 @@ from argda_scale.io.result_store import ResultWriter
 from argda_scale.io.staging import Staging
 from argda_scale.messages import counted, warn
 from argda_scale.model.storage import read_model, write_model
-from argda_scale.panel.calibration import Calibration
+from argda_scale.panel.pooling import Calibration
 from argda_scale.preprocessing.encoding import leak_caveat
 from argda_scale.report.document import with_verdict
 from argda_scale.report.progress import Watch

@@ -18,7 +18,7 @@ from argda_scale.errors import InputError
 from argda_scale.evaluation.audit import Audit
 from argda_scale.evaluation.intervals import RISK, risk_of_a_look
 from argda_scale.io.readers import cut
-from argda_scale.panel.calibration import Calibration
+from argda_scale.panel.pooling import Calibration
 
 BLOCK_VALUES = 2**18  # of probabilities that are recalibrated together
 _FIRST_TEST = 0.25  # the least share of the audit in it, or one early error would end the tests of a large audit

@@ -27,7 +27,7 @@ from argda_scale.job import Job
 from argda_scale.messages import listing, warn
 from argda_scale.model.prediction import Rows, map_projected
 from argda_scale.model.storage import Saved
-from argda_scale.panel.calibration import Calibration
+from argda_scale.panel.pooling import Calibration
 from argda_scale.preprocessing.known import check_known
 
 if TYPE_CHECKING:  # a loaded model does without the engine

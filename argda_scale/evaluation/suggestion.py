@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.evaluation.audit import check_count, open_rows
+from argda_scale.evaluation.sampling import check_count, open_rows
 from argda_scale.execution.layout import Layout
 from argda_scale.execution.samples import Draws, sample_size
-from argda_scale.io.readers import Reader, cut
+from argda_scale.io.readers import Reader, Vector, cut
 
 _BLOCK_ROWS = 64
 _LEAST_UNCERTAINTY = 0.01  # so that the picks still spread out where every row is sure
@@ -37,9 +37,9 @@ def gathering_bytes(layout: Layout) -> int:
 
 
 def gather_candidates(
-    embedding: Reader, proba: Reader, novelty: np.ndarray | None, known: np.ndarray, seed: int
+    embedding: Reader, proba: Reader, novelty: Vector | None, known: np.ndarray, seed: int
 ) -> Candidates:
-    """In one pass over the target's embedding and probabilities."""
+    """Reads only the sampled rows of the target's embedding, probabilities and novelty."""
     most = sample_size(max(embedding.shape[1], proba.shape[1]))
     rows = open_rows(len(embedding), known, seed, "suggest", most)
     second, best = np.partition(proba.take(rows), -2, axis=1)[:, -2:].T

@@ -20,7 +20,7 @@ from argda_scale.method.labelling.readout import Readout, domain_scaled
 from argda_scale.model.old_formats import OldSafeguard
 from argda_scale.neighbors.finder import Finder, ListFinder, finder
 from argda_scale.neighbors.links import FARTHEST, affinities, link_rows, link_values
-from argda_scale.panel.outlier_score import OutlierScore, faded, log_lengths
+from argda_scale.panel.outlier_score import OutlierScore, log_lengths
 from argda_scale.panel.pooling import Panel
 from argda_scale.preprocessing.features import Projection, embed_rows
 
@@ -103,8 +103,7 @@ class Model:
         """The probabilities that users get, from those of ARG-DA, of the plain members and of the user's own model."""
         if not self.panel:
             return handed_over(adapted, len(self.readout.factors), None)
-        proba = faded(self.panel(adapted, plain, user), novelty, self.panel.allowed)
-        return handed_over(proba, len(self.readout.factors), self.panel.allowed)
+        return handed_over(self.panel(adapted, plain, user, novelty), len(self.readout.factors), self.panel.priors)
 
     def decide(self, proba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's label under the class weights, and its confidence: the probability of that label."""

@@ -17,8 +17,8 @@ from argda_scale.messages import warn
 from argda_scale.model.fitted import Model, Projected
 from argda_scale.model.storage import Saved
 from argda_scale.neighbors.finder import FEW_QUERIES
-from argda_scale.panel.calibration import recalibrated
 from argda_scale.panel.outlier_score import answer_codes
+from argda_scale.panel.pooling import recalibrated
 from argda_scale.preprocessing.values import check_values
 
 Result = TypeVar("Result")

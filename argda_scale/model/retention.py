@@ -194,8 +194,6 @@ def _without_priors(model: Model, priors: np.ndarray) -> Model:
         block = scores[start:stop]
         soft = values_in(block).max(axis=1) < 1  # a source row keeps its label, even if the batch rules that out
         block[soft] = model.readout(block[soft])
-    if panel := model.panel:
-        panel = replace(panel, ratios=ones, calibration=replace(panel.calibration, excluded=()))
     readout, factors = replace(model.readout, factors=ones), model.domain_factors
     return replace(
         model,
@@ -203,6 +201,6 @@ def _without_priors(model: Model, priors: np.ndarray) -> Model:
         kept_scores=scores,
         kept_lists=None if model.kept_lists is None else model.kept_lists[kept],
         readout=readout,
-        panel=panel,
+        panel=model.panel and model.panel.under_source_priors(),
         domain_factors=None if factors is None else np.ones_like(factors),
     )

@@ -15,7 +15,7 @@ from argda_scale.neighbors.links import FARTHEST, link_rows, link_values
 
 LEADING_AXES = 64  # searches that every target row makes use only these, at a fraction of the cost
 PART_VALUES = 2**18  # of the rows that the members see at a time
-_VOTES = np.array([1.04, 1.03, 1.02, 1.01, 1], np.float32)  # a tie goes to the nearer rows
+VOTES = np.array([1.04, 1.03, 1.02, 1.01, 1], np.float32)  # a tie goes to the nearer rows
 
 
 class Sample(NamedTuple):
@@ -26,6 +26,7 @@ class Sample(NamedTuple):
     weights: np.ndarray  # they undo the stratification, and favour known rows
     n_classes: int
     seed: int
+    n_known: int = 0  # the last so many rows are target rows whose labels are known
 
 
 def leading(rows: np.ndarray) -> np.ndarray:
@@ -44,7 +45,7 @@ class Neighbors:
         return finder(self.rows, self.lists)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        weights = _VOTES[: len(self.rows)]
+        weights = VOTES[: len(self.rows)]
         voters = link_rows(self._finder(leading(rows), len(weights)))
         votes = np.broadcast_to(weights / weights.sum(), voters.shape)
         return tallied(self.labels[voters], votes, self.n_classes, slots_for(self.n_classes))

@@ -1,31 +1,34 @@
 """The combiner: linear models that turn diagnostics into the panel's choices. `bench/combiner` fits them.
 
-| model | gives |
+| model | gives the log odds of |
 |---|---|
-| priors | the log odds that the source's class priors suit the target better than estimated ones |
-| weight | those of ARG-DA's weight against the plain members |
-| label shift | those of how far the plain members are corrected to the priors that ARG-DA has estimated |
-| challenger | those of the user's own model's weight against the plain members |
-| slope, intercept | the calibration of confidence |
+| priors | the source's class priors suiting the target better than estimated ones |
+| weight | ARG-DA's weight against the plain members |
+| challenger | the weight of the user's own model against the plain members |
+| exponent | how far the calibration sharpens the probabilities, on a log scale from 1 to `MOST_EXPONENT` |
+| kept | the share of the probabilities that the calibration does not give to the priors |
 """
 
 import json
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from argda_scale.class_scores import best_class, class_sums
+from argda_scale.class_scores import best_class, class_sums, values_in
 from argda_scale.method.labelling.decisions import Decisions
-from argda_scale.panel.calibration import Calibration
 from argda_scale.panel.classifiers import Ensemble
 from argda_scale.panel.diagnostics import Diagnostics, Pilot, of_change, of_task
-from argda_scale.panel.pooling import Panel, joined, tempered, under_priors
+from argda_scale.panel.pooling import Panel, joined, under_priors
 
-MOST_CORRECTION = 2  # past Bayes' rule, since soft probabilities understate a label shift
+MOST_EXPONENT = 4
 _FLOOR = 0.04  # keeps a ratio steady near 0
 _FAR_AHEAD = 0.8
+_CHANCE = -2  # the log of a Cohen's kappa that chance can give
+_PRIOR_COUNT = 5  # added to each class's known rows, both found and expected
+_FADING_ROWS = 30  # known rows, at which the correction for label shift is halved
 COEFFICIENTS = Path(__file__).with_name("coefficients.json")
 
 
@@ -42,19 +45,23 @@ def score(model: str, diagnostics: Diagnostics) -> float:
     return float(fitted["intercept"] + sum(terms))
 
 
-def weight(model: str, diagnostics: Diagnostics) -> float:
-    """In twentieths, so that a member with next to no say has none."""
-    return round(20 / (1 + np.exp(-score(model, diagnostics)))) / 20
+def share(model: str, diagnostics: Diagnostics) -> float:
+    return float(1 / (1 + np.exp(-score(model, diagnostics))))
+
+
+def rounded(weight: float) -> float:
+    """In twentieths, so that a member with next to no weight has none."""
+    return round(20 * weight) / 20
 
 
 def adapted_weight(weight: float) -> float:
     """Where ARG-DA is far ahead, a little weight on the others only flips its close calls for the worse."""
-    return 1.0 if weight >= _FAR_AHEAD else weight
+    return 1.0 if rounded(weight) >= _FAR_AHEAD else rounded(weight)
 
 
-def credence(diagnostics: Diagnostics) -> float:
-    """A factor on the log odds of confidence. A collapsed fit is certain of every row, which says nothing."""
-    return max(1 - diagnostics["collapse"], _FLOOR)
+def calibrated(panel: Panel, exponent: float, kept: float, diagnostics: Diagnostics) -> Panel:
+    """From the shares that those two models give. A collapsed fit is certain of every row, which says nothing."""
+    return replace(panel, exponent=MOST_EXPONENT**exponent, kept=kept * max(1 - diagnostics["collapse"], _FLOOR))
 
 
 class Votes(NamedTuple):
@@ -67,7 +74,6 @@ class Votes(NamedTuple):
     informed: np.ndarray  # and on the known rows too
     user: np.ndarray | None
     ratios: np.ndarray  # of the priors that the user gave to the source's, and otherwise 1
-    n_known: int
 
     def unaided(self, pilot: Pilot, labels: np.ndarray) -> np.ndarray:
         """`labels`, but for the known rows those that the pilot fit gave without seeing them."""
@@ -75,23 +81,30 @@ class Votes(NamedTuple):
         labels[pilot.known] = self.decisions.unaided or []
         return labels
 
-    def corrected(self, pilot: Pilot, strength: float) -> np.ndarray:
-        """`ratios`, or those of the priors that ARG-DA has estimated, to a power that grows with `strength`."""
-        if self.decisions.shares_from != "estimated":
-            return self.ratios
-        found = class_sums(tempered(self.adapted, self.sharpening), classes := len(self.ratios)) / len(self.adapted)
-        ratios = (found + _FLOOR / classes) / (pilot.source_priors + _FLOOR / classes)
-        return (ratios ** (MOST_CORRECTION * strength)).astype(np.float32)
+    def corrections(self, pilot: Pilot) -> np.ndarray:
+        """Each class's known rows, over those that the source's classifiers expected among the same rows.
+
+        Unlike the known rows' own class shares, that does not need them to be a random sample. It fades as they grow
+        many, since the members then learn the label shift from them.
+        """
+        found = np.bincount(pilot.known_labels, minlength=len(self.ratios))
+        expected = class_sums(under_priors(self.alone[pilot.known], self.ratios), len(found))
+        power = 1 / (1 + (len(pilot.known) / _FADING_ROWS) ** 2)
+        return (((found + _PRIOR_COUNT) / (expected + _PRIOR_COUNT)) ** power).astype(np.float32)
+
+    def panel(self, pilot: Pilot, plain: Ensemble, weight: float, user_weight: float = 0) -> Panel:
+        """Before calibration."""
+        priors = pilot.source_priors.astype(np.float32), self.ratios, self.corrections(pilot)
+        return Panel(plain, *priors, self.sharpening, weight, user_weight)
 
 
 def fit_diagnostics(pilot: Pilot, votes: Votes) -> Diagnostics:
     """Of the task, and of ARG-DA's labels against the plain members'."""
     plain, labels = under_priors(votes.informed, votes.ratios), best_class(votes.adapted)
     return {
-        **of_task(pilot, plain, votes.decisions.purity, votes.n_known),
+        **of_task(pilot, plain, votes.decisions.purity),
         **of_change(pilot, best_class(plain), labels),
         "known lead": pilot.lead(votes.unaided(pilot, labels), best_class(votes.alone)),
-        "fixed priors": float(votes.decisions.shares_from != "estimated"),
         "collapse": pilot.collapse(labels),
     }
 
@@ -103,15 +116,20 @@ def challenger_diagnostics(pilot: Pilot, ours: np.ndarray, theirs: np.ndarray) -
     return found | {"log kappa": float(np.log(max(kappa, _FLOOR))), "known lead": pilot.lead(theirs, ours)}
 
 
+def pooled_diagnostics(panel: Panel, votes: Votes) -> Diagnostics:
+    """Of the pooled probabilities, for their calibration."""
+    return {"confidence": float(values_in(panel.pooled(votes.adapted, votes.informed)).max(axis=1).mean())}
+
+
 def combine(pilot: Pilot, votes: Votes, plain: Ensemble) -> tuple[Panel, Diagnostics]:
     """The user's model joins the plain members first, and ARG-DA is then weighed against them all."""
-    share = 0.0
+    theirs = 0.0
     if (user := votes.user) is not None:
-        share = weight("challenger", challenger_diagnostics(pilot, best_class(votes.alone), best_class(user)))
-        votes = votes._replace(alone=joined(votes.alone, user, share), informed=joined(votes.informed, user, share))
-    found, ruled_out = fit_diagnostics(pilot, votes), np.flatnonzero(votes.ratios == 0).tolist()
-    slope, intercept = float(np.exp(score("slope", found))) * credence(found), score("intercept", found)
-    say = adapted_weight(weight("weight", found))
-    ratios = votes.corrected(pilot, weight("label shift", found) * (say > 0))  # with no weight, its priors have none
-    calibration = Calibration(len(votes.ratios), ruled_out, slope, intercept)
-    return Panel(plain, ratios, votes.sharpening, say, share, calibration), found
+        found = challenger_diagnostics(pilot, best_class(votes.alone), best_class(user))
+        # A model that agrees with the plain members only by chance has no vote, unless known rows speak for it.
+        theirs = rounded(share("challenger", found)) * (found["log kappa"] > _CHANCE or found["known lead"] > 0)
+        votes = votes._replace(alone=joined(votes.alone, user, theirs), informed=joined(votes.informed, user, theirs))
+    found = fit_diagnostics(pilot, votes)
+    panel = votes.panel(pilot, plain, adapted_weight(share("weight", found)), theirs)
+    found |= pooled_diagnostics(panel, votes)
+    return calibrated(panel, share("exponent", found), share("kept", found), found), found

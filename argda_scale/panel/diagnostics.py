@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from argda_scale.class_scores import best_class, class_sums, scores_of, values_in
 from argda_scale.execution.samples import spaced_rows
@@ -14,7 +14,7 @@ from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import scan_all
 from argda_scale.panel.classifiers import leading
-from argda_scale.preprocessing.features import unit_rows
+from argda_scale.preprocessing.features import unit_rows, whitening
 
 Diagnostics = dict[str, float]
 
@@ -23,6 +23,7 @@ _QUERIES, _NEAREST, _LINKS = 2_048, 5, 8
 _RIDGE = 0.003  # of the total variance
 _FLOOR = 0.04  # keeps a ratio or a logarithm steady near 0
 _DISPUTES = 10  # known rows must settle so many to count for half
+_MANY_KNOWN = 50
 
 
 def purity(rows: Reader, labels: np.ndarray, unit: bool) -> float:
@@ -65,20 +66,15 @@ class Pilot:
         """The source, its class means and the target, whitened by the source's covariance within classes."""
         means = block_means(self.source, self.labels, len(self.source_priors))
         within = self.source - means[self.labels]
-        covariance = (within.T @ within).astype(np.float64) / len(within) + _RIDGE * np.eye(within.shape[1])
-        whitening = linalg.inv(linalg.cholesky(covariance)).astype(np.float32)
-        return self.source @ whitening, means @ whitening, self.target @ whitening
+        whiten = whitening(within.T @ within / len(within), _RIDGE).astype(np.float32)
+        return self.source @ whiten, means @ whiten, self.target @ whiten
 
     def measure(self) -> None:
         """Find now what depends on no labelling, beside other work."""
-        _ = self._links, self._variances, self.label_shift
+        _ = self._links, self.mixture, self.label_shift
 
     def priors(self, labels: np.ndarray) -> np.ndarray:
         return np.bincount(labels, minlength=len(self.source_priors)) / len(labels)
-
-    def entropy(self, labels: np.ndarray) -> float:
-        """Of the labels' class priors: 0 for one class, and 1 for all alike."""
-        return float(special.entr(self.priors(labels)).sum() / np.log(max(2, len(self.source_priors))))
 
     def cut(self, labels: np.ndarray) -> float:
         """The graph cut: the share of the target's links whose ends differ in label."""
@@ -96,36 +92,17 @@ class Pilot:
         return _cosine(*((rows - priors @ rows) * np.sqrt(priors)[:, None] for rows in (ours, theirs)))
 
     @cached_property
-    def _variances(self) -> np.ndarray:
-        """Along the differences between classes, and in all: of the source within classes, of it all, of the target."""
-        source, means, target = self._whitened
-        parts = source - means[self.labels], source - source.mean(axis=0), target - target.mean(axis=0)
-        return np.array(
-            [[self._along(rows).mean(), np.einsum("ij,ij->i", rows, rows).mean(dtype=float) + 1e-9] for rows in parts]
-        )
-
-    def _along(self, rows: np.ndarray) -> np.ndarray:
-        means = self._whitened[1]
-        axes = ((means - self.source_priors @ means) * np.sqrt(self.source_priors)[:, None]).astype(np.float32)
-        axes = np.asarray(np.linalg.qr(axes, mode="r"))  # the same products, from no more rows than columns
-        return np.square(rows @ axes.T).sum(axis=1, dtype=np.float64) + 1e-9
-
-    def spread(self, labels: np.ndarray) -> float:
-        """The log of the target's variance between classes, over what the labels' priors would give the source."""
-        means, priors, (within, _, found) = self._whitened[1], self.priors(labels), self._variances[:, 0]
-        return float(np.log(found / (within + priors @ self._along(means - priors @ means))))
-
-    @property
     def mixture(self) -> float:
         """The shape of the target's scatter, whatever its size: 0 as within a class, and 1 as across the source."""
-        within, across, found = self._variances[:, 0] / self._variances[:, 1]
+        source, means, target = self._whitened
+        axes = ((means - self.source_priors @ means) * np.sqrt(self.source_priors)[:, None]).astype(np.float32)
+        axes = np.asarray(np.linalg.qr(axes, mode="r"))  # the same products, from no more rows than columns
+        # The share of the variance that lies along the differences between the classes.
+        within, across, found = (
+            (np.square(rows @ axes.T).sum(dtype=float) + 1e-9) / (np.square(rows).sum(dtype=float) + 1e-9)
+            for rows in (source - means[self.labels], source - source.mean(axis=0), target - target.mean(axis=0))
+        )
         return float(np.clip((found - within) / max(across - within, within / 2), 0, 1))  # few columns: both are alike
-
-    def covariate_shift(self, labels: np.ndarray) -> float:
-        """The log of the squared move of the mean that the labels' priors leave unexplained, over the classes' own."""
-        _, means, target = self._whitened
-        between = self.source_priors @ np.square(means - self.source_priors @ means).sum(axis=1)
-        return float(np.log(np.square(target.mean(axis=0) - self.priors(labels) @ means).sum() / (between or 1) + 0.01))
 
     @cached_property
     def label_shift(self) -> float:
@@ -144,7 +121,14 @@ class Pilot:
             return 0.0
         variety = (1 - after @ after) / (1 - before @ before)
         explained = _cosine(target.mean(axis=0) - before @ means, (after - before) @ means)
-        return float(np.interp(variety, (0.02, 0.1), (1, 0)) * np.interp(explained, (0.2, 0.4), (1, 0)))
+        # A class that dominates the source gets every row wherever the signal is weak, and rightly.
+        signs = (variety, (0.02, 0.1)), (explained, (0.2, 0.4)), (before[after.argmax()], (0.6, 0.8))
+        return float(np.prod([np.interp(value, ends, (1, 0)) for value, ends in signs]))
+
+    @property
+    def known_rows(self) -> float:
+        """From 0 with none, towards 1 with many."""
+        return len(self.known) / (len(self.known) + _MANY_KNOWN)
 
     def lead(self, labels: np.ndarray, others: np.ndarray) -> float:
         """From -1 to 1: how far `labels` beat `others` on the known rows, which neither has seen."""
@@ -159,24 +143,31 @@ class Pilot:
         return float(own - usual), float(own - best)
 
 
+def _entropy(priors: np.ndarray) -> float:
+    """0 for one class, and 1 for all alike."""
+    return float(special.entr(priors).sum() / np.log(max(2, len(priors))))
+
+
 def _cosine(left: np.ndarray, right: np.ndarray) -> float:
     return float(np.vdot(left, right) / (np.linalg.norm(left) * np.linalg.norm(right) or 1))
 
 
 def of_priors(pilot: Pilot, plain: np.ndarray, estimated: np.ndarray, source: np.ndarray) -> Diagnostics:
-    """For the choice between ARG-DA's labels under `estimated` priors and under the `source`'s."""
+    """For the choice between ARG-DA's labels under `estimated` priors and the `source`'s."""
     information, likelihood = pilot.belief(source, plain)
     return {
         "agreement": float(np.mean(estimated == best_class(plain))),
         "information": information,
         "likelihood": likelihood,
+        "plain confidence": float(values_in(plain).max(axis=1).mean()),
         "cut rise": pilot.cut_rise(estimated, source),
-        "spread": pilot.spread(estimated),
+        "move": float(np.abs(pilot.priors(estimated) - pilot.source_priors).sum() / 2),
         "label shift": pilot.label_shift,
-        "entropy": pilot.entropy(estimated),
+        "entropy": _entropy(pilot.priors(estimated)),
         "collapse": (collapse := pilot.collapse(estimated)),
         "collapsed mixture": collapse * pilot.mixture,
         "known lead": pilot.lead(source, estimated),
+        "known rows": pilot.known_rows,
     }
 
 
@@ -185,22 +176,21 @@ def of_change(pilot: Pilot, before: np.ndarray, after: np.ndarray) -> Diagnostic
     return {
         "agreement": float(np.mean(before == after)),
         "cut rise": pilot.cut_rise(before, after),
-        "entropy rise": pilot.entropy(after) - pilot.entropy(before),
+        "entropy rise": _entropy(pilot.priors(after)) - _entropy(pilot.priors(before)),
         "cosine rise": pilot.centroid_cosine(after) - pilot.centroid_cosine(before),
     }
 
 
-def of_task(pilot: Pilot, plain: np.ndarray, source_purity: float, n_known: int) -> Diagnostics:
+def of_task(pilot: Pilot, plain: np.ndarray, source_purity: float) -> Diagnostics:
     """What holds whatever ARG-DA has found."""
-    chance, labels = float(pilot.source_priors @ pilot.source_priors), best_class(plain)
+    chance = float(pilot.source_priors @ pilot.source_priors)
     # On the scale of logarithms: among 1,000 classes, one neighbour in six of a row's own says a lot.
     odds = 1 + max(source_purity, 0) * (1 - chance) / chance
     return {
         "purity": float(np.log(odds) / -np.log(chance)) if chance < 1 else 1.0,
         "log classes": float(np.log(len(pilot.source_priors))),
-        "source entropy": pilot.entropy(pilot.labels),
-        "plain confidence": float(values_in(plain).max(axis=1).mean()),
-        "plain information": pilot.belief(labels, plain)[0],
-        "covariate shift": pilot.covariate_shift(labels),
-        "known rows": n_known / (n_known + _DISPUTES),
+        "source entropy": _entropy(pilot.source_priors),
+        "plain information": pilot.belief(best_class(plain), plain)[0],
+        "label shift": pilot.label_shift,
+        "known rows": pilot.known_rows,
     }

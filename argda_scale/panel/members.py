@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from argda_scale.class_scores import best_class, scores_of, slots_for
 from argda_scale.domains import SOURCE, Domains
@@ -14,7 +14,7 @@ from argda_scale.execution import samples
 from argda_scale.execution.executors import Runner
 from argda_scale.execution.layout import Layout
 from argda_scale.execution.plan import MB, Cost, Sizing
-from argda_scale.execution.samples import SAMPLE_VALUES, Draws, sample_size
+from argda_scale.execution.samples import SAMPLE_VALUES, Draws, first_rows, sample_size
 from argda_scale.execution.sums import group_means
 from argda_scale.io.readers import Block, RowRange, cut
 from argda_scale.method.labelling.logistic import NEVER, Linear, fit_logistic
@@ -22,6 +22,7 @@ from argda_scale.neighbors.ivf import partition
 from argda_scale.panel import trees
 from argda_scale.panel.classifiers import (
     LEADING_AXES,
+    VOTES,
     Classifier,
     Columns,
     Discriminant,
@@ -32,6 +33,7 @@ from argda_scale.panel.classifiers import (
     leading,
     mixture,
 )
+from argda_scale.preprocessing.features import whitening
 from argda_scale.preprocessing.inputs import Inputs
 from argda_scale.preprocessing.pca_space import PcaSpace
 
@@ -41,7 +43,8 @@ _UNIT_C, _COLUMNS_C = 10, 0.1  # scikit-learn's C, on rows of unit length and on
 _TOL = 5e-4  # of their gradients
 _STEPS = 100  # of stacking
 _RIDGE = 0.1  # of the discriminant, in mean variances
-_KNOWN_SHARE, _KNOWN_WEIGHT = 0.2, 10  # the most that the known rows weigh together, and in source rows each
+_KNOWN_SHARE = 0.2  # of the source's weight, which the known rows get together
+_KNOWN_WEIGHTS = (2, 100)  # the least and the most that one known row weighs, in source rows
 _HELD_OUT = 4_096
 _LEAST_WEIGHT = 0.025  # a member with less is not worth a pass over the target
 _PRIOR_ROWS = 10  # each member starts with so many held-out rows to its credit
@@ -58,19 +61,21 @@ def _logistic_on_columns(sample: Sample) -> Linear:
 
 
 def _neighbors(sample: Sample) -> Neighbors:
-    rows = leading(sample.rows)
-    return Neighbors(rows, sample.labels, sample.n_classes, partition(rows))
+    """Votes have no weights, so a known row is repeated instead."""
+    repeats = np.ones(len(sample.rows), int)
+    repeats[len(repeats) - sample.n_known :] = min(sample.weights[-1], len(VOTES))
+    rows = leading(sample.rows).repeat(repeats, axis=0)
+    return Neighbors(rows, sample.labels.repeat(repeats), sample.n_classes, partition(rows))
 
 
 def _discriminant(means: np.ndarray, sizes: np.ndarray, moments: np.ndarray, _: Sample) -> Discriminant:
     """From the whole source, since a sample holds too few rows of each of many classes."""
     priors, rank = sizes / sizes.sum(), len(moments)
     variance = np.trace(moments) - np.square(priors @ means).sum()
-    values, vectors = linalg.eigh(moments - (means.T * priors) @ means)
-    whitening = vectors / np.sqrt(np.maximum(values, 0) + (_RIDGE * variance / rank if variance > 0 else 1))
+    whiten = whitening(moments - (means.T * priors) @ means, _RIDGE * variance / rank)
     rarity = np.where(sizes > 0, np.log(sizes.max() / np.maximum(sizes, 1)), -NEVER)
-    centres = np.column_stack([means @ whitening, np.sqrt(2 * rarity)])
-    return Discriminant(np.column_stack([whitening, np.zeros(rank)]), centres.astype(np.float32))
+    centres = np.column_stack([means @ whiten, np.sqrt(2 * rarity)])
+    return Discriminant(np.column_stack([whiten, np.zeros(rank)]), centres.astype(np.float32))
 
 
 class _Recipe(NamedTuple):
@@ -95,11 +100,12 @@ def _sizes(layout: Layout) -> tuple[int, int, int, int]:
     )
 
 
-def _recipes(runner: Runner, inputs: Inputs, space: PcaSpace, informed: bool) -> dict[str, _Recipe]:
+def _recipes(runner: Runner, inputs: Inputs, space: PcaSpace, unseen: np.ndarray) -> dict[str, _Recipe]:
+    """The members to train. The discriminant learns from all source rows but the `unseen`."""
     domains, (usual, wide, forest, large) = inputs.domains, _sizes(inputs.layout)
     if slots_for(classes := domains.n_classes):  # the others would hold rows × classes
         groups = domains.labels.copy()
-        groups[domains.copies[: 0 if informed else None]] = classes
+        groups[unseen] = classes
         means, sizes = group_means(runner, RowRange(space.rows, *domains.source), groups, classes + 1)
         discriminant = partial(_discriminant, means[:-1], sizes[:-1], space.moments[SOURCE])
         return {
@@ -120,7 +126,10 @@ def _recipes(runner: Runner, inputs: Inputs, space: PcaSpace, informed: bool) ->
 def members_cost(sizing: Sizing) -> Cost:
     layout, (usual, wide, forest, large) = sizing.layout, _sizes(sizing.layout)
     classes, rank, width = layout.n_classes, layout.rank, min(layout.n_features, _MOST_COLUMNS)
-    usual, wide, forest = (min(layout.n_source, size + size // 4 + classes) for size in (usual, wide, forest))
+    usual, wide, forest = (size + size // 4 + classes for size in (usual, wide, forest))
+    usual, wide, forest, large = (
+        min(layout.n_source, size + min(size, layout.n_known)) for size in (usual, wide, forest, large)
+    )
     kept, sampled, training = 8 * usual * LEADING_AXES + 16 * (rank + width) * classes, 4 * usual * rank, 64 * rank**2
     if not slots_for(classes):
         leaves = trees.FOREST * min(forest // 2, trees.LEAF_VALUES // classes)
@@ -159,9 +168,9 @@ def train_members(runner: Runner, draws: Draws, inputs: Inputs, space: PcaSpace)
     own = domains.n_source - len(domains.copies)
     some = draws.sample("columns", own, max(8, sample_size(2 * layout.input_values, _SURVEYED_ROWS)))
     columns = _choose_columns(inputs.take(space.projection.features.standardized, some), domains.n_classes)
-    source, recipes = _Source(draws, inputs, space, columns), _recipes(runner, inputs, space, informed=False)
+    source = _Source(draws, inputs, space, columns)
     held = source.held_out(_sizes(layout)[0])
-    members, said = source.members(runner, recipes, held, domains.copies[:0])
+    members, said = source.members(runner, _recipes(runner, inputs, space, np.r_[held, domains.copies]), held, False)
     weights, accuracy = _stacked(said, domains.labels[held])
 
     def ensemble(members: list[Member]) -> Ensemble:
@@ -169,8 +178,8 @@ def train_members(runner: Runner, draws: Draws, inputs: Inputs, space: PcaSpace)
         return Ensemble(tuple(weighed), columns)
 
     alone = informed = ensemble(members)
-    if len(known := domains.known_sample(draws)):
-        informed = ensemble(source.members(runner, _recipes(runner, inputs, space, informed=True), held, known)[0])
+    if len(domains.copies):
+        informed = ensemble(source.members(runner, _recipes(runner, inputs, space, held), held, True)[0])
     return Trained(alone, informed, accuracy)
 
 
@@ -208,10 +217,17 @@ class _Source:
     def domains(self) -> Domains:
         return self.inputs.domains
 
+    @cached_property
+    def _firsts(self) -> np.ndarray:
+        """Each class's first row, which is never held out, so that every member can learn every class."""
+        own = self.domains.labels[: self.domains.n_source - len(self.domains.copies)]
+        return first_rows(own, np.ones(self.domains.n_classes, int))
+
     def held_out(self, size: int) -> np.ndarray:
         """Rows beyond a sample of `size`. There are none unless the source is clearly larger than that."""
         own = self.domains.n_source - len(self.domains.copies)
-        held = np.setdiff1d(self.draws.sample("held out", own, _HELD_OUT), self.domains.own_sample(self.draws, size))
+        taught = np.r_[self.domains.own_sample(self.draws, size), self._firsts]
+        held = np.setdiff1d(self.draws.sample("held out", own, _HELD_OUT), taught)
         return held if len(held) >= _HELD_OUT // 16 else held[:0]
 
     def read(self, rows: np.ndarray, on_columns: bool) -> np.ndarray:
@@ -223,25 +239,27 @@ class _Source:
             found[start:stop] = self.columns(block)
         return found
 
-    def sample(self, on_columns: bool, size: int, held: np.ndarray, known: np.ndarray) -> Sample:
+    def sample(self, on_columns: bool, size: int, held: np.ndarray, informed: bool) -> Sample:
         domains = self.domains
-        own = domains.own_sample(self.draws, size)
-        own = np.union1d(np.setdiff1d(own, held), own[np.unique(domains.labels[own], return_index=True)[1]])
+        own = np.setdiff1d(domains.own_sample(self.draws, size), held)
+        own = np.union1d(own, self._firsts[~np.isin(domains.labels[self._firsts], domains.labels[own])])
+        known = domains.copies[: None if informed else 0]
+        known = known[self.draws.stratified("known", domains.labels[known], size)] if informed else known
         labels = domains.labels[own]
         weights = len(own) * domains.source_priors[labels] / np.bincount(labels)[labels]
-        favour = np.clip(_KNOWN_SHARE * len(own) / max(len(known), 1), 1, _KNOWN_WEIGHT)
+        favour = np.clip(_KNOWN_SHARE * len(own) / max(len(known), 1), *_KNOWN_WEIGHTS)
         rows, weights = np.r_[own, known], np.r_[weights, np.full(len(known), favour)].astype(np.float32)
         seed = int(self.draws.rng("trees").integers(2**30))
-        return Sample(self.read(rows, on_columns), domains.labels[rows], weights, domains.n_classes, seed)
+        return Sample(self.read(rows, on_columns), domains.labels[rows], weights, domains.n_classes, seed, len(known))
 
     def members(
-        self, runner: Runner, recipes: dict[str, _Recipe], held: np.ndarray, known: np.ndarray
+        self, runner: Runner, recipes: dict[str, _Recipe], held: np.ndarray, informed: bool
     ) -> tuple[list[Member], list[np.ndarray]]:
-        """Trained side by side; and, unless `known` rows have taught them, what each says of the `held` rows."""
+        """The members, and their probabilities for the `held` rows. `informed` members also learn the known rows."""
         keys = list(dict.fromkeys(recipe[1:] for recipe in recipes.values()))
-        drawn = runner.together(*(partial(self.sample, *key, held, known) for key in keys))
+        drawn = runner.together(*(partial(self.sample, *key, held, informed) for key in keys))
         found = dict(zip(keys, drawn, strict=True))
-        scored = held[:0] if len(known) else held  # only the members of the source alone are stacked
+        scored = held[:0] if informed else held  # only the members of the source alone are stacked
         rows = {on_columns: self.read(scored, on_columns) for on_columns in {key[0] for key in keys}}
         members, said = zip(*runner.map(partial(_train, recipes, found, rows), list(recipes)), strict=True)
         return list(members), list(said)

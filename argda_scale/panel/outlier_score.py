@@ -52,11 +52,6 @@ class OutlierScore:
         return cls(*(arrays[_PREFIX + part.name] for part in fields(cls))) if _PREFIX + "anchors" in arrays else None
 
 
-def faded(proba: np.ndarray, novelty: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    """Rows up to `LIMIT` stay as they are. From there to a novelty of 1, a row goes over to even odds."""
-    return with_even_odds(proba, np.clip((1 - novelty) / (1 - LIMIT), LEAST_KEPT, 1), allowed)
-
-
 def with_even_odds(proba: np.ndarray, kept: np.ndarray | float, allowed: np.ndarray) -> np.ndarray:
     """Each row keeps this share of its probabilities, and the rest goes evenly to the `allowed` classes.
 

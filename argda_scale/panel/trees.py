@@ -75,7 +75,7 @@ def boosted_trees(sample: Sample) -> Trees:
 
     It grows on each value's rank among the distinct ones, so that a long tail does not take all the bins.
     """
-    (rows, labels, weights, n_classes, _), trees = sample, []
+    (rows, labels, weights, n_classes, *_), trees = sample, []
     ranks = np.empty(rows.shape[::-1], np.float32)
     for own, column in zip(ranks, rows.T, strict=True):
         own[:] = np.unique(column, return_inverse=True)[1]

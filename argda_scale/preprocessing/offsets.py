@@ -15,11 +15,14 @@ from scipy import linalg
 from argda_scale.domains import SOURCE, TARGET, Domains
 from argda_scale.execution.executors import Runner
 from argda_scale.execution.plan import FOLD_BYTES, Cost, Sizing
+from argda_scale.execution.samples import Draws
 from argda_scale.execution.sums import group_means
 from argda_scale.io.readers import Reader, RowRange
+from argda_scale.preprocessing.features import whitening
 from argda_scale.preprocessing.pca_space import PcaSpace
 from argda_scale.preprocessing.scaling import own_weights
 
+_COMPARED_ROWS = 1_024
 _RIDGE = 0.1  # of the mean variance within classes, so that whitening does not blow up idle directions
 
 
@@ -40,6 +43,7 @@ def offsets_cost(sizing: Sizing) -> Cost:
         return Cost(0)
     sums = 8 * (layout.n_domains + layout.n_classes) * layout.rank
     working = (8 + 2 * sizing.threads) * sums + FOLD_BYTES + 48 * layout.rank**2
+    working += 12 * min(layout.n_target, _COMPARED_ROWS) * (min(layout.n_target, _COMPARED_ROWS) + layout.rank)
     return Cost(working, 6 * layout.n + sizing.tiles(layout.rank, 2) + sums)
 
 
@@ -59,14 +63,14 @@ def with_offsets(runner: Runner, domains: Domains, space: PcaSpace) -> PcaSpace:
             np.zeros_like(means),
         )
         offsets[members] = _beyond_priors(gaps, sizes[members], classes, within)
+        offsets *= _brings_closer(space.rows, domains, offsets)[:, None]
         return _shifted(space, domains, offsets.astype(np.float32), means)
 
 
 def _beyond_priors(gaps: np.ndarray, sizes: np.ndarray, classes: np.ndarray, within: np.ndarray) -> np.ndarray:
     """The part of each gap that class priors do not explain, found where the classes' scatter is round."""
-    values, vectors = linalg.eigh(within)
-    lengths = np.sqrt(np.maximum(values, 0) + (_RIDGE * np.abs(values).mean() or 1))
-    white, span = gaps @ vectors / lengths, linalg.orth(((classes - classes.mean(axis=0)) @ vectors / lengths).T)
+    whiten = whitening(within, _RIDGE * within.diagonal().mean())
+    white, span = gaps @ whiten, linalg.orth(((classes - classes.mean(axis=0)) @ whiten).T)
     if (others := len(within) - span.shape[1]) == 0:
         return np.zeros_like(gaps)
     inside = white @ span @ span.T
@@ -76,7 +80,23 @@ def _beyond_priors(gaps: np.ndarray, sizes: np.ndarray, classes: np.ndarray, wit
     share = np.minimum(expected / np.maximum(np.square(inside).sum(axis=1), np.finfo(float).tiny), 1)
     white = outside + inside * share[:, None]
     white *= own_weights(outside, sizes, others)[:, None]
-    return white * lengths @ vectors.T
+    return white @ linalg.inv(whiten)
+
+
+def _brings_closer(rows: Reader, domains: Domains, offsets: np.ndarray) -> np.ndarray:
+    """Whether the offsets bring each domain's rows nearer to those of the other target domains, in a sample.
+
+    They do not where its gap comes from its class priors after all, because the shift has moved the classes' span.
+    """
+    sample = domains.target_rows(Draws(0).sample("offsets", domains.n_target, _COMPARED_ROWS))
+    ids, points = np.asarray(domains.ids)[sample], rows.take(sample)
+
+    def gaps(points: np.ndarray) -> np.ndarray:
+        squares = np.square(points).sum(axis=1)
+        squares = squares[:, None] + squares - 2 * points @ points.T
+        return np.sqrt(squares.clip(0).min(axis=1, where=ids[:, None] != ids, initial=squares.max()))
+
+    return np.bincount(ids, gaps(points - offsets[ids].astype(points.dtype)) - gaps(points), len(offsets)) <= 0
 
 
 def _shifted(space: PcaSpace, domains: Domains, offsets: np.ndarray, means: np.ndarray) -> PcaSpace:

@@ -1,8 +1,8 @@
 """Fit the combiner, and score it with each family left out of the fit.
 
-python -m bench.combiner CACHE --collect DATA scoreboard further   fit the runs; several processes can share a CACHE
-python -m bench.combiner CACHE --write                             replace panel/coefficients.json
-python -m bench.combiner CACHE --collect DATA known                the runs with 20 suggested rows; then write again
+python -m bench.combiner CACHE --collect DATA small large further    fit the runs
+python -m bench.combiner CACHE --write                               replace panel/coefficients.json
+python -m bench.combiner CACHE --collect DATA small --known 20       the runs with known rows; then write again
 """
 
 import argparse
@@ -16,18 +16,22 @@ import numpy as np
 import pandas as pd
 
 from argda_scale.panel.combiner import COEFFICIENTS
-from bench.combiner.fitting import Calibrations, Challenges, Choices, Outcome, pooled, right
+from bench.combiner.fitting import Calibrations, Challenges, Choices, Outcome
 from bench.combiner.runs import collect
 from bench.further import RELATED
-from bench.scoreboard import summary
+from bench.scoreboard import compared, summary
 
-_IMPORTANCE = {"scoreboard": 1, "further": 0.5, "known": 0.25}
+_IMPORTANCE = {"small": 1, "large": 0.5, "further": 0.3, "small 20": 0.5}  # of each kind of run
+_OTHER_IMPORTANCE = 0.15  # of the runs with any other number of known rows
+_CHALLENGED = 3  # one run in so many is fitted again with other models
 
 
 def left_out(model: Choices | Challenges | Calibrations, table: pd.DataFrame) -> tuple[np.ndarray, dict]:
     """What the model makes of each run when fitted without all families on that run's data; and its fit to all."""
-    cells = table.groupby(["kind", "family", table["mix"] == "natural"])["mix"].transform("size")
-    importance, made = (table["kind"].map(_IMPORTANCE) / cells).to_numpy(), None
+    natural, kinds = table["mix"] == "natural", table.groupby("kind")["family"]
+    cells = table.groupby(["kind", "family", natural])["mix"].transform("size") * kinds.transform("nunique")
+    cells *= natural.groupby(table["kind"]).transform("nunique")
+    importance, made = (table["kind"].map(_IMPORTANCE).fillna(_OTHER_IMPORTANCE) / cells).to_numpy(), None
     groups = table["family"].map(lambda family: RELATED.get(family, family)).to_numpy()
     for group in np.unique(groups):
         others = importance * (groups != group)
@@ -41,14 +45,15 @@ def fit(outcomes: list[Outcome]) -> dict:
     runs = [each.run for each in outcomes]
     table = pd.DataFrame([run[:3] for run in runs], columns=["kind", "family", "mix"])
     made, choices = left_out(Choices(outcomes), table)
-    ours = [right(run, pooled(run, *choice)).mean() for run, choice in zip(runs, made, strict=True)]
-    table["gain"] = 100 * (np.array(ours) - [right(run, run.voters.mean(axis=0)).mean() for run in runs])
-    table[["error", "too sure"]], calibrations = left_out(Calibrations(outcomes, made), table)
-    for kind, part in table.groupby("kind"):
-        print(f"{kind}: {summary(part[part['mix'] != 'one class'])}")
-    print(f"Targets of one class: gain {table['gain'][table['mix'] == 'one class'].mean():+.1f}", flush=True)
-    gains, challenges = left_out(Challenges(runs), table)
-    print("With each kind of other model, against the better side:", gains.mean(axis=0).round(1).tolist())
+    shares, calibrations = left_out(model := Calibrations(outcomes, made), table)
+    answers = zip(runs, model.answers(shares), strict=True)
+    scores = table.join(
+        pd.DataFrame(compared(ours, run.rival[run.scored], run.truth[run.scored]) for run, ours in answers)
+    )
+    for kind, part in scores[scores["mix"] != "one class"].groupby("kind"):
+        print(f"{kind}, with each family left out:\n\n{summary(part)}\n", flush=True)
+    costs, challenges = left_out(Challenges(runs[::_CHALLENGED]), table[::_CHALLENGED])
+    print("The cost of each kind of other model, against the better side:", costs.mean(axis=0).round(1).tolist())
     return choices | challenges | calibrations
 
 
@@ -61,12 +66,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cache", type=Path)
     parser.add_argument("--collect", nargs="+", metavar=("DATA", "KIND"))
+    parser.add_argument("--known", type=int, default=0, help="label so many suggested rows")
+    parser.add_argument("--families", nargs="+", default=[], help="collect only these")
     parser.add_argument("--write", action="store_true")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     if options.collect:
         for kind in options.collect[1:]:
-            collect(Path(options.collect[0]), options.cache, kind)
+            collect(Path(options.collect[0]), options.cache, kind, options.known, options.families)
         return
     models = fit([Outcome.of(pickle.loads(path.read_bytes())) for path in sorted(options.cache.glob("*/*.pickle"))])
     if options.write:

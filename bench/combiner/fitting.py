@@ -1,85 +1,75 @@
-"""The combiner's models, each fitted to the accuracy or the calibration that it leads to."""
+"""The combiner's models. Its choices are fitted to accuracy and macro-F1, and its calibration to the Brier score."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from numpy.polynomial import polynomial
 from scipy import optimize
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, softmax
 
 from argda_scale.panel import combiner, diagnostics, members
 from argda_scale.panel.pooling import Panel
 from bench.combiner.runs import Run
+from bench.scoreboard import Scores
 
 # The diagnostics that each model reads.
 TERMS = {
     "priors": [
-        "agreement",
-        "information",
-        "likelihood",
-        "cut rise",
-        "spread",
-        "label shift",
-        "entropy",
-        "collapse",
-        "collapsed mixture",
-        "known lead",
+        *("agreement", "information", "likelihood", "plain confidence", "cut rise", "label shift", "entropy", "move"),
+        *("collapse", "collapsed mixture", "known lead", "known rows"),
     ],
-    "weight": ["purity", "cut rise", "entropy rise", "agreement", "plain information", "known lead"],
-    "label shift": ["entropy rise", "cut rise", "covariate shift", "plain information", "known rows"],
+    "weight": [
+        *("purity", "source entropy", "label shift", "plain information"),
+        *("agreement", "cut rise", "entropy rise", "known lead", "known rows"),
+    ],
     "challenger": ["log kappa", "cut rise", "cosine rise", "known lead"],
-    "slope": ["plain confidence"],
-    "intercept": [
-        "log classes",
-        "source entropy",
-        "plain confidence",
-        "agreement",
-        "fixed priors",
-        "collapse",
-        "known rows",
-    ],
+    "exponent": ["purity", "source entropy", "label shift", "agreement", "confidence", "known rows"],
+    "kept": ["purity", "source entropy", "log classes", "agreement", "confidence", "known rows"],
 }
-WEIGHTS, _STRENGTHS = np.linspace(0, 1, 21), np.linspace(0, 1, 5)
-_RIDGE, _CAUTION = 0.01, 2  # a point that a run loses to the rival counts this many more
-_BINS, _SAMPLED = 5, 8  # of confidence, and the rows that stand for each
+_WEIGHTS, _SHARES = np.linspace(0, 1, 11), np.linspace(0, 1, 4)  # the grids on which each run is scored
+_RIDGE = 0.02
+_CAUTION, _LOST_CLASS = 0.7, 8  # the further cost of each point lost past the first, and that of a lost class
+_USUAL_EXPONENT = 4 / 3  # of the calibration, under which the choices are scored
+_LEAST_BRIER = 0.04  # a run counts by the share of the rival's Brier score that it gains, with this much added
+_CALIBRATED_ROWS = 500
+
+
+def final(run: Run, way: int, panel: Panel, rows: np.ndarray) -> np.ndarray:
+    """The probabilities of these rows, none of which is taken for novel."""
+    adapted, plain = run.votes[way].adapted[rows], run.votes[way].informed[rows]
+    return panel(adapted, plain, None, np.zeros(len(adapted), np.float32))
+
+
+def _cost(ours: Scores, theirs: Scores) -> float:
+    found = ours.over(theirs)
+    gains = np.array([found["accuracy"], found["macro-F1"]])
+    return _CAUTION * np.maximum(-gains - 1, 0).sum() - gains.mean() + _LOST_CLASS * found["lost"]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A run's diagnostics and its gains over the rival: by kind of priors, strength of correction, and weight."""
+    """A run's diagnostics, and its costs against the rival: by kind of priors, and by ARG-DA's weight."""
 
     run: Run
     priors: dict
     fits: list[dict]
-    gains: np.ndarray
+    costs: np.ndarray
 
     @classmethod
     def of(cls, run: Run) -> "Outcome":
-        gains = [
-            [accuracies(run, pooled(run, way, each, 0), pooled(run, way, each, 1)) for each in _STRENGTHS]
-            for way in (0, 1)
-        ]
-        priors = diagnostics.of_priors(run.pilot, run.votes[0].informed, *run.first)
-        fits = [combiner.fit_diagnostics(run.pilot, votes) for votes in run.votes]
-        return cls(run, priors, fits, np.array(gains) - 100 * right(run, run.voters.mean(axis=0)).mean())
+        truth = run.truth[run.scored]
+        theirs = Scores.of(run.rival[run.scored], truth)
 
+        def cost(way: int, weight: float) -> float:
+            panel = replace(run.votes[way].panel(run.pilot, None, weight), exponent=_USUAL_EXPONENT)
+            return _cost(Scores.of(final(run, way, panel, run.scored), truth), theirs)
 
-def right(run: Run, proba: np.ndarray) -> np.ndarray:
-    """For each row whose label was not known."""
-    return np.delete(proba.argmax(axis=1) == run.truth, run.pilot.known)
-
-
-def accuracies(run: Run, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """In points, as the `second` probabilities get each of `WEIGHTS`."""
-    return np.array([100 * right(run, first + np.float32(weight) * (second - first)).mean() for weight in WEIGHTS])
-
-
-def pooled(run: Run, way: float, strength: float, weight: float) -> np.ndarray:
-    votes = run.votes[int(way)]
-    panel = Panel(None, votes.corrected(run.pilot, strength), votes.sharpening, weight, 0, None)
-    return panel.pooled(votes.adapted, votes.informed)
+        pilot = replace(run.pilot)  # a copy, whose cached arrays do not outlive this call
+        priors = diagnostics.of_priors(pilot, run.pilot_votes(0).informed, *run.first)
+        fits = [combiner.fit_diagnostics(pilot, run.pilot_votes(way)) for way in (0, 1)]
+        return cls(run, priors, fits, np.array([[cost(way, weight) for weight in _WEIGHTS] for way in (0, 1)]))
 
 
 class Design:
@@ -99,147 +89,145 @@ class Design:
         return {"intercept": round(float(fitted[0] - slopes @ self.mean), 3), "terms": terms}
 
 
-def _minimum(loss: Callable, start: np.ndarray, ridge: float = _RIDGE) -> np.ndarray:
+def _minimum(loss: Callable, start: np.ndarray) -> np.ndarray:
     def penalised(point: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = loss(point)
-        return value + ridge * point @ point, gradient + 2 * ridge * point
+        return value + _RIDGE * point @ point, gradient + 2 * _RIDGE * point
 
-    return optimize.minimize(penalised, start, jac=True, method="L-BFGS-B").x
-
-
-class _Costs:
-    """A smooth surface through the costs of each run's `gains`, over the strength of correction and the weight."""
-
-    def __init__(self, gains: np.ndarray) -> None:
-        grid = (each.ravel() for each in np.meshgrid(_STRENGTHS, WEIGHTS, indexing="ij"))
-        costs = (_CAUTION * np.maximum(-gains - 1, 0) - gains).reshape(len(gains), -1)
-        self._surfaces = (costs @ np.linalg.pinv(polynomial.polyvander2d(*grid, (2, 4))).T).reshape(-1, 3, 5)
-
-    def __call__(self, *scores: np.ndarray) -> tuple[np.ndarray, ...]:
-        """At the strengths and the weights with these log odds, and the slope along each of the two."""
-        values = [expit(each)[:, None] for each in scores]
-        x, y = (each ** np.arange(size) for each, size in zip(values, (3, 5), strict=True))
-        dx, dy = (powers * np.arange(powers.shape[1]) * (1 - each) for powers, each in zip((x, y), values, strict=True))
-        return tuple(np.einsum("nij,ni,nj->n", self._surfaces, *pair) for pair in ((x, y), (dx, y), (x, dy)))
+    return optimize.minimize(penalised, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-7}).x
 
 
-def _twentieths(scores: np.ndarray) -> np.ndarray:
-    return np.rint(20 * expit(scores)) / 20
+def _powers(scores: np.ndarray, degree: int) -> tuple[np.ndarray, np.ndarray]:
+    """Of the shares with these log odds, and their slopes along the log odds."""
+    powers = polynomial.polyvander(shares := expit(scores), degree)
+    return powers, powers * np.arange(degree + 1) * (1 - shares[:, None])
+
+
+class _Curves:
+    """A smooth curve through each run's `costs` at `_WEIGHTS`."""
+
+    def __init__(self, costs: np.ndarray) -> None:
+        self._curves = polynomial.polyfit(_WEIGHTS, costs.T, 5).T
+
+    def __call__(self, scores: np.ndarray) -> list[np.ndarray]:
+        """The costs at the weights with these log odds, and their slopes."""
+        return [(self._curves * each).sum(axis=1) for each in _powers(scores, 5)]
 
 
 class Choices:
-    """The models that decide the labels, which are fitted together."""
+    """The models `priors` and `weight`, which are fitted together."""
 
     def __init__(self, outcomes: list[Outcome]) -> None:
-        both = [each.fits[way] for way in (0, 1) for each in outcomes]
-        self.designs = {"priors": Design("priors", [each.priors for each in outcomes])}
-        self.designs |= {model: Design(model, both) for model in ("label shift", "weight")}
-        self._costs = _Costs(np.array([each.gains[way] for way in (0, 1) for each in outcomes]))
+        self.designs = {
+            "priors": Design("priors", [each.priors for each in outcomes]),
+            "weight": Design("weight", [each.fits[way] for way in (0, 1) for each in outcomes]),
+        }
+        self._curves = _Curves(np.array([each.costs[way] for way in (0, 1) for each in outcomes]))
 
     def fit(self, importance: np.ndarray) -> list[np.ndarray]:
-        first, second, third = (design.matrix for design in self.designs.values())
-        ends = np.cumsum([first.shape[1], second.shape[1], third.shape[1]])
+        first, second = (design.matrix for design in self.designs.values())
 
         def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-            priors, strength, weight = np.split(point, ends[:2])
+            priors, weight = np.split(point, [first.shape[1]])
             source = expit(2 * first @ priors)  # a soft choice, so that it has a gradient
-            costs, *slopes = self._costs(second @ strength, third @ weight)
+            costs, slopes = self._curves(second @ weight)
             chances = np.tile(importance, 2) * np.r_[1 - source, source]
             towards_source = 2 * importance * source * (1 - source) * np.diff(np.split(costs, 2), axis=0)[0]
-            gradient = first.T @ towards_source, second.T @ (chances * slopes[0]), third.T @ (chances * slopes[1])
-            return chances @ costs, np.concatenate(gradient)
+            return chances @ costs, np.r_[first.T @ towards_source, second.T @ (chances * slopes)]
 
-        return np.split(_minimum(loss, np.r_[-1, np.zeros(ends[2] - 1)]), ends[:2])
+        start = np.r_[-1, np.zeros(first.shape[1] + second.shape[1] - 1)]
+        return np.split(_minimum(loss, start), [first.shape[1]])
 
     def made(self, fitted: list[np.ndarray]) -> np.ndarray:
-        """For each run, what `pooled` takes: the kind of priors, the strength of correction, and the weight."""
-        ways, *others = (design.matrix @ each for design, each in zip(self.designs.values(), fitted, strict=True))
-        strengths, weights = (np.choose(ways > 0, np.split(_twentieths(each), 2)) for each in others)
-        return np.column_stack([ways > 0, strengths * (weights > 0), list(map(combiner.adapted_weight, weights))])
+        """For each run: the kind of priors, and ARG-DA's weight."""
+        ways, weights = (design.matrix @ each for design, each in zip(self.designs.values(), fitted, strict=True))
+        weights = np.choose(ways > 0, np.split(expit(weights), 2))
+        return np.column_stack([ways > 0, list(map(combiner.adapted_weight, weights))])
 
 
 def _other_models(run: Run) -> list[np.ndarray]:
-    """What a user might bring: two plain classifiers, a model that has seen some of the target's labels, one that
-    knows more than the features show, and one that is broken.
+    """What a user might bring, on the pilot's rows: the rival, logistic regression, the same after it has seen some of
+    the target's labels, a model that knows more than the features show, and one that is broken.
     """
-    pilot, rng, n_classes = run.pilot, np.random.default_rng(0), run.voters.shape[2]
-    seen = np.flatnonzero(rng.random(len(run.truth)) < 0.2)
-    rows, labels = np.r_[pilot.source, pilot.target[seen]], np.r_[pilot.labels, run.truth[seen]]
-    weights = np.r_[np.ones(len(pilot.labels)), np.full(len(seen), 3)].astype(np.float32)
-    taught = members.logistic(members.Sample(rows, labels, weights, n_classes, 0), np.sqrt(10))(pilot.target)
-    hints = np.eye(n_classes)[run.truth] + 0.4 * rng.standard_normal(taught.shape)
-    wiser = softmax(np.log(run.voters.mean(axis=0) + 1e-3) + hints / 0.4**2, axis=1)
-    broken = np.roll(run.voters[1], 1, axis=rng.integers(2))
-    return [*run.voters[[1, 3]], taught, wiser.astype(np.float32), broken]
+    pilot, rng, truth, rival = run.pilot, np.random.default_rng(0), run.truth[run.places], run.rival[run.places]
+
+    def logistic(seen: np.ndarray) -> np.ndarray:
+        rows, labels = np.r_[pilot.source, pilot.target[seen]], np.r_[pilot.labels, truth[seen]]
+        weights = np.r_[np.ones(len(pilot.labels)), np.full(seen.sum(), 3)].astype(np.float32)
+        return members.logistic(members.Sample(rows, labels, weights, rival.shape[1], 0), np.sqrt(10))(pilot.target)
+
+    hints = np.eye(rival.shape[1])[truth] + 0.4 * rng.standard_normal(rival.shape)
+    wiser = softmax(np.log(rival + 1e-3) + hints / 0.4**2, axis=1).astype(np.float32)
+    linear, taught = (logistic(rng.random(len(truth)) < share) for share in (0, 0.2))
+    return [rival, linear, taught, wiser, np.roll(linear, 1, axis=rng.integers(2))]
 
 
 class Challenges:
-    """Weighs another model's probabilities against the plain members'. Its gains are over the better of the two."""
+    """Weighs another model's probabilities against the plain members'. Its costs are against the better of the two."""
 
     def __init__(self, runs: list[Run]) -> None:
-        found, gains = [], []
+        found, costs = [], []
         for run in runs:
-            ours = run.votes[0].alone
+            pilot, ours, rows = replace(run.pilot), run.pilot_votes(0).alone, run.scored[run.places]
             for theirs in _other_models(run):
-                found.append(combiner.challenger_diagnostics(run.pilot, ours.argmax(1), theirs.argmax(1)))
-                gains.append((scores := accuracies(run, ours, theirs)) - scores[[0, -1]].max())
+                found.append(combiner.challenger_diagnostics(pilot, ours.argmax(1), theirs.argmax(1)))
+                scores = [Scores.of((ours + w * (theirs - ours))[rows], run.truth[run.places][rows]) for w in _WEIGHTS]
+                better = max(scores[0], scores[-1], key=lambda each: each.accuracy + each.macro_f1)
+                costs.append([_cost(each, better) for each in scores])
         self.designs, self._each = {"challenger": Design("challenger", found)}, len(found) // len(runs)
-        self._gains = np.array(gains)
-        self._costs = _Costs(np.repeat(self._gains[:, None], len(_STRENGTHS), axis=1))
+        self._curves = _Curves(np.array(costs))
 
     def fit(self, importance: np.ndarray) -> list[np.ndarray]:
         matrix, importance = self.designs["challenger"].matrix, np.repeat(importance, self._each) / self._each
 
         def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-            costs, _, slopes = self._costs(np.zeros(len(matrix)), matrix @ point)
+            costs, slopes = self._curves(matrix @ point)
             return importance @ costs, matrix.T @ (importance * slopes)
 
         return [_minimum(loss, np.zeros(matrix.shape[1]))]
 
     def made(self, fitted: list[np.ndarray]) -> np.ndarray:
-        """For each run, the gain with each of the other models."""
-        places = np.rint(20 * expit(self.designs["challenger"].matrix @ fitted[0])).astype(int)
-        return self._gains[np.arange(len(places)), places].reshape(-1, self._each)
+        """For each run, the cost with each of the other models."""
+        return self._curves(self.designs["challenger"].matrix @ fitted[0])[0].reshape(-1, self._each)
 
 
 class Calibrations:
-    """The models `slope` and `intercept`, fitted to the calibration error."""
+    """The models `exponent` and `kept`, fitted to the Brier score under the choices that were `made`."""
 
     def __init__(self, outcomes: list[Outcome], made: np.ndarray) -> None:
-        runs, confidences, accuracies = [each.run for each in outcomes], [], []
-        for run, choice in zip(runs, made, strict=True):
-            confidence = np.delete((proba := pooled(run, *choice)).max(axis=1), run.pilot.known)
-            confidences.append(np.quantile(confidence, (np.arange(_BINS * _SAMPLED) + 0.5) / (_BINS * _SAMPLED)))
-            bins = np.array_split(right(run, proba)[np.argsort(confidence)], _BINS)
-            accuracies.append([part.mean() for part in bins])
-        found = [each.fits[int(way)] for each, way in zip(outcomes, made[:, 0], strict=True)]
-        self.designs = {model: Design(model, found) for model in ("slope", "intercept")}
-        self.slope, self.intercept = self.designs.values()
-        self._guess, self._accuracies = np.array([[1 / run.voters.shape[2]] for run in runs]), np.array(accuracies)
-        self._log_odds = logit(np.clip((confidences - self._guess) / (1 - self._guess), 1e-6, 1 - 1e-6))
-        self._log_odds *= [[combiner.credence(each)] for each in found]
-
-    def _mapped(self, fitted: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """As `Calibration` maps confidence; and each bin's gap to its accuracy."""
-        scaled = np.exp(self.slope.matrix @ fitted[0])[:, None] * self._log_odds
-        share = expit(scaled + (self.intercept.matrix @ fitted[1])[:, None])
-        said = self._guess + (1 - self._guess) * share
-        return scaled, share, said.reshape(-1, _BINS, _SAMPLED).mean(axis=2) - self._accuracies
+        self._choices, scores = [], []
+        grid = [each.ravel() for each in np.meshgrid(_SHARES, _SHARES, indexing="ij")]
+        for outcome, way, weight in zip(outcomes, made[:, 0].astype(int), made[:, 1], strict=True):
+            panel = (run := outcome.run).votes[way].panel(run.pilot, None, weight)
+            found = outcome.fits[way] | combiner.pooled_diagnostics(panel, run.pilot_votes(way))
+            self._choices.append((run, way, panel, found))
+            rows = np.flatnonzero(run.scored)[:: -(-run.scored.sum() // _CALIBRATED_ROWS)]
+            tried = (final(run, way, combiner.calibrated(panel, *at, found), rows) for at in zip(*grid, strict=True))
+            theirs, *ours = (Scores.of(proba, run.truth[rows]).brier for proba in (run.rival[rows], *tried))
+            scores.append(100 * np.array(ours) / (theirs + _LEAST_BRIER))
+        self.designs = {model: Design(model, [each[-1] for each in self._choices]) for model in ("exponent", "kept")}
+        self._surfaces = (scores @ np.linalg.pinv(polynomial.polyvander2d(*grid, (3, 2))).T).reshape(-1, 4, 3)
 
     def fit(self, importance: np.ndarray) -> list[np.ndarray]:
-        split = [self.slope.matrix.shape[1]]
+        first, second = (design.matrix for design in self.designs.values())
 
         def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-            scaled, share, gaps = self._mapped(np.split(point, split))
-            errors = np.hypot(gaps, 0.03)  # a square near 0, where a bin's accuracy is mostly noise
-            slopes = np.repeat(gaps / errors, _SAMPLED, axis=1) * (1 - self._guess) * share * (1 - share)
-            parts = (self.slope, slopes * scaled), (self.intercept, slopes)
-            gradient = [design.matrix.T @ (importance * each.mean(axis=1)) for design, each in parts]
-            return 100 * importance @ errors.mean(axis=1), 100 * np.concatenate(gradient)
+            exponent, kept = np.split(point, [first.shape[1]])
+            (x, dx), (y, dy) = _powers(first @ exponent, 3), _powers(second @ kept, 2)
+            value, *slopes = (
+                np.einsum("n,nij,ni,nj->n", importance, self._surfaces, *each) for each in ((x, y), (dx, y), (x, dy))
+            )
+            return value.sum(), np.r_[first.T @ slopes[0], second.T @ slopes[1]]
 
-        return np.split(_minimum(loss, np.zeros(split[0] + self.intercept.matrix.shape[1]), 3 * _RIDGE), split)
+        return np.split(_minimum(loss, np.zeros(first.shape[1] + second.shape[1])), [first.shape[1]])
 
     def made(self, fitted: list[np.ndarray]) -> np.ndarray:
-        """For each run: the calibration error, and how far confidence is over accuracy."""
-        gaps = self._mapped(fitted)[2]
-        return np.column_stack([np.abs(gaps).mean(axis=1), gaps.mean(axis=1)])
+        """For each run, the two models' shares."""
+        return expit([design.matrix @ each for design, each in zip(self.designs.values(), fitted, strict=True)]).T
+
+    def answers(self, made: np.ndarray) -> list[np.ndarray]:
+        """Each run's final probabilities for its scored rows."""
+        return [
+            final(run, way, combiner.calibrated(panel, *shares, found), run.scored)
+            for (run, way, panel, found), shares in zip(self._choices, made, strict=True)
+        ]

@@ -180,4 +180,28 @@ CATALOGUE = {
         "shoulder exercises from a smartwatch (Burns et al. 2018), as statistics of windows, by people and arm",
         _files("watch_{}.npz", 63, aside0=595, aside1=518, bside0=639, bside1=617),
     ),
+    "bangla": DataSet(
+        "Bengali digits (Alam et al. 2018) at 16 × 16, by collection",
+        _files("large/bangla_{}.npz", 256, a=19_702, c=24_298),
+    ),
+    "dialog": DataSet(
+        "dialogue acts of phone calls (Jurafsky et al. 1997) and meetings (Shriberg et al. 2004), as reduced TF-IDF",
+        _files("large/dialog_{}.npz", 63, phone=100_000, meetings=70_054),
+    ),
+    "dubai": DataSet(
+        "land cover of Dubai (Humans in the Loop and MBRSC 2020), as statistics of windows, by satellite tile",
+        _files("large/dubai_{}.npz", 27, t123=84_571, t456=87_552, t78=54_480),
+    ),
+    "ecg": DataSet(
+        "heartbeats (Moody and Mark 2001), in two groups of patients",
+        _files("large/ecg_{}.npz", 52, ds1=50_969, ds2=49_661),
+    ),
+    "kdd99": DataSet(
+        "network connections of the KDD Cup 1999 (Stolfo et al. 1999)",
+        _files("large/kdd99_{}.npz", 72, train=137_286, test=69_455),
+    ),
+    "zhreviews": DataSet(
+        "Chinese reviews of SophonPlus's ChineseNlpCorpus, as reduced TF-IDF, by kind of product",
+        _files("large/zhreviews_{}.npz", 160, goods=39_897, other=22_740),
+    ),
 }

@@ -12,9 +12,8 @@ from scipy import io
 from bench.data import recipes
 from bench.data.__main__ import main
 from bench.data.catalogue import CATALOGUE
-from bench.families import FAMILIES, pair_task
+from bench.families import FAMILIES, LARGE, file_stem, pair_task
 from bench.further import OTHER_PAIRS
-from bench.large_tables import TABLES
 
 PATIENTS = [
     "63.0,1.0,1.0,145.0,233.0,1.0,2.0,150.0,0.0,2.3,3.0,0.0,6.0,0",
@@ -99,10 +98,9 @@ def test_a_check_downloads_nothing(host, tmp_path):
 
 def test_the_catalogue_has_every_domain_of_a_task():
     listed = {file.removesuffix(".npz").removesuffix("_X") for data in CATALOGUE.values() for file in data.shapes}
-    for folder, tasks in (("", FAMILIES), ("", OTHER_PAIRS), ("large/", TABLES)):
+    for tasks in (FAMILIES, OTHER_PAIRS, LARGE):
         for family, pairs in tasks.items():
-            prefix = "" if family == "digits" else f"{folder}{family}_"
-            assert {prefix + name for name in pairs.replace(">", " ").split()} <= listed
+            assert {file_stem(family, name, tasks is LARGE) for name in pairs.replace(">", " ").split()} <= listed
 
 
 def test_the_real_folder_matches_the_catalogue(data_dir):

@@ -84,6 +84,7 @@ def test_known_rows_that_count_from_1_are_refused():
 
 
 @pytest.mark.filterwarnings("ignore:baseline agrees")
+@pytest.mark.filterwarnings("ignore:The baseline agrees with plain classifiers")
 def test_known_rows_take_weight_from_a_model_that_they_prove_wrong():
     wrong = np.eye(6)[np.random.default_rng(0).integers(6, size=240)]
     unaided, guided = (

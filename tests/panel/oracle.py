@@ -9,7 +9,7 @@ import math
 from pathlib import Path
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 import argda_scale
 from bench.families import logistic_regression
@@ -82,7 +82,6 @@ class Diagnostics:
         values, vectors = np.linalg.eigh(within)
         self.source, self.target = (rows @ vectors / np.sqrt(values) for rows in (source, target))
         self.means = np.array([self.source[y == c].mean(axis=0) for c in range(self.C)])
-        self.between = np.cov(self.means.T, aweights=self.p, bias=True)
 
     def priors(self, labels):
         return oracle.one_hot(labels, self.C).mean(axis=0)
@@ -102,43 +101,45 @@ class Diagnostics:
 
     def of_priors(self, plain, estimated, source):
         """For a target that has not collapsed into one class."""
-        expected = oracle.scatter(self.source, oracle.one_hot(self.y, self.C))
-        expected += np.cov(self.means.T, aweights=self.priors(estimated), bias=True)
-        centred = [oracle.unit_rows(rows - rows.mean(axis=0)) for rows in (self.source, self.target)]
-        nearest = [(rows @ oracle.unit_rows(self.means - self.p @ self.means).T).argmax(axis=1) for rows in centred]
-        return dict.fromkeys(["collapse", "collapsed mixture", "known lead"], 0) | {
+        return dict.fromkeys(["collapse", "collapsed mixture", "known lead", "known rows"], 0) | {
             "agreement": np.mean(estimated == plain.argmax(axis=1)),
             "information": self.information(source, plain),
             "likelihood": self.log_mean(plain[np.arange(len(plain)), source]) - self.log_mean(plain.max(axis=1)),
+            "plain confidence": plain.max(axis=1).mean(),
             "cut rise": self.cut_rise(estimated, source),
-            "spread": np.log(np.vdot(np.cov(self.target.T, bias=True), self.between) / np.vdot(expected, self.between)),
-            "label shift": np.abs(self.priors(nearest[0]) - self.priors(nearest[1])).sum() / 2,
+            "label shift": self.label_shift(),
             "entropy": self.entropy(estimated),
+            "move": np.abs(self.priors(estimated) - self.p).sum() / 2,
         }
 
-    def of_fit(self, plain, labels, estimated):
+    def label_shift(self):
+        centred = [oracle.unit_rows(rows - rows.mean(axis=0)) for rows in (self.source, self.target)]
+        nearest = [(rows @ oracle.unit_rows(self.means - self.p @ self.means).T).argmax(axis=1) for rows in centred]
+        return np.abs(self.priors(nearest[0]) - self.priors(nearest[1])).sum() / 2
+
+    def of_fit(self, plain, labels):
         said, chance = plain.argmax(axis=1), self.p @ self.p
-        move = self.target.mean(axis=0) - self.priors(said) @ self.means
         return dict.fromkeys(["collapse", "known rows", "known lead"], 0) | {
             "purity": np.log(1 + self.purity * (1 - chance) / chance) / -np.log(chance),
             "log classes": np.log(self.C),
             "source entropy": self.entropy(self.y),
-            "plain confidence": plain.max(axis=1).mean(),
+            "label shift": self.label_shift(),
             "plain information": self.information(said, plain),
-            "covariate shift": np.log(move @ move / np.trace(self.between) + 0.01),
             "agreement": np.mean(labels == said),
             "cut rise": self.cut_rise(said, labels),
             "entropy rise": self.entropy(labels) - self.entropy(said),
-            "fixed priors": float(not estimated),
         }
 
 
-def calibrated(proba, slope, intercept):
-    """A row that loses confidence is mixed with even odds, and one that gains scales its other classes down."""
-    even, old = 1 / proba.shape[1], proba.max(axis=1, keepdims=True)
-    new = even + (1 - even) * expit(slope * logit((old - even) / (1 - even)) + intercept)
-    raised = np.where(proba == old, new, proba * (1 - new) / (1 - old))
-    return np.where(new < old, even + (proba - even) * (new - even) / (old - even), raised)
+def calibrated(proba, priors, exponent, kept):
+    """The likelihood is sharpened. Then each row is mixed with the priors, as far as leaves its label first."""
+    floored = priors + 0.04 / len(priors)
+    proba, shares = oracle.shares(floored * (proba / floored) ** exponent), np.linspace(0, 1, 10_001)[:, None]
+    for row in proba:
+        changing = shares[(shares * row + (1 - shares) * priors).argmax(axis=1) != row.argmax()]
+        share = max(kept, min(changing.max(initial=0) + 1e-3, 1))
+        row[:] = share * row + (1 - share) * priors
+    return proba
 
 
 def adapt(X, y, target, seed, **settings):
@@ -149,13 +150,10 @@ def adapt(X, y, target, seed, **settings):
     first = [oracle.adapt(X, y, target, **settings | way | {"max_iter": 0})[0].labels for way in ways]
     estimated = score("priors", measured.of_priors(plain, *first)) <= 0
     adapted = oracle.adapt(X, y, target, **settings | ways[not estimated])[-1].proba
-    found = measured.of_fit(plain, adapted.argmax(axis=1), estimated)
-    weight, strength = (round(20 * expit(score(model, found))) / 20 for model in ("weight", "label shift"))
-    strength *= weight > 0
+    found = measured.of_fit(plain, adapted.argmax(axis=1))
+    weight = round(20 * expit(score("weight", found))) / 20
     weight = 1 if weight >= 0.8 else weight
-    adapted = oracle.shares(adapted ** max(1, 0.2 / (1 - settings["alpha"])) ** 0.4)
-    ratios = ((adapted.mean(axis=0) + 0.04 / measured.C) / (measured.p + 0.04 / measured.C)) ** (
-        2 * strength * estimated
-    )
-    pooled = weight * adapted + (1 - weight) * oracle.shares(plain * ratios)
-    return calibrated(pooled, np.exp(score("slope", found)), score("intercept", found)), estimated, plain
+    pooled = weight * oracle.shares(adapted ** max(1, 0.2 / (1 - settings["alpha"])) ** 0.4) + (1 - weight) * plain
+    found["confidence"] = pooled.max(axis=1).mean()
+    exponent, kept = 4 ** expit(score("exponent", found)), expit(score("kept", found))
+    return calibrated(pooled, measured.p, exponent, kept), estimated, plain

@@ -1,10 +1,10 @@
-"""The recalibration of confidence."""
+"""The panel's calibration, and an audit's recalibration of confidence."""
 
 import numpy as np
 import pytest
 
-from argda_scale.class_scores import best_class, cut_to_top_k, values_in
-from argda_scale.panel.calibration import Calibration
+from argda_scale.class_scores import best_class, cut_to_top_k, handed_over, values_in
+from argda_scale.panel.pooling import Calibration, sharpened, towards_priors
 from bench.scoreboard import calibration_error
 
 RNG = np.random.default_rng(0)
@@ -45,3 +45,25 @@ def test_a_hundred_rows_mend_the_confidence(truly):
     right, draws = rng.random(5000) < truly(confidence), rng.integers(5000, size=(20, 100))
     after = [Calibration(12).fitted(confidence[rows], right[rows]).confidence(confidence) for rows in draws]
     assert np.mean([calibration_error(each, right) for each in after]) < 0.06 < calibration_error(confidence, right) / 2
+
+
+PRIORS = np.float32(np.r_[np.geomspace(1, 0.01, 11), 0] / np.geomspace(1, 0.01, 11).sum())
+
+
+def test_lost_confidence_goes_to_the_priors_and_no_label_changes():
+    proba = RNG.dirichlet(np.r_[np.full(11, 0.2), 1e-9], 500).astype(np.float32) * (PRIORS > 0)
+    kept, labels = np.float32(np.resize([1, 0.5, 0.001], 500)), proba.argmax(axis=1)
+    found = towards_priors(proba, PRIORS, kept)
+    np.testing.assert_array_equal(found[kept == 1], proba[kept == 1])
+    expected = kept[:, None] * proba + (1 - kept[:, None]) * PRIORS
+    np.testing.assert_allclose(found[labels == 0], expected[labels == 0], atol=1e-6)
+    for each in (found, handed_over(towards_priors(cut_to_top_k(np.asarray, 12, 4, proba), PRIORS, kept), 12, PRIORS)):
+        np.testing.assert_allclose(each.sum(axis=1), 1, atol=1e-5)
+        assert not each[:, -1].any()
+    np.testing.assert_array_equal(found.argmax(axis=1), labels)
+
+
+def test_sharpening_undoes_a_flattened_likelihood():
+    priors, likelihood = np.float32([0.7, 0.2, 0.1]), RNG.dirichlet(np.ones(3), 100).astype(np.float32)
+    true, flat = (priors * each / (each @ priors)[:, None] for each in (likelihood, np.sqrt(likelihood)))
+    np.testing.assert_allclose(sharpened(flat, priors, 2), true, atol=0.03)

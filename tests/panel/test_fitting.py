@@ -1,4 +1,4 @@
-"""The outlier score: where its threshold falls, and what it does to confidence."""
+"""The outlier score: where its threshold falls."""
 
 import tracemalloc
 from pathlib import Path
@@ -10,7 +10,6 @@ from sklearn.metrics import roc_auc_score
 from argda_scale import ARGDA, load
 from argda_scale.errors import DoubtWarning
 from argda_scale.panel.outlier_fit import fit_outlier_score
-from argda_scale.panel.outlier_score import faded
 from tests.blobs import blobs, even
 
 ANY_LENGTH = np.array([-np.inf, np.inf])
@@ -71,16 +70,6 @@ def test_a_class_too_rare_for_the_sample_is_not_novel():
     centres = np.array([[0, 0], [6, 0], [0, 30]])
     source, target = centres[y] + rng.standard_normal((2, len(y), 2))
     assert ARGDA(max_iter=0).fit(source, y, target).target_novelty_[y == 2].mean() < 0.25
-
-
-def test_fading_spares_ordinary_rows_and_keeps_every_order():
-    allowed = np.array([True, True, False, True])
-    proba, novelty = np.tile(np.float32([0.2, 0.7, 0, 0.1]), (4, 1)), np.float32([0, 0.5, 0.75, 1])
-    result = faded(proba, novelty, allowed)
-    np.testing.assert_array_equal(result[:2], proba[:2])
-    np.testing.assert_array_equal(result.argsort(axis=1), proba.argsort(axis=1))
-    np.testing.assert_allclose(result[2:], [(proba[0] + allowed / 3) / 2, allowed / 3], atol=1e-3)
-    assert not result[:, 2].any()
 
 
 def test_thousands_of_classes_need_no_table_of_rows_by_classes():

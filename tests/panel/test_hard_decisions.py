@@ -5,6 +5,7 @@ import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
 from argda_scale import ARGDA, tune
+from bench.domains import accuracies
 from bench.families import families, plain
 
 pytestmark = pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")
@@ -74,8 +75,13 @@ def test_shallow_sequencing_is_labelled_as_well_as_by_plain_classifiers(data_dir
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fit", [ARGDA().fit, tune], ids=["fit", "tune"])
-def test_half_of_the_digits_do_better_than_the_rival(fit, data_dir):
+def test_half_of_the_digits_are_labelled_as_well_as_without_class_balance(fit, data_dir):
     X, y, target, truth = dict(families(data_dir, ["digits"]))["digits"][0]
     target, truth = (each[np.isin(truth, [0, 1, 4, 5, 8])] for each in (target, truth))
-    rival = np.mean(plain(X, y).predict(target) == truth)
-    assert np.mean(fit(X, y, target).target_labels_ == truth) > rival + 0.05
+    assert_holds_its_own(fit(X, y, target).target_labels_, ARGDA(balance=0).fit(X, y, target).target_labels_, truth)
+
+
+@pytest.mark.slow
+def test_naming_the_batches_of_drifting_sensors_costs_under_a_point(data_dir):
+    pooled, named = accuracies(data_dir, "gas", ["1"], ["2", "3", "6", "9"])
+    assert named > pooled - 1

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from argda_scale.errors import DoubtWarning, InputError
-from argda_scale.panel.known_rows import check_known_rows
+from argda_scale.panel.core_fit import check_known_rows
 
 N = 3000
 

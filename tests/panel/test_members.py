@@ -89,3 +89,11 @@ def test_a_sample_holds_enough_of_a_rare_class_to_learn_it():
     rows = Draws(0).stratified("test", labels, 2_000)
     assert (np.diff(rows) > 0).all() and len(rows) < 2_100
     assert np.bincount(labels[rows])[1] > 50 and np.bincount(labels[rows])[2] == 3
+
+
+@pytest.mark.parametrize(("n_classes", "rows"), [(100, 900), (1_000, 3_000)])
+def test_the_accuracy_on_held_out_rows_of_pure_noise_is_chance(n_classes, rows, monkeypatch):
+    monkeypatch.setattr(samples, "SAMPLE_ROWS", rows // 3)
+    X, y = np.random.default_rng(0).standard_normal((rows, 64)), np.arange(rows) % n_classes
+    said = fit_despite_doubts(X, y, X[:50] + 0.1, max_iter=0, safeguard=False).assessment_
+    assert said["baseline_source_accuracy"] < 1 / n_classes + 0.02

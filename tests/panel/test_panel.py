@@ -108,6 +108,7 @@ def test_one_class_for_a_target_of_other_features_is_not_given_with_confidence(t
     target = np.random.default_rng(0).uniform(8, 16, (400, 64))
     model = fit_despite_doubts(X[:900], y[:900], target)
     assert model.assessment_["collapse"] > 0.9 and model.assessment_["verdict"] == "doubtful"
+    assert any("the same features" in each for each in model.assessment_["doubts"])
     model.save(tmp_path / "model")
     for proba in (model.target_proba_, argda_scale.load(tmp_path / "model").predict_proba(target)):
         assert_probabilities(proba)
@@ -137,7 +138,9 @@ def test_known_rows_outlast_the_plain_members_and_can_bring_a_class():
     guided = ARGDA().fit(X, y, target, known=known)
     assert guided.target_labels_[:4].tolist() == list(known.values())
     assert (guided.target_proba_[:4].max(axis=1) == 1).all()
-    assert np.mean(guided.baseline_labels_ == model.baseline_labels_) > 0.9
+    assert guided.assessment_["weight"] < 0.5
+    # The baseline sees no known row. Only a few close calls differ, as a third class changes its regressions' penalty.
+    assert np.mean(guided.baseline_labels_ == model.baseline_labels_) > 0.98
 
 
 @pytest.mark.parametrize("balance", [0, 0.8])

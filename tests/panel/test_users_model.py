@@ -50,7 +50,8 @@ def test_a_saved_model_gives_it_its_say_only_when_it_is_given_again(model, tmp_p
     loaded = load(tmp_path / "model")
     np.testing.assert_allclose(loaded.predict_proba(TARGET, baseline=MINE), model.target_proba_, atol=2e-3)
     np.testing.assert_array_equal(loaded.predict(TARGET, baseline=PROBA), model.target_labels_)
-    assert_probabilities(without := loaded.predict_proba(TARGET))
+    with pytest.warns(UserWarning, match="fitted with a baseline"):
+        assert_probabilities(without := loaded.predict_proba(TARGET))
     assert np.abs(without - model.target_proba_).max() > 0.01
 
 
@@ -72,7 +73,9 @@ def test_a_classifier_without_probabilities_counts_by_its_answers(few_classes, m
 
 @pytest.mark.parametrize("broken", [PROBA[::-1], PROBA[:, [1, 2, 0]]], ids=["other rows", "other classes"])
 def test_a_broken_model_does_little_harm(broken):
-    given, alone = (ARGDA().fit(X, Y, TARGET, baseline=each).target_labels_ for each in (broken, None))
+    with pytest.warns(UserWarning, match="agrees with plain classifiers"):  # as an array it would be refused
+        given = ARGDA().fit(X, Y, TARGET, baseline=pd.DataFrame(broken, columns=NAMES)).target_labels_
+    alone = ARGDA().fit(X, Y, TARGET).target_labels_
     assert np.mean(given == NAMES[TRUTH]) > np.mean(alone == NAMES[TRUTH]) - 0.03
 
 

@@ -15,10 +15,16 @@ from argda_scale.execution.sums import group_means
 from argda_scale.io.readers import MemoryReader, Span, cut
 from argda_scale.method.attention import Attention
 from argda_scale.method.graph import bandwidth, build_graph, graph_bytes
-from argda_scale.method.labelling.balance import Balanced, balance, balancing_bytes, follow
-from argda_scale.method.labelling.decisions import Decisions, estimating, sharpening
+from argda_scale.method.labelling.balance import (
+    CUT_COST_LIMIT,
+    balance,
+    balance_domains,
+    balancing_bytes,
+    cut_cost,
+    target_pairs,
+)
+from argda_scale.method.labelling.decisions import Decisions, estimating
 from argda_scale.method.labelling.first_guess import Classifier, Guess, Question, first_guess, guessing_bytes
-from argda_scale.method.labelling.label_shift import CUT_COST_LIMIT, balance_domains, cut_cost, target_pairs
 from argda_scale.method.labelling.readout import Readout, domain_scaled
 from argda_scale.method.propagation import propagate, residual_goal, solving_bytes
 from argda_scale.neighbors.index import Index, Search, invert
@@ -27,6 +33,7 @@ from argda_scale.settings import LabelSettings, Method
 
 # The known rows together weigh this share of the target. Suggested rows lie near borders, so more would flood across.
 _KNOWN_SHARE = 0.2
+_RELIANCE = 0.75  # of the reverse votes on estimated priors, which come from the labels that they then steer
 
 
 @dataclass(frozen=True)
@@ -93,22 +100,16 @@ class Labeller:
             decisions = estimating(settings, self.domains, decisions, found)
         return replace(result, decisions=decisions)
 
-    def _balanced(self, scores: np.ndarray, decisions: Decisions, first: bool, rejected: np.ndarray | None) -> Balanced:
-        if decisions.shares_from != "estimated":
-            return balance(scores, np.array(decisions.class_shares), decisions.balance, rejected)
-        # Before the classes are aligned, the scores' skew is mostly the shift's.
-        strength = 0 if first else decisions.balance / sharpening(self.settings, decisions)
-        return follow(scores, self.domains.source_priors, strength, rejected)
-
     def _pass(
         self, make_index: Callable[[], Index], negligible: float, decisions: Decisions, first: bool, check: bool
     ) -> Labelling:
         """Each large array is dropped as soon as it is spent. With `check`, the priors are not assumed but tested."""
         runner, settings, index = self.runner, self.settings, make_index()
         order, domains, expected = index.order, self.domains.arranged(index.order), np.array(decisions.class_shares)
+        estimated = decisions.shares_from == "estimated"
         with runner.stage("votes"):
-            relying = 0.0 if check else decisions.balance
-            priors = None if first and decisions.shares_from == "estimated" else expected
+            relying = 0.0 if check else decisions.balance * (_RELIANCE if estimated else 1)
+            priors = None if first and estimated else expected
             guess = first_guess(decisions.first_guess, Question(index, domains, settings, negligible, priors, relying))
             scores, groups = self._seeds(guess, domains)
             means, sizes = group_means(runner, MemoryReader(index.rows), groups, domains.n_groups)
@@ -137,12 +138,13 @@ class Labeller:
             if pairs and check:
                 found = cut_cost(scores, expected, pairs)
                 decisions = replace(decisions, strain=found, balance=decisions.balance * (found <= CUT_COST_LIMIT))
-            balanced = self._balanced(scores, decisions, first, None if self.rejected is None else self.rejected[order])
+            # Labels are never drawn to estimated priors, which would confirm themselves and starve the rare classes.
+            priors, drawn = (domains.source_priors, 0.0) if estimated else (expected, decisions.balance)
+            balanced = balance(scores, priors, drawn, None if self.rejected is None else self.rejected[order])
             domain_factors, best = None, balanced.labels
             if pairs and domains.domain_names.target:
                 domain_factors, best = balance_domains(scores, balanced, domains, pairs, settings.balance)
             best[domains.known], places = domains.known_labels, invert(order)
-        drawn = 0.0 if decisions.shares_from == "estimated" else decisions.balance
         record.update(base=decisions.first_guess, balance=drawn, balance_moved=balanced.moved)
         fitted = domain_factors, balanced.readout, decisions, attention, scale, classifier, decisions.alpha
         return Labelling(best[places], scores[places], *fitted, record)

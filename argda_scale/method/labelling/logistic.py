@@ -38,10 +38,10 @@ def fit_logistic(
     np.subtract(rows, mean, out=design[:, :-1])
     design[:, :-1] *= scale
     penalty = 2 if n_classes == 2 else 1  # two columns share what is one vector of weights
-    whitening = _whitening(design, penalty)
+    preconditioner = _preconditioner(design, penalty)
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        slopes = flat.reshape(n_classes, -1).astype(rows.dtype) @ whitening
+        slopes = flat.reshape(n_classes, -1).astype(rows.dtype) @ preconditioner
         logits = np.ascontiguousarray((design @ slopes.T).T)  # by class, since NumPy is slow along short rows
         logits -= logits.max(axis=0)
         errors = np.exp(np.maximum(logits, -40))  # denormal numbers would slow the product
@@ -52,16 +52,16 @@ def fit_logistic(
         gradient = errors @ design
         gradient[:, :-1] += penalty * slopes[:, :-1]
         value += penalty * np.square(slopes[:, :-1], dtype=np.float64).sum() / 2
-        return value / total, (gradient @ whitening.T).ravel().astype(np.float64) / total
+        return value / total, (gradient @ preconditioner.T).ravel().astype(np.float64) / total
 
     start, options = np.zeros(n_classes * design.shape[1]), {"maxiter": _STEPS, "maxcor": 5, "gtol": tol, "ftol": 1e-7}
     found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x
-    found = (found.reshape(n_classes, -1) @ whitening).T
+    found = (found.reshape(n_classes, -1) @ preconditioner).T
     slopes, seen = np.reshape(scale, (-1, 1)) * found[:-1], np.bincount(labels, minlength=n_classes) > 0
     return Linear(np.vstack([slopes * seen, np.where(seen, found[-1] - mean @ slopes, NEVER)]))
 
 
-def _whitening(design: np.ndarray, penalty: float) -> np.ndarray:
+def _preconditioner(design: np.ndarray, penalty: float) -> np.ndarray:
     """The inverse root of the Hessian of the mean loss, were every row's curvature the usual one."""
     from scipy import linalg
 
