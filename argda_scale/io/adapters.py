@@ -31,7 +31,7 @@ CSR_PARTS = ("data", "indices", "indptr")
 
 
 class _NotPortable(Exception):
-    """An array holds its values, or is in this process alone."""
+    """An array cannot be sent to a worker: it holds its values, or only this process can open its store."""
 
 
 def _is_private(value: Any) -> bool:
@@ -68,7 +68,7 @@ class _Packer(cloudpickle.Pickler):
 
 
 def _require_visible(array: zarr.Array) -> None:
-    """Zarr reads every chunk of a store that is not there as the fill value."""
+    """Raise if the array's store is gone, since Zarr would read all its chunks as the fill value."""
     metadata = array.store_path / ("zarr.json" if array.metadata.zarr_format == 3 else ".zarray")
     if isinstance(store := array.store, LocalStore | FsspecStore):
         with suppress(FileNotFoundError):
@@ -219,19 +219,19 @@ class DaskReader(_LazyArray):
             stored = sizes[:, 2::3].sum(axis=1)
             self.nnz = int(stored.sum())
             self.decode_bytes = 4 * int(stored.max()) * (self.dtype.itemsize + 8)
-        else:  # as far as it says: an array that was put together by hand may not know its chunks' type
+        else:  # dense by its metadata, though an array that was put together by hand may have sparse chunks
             array = array.map_blocks(_as_dense, meta=array._meta)
             self.decode_bytes = 2 * self.chunk_rows * self.row_values * self.dtype.itemsize
         self._pack(array, min(_PACKED_BYTES, len(self) * self.row_values * self.dtype.itemsize // 2))
 
     def read(self, start: int, stop: int) -> Block:
         with urls.expected(self.name):
-            return self._computed(start, stop)
+            if self.nnz is None:
+                return np.asarray(self.array[start:stop].compute(scheduler="synchronous"))
+            return self._sparse_rows(start, stop)
 
-    def _computed(self, start: int, stop: int) -> Block:
-        if self.nnz is None:
-            return np.asarray(self.array[start:stop].compute(scheduler="synchronous"))
-        # Dask can neither slice nor join every sparse layout.
+    def _sparse_rows(self, start: int, stop: int) -> Block:
+        """Dask can neither slice nor join every sparse layout, so each chunk is computed alone."""
         parts = [sparse.csr_array((0, self.shape[1]), dtype=self.dtype)]
         for band, (first, last) in enumerate(itertools.pairwise(np.cumsum([0, *self.array.chunks[0]]))):
             if first < stop and start < last:
@@ -300,7 +300,7 @@ def is_instance(value: Any, module: str, name: str) -> bool:
 
 
 def as_reader(matrix: Any) -> Reader:
-    """Wrap a two-dimensional container without copying it (sparse formats other than CSR aside)."""
+    """Wrap a matrix or a vector without copying it (sparse formats other than CSR aside)."""
     if isinstance(matrix, Reader):
         return matrix
     if isinstance(matrix, zarr.Array):
@@ -317,6 +317,11 @@ def as_reader(matrix: Any) -> Reader:
     if sparse.issparse(matrix):
         return MemoryReader(sparse.csr_array(matrix))
     # A copy-on-write map may differ from its file, and an unlinked file cannot be opened again.
-    if isinstance(matrix, np.memmap) and matrix.mode != "c" and os.path.isfile(matrix.filename or ""):
+    if (
+        isinstance(matrix, np.memmap)
+        and matrix.ndim == 2
+        and matrix.mode != "c"
+        and os.path.isfile(matrix.filename or "")
+    ):
         return MappedReader(matrix)
     return MemoryReader(np.asarray(matrix))

@@ -26,10 +26,10 @@ class Hints:
     sheet: str | None = None
     domain: str | None = None
     known: list[str] | None = None
-    is_target: bool | None = None  # no flag: it chooses between the two sheets that `sheet` may name
-    usual_id: str | None = None  # no flag: a model's id column, which new rows need not have
-    usual_ignore: list[str] | None = None  # no flag: the columns that a model's fit ignored, likewise
-    expected: tuple[str, ...] | None = None  # no flag: the column names by which a header may be known
+    is_target: bool | None = None  # set by the caller: it chooses between the two sheets that `sheet` may name
+    usual_id: str | None = None  # set by the caller: a model's id column, which new rows need not have
+    usual_ignore: list[str] | None = None  # set by the caller: the columns that a model's fit ignored, likewise
+    expected: tuple[str, ...] | None = None  # set by the caller: the column names by which a header may be known
 
 
 def require_file(path: str) -> None:

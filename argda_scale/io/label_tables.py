@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from argda_scale.domains import Coded
 from argda_scale.execution.machine import release_freed_memory
+from argda_scale.io.formats.base import PARQUET_SUFFIXES
 from argda_scale.io.readers import Span, Vector, cut
 from argda_scale.io.row_names import RowNames
 from argda_scale.messages import fold
@@ -61,7 +62,7 @@ class TableWriter:
     """Writes Parquet if the name says so, with every value as it is, and otherwise CSV."""
 
     def __init__(self, path: Path, header: bool = True) -> None:
-        self.is_parquet, self._header = path.suffix.lower() in (".parquet", ".pq", ".parq"), header
+        self.is_parquet, self._header = path.suffix.lower() in PARQUET_SUFFIXES, header
         self._file = open(path, "wb")  # noqa: SIM115
         self._library: Any = import_module("pyarrow.parquet") if self.is_parquet else None  # CSV need not wait for it
         self._parquet: Any = None
@@ -119,7 +120,7 @@ class LabelWriter:
         self._table.close()
 
     def _cells(self, column: Coded | Vector | pa.Array, rows: slice) -> pa.Array:
-        """NaN is an empty cell."""
+        """These rows of a column as an Arrow array, with null for NaN."""
         if isinstance(column, Coded):
             names = column.names if self._table.is_parquet and not column.is_text else column.texts
             return pa.DictionaryArray.from_arrays(column.codes[rows], pa.array(names))

@@ -16,8 +16,9 @@ import zarr
 
 from argda_scale.class_scores import classes_in, is_top_k, values_in
 from argda_scale.domains import Coded
+from argda_scale.io.adapters import as_reader
 from argda_scale.io.label_tables import RowValues, TaskMap, in_turn, task_spans
-from argda_scale.io.readers import MemoryReader, Reader, Span, Vector, cut
+from argda_scale.io.readers import Reader, Span, Vector, cut
 from argda_scale.io.row_names import Ids, RowNames
 from argda_scale.io.staging import Progress
 
@@ -28,7 +29,7 @@ Blocks = Callable[[int, int, int], Iterator[Any]]  # from (start, stop, step)
 
 
 class ResultWriter:
-    """`run` spreads the writing of each array over tasks, which must be able to reach `path`."""
+    """Writes result.zarr. `run` spreads each array's chunks over tasks, which must be able to reach `path`."""
 
     def __init__(self, path: Path, classes: np.ndarray, run: TaskMap = in_turn) -> None:
         attributes = {"format": RESULT_FORMAT, "format_version": RESULT_VERSION, "classes": classes.tolist()}
@@ -47,7 +48,7 @@ class ResultWriter:
         self._run(task, task_spans(array.shape[0], array.chunks[0]))
 
     def _numbers(self, name: str, values: Any, step: int) -> None:
-        """A table of the engine's scratch has its chunks as they are needed here, so they are linked and not copied."""
+        """Write an array of numbers. A scratch table's chunk files are already in this form, so they are linked."""
         array = self._create(name, values.shape, values.dtype, getattr(values, "tile", step))
         if not hasattr(values, "chunk_path"):
             return self._fill(array, partial(_blocks, values, np.asarray))
@@ -96,8 +97,7 @@ def _text_rows(longest: int) -> int:
 
 
 def _blocks(values: Vector, function: Callable[[Any], Any], start: int, stop: int, step: int) -> Iterator[Any]:
-    reader = values if isinstance(values, Reader) else MemoryReader(values)
-    return (function(block) for _, block in reader.blocks(start, stop, step))
+    return (function(block) for _, block in as_reader(values).blocks(start, stop, step))
 
 
 def _id_blocks(ids: Ids, start: int, stop: int, step: int) -> Iterator[pa.Array]:

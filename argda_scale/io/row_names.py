@@ -121,7 +121,7 @@ def _without_blanks(texts: pa.Array) -> pa.Array:
 
 
 def _are_whole(texts: pa.Array) -> bool:
-    """Not 007, which a number would not give back."""
+    """Whether the texts are whole numbers that print the same again, as 007 does not."""
     try:
         return bool(texts.cast(pa.int64()).cast(_TEXT).equals(texts))
     except pa.ArrowInvalid:
@@ -140,7 +140,7 @@ class RowNames:
 
     @property
     def has_one_order(self) -> bool:
-        """Not for Parquet parts with random names, or with numbers that pandas sorts as text."""
+        """Whether all libraries read the parts in our order. Random names, or numbers sorted as text, break that."""
         names = [name for name in self.parts if ".parq" in name]
         return names == sorted(names) and len(set(_UUID.findall(" ".join(names)))) < 2
 
@@ -161,7 +161,7 @@ class RowNames:
         return np.arange(start, stop) if self.numbers is None else self.numbers[start:stop].astype(np.int64)
 
     def rows_numbered(self, numbers: np.ndarray) -> np.ndarray:
-        """-1 where the target has no row of that number."""
+        """The target's row for each of these numbers in the file, or -1 where it has none."""
         if self.numbers is None:
             return np.where((numbers >= 0) & (numbers < self.count), numbers, -1)
         rows = np.full(len(numbers), -1)

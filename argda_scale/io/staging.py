@@ -164,7 +164,7 @@ def mapped(path: str, dtype: np.dtype, shape: tuple[int, ...], offset: int = 0, 
 
 
 def csc_by_rows(columns: StoredCsr, name: str, staging: Staging) -> Reader:
-    """`columns` is the CSC matrix, read as its own transpose."""
+    """Copy a CSC matrix to CSR on disk. `columns` reads the matrix as its own transpose."""
 
     def entries() -> Iterator[Entries]:
         ends = np.concatenate([[0], *(each[1:] for each in sparse_offsets(columns.indptr, len(columns)))])
@@ -183,7 +183,7 @@ def csc_by_rows(columns: StoredCsr, name: str, staging: Staging) -> Reader:
 
 
 def by_rows(batches: Iterable[Entries], shape: tuple[int, ...], dtype: np.dtype, staging: Staging) -> Reader:
-    """Entries in any order. Their count in each row cuts the rows into bands, which are small enough to sort."""
+    """Sort entries in any order into CSR on disk, in bands of rows that each hold few enough entries for RAM."""
     entry = np.dtype([("row", "i4"), ("column", "i4"), ("value", dtype.newbyteorder("="))])
     height = 1 + shape[0] // _STRIPS
     counts = np.zeros(-(-shape[0] // height), np.int64)

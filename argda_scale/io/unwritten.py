@@ -94,18 +94,11 @@ def _unlike_their_neighbours(array: Any, axis: int, lacking: np.ndarray, edges: 
     return sorted(lost)
 
 
-def _chunk_edges(array: zarr.Array) -> list[np.ndarray]:
-    """For each axis, where its chunks start, and then its length. Rectilinear chunks differ in size."""
-    if hasattr(array, "read_chunk_sizes"):  # from Zarr 3.2
-        return [np.cumsum([0, *sizes]) for sizes in array.read_chunk_sizes]
-    return _even_edges(array.shape, array.chunks)
-
-
-def _file_edges(array: zarr.Array) -> list[np.ndarray]:
-    """`_chunk_edges` for the array's files, which are shards if it has any."""
-    if hasattr(array, "write_chunk_sizes"):
-        return [np.cumsum([0, *sizes]) for sizes in array.write_chunk_sizes]
-    return _even_edges(array.shape, array.shards or array.chunks)
+def _chunk_edges(array: zarr.Array, files: bool = False) -> list[np.ndarray]:
+    """For each axis, where its chunks start, and then its length. With `files`, a shard counts as one chunk."""
+    if axes := getattr(array, "write_chunk_sizes" if files else "read_chunk_sizes", None):  # uneven from Zarr 3.2
+        return [np.cumsum([0, *sizes]) for sizes in axes]
+    return _even_edges(array.shape, (files and array.shards) or array.chunks)
 
 
 def largest_chunk(array: Any) -> tuple[int, ...]:
@@ -134,7 +127,7 @@ def _along(lacking: np.ndarray, edges: list[np.ndarray], axis: int) -> Ranges:
 async def _zarr_grid(array: zarr.Array) -> Grid:
     edges = _chunk_edges(array)
     lacking = np.ones([len(each) - 1 for each in edges], bool)
-    files = _file_edges(array)
+    files = _chunk_edges(array, files=True)
     firsts = [np.searchsorted(own, outer) for own, outer in zip(edges, files, strict=True)]  # each file's first chunk
     async for cell, _, index in stored_files(array):
         inside = lacking[tuple(slice(*first[at : at + 2]) for first, at in zip(firsts, cell, strict=True))]
@@ -149,7 +142,7 @@ async def stored_files(array: zarr.Array) -> AsyncIterator[tuple[tuple[int, ...]
     # One request in place of one for each file. A web server may list nothing, not even the metadata.
     listed = {key async for key in array.store.list_prefix(array.path)} if isinstance(array.store, FsspecStore) else ()
     is_listed = any((array.store_path / name).path in listed for name in ZARR_METADATA)
-    for cell in np.ndindex(*(len(edges) - 1 for edges in _file_edges(array))):
+    for cell in np.ndindex(*(len(edges) - 1 for edges in _chunk_edges(array, files=True))):
         place = array.store_path / array.metadata.encode_chunk_key(cell)
         if place.path in listed if is_listed else await place.exists():
             yield cell, place, await _shard_index(place, sharding, _shard_shape(array, cell)) if sharding else None

@@ -171,7 +171,7 @@ def canonical(place: Place) -> str:
 
 
 def identity(place: Place) -> tuple[str, str]:
-    """What is the same only for two names of one file. It may hold a key, so it is never shown."""
+    """A value that only two names of one file share. It may hold a key, so it is never shown."""
     url = locate(place)
     return canonical(url), getattr(getattr(url, "archive", None) or url, "query", "")
 
@@ -195,7 +195,7 @@ def _driver_class(url: Url) -> Any:
 
 
 def _options(url: Url) -> dict[str, Any]:
-    """For the driver that makes the requests, under its protocol."""
+    """The options for the driver that makes the requests, keyed by its protocol."""
     protocol = url.base.partition("://")[0].rpartition(":")[2]
     if protocol in ("s3", "s3a"):  # s3fs would hold ten parts of 50 MB, and ignore a version
         return {protocol: {"max_concurrency": 1, "version_aware": "versionId=" in url.query}}
@@ -216,7 +216,7 @@ def _open_archive(protocol: str, archive: str, version: str) -> Any:
 
 @contextmanager
 def unzipping() -> Iterator[None]:
-    """zipfile reports a failed request as a file that is no zip file."""
+    """Raise a failed request as itself: zipfile would report it as a file that is no zip file."""
     try:
         yield
     except Exception as error:
@@ -263,7 +263,7 @@ def _plain_error(error: BaseException, url: Url) -> OSError:
 
 @contextmanager
 def expected(place: object) -> Iterator[None]:
-    """For reading an input that was there when the job began, perhaps on another machine."""
+    """Report a missing file as an input that was removed during the job, or that a worker cannot see."""
     try:
         yield
     except FileNotFoundError as error:
@@ -278,7 +278,7 @@ def changed(place: Place) -> InputError:
 
 
 def _info(url: Place) -> dict[str, Any]:
-    """Empty if nothing is there."""
+    """The driver's facts about a file or folder, or an empty dict if nothing is there."""
     with suppress(FileNotFoundError), _driver(url) as (fs, path):
         return _web_info(fs, path) if _is_web(url) else dict(fs.info(path))
     return {}
@@ -331,7 +331,7 @@ def is_dir(place: Place) -> bool:
 
 
 def size(place: Place) -> int:
-    """0 if a web server does not tell."""
+    """A file's size in bytes, or 0 if a web server does not tell."""
     if not is_url(place):
         return os.path.getsize(place)
     if not (info := _info(place)):
@@ -454,7 +454,7 @@ def fetch_unless_ranged(url: Place, target: str) -> bool:
 
 
 def open_binary(place: Place, buffer: int = _BUFFER_BYTES, snapshot: bool = False) -> IO[bytes]:
-    """For reading, with `seek`. A URL is fetched in ranges of `buffer` bytes or more, if its server sends ranges.
+    """Open a file to read and seek. A URL is fetched in ranges of `buffer` bytes or more, if its server allows.
 
     A `snapshot` is fetched in one request, so it stays whole if the file is replaced meanwhile.
     """
@@ -473,7 +473,7 @@ def open_ranged(place: Place, buffer: int = _BUFFER_BYTES) -> IO[bytes]:
 
 
 def copy_file(source: Place, target: Place) -> None:
-    """To, from or within a remote store, where an object appears whole or not at all."""
+    """Copy a file to, from or within a remote store, where an object appears whole or not at all."""
     if not is_url(target):
         os.makedirs(os.path.dirname(os.path.abspath(target)), exist_ok=True)
         if not is_url(source):
@@ -499,13 +499,13 @@ def copy_file(source: Place, target: Place) -> None:
 
 
 def copy(source: Place, target: Place) -> None:
-    """A file, or a folder's files."""
+    """Copy a file, or a folder's files."""
     for name in files_under(source):
         copy_file(*((join(source, name), join(target, name)) if name else (source, target)))
 
 
 def remove(place: Place) -> None:
-    """A file or a folder, if there is one. A link goes, and not what it points to."""
+    """Remove a file or a folder, if there is one. Of a link, only the link is removed."""
     if not is_url(place):
         with suppress(FileNotFoundError):
             (shutil.rmtree if os.path.isdir(place) and not os.path.islink(place) else os.remove)(place)

@@ -83,7 +83,7 @@ def unnamed_columns(table: Reader, classes: np.ndarray, own: np.ndarray, name: s
 def check_baseline(
     baseline: Any, classes: np.ndarray, own: np.ndarray, rows: Reader, given: Any, numbers: Vector | None = None
 ) -> Reader:
-    """From a fitted classifier, or from its probabilities for `rows`.
+    """A reader of the baseline's probabilities for `rows`, from a fitted classifier or from a matrix of them.
 
     `own` are the source's classes, to which known rows may have added. `given` is the X that `rows` were read from,
     and `numbers` says which of its rows they are, if not all.
@@ -157,7 +157,7 @@ def _in_order_of(baseline: Any, given: Any, numbers: Vector | None) -> Any:
 
 
 def _predictor(model: Any, rows: Reader, given: Any, numbers: Vector | None) -> Callable[[int, int], Any]:
-    """A table reaches the model as the user gave it, with its text and its gaps."""
+    """The model's probabilities for a span of rows. It gets a table as the user gave it, with its text and gaps."""
     from pandas import DataFrame
     from sklearn.utils import _safe_indexing  # late: the command line does without scikit-learn
 

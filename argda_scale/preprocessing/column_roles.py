@@ -78,7 +78,7 @@ def _role_of_text(column: np.ndarray, categorical: bool) -> str:
 
 
 def _is_id(column: np.ndarray, rows: np.ndarray, name: str, width: int) -> bool:
-    """For whole numbers: they go in even steps, never repeat where chance would have them, or are called ids."""
+    """Whether whole numbers are ids: they go in even steps, never repeat though chance would, or are so named."""
     filled = column[np.isfinite(column)]
     distinct = len(np.unique(filled))
     if _ID_NAME.search(name):

@@ -35,7 +35,7 @@ from argda_scale.io.staging import Staging
 from argda_scale.messages import counted, listing, warn
 from argda_scale.preprocessing.encoder import encode_new, input_columns, learning_bytes, used_columns
 from argda_scale.preprocessing.genes import Overlap, model_genes, share_genes
-from argda_scale.preprocessing.vectors import Mapped, Subset, Where, coded, held_if_short
+from argda_scale.preprocessing.vectors import Mapped, Subset, Where, coded, held_if_short, negative, rows_of_sides
 
 
 @dataclass(frozen=True)
@@ -137,25 +137,16 @@ def read_new(
         yield replace(rows, features=encode_new(rows.features, encoding))
 
 
-def _is_gap(codes: np.ndarray) -> np.ndarray:
-    return codes < 0
-
-
-def _is_filled(codes: np.ndarray) -> np.ndarray:
-    return codes >= 0
-
-
-def _only_present(names: np.ndarray, codes: Vector) -> Coded:
-    """Without the names that none of these rows has. Every row must have one."""
-    found = coded(codes)
-    return Coded(names[found.names], found.codes)
+def _coded_rows(values: Coded, rows: Vector) -> Coded:
+    """Some rows, which all have a value, and only the names that those rows have."""
+    found = coded(Subset(values.codes, rows))
+    return Coded(values.names[found.names], found.codes)
 
 
 def _divide(both: Loaded, path: str, staging: Staging) -> tuple[Loaded, Loaded]:
     """The rows that have a label, and those that have none."""
     assert both.labels is not None
-    unlabelled = Mapped(both.labels.codes, _is_gap)
-    sides = [held_if_short(Where(mask)) for mask in (Mapped(both.labels.codes, _is_filled), unlabelled)]
+    sides, unlabelled = rows_of_sides(both.labels.codes), negative(both.labels.codes)
     if not all(map(len, sides)):
         raise InputError(
             f"{'Every' if len(sides[0]) else 'No'} row of {path} has a label in {both.labels_from!r}; leave it "
@@ -164,9 +155,7 @@ def _divide(both: Loaded, path: str, staging: Staging) -> tuple[Loaded, Loaded]:
 
     def part(rows: Vector, labels: Coded | None) -> Loaded:
         features = rows_of(both.features, rows, f"the {'un' * (labels is None)}labelled part of {path}")
-        labels, domains = (
-            each and _only_present(each.names, Subset(each.codes, rows)) for each in (labels, both.domains)
-        )
+        labels, domains = (each and _coded_rows(each, rows) for each in (labels, both.domains))
         return replace(both, features=features, labels=labels, domains=domains, rows=rows, ids=None, index=None)
 
     _check_source(source := part(sides[0], both.labels), path)
@@ -187,7 +176,7 @@ def _check_width(rows: Reader, width: int, owner: str) -> None:
 def _read(
     choice: Selection, hints: Hints, staging: Staging, classes: Collection[str] | None = None, is_source: bool = False
 ) -> Loaded:
-    """`classes` are the source's, if these are the target's rows."""
+    """Read the chosen features, ids, labels and domains. For the target's rows, `classes` are the source's."""
     file, index = choice.file, None if is_source else choice.index
     key = choice.label_file and (file.find(hints.id or "id") or choice.index)
     with reading(file.path):
@@ -232,7 +221,7 @@ def _coded(file: File, name: str, flag: str, staging: Staging, classes: Collecti
 
 
 def _refuse_gaps(values: Coded, path: str, what: str, remedy: str) -> None:
-    if len(empty := Where(Mapped(values.codes, _is_gap))):
+    if len(empty := Where(negative(values.codes))):
         raise InputError(
             f"{path}: row {empty[:1][0]} (the first is 0) has no {what}"
             f"{f', like {len(empty) - 1:,} more' if len(empty) > 1 else ''}. Empty cells count as none, and "
@@ -270,7 +259,7 @@ def _read_label_file(
     if not (isinstance(file, TableFile) and len(file.names) == 1):
         return labels
     # In a lone column, only the count tells a blank line from a missing label, and a heading from a class.
-    codes, filled = as_reader(labels.codes), Where(Mapped(labels.codes, _is_filled))
+    codes, filled = as_reader(labels.codes), rows_of_sides(labels.codes)[0]
     if len(codes) > rows and len(filled):
         last = max(rows, int(filled[-1:][0]) + 1)
         codes = Subset(codes, filled) if len(filled) >= rows else RowRange(codes, 0, last)

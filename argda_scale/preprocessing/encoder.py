@@ -120,7 +120,7 @@ def _sample_size(rows: int, width: int) -> int:
 
 
 def learning_bytes(*domains: Reader) -> int:
-    """Copies of the samples, a block being read, and the encoding as Python holds it."""
+    """The memory that learning an encoding takes: copies of the samples, one block, and the encoding itself."""
     if not any(isinstance(rows, RawTable) for rows in domains):
         return 0
     values = sum(_sample_size(*rows.shape) for rows in domains) * domains[0].shape[1]
@@ -168,7 +168,7 @@ def _constant_throughout(table: RawTable, at: list[int]) -> list[int]:
 
 
 def _learn_encoding(source: RawTable, labels: Vector, target: RawTable, may_scale: bool, chosen: bool) -> Encoding:
-    """Without `may_scale`, every number stays as it is."""
+    """Choose the columns, their fill values, levels and scale. Without `may_scale`, every number stays as it is."""
     (rows, wider), every = _source_rows(source, labels), list(range(source.shape[1]))
     checked, second = source.only(every).take(wider), target.only(every).take(_sample_rows(target, _windows(target)))
     first = checked[np.searchsorted(wider, rows)] if len(wider) > len(rows) else checked
@@ -222,7 +222,7 @@ def _learn_encoding(source: RawTable, labels: Vector, target: RawTable, may_scal
 
 
 def _fit_levels(at: int, column: np.ndarray, table: RawTable, spread: float) -> Levels | None:
-    """From a sample of the source. `spread` is that of a column of numbers. None if no level tells rows apart."""
+    """A source column's common levels, or None if none tells rows apart. `spread` is that of a column of numbers."""
     filled = column[~np.isnan(column)]
     cells, first, counts = np.unique(filled, return_index=True, return_counts=True)
     order = np.lexsort((first, -counts))[:MOST_LEVELS]
@@ -269,9 +269,8 @@ def _count_gaps(table: RawTable, at: list[int], encoding: Encoding, domains: Cod
             codes = domains.codes[first : first + len(block)][rows]
             pairs, sizes = np.unique(places * len(domains.names) + codes, return_counts=True)
             for pair, size in zip(pairs.tolist(), sizes.tolist(), strict=True):
-                counts.domain_gaps[at[pair // len(domains.names)], domains.texts[pair % len(domains.names)]] += round(
-                    weight * size
-                )
+                place, code = divmod(pair, len(domains.names))
+                counts.domain_gaps[at[place], domains.texts[code]] += round(weight * size)
         if len(empty := np.flatnonzero(gaps.all(axis=1))):
             counts.first_empty_row = counts.first_empty_row if counts.empty_rows else first + int(empty[0])
             counts.empty_rows += len(empty)

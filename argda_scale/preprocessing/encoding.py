@@ -33,7 +33,7 @@ class Scale:
 
 
 def quantile(sample: np.ndarray, share: float) -> np.ndarray:
-    """Of each column, without its NaNs. NumPy's own takes a Python call for each column that has one."""
+    """Each column's quantile, ignoring NaN. `np.nanquantile` takes a Python call for each column that has one."""
     place = share * np.maximum((~np.isnan(sample)).sum(axis=0) - 1, 0)
     ordered, columns = np.sort(sample, axis=0), np.arange(sample.shape[1])
     return (ordered[np.floor(place).astype(int), columns] + ordered[np.ceil(place).astype(int), columns]) / 2
@@ -126,7 +126,7 @@ class Encoding:
 
     @property
     def names(self) -> list[str]:
-        """Of the encoded columns."""
+        """The names of the encoded columns."""
         indicators = (f"{self.columns[levels.at]}={name}" for levels in self.levels for name in levels.names)
         return [*(self.columns[at] for at in self.numbers), *indicators]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from argda_scale.errors import InputError
 from argda_scale.messages import counted
-from argda_scale.preprocessing.vectors import row_index
+from argda_scale.preprocessing.vectors import is_missing, row_index
 from argda_scale.settings import MAX_CLASSES
 
 
@@ -45,7 +45,7 @@ def known_by_row(known: Any, index: Any, name: str = "known") -> Any:
 
 
 def check_known(known: Any, n_target: int, name: str = "known", index: Any = None) -> Known:
-    """From a dict or a pandas Series of labels, by target row number or by name in the target's `index`."""
+    """The known labels in a dict or a pandas Series, by target row number or by name in the target's `index`."""
     known = known_by_row(known, index, name)
     if not hasattr(known, "items"):
         raise InputError(f"{name} is a {type(known).__name__}; give a dict from target row numbers to labels.")
@@ -57,18 +57,12 @@ def check_known(known: Any, n_target: int, name: str = "known", index: Any = Non
                 f"{name} names row {row!r}, and the target has {counted(n_target, 'row')}; "
                 "give whole numbers that count the target's rows from 0."
             )
-        if np.ndim(label) or _is_blank(label):
+        if np.ndim(label) or is_missing(label):
             raise InputError(f"{name} has {label!r} for row {row}; give one label, or leave that row out.")
         if labels.setdefault(int(row), label) != label:
             raise InputError(f"{name} has two labels for row {row}, {labels[int(row)]!r} and {label!r}; keep one.")
     rows = sorted(labels)
     return Known(np.array(rows, np.int32), [labels[row] for row in rows])
-
-
-def _is_blank(label: Any) -> bool:
-    if isinstance(label, str | bytes):
-        return not label.strip()
-    return label is None or str(label) in ("nan", "<NA>", "NaT")
 
 
 def with_known_classes(classes: np.ndarray, labels: list[Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -28,6 +28,7 @@ from argda_scale.preprocessing.vectors import (
     check_vector,
     codes_in,
     held_if_short,
+    is_missing,
     looked_up,
     rows_of_sides,
 )
@@ -133,19 +134,13 @@ def check_new_rows(X: Any, saved: Any) -> Reader:
     return encode_new(rows, saved.encoding)
 
 
-def _is_missing(label: Any) -> bool:
-    if isinstance(label, str | bytes):
-        return not label.strip()
-    return label is None or is_instance(label, "pandas.api.typing", "NAType") or label != label
-
-
 def _distinct(labels: Vector, name: str, rows: Vector | None) -> set[Any]:
     """The different labels, found a block at a time. The search ends once there are too many."""
     found: set[Any] = set()
     for start, block in blocks_of(labels):
         found.update(block if block.dtype.kind in "OT" else np.unique(block))
-        if any(map(_is_missing, found)):
-            row = start + next(place for place, label in enumerate(block) if _is_missing(label))
+        if any(map(is_missing, found)):
+            row = start + next(place for place, label in enumerate(block) if is_missing(label))
             row = row if rows is None else rows[row : row + 1][0]
             raise InputError(
                 f"The label of row {row} of {name} (counting from 0) is missing or NaN; label or drop that row."
@@ -214,10 +209,6 @@ def _check_row_count(rows: int) -> None:
         raise InputError(f"There are {rows:,} rows, and the limit is {MAX_ROWS:,}; sample them.")
 
 
-def _with_text_ids(domains: Coded | None) -> Coded | None:
-    return Coded(np.array([f"{name:.15g}" for name in domains.names]), domains.codes) if domains else None
-
-
 def check_domains(
     X: Any,
     y: Any,
@@ -259,7 +250,9 @@ def check_domains(
     what, remedy = f"Encoding the columns of {source.name}", "give it as an array of numbers"
     require_memory(learning_bytes(source, target), budget, what, remedy, "a memory budget of ")
     if named_domains is None and isinstance(source, RawTable):  # a table's gaps are counted by domain
-        named_domains = list(map(_with_text_ids, by_side(sample_domain, n)))
+        named_domains = [
+            Coded(np.char.mod("%.15g", ids.names), ids.codes) if ids else None for ids in by_side(sample_domain, n)
+        ]
     source, target = encode_domains(source, codes, target, standardize, domains=named_domains or (None, None))
     release_freed_memory()
     return source, classes, codes, target

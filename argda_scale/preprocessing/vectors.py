@@ -11,7 +11,7 @@ from argda_scale.domains import Coded
 from argda_scale.errors import InputError
 from argda_scale.io import sparse
 from argda_scale.io.adapters import as_reader, is_instance
-from argda_scale.io.readers import MemoryReader, Reader, Stacked, Vector
+from argda_scale.io.readers import Reader, Stacked, Vector
 from argda_scale.io.unwritten import check_chunks
 from argda_scale.messages import counted
 
@@ -20,6 +20,8 @@ HELD_ROWS = 2**20  # a longer vector is never held whole
 
 
 class _LazyVector(Reader):
+    """Base class of the vectors that are computed from others, their `bases`, as they are read."""
+
     def __init__(self, rows: int, *bases: Any) -> None:
         self.shape, self.portable = (rows,), all(getattr(base, "portable", False) for base in bases)
         self.decode_bytes = sum(getattr(base, "decode_bytes", 0) for base in bases)
@@ -73,7 +75,7 @@ class Where(_LazyVector):
 
 def blocks_of(vector: Vector) -> Iterator[tuple[int, np.ndarray]]:
     """Yield (first row, block)."""
-    return (vector if isinstance(vector, Reader) else MemoryReader(vector)).blocks(step=BLOCK_ROWS)
+    return as_reader(vector).blocks(step=BLOCK_ROWS)
 
 
 def held_if_short(vector: Vector) -> Vector:
@@ -87,9 +89,7 @@ def looked_up(table: np.ndarray, codes: Vector) -> Vector:
 
 def joined(*vectors: Vector) -> Vector:
     """`np.concatenate`."""
-    return held_if_short(
-        reduce(Stacked, (each if isinstance(each, Reader) else MemoryReader(each) for each in vectors))
-    )
+    return held_if_short(reduce(Stacked, map(as_reader, vectors)))
 
 
 def check_vector(values: Any, name: str, rows: int, matrix: str) -> Vector:
@@ -142,7 +142,7 @@ def _as_array(values: Any) -> np.ndarray:
 
 
 def _from_arrow(values: Any) -> np.ndarray:
-    """NumPy would read the nulls of a dictionary column as one of its levels."""
+    """Arrow values as an array. `np.asarray` alone would read a dictionary column's nulls as one of its levels."""
     import pyarrow as pa
 
     if isinstance(values, pa.Table | pa.RecordBatch):
@@ -151,6 +151,12 @@ def _from_arrow(values: Any) -> np.ndarray:
     if pa.types.is_dictionary(values.type) and values.null_count:
         values = values.cast(values.type.value_type)
     return np.asarray(values)
+
+
+def is_missing(label: Any) -> bool:
+    if isinstance(label, str | bytes):
+        return not label.strip()
+    return label is None or is_instance(label, "pandas.api.typing", "NAType") or label != label
 
 
 def codes_in(names: np.ndarray, values: Vector) -> Vector:
@@ -163,7 +169,7 @@ def _places(names: np.ndarray, block: np.ndarray) -> np.ndarray:
 
 
 def coded(values: Vector) -> Coded:
-    """`Coded.of`, a block at a time. Past HELD_ROWS different values, which must be row ids, it stops looking."""
+    """The sorted names and each row's code. The search ends past HELD_ROWS names, which must then be row ids."""
     names = values[:0]
     for _, block in blocks_of(values):
         if len(names := np.union1d(names, block)) > HELD_ROWS:
@@ -185,14 +191,18 @@ def check_sample_domain(sample_domain: Any, rows: int, matrix: str) -> Vector:
 
 
 def _is_scalar(value: Any) -> bool:
-    """`np.ndim` would load a vector that has no `ndim` of its own."""
+    """Whether this is one value for all rows. `np.ndim` would load a vector that has no `ndim`."""
     return not value.shape if hasattr(value, "shape") else isinstance(value, str) or not hasattr(value, "__len__")
 
 
+def negative(values: Vector) -> Vector:
+    """`values < 0`: the target's rows among domain ids, and the gaps among codes."""
+    return Mapped(values, partial(np.greater, 0))
+
+
 def rows_of_sides(ids: Vector) -> tuple[Vector, Vector]:
-    """The numbers of the source's rows and of the target's."""
-    source, target = (Where(Mapped(ids, partial(test, 0))) for test in (np.less_equal, np.greater))
-    return held_if_short(source), held_if_short(target)
+    """The numbers of the source's rows, whose ids are 0 or more, and those of the target's."""
+    return held_if_short(Where(Mapped(ids, partial(np.less_equal, 0)))), held_if_short(Where(negative(ids)))
 
 
 def target_rows(sample_domain: Any, rows: int) -> Vector:

@@ -177,6 +177,13 @@ def test_shards_of_another_width_or_beside_their_merged_copy_are_refused(tmp_pat
         read(source, target)
 
 
+def test_a_sharded_tensor_named_x_keeps_its_name(tmp_path):
+    (folder := tmp_path / "shards").mkdir()
+    for at in range(2):
+        save_file({"X": np.ones((3, 2), np.float32)}, folder / f"emb_{at}.safetensors")
+    assert open_file(str(folder), Hints(), Staging(tmp_path)).names == ["X"]
+
+
 def test_rows_are_named_by_their_shard(tmp_path):
     adapt(*both(tmp_path, "shards", WRITERS["shards"]), tmp_path / "out", outputs="labels")
     row = pd.read_csv(tmp_path / "out/labels.csv").iloc[113]

@@ -182,7 +182,7 @@ def test_a_large_group_of_ids_costs_only_its_largest_page(tmp_path, options):
     frame, path = pd.DataFrame({"id": [f"{row:0200}" for row in range(100_000)]}), tmp_path / "t.parquet"
 
     def read_ids():
-        file = parquet.open_file(str(path), Hints(), Staging(tmp_path, resident_bytes() + 60 * 10**6))
+        file = parquet.open_parquet(str(path), Hints(), Staging(tmp_path, resident_bytes() + 60 * 10**6))
         return np.concatenate(list(file.vector("id"))).tolist()
 
     pl.from_pandas(frame).write_parquet(path) if options is None else frame.to_parquet(path, **options)
@@ -193,7 +193,7 @@ def test_a_large_group_of_ids_costs_only_its_largest_page(tmp_path, options):
 
 
 def opened(path, folder):
-    return closing(parquet.open_file(str(path), Hints(), Staging(folder)))
+    return closing(parquet.open_parquet(str(path), Hints(), Staging(folder)))
 
 
 LONG = np.random.default_rng(0).normal(size=(60_000, 3)).astype("f4")

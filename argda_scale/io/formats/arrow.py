@@ -115,7 +115,7 @@ class ArrowPart(Part):
                 yield from self._pieces(columns[first:last])
 
     def _pieces(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-        """Halves, until they are small: texts may be long anywhere."""
+        """Halve a batch until its pieces are small, since any row may hold a long text."""
         batch.validate()
         if batch.nbytes > _PIECE_BYTES + batch[:1].nbytes:  # every slice counts a whole dictionary
             yield from self._pieces(batch[: len(batch) // 2])
@@ -174,7 +174,7 @@ def _uncompressed(path: str, staging: Staging) -> str:
 
 
 def _files_in(folder: str) -> list[str]:
-    """Hugging Face lists its own, and leaves caches of other rows beside them."""
+    """A folder's data files. Hugging Face lists them in state.json, and leaves caches of other rows beside them."""
 
     def read(name: str) -> Any:
         return json.loads(urls.read_bytes(urls.join(folder, name)))
@@ -187,7 +187,7 @@ def _files_in(folder: str) -> list[str]:
     return data_files(folder, (".arrow", ".feather", ".ipc", ".arrows", ".jsonl", ".ndjson"))
 
 
-def open_file(path: str, hints: Hints, staging: Staging) -> ColumnarTable:
+def open_arrow(path: str, hints: Hints, staging: Staging) -> ColumnarTable:
     files = [urls.join(path, name) for name in _files_in(path)] if urls.is_dir(path) else [path]
     if not files:
         raise InputError(f"{path} has no rows; export it again.")

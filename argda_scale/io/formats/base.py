@@ -21,6 +21,7 @@ if TYPE_CHECKING:  # which loads Arrow
 
 _LINE_BYTES, _PARSED = 2**22, 12  # of text in a block; and bytes in memory for each, once it is parsed
 VECTOR_STEP = 2**17  # labels or ids in one block
+PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 LABEL_NAMES = ("label", "labels", "class", "target")
 
 
@@ -63,7 +64,7 @@ def line_blocks(path: str, staging: "Staging") -> Iterator[tuple[int, list[bytes
 
 
 def as_text(value: object) -> str | None:
-    """A whole number has neither a point nor an exponent, and bytes that are no text are hexadecimal."""
+    """A cell as text: a whole number without a point or an exponent, and unprintable bytes in hexadecimal."""
     if value is None or value != value:
         return None
     if isinstance(value, float | np.floating):
@@ -150,7 +151,7 @@ class File(ABC):
         return [names] if self.find(names) else [name.strip() for name in names.split(",")]
 
     def version(self) -> object:
-        """What is the same for two files only if they give the same rows."""
+        """A value that two files share only if they give the same rows."""
         return urls.identity(self.path)
 
     def of_kind(self, kinds: Collection[str], taken: Collection[str] = ()) -> list[str]:
@@ -183,7 +184,7 @@ class File(ABC):
     def pick_features(
         self, domain: str, named: str | None, taken: Collection[str], flag: str, text: bool = False
     ) -> list[str]:
-        """Those `named` by `flag`, or else the evident ones among what is not `taken`, with or without `text`."""
+        """The features `named` by `flag`, or else the evident ones that are not `taken`, with or without `text`."""
 
     @abstractmethod
     def read(self, features: list[str], transposed: bool = False, along: Collection[str] = ()) -> Reader:

@@ -90,11 +90,9 @@ class Part(ABC):
 
     def stored_values(self, name: str) -> int:
         """The number of values in a column of sparse vectors."""
-        pieces = (piece for span in self.spans(0, self.edges[-1]) for piece in self.cells(span[0], name, *span[1:]))
+        spans = overlaps(self.edges, 0, self.edges[-1])
+        pieces = (piece for group, start, stop in spans for piece in self.cells(group, name, start, stop))
         return sum(len(piece.field("values").flatten()) for piece in pieces)
-
-    def spans(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-        return overlaps(self.edges, start, stop)
 
     def cells(self, group: int, name: str, start: int, stop: int) -> Iterator[pa.Array]:
         """One column of these rows of a group, in pieces of bounded size."""
@@ -156,7 +154,7 @@ class _PartList:
         """For each group that has some of these rows: its part, the part's keys, its number and their span in it."""
         for at, first, last in overlaps(self.edges, start, stop):
             part = self.open(at)
-            yield from ((part, self.keys[at], *span) for span in part.spans(first, last))
+            yield from ((part, self.keys[at], *span) for span in overlaps(part.edges, first, last))
 
 
 def _cells(part: Part, keys: Keys, group: int, name: str, start: int, stop: int) -> Iterator[pa.Array]:
@@ -176,7 +174,7 @@ class _InPlace(Reader):
         self.portable = all(map(urls.is_shared, files.paths))
 
     def _size_window(self, most_bytes: int) -> None:
-        row_bytes = self.row_values * (self.dtype.itemsize + 8 * (self.nnz is not None))
+        row_bytes = self.row_bytes
         # A power of two, so that windows tile the engine's spans.
         self.chunk_rows = max(1, min(len(self), _WINDOW_ROWS, 2 ** (most_bytes // row_bytes).bit_length() // 2))
         # A caller's last block keeps the previous window alive, and Arrow keeps some of what it frees.
@@ -243,8 +241,7 @@ class _VectorColumn(_InPlace):
                     start += len(batch)
             if start != stop:
                 raise ValueError(f"column {self.column!r} has fewer rows than the file states")
-        empty = np.empty((0, self.shape[1]), self.dtype)
-        block = stack(blocks or [empty])
+        block = stack(blocks or [np.empty((0, self.shape[1]), self.dtype)])
         return block if self.nnz is None else sparse.csr_array(block)
 
 
@@ -320,7 +317,7 @@ class ColumnarTable(TableFile):
     def ids(self, name: str) -> Iterator[pa.Array]:
         """A column in its own type."""
         for part, keys in self._checked_parts([name], ("numbers", "text")):
-            for group, start, stop in part.spans(0, part.edges[-1]):
+            for group, start, stop in overlaps(part.edges, 0, part.edges[-1]):
                 self._require_pages(part, group, name)
                 for values in map(plain, _cells(part, keys, group, name, start, stop)):
                     yield values.dictionary_decode() if pa.types.is_dictionary(values.type) else values

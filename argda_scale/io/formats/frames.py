@@ -23,8 +23,8 @@ from argda_scale.io.formats.arrow_cells import (
     vector_widths,
 )
 from argda_scale.io.formats.base import require_vectors_outnumber
-from argda_scale.io.formats.grid import holds_vectors, parse_vectors
 from argda_scale.io.formats.raw_table import RawTable
+from argda_scale.io.formats.text_table import holds_vectors, parse_vectors
 from argda_scale.io.readers import Block, Reader, cut
 from argda_scale.messages import listing, warn
 

@@ -22,7 +22,7 @@ import pyarrow.parquet as pq
 from argda_scale.errors import InputError
 from argda_scale.io import urls
 from argda_scale.io.formats.arrow_cells import pandas_roles, plain, uuid_texts
-from argda_scale.io.formats.base import in_number_order
+from argda_scale.io.formats.base import PARQUET_SUFFIXES, in_number_order
 from argda_scale.io.formats.columnar import ColumnarTable, Keys, Part
 from argda_scale.io.hints import Hints
 from argda_scale.io.staging import Staging
@@ -207,7 +207,7 @@ def _thrift_struct(file: IO[bytes]) -> list[Any]:
     return fields
 
 
-def open_file(path: str, hints: Hints, staging: Staging) -> ColumnarTable:
+def open_parquet(path: str, hints: Hints, staging: Staging) -> ColumnarTable:
     """A folder's parts are read in number order: part 2 before part 10."""
     if not urls.is_dir(path):
         return ColumnarTable(path, staging, ParquetPart, {path: {}})
@@ -240,7 +240,7 @@ def _data_files(
     for name in sorted(entries, key=lambda name: os.path.islink(urls.join(folder, name))):
         entry, (key, is_partition, value) = urls.join(folder, name), name.partition("=")
         if (name.startswith(("_", ".")) and not is_partition) or name.endswith("_$folder$"):
-            if name.startswith("_") and name.lower().endswith((".parquet", ".parq", ".pq")):
+            if name.startswith("_") and name.lower().endswith(PARQUET_SUFFIXES):
                 raise InputError(
                     f"{entry} starts with _, which to Spark and Arrow means that it is no data. If it holds rows of "
                     "the table, rename it; if not, move it out of the folder."

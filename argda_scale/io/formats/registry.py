@@ -1,33 +1,35 @@
-"""Which module reads which file. Each is imported on use, since its library counts against the budget.
+"""Which function opens which file. Its module is imported on use, since its library counts against the budget.
 
-A format is a module of this package with `open_file(path, hints, staging) -> File`, and a line in `_FORMATS`.
+A format is a callable `(path, hints, staging) -> File` in a module of this package, and a line in `_FORMATS`.
 """
 
 import re
 from collections.abc import Collection
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 from argda_scale.errors import InputError
 from argda_scale.io import urls
-from argda_scale.io.formats.base import File, reading
+from argda_scale.io.formats.base import PARQUET_SUFFIXES, File, reading
 from argda_scale.io.hints import Hints, require_file
 from argda_scale.io.staging import UNPACKERS, Staging
 
 _FORMATS = {  # the usual suffix first
-    "text_table": (".csv", ".tsv", ".tab", ".txt", ".dat", ".data"),
-    "workbook": (".xlsx", ".xlsm"),
-    "parquet": (".parquet", ".pq", ".parq"),
-    "arrow": (".arrow", ".feather", ".ipc", ".arrows", ".jsonl", ".ndjson", ".json"),
-    "tensors": (".npy", ".npz", ".safetensors"),
-    "zarr_arrays": (".zarr", ".zip"),
-    "hdf5": (".h5", ".hdf5", ".hdf", ".h5ad"),
-    "matlab": (".mat",),
-    "svmlight": (".svm", ".svmlight", ".libsvm"),
+    "text_table:TextTable": (".csv", ".tsv", ".tab", ".txt", ".dat", ".data"),
+    "workbook:Sheet": (".xlsx", ".xlsm"),
+    "parquet:open_parquet": PARQUET_SUFFIXES,
+    "arrow:open_arrow": (".arrow", ".feather", ".ipc", ".arrows", ".jsonl", ".ndjson", ".json"),
+    "tensors:open_tensors": (".npy", ".npz", ".safetensors"),
+    "zarr_arrays:open_zarr": (".zarr", ".zip"),
+    "hdf5:open_hdf5": (".h5", ".hdf5", ".hdf", ".h5ad"),
+    "hdf5:open_matlab": (".mat",),
+    "tensors:open_svmlight": (".svm", ".svmlight", ".libsvm"),
 }
-_SIGNATURES = {b"PAR1\x15": "parquet", b"\x89HDF\r": "hdf5", b"ARROW": "arrow"}  # these go by many names, or none
-_SHARDS = {"tensors": (".npy", ".safetensors"), "arrow": _FORMATS["arrow"][:-1]}  # what a folder may hold
+# These formats go by many suffixes, or none.
+_SIGNATURES = {b"PAR1\x15": "parquet:open_parquet", b"\x89HDF\r": "hdf5:open_hdf5", b"ARROW": "arrow:open_arrow"}
+# What a folder may hold besides Parquet.
+_SHARDS = {"tensors:open_tensors": (".npy", ".safetensors"), "arrow:open_arrow": _FORMATS["arrow:open_arrow"][:-1]}
 _PICKLES = {  # and the Python that loads each as an array
     (".pt", ".pth"): "torch.load({!r}, map_location='cpu').detach().float().numpy()",
     (".pkl", ".pickle"): "pandas.read_pickle({!r})",
@@ -50,47 +52,47 @@ def _refuse_pickle(path: str) -> None:
             )
 
 
-def _folder_module(path: str) -> str:
+def _folder_opener(path: str) -> str:
     """Parquet, unless the folder has more files of another kind than it has Parquet files and subfolders."""
     names = [name for name in urls.names_in(path) if not name.startswith((".", "_"))]
     if any(name.endswith(("matrix.mtx", "matrix.mtx.gz")) for name in names):
-        return "cell_ranger"
+        return "anndata_store:open_count_folder"
     if "dataset_dict.json" in names or {"state.json", "dataset_info.json"} <= set(names):
-        return "arrow"
-    kinds = {"parquet": ("", *_FORMATS["parquet"]), **_SHARDS}
+        return "arrow:open_arrow"
+    kinds = {"parquet:open_parquet": ("", *PARQUET_SUFFIXES), **_SHARDS}
     suffixes = ["" if "=" in name else Path(name).suffix.lower() for name in names]
-    counts = {module: sum(suffix in kinds[module] for suffix in suffixes) for module in kinds}
+    counts = {opener: sum(suffix in kinds[opener] for suffix in suffixes) for opener in kinds}
     if not any(counts.values()):
         for name in names:
             _refuse_pickle(urls.join(path, name))
     return max(counts, key=counts.__getitem__)
 
 
-def _module(path: str, staging: Staging) -> str:
+def _opener(path: str, staging: Staging) -> str:
     if urls.is_dir(path):
         if any(urls.exists(urls.join(path, name)) for name in urls.ZARR_METADATA):
-            return "zarr_arrays"
-        return _folder_module(path)
+            return "zarr_arrays:open_zarr"
+        return _folder_opener(path)
     with urls.open_ranged(staging.seekable(path)) as file:
-        if module := _SIGNATURES.get(file.read(5)):
-            return module
+        if opener := _SIGNATURES.get(file.read(5)):
+            return opener
     compressed = Path(path).suffix.lower() in UNPACKERS
     suffix = Path(Path(path).stem if compressed else path).suffix.lower()
     if suffix in ("", ".txt", ".dat", ".data", ".t"):  # svmlight has no suffix of its own
         with staging.unpacked(path) as (stream, _):
             if _PAIRS.search(stream.read(2**16)):
-                return "svmlight"
+                return "tensors:open_svmlight"
     _refuse_pickle(path)
     if suffix == ".mtx":
         raise InputError(f"{path} names neither cells nor genes; give Cell Ranger's whole folder, or an .h5ad file.")
-    if not (module := next((name for name, suffixes in _FORMATS.items() if suffix in suffixes), None)):
+    if not (opener := next((name for name, suffixes in _FORMATS.items() if suffix in suffixes), None)):
         raise InputError(
             f"{path} is of a kind that argda does not read; save it as one of "
             f"{', '.join(suffixes[0] for suffixes in _FORMATS.values())}, .jsonl, under a name that ends so."
         )
-    if compressed and module not in ("text_table", "svmlight") and "json" not in suffix:
+    if compressed and opener not in ("text_table:TextTable", "tensors:open_svmlight") and "json" not in suffix:
         raise InputError(f"{path} is compressed, and only text is read so; unpack it first.")
-    return module
+    return opener
 
 
 def open_file(path: str | File, hints: Hints, staging: Staging, expected: Collection[str] = ()) -> File:
@@ -99,5 +101,5 @@ def open_file(path: str | File, hints: Hints, staging: Staging, expected: Collec
         return path
     require_file(path := urls.locate(path))
     with reading(path):
-        module = import_module(f"argda_scale.io.formats.{_module(path, staging)}")
-        return module.open_file(path, replace(hints, expected=tuple(expected)), staging)
+        opener = resolve_name(f"argda_scale.io.formats.{_opener(path, staging)}")
+        return opener(path, replace(hints, expected=tuple(expected)), staging)

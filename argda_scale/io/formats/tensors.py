@@ -1,5 +1,6 @@
-"""Plain tensors: NumPy's .npy and .npz, SciPy's sparse .npz and safetensors, alone or as a folder of shards."""
+"""Files of plain matrices: .npy, .npz, safetensors and svmlight, and folders of .npy or safetensors shards."""
 
+import io
 import math
 import os
 import re
@@ -17,10 +18,10 @@ from numpy.lib import format as npy_format
 from argda_scale.errors import InputError
 from argda_scale.io import sparse, urls
 from argda_scale.io.adapters import CSR_PARTS, StoredCsr
-from argda_scale.io.formats.base import VECTOR_STEP, data_files, overlaps, reading, widened
+from argda_scale.io.formats.base import VECTOR_STEP, data_files, line_blocks, overlaps, reading, widened
 from argda_scale.io.formats.containers import Array, Container, kind_of
 from argda_scale.io.hints import Hints
-from argda_scale.io.readers import Block, Reader
+from argda_scale.io.readers import Block, Reader, cut
 from argda_scale.io.staging import RawVector, Staging, mapped
 from argda_scale.messages import listing
 
@@ -65,9 +66,8 @@ class NpyArray(Array):
 
     def vector(self) -> Iterator[np.ndarray]:
         raw, size = self.raw(), math.prod(self.shape)
-        step = max(1, min(VECTOR_STEP, _COPY_BYTES // self.dtype.itemsize))
-        for start in range(0, size, step):
-            yield raw.read(start, min(start + step, size))
+        for span in cut(0, size, max(1, min(VECTOR_STEP, _COPY_BYTES // self.dtype.itemsize))):
+            yield raw.read(*span)
 
 
 def _sparse(path: str, staging: Staging, parts: dict[str, NpyArray]) -> Array:
@@ -173,7 +173,8 @@ class _Shards(Container):
                 for key, array in _arrays(file, staging).items():
                     series[_SHARD_NUMBER.sub("#", name), key][name] = array
         # An array is named by its tensor, or by its files without their numbers.
-        short = [re.sub(r"[-_. ]*#", "", name[:-4]).strip("-_. ") or key if key == "X" else key for name, key in series]
+        stems = {name: re.sub(r"[-_. ]*#", "", name[:-4]) for name, _ in series if name.lower().endswith(".npy")}
+        short = [stems.get(name, "").strip("-_. ") or key for name, key in series]
         names = [own if short.count(own) == 1 else "/".join(both) for own, both in zip(short, series, strict=True)]
         self.series = dict(zip(names, series.values(), strict=True))
         super().__init__(path, {name: _joined(path, shards) for name, shards in self.series.items()})
@@ -212,5 +213,43 @@ def _joined(folder: str, shards: dict[str, Array]) -> Array:
     )
 
 
-def open_file(path: str, hints: Hints, staging: Staging) -> Container:
+def open_tensors(path: str, hints: Hints, staging: Staging) -> Container:
     return _Shards(path, staging) if urls.is_dir(path) else Container(path, _arrays(path, staging))
+
+
+def _parse_svmlight(lines: list[bytes], first: int, path: str) -> tuple[Block, np.ndarray]:
+    from sklearn.datasets import load_svmlight_file  # late: the other formats do without scikit-learn
+
+    try:
+        return load_svmlight_file(io.BytesIO(b"".join(lines)), zero_based=True)
+    except (ValueError, OverflowError) as error:
+        if len(lines) == 1:
+            raise InputError(
+                f"{path}, line {first}: {error}; write each line as 'label index:value ...', with rising indices."
+            ) from error
+        half = len(lines) // 2  # the parser does not say which line it refused
+        _parse_svmlight(lines[:half], first, path)
+        _parse_svmlight(lines[half:], first + half, path)
+        raise
+
+
+def open_svmlight(path: str, hints: Hints, staging: Staging) -> Container:
+    """Index j is column j in every svmlight file, so that two files always line up."""
+
+    def blocks() -> Iterator[Block]:
+        for first, lines in line_blocks(path, staging):
+            block, labels = _parse_svmlight(lines, first, path)
+            staging.write(copy, labels)
+            yield block
+
+    def rows(transposed: bool) -> Reader:
+        if transposed:
+            raise InputError(f"{path} has a sample on each line; leave out --samples-in-columns.")
+        return X
+
+    with staging.create() as copy:
+        X = staging.csr(blocks())
+    y = mapped(copy.name, np.dtype(np.float64), (len(X), 1))
+    file = Container(path, {"X": Array(X.shape, "numbers", rows), "y": Array(y.shape, "numbers", lambda _: y)})
+    file.records_width = False
+    return file

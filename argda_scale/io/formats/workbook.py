@@ -19,8 +19,8 @@ from openpyxl.utils import coordinate_to_tuple, escape, get_column_letter, range
 
 from argda_scale.errors import InputError
 from argda_scale.io.formats.base import as_text
-from argda_scale.io.formats.grid import HEAD_ROWS, Grid, Lines, Row, read_head
 from argda_scale.io.formats.table_file import Batch
+from argda_scale.io.formats.text_table import HEAD_ROWS, Grid, Lines, Row, read_head
 from argda_scale.io.hints import Hints
 from argda_scale.io.staging import Staging
 from argda_scale.messages import fold, listing, warn
@@ -76,7 +76,7 @@ class _Layout:
 
 
 def _grandchildren(xml: IO[bytes]) -> Iterator[Any]:
-    """Such as rows and merged ranges. None is kept."""
+    """The elements two levels below the root, such as rows and merged ranges. Each is freed after use."""
     above: list[Any] = []
     for event, element in iterparse(xml, ("start", "end")):
         if event == "start":
@@ -136,7 +136,7 @@ class Sheet(Grid):
         return found[0]
 
     def _evident(self, sheets: list[Any]) -> list[Any]:
-        """Those that hold a table, rather than nothing or lines of notes."""
+        """The sheets that hold a table, rather than nothing or lines of notes."""
         heads = {
             each: [sum(map(bool, row)) for row in itertools.islice(self._texts(each), HEAD_ROWS)] for each in sheets
         }
@@ -202,6 +202,3 @@ class Sheet(Grid):
 
     def close(self) -> None:
         self._files.close()
-
-
-open_file = Sheet

@@ -18,7 +18,7 @@ from argda_scale.io.zarr_stores import open_store
 _USUAL_NAMES = ("X", "y", "Xs", "ys", "Xt", "yt", "id", *LABEL_NAMES)
 
 
-def open_file(path: str, hints: Hints, staging: Staging) -> Container:
+def open_zarr(path: str, hints: Hints, staging: Staging) -> Container:
     def node(name: str, consolidated: bool | None = False) -> Any:
         # Consolidated metadata is a snapshot, which an append leaves behind. Zarr 3.2 reads uneven chunks if asked.
         with zarr.config.set({"array.rectilinear_chunks": True}):
