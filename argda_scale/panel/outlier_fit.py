@@ -155,7 +155,7 @@ def _log_odds(near: np.ndarray, far: np.ndarray, labels: np.ndarray) -> np.ndarr
     for_guess = (voters == guesses[:, None]).mean(axis=1, where=asked)
     evidence = _diffused(graph, _DISTANCE * distances - _VOTES * for_guess)
     commonest = np.argsort(-in_target, kind="stable")[:FEW_CLASSES]
-    evidence += _GUESSES * _diffused(graph, np.float32(guesses[:, None] == commonest)).max(axis=1)
+    evidence += _GUESSES * _diffused(graph, (guesses[:, None] == commonest).astype(np.float32)).max(axis=1)
     odds = evidence - evidence.mean() - np.log(_diffused(graph, votes) + _LEAST_OCCURRENCE)
 
     # A larger sample has nearer neighbours, so the domains are compared on as many rows of each class.

@@ -7,7 +7,7 @@ from argda_scale import ARGDA
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.evaluation.suggestion import gather_candidates, suggest_rows
 from argda_scale.execution import samples
-from argda_scale.io.readers import MemoryReader
+from argda_scale.io.readers import MemoryReader, Reader
 from tests.blobs import blobs, even
 
 GROUPS = np.r_[even(600), 6]  # six tight clusters, and one row far from all
@@ -49,3 +49,22 @@ def test_suggestions_find_a_class_that_the_source_lacks():
     taught = ARGDA().fit(X, y, target, known=dict(zip(rows, truth[rows], strict=True)))
     assert np.mean(taught.target_labels_ == truth) > 0.9
     assert not np.isin(taught.suggest(50), rows).any()
+
+
+class Endless(Reader):
+    """A billion rows, of which only a sample may be read."""
+
+    shape, dtype = (10**9, 2), np.dtype(np.float32)
+
+    def read(self, start, stop):
+        raise AssertionError("a span of the target was read")
+
+    def take(self, rows, step=None):
+        assert len(rows) <= samples.SAMPLE_ROWS
+        return np.c_[rows / 10**9, 1 - rows / 10**9].astype(np.float32)
+
+
+def test_only_a_bounded_sample_of_the_target_is_read(monkeypatch):
+    monkeypatch.setattr(samples, "SAMPLE_ROWS", 500)
+    rows = suggest_rows(gather_candidates(Endless(), Endless(), None, np.array([7]), 0), 5)
+    assert len(set(rows)) == 5 and rows[0] == pytest.approx(10**9 / 2, rel=0.3)

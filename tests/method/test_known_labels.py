@@ -6,6 +6,8 @@ import pytest
 
 from argda_scale import ARGDA, load
 from argda_scale.errors import InputError
+from bench.families import Task
+from bench.scoreboard import Case, rival
 from tests.blobs import blobs, even
 
 NAMES = np.array(["ant", "bee", "cat", "dog", "eel", "flamingo"])
@@ -92,3 +94,17 @@ def test_known_rows_take_weight_from_a_model_that_they_prove_wrong():
     )
     assert guided.assessment_["weights"].get("your model", 0) <= unaided.assessment_["weights"].get("your model", 0)
     assert np.mean(guided.target_labels_ == TRUTH) > 0.95
+
+
+@pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")
+@pytest.mark.parametrize("n_known", [5, 20, 200, 2_000])
+def test_known_labels_are_worth_as_much_as_to_a_plain_classifier(n_known):
+    """The classes overlap, and the target's lie along other columns than the source's."""
+    rng, y, truth = np.random.default_rng(0), np.arange(600) % 3, np.arange(3_600) % 3
+    source, target = (rng.standard_normal((len(each), 12)) for each in (y, truth))
+    source[:, :3] += 2.5 * np.eye(3)[y]
+    target[:, :6] += np.c_[0.8 * np.eye(3)[truth], 2 * np.eye(3)[truth]]
+    rows = np.sort(ARGDA().fit(source, y, target).suggest(n_known))
+    ours = ARGDA().fit(source, y, target, known=dict(zip(rows, truth[rows], strict=True))).target_labels_
+    theirs = rival(Case("", "", Task(source, y, target, truth), False), rows).argmax(axis=1)
+    assert np.delete(ours == truth, rows).mean() > np.delete(theirs == truth, rows).mean() - 0.01
