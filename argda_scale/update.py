@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.class_scores import as_matrix, best_class
+from argda_scale.class_scores import as_matrix, best_class, scaled
 from argda_scale.domains import TARGET, Coded
 from argda_scale.errors import InputError
 from argda_scale.execution.samples import Draws
@@ -32,7 +32,10 @@ _SAMPLE_ROWS, _SAMPLE_VALUES = 2_048, 2**21
 
 
 class _Predictions(Reader):
-    """A model's probabilities of a batch, computed when read, with its classes at these `places` among `n_classes`."""
+    """A model's probabilities of a batch, computed when read, with its classes at these `places` among `n_classes`.
+
+    They are multiplied by its class weights, so that each row's largest is the label that the model gives.
+    """
 
     def __init__(self, model: Model, batch: Reader, domains: Vector, places: np.ndarray, n_classes: int) -> None:
         self._model, self._batch, self._domains, self._places = model, batch, domains, places
@@ -44,7 +47,8 @@ class _Predictions(Reader):
             check_values(self._batch, first, block)  # here the row's number in the batch is known
             last = first + block.shape[0]
             rows = Rows(MemoryReader(block), self._domains[first:last], 1)
-            proba = as_matrix(map_projected(self._model, rows, self._model.proba), len(self._places))
+            scores, weights = map_projected(self._model, rows, self._model.proba), self._model.class_weights
+            proba = as_matrix(scores if weights is None else scaled(scores, weights), len(self._places))
             spread[first - start : last - start, self._places] = proba.toarray() if sparse.issparse(proba) else proba
         return spread / spread.sum(axis=1, keepdims=True)
 

@@ -257,6 +257,8 @@ def _write_outputs(watch: Watch, folder: Path, job: Job, fit: Fit, target: Loade
     watch.progress(f"writing {RESULT}", None, 0, 1)
     writer = ResultWriter(folder / RESULT, saved.classes, fit.map)
     writer.vectors({"labels": label} | columns | ({"known": fit.domains.known} if run["n_known"] else {}))
+    if "embeddings" in outputs and len(fit.core.target_rows) < len(answers):
+        writer.vectors({"core": fit.core.target_rows})
     writer.row_names(names)
     for name in ["proba"] * ("proba" in outputs) + ["source_embedding", "target_embedding"] * ("embeddings" in outputs):
         writer.matrix(name, getattr(fit, name), watch.progress)
@@ -270,7 +272,7 @@ def _write_outputs(watch: Watch, folder: Path, job: Job, fit: Fit, target: Loade
     run["by_domain"] = figures_by_domain(fit, scorer.marks if scorer else None)
     if "report" in outputs:
         write_report(folder / "report.html", job, fit, watch, run, names, scorer)
-    pairs = zip(blocks_of(fit.labels), blocks_of(fit.baseline_labels), strict=True)
+    pairs = zip(blocks_of(answers), blocks_of(fit.baseline_labels), strict=True)
     return run | {
         "n_disagreeing": sum(int(np.count_nonzero(ours != theirs)) for (_, ours), (_, theirs) in pairs),
         "n_novel": sum(int(np.count_nonzero(block > LIMIT)) for _, block in blocks_of(fit.novelty)),

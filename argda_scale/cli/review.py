@@ -36,7 +36,7 @@ from argda_scale.io import urls
 from argda_scale.io.hints import Hints
 from argda_scale.io.label_tables import WRITING_BYTES, LabelWriter, TableWriter, key_heading
 from argda_scale.io.locks import claimed
-from argda_scale.io.readers import Derived, Reader, cut
+from argda_scale.io.readers import Derived, Reader, RowSubset, cut
 from argda_scale.io.record import MODEL, RESULT, RUN, as_json
 from argda_scale.io.result_store import ResultWriter
 from argda_scale.io.staging import Staging
@@ -80,7 +80,12 @@ def _most_useful(result: Finished, staging: Staging, n: int) -> np.ndarray:
     _require(staging, result, candidates + max(embedding.decode_bytes, scores.decode_bytes))
     novelty = result.stored("novelty") if result.has("novelty") else None
     with task_settings():
-        return suggest_rows(gather_candidates(embedding, proba, novelty, result.known, result.seed), n)
+        if not result.has("core"):
+            return suggest_rows(gather_candidates(embedding, proba, novelty, result.known, result.seed), n)
+        core = result.stored("core")[:]  # the rows that `ARGDA.suggest` chooses from
+        sampled = RowSubset(proba, core), result.stored("novelty")[core], np.searchsorted(core, result.known)
+        found = gather_candidates(RowSubset(embedding, core), *sampled, result.seed)
+        return core[suggest_rows(replace(found, unlabelled=len(proba) - len(result.known)), n)]
 
 
 def _write_rows(path: Path, result: Finished, rows: np.ndarray) -> None:

@@ -12,7 +12,7 @@ import zarr
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from argda_scale.class_scores import DENSE_CLASSES, as_matrix, from_matrix
+from argda_scale.class_scores import DENSE_CLASSES, as_matrix, from_matrix, values_in
 from argda_scale.errors import InputError
 from argda_scale.evaluation import guarantees
 from argda_scale.evaluation.audit import Audit, examine, restored_assessment
@@ -22,7 +22,7 @@ from argda_scale.evaluation.suggestion import Candidates, gather_candidates, gat
 from argda_scale.execution.machine import memory_budget, parse_size, resident_bytes
 from argda_scale.execution.tables import DiskTable
 from argda_scale.io.adapters import as_reader
-from argda_scale.io.readers import RowSubset, Vector, cut
+from argda_scale.io.readers import Derived, RowSubset, Vector, cut
 from argda_scale.job import Job
 from argda_scale.messages import listing, warn
 from argda_scale.model.prediction import Rows, map_projected
@@ -63,7 +63,8 @@ def reviewable(job: Job, fit: "Fit") -> Reviewable | None:
         return None
     known, seed = fit.domains.known, job.method.random_state
     rows = fit.core.target_rows  # the core's are the candidates
-    sampled = RowSubset(fit.proba, rows), fit.novelty[rows], np.searchsorted(rows, known)
+    proba = Derived(fit.proba, values_in, fit.proba.shape[1])
+    sampled = RowSubset(proba, rows), fit.novelty[rows], np.searchsorted(rows, known)
     found = gather_candidates(fit.core.target_embedding, *sampled, seed)
     candidates = replace(found, rows=rows[found.rows], unlabelled=len(fit.labels) - len(known))
     return Reviewable(fit.kept(fit.confidence, job.resources.work_dir), known, seed, job.method.unknown, candidates)
