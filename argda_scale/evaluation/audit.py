@@ -11,8 +11,6 @@ from argda_scale.class_scores import FEW_CLASSES
 from argda_scale.errors import InputError
 from argda_scale.evaluation.intervals import Estimate, risk_of_a_look, tango_low, weighted_share_low, wilson
 from argda_scale.evaluation.sampling import STRATA, Pool, match_audit, plain_values
-from argda_scale.evaluation.sampling import check_count as check_count
-from argda_scale.evaluation.sampling import open_rows as open_rows
 from argda_scale.evaluation.verdict import audited_verdict
 
 _BORROWED_ROWS = 6  # a stratum's variance counts as if it had this many more rows, at the overall accuracy
