@@ -264,7 +264,7 @@ def test_a_batch_of_several_shards(model, shard):
     shard(300, 256)
     batch, truth = ring(20, rows=1_500)
     later = model.update(batch, sample_domain=np.resize([-1, -1, -2], 1_500), known={1_400: truth[1_400]})
-    assert min(accuracy(later, truth), later.score(*ring(20), sample_domain=-1)) > 0.95
+    assert min(accuracy(later, truth), later.score(*ring(20, rows=6_000), sample_domain=-1)) > 0.95
 
 
 def test_class_weights_outlast_a_save_and_a_new_class(tmp_path):
