@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from argda_scale.single_cell import annotate
     from argda_scale.tuning import tune
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = ["ARGDA", "adapt", "annotate", "load", "preset", "tune"]
 
 # Imported on first use, so that `argda --help` does not wait for numba and scikit-learn.

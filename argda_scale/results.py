@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import zarr
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from argda_scale.class_scores import as_matrix, is_top_k
 from argda_scale.domains import Domains
@@ -75,6 +76,19 @@ class Fit:
         return outliving_scratch(values, work_dir, names)
 
 
+class StoredResult(NDArrayOperatorsMixin, zarr.Array):
+    """A Zarr array that compares and indexes as the ndarray that it stands for. An operator loads it."""
+
+    by_text: dict[str, Any] | None = None  # labels of mixed types, which are stored as text
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, selection: Any) -> Any:
+        values = np.asarray(super().__getitem__(selection))
+        return np.frompyfunc(self.by_text.get, 1, 1)(values.astype(object)) if self.by_text else values[()]
+
+
 def outliving_scratch(table: DiskTable, work_dir: str | None, names: np.ndarray | None = None) -> zarr.Array:
     """The table, moved to a folder that goes when the array does. Or a copy there, with `names` for its codes."""
     folder = Path(tempfile.mkdtemp(prefix="argda-result-", dir=work_dir))
@@ -82,7 +96,9 @@ def outliving_scratch(table: DiskTable, work_dir: str | None, names: np.ndarray 
         table.folder.rename(folder / "rows.zarr")
     else:
         _write_names(folder / "rows.zarr", names, table)
-    array = zarr.open_array(folder / "rows.zarr", mode="r")
+    array = StoredResult(zarr.open_array(folder / "rows.zarr", mode="r").async_array)  # type: ignore[abstract]
+    if names is not None and names.dtype == object:
+        array.by_text = {str(name): name for name in names}
     weakref.finalize(array, _remove, folder, os.getpid())
     return array
 
