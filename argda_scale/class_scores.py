@@ -5,6 +5,7 @@ A class has at most one slot in a row, and an empty slot has class -1 and score 
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ SLOTS = 8  # of those: a cache line
 MORE_SLOTS = 16  # in between, since balancing can raise only the classes in a row's top k
 EMPTY = 0xFFFFFFFF
 _DENSE_VALUES = 2**19
+_FLOOR = 1e-12
 
 
 def slots_for(n_classes: int) -> int:
@@ -206,3 +208,26 @@ def handed_over(proba: np.ndarray, n_classes: int, allowed: np.ndarray | None) -
     even = np.float32(1 / n_classes) if allowed is None else (allowed / allowed.sum()).astype(np.float32)
     dense += np.where(lacking > 1e-6, lacking, 0) * even
     return dense
+
+
+def proportions(scores: np.ndarray) -> np.ndarray:
+    """Rows clipped at 0, scaled to sum to 1, and floored so that any class can still be raised."""
+    clipped = normalised(np.maximum(values_in(scores), 0))
+    return with_values(scores, np.maximum(clipped, _FLOOR, out=clipped))
+
+
+def domain_scaled(scores: np.ndarray, factors: np.ndarray | None, domain: np.ndarray | int) -> np.ndarray:
+    """Scores times the factors of their row's domain, which give each domain class priors of its own."""
+    return scores if factors is None else scaled(proportions(scores), factors, np.broadcast_to(domain, len(scores)))
+
+
+@dataclass(frozen=True)
+class Readout:
+    factors: np.ndarray  # one for each class, float32
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        weighted = scaled(proportions(scores), self.factors)
+        if is_top_k(weighted):  # a row's top k may hold only classes that are ruled out
+            lost = ~values_in(weighted).any(axis=1)
+            weighted[lost] = one_hot(np.array([self.factors.argmax()]), weighted)
+        return normalised(weighted)

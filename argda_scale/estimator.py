@@ -18,7 +18,6 @@ from argda_scale.evaluation.methods import Reviewing, reviewable, with_memory_fo
 from argda_scale.evaluation.verdict import of_update
 from argda_scale.io.readers import Reader
 from argda_scale.job import Job
-from argda_scale.jobs import make_job, warn_of_no_target, warn_of_skipped_steps
 from argda_scale.model.drift import Monitor
 from argda_scale.model.prediction import Rows, map_projected, predict_labels, require_novelty, warn_of_lacking_baseline
 from argda_scale.model.storage import Saved, read_model, write_model
@@ -26,11 +25,10 @@ from argda_scale.panel.pooling import recalibrated
 from argda_scale.parameters import portable_settings
 from argda_scale.preprocessing.baseline import check_baseline
 from argda_scale.preprocessing.encoder import input_columns
-from argda_scale.preprocessing.known import known_by_row
-from argda_scale.preprocessing.sample_domain import domain_numbers
+from argda_scale.preprocessing.features import check_values, warn_of_gaps
+from argda_scale.preprocessing.inputs import make_job, warn_of_no_target, warn_of_skipped_steps
 from argda_scale.preprocessing.validation import check_new_rows
-from argda_scale.preprocessing.values import check_values, warn_of_gaps
-from argda_scale.preprocessing.vectors import aligned, row_index, target_index
+from argda_scale.preprocessing.vectors import aligned, domain_numbers, known_by_row, row_index, target_index
 from argda_scale.report.document import Reporting
 from argda_scale.report.progress import Watch, watching
 from argda_scale.settings import Parameters

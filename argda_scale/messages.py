@@ -4,6 +4,7 @@ import sys
 import unicodedata
 import warnings
 from collections.abc import Iterable
+from functools import cache
 
 from argda_scale.errors import AdaptationWarning, DoubtWarning, NotedWarning
 
@@ -38,10 +39,15 @@ def doubt(message: str) -> None:
 
 def shortfall(message: str) -> None:
     """A search or solver has stopped short. Until scikit-learn is loaded, nothing can filter for its warning."""
-    category: type[Warning] = NotedWarning
-    if "sklearn" in sys.modules:
-        from argda_scale.shortfall import ShortfallWarning as category
-    warnings.warn(message, category, stacklevel=2)
+    warnings.warn(message, _convergence_warning() if "sklearn" in sys.modules else NotedWarning, stacklevel=2)
+
+
+@cache
+def _convergence_warning() -> type[Warning]:
+    """scikit-learn's `ConvergenceWarning`, for the record and the report as well."""
+    from sklearn.exceptions import ConvergenceWarning
+
+    return type("ShortfallWarning", (NotedWarning, ConvergenceWarning), {})
 
 
 def format_duration(seconds: float) -> str:

@@ -22,7 +22,7 @@ import numpy as np
 from dask.base import tokenize
 
 from argda_scale import __version__
-from argda_scale.class_scores import DENSE_CLASSES
+from argda_scale.class_scores import DENSE_CLASSES, Readout
 from argda_scale.domains import SOURCE, TARGET
 from argda_scale.evaluation.verdict import assess
 from argda_scale.execution import machine
@@ -35,14 +35,12 @@ from argda_scale.execution.shards import Results, ShardPass, Side, shard_cost
 from argda_scale.io.labels import check_not_measurement
 from argda_scale.io.readers import Reader, RowRange
 from argda_scale.job import Job
-from argda_scale.method.labelling.readout import Readout
 from argda_scale.method.landmarks import Landmarks, landmark_bytes
 from argda_scale.method.rounds import Outcome, Record, Rounds, rounds_cost, unsettled, warn_of_rounds
 from argda_scale.model.fitted import SAME_SHARE, Model
-from argda_scale.model.kept_rows import keep_rows, kept_bandwidth, kept_bytes
-from argda_scale.model.retention import remember, remembering_bytes
+from argda_scale.model.retention import keep_rows, kept_bandwidth, kept_bytes, remember, remembering_bytes
 from argda_scale.model.storage import Saved
-from argda_scale.neighbors.scan_kernels import scan_inverted_lists
+from argda_scale.neighbors.scan import scan_inverted_lists
 from argda_scale.neighbors.search import DESCENT_BYTES, Searcher
 from argda_scale.panel.combiner import combine
 from argda_scale.panel.core_fit import Unadapted, prepare_members, votes_of
@@ -51,11 +49,10 @@ from argda_scale.panel.outlier_fit import detector_bytes, fit_detector, fitting_
 from argda_scale.panel.outlier_score import warn_of_novelty
 from argda_scale.panel.pilot import choose_priors, pilot_cost, rejected_rows, starts_warm, warm_start
 from argda_scale.preprocessing.duplicates import duplicates_cost, thin
-from argda_scale.preprocessing.inputs import Inputs, small_sample
-from argda_scale.preprocessing.nystroem import KERNEL_LIBRARIES
 from argda_scale.preprocessing.offsets import offsets_cost, with_offsets
 from argda_scale.preprocessing.pca_space import pca_cost, prepare
-from argda_scale.preprocessing.survey import core_read_bytes, survey, survey_cost
+from argda_scale.preprocessing.scaling import KERNEL_LIBRARIES
+from argda_scale.preprocessing.survey import Inputs, core_read_bytes, small_sample, survey, survey_cost
 from argda_scale.results import CoreRows, Fit, as_vector
 
 logger = logging.getLogger(__name__)

@@ -16,10 +16,10 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from argda_scale.class_scores import as_matrix, is_top_k
 from argda_scale.domains import Domains
 from argda_scale.execution.plan import RESULTS, Plan
-from argda_scale.execution.tables import DiskTable, RamTable, Table
+from argda_scale.execution.scratch import DiskTable, RamTable, Table
 from argda_scale.io.readers import Reader, Vector
 from argda_scale.job import Job
-from argda_scale.method.attention import Attention
+from argda_scale.method.graph import Attention
 from argda_scale.method.rounds import Record
 from argda_scale.model.storage import Saved
 

@@ -17,12 +17,12 @@ from argda_scale.io.hints import Hints
 from argda_scale.io.readers import Reader
 from argda_scale.io.staging import Staging
 from argda_scale.job import Baseline
-from argda_scale.jobs import make_job
 from argda_scale.parameters import check_parameters
 from argda_scale.preprocessing.baseline import check_baseline
 from argda_scale.preprocessing.domain_files import read_domains
 from argda_scale.preprocessing.genes import gene_hints, model_genes
-from argda_scale.preprocessing.known import known_by_row
+from argda_scale.preprocessing.inputs import make_job
+from argda_scale.preprocessing.vectors import known_by_row
 from argda_scale.report.progress import watching
 from argda_scale.results import Fit
 

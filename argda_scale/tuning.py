@@ -10,18 +10,17 @@ import numpy as np
 
 from argda_scale.errors import InputError, NotedWarning, noting_warnings
 from argda_scale.estimator import ARGDA
-from argda_scale.execution.executors import Progress
+from argda_scale.execution.executors import Progress, task_settings
 from argda_scale.execution.samples import SAMPLE_VALUES, Draws
-from argda_scale.execution.task_settings import task_settings
 from argda_scale.io.readers import Block, Reader
 from argda_scale.job import Job
-from argda_scale.jobs import make_job
 from argda_scale.messages import counted
 from argda_scale.panel import combiner
 from argda_scale.panel.diagnostics import AXES, Pilot, of_priors
 from argda_scale.panel.pilot import pilot_size
 from argda_scale.pipeline import plan_job, run_job
-from argda_scale.preprocessing.values import check_values
+from argda_scale.preprocessing.features import check_values
+from argda_scale.preprocessing.inputs import make_job
 from argda_scale.report.progress import watching
 from argda_scale.settings import Parameters
 

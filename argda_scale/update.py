@@ -10,12 +10,11 @@ import numpy as np
 from argda_scale.class_scores import as_matrix, best_class, scaled
 from argda_scale.domains import TARGET, Coded
 from argda_scale.errors import InputError
+from argda_scale.execution.executors import task_settings
 from argda_scale.execution.samples import Draws
-from argda_scale.execution.task_settings import task_settings
 from argda_scale.io import sparse
 from argda_scale.io.readers import Block, MemoryReader, Reader, RowSubset, Vector
 from argda_scale.job import Baseline, Job
-from argda_scale.jobs import make_job
 from argda_scale.messages import doubt, listing
 from argda_scale.model.drift import FEWEST_ROWS, Monitor
 from argda_scale.model.fitted import Model
@@ -24,8 +23,8 @@ from argda_scale.model.registration import column_order, nearest_state, register
 from argda_scale.model.retention import Preview, UpdateJob
 from argda_scale.model.storage import Saved
 from argda_scale.preprocessing.baseline import check_baseline
-from argda_scale.preprocessing.features import as_float
-from argda_scale.preprocessing.values import check_values
+from argda_scale.preprocessing.features import as_float, check_values
+from argda_scale.preprocessing.inputs import make_job
 from argda_scale.preprocessing.vectors import Mapped, check_sample_domain, check_vector, coded, looked_up
 
 _SAMPLE_ROWS, _SAMPLE_VALUES = 2_048, 2**21

@@ -66,7 +66,7 @@ _PLAN = """
 import dataclasses, json, sys
 import dask.array as da, zarr
 from argda_scale import ARGDA, pipeline
-from argda_scale.jobs import make_job
+from argda_scale.preprocessing.inputs import make_job
 X = zarr.create_array({}, shape=(5 * 10**8, 256), chunks=(2**13, 256), dtype="f4")  # a plan reads no row
 y = da.arange(5 * 10**8, chunks=2**20) % int(sys.argv[1])
 pipeline.shutil.disk_usage = lambda _: type("Disk", (), {"free": 10**15})  # for the results, which no small disk holds

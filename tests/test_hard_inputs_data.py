@@ -7,8 +7,8 @@ import pytest
 
 from argda_scale import ARGDA
 from argda_scale.errors import AdaptationWarning
-from argda_scale.method.labelling import labeller
-from argda_scale.neighbors import descent, ivf
+from argda_scale.method import labeller
+from argda_scale.neighbors import ivf, search
 from argda_scale.neighbors.links import link_rows
 from tests import small_task as tasks
 from tests.small_task import assert_probabilities, small_task
@@ -201,7 +201,7 @@ def test_slots_that_a_back_end_leaves_unfilled_are_dropped_and_count_against_rec
             found[:, 5:], distances[:, 5:] = -1, np.inf
             self.neighbor_graph = found, distances
 
-    monkeypatch.setattr(descent, "_descent_class", lambda: Careless)
+    monkeypatch.setattr(search, "_descent_class", lambda: Careless)
     with pytest.warns(tasks.ConvergenceWarning, match="only 50% of the true neighbours"):
         model = tasks.fit(X, Y, TARGET, neighbors="nndescent", **tasks.UNGUARDED)
     assert all((rows[:, :4] >= 0).all() and (rows[:, 4:] == -1).all() for rows in graph_links)

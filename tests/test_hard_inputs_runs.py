@@ -21,7 +21,7 @@ from scipy import sparse
 from argda_scale import ARGDA, load
 from argda_scale.errors import InputError
 from argda_scale.execution import layout
-from argda_scale.method.embedding import graph_term
+from argda_scale.method import embedder
 from argda_scale.model import prediction, storage
 from argda_scale.neighbors import search
 from tests.small_task import assert_probabilities, fit, fit_despite_doubts, small_task
@@ -89,7 +89,7 @@ def test_row_counts_around_the_switch_of_auto(offset, tmp_path):
 @pytest.mark.parametrize("offset", [-1, 0, 1])
 def test_row_counts_around_a_block_of_predict_and_the_bounded_samples(offset, tmp_path, monkeypatch):
     monkeypatch.setattr(storage, "_TARGET_ROWS", prediction._BLOCK_ROWS)
-    monkeypatch.setattr(graph_term, "_SAMPLE_ROWS", prediction._BLOCK_ROWS + 60)
+    monkeypatch.setattr(embedder, "_SAMPLE_ROWS", prediction._BLOCK_ROWS + 60)
     assert_fits_predicts_and_reloads(60, prediction._BLOCK_ROWS + offset, tmp_path)
 
 

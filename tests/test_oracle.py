@@ -9,14 +9,12 @@ from sklearn.naive_bayes import GaussianNB
 
 from argda_scale import ARGDA, class_scores, preset
 from argda_scale.execution import layout, samples
-from argda_scale.execution.task_settings import task_settings
-from argda_scale.jobs import make_job
-from argda_scale.method import landmarks
-from argda_scale.method.embedding import eigenproblem, embedder
-from argda_scale.method.labelling import labeller
+from argda_scale.execution.executors import task_settings
+from argda_scale.method import eigenproblem, embedder, labeller, landmarks
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.panel import combiner, pilot
 from argda_scale.pipeline import run_job
+from argda_scale.preprocessing.inputs import make_job
 from argda_scale.presets import PRESETS
 from tests import oracle
 from tests.panel import oracle as panel_oracle

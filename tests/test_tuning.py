@@ -46,7 +46,7 @@ def test_noisy_features_get_a_linear_classifier():
 
 
 def test_absent_classes_that_the_fit_misses_are_caught_by_the_trials(monkeypatch):
-    monkeypatch.setattr("argda_scale.method.labelling.labeller.CUT_COST_LIMIT", np.inf)
+    monkeypatch.setattr("argda_scale.method.labeller.CUT_COST_LIMIT", np.inf)
     rows, labels, target, truth = small_task(240, 240, n_features=10, n_classes=6, noise=1.5)
     choice = choose(ARGDA(class_prior=None), rows, labels, target[truth < 3])
     assert choice.settings == {"balance": 0}

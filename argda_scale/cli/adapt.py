@@ -22,7 +22,7 @@ from argda_scale.cli.options import (
 )
 from argda_scale.errors import InputError
 from argda_scale.io import urls
-from argda_scale.io.record import FORMAT, MODEL, RESULT, RUN, VERSION
+from argda_scale.io.run_folder import FORMAT, MODEL, RESULT, RUN, VERSION
 from argda_scale.report.progress import Watch, watching
 
 FilePath = str | os.PathLike[str]

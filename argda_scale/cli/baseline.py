@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 
 from argda_scale.errors import InputError
 from argda_scale.io.formats.base import File, reading
-from argda_scale.io.formats.registry import open_file
 from argda_scale.io.formats.table_file import TableFile
 from argda_scale.io.hints import Hints
 from argda_scale.io.readers import Reader, cut
 from argda_scale.io.row_names import Ids, RowNames
+from argda_scale.io.selection import open_file
 from argda_scale.io.staging import Staging, mapped
 from argda_scale.messages import counted, warn
 from argda_scale.preprocessing.baseline import Probabilities, class_columns, unnamed_columns

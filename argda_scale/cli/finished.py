@@ -18,9 +18,9 @@ from argda_scale.io import urls
 from argda_scale.io.adapters import ZarrReader
 from argda_scale.io.formats.base import reading
 from argda_scale.io.readers import Derived, Reader
-from argda_scale.io.record import RESULT, RUN, read_run
-from argda_scale.io.result_store import stored_ids
 from argda_scale.io.row_names import Ids, RowNames
+from argda_scale.io.run_folder import RESULT, RUN, read_run
+from argda_scale.io.writers import stored_ids
 from argda_scale.io.zarr_stores import open_store
 
 _OUTPUT_OF = {"proba": "proba", "target_embedding": "embeddings"}

@@ -26,22 +26,21 @@ from argda_scale.evaluation.verdict import in_shell
 from argda_scale.execution.machine import existing_parent, format_size, is_in_ram
 from argda_scale.execution.plan import Plan
 from argda_scale.io.hints import Hints
-from argda_scale.io.label_tables import WRITING_BYTES, write_labels
 from argda_scale.io.labels import class_key, positions_in
-from argda_scale.io.record import MODEL, RESULT, as_json, plain
-from argda_scale.io.result_store import ResultWriter
 from argda_scale.io.row_names import RowNames
+from argda_scale.io.run_folder import MODEL, RESULT, as_json, plain
 from argda_scale.io.staging import Staging
+from argda_scale.io.writers import WRITING_BYTES, ResultWriter, write_labels
 from argda_scale.job import Job
-from argda_scale.jobs import make_job
 from argda_scale.messages import listing, warn
 from argda_scale.model.storage import read_model, write_model
 from argda_scale.panel.outlier_score import LIMIT
 from argda_scale.pipeline import plan_job, run_job
 from argda_scale.preprocessing.domain_files import Loaded, read_domains, read_new
 from argda_scale.preprocessing.encoding import describe_columns
+from argda_scale.preprocessing.features import warn_of_counts
 from argda_scale.preprocessing.genes import gene_hints, require_names
-from argda_scale.preprocessing.values import warn_of_counts
+from argda_scale.preprocessing.inputs import make_job
 from argda_scale.preprocessing.vectors import blocks_of
 from argda_scale.report.digest import figures_by_domain, with_memory_for_report, write_report
 from argda_scale.report.progress import Watch

@@ -20,10 +20,10 @@ from argda_scale.errors import BusyError, InputError, NotedWarning, noting_warni
 from argda_scale.io import urls
 from argda_scale.io.formats.base import LABEL_NAMES, File, as_text, reading
 from argda_scale.io.formats.raw_table import MISSING
-from argda_scale.io.formats.registry import open_file
 from argda_scale.io.hints import Hints
 from argda_scale.io.labels import SHEET_ERRORS, code_labels, positions_in
 from argda_scale.io.row_names import Ids, RowNames
+from argda_scale.io.selection import open_file
 from argda_scale.io.staging import Staging
 from argda_scale.messages import counted, fold, listing, warn
 

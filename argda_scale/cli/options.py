@@ -9,7 +9,7 @@ from argda_scale.errors import InputError
 from argda_scale.execution.machine import parse_size
 from argda_scale.io import urls
 from argda_scale.io.hints import require_file
-from argda_scale.io.record import RUN, read_run
+from argda_scale.io.run_folder import RUN, read_run
 
 USUAL_OUTPUTS = ("labels", "proba", "embeddings", "model", "report")
 OUTPUTS = (*USUAL_OUTPUTS, "parquet")

@@ -24,10 +24,10 @@ from argda_scale.execution.machine import format_size, memory_budget, resident_b
 from argda_scale.execution.plan import COMPILE_BYTES, MB, THREAD_BYTES
 from argda_scale.io import urls
 from argda_scale.io.hints import Hints
-from argda_scale.io.label_tables import WRITING_BYTES, LabelWriter
 from argda_scale.io.readers import MemoryReader, Reader
-from argda_scale.io.record import RUN, as_json, finished_run
+from argda_scale.io.run_folder import RUN, as_json, finished_run
 from argda_scale.io.staging import Staging
+from argda_scale.io.writers import WRITING_BYTES, LabelWriter
 from argda_scale.messages import listing, warn
 from argda_scale.model.drift import Monitor
 from argda_scale.model.fitted import Projected
@@ -36,9 +36,9 @@ from argda_scale.model.storage import Saved, read_model
 from argda_scale.panel.outlier_score import LIMIT
 from argda_scale.preprocessing.domain_files import Loaded, read_new
 from argda_scale.preprocessing.encoding import describe_columns
+from argda_scale.preprocessing.features import check_values, warn_of_counts, warn_of_gaps
 from argda_scale.preprocessing.genes import require_names
-from argda_scale.preprocessing.sample_domain import domain_numbers, numbers_by_name
-from argda_scale.preprocessing.values import check_values, warn_of_counts, warn_of_gaps
+from argda_scale.preprocessing.vectors import domain_numbers, numbers_by_name
 from argda_scale.report.progress import Watch
 
 _DRIFT_BYTES, _COLUMN_BYTES = 30 * MB, 200  # the alarm's sample of the rows and its test; that of each column

@@ -26,20 +26,17 @@ from argda_scale.evaluation.guarantees import (
     recalibrated_confidence,
     threshold,
 )
-from argda_scale.evaluation.sampling import values_at
-from argda_scale.evaluation.suggestion import gather_candidates, suggest_rows
+from argda_scale.evaluation.sampling import gather_candidates, suggest_rows, values_at
 from argda_scale.evaluation.verdict import in_shell
+from argda_scale.execution.executors import task_settings
 from argda_scale.execution.machine import parse_size, release_freed_memory
 from argda_scale.execution.samples import sample_size
-from argda_scale.execution.task_settings import task_settings
 from argda_scale.io import urls
 from argda_scale.io.hints import Hints
-from argda_scale.io.label_tables import WRITING_BYTES, LabelWriter, TableWriter, key_heading
-from argda_scale.io.locks import claimed
 from argda_scale.io.readers import Derived, Reader, RowSubset, cut
-from argda_scale.io.record import MODEL, RESULT, RUN, as_json
-from argda_scale.io.result_store import ResultWriter
+from argda_scale.io.run_folder import MODEL, RESULT, RUN, as_json, claimed
 from argda_scale.io.staging import Staging
+from argda_scale.io.writers import WRITING_BYTES, LabelWriter, ResultWriter, TableWriter, key_heading
 from argda_scale.messages import counted, warn
 from argda_scale.model.storage import read_model, write_model
 from argda_scale.panel.pooling import Calibration

@@ -12,7 +12,7 @@ from typing import Any
 
 import typer
 
-from argda_scale.io.record import as_json
+from argda_scale.io.run_folder import as_json
 from argda_scale.io.urls import redact
 from argda_scale.messages import one_line
 from argda_scale.report.progress import ProgressDisplay, watching

@@ -16,11 +16,18 @@ from argda_scale.class_scores import DENSE_CLASSES, as_matrix, from_matrix, valu
 from argda_scale.errors import InputError
 from argda_scale.evaluation import guarantees
 from argda_scale.evaluation.audit import Audit, examine, restored_assessment
-from argda_scale.evaluation.intervals import Estimate
-from argda_scale.evaluation.sampling import Pool, draw_pool, plain_values
-from argda_scale.evaluation.suggestion import Candidates, gather_candidates, gathering_bytes, suggest_rows
+from argda_scale.evaluation.metrics import Estimate
+from argda_scale.evaluation.sampling import (
+    Candidates,
+    Pool,
+    draw_pool,
+    gather_candidates,
+    gathering_bytes,
+    plain_values,
+    suggest_rows,
+)
 from argda_scale.execution.machine import memory_budget, parse_size, resident_bytes
-from argda_scale.execution.tables import DiskTable
+from argda_scale.execution.scratch import DiskTable
 from argda_scale.io.adapters import as_reader
 from argda_scale.io.readers import Derived, RowSubset, Vector, cut
 from argda_scale.job import Job
@@ -28,7 +35,7 @@ from argda_scale.messages import listing, warn
 from argda_scale.model.prediction import Rows, map_projected
 from argda_scale.model.storage import Saved
 from argda_scale.panel.pooling import Calibration
-from argda_scale.preprocessing.known import check_known
+from argda_scale.preprocessing.vectors import check_known
 
 if TYPE_CHECKING:  # a loaded model does without the engine
     from argda_scale.results import Fit

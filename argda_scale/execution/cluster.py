@@ -17,10 +17,9 @@ from itertools import islice
 from typing import Any
 
 from argda_scale.errors import InputError
-from argda_scale.execution.executors import Tick
+from argda_scale.execution.executors import Tick, task_settings
 from argda_scale.execution.machine import release_freed_memory
 from argda_scale.execution.scratch import Scratch
-from argda_scale.execution.task_settings import task_settings
 
 _PATIENCE = 30  # seconds to connect, and that a cluster may be without workers
 _ADAPTIVE_PATIENCE = 3_600  # the same for a cluster that starts its own workers, perhaps through a queue

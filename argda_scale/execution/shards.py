@@ -24,8 +24,7 @@ from argda_scale.class_scores import (
 from argda_scale.domains import SOURCE, TARGET
 from argda_scale.execution.executors import Runner
 from argda_scale.execution.plan import RESULTS, Cost, Plan, Sizing
-from argda_scale.execution.scratch import Scratch
-from argda_scale.execution.tables import Table
+from argda_scale.execution.scratch import Scratch, Table
 from argda_scale.io.readers import Block, Reader, Span, Vector, cut
 from argda_scale.job import Job
 from argda_scale.method.landmarks import Landmarks, shard_bytes

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from argda_scale.execution.executors import Runner
-from argda_scale.execution.jit import kernel
+from argda_scale.execution.kernels import kernel
 from argda_scale.execution.layout import parts
 from argda_scale.io.readers import Reader, Span
 

@@ -15,15 +15,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from argda_scale.class_scores import added, best_class, is_top_k, normalised, one_hot, slots_for, values_in, with_values
+from argda_scale.class_scores import (
+    added,
+    best_class,
+    is_top_k,
+    normalised,
+    one_hot,
+    proportions,
+    slots_for,
+    values_in,
+    with_values,
+)
 from argda_scale.domains import Domains
 from argda_scale.execution.executors import Runner, Threads
 from argda_scale.execution.layout import Layout
 from argda_scale.io.readers import cut
-from argda_scale.method.attention import Attention
-from argda_scale.method.graph import attend, build_graph, graph_bytes
-from argda_scale.method.labelling.labeller import Labelling
-from argda_scale.method.labelling.readout import proportions
+from argda_scale.method.graph import Attention, attend, build_graph, graph_bytes
+from argda_scale.method.labeller import Labelling
 from argda_scale.method.propagation import LARGE_RESIDUAL, neighbor_sums, propagate, solving_bytes
 from argda_scale.neighbors.index import Index, invert
 from argda_scale.neighbors.ivf import TASK_PROBES, InvertedLists, IvfIndex, short_lists

@@ -1,4 +1,7 @@
-"""Algorithm 1: alternate the embedding (SP.1) and the labels (SP.2) until the labels settle."""
+"""Algorithm 1: alternate the embedding (SP.1) and the labels (SP.2) until the labels settle.
+
+`base_estimator="paper"` adds two steps: a start from each target row's nearest source row, and a second stage of SP.1.
+"""
 
 import json
 from collections.abc import Callable
@@ -15,15 +18,16 @@ from argda_scale.execution.layout import Layout
 from argda_scale.execution.plan import Cost, Sizing
 from argda_scale.execution.samples import Draws
 from argda_scale.execution.scratch import Scratch
+from argda_scale.execution.sums import group_means
 from argda_scale.messages import shortfall, warn
-from argda_scale.method.embedding.embedder import Embedder, embedding_bytes, softening
-from argda_scale.method.embedding.graph_term import graph_term_bytes
-from argda_scale.method.labelling.decisions import Decisions
-from argda_scale.method.labelling.labeller import Labeller, Labelling, labelling_bytes
-from argda_scale.method.paper import nearest_labels, second_stage
+from argda_scale.method.decisions import Decisions
+from argda_scale.method.embedder import Embedder, GraphTerm, embedding_bytes, find_links, graph_term_bytes, softening
+from argda_scale.method.graph import Attention
+from argda_scale.method.labeller import Labeller, Labelling, labelling_bytes
 from argda_scale.method.propagation import residual_goal
-from argda_scale.neighbors.index import Index
+from argda_scale.neighbors.index import Index, Search, invert
 from argda_scale.neighbors.ivf import Arrangement
+from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.search import Searcher, search_bytes, search_seconds
 from argda_scale.preprocessing.pca_space import PcaSpace
 from argda_scale.settings import Method
@@ -213,3 +217,23 @@ def _only_misses_change(before: dict[str, Any], last: dict[str, Any]) -> bool:
     """A poor search misses other neighbours in each round, so the changes level off and the labels never settle."""
     poor = any(last[key] is not None and last[key] < _POOR_RECALL for key in ("recall", "vote_recall"))
     return poor and before["changed"] is not None and last["changed"] > _LEVEL * before["changed"]
+
+
+def nearest_labels(index: Index, domains: Domains, negligible: float) -> np.ndarray:
+    """The start: the label of each target row's nearest source row, before any embedding. In input order."""
+    links = index.find(Search(np.arange(*domains.target, dtype=np.int32), domains.n_source, 1, negligible)).links
+    labels = domains.labels[index.order[link_rows(links)[:, 0]]][invert(domains.target_order(index.order))]
+    labels[domains.known] = domains.known_labels
+    return labels
+
+
+def second_stage(
+    embedder: Embedder, searcher: Searcher, draws: Draws, k: int, mapping: np.ndarray, labels: np.ndarray
+) -> tuple[GraphTerm, Attention]:
+    """The graph term and the attention as the embedding `mapping` gives them, with which A is solved once more."""
+    runner, domains, embedded = embedder.runner, embedder.domains, embedder.space.embedded(mapping)
+    negligible = embedder.negligible_in(mapping)
+    means, sizes = group_means(runner, embedded, domains.groups(labels), domains.n_groups)
+    attention = Attention(means, sizes, negligible, embedder.settings.attention)
+    links = find_links(searcher.index(draws, embedded), k, negligible)
+    return GraphTerm(runner, domains, embedder.space.rows, links, attention), attention

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from argda_scale.class_scores import (
+    Readout,
     best_class,
     classes_in,
+    domain_scaled,
     handed_over,
     scores_of,
     slots_in,
@@ -16,7 +18,6 @@ from argda_scale.class_scores import (
     values_in,
 )
 from argda_scale.io.readers import Block
-from argda_scale.method.labelling.readout import Readout, domain_scaled
 from argda_scale.model.old_formats import OldSafeguard
 from argda_scale.neighbors.finder import Finder, ListFinder, finder
 from argda_scale.neighbors.links import FARTHEST, affinities, link_rows, link_values

@@ -19,7 +19,7 @@ from argda_scale.model.storage import Saved
 from argda_scale.neighbors.finder import FEW_QUERIES
 from argda_scale.panel.outlier_score import answer_codes
 from argda_scale.panel.pooling import recalibrated
-from argda_scale.preprocessing.values import check_values
+from argda_scale.preprocessing.features import check_values
 
 Result = TypeVar("Result")
 _BLOCK_ROWS = 2_048

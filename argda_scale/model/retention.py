@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from argda_scale.class_scores import best_class, values_in
-from argda_scale.domains import TARGET
+from argda_scale.class_scores import DENSE_CLASSES, best_class, one_hot, proportions, score_form, slots_for, values_in
+from argda_scale.domains import TARGET, Domains
+from argda_scale.execution.layout import Layout
 from argda_scale.execution.plan import Sizing
 from argda_scale.execution.samples import Draws, first_of_each
-from argda_scale.io.readers import STEP_VALUES, MemoryReader, RowRange, RowSubset, cut
+from argda_scale.io.readers import STEP_VALUES, MemoryReader, Reader, RowRange, RowSubset, cut
 from argda_scale.job import Job
 from argda_scale.messages import doubt, warn
+from argda_scale.method.graph import bandwidth
 from argda_scale.model.drift import (
     AXES,
     REFERENCE_ROWS,
@@ -27,10 +29,12 @@ from argda_scale.model.drift import (
 )
 from argda_scale.model.exemplars import Exemplars, choose_exemplars, most_exemplars, quotas, row_bytes
 from argda_scale.model.fitted import Model
-from argda_scale.model.kept_rows import kept_bytes
 from argda_scale.model.prediction import Rows, map_projected
 from argda_scale.model.registration import leading_axes, misfit
-from argda_scale.model.storage import Saved
+from argda_scale.model.storage import Saved, most_kept
+from argda_scale.neighbors.ivf import partition
+from argda_scale.neighbors.links import NEGLIGIBLE
+from argda_scale.neighbors.scan import bucket, scan_all
 from argda_scale.preprocessing.pca_space import PcaSpace
 
 _ENOUGH = 10  # rows that can stand for a class
@@ -38,6 +42,8 @@ _LACKING = 0.2  # of its earlier share, under which a batch lacks a class
 _MARGIN = 0.02  # the agreement by which the model of a partial batch must beat the model before
 _DOUBTFUL_MISFIT, _MOST_MISFIT = 0.5, 1.0  # as of classes that have turned by about 40° and 60°
 _COLUMN_ROWS, _FILLED_ROWS = 2_048, (256, 2_048)
+_BANDWIDTH_ROWS = 1_024
+_KEPT_VALUES = 2**23  # and twice that with top-k scores, whose classes need more rows
 
 
 class Preview(NamedTuple):
@@ -204,3 +210,46 @@ def _without_priors(model: Model, priors: np.ndarray) -> Model:
         panel=model.panel and model.panel.under_source_priors(),
         domain_factors=None if factors is None else np.ones_like(factors),
     )
+
+
+def _most_rows(layout: Layout) -> tuple[int, int]:
+    """Of the source, and of the target."""
+    values = _KEPT_VALUES * (2 if slots_for(layout.n_classes) else 1) // max(layout.score_values, layout.components)
+    source, target = most_kept(layout.n_classes)
+    return max(min(source, values), layout.n_classes), min(target, values)
+
+
+def kept_bytes(layout: Layout) -> int:
+    return min(layout.n, sum(_most_rows(layout))) * 4 * (layout.score_values + layout.components)
+
+
+def keep_rows(
+    draws: Draws, layout: Layout, domains: Domains, embedded: Reader, scores: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """A one-hot sample of each source class and a larger one of the target: rows, scores and inverted lists."""
+    most_sources, most = _most_rows(layout)
+    most_sources = most if scores is None else most_sources
+    members, offsets = bucket(domains.labels[:, None], domains.n_classes)
+    by_class = [
+        rows[draws.sample(f"kept class {label}", len(rows), max(1, most_sources // domains.n_classes))]
+        for label, rows in enumerate(np.split(members, offsets[1:-1]))
+    ]
+    from_source = np.sort(np.concatenate(by_class))
+    from_target = draws.sample("kept target", domains.n_target, most)
+    rows = [
+        embedded.take(wanted[start:stop])
+        for wanted in (from_source, domains.target_rows(from_target))
+        for start, stop in cut(0, len(wanted), layout.tile)
+    ]
+    width, dtype = score_form(domains.n_classes)
+    kept = [one_hot(domains.labels[from_source], np.empty((0, width), dtype))]
+    kept += [] if scores is None else [proportions(scores[from_target])]
+    joined = np.concatenate(rows)
+    # Thousands of classes leave no few dimensions for lists to follow.
+    return joined, np.concatenate(kept), None if domains.n_classes > DENSE_CLASSES else partition(joined)
+
+
+def kept_bandwidth(draws: Draws, rows: np.ndarray, k: int) -> float:
+    """The graph's bandwidth as the kept rows give it, for a fit that built no graph."""
+    own = draws.sample("bandwidth", len(rows), _BANDWIDTH_ROWS).astype(np.int32)
+    return bandwidth(scan_all(rows[own], rows, k, own), NEGLIGIBLE * float(np.square(rows[own]).sum(axis=1).mean()))

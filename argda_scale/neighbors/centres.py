@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from argda_scale.execution.jit import inlined, kernel
-from argda_scale.execution.simd import (
+from argda_scale.execution.kernels import (
     add,
     at_most,
     count_bits,
+    inlined,
     item,
+    kernel,
     lesser,
     load,
     lowest_bit,

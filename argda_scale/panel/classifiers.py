@@ -9,7 +9,7 @@ import numpy as np
 from argda_scale.class_scores import mixture, normalised, slots_for, tallied
 from argda_scale.io import sparse
 from argda_scale.io.readers import Block, cut
-from argda_scale.method.labelling.logistic import Linear, softmax
+from argda_scale.method.logistic import Linear, softmax
 from argda_scale.neighbors.finder import FEW_QUERIES, Finder, ListFinder, finder
 from argda_scale.neighbors.links import FARTHEST, link_rows, link_values
 
@@ -99,7 +99,7 @@ class Trees:
         if self._width > rows.shape[1]:
             raise ValueError("a tree reads a column that the model lacks")
         if len(rows) > FEW_QUERIES:
-            from argda_scale.panel.tree_kernels import add_leaves  # late: numba takes a second to load
+            from argda_scale.panel.trees import add_leaves  # late: numba takes a second to load
 
             sums, room = np.zeros((len(rows), self.leaves.shape[1])), np.empty((2, len(rows)), np.int32)
             add_leaves(np.ascontiguousarray(rows), self.roots, self.nodes, self.thresholds, self.leaves, *room, sums)

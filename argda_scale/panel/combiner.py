@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from argda_scale.class_scores import best_class, class_sums, values_in
-from argda_scale.method.labelling.decisions import Decisions
+from argda_scale.method.decisions import Decisions
 from argda_scale.panel.classifiers import Ensemble
 from argda_scale.panel.diagnostics import Diagnostics, Pilot, of_change, of_task
 from argda_scale.panel.pooling import Panel, joined, under_priors

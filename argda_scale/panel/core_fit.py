@@ -15,8 +15,8 @@ from argda_scale.execution.samples import CHECKED_ROWS, Draws
 from argda_scale.io.readers import cut
 from argda_scale.job import Job
 from argda_scale.messages import counted, doubt
-from argda_scale.method.labelling.decisions import sharpening
-from argda_scale.method.labelling.labeller import Labelling
+from argda_scale.method.decisions import sharpening
+from argda_scale.method.labeller import Labelling
 from argda_scale.panel import members
 from argda_scale.panel.classifiers import Ensemble
 from argda_scale.panel.combiner import Votes
@@ -24,9 +24,8 @@ from argda_scale.panel.outlier_fit import usual_lengths
 from argda_scale.panel.pilot import PilotSample, draw_pilot
 from argda_scale.preprocessing.baseline import check_agreement
 from argda_scale.preprocessing.duplicates import Thinned
-from argda_scale.preprocessing.inputs import Inputs, Survey
 from argda_scale.preprocessing.pca_space import PcaSpace
-from argda_scale.preprocessing.survey import Core
+from argda_scale.preprocessing.survey import Core, Inputs, Survey
 
 _CLASSIFIED_ROWS = 512  # of a sample, in one task
 _CAUSES = {-1: "as if they count from 1", -2: "as if they are a spreadsheet's line numbers", 1: "as if one was lost"}

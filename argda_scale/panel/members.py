@@ -17,7 +17,7 @@ from argda_scale.execution.plan import MB, Cost, Sizing
 from argda_scale.execution.samples import SAMPLE_VALUES, Draws, first_rows, sample_size
 from argda_scale.execution.sums import group_means
 from argda_scale.io.readers import Block, RowRange, cut
-from argda_scale.method.labelling.logistic import NEVER, Linear, fit_logistic
+from argda_scale.method.logistic import NEVER, Linear, fit_logistic
 from argda_scale.neighbors.ivf import partition
 from argda_scale.panel import trees
 from argda_scale.panel.classifiers import (
@@ -34,8 +34,8 @@ from argda_scale.panel.classifiers import (
     mixture,
 )
 from argda_scale.preprocessing.features import whitening
-from argda_scale.preprocessing.inputs import Inputs
 from argda_scale.preprocessing.pca_space import PcaSpace
+from argda_scale.preprocessing.survey import Inputs
 
 STAGE = "members"
 _MOST_COLUMNS, _TABLE_COLUMNS, _SURVEYED_ROWS = 1_024, 200, 2_048

@@ -32,7 +32,7 @@ from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.panel.outlier_score import AXES, LIMIT, SLOPE, OutlierScore, leading, log_distances, log_lengths
 from argda_scale.preprocessing.features import Features, unit_rows, whitening
-from argda_scale.preprocessing.inputs import Inputs, Survey
+from argda_scale.preprocessing.survey import Inputs, Survey
 
 _LEAST_DEVIATION = 0.2  # of a log length, so that twice or half the usual length is never an outlier
 _ANY_LENGTH = np.array([-np.inf, np.inf])

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from argda_scale.class_scores import classes_in, is_top_k, values_in, with_values
-from argda_scale.errors import InputError
 from argda_scale.io import sparse
 from argda_scale.io.readers import Block
 from argda_scale.messages import doubt, warn
@@ -82,13 +81,6 @@ def log_lengths(features: Features, rows: Block) -> np.ndarray:
         return np.zeros(rows.shape[0], np.float32)
     squares = rows.power(2).sum(axis=1) if sparse.issparse(rows) else np.einsum("ij,ij->i", rows, rows)
     return (np.log(np.clip(squares, _SHORTEST, 1 / _SHORTEST)) / 2).astype(np.float32)
-
-
-def check_unknown(unknown: Any, source_classes: np.ndarray) -> None:
-    """It must differ from every class as text too, or a file of labels could not tell them apart."""
-    names = source_classes.tolist()
-    if unknown is not None and (unknown in names or str(unknown) in map(str, names)):
-        raise InputError(f"unknown is {unknown!r}, which is also a class of the source; give a label that none has.")
 
 
 def answer_labels(classes: np.ndarray, unknown: Any) -> np.ndarray:

@@ -18,8 +18,8 @@ from argda_scale.execution.samples import Draws, sample_size
 from argda_scale.execution.scratch import Scratch
 from argda_scale.io.readers import MemoryReader, Reader, RowRange, Span, cut
 from argda_scale.job import Job
-from argda_scale.method.labelling.decisions import Decisions, choose_alpha, decide, estimating
-from argda_scale.method.labelling.first_guess import choose_guess, guessing_bytes
+from argda_scale.method.decisions import Decisions, choose_alpha, decide, estimating
+from argda_scale.method.first_guess import choose_guess, guessing_bytes
 from argda_scale.method.rounds import Rounds, WarmStart, rounds_cost
 from argda_scale.panel import combiner, diagnostics
 from argda_scale.panel.diagnostics import AXES, Pilot, purity

@@ -22,7 +22,7 @@ from argda_scale.execution.plan import MB, Sizing
 from argda_scale.execution.samples import Draws
 from argda_scale.io.readers import Block, Span, cut, stack
 from argda_scale.preprocessing.features import Features, Projection
-from argda_scale.preprocessing.inputs import Inputs, Survey
+from argda_scale.preprocessing.survey import Inputs, Survey
 
 _SMALLEST_EIGENVALUE = 1e-8  # of the largest
 _SKETCH_ROWS, _SKETCH_VALUES = 16_384, 2**23

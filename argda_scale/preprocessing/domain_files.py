@@ -15,7 +15,6 @@ from argda_scale.execution.machine import release_freed_memory
 from argda_scale.io.adapters import as_reader
 from argda_scale.io.formats.base import File, reading, require_vectors_outnumber
 from argda_scale.io.formats.raw_table import MISSING, RawTable, rows_of
-from argda_scale.io.formats.registry import open_file
 from argda_scale.io.formats.table_file import TableFile, drop_stale
 from argda_scale.io.hints import Hints
 from argda_scale.io.labels import SHEET_ERRORS, class_key, code_labels
@@ -29,6 +28,7 @@ from argda_scale.io.selection import (
     choose_new,
     choose_source,
     choose_target,
+    open_file,
     with_shared_text,
 )
 from argda_scale.io.staging import Staging

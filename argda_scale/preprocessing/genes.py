@@ -19,8 +19,7 @@ from argda_scale.io.hints import Hints
 from argda_scale.io.readers import Reader
 from argda_scale.io.staging import Staging
 from argda_scale.messages import doubt, listing, warn
-from argda_scale.preprocessing.features import as_float
-from argda_scale.preprocessing.values import warn_of_counts
+from argda_scale.preprocessing.features import as_float, warn_of_counts
 
 Names = tuple[str, ...]
 Overlap = dict[str, int]  # how many genes are "shared", in the "source" (or model) and in the "target"

@@ -1,71 +1,125 @@
-"""The core's input rows as one sequence, the source's first, and the small sample of them that sets the scaling."""
+"""From the estimator's parameters and the user's data to a job that the engine can plan and run."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+import inspect
+import traceback
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from argda_scale.domains import Domains
-from argda_scale.execution.executors import Runner
-from argda_scale.execution.layout import Layout
-from argda_scale.execution.samples import SAMPLE_VALUES, Draws
-from argda_scale.io.readers import Block, Reader, Span, stack
-
-SURVEY_ROWS = 1_000
-
-
-@dataclass(frozen=True)
-class Inputs:
-    readers: tuple[Reader, Reader]
-    domains: Domains
-    layout: Layout
-
-    def blocks(self, span: Span) -> Iterator[tuple[int, int, Block]]:
-        """Yield (side, first row within the side, block) for the rows of `span`."""
-        for side, (low, high) in enumerate(self.domains.sides):
-            start, stop = max(span[0], low) - low, min(span[1], high) - low
-            for first, block in self.readers[side].blocks(start, stop, self.layout.step):
-                yield side, first, block
-
-    def mapped(self, function: Callable[[Block, Any], Block], span: Span) -> Iterator[tuple[int, Block]]:
-        """Yield (side, `function` of a block and its rows' domains) for the rows of `span`."""
-        for side, first, block in self.blocks(span):
-            yield side, function(block, self.domains.domain_of(side, slice(first, first + block.shape[0])))
-
-    def take(self, function: Callable[[Block, Any], Block], rows: np.ndarray, step: int | None = None) -> Block:
-        """The same for these ascending rows, as one block. At most `step` rows are read at a time."""
-        wanted = [rows[(rows >= low) & (rows < high)] - low for low, high in self.domains.sides]
-        return stack(
-            [
-                function(self.readers[side].take(places, step), self.domains.domain_of(side, places))
-                for side, places in enumerate(wanted)
-                if len(places)
-            ]
-        )
+from argda_scale.domains import SOURCE, TARGET, Coded, Domains
+from argda_scale.errors import AdaptationWarning, InputError
+from argda_scale.io.adapters import is_instance
+from argda_scale.job import Baseline, Job
+from argda_scale.parameters import check_parameters, method_of, portable_settings, resources_of
+from argda_scale.preprocessing.baseline import check_baseline
+from argda_scale.preprocessing.validation import check_domains
+from argda_scale.preprocessing.vectors import (
+    aligned,
+    by_side,
+    check_known,
+    joined,
+    known_by_row,
+    looked_up,
+    number_domains,
+    target_index,
+    target_rows,
+    with_known_classes,
+)
 
 
-class Cell(NamedTuple):
-    value: float = 0
-    side: int = 0
-    row: int = 0
-    column: int = 0
+def make_job(
+    params: Mapping[str, Any],
+    X: Any,
+    y: Any,
+    X_target: Any = None,
+    *,
+    sample_domain: Any = None,
+    known: Any = None,
+    named_domains: tuple[Coded | None, Coded | None] | None = None,
+    baseline: Any = None,
+) -> Job:
+    """`params` are all of `ARGDA`'s. The data is as `ARGDA.fit` takes it, or readers. Only a frame is read yet.
+
+    `named_domains` are those of the source's rows and of the target's, in place of the ids in `sample_domain`.
+    """
+    check_parameters(params)
+    resources = resources_of(params)
+    y, sample_domain = aligned(y, X, "y"), aligned(sample_domain, X, "sample_domain")
+    source, classes, labels, target = check_domains(
+        X, y, X_target, sample_domain, params["standardize"], resources.memory, named_domains
+    )
+    check_unknown(params["unknown"], classes)
+    n = len(source) + len(target) * (X_target is None)  # the rows of X
+    named = named_domains or by_side(sample_domain, n)
+    domains = Domains(labels, len(target), len(classes), *number_domains(named, (len(source), len(target))))
+    own = classes
+    if known is not None:
+        known = known_by_row(known, target_index(X, X_target, sample_domain))
+        classes, domains = _with_known(known, classes, domains)
+    method = method_of(params, classes)
+    job = Job(source, target, domains, classes, method, resources, portable_settings(params, classes))
+    job = job.with_rows(source, target)
+    if baseline is None:
+        return job
+    if not len(target):
+        raise InputError("baseline is given, and there are no target rows to compare on; give X_target.")
+    stacked = (X, target_rows(sample_domain, n)) if X_target is None else (X_target,)
+    return replace(job, baseline=Baseline(check_baseline(baseline, classes, own, target, *stacked)))
 
 
-@dataclass(frozen=True)
-class Survey:
-    rows: list[np.ndarray]  # those of each side that are in the sample
-    samples: list[Block]  # for each side that has rows
-    largest: Cell  # of all the input, in magnitude
+def check_unknown(unknown: Any, source_classes: np.ndarray) -> None:
+    """It must differ from every class as text too, or a file of labels could not tell them apart."""
+    names = source_classes.tolist()
+    if unknown is not None and (unknown in names or str(unknown) in map(str, names)):
+        raise InputError(f"unknown is {unknown!r}, which is also a class of the source; give a label that none has.")
 
 
-def sample_bytes(layout: Layout) -> int:
-    return 8 * min(SAMPLE_VALUES, min(layout.n, 2 * SURVEY_ROWS) * layout.input_values)
+def _with_known(known: Any, classes: np.ndarray, domains: Domains) -> tuple[np.ndarray, Domains]:
+    rows, values = check_known(known, domains.n_target)
+    if not len(rows):
+        return classes, domains
+    classes, renumbered, labels = with_known_classes(classes, values)
+    ids, copies = domains.ids, np.arange(len(rows), dtype=np.int32) + domains.n_source
+    if ids is None:
+        sides = (SOURCE, domains.n_source), (TARGET, len(rows) + domains.n_target)
+        ids = joined(*(np.broadcast_to(np.int16(side), size) for side, size in sides))
+    else:
+        ids = joined(domains.side_ids(SOURCE), domains.side_ids(TARGET)[rows], domains.side_ids(TARGET))
+    all_labels = joined(looked_up(renumbered, domains.labels), labels)
+    domains = Domains(all_labels, domains.n_target, len(classes), domains.domain_names, ids, copies, rows, labels)
+    return classes, domains
 
 
-def small_sample(runner: Runner, draws: Draws, inputs: Inputs, largest: Cell) -> Survey:
-    size = max(8, min(SURVEY_ROWS, SAMPLE_VALUES // 2 // inputs.layout.input_values))
-    wanted = [draws.sample(f"survey {side}", len(reader), size) for side, reader in enumerate(inputs.readers)]
-    taking = (partial(reader.take, rows) for reader, rows in zip(inputs.readers, wanted, strict=True) if len(rows))
-    return Survey(wanted, runner.together(*taking), largest)
+def warn_of_skipped_steps(estimator: Any) -> None:
+    """For a fit with `X_target`. A pipeline tells its steps nothing of itself, so it is sought among the callers."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_globals.get("__name__") != "sklearn.pipeline":
+            continue
+        pipeline = frame.f_locals.get("self")
+        if not is_instance(pipeline, "sklearn.pipeline", "Pipeline") or pipeline is None:
+            continue
+        first = _first_step(pipeline)
+        if not isinstance(first, type(estimator)) and "X_target" not in (pipeline.transform_input or ()):
+            warnings.warn(
+                f"X_target does not pass through the pipeline's earlier steps, such as {type(first).__name__}, and "
+                "X does. Unless you transformed it yourself, make the pipeline with transform_input=['X_target'], "
+                "which needs scikit-learn's metadata routing and set_fit_request(X_target=True).",
+                AdaptationWarning,
+                stacklevel=3,
+            )
+            return
+
+
+def _first_step(pipeline: Any) -> Any:
+    first = next(step for _, step in pipeline.steps if step not in (None, "passthrough"))
+    return _first_step(first) if is_instance(first, "sklearn.pipeline", "Pipeline") else first
+
+
+def warn_of_no_target(classes: np.ndarray) -> None:
+    message = "There are no target rows, so nothing is adapted; give X_target or sample_domain."
+    if {-1, "-1"} & set(classes.tolist()):
+        message += " The label -1 became a class. If it marks the target, give sample_domain=np.where(y == -1, -1, 1)."
+    warnings.warn(message, AdaptationWarning, stacklevel=3)

@@ -9,19 +9,23 @@ import numpy as np
 
 from argda_scale.domains import SOURCE, TARGET
 from argda_scale.execution.executors import Runner
-from argda_scale.execution.jit import kernel
+from argda_scale.execution.kernels import item, kernel, load, multiply_add, repeat, store
 from argda_scale.execution.plan import PCA_SPACE, Cost, Sizing
 from argda_scale.execution.samples import Draws
-from argda_scale.execution.scratch import Scratch
-from argda_scale.execution.simd import item, load, multiply_add, repeat, store
-from argda_scale.execution.tables import Table
+from argda_scale.execution.scratch import Scratch, Table
 from argda_scale.io.readers import Block, Derived, Reader, Span
 from argda_scale.neighbors.scan import aligned
 from argda_scale.preprocessing.axes import axes_bytes, axes_seconds, fit_projection, is_sampled
 from argda_scale.preprocessing.features import Projection, embed_rows
-from argda_scale.preprocessing.inputs import Inputs, Survey, sample_bytes
-from argda_scale.preprocessing.nystroem import add_kernel, kernel_bytes
-from argda_scale.preprocessing.scaling import fit_clipping, fit_scaling, scaling_bytes, warn_of_units
+from argda_scale.preprocessing.scaling import (
+    add_kernel,
+    fit_clipping,
+    fit_scaling,
+    kernel_bytes,
+    scaling_bytes,
+    warn_of_units,
+)
+from argda_scale.preprocessing.survey import Inputs, Survey, sample_bytes
 from argda_scale.settings import PreparationSettings
 
 _FAR_MEAN = 100  # spreads from the origin, past which float32 cannot centre a row after its projection

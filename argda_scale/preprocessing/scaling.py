@@ -1,4 +1,4 @@
-"""Decide how values are clipped and scaled, and warn of columns whose units decide the distances."""
+"""Fit the feature map: clipping, scaling, and the Nyström features of kernel ARG-DA (Eq. 23). Warn of mixed units."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,13 +7,15 @@ import numpy as np
 from scipy import sparse
 
 from argda_scale.domains import SOURCE, TARGET
+from argda_scale.errors import InputError
 from argda_scale.execution.executors import Runner
+from argda_scale.execution.layout import Layout
 from argda_scale.execution.plan import Sizing
 from argda_scale.execution.samples import Draws
 from argda_scale.io.readers import Block, Reader, Span, stack
 from argda_scale.messages import warn
-from argda_scale.preprocessing.features import Clipping, Features, as_float, unit_rows
-from argda_scale.preprocessing.inputs import SURVEY_ROWS, Inputs, Survey, sample_bytes
+from argda_scale.preprocessing.features import Clipping, Features, Kernel, as_float, unit_rows
+from argda_scale.preprocessing.survey import SURVEY_ROWS, Inputs, Survey, sample_bytes
 from argda_scale.settings import PreparationSettings
 
 _BORROWED_ROWS = 10  # a domain's variances count as if it had this many more rows, with the variances of its side
@@ -23,6 +25,9 @@ _FEWEST_CLIPPED = 10  # of a domain that sets a scale of its own
 _MIXED_UNITS = 30  # ratio of the largest column's deviation to the median column's
 _SWOLLEN = 3  # ratio of a target column's deviation to the largest in the source
 _FEWEST_COMPARED = 20
+KERNEL_LIBRARIES = "sklearn.kernel_approximation", "sklearn.gaussian_process"  # `pairwise_kernels` loads the second
+_GAMMA_ROWS = 500
+_DISTANCES = {"rbf": ("euclidean", 2), "laplacian": ("manhattan", 1)}
 
 
 def scaling_bytes(sizing: Sizing) -> int:
@@ -217,3 +222,28 @@ def _swollen(before: np.ndarray, after: np.ndarray, target: Reader) -> str | Non
         "the variance, far more than any column of the source. If a scaler was fitted on the source alone, fit it on "
         "both domains or leave it out. Or set standardize to 'joint'."
     )
+
+
+def kernel_bytes(layout: Layout) -> tuple[int, int]:
+    """What fitting the kernel takes, and what it keeps."""
+    width = layout.width * bool(layout.settings.kernel)
+    return 56 * width**2, 8 * width * (width + layout.input_values)
+
+
+def add_kernel(draws: Draws, settings: PreparationSettings, inputs: Inputs, features: Features) -> Features:
+    """Draw the landmarks from both domains. Unless given, gamma is 1 over their mean distance in the kernel."""
+    from sklearn.kernel_approximation import Nystroem
+    from sklearn.metrics import pairwise_distances
+
+    name, params = str(settings.kernel), dict(settings.kernel_params or {})
+    rows = draws.sample("landmarks", inputs.layout.n, inputs.layout.width)
+    landmarks = inputs.take(features, rows)
+    if name in _DISTANCES and "gamma" not in params:
+        metric, power = _DISTANCES[name]
+        some = landmarks[draws.sample("gamma", len(rows), _GAMMA_ROWS)]
+        params["gamma"] = 1 / (float((pairwise_distances(some, metric=metric) ** power).mean()) or 1)
+    try:
+        fitted = Nystroem(name, n_components=len(rows), random_state=0, **params).fit(landmarks)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The {name} kernel cannot take these rows ({error}); choose another.") from None
+    return replace(features, kernel=Kernel(name, params, fitted.components_, fitted.normalization_))

@@ -19,7 +19,7 @@ from argda_scale.io.formats.raw_table import RawTable, rows_of
 from argda_scale.io.readers import MemoryReader, Reader, Vector
 from argda_scale.messages import counted, doubt, fold, listing
 from argda_scale.preprocessing.encoder import encode_domains, encode_new, input_columns, learning_bytes, used_columns
-from argda_scale.preprocessing.values import warn_of_counts
+from argda_scale.preprocessing.features import warn_of_counts
 from argda_scale.preprocessing.vectors import (
     Subset,
     blocks_of,

@@ -1,19 +1,23 @@
-"""Inputs with one value for each row, such as `y`: matched to the rows by index, and read a block at a time."""
+"""Inputs with one value a row: `y`, `sample_domain` and `known`, matched to the rows by index and read in blocks."""
 
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
-from typing import Any
+from numbers import Integral, Real
+from operator import methodcaller
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from argda_scale.domains import Coded
+from argda_scale.domains import SOURCE, TARGET, Coded, DomainNames
 from argda_scale.errors import InputError
+from argda_scale.execution.samples import count_codes
 from argda_scale.io import sparse
-from argda_scale.io.adapters import as_reader, is_instance
+from argda_scale.io.adapters import as_reader, check_chunks, is_instance
 from argda_scale.io.readers import Reader, Stacked, Vector
-from argda_scale.io.unwritten import check_chunks
-from argda_scale.messages import counted
+from argda_scale.messages import counted, warn
+from argda_scale.settings import MAX_CLASSES, MAX_DOMAINS
 
 BLOCK_ROWS = 2**16
 HELD_ROWS = 2**20  # a longer vector is never held whole
@@ -258,3 +262,153 @@ def aligned(values: Any, X: Any, name: str) -> Any:
     if is_default(own) or is_default(wanted) or not (own.is_unique and wanted.is_unique):
         raise ambiguous_order(name, "X")
     return values.iloc[own.get_indexer(wanted)]
+
+
+class Known(NamedTuple):
+    rows: np.ndarray  # ascending target row numbers
+    labels: list[Any]
+
+
+def known_by_row(known: Any, index: Any, name: str = "known") -> Any:
+    """`known` with row numbers for keys, where the target's rows have this pandas `index`.
+
+    A dict's whole numbers are row numbers. A Series' may as well be names in the index, and must not be ambiguous.
+    """
+    if index is None or not hasattr(known, "items") or not len(known):
+        return known
+    keys, labels = zip(*known.items(), strict=True)
+    once = np.flatnonzero(~index.duplicated(keep=False))
+    places = index[once].get_indexer(list(keys))
+    rows = np.append(once, -1)[places].tolist()
+    numbered = [isinstance(key, Integral) and not isinstance(key, bool) for key in keys]
+    if row_index(known) is None or not all(numbered) or not known.index.isin(index).all():
+        rows = [key if is_number else row for key, row, is_number in zip(keys, rows, numbered, strict=True)]
+    elif min(keys) >= 0 and max(keys) < len(index):
+        if tuple(index[list(keys)]) != keys:
+            raise InputError(
+                f"{name} is a Series whose index could mean the target's index or its row numbers, and the two differ. "
+                f"For the index, give dict(zip(X_target.index.get_indexer({name}.index), {name})); for row numbers, "
+                f"{name}.to_dict()."
+            )
+        return known
+    if strange := [key for key, row in zip(keys, rows, strict=True) if row == -1 and key != -1]:
+        raise InputError(f"{name} names {strange[0]!r}, which is no single row of the target's index; use row numbers.")
+    return sys.modules["pandas"].Series(labels, rows, object)
+
+
+def check_known(known: Any, n_target: int, name: str = "known", index: Any = None) -> Known:
+    """The known labels in a dict or a pandas Series, by target row number or by name in the target's `index`."""
+    known = known_by_row(known, index, name)
+    if not hasattr(known, "items"):
+        raise InputError(f"{name} is a {type(known).__name__}; give a dict from target row numbers to labels.")
+    labels: dict[int, Any] = {}
+    for row, label in known.items():
+        label = label.item() if isinstance(label, np.generic) and label.dtype.kind not in "mM" else label
+        if not isinstance(row, Integral) or isinstance(row, bool) or not 0 <= int(row) < n_target:
+            raise InputError(
+                f"{name} names row {row!r}, and the target has {counted(n_target, 'row')}; "
+                "give whole numbers that count the target's rows from 0."
+            )
+        if np.ndim(label) or is_missing(label):
+            raise InputError(f"{name} has {label!r} for row {row}; give one label, or leave that row out.")
+        if labels.setdefault(int(row), label) != label:
+            raise InputError(f"{name} has two labels for row {row}, {labels[int(row)]!r} and {label!r}; keep one.")
+    rows = sorted(labels)
+    return Known(np.array(rows, np.int32), [labels[row] for row in rows])
+
+
+def with_known_classes(classes: np.ndarray, labels: list[Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The sorted classes of both, the new number of each old class, and the class number of each of `labels`."""
+    names = list(classes) if classes.dtype.kind in "mM" else classes.tolist()
+    old = set(names)
+    new = list(dict.fromkeys(label for label in labels if label not in old))
+    for label in new:
+        numeric = isinstance(names[0], Real) and not isinstance(names[0], bool)
+        if not (
+            isinstance(label, Real) and float(label).is_integer() if numeric else isinstance(label, type(names[0]))
+        ):
+            raise InputError(
+                f"known has the label {label!r}, and the source's are such as {names[0]!r}; give labels of that type."
+            )
+    if len(names) + len(new) > MAX_CLASSES:
+        raise InputError(f"known brings the classes to {len(names) + len(new):,}, and the limit is {MAX_CLASSES:,}.")
+    merged = sorted(names + [type(names[0])(label) for label in new])
+    number = {name: place for place, name in enumerate(merged)}
+    if new:
+        classes = np.array(merged, classes.dtype if classes.dtype.kind in "OT" else None)
+    renumbered, known = (np.array([number[name] for name in each], np.int32) for each in (names, labels))
+    return classes, renumbered, known
+
+
+def number_domains(
+    named: tuple[Coded | None, Coded | None], sizes: tuple[int, int]
+) -> tuple[DomainNames, Vector | None]:
+    """The domains' names, and each row's domain number unless each side is one domain."""
+    present = [
+        np.empty(0, int) if each is None else np.flatnonzero(count_codes(each.codes, len(each.names))) for each in named
+    ]
+    if (count := sum(map(len, present))) > MAX_DOMAINS:
+        message = f"There are {count:,} domains, and over {MAX_DOMAINS:,} are pooled; check that they are not row ids."
+        warn(message)
+        return DomainNames(), None
+    domain_names = DomainNames(
+        *(
+            each.names[used].tolist() if each and len(used) > 1 else []
+            for each, used in zip(named, present, strict=True)
+        )
+    )
+    if len(domain_names.sides) == 2:
+        return domain_names, None
+    numbers = [
+        looked_up(_look_up(domain_names, side, each.names), each.codes)
+        if each
+        else np.broadcast_to(np.int16(side), size)
+        for side, (each, size) in enumerate(zip(named, sizes, strict=True))
+    ]
+    return domain_names, joined(*numbers)
+
+
+def _look_up(domain_names: DomainNames, side: int, names: np.ndarray) -> np.ndarray:
+    numbers = domain_names.numbers(side)
+    return np.array([numbers.get(name, side) for name in names.tolist()], np.int16)
+
+
+def numbers_by_name(domain_names: DomainNames, names: np.ndarray) -> np.ndarray:
+    """The domain number for each name: that of the target's domain, or else the source's, or else the target's pool."""
+    numbers = {str(name): number for side in (SOURCE, TARGET) for name, number in domain_names.numbers(side).items()}
+    _warn_of_new([name for name in names.tolist() if str(name) not in numbers and domain_names.target], "target")
+    return np.array([numbers.get(str(name), TARGET) for name in names.tolist()], np.int16)
+
+
+def domain_numbers(domain_names: DomainNames, sample_domain: Any, rows: Reader) -> Vector:
+    """The domain number of each unseen row. With no `sample_domain`, they are of the target's pool."""
+    if sample_domain is None:
+        if domain_names.target:
+            warn(
+                f"The model has {len(domain_names.target):,} target domains, and these rows name none, so they are "
+                "taken as rows of all of them pooled. Give each row's domain to use its own scaling and class priors."
+            )
+        return np.broadcast_to(np.int16(TARGET), len(rows))
+    if np.isscalar(sample_domain) or getattr(sample_domain, "shape", None) == ():
+        sample_domain = np.broadcast_to(sample_domain, len(rows))
+    values = check_vector(sample_domain, "sample_domain", len(rows), rows.name)
+    has_names = any(isinstance(name, str) for name in (*domain_names.source, *domain_names.target))
+    if values.dtype.kind in "OUT" and has_names:
+        named = coded(Mapped(values, methodcaller("astype", str)))
+        return looked_up(numbers_by_name(domain_names, named.names), named.codes)
+    named = coded(check_sample_domain(values, len(rows), rows.name))
+    numbers = (named.names < 0).astype(np.int16)
+    for side, word in ((SOURCE, "source"), (TARGET, "target")):
+        if domain_names.numbers(side):
+            names = named.names[here := (named.names < 0) == side]
+            numbers[here] = _look_up(domain_names, side, names)
+            _warn_of_new(names[numbers[here] == side].tolist(), word)
+    return looked_up(numbers, named.codes)
+
+
+def _warn_of_new(names: list[Any], side: str) -> None:
+    if names:
+        warn(
+            f"The fit saw no domain {', '.join(map(repr, names[:5]))}{', ...' * (len(names) > 5)}, so those rows are "
+            f"taken as rows of the {side}'s domains pooled. To align a new domain, fit again with its rows."
+        )

@@ -10,12 +10,12 @@ import numpy as np
 from argda_scale import ARGDA
 from argda_scale.class_scores import as_matrix, is_top_k
 from argda_scale.execution.samples import Draws
-from argda_scale.jobs import make_job
 from argda_scale.panel.combiner import Votes
 from argda_scale.panel.core_fit import votes_of
 from argda_scale.panel.diagnostics import Pilot
 from argda_scale.panel.pilot import starts_warm, try_priors, warm_start
 from argda_scale.pipeline import opened, stages_of
+from argda_scale.preprocessing.inputs import make_job
 from bench.scoreboard import FEWEST_ROWS, Case, cases, rival, suggested_rows
 
 _SCORED_ROWS = 20_000  # of a large target, beside the pilot's

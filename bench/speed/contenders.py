@@ -11,9 +11,9 @@ from sklearn.preprocessing import normalize
 from sklearn.semi_supervised import LabelSpreading
 
 from argda_scale import ARGDA
-from argda_scale.jobs import make_job
 from argda_scale.pipeline import run_job
 from argda_scale.preprocessing import axes
+from argda_scale.preprocessing.inputs import make_job
 from bench.speed import floors, reference
 
 _clusters = ExitStack()

@@ -9,7 +9,7 @@ import numpy as np
 
 from argda_scale import ARGDA
 from argda_scale.method.propagation import batches
-from argda_scale.neighbors import centres, scan_kernels
+from argda_scale.neighbors import centres, scan
 
 _EDGES = 6  # in the lower triangle, for each row of a graph of 8 neighbours
 _SWEEP_PASSES = 5  # over a vector in a sweep: the seeds, and both halves of a pair, read and written
@@ -19,7 +19,7 @@ _SWEEP_PASSES = 5  # over a vector in a sweep: the seeds, and both halves of a p
 def counting():
     """Give a `progress` function for a fit, and the multiply-adds of its distances by stage, counted as it runs."""
     stage, counts, lock = [""], defaultdict(int), Lock()
-    scan_inverted_lists, choose = scan_kernels.scan_inverted_lists, centres.choose
+    scan_inverted_lists, choose = scan.scan_inverted_lists, centres.choose
 
     def count(pairs, queries):
         with lock:
@@ -37,7 +37,7 @@ def counting():
         stage[0] = name
 
     with (
-        patch.object(scan_kernels, "scan_inverted_lists", probed),
+        patch.object(scan, "scan_inverted_lists", probed),
         patch.object(centres, "choose", chosen),
     ):
         yield progress, counts

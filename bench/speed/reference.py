@@ -15,7 +15,7 @@ from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from argda_scale import ARGDA
-from argda_scale.method.attention import Attention
+from argda_scale.method.graph import Attention
 
 DEFAULTS = ARGDA()
 

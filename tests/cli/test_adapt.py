@@ -16,7 +16,7 @@ import zarr
 from argda_scale import ARGDA, __version__, load, preset
 from argda_scale.cli import options
 from argda_scale.cli.options import parse_settings
-from argda_scale.io import label_tables, result_store
+from argda_scale.io import writers as result_store
 from argda_scale.pipeline import plan_job
 from tests.small_task import fit
 
@@ -30,8 +30,8 @@ def rows_of(path):
 
 def test_the_result_is_the_estimators(argda, task, monkeypatch):
     monkeypatch.setattr(result_store, "_CHUNK_ROWS", 28)
-    monkeypatch.setattr(label_tables, "_BLOCK_ROWS", 7)
-    monkeypatch.setattr(label_tables, "TASK_ROWS", 14)
+    monkeypatch.setattr(result_store, "_BLOCK_ROWS", 7)
+    monkeypatch.setattr(result_store, "TASK_ROWS", 14)
     monkeypatch.setattr(result_store, "_CHUNK_VALUES", 59 * 3)  # a last chunk of one row
     run = argda("adapt s.npz t.npz -o out --json").record
     model, result = fit(task.X, task.y, task.target), zarr.open_group("out/result.zarr", mode="r")

@@ -13,8 +13,8 @@ import pytest
 import zarr
 
 from argda_scale.cli.terminal import Terminal
-from argda_scale.io import label_tables
-from argda_scale.io.locks import claimed
+from argda_scale.io import writers as result_store
+from argda_scale.io.run_folder import claimed
 
 ADAPT = "adapt s.npz t.npz -o out --outputs proba --tol 0 --max-iter 3"
 RESULT = ["labels.csv", "result.zarr", "run.json"]
@@ -36,7 +36,7 @@ def fill_the_disk(patch):
     def write(*arguments):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    patch.setattr(label_tables.LabelWriter, "write", write)
+    patch.setattr(result_store.LabelWriter, "write", write)
 
 
 @pytest.mark.parametrize("work", ["", " --work-dir w"])

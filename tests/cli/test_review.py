@@ -11,9 +11,9 @@ import zarr
 
 from argda_scale import ARGDA
 from argda_scale.class_scores import SLOTS, cut_to_top_k
-from argda_scale.io import result_store
+from argda_scale.io import writers as result_store
 from argda_scale.io.readers import MemoryReader
-from argda_scale.io.result_store import ResultWriter
+from argda_scale.io.writers import ResultWriter
 from tests.small_task import small_task
 from tests.test_format_1 import FOLDER
 

@@ -11,7 +11,7 @@ import zarr
 from argda_scale.cli import fit
 from argda_scale.cli.folders import amending
 from argda_scale.errors import BusyError
-from argda_scale.io.record import as_json, read_run
+from argda_scale.io.run_folder import as_json, read_run
 
 ADAPT = "adapt s.npz t.npz -o out --max-iter 0 --outputs proba,model --overwrite"
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -12,9 +12,8 @@ import pytest
 import zarr
 
 from argda_scale import adapt
-from argda_scale.execution.tables import DiskTable
-from argda_scale.io.label_tables import WRITING_BYTES
-from argda_scale.io.result_store import ResultWriter
+from argda_scale.execution.scratch import DiskTable
+from argda_scale.io.writers import WRITING_BYTES, ResultWriter
 
 MEASURE = """
 import os, sys
@@ -25,8 +24,8 @@ import pandas, pyarrow.parquet  # as a run has, before its plan measures the pro
 from argda_scale.domains import Coded
 from argda_scale.execution.machine import peak_bytes, resident_bytes
 from argda_scale.io.row_names import Ids, RowNames
-from argda_scale.io.label_tables import LabelWriter, Path
-from argda_scale.io.result_store import ResultWriter
+from argda_scale.io.writers import LabelWriter, Path
+from argda_scale.io.writers import ResultWriter
 rows, folder = 30_000, Path(sys.argv[1])
 def blocks(_):
     return (pa.array([f"{row:02000}" for row in range(first, first + 500)]) for first in range(0, rows, 500))
@@ -89,7 +88,7 @@ def test_a_table_of_the_scratch_is_linked_into_the_result(tmp_path, monkeypatch,
     table = DiskTable(tmp_path / "table", (10, 3), np.float32, 4).create()
     table.write(0, values := np.arange(30.0).reshape(10, 3))
     if not can_link:
-        monkeypatch.setattr("argda_scale.io.result_store.os", SimpleNamespace(link=lambda *_: os.stat("no such disk")))
+        monkeypatch.setattr("argda_scale.io.writers.os", SimpleNamespace(link=lambda *_: os.stat("no such disk")))
     ResultWriter(tmp_path / "result.zarr", np.arange(3)).matrix("proba", table, lambda *_: None)
     np.testing.assert_array_equal(zarr.open_array(tmp_path / "result.zarr/proba", mode="r")[:], values)
     assert table.chunk_path(2).samefile(tmp_path / "result.zarr/proba/c/2/0") == can_link

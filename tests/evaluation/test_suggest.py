@@ -5,7 +5,7 @@ import pytest
 
 from argda_scale import ARGDA
 from argda_scale.errors import AdaptationWarning, InputError
-from argda_scale.evaluation.suggestion import gather_candidates, suggest_rows
+from argda_scale.evaluation.sampling import gather_candidates, suggest_rows
 from argda_scale.execution import samples
 from argda_scale.io.readers import MemoryReader, Reader
 from tests.blobs import blobs, even

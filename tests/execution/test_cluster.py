@@ -20,8 +20,8 @@ from sklearn.preprocessing import FunctionTransformer
 from argda_scale import ARGDA
 from argda_scale.errors import InputError
 from argda_scale.execution.scratch import Scratch
-from argda_scale.jobs import make_job
 from argda_scale.pipeline import plan_job, run_job
+from argda_scale.preprocessing.inputs import make_job
 from bench.failures import loopback_cluster, worker_processes
 from tests.large_task import SETTINGS, TARGET, X, Y, assert_identical, fit
 

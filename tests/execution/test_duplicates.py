@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from argda_scale import ARGDA
-from argda_scale.method.labelling import labeller
+from argda_scale.method import labeller
 from tests.blobs import blobs, even
 
 RNG = np.random.default_rng(0)

@@ -12,13 +12,15 @@ from numba.core.caching import IndexDataCacheFile
 
 from argda_scale.errors import BusyError
 from argda_scale.execution import machine
-from argda_scale.io.locks import claimed
+from argda_scale.io.run_folder import claimed
 
 
 def test_a_kernel_runs_when_its_cache_is_full_or_damaged(tmp_path, monkeypatch):
     def answer(version):
         module = tmp_path / "kernels.py"
-        module.write_text(f"from argda_scale.execution.jit import kernel\n@kernel\ndef answer(): return {version}\n")
+        module.write_text(
+            f"from argda_scale.execution.kernels import kernel\n@kernel\ndef answer(): return {version}\n"
+        )
         os.utime(module, (version, version))
         return runpy.run_path(str(module), run_name=__name__)["answer"]()
 

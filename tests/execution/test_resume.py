@@ -5,9 +5,9 @@ import pytest
 
 from argda_scale import ARGDA
 from argda_scale.errors import BusyError, ScratchError
-from argda_scale.execution.tables import DiskTable
-from argda_scale.jobs import make_job
+from argda_scale.execution.scratch import DiskTable
 from argda_scale.pipeline import run_job
+from argda_scale.preprocessing.inputs import make_job
 from tests.large_task import SETTINGS, TARGET, X, Y, assert_identical, fit, unbroken
 
 

@@ -13,9 +13,9 @@ from argda_scale.errors import InputError
 from argda_scale.execution import shards
 from argda_scale.execution.samples import rare_rows
 from argda_scale.io.readers import MemoryReader
-from argda_scale.jobs import make_job
 from argda_scale.pipeline import run_job
 from argda_scale.preprocessing import vectors
+from argda_scale.preprocessing.inputs import make_job
 from tests.large_task import SETTINGS, TARGET, TRUTH, X, Y, assert_identical, fit, unbroken
 from tests.small_task import assert_probabilities, small_task
 

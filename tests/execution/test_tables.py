@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from argda_scale.errors import ScratchError
-from argda_scale.execution.tables import DiskTable
+from argda_scale.execution.scratch import DiskTable
 from argda_scale.io.adapters import as_reader
 from argda_scale.io.readers import MappedReader, MemoryReader
 

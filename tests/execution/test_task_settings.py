@@ -8,8 +8,7 @@ from functools import cache
 import pytest
 from threadpoolctl import ThreadpoolController
 
-from argda_scale.execution.executors import Threads
-from argda_scale.execution.task_settings import task_settings
+from argda_scale.execution.executors import Threads, task_settings
 
 USERS_LIMIT = 3
 
@@ -33,7 +32,7 @@ def blas(request, monkeypatch):
     if request.param == "per thread":
         libraries.lib_controllers = [PerThreadBlas()]
         monkeypatch.setattr(
-            "argda_scale.execution.task_settings._libraries", cache(lambda api: libraries.select(user_api=api))
+            "argda_scale.execution.executors._libraries", cache(lambda api: libraries.select(user_api=api))
         )
     if not libraries.select(user_api="blas").lib_controllers:
         pytest.skip("threadpoolctl cannot control this BLAS")

@@ -19,8 +19,8 @@ from safetensors.numpy import save_file
 from argda_scale import ARGDA, adapt
 from argda_scale.errors import AdaptationWarning, BudgetError, InputError
 from argda_scale.io.formats import base
-from argda_scale.io.formats.registry import open_file
 from argda_scale.io.hints import Hints
+from argda_scale.io.selection import open_file
 from argda_scale.io.staging import Staging
 from argda_scale.preprocessing.validation import check_matrix
 from tests.io.reading import read

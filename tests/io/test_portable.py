@@ -17,8 +17,8 @@ from argda_scale import adapt
 from argda_scale.errors import InputError
 from argda_scale.io import urls
 from argda_scale.io.adapters import as_reader
-from argda_scale.io.formats.registry import open_file
 from argda_scale.io.hints import Hints
+from argda_scale.io.selection import open_file
 from argda_scale.io.staging import Staging
 from bench.failures import loopback_cluster
 from tests.small_task import small_task

@@ -8,7 +8,7 @@ from sklearn.naive_bayes import GaussianNB, MultinomialNB
 
 from argda_scale.errors import InputError
 from argda_scale.execution import samples
-from argda_scale.method.labelling import first_guess
+from argda_scale.method import first_guess
 from tests import oracle
 from tests.small_task import assert_probabilities, fit, fit_despite_doubts, small_task, topical_task
 

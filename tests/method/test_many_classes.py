@@ -8,7 +8,7 @@ from scipy import sparse
 
 from argda_scale import ARGDA, adapt, class_scores, load
 from argda_scale.cli import main
-from argda_scale.method.attention import Attention
+from argda_scale.method.graph import Attention
 from argda_scale.synthetic import Generator
 
 pytestmark = pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")

@@ -20,7 +20,7 @@ from sklearn.linear_model import LogisticRegression
 from argda_scale import ARGDA, load
 from argda_scale.errors import InputError
 from argda_scale.execution import samples
-from argda_scale.model import bundle, exemplars, retention, storage
+from argda_scale.model import exemplars, retention, storage
 from argda_scale.panel import outlier_fit as fitting
 from tests.small_task import fit, fit_despite_doubts, small_task
 
@@ -63,7 +63,7 @@ def wide(rows):
     "settings", [{}, {"standardize": "domain", "normalize": False}, {"kernel": "rbf", "n_landmarks": 40}]
 )
 def test_a_loaded_model_gives_the_same_answers(settings, container, tmp_path, monkeypatch):
-    monkeypatch.setattr(bundle, "_CHUNK_VALUES", 2_000)
+    monkeypatch.setattr(storage, "_CHUNK_VALUES", 2_000)
     model = fit(container(X), Y, container(TARGET), **settings)
     loaded, rows = reloaded(model, tmp_path), container(TARGET + 0.1)
     for method in ("transform", "predict_proba", "predict"):

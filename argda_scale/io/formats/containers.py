@@ -15,11 +15,18 @@ from zarr.abc.store import RangeByteRequest
 from zarr.core.sync import sync
 
 from argda_scale.errors import InputError
-from argda_scale.io.adapters import Hdf5Reader, ZarrReader, load_filters
+from argda_scale.io.adapters import (
+    ABSENT,
+    Hdf5Reader,
+    ZarrReader,
+    check_chunks,
+    largest_chunk,
+    load_filters,
+    stored_files,
+)
 from argda_scale.io.formats.base import LABEL_NAMES, VECTOR_STEP, File, is_bfloat16, reading, widened
 from argda_scale.io.readers import Block, Reader
 from argda_scale.io.staging import Staging
-from argda_scale.io.unwritten import ABSENT, check_chunks, largest_chunk, stored_files
 from argda_scale.messages import fold, listing
 
 # As in Xs and Yt, X_src and Y_tar: how this field's files name the arrays of two domains.

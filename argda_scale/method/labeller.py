@@ -6,16 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.class_scores import best_class, one_hot, score_form, slots_for
+from argda_scale.class_scores import Readout, best_class, domain_scaled, one_hot, score_form, slots_for
 from argda_scale.domains import TARGET, Domains
 from argda_scale.execution import samples
 from argda_scale.execution.executors import Runner
 from argda_scale.execution.plan import Sizing
 from argda_scale.execution.sums import group_means
 from argda_scale.io.readers import MemoryReader, Span, cut
-from argda_scale.method.attention import Attention
-from argda_scale.method.graph import bandwidth, build_graph, graph_bytes
-from argda_scale.method.labelling.balance import (
+from argda_scale.method.balance import (
     CUT_COST_LIMIT,
     balance,
     balance_domains,
@@ -23,9 +21,9 @@ from argda_scale.method.labelling.balance import (
     cut_cost,
     target_pairs,
 )
-from argda_scale.method.labelling.decisions import Decisions, estimating
-from argda_scale.method.labelling.first_guess import Classifier, Guess, Question, first_guess, guessing_bytes
-from argda_scale.method.labelling.readout import Readout, domain_scaled
+from argda_scale.method.decisions import Decisions, estimating
+from argda_scale.method.first_guess import Classifier, Guess, Question, first_guess, guessing_bytes
+from argda_scale.method.graph import Attention, bandwidth, build_graph, graph_bytes
 from argda_scale.method.propagation import propagate, residual_goal, solving_bytes
 from argda_scale.neighbors.index import Index, Search, invert
 from argda_scale.neighbors.search import search_bytes

@@ -1,11 +1,15 @@
-"""The terms of SP.1 (Eq. 18): MMD, repulsion and compactness, and the terms for several domains and known rows.
+"""The eigenproblem of SP.1 (Eq. 20), B a = θ Q a, and the terms that Q sums (Eq. 18).
 
-The paper's are products of the 2C × r means with themselves, and the others are taken on a bounded sample.
+The paper's terms are products of the 2C × r group means with themselves. Those for several domains and for known rows
+are taken on a bounded sample.
 """
 
 from functools import partial
 
 import numpy as np
+from scipy import linalg
+from scipy.linalg import blas
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from argda_scale.domains import Domains
 from argda_scale.execution import samples
@@ -14,13 +18,17 @@ from argda_scale.execution.plan import Sizing
 from argda_scale.execution.samples import Draws, sample_size
 from argda_scale.execution.sums import block_means, group_means
 from argda_scale.io.readers import Reader, RowRange, Span
+from argda_scale.messages import shortfall
+from argda_scale.preprocessing.axes import lanczos_start, leading_eigenpairs
 from argda_scale.preprocessing.pca_space import PcaSpace, outer_sum
+from argda_scale.settings import EmbeddingSettings
 
 # The source's domains count for less: its scatter already holds their gaps, and its labels show which of them matter.
 _BETWEEN_WEIGHTS = 0.15, 0.5
 _BORROWED_ROWS = 3  # a group's gap counts as if it had this many more rows, at the side's mean
 _KNOWN_WEIGHT = 0.1
 _ROWS_A_CLASS = 3  # fewer known rows get less than the whole weight, so that one wrong label cannot merge two classes
+_EIGSH_RANK, _EIGSH_SHARE = 256, 20  # `auto` uses eigsh past this rank, for a twentieth of its eigenvectors or fewer
 
 
 def _proportions(sizes: np.ndarray) -> np.ndarray:
@@ -131,3 +139,73 @@ def _products(rows: Reader, rejected: np.ndarray, tile: int, span: Span) -> np.n
     for first, block in rows.blocks(*span, tile):
         total += outer_sum(block[rejected[first : first + len(block)]])
     return total
+
+
+def cost_matrix(
+    settings: EmbeddingSettings,
+    moments: np.ndarray,
+    means: np.ndarray,
+    sizes: np.ndarray,
+    labelled: bool,
+    extra: np.ndarray | None,
+    matched: np.ndarray | None,
+) -> np.ndarray:
+    """Q. `moments` are the domains' mean outer products in the PCA space, where τ = 1.
+    `extra` holds the terms that need more than the groups' means, and `matched` the priors of the MMD terms.
+
+    Until the target is `labelled`, all its rows are in one group, and only its mean is used.
+    """
+    weight = settings.compactness
+    cost = scatter(moments, means, sizes, (weight / 2, weight / 2) if labelled else (weight, 0))
+    cost[np.diag_indices_from(cost)] += settings.regularization
+    if extra is not None:
+        cost += extra
+    if sizes[len(sizes) // 2 :].any():
+        cost += marginal(means, sizes, matched)
+    if not labelled:
+        return cost
+    cost += conditional(means, sizes, matched)
+    if settings.repulsion:
+        # CDDA and DGA-DA, which have neither attention nor the graph term, repel across the domains only.
+        within_source = not settings.paper or settings.attention or bool(settings.feel)
+        # At this weight Q stays positive definite for any `repulsion` under 1.
+        if (gamma := linalg.eigvalsh(repulsion(_whitened(means, cost), sizes, within_source))[-1]) > 1e-12:
+            cost -= settings.repulsion / gamma * repulsion(means, sizes, within_source)
+    return cost
+
+
+def _whitened(means: np.ndarray, cost: np.ndarray) -> np.ndarray:
+    """The means where `cost` is the identity, on no more axes than they span."""
+    whitened = linalg.solve_triangular(linalg.cholesky(cost, lower=True), means.T, lower=True)
+    return (np.asarray(np.linalg.qr(whitened, mode="r")) if len(means) < len(cost) else whitened).T
+
+
+def solve_eigenproblem(settings: EmbeddingSettings, variance: np.ndarray, cost: np.ndarray, count: int) -> np.ndarray:
+    """A: the `count` leading eigenvectors of `variance` against `cost`, each scaled to aᵀ Q a = 1."""
+    rank, vectors = len(variance), None
+    count = min(count, rank)
+    worthwhile = settings.eigen_solver == "auto" and rank > _EIGSH_RANK and _EIGSH_SHARE * count <= rank
+    if (settings.eigen_solver == "eigsh" or worthwhile) and count < rank - 1:
+        try:
+            vectors = _by_lanczos(variance, cost, count)
+        except ArpackError as error:
+            shortfall(f"eigsh stopped short ({error}); eigh was used.")
+    vectors = (leading_eigenpairs(count, variance, cost)[1] if vectors is None else vectors)[:, ::-1]
+    return vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(count)])
+
+
+def _by_lanczos(variance: np.ndarray, cost: np.ndarray, count: int) -> np.ndarray:
+    """eigsh on L⁻¹ B L⁻ᵀ, for Q = L Lᵀ. A step then reads three triangles, under half of ARPACK's general mode."""
+    factor = linalg.cholesky(cost, lower=True)
+
+    def product(x: np.ndarray) -> np.ndarray:
+        spread = blas.dsymv(1, variance.T, blas.dtrsv(factor, x, lower=True, trans=True))
+        return blas.dtrsv(factor, spread, lower=True)
+
+    vectors = eigsh(
+        LinearOperator(cost.shape, product, dtype=np.float64),
+        count,
+        which="LA",
+        **lanczos_start(np.random.default_rng(0), len(cost)),
+    )[1]
+    return linalg.solve_triangular(factor, vectors, lower=True, trans="T")

@@ -8,13 +8,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from argda_scale.class_scores import as_matrix, best_class, class_sums, scaled, slots_for
+from argda_scale.class_scores import (
+    Readout,
+    as_matrix,
+    best_class,
+    class_sums,
+    domain_scaled,
+    proportions,
+    scaled,
+    slots_for,
+)
 from argda_scale.domains import TARGET, Domains
 from argda_scale.execution import samples
 from argda_scale.execution.plan import Sizing
 from argda_scale.execution.samples import SAMPLE_VALUES, spaced_rows
 from argda_scale.io.readers import cut
-from argda_scale.method.labelling.readout import Readout, domain_scaled, proportions
 from argda_scale.neighbors.links import link_rows
 
 _STEPS = 10

@@ -23,7 +23,7 @@ from argda_scale.execution import samples
 from argda_scale.execution.plan import MB, Sizing
 from argda_scale.execution.samples import Draws, sample_size, spaced_rows
 from argda_scale.io.readers import Reader, cut
-from argda_scale.method.labelling.logistic import fit_logistic
+from argda_scale.method.logistic import fit_logistic
 from argda_scale.neighbors.index import Index, Search
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.neighbors.scan import scan_all

@@ -1,21 +1,59 @@
-"""Vectors of float32 as values in numba kernels, which LLVM maps to whatever SIMD the processor has.
+"""What numba kernels are built from: their decorators, and vectors of float32 that LLVM maps to the processor's SIMD.
 
 numba vectorises a loop, but cannot keep a block of sums in registers across one. A vector's width is the
 length of a tuple, so that it is part of the kernel's type. Offsets count elements of a C-contiguous array,
 and nothing is checked. After editing this file, delete numba's cached kernels.
 """
 
+import os
+import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+import numba
 from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
 from numba.extending import models, register_model
 
+# Kernels are serial and free the GIL: dask supplies the threads. They allocate nothing, so they need no
+# reference counts, which threads would contend for and which double the time to compile.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_INLINED: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
+_CACHE_ERRORS = (OSError, EOFError, pickle.UnpicklingError)
 intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic  # callers omit the first argument
 _FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 HAS_AVX512 = bool(binding.get_host_cpu_features().get("avx512f"))
+
+
+class _Cache(FunctionCache):
+    """A cache that is full or damaged costs a compilation, and never the fit."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with suppress(*_CACHE_ERRORS):
+            return super().load_overload(sig, target_context)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except _CACHE_ERRORS:
+            with suppress(OSError):  # the index was written first, and may now point to an earlier release's code
+                os.remove(self._cache_file._index_path)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first use, and cache the result wherever a cache can be written."""
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # no folder can be written
+        compiled._cache = _Cache(function)
+    return compiled
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper of kernels in the same file. numba's cache does not notice edits in another."""
+    return numba.njit(**_OPTIONS, **_INLINED)(function)
 
 
 class SimdVector(types.Type):

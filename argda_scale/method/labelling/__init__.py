@@ -1,1 +1,0 @@
-"""SP.2: labels for the target, given the embedding."""
