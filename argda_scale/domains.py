@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -19,11 +19,6 @@ class Coded:
     names: np.ndarray
     codes: Vector
 
-    @classmethod
-    def of(cls, values: np.ndarray) -> Self:
-        names, codes = np.unique(values, return_inverse=True)
-        return cls(names, codes.astype(np.int32))
-
     def __len__(self) -> int:
         return len(self.codes)
 
@@ -39,23 +34,6 @@ class Coded:
     def longest(self) -> int:
         """In bytes."""
         return max(len(text.encode()) for text in self.texts)
-
-    def values(self) -> np.ndarray:
-        """The user's values, in at most 8 bytes a row. Every row must have one."""
-        names = self.names
-        if names.dtype.kind == "U":
-            names = names.astype(object)  # a pointer a row, however long the names
-        elif names.dtype.kind == "i" and np.abs(names).max() < 2**31:
-            names = names.astype(np.int32)
-        return names[self.codes]
-
-    def at(self, rows: np.ndarray) -> Self:
-        """Some rows, and only the names that those have."""
-        codes = self.codes[rows]
-        present = np.zeros(len(self.names) + 1, bool)
-        present[codes] = True
-        renumber = np.append(np.cumsum(present[:-1]) - 1, -1).astype(codes.dtype)
-        return type(self)(self.names[present[:-1]], renumber[codes])
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ _CANDIDATES: dict[str, tuple[dict[str, Any], int]] = {
 }
 _MARGIN = 1.0  # in log odds: the diagnostics are rough, and the best of several candidates is flattered
 _NO_SAY = -3.0  # the log odds of a weight under which it does not matter how ARG-DA makes its first guess
+_PURITY_NOISE = 0.01  # a few links of the sample
 _FEWEST_ROWS, _ROUNDS = 500, 5
 
 
@@ -109,7 +110,7 @@ def _lead(given: _Fitted, candidate: _Fitted, assumes: int, least_trust: float) 
         lead = max(candidate.trust, least_trust) - max(given.trust, least_trust)
         # Trust is only relative to the plain members, so a scaling must also part the source's classes.
         gain = candidate.purity - given.purity
-        return min(lead, 0) if gain < 0 else lead + gain
+        return min(lead, 0) if gain < -_PURITY_NOISE else lead + gain
     free, bound = (given, candidate)[::assumes]
     with task_settings():
         return assumes * combiner.score("priors", of_priors(free.pilot, free.proba, free.labels, bound.labels))

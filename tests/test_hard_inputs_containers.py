@@ -14,7 +14,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from argda_scale import ARGDA
 from argda_scale.errors import InputError
-from tests.small_task import fit, small_task
+from tests.small_task import fit, fit_despite_doubts, small_task
 
 # Small whole numbers, which every type holds exactly.
 _task = small_task(noise=1.2)
@@ -190,7 +190,7 @@ def test_labels_on_target_rows_are_never_read(on_target, plain):
 def test_the_callers_arrays_are_unchanged(container, width):
     given = [container(np.pad(rows, ((0, 0), (0, width - 6)))) for rows in (X, TARGET)]
     before, y = copy.deepcopy(given), Y.astype(np.int32)
-    fit(given[0], y, given[1], standardize="domain", normalize=True, max_iter=1).predict(given[1])
+    fit_despite_doubts(given[0], y, given[1], standardize="domain", normalize=True, max_iter=1).predict(given[1])
     assert all((now != was).sum() == 0 for now, was in zip([*given, y], [*before, Y], strict=True))
 
 

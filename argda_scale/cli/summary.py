@@ -7,7 +7,6 @@ from typing import Any
 from argda_scale.evaluation.verdict import purpose_of
 from argda_scale.execution.machine import format_size
 from argda_scale.messages import counted, format_duration, listing
-from argda_scale.preprocessing.encoding import column_lines, leak_caveat
 
 Lines = list[tuple[str, str]]
 _MOST_VALUES = 100  # of a flag that is shown in full
@@ -15,6 +14,8 @@ _GENES = "{shared:,} matched by name, of {source:,} in the source and {target:,}
 
 
 def describe_data(record: dict[str, Any]) -> Lines:
+    from argda_scale.preprocessing.encoding import column_lines  # late: --help needs no NumPy
+
     rows, classes = counted(record["n_source"], "row"), counted(len(record["classes"]), "class", "classes")
     first = ("source", f"{rows} of {counted(record['n_features'], 'feature')}, {classes} in {record['labels_from']!r}")
     if "n_anchors" in record:  # of an update
@@ -48,6 +49,7 @@ def describe_accuracy(record: dict[str, Any]) -> Lines:
     if "accuracy" not in record:
         return []
     from argda_scale.evaluation.metrics import metric_lines  # late: --help needs no NumPy
+    from argda_scale.preprocessing.encoding import leak_caveat
 
     rows = f"{counted(record['scored_rows'], 'row')} with a true label"
     rows += " that was not known" * bool(record.get("n_known"))

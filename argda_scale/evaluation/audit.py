@@ -9,7 +9,7 @@ import numpy as np
 
 from argda_scale.class_scores import FEW_CLASSES
 from argda_scale.errors import InputError
-from argda_scale.evaluation.metrics import Estimate, risk_of_a_look, tango_low, weighted_share_low, wilson
+from argda_scale.evaluation.intervals import Estimate, risk_of_a_look, tango_low, weighted_share_low, wilson
 from argda_scale.evaluation.sampling import STRATA, Pool, match_audit, plain_values
 from argda_scale.evaluation.verdict import audited_verdict
 

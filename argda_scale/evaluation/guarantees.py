@@ -16,7 +16,7 @@ from scipy.stats import binom
 from argda_scale.class_scores import best_class, classes_in, handed_form, values_in, with_values
 from argda_scale.errors import InputError
 from argda_scale.evaluation.audit import Audit
-from argda_scale.evaluation.metrics import RISK, risk_of_a_look
+from argda_scale.evaluation.intervals import RISK, risk_of_a_look
 from argda_scale.io.readers import cut
 from argda_scale.panel.pooling import Calibration
 

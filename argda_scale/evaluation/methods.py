@@ -16,7 +16,7 @@ from argda_scale.class_scores import DENSE_CLASSES, as_matrix, from_matrix, valu
 from argda_scale.errors import InputError
 from argda_scale.evaluation import guarantees
 from argda_scale.evaluation.audit import Audit, examine, restored_assessment
-from argda_scale.evaluation.metrics import Estimate
+from argda_scale.evaluation.intervals import Estimate
 from argda_scale.evaluation.sampling import (
     Candidates,
     Pool,

@@ -1,10 +1,8 @@
-"""Measure labels against true ones: accuracy, macro-F1, recall and AUC, and 95% intervals for an audit's shares."""
+"""Accuracy, macro-F1, recall and AUC against the labels that a target file holds. Nothing here reaches a fit."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import betaincinv, ndtri
 
 from argda_scale.domains import Coded
 from argda_scale.io.labels import positions_in
@@ -15,7 +13,6 @@ from argda_scale.model.storage import Saved
 BLOCK_ROWS = 2**16
 _ODDS_BINS, _MOST_ODDS = 2**16, 32  # AUC ranks rows by their log-odds, in steps of 0.001
 _SHOWN_CLASSES = 6
-RISK = 0.05
 
 
 class Scorer:
@@ -120,62 +117,3 @@ def audit_class_lines(audit: dict[str, Any]) -> list[tuple[str, str]]:
         )
         for name in sorted(classes, key=lambda name: classes[name]["recall"][0])[:_SHOWN_CLASSES]
     ]
-
-
-class Estimate(NamedTuple):
-    """A share of rows or a difference of two, and its 95% interval."""
-
-    estimate: float
-    low: float
-    high: float
-
-
-def risk_of_a_look(size: int, expected: Any) -> Any:
-    """The level of a one-sided test on an audit of `size` rows, in which `expected` events would occur by chance.
-
-    The test may be repeated after every row, and still errs in under 5% of audits (alpha spending). Most of that risk
-    is spent at each full hundred rows, where audits usually end.
-    """
-    at_hundreds = 0.5 * (100 / size) ** 1.25 * (size % 100 == 0)
-    return RISK * np.maximum(at_hundreds, 0.4 / np.maximum(expected, 1) ** 0.75)
-
-
-def wilson(share: float, inverse_size: float) -> tuple[float, float]:
-    """The score interval of a share whose variance is p (1 - p) × `inverse_size`."""
-    pull = ndtri(RISK / 2) ** 2 * max(inverse_size, 0.0)
-    centre, half = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    low, high = (centre - half) / (1 + pull), (centre + half) / (1 + pull)
-    return float(np.clip(low, 0, share)), float(np.clip(high, share, 1))
-
-
-def tango_low(wins: float, losses: float, n: float, unseen: float, risk: float) -> float:
-    """The lower end of Tango's score interval for a paired difference, with a correction for continuity.
-
-    `unseen` is the share of the population outside the `n` rows.
-    """
-    z = -ndtri(risk / 2)
-
-    def excess(gain: float) -> float:
-        linear = (2 * n - wins + losses) * gain - wins - losses
-        lost = (np.sqrt(max(0, linear**2 + 8 * n * losses * gain * (1 - gain))) - linear) / (4 * n)
-        variance = n * max(0, 2 * lost + gain * (1 - gain))
-        return wins - losses - n * gain - np.sqrt(unseen) * (0.5 + z * np.sqrt(variance))
-
-    estimate = (wins - losses) / n
-    if excess(-1) <= 0:
-        return -1.0
-    return float(brentq(excess, -1, estimate)) if unseen > 0 else estimate
-
-
-def weighted_share_low(hits: np.ndarray, misses: np.ndarray) -> np.ndarray:
-    """The lower end for hits / (hits + misses). Each is a pair of arrays: weighted counts, and their variances.
-
-    Each count is taken as a gamma variable, as by Fay and Feuer. With equal weights and one more miss than was seen,
-    this is Clopper and Pearson's bound.
-    """
-    with np.errstate(divide="ignore", invalid="ignore"):
-        hit_scale, miss_scale = (np.maximum(variance / count, 1e-9) for count, variance in (hits, misses))
-        quantile = betaincinv(hits[0] / hit_scale, misses[0] / miss_scale, RISK / 2)
-        low = quantile * hit_scale / (quantile * hit_scale + (1 - quantile) * miss_scale)
-        low = np.where(hits[1] + misses[1] > 0, low, hits[0] / (hits[0] + misses[0]))
-    return np.where(hits[0] > 0, np.where(misses[0] > 0, low, 1), 0)

@@ -137,7 +137,8 @@ def make_plan(
             f"({format_size(host.resident)} of it is in use already); raise the budget to {format_size(smallest)}"
             f"{remedy * host.scratch_in_ram}."
         )
-    threads, resident = next(count for count in range(host.threads, 0, -1) if peak(count, []) <= host.budget), []
+    threads = next(count for count in range(host.threads, 0, -1) if peak(count, []) <= host.budget)
+    resident: list[str] = []
     for name in names:
         if not host.worker_threads and name not in on_disk and peak(threads, [*resident, name]) <= host.budget:
             resident.append(name)

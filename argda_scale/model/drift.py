@@ -15,7 +15,7 @@ from argda_scale.execution.samples import Draws
 from argda_scale.io import sparse
 from argda_scale.io.readers import STEP_VALUES, Block, Reader, cut
 from argda_scale.messages import counted, listing
-from argda_scale.preprocessing.features import Projection
+from argda_scale.preprocessing.features import Projection, whitening
 
 if TYPE_CHECKING:
     from argda_scale.model.storage import Saved
@@ -136,8 +136,8 @@ def whitening_of(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
     within = rows - (
         group_means(rows, labels, counts)[labels] if len(rows) > 2 * np.count_nonzero(counts) else rows.mean(axis=0)
     )
-    variances, axes = np.linalg.eigh(within.T @ within / len(rows))
-    return axes / np.sqrt(np.maximum(variances, 0) + (_RIDGE * variances.mean() or 1))
+    covariance = within.T @ within / len(rows)
+    return whitening(covariance, _RIDGE * covariance.diagonal().mean())
 
 
 def has_shifted(before: np.ndarray, labels: np.ndarray, after: np.ndarray, rng: np.random.Generator) -> bool:

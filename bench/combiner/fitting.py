@@ -29,7 +29,7 @@ TERMS = {
     "kept": ["purity", "source entropy", "log classes", "agreement", "confidence", "known rows"],
 }
 _WEIGHTS, _SHARES = np.linspace(0, 1, 11), np.linspace(0, 1, 4)  # the grids on which each run is scored
-_RIDGE = 0.02
+_RIDGE = 0.003
 _CAUTION, _LOST_CLASS = 0.7, 8  # the further cost of each point lost past the first, and that of a lost class
 _USUAL_EXPONENT = 4 / 3  # of the calibration, under which the choices are scored
 _LEAST_BRIER = 0.04  # a run counts by the share of the rival's Brier score that it gains, with this much added

@@ -62,8 +62,8 @@ def test_workers_write_what_one_thread_does(task, shard, monkeypatch):
     flags = {"outputs": "proba,embeddings,parquet", "max_iter": 1, "unknown": "other"}
     adapt("both.csv", out="alone", n_jobs=1, **flags)
     for name, rows in (
-        ("label_tables.TASK_ROWS", 14),
-        ("label_tables._BLOCK_ROWS", 7),
+        ("writers.TASK_ROWS", 14),
+        ("writers._BLOCK_ROWS", 7),
         ("result_store._CHUNK_ROWS", 7),
     ):
         monkeypatch.setattr(f"argda_scale.io.{name}", rows)

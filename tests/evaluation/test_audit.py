@@ -10,7 +10,7 @@ from argda_scale import ARGDA, load
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.evaluation import sampling
 from argda_scale.evaluation.audit import examine
-from argda_scale.evaluation.metrics import wilson
+from argda_scale.evaluation.intervals import wilson
 from argda_scale.evaluation.sampling import draw_pool
 from tests.blobs import blobs, even
 from tests.report.sample_fit import InBlocks

@@ -17,7 +17,8 @@ from argda_scale.domains import Coded
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.evaluation.audit import examine
 from argda_scale.evaluation.guarantees import calibration_record, class_cutoffs, least_confidence, set_cutoff, sets_of
-from argda_scale.evaluation.metrics import Scorer, audit_class_lines, metric_lines, risk_of_a_look, weighted_share_low
+from argda_scale.evaluation.intervals import risk_of_a_look, weighted_share_low
+from argda_scale.evaluation.metrics import Scorer, audit_class_lines, metric_lines
 from argda_scale.evaluation.sampling import draw_pool
 from bench.folder import read_arrays
 

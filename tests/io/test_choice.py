@@ -182,7 +182,8 @@ def test_unusable_arrays(arrays, message):
 
 def test_the_codes_widen_for_many_classes_and_long_names_are_bounded():
     labels = np.arange(100_000) // 2
-    assert code_labels(np.split(labels, 4), "y", "--labels").values().tolist() == labels.tolist()
+    coded = code_labels(np.split(labels, 4), "y", "--labels")
+    assert coded.names[coded.codes].tolist() == labels.tolist()
     with pytest.raises(InputError, match="up to 400 characters, and the limit is 40,000 of"):
         code_labels([labels, np.array(["x" * 400])], "y", "--labels")
 

@@ -141,7 +141,7 @@ def test_a_copy_is_not_reused_for_another_file_of_the_same_size_and_time(tmp_pat
         os.utime(path, (1e9, 1e9))
         sizes.add(path.stat().st_size)
         with read_domains(str(path), None, Hints(), Staging(work)) as (source, _):
-            assert source.labels.values().tolist() == labels[:2] * 2
+            assert source.labels.names[source.labels.codes].tolist() == labels[:2] * 2
     assert len(sizes) == 1
 
 

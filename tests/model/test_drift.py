@@ -91,7 +91,7 @@ def test_after_a_tiny_fitted_target_it_is_not_judged_until_an_update():
     model = ARGDA().fit(*ring(seed=1), ring(rows=12)[0])
     assert model.drift(ring(45)[0])["drifted"] is None
     later = model.update(ring(seed=2)[0])
-    assert [later.drift(ring(degrees)[0])["drifted"] for degrees in (0, 45)] == [False, True]
+    assert [later.drift(ring(degrees)[0])["drifted"] for degrees in (0, 30)] == [False, True]
 
 
 def with_rare(share, rows, seed, separation):

@@ -92,7 +92,10 @@ def digest(fit, classes=None, warnings=(), doubts=(), columns=None, earlier_peak
 
 def scorer_of(fit, true_labels):
     """Has counted the fit's labels. Call `digest` first."""
-    scorer = Scorer(true_labels if isinstance(true_labels, Coded) else Coded.of(true_labels), fit.saved)
+    scorer = Scorer(
+        true_labels if isinstance(true_labels, Coded) else Coded(*np.unique(true_labels, return_inverse=True)),
+        fit.saved,
+    )
     scorer.add(0, fit.labels, fit.baseline_labels, fit.proba)
     return scorer
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 from argda_scale.io.readers import MemoryReader
-from argda_scale.report.shifts import moments, shift_of
+from argda_scale.report.digest import moments, shift_of
 from tests.report.sample_fit import Clusters
 
 
