@@ -35,7 +35,7 @@ _CANDIDATES: dict[str, tuple[dict[str, Any], int]] = {
     "the neighbours' votes": ({"base_estimator": None}, 0),
     "no class balance": ({"balance": 0.0}, -1),
 }
-_MARGIN = 1.0  # in log odds: the diagnostics are rough, and the best of several candidates is flattered
+_MARGIN = 2.0  # in log odds: the diagnostics are rough, and the best of several candidates is flattered
 _NO_SAY = -3.0  # the log odds of a weight under which it does not matter how ARG-DA makes its first guess
 _PURITY_NOISE = 0.01  # a few links of the sample
 _FEWEST_ROWS, _ROUNDS = 500, 5

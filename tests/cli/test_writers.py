@@ -64,7 +64,7 @@ def test_workers_write_what_one_thread_does(task, shard, monkeypatch):
     for name, rows in (
         ("writers.TASK_ROWS", 14),
         ("writers._BLOCK_ROWS", 7),
-        ("result_store._CHUNK_ROWS", 7),
+        ("writers._CHUNK_ROWS", 7),
     ):
         monkeypatch.setattr(f"argda_scale.io.{name}", rows)
     loopback = {

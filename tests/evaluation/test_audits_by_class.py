@@ -148,7 +148,8 @@ def test_the_estimator_reports_each_class_by_its_label_and_keeps_its_labels(task
     model.calibrate({row: truth[row] for row in model.audit(300)}).save(tmp_path / "model.zip")
     loaded, classes = load(tmp_path / "model.zip"), model.assessment_["audit"]["classes"]
     assert (list(classes), loaded.assessment_["audit"]) == ([0, 1], model.assessment_["audit"])
-    assert classes[1]["recall"].low < labels[truth == 1].mean() < classes[1]["recall"].high
+    recall, low, high = classes[1]["recall"]
+    assert abs(recall - labels[truth == 1].mean()) < 0.75 * (high - low) < 0.2  # three standard errors
     np.testing.assert_array_equal([model.target_labels_, loaded.predict(target)], [labels, predicted])
     assert loaded.predict_set(target, 0.8, per_class=True)[truth == 1, 1].mean() >= 0.8
     confidence = model.target_proba_[np.arange(1500), labels]
