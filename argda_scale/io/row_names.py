@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from argda_scale.io.formats.arrow_cells import without_blanks
 from argda_scale.io.formats.base import VECTOR_STEP, as_text
 from argda_scale.io.readers import Vector, cut
 from argda_scale.io.staging import Staging
@@ -38,7 +39,7 @@ class Ids:
         starts, longest, types = [0], 0, set[pa.DataType]()
         with staging.create() as file, pa.ipc.new_file(file, pa.schema({"id": _TEXT})) as writer:
             for texts, kind in map(_as_texts, blocks):
-                if filled := _without_blanks(texts).drop_null():
+                if filled := without_blanks(texts).drop_null():
                     types.add(pa.int64() if not typed and _TEXT not in types and _are_whole(filled) else kind)
                 longest = max(longest, pc.max(pc.binary_length(texts)).as_py() or 0)
                 for start, stop in cut(0, len(texts), max(1, _BLOCK_BYTES // (longest + 4))):
@@ -89,7 +90,7 @@ class Ids:
 
     def typed(self, texts: pa.Array) -> pa.Array:
         """Some of the ids in their own type. An empty one is null, unless they are text."""
-        return texts if self.type == _TEXT else _without_blanks(texts).cast(self.type)
+        return texts if self.type == _TEXT else without_blanks(texts).cast(self.type)
 
 
 def _stored_blocks(path: str, first: int) -> Iterator[pa.Array]:
@@ -114,10 +115,6 @@ def _as_texts(block: Any) -> tuple[pa.Array, pa.DataType]:
         return block.cast(_TEXT).fill_null(""), kind
     values = block if pa.types.is_floating(kind) else block.tolist()
     return pa.array([as_text(value) or "" for value in values], _TEXT), kind
-
-
-def _without_blanks(texts: pa.Array) -> pa.Array:
-    return pc.if_else(pc.equal(texts, ""), None, texts)
 
 
 def _are_whole(texts: pa.Array) -> bool:

@@ -28,6 +28,12 @@ def uuid_texts(raw: pa.Array) -> pa.Array:
     return pa.array([each and str(uuid.UUID(bytes=each)) for each in raw.to_pylist()], pa.string())
 
 
+def without_blanks(texts: pa.Array) -> pa.Array:
+    """With null for each empty text."""
+    texts = pa.concat_arrays([texts])  # a copy, since pyarrow 23's if_else garbles a slice of text
+    return pc.if_else(pc.equal(texts, ""), None, texts)
+
+
 def plain(values: pa.Array) -> pa.Array:
     """The same values, in no extension type, runs or views."""
     dtype = values.type
@@ -153,7 +159,7 @@ class CellCoder:
         """`__call__` for text that probably holds nothing but numbers and gaps, and is then read much faster."""
         pointed = self._with_points(text)
         if pc.min(pc.binary_length(pointed)).as_py() == 0:
-            pointed = pc.if_else(pc.equal(pointed, ""), None, pointed)
+            pointed = without_blanks(pointed)
         try:
             floats(pointed[:256])  # a cast goes on to the end after a failure, and slowly
             return floats(pointed)
