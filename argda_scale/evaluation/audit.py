@@ -94,7 +94,7 @@ class Audit:
         missed = 3 * np.sqrt(differing.sum() + 3) * (len(pool.rows) < pool.population)
         unchecked = differing.sum() - differing[self.places].sum() + skipped.sum() + missed
         least, most = (float(won.sum() - lost.sum() + sign * unchecked) / len(pool.rows) for sign in (-1, 1))
-        estimate = (wins - losses) / n
+        estimate = (wins - losses) / n if unchecked else least
         return Estimate(estimate, min(max(least, low), estimate), max(min(most, high), estimate))
 
     def _counts(self, classes: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -225,3 +225,15 @@ def test_rare_rain_that_a_weighted_baseline_finds_more_of_is_seldom_better(data_
         for seed, rows in enumerate(draws)
     ]
     assert truth[draws].sum(axis=1).mean() > 5 and verdicts.count("better") <= 2
+
+
+def test_the_gain_is_exact_once_every_differing_row_is_audited():
+    truth, proba, _ = (each[:500] for each in overlapping(0.05, 2))
+    labels = proba.argmax(axis=1)
+    baseline = np.where(np.arange(500) < 3, 1 - labels, labels)
+    gain = np.mean(labels == truth) - np.mean(baseline == truth)
+    audits = [audit_of(pool, truth, 200) for pool in pools(labels, baseline, proba.max(axis=1), 20)]
+    complete = [audit for audit in audits if (audit.pool.labels != baseline[audit.pool.rows])[audit.places].sum() == 3]
+    assert complete
+    for audit in complete:
+        assert tuple(audit.gain(baseline[audit.pool.rows])) == pytest.approx((gain,) * 3, abs=1e-12)
