@@ -19,7 +19,7 @@ TITLES = {
     "argda": "argda",
     "harmony": "harmonypy, then k-NN",
     "ingest": "scanpy's `ingest`",
-    "knn": "k-NN, no correction",
+    "knn": "k-NN alone",
 }
 # Chosen for each peer on the labels of smaller generated queries, where all three did best with the same.
 PEER_SETTINGS = {"scale": [True], "n_pcs": [30], "metric": ["cosine"], "k": [15]}
@@ -44,7 +44,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to argda adapt.", allow_abbrev=False)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--cells", type=int, default=1_000_000)
-    parser.add_argument("--batch-effect", type=float, default=BATCH_EFFECT, help="0.7 needs no correction")
+    parser.add_argument("--batch-effect", type=float, default=BATCH_EFFECT, help="how far the genes' rates differ")
     parser.add_argument("--only", choices=TITLES, nargs="*", help="these contenders; with none, just make the files")
     parser.add_argument("--limit", type=float, default=900, help="seconds after which a peer is stopped")
     parser.add_argument("--threads", type=int, default=2)
