@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import betaincinv, ndtri
+from scipy.special import betaincinv, gammaincinv, ndtri
 
 RISK = 0.05
+_FEW_EVENTS = 4
 
 
 class Estimate(NamedTuple):
@@ -28,11 +29,20 @@ def risk_of_a_look(size: int, expected: Any) -> Any:
 
 
 def wilson(share: float, inverse_size: float) -> tuple[float, float]:
-    """The score interval of a share whose variance is p (1 - p) × `inverse_size`."""
+    """The score interval of a share whose variance is p (1 - p) × `inverse_size`, with exact ends for rare events.
+
+    After one error in 100 rows, the plain score interval rules out an error rate under 0.18%, though that rate gives an
+    error in 16% of samples. So for a few events the outer end is Poisson's, as Brown, Cai and DasGupta (2001) advise.
+    """
     pull = ndtri(RISK / 2) ** 2 * max(inverse_size, 0.0)
-    centre, half = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    low, high = (centre - half) / (1 + pull), (centre + half) / (1 + pull)
-    return float(np.clip(low, 0, share)), float(np.clip(high, share, 1))
+
+    def lower_end(rate: float) -> float:
+        low = (rate + pull / 2 - np.sqrt(pull * rate * (1 - rate) + pull**2 / 4)) / (1 + pull)
+        if 0 < rate < _FEW_EVENTS * inverse_size:
+            low = min(low, gammaincinv(rate / inverse_size, RISK / 2) * inverse_size)
+        return float(np.clip(low, 0, rate))
+
+    return lower_end(share), max(share, 1 - lower_end(1 - share))
 
 
 def tango_low(wins: float, losses: float, n: float, unseen: float, risk: float) -> float:

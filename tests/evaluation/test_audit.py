@@ -55,6 +55,19 @@ def test_the_interval_covers_whatever_the_confidence_is_worth(confidence, pool, 
     assert np.mean(high - low) < plain * (0.975 if np.ptp(confidence) else 1)  # the finite target gives 0.983
 
 
+@pytest.mark.parametrize(("size", "errors"), [(576, 1), (3000, 5), (3000, 2995)])
+@pytest.mark.parametrize("rare", [False, True], ids=["plain", "weighted"])
+def test_the_interval_covers_an_accuracy_next_to_0_or_1(size, errors, rare):
+    """About one audit in six meets an error, and must not then rule out that there are so few."""
+    labels = (np.arange(size) % (20 if rare else 2) == 1).astype(int)
+    truth, held = np.where(np.arange(size) // errors == 0, 1 - labels, labels), []
+    for seed in range(300):
+        pool = draw_pool(labels, None, CONFIDENCE[:size], [0, 1], None, NONE, seed)
+        _, low, high = examine(pool, rows := pool.draw(100), truth[rows].tolist()).accuracy(pool.labels)
+        held.append(low <= 1 - errors / size <= high)
+    assert np.mean(held) >= 0.95
+
+
 def test_any_start_of_an_audit_is_stratified_and_avoids_known_rows():
     known = np.arange(0, 3000, 3)
     rows = audit_rows(CONFIDENCE, known, 0, 200)
