@@ -200,7 +200,8 @@ def describe_columns(stored: dict[str, Any]) -> dict[str, Any]:
         for at, (source, target) in encoding.gaps
     }
     for place, values in encoding.fills:
-        filled[names[encoding.numbers[place]]]["fill_values"] = values
+        if found := filled.get(names[encoding.numbers[place]]):  # an update's encoding has no counts of gaps
+            found["fill_values"] = values
     for at, domain, count in encoding.domain_gaps:
         filled[names[at]].setdefault("by_domain", {})[domain] = count
     return {

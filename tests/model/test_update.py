@@ -166,6 +166,7 @@ def test_known_rows_bring_a_class_that_later_updates_keep(settings, tmp_path):
 def test_a_raw_table_is_encoded_as_at_the_first_fit():
     def raw(rows):
         frame = pd.DataFrame(rows * 10.0 ** (np.arange(12) % 4)).add_prefix("x")
+        frame.loc[::17, "x4"] = -999  # a fill value
         return frame.assign(word=np.where(rows[:, 3] > 0, "up", "down"), x5=frame.x5.mask(frame.index % 9 == 0))
 
     start, (batch, truth) = first(raw), ring(15)
