@@ -1,5 +1,6 @@
 """A checked job: its data, its settings and what its caller needs besides."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from argda_scale.domains import Domains
 from argda_scale.execution.layout import Layout
-from argda_scale.io.readers import Reader, RowSubset, Stacked
+from argda_scale.io.readers import Block, Reader, RowSubset, Stacked
 from argda_scale.settings import Method, Resources
 
 
@@ -31,6 +32,8 @@ class Job:
     output_bytes: int = 0  # memory that the caller needs while it has the result
     output_disk: int = 0
     baseline: Baseline | None = None
+    # The baseline of an update that is given none: class numbers, from input rows and their domain numbers.
+    model_before: Callable[[Block, Any], np.ndarray] | None = None
     embeds: bool = False  # whether the result holds the embedding of every row
     keeps_proba: bool = True  # or else only each row's two likeliest classes, as top-k scores
     keeps_results: bool = True  # whether the caller wants the result in RAM, if there is room, and not as files

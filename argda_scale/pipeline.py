@@ -73,7 +73,7 @@ class Fitting:
         self.core = survey(self.runner, self.scratch, self.plan, job)
         known = job.domains.known, job.domains.known_labels
         if self.scratch.resumable:
-            self.scratch.adopt(tokenize(__version__, job.layout, job.method, known, self.core.digest))
+            self.scratch.adopt(tokenize(__version__, job.layout, job.method, known, job.model_before, self.core.digest))
 
     def project(self) -> None:
         core, runner = self.core.job, self.runner
@@ -172,7 +172,7 @@ class Fitting:
             self.results = Results.unfilled(self.scratch, self.plan, job, self.model.mapping.shape[1])
             plain = self.members.trained.alone if len(job.target) else None
             sides, known = (self._side(SOURCE), self._side(TARGET)), (job.domains.known, job.domains.known_labels)
-            labelling = self.scores, plain, self.core.user, known, job.classes, self.method.unknown
+            labelling = self.scores, plain, self.core.user, job.model_before, known, job.classes, self.method.unknown
             self.sums = ShardPass(self.model, sides, *labelling, self.results).run(runner, job.layout.shard_rows)
         del self.scores, labelling
 
@@ -214,7 +214,7 @@ class Fitting:
             warn_of_rounds(outcome.history, self.method, last.alpha)
         assessment = assess(
             self.model.panel,
-            job.baseline.name if job.baseline else None,
+            job.baseline.name if job.baseline else "the model before" if job.model_before else None,
             self.members.trained.source_accuracy,
             last.decisions.shares_from,
             n_differing=n_differing,

@@ -1,55 +1,46 @@
 """From a fitted model and a batch to an ordinary job, whose source is the model's exemplars."""
 
-from collections.abc import Mapping
-from dataclasses import fields, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from argda_scale.class_scores import as_matrix, best_class, scaled
+from argda_scale.class_scores import best_class
 from argda_scale.domains import TARGET, Coded
 from argda_scale.errors import InputError
 from argda_scale.execution.executors import task_settings
 from argda_scale.execution.samples import Draws
 from argda_scale.io import sparse
-from argda_scale.io.readers import Block, MemoryReader, Reader, RowSubset, Vector
+from argda_scale.io.readers import Block, MemoryReader, Reader, RowSubset
 from argda_scale.job import Baseline, Job
 from argda_scale.messages import doubt, listing
 from argda_scale.model.drift import FEWEST_ROWS, Monitor
 from argda_scale.model.fitted import Model
-from argda_scale.model.prediction import Rows, map_projected, warn_of_lacking_baseline
+from argda_scale.model.prediction import Rows, classify, map_projected, warn_of_lacking_baseline
 from argda_scale.model.registration import column_order, nearest_state, registered
 from argda_scale.model.retention import Preview, UpdateJob
 from argda_scale.model.storage import Saved
 from argda_scale.preprocessing.baseline import check_baseline
 from argda_scale.preprocessing.features import as_float, check_values
 from argda_scale.preprocessing.inputs import make_job
-from argda_scale.preprocessing.vectors import Mapped, check_sample_domain, check_vector, coded, looked_up
+from argda_scale.preprocessing.vectors import Mapped, check_sample_domain, check_vector, coded
 
 _SAMPLE_ROWS, _SAMPLE_VALUES = 2_048, 2**21
 
 
-class _Predictions(Reader):
-    """A model's probabilities of a batch, computed when read, with its classes at these `places` among `n_classes`.
+@dataclass(frozen=True)
+class _ModelBefore:
+    """A `Job.model_before`. The two tables translate between the model's numbers and the job's."""
 
-    They are multiplied by its class weights, so that each row's largest is the label that the model gives.
-    """
+    model: Model
+    domains: np.ndarray  # the model's number for each of the job's domains
+    classes: np.ndarray  # the job's number for each of the model's classes
 
-    def __init__(self, model: Model, batch: Reader, domains: Vector, places: np.ndarray, n_classes: int) -> None:
-        self._model, self._batch, self._domains, self._places = model, batch, domains, places
-        self.shape, self.dtype, self.chunk_rows = (len(batch), n_classes), np.dtype(np.float32), batch.chunk_rows
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        spread = np.zeros((stop - start, self.shape[1]), np.float32)
-        for first, block in self._batch.blocks(start, stop):
-            check_values(self._batch, first, block)  # here the row's number in the batch is known
-            last = first + block.shape[0]
-            rows = Rows(MemoryReader(block), self._domains[first:last], 1)
-            scores, weights = map_projected(self._model, rows, self._model.proba), self._model.class_weights
-            proba = as_matrix(scores if weights is None else scaled(scores, weights), len(self._places))
-            spread[first - start : last - start, self._places] = proba.toarray() if sparse.issparse(proba) else proba
-        return spread / spread.sum(axis=1, keepdims=True)
+    def __call__(self, block: Block, domain: np.ndarray | int) -> np.ndarray:
+        return self.classes[classify(self.model, block, self.domains[domain])]
 
 
 class Update:
@@ -58,14 +49,10 @@ class Update:
     def __init__(self, before: Saved, batch: Reader, domains: Coded | None) -> None:
         assert before.exemplars is not None  # `inherited_settings` refuses a model without any
         self.before, self._batch, self._domains = before, batch, domains
-        self._numbers: Vector = np.broadcast_to(np.int16(TARGET), len(batch))
-        if domains:  # one that the model has not seen is taken for its target's pool
-            seen = {str(name): number for name, number in before.domain_names.numbers(TARGET).items()}
-            table = np.array([seen.get(name, TARGET) for name in domains.texts], np.int16)
-            self._numbers = looked_up(table, domains.codes)
         projection, draws = before.model.projection, Draws(0)
         rows = draws.sample("batch", len(batch), min(_SAMPLE_ROWS, max(64, _SAMPLE_VALUES // batch.row_values)))
-        sample, numbers = batch.take(rows), self._numbers[rows]
+        sample = batch.take(rows)
+        numbers = self._numbers_before(domains.texts)[domains.codes[rows]] if domains else np.full(len(rows), TARGET)
         for at, row in enumerate(rows.tolist()):
             check_values(batch, row, sample[at : at + 1])
         with task_settings():
@@ -79,6 +66,11 @@ class Update:
         self.source.encoding = before.encoding and before.encoding | {"gaps": [], "domain_gaps": []}  # the first fit's
         self.source.counts = before.counts
         self.source.columns = tuple(before.feature_names) if before.feature_names else None
+
+    def _numbers_before(self, names: Iterable[Any]) -> np.ndarray:
+        """The model's number for each of these target domains. One that it has not seen is its target's pool."""
+        seen = {str(name): number for name, number in self.before.domain_names.numbers(TARGET).items()}
+        return np.array([seen.get(str(name), TARGET) for name in names], np.int16)
 
     @property
     def labels(self) -> Coded:
@@ -98,16 +90,19 @@ class Update:
         numbers[labels.codes[:]] = job.domains.labels[: len(labels)]
         if baseline is None:  # the model before is stale, and would hold the labels back if it voted
             warn_of_lacking_baseline(before, None)
-            proba = _Predictions(before.model, self._batch, self._numbers, numbers, len(job.classes))
-            rival = Baseline(proba, "the model before", votes=False)
+            pools = ["", self._domains.texts[0] if self._domains and not several else ""]  # a lone domain is a pool
+            domains = self._numbers_before([*pools, *job.domains.domain_names.target])
+            job = replace(job, model_before=_ModelBefore(before.model, domains, numbers))
         else:
-            rival = Baseline(check_baseline(baseline, job.classes, labels.names, job.target, given))
+            job = replace(
+                job, baseline=Baseline(check_baseline(baseline, job.classes, labels.names, job.target, given))
+            )
         _repeat_doubts(before, self._preview, len(job.domains.known))
         settings = job.settings | {name: params[name] for name in own}
-        job = replace(job, method=replace(job.method, unknown=unknown), settings=settings, baseline=rival)
+        job = replace(job, method=replace(job.method, unknown=unknown), settings=settings)
         counts = np.array([np.bincount(numbers, each, len(job.classes)) for each in self._preview.counts])
         return UpdateJob(
-            **{part.name: getattr(job, part.name) for part in fields(job)},
+            **vars(job),
             before=before,
             exemplars=replace(self._exemplars, labels=numbers[self._exemplars.labels]),
             preview=self._preview._replace(counts=counts),
@@ -158,7 +153,7 @@ def by_label(settings: Mapping[str, Any], classes: np.ndarray) -> dict[str, Any]
     return dict(settings) | {
         name: dict(zip(classes.tolist(), np.asarray(values).tolist(), strict=True))
         for name, values in lists.items()
-        if np.shape(values) == classes.shape
+        if not hasattr(values, "keys") and np.shape(values) == classes.shape
     }
 
 
@@ -174,8 +169,10 @@ def inherited_settings(saved: Saved, name: str = "This model") -> dict[str, Any]
 
 def batch_domains(sample_domain: Any, batch: Reader) -> Coded | None:
     """The domain of each row of a batch, from names or from ids."""
-    if sample_domain is None or np.isscalar(sample_domain):
+    if sample_domain is None or (isinstance(sample_domain, Real) and float(sample_domain) >= 0):
         return None
+    if np.isscalar(sample_domain):
+        sample_domain = np.broadcast_to(sample_domain, len(batch))
     values = check_vector(sample_domain, "sample_domain", len(batch), batch.name)
     if values.dtype.kind in "OUT":
         return coded(Mapped(values, partial(np.asarray, dtype=str)))

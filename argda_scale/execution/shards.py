@@ -23,6 +23,7 @@ from argda_scale.class_scores import (
 )
 from argda_scale.domains import SOURCE, TARGET
 from argda_scale.execution.executors import Runner
+from argda_scale.execution.layout import BLOCK_VALUES
 from argda_scale.execution.plan import RESULTS, Cost, Plan, Sizing
 from argda_scale.execution.scratch import Scratch, Table
 from argda_scale.io.readers import Block, Reader, Span, Vector, cut
@@ -109,6 +110,7 @@ def shard_cost(job: Job, sizing: Sizing) -> Cost:
     reading = 24 * PART_VALUES + 8 * whole.step * (
         2 * whole.input_values + 3 * whole.width * bool(whole.settings.kernel) + whole.rank
     )
+    reading += 24 * min(BLOCK_VALUES, rows * whole.input_values) * bool(job.model_before)
     pooling = 4 * pooled * (3 * whole.proba_values + 20 * values)
     held = rows * 4 * (whole.components + values + 8) + max(read_bytes(reader, whole) for reader in readers)
     tasks = min(sizing.threads, -(-whole.n_target // whole.shard_rows))
@@ -166,8 +168,9 @@ class ShardPass:
     model: Model
     sides: tuple[Side, Side]
     scores: Any  # `Landmarks`, or the target's own if the core has all its rows
-    plain: Any  # the `Ensemble` that is the baseline, unless the user has one
+    plain: Any  # the `Ensemble` that is the baseline, unless there is one of the next two
     user: Reader | None
+    before: Callable[[Block, Any], np.ndarray] | None  # the job's `model_before`
     known: tuple[np.ndarray, np.ndarray]  # rows, and their labels
     classes: np.ndarray
     unknown: Any
@@ -237,7 +240,9 @@ class ShardPass:
             standardized = features.sparing_zeros(block.input).standardized(block.input, block.domain)
             if members:
                 scores[rows] = members(block.pca_rows, standardized)
-            if self.user is None:
+            if self.before:
+                baseline[rows] = self.before(block.input, block.domain)
+            elif self.user is None:
                 alone = scores[rows] if members is self.plain else self.plain(block.pca_rows, standardized)
                 baseline[rows] = best_class(alone, model.class_weights)
             novelty[rows] = model.detector(self._moved(block), log_lengths(features, standardized))

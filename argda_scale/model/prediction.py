@@ -12,7 +12,7 @@ from argda_scale.class_scores import from_dense, handed_form, scores_of, slots_i
 from argda_scale.errors import InputError
 from argda_scale.execution.layout import BLOCK_VALUES
 from argda_scale.execution.machine import thread_count
-from argda_scale.io.readers import Reader, Span, Vector, cut
+from argda_scale.io.readers import Block, MemoryReader, Reader, Span, Vector, cut
 from argda_scale.messages import warn
 from argda_scale.model.fitted import Model, Projected
 from argda_scale.model.storage import Saved
@@ -50,17 +50,21 @@ def load_libraries(model: Model, many: bool) -> None:
             import_module(name)
 
 
-def map_blocks(model: Model, rows: Rows, function: Callable[[Projected], Result]) -> Iterator[Result]:
-    """`function` of each block of projected rows, in order. Only one wave of results is held at a time."""
-    reader, features = rows.reader, model.projection.features
+def _block_rows(model: Model, rows: Rows) -> int:
+    features = model.projection.features
     widest = max(
-        reader.row_values if features.keep_sparse else reader.shape[1],
+        rows.reader.row_values if features.keep_sparse else rows.reader.shape[1],
         len(features.kernel.normalization) if features.kernel else 0,
         handed_form(len(model.readout.factors))[0],
         4 * model.n_neighbors * slots_in(model.kept_scores),
         model.kept_scores.shape[1] if rows.baseline is None else rows.baseline.shape[1],
     )
-    step = max(1, min(_BLOCK_ROWS, BLOCK_VALUES // widest))
+    return max(1, min(_BLOCK_ROWS, BLOCK_VALUES // widest))
+
+
+def map_blocks(model: Model, rows: Rows, function: Callable[[Projected], Result]) -> Iterator[Result]:
+    """`function` of each block of projected rows, in order. Only one wave of results is held at a time."""
+    reader, step = rows.reader, _block_rows(model, rows)
     if len(reader) <= rows.few:
         yield from _map_span(model, rows, min(step, FEW_QUERIES), function, (0, len(reader)))
         return
@@ -95,6 +99,13 @@ def map_projected(model: Model, rows: Rows, function: Callable[[Projected], np.n
         joined[first : first + len(block)] = block
         first += len(block)
     return joined
+
+
+def classify(model: Model, block: Block, domain: np.ndarray | int) -> np.ndarray:
+    """The model's class numbers for rows in RAM, found in the calling thread."""
+    rows = Rows(MemoryReader(block), np.broadcast_to(domain, block.shape[0]), 1)
+    span, step = (0, block.shape[0]), _block_rows(model, rows)
+    return np.concatenate(_map_span(model, rows, step, lambda part: model.decide(model.proba(part))[0], span))
 
 
 def predict_block(saved: Saved, rows: Projected, extras: Collection[str] = ()) -> dict[str, np.ndarray]:

@@ -6,6 +6,7 @@ from sklearn.linear_model import LogisticRegression
 
 from argda_scale import ARGDA, load
 from argda_scale.errors import BudgetError, InputError
+from argda_scale.io.readers import Reader
 from argda_scale.model import exemplars
 from tests.blobs import CENTRES, COLUMNS, even
 from tests.drifting import CLASSES, ring
@@ -276,3 +277,37 @@ def test_class_weights_outlast_a_save_and_a_new_class(tmp_path):
         proba, weights = model.predict_proba(batch), np.where(model.classes_ == 3, 20, 1)
         np.testing.assert_array_equal(model.predict(batch), model.classes_[(proba * weights).argmax(axis=1)])
         assert np.mean(model.predict(batch) == 3) > 0.4
+
+
+@pytest.mark.parametrize(("core_rows", "passes"), [(1_500, 2), (300, 3)])
+def test_the_model_before_takes_no_pass_of_its_own(model, shard, core_rows, passes):
+    """The passes are the preview's sample, the survey and, if the batch outgrows the core, the shard pass."""
+    batch, spans = ring(20, rows=1_500)[0], []
+
+    class Counted(Reader):
+        shape, dtype = batch.shape, batch.dtype
+
+        def read(self, start, stop):
+            spans.append(stop - start)
+            return batch[start:stop]
+
+    shard(core_rows, 256)
+    np.testing.assert_array_equal(model.update(Counted()).baseline_labels_, model.predict(batch))
+    assert sum(spans) == passes * len(batch)
+
+
+@pytest.mark.parametrize("ids", [-2, np.full(400, -2), np.resize([-2, -1, -7], 400)], ids=["one id", "lone", "several"])
+def test_the_model_before_knows_the_batchs_domains(ids):
+    target = ring(rows=800)[0]
+    target[400:, :2] += 4
+    both, labels, fitted = np.r_[X, target], np.r_[Y, Y, Y], np.repeat([1, -1, -2], 400)
+    model, batch = ARGDA(standardize="domain", max_iter=1).fit(both, labels, sample_domain=fitted), target[400:]
+    expected = model.predict(batch, sample_domain=ids)
+    assert np.mean(expected != model.predict(batch)) > 0.05
+    np.testing.assert_array_equal(model.update(batch, sample_domain=ids).baseline_labels_, expected)
+
+
+def test_a_batchs_priors_in_a_series_are_read_by_label():
+    batch, priors = ring(seed=2, radius=1.5, classes=[2, 3])[0], pd.Series({3: 0.5, 2: 0.5, 1: 0, 0: 0})
+    later = first(max_iter=1).set_params(class_prior=priors).update(batch)
+    assert later.class_prior is priors and set(later.target_labels_) == {2, 3}
