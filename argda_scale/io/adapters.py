@@ -25,16 +25,14 @@ from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from argda_scale.errors import InputError
 from argda_scale.io import sparse, urls
-from argda_scale.io.readers import STEP_VALUES, Block, MappedReader, MemoryReader, Reader, cut
-from argda_scale.io.urls import ZARR_METADATA
+from argda_scale.io.readers import STEP_VALUES, Block, MappedReader, MemoryReader, Reader, Span, cut, overlaps
 from argda_scale.messages import doubt, listing
 
-_ZARR_CHUNKS_IN_FLIGHT = 10
+_ZARR_CHUNKS_IN_FLIGHT, _HDF5_CACHE_BYTES = 10, 2**23
 _PACKED_BYTES = 2**23  # the most that a Dask graph may take to be sent to the workers
 _WINDOW = 256  # rows over which the density of a sparse matrix is measured
 _UNEVEN = 1.5  # how far above the mean density the memory plan's margins reach
 CSR_PARTS = ("data", "indices", "indptr")
-Ranges = list[tuple[int, int]]
 Grid = tuple[np.ndarray, list[np.ndarray]]  # which chunks are absent, and their edges along each axis
 ABSENT = 2**64 - 1  # in a shard's index
 _PROBED_GAPS, _PROBED_ROWS, _PROBED_COLUMNS = 64, 64, 1_024
@@ -42,16 +40,14 @@ _INDEPENDENT_VALUES = 16  # a longer stretch counts as no less likely, since rea
 _BY_CHANCE = 1e-3
 
 
-class _NotPortable(Exception):
-    """An array cannot be sent to a worker: it holds its values, or only this process can open its store."""
-
-
 def _is_private(value: Any) -> bool:
-    """Whether a store, or a part of one, is in this process's memory or is still being written."""
+    """Whether only this process can open a store or a dataset: it is in memory, or is still being written."""
     if isinstance(value, ZipStore):
         return not value.read_only
     if isinstance(value, urls.Url):
         return not urls.is_shared(value)
+    if is_instance(value, "h5py", "Dataset"):  # HDF5 locks a file that is open for writing
+        return value.file.mode != "r" or not os.path.isfile(value.file.filename)
     in_memory = ("fsspec.implementations.memory", "MemoryFileSystem")
     return is_instance(value, *in_memory) or (isinstance(value, Store) and not isinstance(value, FsspecStore))
 
@@ -65,7 +61,7 @@ class _Packer(cloudpickle.Pickler):
 
     def write(self, piece: Any) -> None:
         if len(self.content) + memoryview(piece).nbytes > self.limit:
-            raise _NotPortable
+            raise pickle.PicklingError("the array holds its values")
         self.content += memoryview(piece).tobytes("A")
 
     def reducer_override(self, value: Any) -> Any:
@@ -75,7 +71,9 @@ class _Packer(cloudpickle.Pickler):
             (store := value.with_read_only(True)).root = value.root.resolve()  # a worker has another current folder
             return store.__reduce_ex__(5)
         elif _is_private(value):
-            raise _NotPortable
+            raise pickle.PicklingError("no other process can open the array")
+        elif is_instance(value, "h5py", "Dataset"):
+            return _open_dataset, (os.path.abspath(value.file.filename), value.name)
         return super().reducer_override(value)
 
 
@@ -91,7 +89,7 @@ def _require_visible(array: zarr.Array) -> None:
 
 
 class _LazyArray(Reader):
-    """Base class of the readers of a Zarr or Dask `array`. A worker unpacks the array when it first reads it."""
+    """Base class of the readers of a Zarr, HDF5 or Dask `array`. A worker unpacks the array when it first reads it."""
 
     _array: Any = None
 
@@ -121,29 +119,37 @@ class _LazyArray(Reader):
         return self._array
 
 
-class ZarrReader(_LazyArray):
-    """A Zarr matrix or vector. With `transposed`, its columns are the samples."""
+class ChunkedReader(_LazyArray):
+    """A Zarr array or an HDF5 dataset, of one or two dimensions. With `transposed`, its columns are the samples."""
 
-    def __init__(self, array: zarr.Array, transposed: bool = False) -> None:
+    def __init__(self, array: Any, transposed: bool = False) -> None:
         self._pack(array, _PACKED_BYTES)
         self.transposed, turn = transposed, -1 if transposed else 1
         self.shape, self.dtype = array.shape[::turn], np.dtype(array.dtype)
         chunk = largest_chunk(array)[::turn]
-        self.chunk_rows = rows = chunk[0]
-        columns = math.prod(chunk[1:])
-        in_a_read = math.ceil(self.row_values / columns) * math.ceil(STEP_VALUES / rows / self.row_values)
-        # A chunk in flight is held twice: as stored, and decoded.
-        self.decode_bytes = 2 * min(in_a_read, _ZARR_CHUNKS_IN_FLIGHT) * rows * columns * self.dtype.itemsize
+        self.chunk_rows, chunk_bytes = chunk[0], math.prod(chunk) * self.dtype.itemsize
+        if isinstance(array, zarr.Array):  # a chunk in flight is held twice: as stored, and decoded
+            across = math.ceil(self.row_values / math.prod(chunk[1:]))
+            down = math.ceil(STEP_VALUES / self.row_values / self.chunk_rows)
+            self.decode_bytes = 2 * min(across * down, _ZARR_CHUNKS_IN_FLIGHT) * chunk_bytes
+        else:
+            load_filters(array)
+            self.decode_bytes = 3 * chunk_bytes + _HDF5_CACHE_BYTES if array.chunks else 0
 
     def read(self, start: int, stop: int) -> Block:
-        block = np.asarray(self.array[:, start:stop]).T if self.transposed else self.array[start:stop]
-        if len(block) and np.all((block[-1] == (self.array.fill_value or 0)) | (block[-1] != block[-1])):
-            with urls.expected(self.name):  # the store may have gone since it was opened
-                _require_visible(self.array)
+        block = self.array[:, start:stop].T if self.transposed else self.array[start:stop]
+        if isinstance(self.array, zarr.Array) and len(block):
+            last = block[-1]
+            if np.all((last == (self.array.fill_value or 0)) | (last != last)):
+                with urls.expected(self.name):  # the store may have gone since it was opened
+                    _require_visible(self.array)
         return block
 
-    def gaps(self) -> list[tuple[int, int]]:
+    def gaps(self) -> list[Span]:
         return absent_rows(self.array, int(self.transposed), self.name)
+
+
+ZarrReader = ChunkedReader
 
 
 def load_filters(dataset: Any) -> None:
@@ -162,38 +168,12 @@ def load_filters(dataset: Any) -> None:
         )
 
 
-class Hdf5Reader(Reader):
-    """An h5py matrix or vector, which another process opens by path. See `ZarrReader`."""
+def _open_dataset(path: str, key: str) -> Any:
+    import h5py
 
-    def __init__(self, dataset: Any, transposed: bool = False) -> None:
-        load_filters(dataset)
-        self.dataset, self.transposed = dataset, transposed
-        self.path, self.key = os.path.abspath(dataset.file.filename), dataset.name
-        turn = -1 if transposed else 1
-        self.shape, self.dtype = dataset.shape[::turn], dataset.dtype
-        # HDF5 locks a file that is open for writing against other processes.
-        self.portable = dataset.file.mode == "r" and os.path.isfile(self.path)
-        if dataset.chunks:
-            self.chunk_rows = dataset.chunks[::turn][0]
-            self.decode_bytes = 3 * math.prod(dataset.chunks) * self.dtype.itemsize + 2**23
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "dataset": None}
-
-    def _opened(self) -> Any:
-        if self.dataset is None:
-            import h5py
-
-            with urls.expected(self.path):
-                self.dataset = h5py.File(self.path, "r")[self.key]
-            load_filters(self.dataset)
-        return self.dataset
-
-    def read(self, start: int, stop: int) -> Block:
-        return self._opened()[:, start:stop].T if self.transposed else self._opened()[start:stop]
-
-    def gaps(self) -> list[tuple[int, int]]:
-        return absent_rows(self._opened(), int(self.transposed), self.name)
+    with urls.expected(path):
+        load_filters(dataset := h5py.File(path, "r")[key])
+    return dataset
 
 
 def _is_sparse(chunk: Any) -> bool:
@@ -245,11 +225,9 @@ class DaskReader(_LazyArray):
     def _sparse_rows(self, start: int, stop: int) -> Block:
         """Dask can neither slice nor join every sparse layout, so each chunk is computed alone."""
         parts = [sparse.csr_array((0, self.shape[1]), dtype=self.dtype)]
-        for band, (first, last) in enumerate(itertools.pairwise(np.cumsum([0, *self.array.chunks[0]]))):
-            if first < stop and start < last:
-                chunks = [chunk.compute(scheduler="synchronous") for chunk in self.array.blocks[band].to_delayed().flat]
-                rows = sparse.hstack([_as_csr(chunk) for chunk in chunks], format="csr")
-                parts.append(rows[max(start - first, 0) : stop - first])
+        for band, first, last in overlaps(np.cumsum([0, *self.array.chunks[0]]), start, stop):
+            chunks = [chunk.compute(scheduler="synchronous") for chunk in self.array.blocks[band].to_delayed().flat]
+            parts.append(sparse.hstack([_as_csr(chunk) for chunk in chunks], format="csr")[first:last])
         return sparse.vstack(parts, format="csr")
 
 
@@ -296,7 +274,7 @@ class StoredCsr(Reader):
         block.resize((stop - start, self.shape[1]))
         return block
 
-    def gaps(self) -> list[tuple[int, int]]:
+    def gaps(self) -> list[Span]:
         """Refuse any absent chunk: CSR stores no run of zeros, except in the offsets of empty first rows."""
         for part, name in zip(self.parts, CSR_PARTS, strict=False):
             part.name = f"The sparse {name} of {self.name}"
@@ -315,10 +293,8 @@ def as_reader(matrix: Any) -> Reader:
     """Wrap a matrix or a vector without copying it (sparse formats other than CSR aside)."""
     if isinstance(matrix, Reader):
         return matrix
-    if isinstance(matrix, zarr.Array):
-        return ZarrReader(matrix)
-    if is_instance(matrix, "h5py", "Dataset"):
-        return Hdf5Reader(matrix)
+    if isinstance(matrix, zarr.Array) or is_instance(matrix, "h5py", "Dataset"):
+        return ChunkedReader(matrix)
     if is_instance(matrix, "dask.array", "Array"):
         return DaskReader(matrix)
     if is_instance(matrix, "dask.dataframe", "DataFrame"):
@@ -329,17 +305,11 @@ def as_reader(matrix: Any) -> Reader:
     if sparse.issparse(matrix):
         return MemoryReader(sparse.csr_array(matrix))
     # A copy-on-write map may differ from its file, and an unlinked file cannot be opened again.
-    if (
-        isinstance(matrix, np.memmap)
-        and matrix.ndim == 2
-        and matrix.mode != "c"
-        and os.path.isfile(matrix.filename or "")
-    ):
-        return MappedReader(matrix)
-    return MemoryReader(np.asarray(matrix))
+    is_shared_map = isinstance(matrix, np.memmap) and matrix.mode != "c" and os.path.isfile(matrix.filename or "")
+    return MappedReader(matrix) if is_shared_map and matrix.ndim == 2 else MemoryReader(np.asarray(matrix))
 
 
-def absent_rows(array: Any, axis: int, name: str) -> Ranges:
+def absent_rows(array: Any, axis: int, name: str) -> list[Span]:
     """The row ranges along `axis` that lack a chunk. Refuses the array if they are unlikely to be all fill value.
 
     Zarr leaves out a chunk that holds only the fill value, so an absent one may be lost or may be blank.
@@ -355,7 +325,7 @@ def absent_rows(array: Any, axis: int, name: str) -> Ranges:
     return _along(lacking, edges, axis)
 
 
-def warn_of_absent(name: str, gaps: Ranges) -> None:
+def warn_of_absent(name: str, gaps: list[Span]) -> None:
     if gaps:
         doubt(
             f"{name} has no stored chunk for rows {_spelled(gaps)}, which read as the fill value, usually 0. Either "
@@ -369,11 +339,11 @@ def check_chunks(vector: Any, name: str) -> None:
         warn_of_absent(name, absent_rows(vector, int(np.argmax(vector.shape)), name))
 
 
-def _spelled(gaps: Ranges) -> str:
+def _spelled(gaps: list[Span]) -> str:
     return listing((f"{start} to {stop - 1}" for start, stop in gaps), 6)
 
 
-def _unlike_their_neighbours(array: Any, axis: int, lacking: np.ndarray, edges: list[np.ndarray]) -> Ranges:
+def _unlike_their_neighbours(array: Any, axis: int, lacking: np.ndarray, edges: list[np.ndarray]) -> list[Span]:
     """The gaps that are probably lost data, judged by the stored rows on either side of each, in its columns.
 
     A gap may be blank if those rows are often the fill value, as in sparse columns, or often repeat the row above, as
@@ -406,11 +376,12 @@ def _unlike_their_neighbours(array: Any, axis: int, lacking: np.ndarray, edges: 
     return sorted(lost)
 
 
-def _chunk_edges(array: zarr.Array, files: bool = False) -> list[np.ndarray]:
+def _chunk_edges(array: Any, files: bool = False) -> list[np.ndarray]:
     """For each axis, where its chunks start, and then its length. With `files`, a shard counts as one chunk."""
     if axes := getattr(array, "write_chunk_sizes" if files else "read_chunk_sizes", None):  # uneven from Zarr 3.2
         return [np.cumsum([0, *sizes]) for sizes in axes]
-    return _even_edges(array.shape, (files and array.shards) or array.chunks)
+    chunks = (files and array.shards) or array.chunks or array.shape
+    return [np.append(np.arange(0, size, chunk), size) for size, chunk in zip(array.shape, chunks, strict=True)]
 
 
 def largest_chunk(array: Any) -> tuple[int, ...]:
@@ -421,17 +392,14 @@ def largest_chunk(array: Any) -> tuple[int, ...]:
         return tuple(int(np.diff(edges).max(initial=1)) for edges in _chunk_edges(array))
 
 
-def _even_edges(shape: tuple[int, ...], chunks: tuple[int, ...]) -> list[np.ndarray]:
-    return [np.append(np.arange(0, size, chunk), size) for size, chunk in zip(shape, chunks, strict=True)]
-
-
-def _ranges(lacking: np.ndarray, edges: np.ndarray) -> Ranges:
-    """The stretches between edges that are marked, with neighbours joined."""
+def _ranges(lacking: np.ndarray, edges: np.ndarray) -> list[Span]:
+    """The ranges of the chunks that are `lacking`, with neighbours joined."""
     turns = edges[np.flatnonzero(np.diff(lacking, prepend=False, append=False))].tolist()
     return list(zip(turns[::2], turns[1::2], strict=True))
 
 
-def _along(lacking: np.ndarray, edges: list[np.ndarray], axis: int) -> Ranges:
+def _along(lacking: np.ndarray, edges: list[np.ndarray], axis: int) -> list[Span]:
+    """The ranges along an axis that lack any of their chunks."""
     others = tuple(other for other in range(lacking.ndim) if other != axis)
     return _ranges(np.asarray(lacking.any(axis=others)), edges[axis])
 
@@ -453,7 +421,7 @@ async def stored_files(array: zarr.Array) -> AsyncIterator[tuple[tuple[int, ...]
     sharding = codecs[0] if len(codecs) == 1 and isinstance(codecs[0], ShardingCodec) else None
     # One request in place of one for each file. A web server may list nothing, not even the metadata.
     listed = {key async for key in array.store.list_prefix(array.path)} if isinstance(array.store, FsspecStore) else ()
-    is_listed = any((array.store_path / name).path in listed for name in ZARR_METADATA)
+    is_listed = any((array.store_path / name).path in listed for name in urls.ZARR_METADATA)
     for cell in np.ndindex(*(len(edges) - 1 for edges in _chunk_edges(array, files=True))):
         place = array.store_path / array.metadata.encode_chunk_key(cell)
         if place.path in listed if is_listed else await place.exists():
@@ -494,7 +462,7 @@ async def _shard_index(place: Any, sharding: Any, shard_shape: tuple[int, ...]) 
 def _hdf5_grid(dataset: Any, axis: int, depth: int = 4) -> Grid:
     if dataset.is_virtual:
         return _virtual_grid(dataset, axis, depth)
-    edges = _even_edges(dataset.shape, dataset.chunks or dataset.shape)
+    edges = _chunk_edges(dataset)
     lacking = np.ones([len(each) - 1 for each in edges], bool)
     stored = dataset.id.get_num_chunks() if dataset.chunks else dataset.id.get_storage_size()
     if stored >= lacking.size:
@@ -510,7 +478,7 @@ def _hdf5_grid(dataset: Any, axis: int, depth: int = 4) -> Grid:
 
 def _virtual_grid(dataset: Any, axis: int, depth: int) -> Grid:
     """The absent rows of a virtual dataset: those for which the existing sources supply too few values."""
-    supplies, edges = list(_supplies(dataset, axis, depth)), _even_edges(dataset.shape, dataset.shape)
+    supplies, edges = list(_supplies(dataset, axis, depth)), _chunk_edges(dataset)
     edges[axis] = np.union1d(edges[axis], np.array([supply[:2] for supply in supplies], int))
     supplied = np.zeros(len(edges[axis]) - 1)
     for start, stop, values in supplies:

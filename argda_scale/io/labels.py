@@ -11,7 +11,7 @@ import numpy as np
 from argda_scale.domains import Coded
 from argda_scale.errors import InputError
 from argda_scale.io.formats.raw_table import MISSING
-from argda_scale.io.readers import Reader
+from argda_scale.io.readers import Reader, View
 from argda_scale.messages import doubt, fold
 from argda_scale.settings import MAX_CLASSES
 
@@ -82,15 +82,15 @@ def code_labels(
     return Coded(np.array(names), _StoredCodes(stored, renumber) if stored else renumber[np.concatenate(held)])
 
 
-class _StoredCodes(Reader):
-    """Class numbers, from each row's place among the spellings."""
+class _StoredCodes(View):
+    """Class numbers, from a stored column of each row's place among the spellings."""
 
     def __init__(self, places: Reader, renumber: np.ndarray) -> None:
-        self.places, self.renumber, self.shape, self.dtype = places, renumber, (len(places),), renumber.dtype
-        self.portable, self.decode_bytes = places.portable, places.decode_bytes
+        super().__init__(places, (len(places),), renumber.dtype)
+        self.renumber = renumber
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return self.renumber[self.places.read(start, stop)[:, 0]]
+        return self.renumber[self.base.read(start, stop)[:, 0]]
 
 
 class _Spellings:

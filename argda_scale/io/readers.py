@@ -21,6 +21,13 @@ def cut(start: int, stop: int, size: int) -> list[Span]:
     return [(first, min(first + size, stop)) for first in range(start, stop, size)]
 
 
+def overlaps(edges: np.ndarray, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """For each stretch between `edges` that has some of these rows: its number, and their span within it."""
+    for at in range(np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, stop)):
+        if (first := max(start, edges[at])) < (last := min(stop, edges[at + 1])):
+            yield at, int(first - edges[at]), int(last - edges[at])
+
+
 def stack(blocks: Sequence[Block]) -> Block:
     """Join dense or sparse row blocks."""
     if len(blocks) == 1:
@@ -62,8 +69,8 @@ class Reader(ABC):
         """For a message: the name in quotes, or else the number."""
         return repr(self.columns[column]) if self.columns else str(column)
 
-    def gaps(self) -> list[tuple[int, int]]:
-        """Row ranges that the store lacks, and reads as a fill value. An error if they cannot well be that."""
+    def gaps(self) -> list[Span]:
+        """Row ranges whose chunks the store lacks, and reads as a fill value. Raises if they were probably lost."""
         return []
 
     @property
@@ -75,7 +82,7 @@ class Reader(ABC):
 
     @property
     def row_bytes(self) -> int:
-        """Of a block's row, with the column numbers of a sparse one."""
+        """The bytes that a row takes in a block, with its column numbers if it is sparse."""
         return self.row_values * (self.dtype.itemsize + 8 * (self.nnz is not None))
 
     def blocks(self, start: int = 0, stop: int | None = None, step: int | None = None) -> Iterator[tuple[int, Block]]:
@@ -109,7 +116,7 @@ class Reader(ABC):
         return self.read(int(rows[0]), int(rows[-1]) + 1)[rows - rows[0]]
 
     def named_as(self, other: "Reader") -> Self:
-        """This reader, described as the `other` whose rows it holds."""
+        """Take over the name and the columns' description of `other`, whose rows this reader holds."""
         self.name, self.columns, self.encoding, self.counts = other.name, other.columns, other.encoding, other.counts
         return self
 
@@ -167,16 +174,27 @@ class MappedReader(Reader):
         return block
 
 
-class RowSubset(Reader):
+class View(Reader):
+    """Base class of the readers that are computed from another, their `base`, and share its chunks and its costs."""
+
+    def __init__(self, base: Reader, shape: tuple[int, ...], dtype: Any) -> None:
+        self.base, self.shape, self.dtype = base, shape, np.dtype(dtype)
+        self.chunk_rows, self.decode_bytes, self.portable = base.chunk_rows, base.decode_bytes, base.portable
+
+    def gaps(self) -> list[Span]:
+        return self.base.gaps()
+
+
+class RowSubset(View):
     """Some rows of another reader, given by ascending row number."""
 
     def __init__(self, base: Reader, rows: Vector) -> None:
-        self.base, self.rows = base, rows
-        self.shape, self.dtype, self.columns = (len(rows), base.shape[1]), base.dtype, base.columns
-        self.encoding, self.counts = base.encoding, base.counts
+        super().__init__(base, (len(rows), base.shape[1]), base.dtype)
+        self.rows, self.chunk_rows = rows, 1
+        self.columns, self.encoding, self.counts = base.columns, base.encoding, base.counts
         self.nnz = None if base.nnz is None else base.nnz * len(rows) // max(len(base), 1)
         self.portable = base.portable and getattr(rows, "portable", len(rows) <= STEP_VALUES)
-        self.decode_bytes = base.decode_bytes + 8 * max(STEP_VALUES, base.chunk_rows * base.row_values)
+        self.decode_bytes += 8 * max(STEP_VALUES, base.chunk_rows * base.row_values)
 
     def read(self, start: int, stop: int) -> Block:
         return self.base.take(self.rows[start:stop])
@@ -184,34 +202,29 @@ class RowSubset(Reader):
     def take(self, rows: np.ndarray, step: int | None = None) -> Block:
         return self.base.take(self.rows[rows], step)
 
-    def gaps(self) -> list[tuple[int, int]]:
-        return self.base.gaps()
-
 
 class Stacked(Reader):
-    """The rows of one reader, then those of another of the same width."""
+    """The rows of several readers of one width, in turn. They are sparse if those of the first, `upper`, are."""
 
-    def __init__(self, upper: Reader, lower: Reader) -> None:
-        self.upper, self.lower = upper, lower
-        self.shape, self.dtype = (len(upper) + len(lower), *upper.shape[1:]), np.result_type(upper.dtype, lower.dtype)
-        self.named_as(upper).chunk_rows = upper.chunk_rows
-        self.nnz = None if upper.nnz is None else upper.nnz + lower.row_values * len(lower)
-        self.decode_bytes = max(upper.decode_bytes, lower.decode_bytes)
-        self.portable = upper.portable and lower.portable
+    def __init__(self, *parts: Reader) -> None:
+        self.parts, self.upper, self.edges = parts, parts[0], np.cumsum([0, *map(len, parts)])
+        self.shape = (int(self.edges[-1]), *self.upper.shape[1:])
+        self.dtype = np.result_type(*{part.dtype for part in parts})
+        self.named_as(self.upper).chunk_rows = self.upper.chunk_rows
+        if self.upper.nnz is not None:
+            self.nnz = self.upper.nnz + sum(part.row_values * len(part) for part in parts[1:])
+        self.decode_bytes = max(part.decode_bytes for part in parts)
+        self.portable = all(part.portable for part in parts)
 
     def read(self, start: int, stop: int) -> Block:
-        edge = len(self.upper)
-        parts = [self.upper.read(min(start, edge), min(stop, edge))] if start < edge or start == stop else []
-        if stop > max(start, edge):
-            parts.append(self.lower.read(max(start, edge) - edge, stop - edge))
-        return self._joined(parts)
+        return self._joined([self.parts[at].read(first, last) for at, first, last in overlaps(self.edges, start, stop)])
 
     def take(self, rows: np.ndarray, step: int | None = None) -> Block:
-        edge = np.searchsorted(rows, len(self.upper))
-        return self._joined([self.upper.take(rows[:edge], step), self.lower.take(rows[edge:] - len(self.upper), step)])
+        runs = zip(self.parts, self.edges.tolist(), np.split(rows, rows.searchsorted(self.edges[1:-1])), strict=False)
+        return self._joined([part.take(run - first, step) for part, first, run in runs if len(run)])
 
-    def _joined(self, parts: list[Block]) -> Block:
-        block = stack(parts).astype(self.dtype, copy=False)
+    def _joined(self, blocks: list[Block]) -> Block:
+        block = stack(blocks or [self.upper.read(0, 0)]).astype(self.dtype, copy=False)
         if self.nnz is None:
             return block.toarray() if sparse.issparse(block) else block
         return sparse.csr_array(block)
@@ -233,13 +246,12 @@ class Derived(Reader):
         return self.function(self.base.take(rows, step))
 
 
-class RowRange(Reader):
+class RowRange(View):
     """Consecutive rows of another reader."""
 
     def __init__(self, base: Reader, start: int, stop: int) -> None:
-        self.base, self.start = base, start
-        self.shape, self.dtype, self.portable = (stop - start, *base.shape[1:]), base.dtype, base.portable
-        self.chunk_rows, self.decode_bytes = base.chunk_rows, base.decode_bytes
+        super().__init__(base, (stop - start, *base.shape[1:]), base.dtype)
+        self.start = start
 
     def read(self, start: int, stop: int) -> Block:
         return self.base.read(self.start + start, self.start + stop)

@@ -167,6 +167,19 @@ def test_a_missing_shard_is_refused(tmp_path, name, lost):
         read(source, target)
 
 
+@pytest.mark.parametrize(("numbers", "whole"), [((0, 2), False), ((0, 40, 120), False), ((0, 40, 80), True)])
+def test_shards_are_numbered_in_turn_or_by_their_first_rows(tmp_path, numbers, whole):
+    (folder := tmp_path / "shards").mkdir()
+    for number, rows in zip(numbers, np.split(X[0], 3), strict=False):
+        np.save(folder / f"emb_{number}.npy", rows)
+    if whole:
+        rows = open_file(str(folder), Hints(), Staging(tmp_path)).read(["emb"])
+        np.testing.assert_array_equal(rows.take(np.array([3, 85, 119])), X[0, [3, 85, 119]])
+    else:
+        with pytest.raises(InputError, match="lacks a shard"):
+            open_file(str(folder), Hints(), Staging(tmp_path))
+
+
 def test_shards_of_another_width_or_beside_their_merged_copy_are_refused(tmp_path):
     source, target = both(tmp_path, "shards", WRITERS["shards"])
     np.save(target / "emb.npy", X[1])

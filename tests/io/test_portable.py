@@ -1,5 +1,6 @@
 """Readers travel to a worker as names, and a worker that cannot see an input says so."""
 
+import io
 import shutil
 import uuid
 from pathlib import Path
@@ -20,6 +21,7 @@ from argda_scale.io.adapters import as_reader
 from argda_scale.io.hints import Hints
 from argda_scale.io.selection import open_file
 from argda_scale.io.staging import Staging
+from argda_scale.preprocessing.validation import check_matrix
 from bench.failures import loopback_cluster
 from tests.small_task import small_task
 
@@ -65,6 +67,7 @@ READERS = {
     "zip": zipped,
     "parquet": parquet,
     "hdf5": hdf5,
+    "dask over hdf5": lambda: as_reader(da.from_array(hdf5().array, chunks=500)),
     "dask over a file": delayed,
 }
 
@@ -103,6 +106,15 @@ def test_what_is_in_this_process_alone_is_not_portable():
         assert [as_reader(array).portable for array in arrays] == [False] * 5
     assert not from_file(urls.locate(url)).portable
     urls.remove(url)
+
+
+@pytest.mark.parametrize("place", ["buffer", "core", "being written"])
+def test_an_hdf5_file_of_this_process_alone_is_read_through_its_own_handle(place):
+    options = {"driver": "core", "backing_store": False} if place == "core" else {}
+    with h5py.File(io.BytesIO() if place == "buffer" else "data/t.h5", "w", **options) as file:
+        reader = check_matrix(file.create_dataset("X", data=X), "X")
+        assert not reader.portable
+        np.testing.assert_array_equal(reader.read(5, 9), X[5:9])
 
 
 @pytest.mark.slow

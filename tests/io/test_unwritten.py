@@ -9,7 +9,7 @@ import zarr
 from zarr.storage import ZipStore
 
 from argda_scale.errors import AdaptationWarning, InputError
-from argda_scale.io.adapters import Hdf5Reader, ZarrReader
+from argda_scale.io.adapters import ChunkedReader
 from tests.io.reading import read
 
 ROWS = np.random.default_rng(0).uniform(1, 2, (45, 6))
@@ -39,21 +39,18 @@ def test_unwritten_zarr_chunks(tmp_path, store, layout):
     write_around(array := zarr.create_array(place, shape=ROWS.shape, chunks=(5, 3), dtype="f8", **LAYOUTS[layout]))
     if store == "zip":
         with ZipStore(shutil.make_archive(place, "zip", place)) as zipped:
-            assert_lost(ZarrReader(zarr.open_array(zipped, mode="r")))
-    assert_lost(ZarrReader(array))
+            assert_lost(ChunkedReader(zarr.open_array(zipped, mode="r")))
+    assert_lost(ChunkedReader(array))
     array[:] = ROWS
-    assert ZarrReader(array).gaps() == []
+    assert ChunkedReader(array).gaps() == []
 
 
 def test_samples_in_columns(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         options = {"shape": ROWS.T.shape, "chunks": (3, 5), "dtype": "f8"}
-        for array, reader in (
-            (zarr.create_array({}, **options), ZarrReader),
-            (file.create_dataset("X", **options), Hdf5Reader),
-        ):
+        for array in (zarr.create_array({}, **options), file.create_dataset("X", **options)):
             write_around(array, turned=True)
-            assert_lost(reader(array, transposed=True))
+            assert_lost(ChunkedReader(array, transposed=True))
 
 
 @pytest.mark.skipif(not hasattr(zarr.Array, "read_chunk_sizes"), reason="rectilinear chunks need Zarr 3.2")
@@ -64,7 +61,7 @@ def test_rectilinear_chunks(tmp_path, options):
     with zarr.config.set({"array.rectilinear_chunks": True}):
         group = zarr.create_group(tmp_path / "a.zarr")
         write_around(array := group.create_array("X", shape=ROWS.shape, dtype="f8", **options))
-        assert_lost(ZarrReader(array))
+        assert_lost(ChunkedReader(array))
         array[:] = ROWS
         group.create_array("y", shape=(45,), chunks=[[20, 25]], dtype="i8")[:] = np.arange(45) // 15
     source, _ = read(tmp_path / "a.zarr")
@@ -75,26 +72,26 @@ def test_rectilinear_chunks(tmp_path, options):
 def test_sparse_columns_could_be_blank():
     pixels = ROWS * [0, 0, 0, 1, 0, 1]
     pixels[2, 2] = pixels[30, 4] = 1
-    assert ZarrReader(zarr.create_array({}, data=pixels, chunks=(5, 1))).gaps() == [(0, 45)]
+    assert ChunkedReader(zarr.create_array({}, data=pixels, chunks=(5, 1))).gaps() == [(0, 45)]
     counts = ROWS * (ROWS > 1.8)
     counts[10:20] = 0
-    assert ZarrReader(zarr.create_array({}, data=counts, chunks=(10, 6))).gaps() == [(10, 20)]
+    assert ChunkedReader(zarr.create_array({}, data=counts, chunks=(10, 6))).gaps() == [(10, 20)]
 
 
 def test_a_dense_chunk_is_lost_though_other_columns_are_blank():
     array = zarr.create_array({}, data=ROWS * [0, 0, 0, 1, 1, 1], chunks=(5, 3))
     array[20:25] = 0
-    assert_lost(ZarrReader(array), "20 to 24")
+    assert_lost(ChunkedReader(array), "20 to 24")
 
 
 def test_unwritten_hdf5(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         write_around(chunked := file.create_dataset("X", ROWS.shape, "f8", chunks=(5, 3)))
-        assert_lost(Hdf5Reader(chunked))
+        assert_lost(ChunkedReader(chunked))
         chunked[:] = 0
-        assert Hdf5Reader(chunked).gaps() == []
-        assert_lost(Hdf5Reader(file.create_dataset("never", ROWS.shape, "f8")), "0 to 44")
-        assert Hdf5Reader(file.create_dataset("zeros", data=0 * ROWS)).gaps() == []
+        assert ChunkedReader(chunked).gaps() == []
+        assert_lost(ChunkedReader(file.create_dataset("never", ROWS.shape, "f8")), "0 to 44")
+        assert ChunkedReader(file.create_dataset("zeros", data=0 * ROWS)).gaps() == []
         file.create_dataset("y", (45,), "i8", chunks=(15,))[15:] = np.arange(30) // 15 + 1
     with pytest.warns(AdaptationWarning, match="y in .*a.h5 has no stored chunk for rows 0 to 14"):
         read(tmp_path / "a.h5", features="X")
@@ -118,7 +115,7 @@ def test_a_virtual_dataset(tmp_path, fault, gaps, absolute):
     with h5py.File(tmp_path / "all.h5", "w") as file:
         file.create_virtual_dataset("X", layout)
     with h5py.File(tmp_path / "all.h5") as file:
-        reader = Hdf5Reader(file["X"])
+        reader = ChunkedReader(file["X"])
         assert np.flatnonzero(reader.read(0, 45)[:, 0] == 0).tolist() == [row for gap in gaps for row in range(*gap)]
         if gaps:
             assert_lost(reader, f"{gaps[0][0]} to 29")

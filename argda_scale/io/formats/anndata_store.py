@@ -18,7 +18,9 @@ from argda_scale.io.staging import Entries, Staging, by_rows, csc_by_rows
 from argda_scale.messages import counted, fold, listing, warn
 
 Blocks = Callable[[], Iterator[np.ndarray]]  # reads a column
-GENE_BYTES = 400  # to match one name
+Get = Callable[[str], Any]  # a store's array or group at a path, or None
+Namings = Callable[[str], list[list[Any]]]  # reads the index and the columns of text of "var" or "raw/var"
+_GENE_BYTES = 400  # to match one name
 _IDS = "obs_names"
 # Below its comments, matrix.mtx has a line of sizes, and then a gene, a cell and a value in each.
 _MTX_ENTRIES = {"sep": r"\s+", "comment": "%", "header": 0, "names": [0, 1, 2], "dtype": {0: int, 1: int, 2: float}}
@@ -27,7 +29,7 @@ _MTX_ENTRIES = {"sep": r"\s+", "comment": "%", "header": 0, "names": [0, 1, 2], 
 class Cells(Container):
     """Matrices with a row for each cell, by their paths in AnnData, and the columns of `obs` by their own names."""
 
-    noun = "matrix or obs column"
+    noun, orientation = "matrix or obs column", "says itself which are the cells"
 
     def __init__(
         self,
@@ -77,14 +79,6 @@ class Cells(Container):
         if named is None and self.hints.features:  # which then names the source's
             warn(f"{self.path} has no {self.hints.features!r}, so its X is used. {flag} confirms it, or names another.")
         return super().pick_features(domain, named or "X", taken, flag)
-
-    def read(self, features: list[str], transposed: bool = False, along: Collection[str] = ()) -> Reader:
-        if transposed:
-            raise InputError(
-                f"{self.path} says itself which are the cells; leave out --samples-in-columns. If the other "
-                "file needs it, say which with --target-samples-in-columns or --target-samples-in-rows."
-            )
-        return super().read(features)
 
     def vector(self, name: str) -> Iterator[np.ndarray]:
         return self._cell_names() if name == _IDS else super().vector(name)
@@ -163,14 +157,11 @@ def is_range(names: Sequence[Any]) -> bool:
     return any(all(str(name) == str(at) for at, name in enumerate(names, first)) for first in (0, 1))
 
 
-Get = Callable[[str], Any]  # a store's array or group at a path, or None
-
-
 def _text(value: Any) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
-def decoded(block: np.ndarray) -> np.ndarray:
+def _decoded(block: np.ndarray) -> np.ndarray:
     """Python's own values, with HDF5's bytes as text."""
     return np.fromiter(map(_text, block.tolist()), object, len(block))
 
@@ -188,6 +179,24 @@ def _rows(matrix: Any, path: str, staging: Staging) -> Reader:
     parts = (matrix.group[part] if hasattr(matrix, "group") else getattr(matrix, part) for part in CSR_PARTS)
     data, indices, indptr = map(as_reader, parts)
     return csc_by_rows(StoredCsr(data, indices, indptr, matrix.shape[::-1]), path, staging)
+
+
+def _matrix(value: Any, place: str, path: str, genes: Namings, loadings: Any, staging: Staging) -> Array:
+    """The matrix at a place in AnnData. Its rows carry the names of its genes, or the first of scanpy's `loadings`."""
+
+    def rows(_: bool) -> Reader:
+        base = _rows(value, path, staging)
+        if not place.startswith("obsm/"):
+            names = genes("raw/var" if place == "raw/X" else "var")
+            if len(names[0]) != base.shape[1]:
+                raise ValueError(f"{place} has {base.shape[1]:,} columns, and var names {len(names[0]):,} genes")
+            return CellRows(base, path, names)
+        embedding = CellRows(base, path, [], of_genes=False)
+        if place == "obsm/X_pca" and hasattr(loadings, "dtype"):
+            embedding.first_axis = np.asarray(loadings[:, 0], np.float32)
+        return embedding
+
+    return Array(tuple(value.shape), kind_of(value.dtype), rows)
 
 
 def _frame(columns: dict[str, Any], length: int, path: str, staging: Staging) -> Array:
@@ -226,44 +235,44 @@ class _Store:
         self.path, self.get, self.staging = path, get, staging
 
     def names(self, frame: str) -> list[str]:
-        """The name of its index, and then its columns'."""
+        """The names of a data frame's index and then of its columns."""
         attributes = self.get(frame).attrs
         return list(map(_text, (attributes["_index"], *attributes.get("column-order", ()))))
 
-    def stored(self, place: str) -> Stored:
+    def stored(self, place: str, blank: bool = False) -> Stored:
         if not hasattr(node := self.get(place), "dtype"):
             raise ValueError(f"{place} is no array that can be opened")
-        return Stored(node, f"{place} in {self.path}", self.staging)
+        return Stored(node, f"{place} in {self.path}", self.staging, blank)
 
     def length(self, column: str) -> int:
         nodes = map(self.get, (column, f"{column}/values", f"{column}/codes"))
         return next((node.shape[0] for node in nodes if hasattr(node, "dtype")), 0)
 
     def column(self, frame: str, name: str) -> Iterator[np.ndarray]:
-        """A column of obs or var, in blocks. anndata would read it whole, and millions of names break the budget."""
+        """A column of obs or var, in blocks. anndata would read it whole, and millions of cells break the budget."""
         from anndata.io import read_elem
+        from pandas.api.extensions import take
 
         node = self.get(place := f"{frame}/{name}")
-        if _encoding(node) == "nullable-string-array":
-            first, mask = 0, self.stored(f"{place}/mask").checked(blank=True)[:]
-            for block in self.stored(f"{place}/values").vector():
-                yield np.where(mask[first : (first := first + len(block))], np.array(None), decoded(block))
-        elif _encoding(node).startswith(("categorical", "nullable")):
-            values = self.stored(f"{place}/{'codes' if 'codes' in node else 'values'}")
-            kinds = self.length(f"{place}/categories")
-            size = 4 * values.array.dtype.itemsize * values.shape[0] + GENE_BYTES * kinds
-            self.staging.require(size, f"Loading {values.where}", "store the column as text")
-            values.checked(blank=kinds == 1)
-            yield from _blocks(read_elem(node))
+        if _encoding(node).startswith("nullable"):
+            first, mask = 0, self.stored(f"{place}/mask", blank=True).checked()
+            for block in self.column(place, "values"):
+                yield np.where(mask[first : (first := first + len(block))], np.array(None), block)
+        elif _encoding(node) == "categorical":
+            size = _GENE_BYTES * self.length(f"{place}/categories")
+            self.staging.require(size, f"Loading the categories of {place} in {self.path}", "store the column as text")
+            categories = np.asarray(read_elem(node["categories"]), object)
+            codes = self.stored(f"{place}/codes", blank=len(categories) == 1).vector()
+            yield from (take(categories, block, allow_fill=True) for block in codes)
         elif "categories" in getattr(node, "attrs", ()):  # anndata 0.7's, which it reads only with the whole frame
-            categories = np.append(decoded(self.get(frame)[node.attrs["categories"]][:]), np.array(None))
-            yield from (categories[block] for block in self.stored(place).vector())
+            categories = _decoded(self.get(frame)[node.attrs["categories"]][:])
+            yield from (take(categories, block, allow_fill=True) for block in self.stored(place).vector())
         else:
             array = self.stored(place)
-            yield from map(decoded, array.vector()) if array.kind == "text" else array.vector()
+            yield from map(_decoded, array.vector()) if array.kind == "text" else array.vector()
 
     def may_name(self, place: str, genes: int) -> bool:
-        """Whether a column of var may be text that tells genes apart. No other is read."""
+        """Whether a column of var may be text that tells genes apart. The other columns are never read."""
         if _encoding(node := self.get(place)) == "categorical":
             return 2 * self.length(f"{place}/categories") > genes
         if hasattr(node, "dtype"):
@@ -274,39 +283,25 @@ class _Store:
         index, *others = self.names(frame)
         length = self.length(f"{frame}/{index}")
         texts = [name for name in others if self.may_name(f"{frame}/{name}", length)]
-        self.staging.require(GENE_BYTES * length * (1 + len(texts)), f"Matching the genes of {self.path}", "keep fewer")
+        self.staging.require(
+            _GENE_BYTES * length * (1 + len(texts)), f"Matching the genes of {self.path}", "keep fewer"
+        )
         return [[each for block in self.column(frame, name) for each in block.tolist()] for name in (index, *texts)]
 
     def matrix(self, place: str) -> Array | None:
-        def rows(_: bool) -> Reader:
-            from anndata.io import sparse_dataset
+        from anndata.io import sparse_dataset
 
-            base = _rows(sparse_dataset(node) if is_sparse else node, self.path, self.staging)
-            return _described(base, self.path, place, self.genes, lambda: self.get("varm/PCs"))
-
-        node = self.get(place)
-        if isinstance(node, Array):  # one that cannot be opened
+        if isinstance(node := self.get(place), Array):  # one that cannot be opened
             return node
         if _encoding(node) == "dataframe":
             index, *names = self.names(place)
             columns = {name: self.get(f"{place}/{name}") for name in names}
             return _frame(columns, self.length(f"{place}/{index}"), self.path, self.staging)
-        if is_sparse := _encoding(node) in ("csr_matrix", "csc_matrix"):
-            return Array(tuple(map(int, node.attrs["shape"])), "numbers", rows)
-        return Array(node.shape, kind_of(node.dtype), rows) if getattr(node, "shape", None) else None
-
-
-def _described(base: Reader, path: str, place: str, genes: Callable[[str], Any], loadings: Callable[[], Any]) -> Reader:
-    """A matrix's rows, with what the file says of its columns."""
-    if not place.startswith("obsm/"):
-        names = genes("raw/var" if place == "raw/X" else "var")
-        if len(names[0]) != base.shape[1]:
-            raise ValueError(f"{place} has {base.shape[1]:,} columns, and var names {len(names[0]):,} genes")
-        return CellRows(base, path, names)
-    rows = CellRows(base, path, [], of_genes=False)
-    if place == "obsm/X_pca" and hasattr(axes := loadings(), "dtype"):
-        rows.first_axis = np.asarray(axes[:, 0], np.float32)
-    return rows
+        if _encoding(node) in ("csr_matrix", "csc_matrix"):
+            node = sparse_dataset(node)
+        if not getattr(node, "shape", None):
+            return None
+        return _matrix(node, place, self.path, self.genes, self.get("varm/PCs"), self.staging)
 
 
 def open_annotated(
@@ -331,12 +326,9 @@ def open_object(adata: Any, name: str, hints: Hints, staging: Staging) -> Cells:
         return [var.index.tolist(), *(column.tolist() for _, column in var.items())]
 
     def matrix(place: str, value: Any) -> Array:
-        def rows(_: bool) -> Reader:
-            return _described(_rows(value, name, staging), name, place, genes, lambda: adata.varm.get("PCs"))
-
         if hasattr(value, "columns"):
             return _frame({str(key): np.asarray(each) for key, each in value.items()}, len(value), name, staging)
-        return Array(value.shape, kind_of(value.dtype), rows)
+        return _matrix(value, place, name, genes, adata.varm.get("PCs"), staging)
 
     has_x = not adata.isbacked or "X" in adata.file
     values = {"X": adata.X if has_x else None, "raw/X": None if adata.raw is None else adata.raw.X}
@@ -364,10 +356,10 @@ def count_groups(file: Any) -> list[Any]:
 
 def open_counts(path: str, groups: list[Any], hints: Hints, staging: Staging, close: Callable[[], None]) -> Cells:
     def rows(_: bool) -> Reader:
-        staging.require(3 * GENE_BYTES * shape[1], f"Matching the genes of {path}", "select fewer")
+        staging.require(3 * _GENE_BYTES * shape[1], f"Matching the genes of {path}", "select fewer")
         data, indices, indptr = (as_reader(group[part]) for part in CSR_PARTS)
         names = ("features/id", "features/name", "features/feature_type", "genes", "gene_names")
-        columns = (decoded(group[name][:]) for name in names if name in group)
+        columns = (_decoded(group[name][:]) for name in names if name in group)
         return _expressed_genes(StoredCsr(data, indices, indptr, shape), path, *columns)
 
     if len(groups) > 1:
@@ -401,7 +393,7 @@ def open_count_folder(path: str, hints: Hints, staging: Staging) -> Cells:
             raise ValueError(f"its matrix states {count:,} values, and holds {done:,}")
 
     def rows(_: bool) -> Reader:
-        size = 160 * min(STEP_VALUES, count) + 24 * min(cells, STEP_VALUES) + 3 * GENE_BYTES * genes
+        size = 160 * min(STEP_VALUES, count) + 24 * min(cells, STEP_VALUES) + 3 * _GENE_BYTES * genes
         staging.require(size, f"Reordering {matrix} by cells", "use Cell Ranger's .h5 file")
         with read(matrix, **_MTX_ENTRIES, chunksize=STEP_VALUES) as parts:
             counts = by_rows(entries(parts), (cells, genes), np.dtype(np.float32), staging)

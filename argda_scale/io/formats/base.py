@@ -13,7 +13,7 @@ import numpy as np
 
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.io import urls
-from argda_scale.io.readers import Block, Reader
+from argda_scale.io.readers import Block, Reader, View
 from argda_scale.messages import fold, listing, warn
 
 if TYPE_CHECKING:  # which loads Arrow
@@ -75,13 +75,6 @@ def as_text(value: object) -> str | None:
     return str(value)
 
 
-def overlaps(edges: np.ndarray, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """For each stretch between `edges` that has some of these rows: its number, and their span within it."""
-    for at in range(np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, stop)):
-        if (first := max(start, edges[at])) < (last := min(stop, edges[at + 1])):
-            yield at, int(first - edges[at]), int(last - edges[at])
-
-
 def in_number_order(names: Iterable[str]) -> list[str]:
     """File names sorted so that part 2 comes before part 10."""
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda run: run[0].zfill(20), name))
@@ -109,18 +102,14 @@ def is_bfloat16(dtype: np.dtype) -> bool:
     return dtype.kind == "V" and dtype.itemsize == 2 and dtype.names is None
 
 
-class _Bfloat16Rows(Reader):
+class _Bfloat16Rows(View):
     """bfloat16 as float32, whose upper half it is."""
 
     def __init__(self, base: Reader) -> None:
-        self.base, self.shape, self.dtype = base, base.shape, np.dtype(np.float32)
-        self.chunk_rows, self.decode_bytes, self.portable = base.chunk_rows, base.decode_bytes, base.portable
+        super().__init__(base, base.shape, np.float32)
 
     def read(self, start: int, stop: int) -> Block:
         return np.left_shift(self.base.read(start, stop).view(np.uint16), 16, dtype=np.uint32).view(np.float32)
-
-    def gaps(self) -> list[tuple[int, int]]:
-        return self.base.gaps()
 
 
 def widened(rows: Reader) -> Reader:

@@ -37,10 +37,10 @@ from argda_scale.io.formats.arrow_cells import (
     vector_block,
     vector_widths,
 )
-from argda_scale.io.formats.base import VECTOR_STEP, data_files, line_blocks, overlaps, reading
+from argda_scale.io.formats.base import VECTOR_STEP, data_files, line_blocks, reading
 from argda_scale.io.formats.table_file import BLOCK_VALUES, Batch, Kind, TableFile
 from argda_scale.io.hints import Hints
-from argda_scale.io.readers import Block, Reader, cut, stack
+from argda_scale.io.readers import Block, Reader, cut, overlaps, stack
 from argda_scale.io.staging import Staging
 from argda_scale.messages import listing
 

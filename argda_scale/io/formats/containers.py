@@ -4,7 +4,7 @@ import io
 import lzma
 import math
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from posixpath import basename, dirname
 from typing import Any
 
@@ -15,17 +15,9 @@ from zarr.abc.store import RangeByteRequest
 from zarr.core.sync import sync
 
 from argda_scale.errors import InputError
-from argda_scale.io.adapters import (
-    ABSENT,
-    Hdf5Reader,
-    ZarrReader,
-    check_chunks,
-    largest_chunk,
-    load_filters,
-    stored_files,
-)
+from argda_scale.io.adapters import ABSENT, ChunkedReader, check_chunks, largest_chunk, load_filters, stored_files
 from argda_scale.io.formats.base import LABEL_NAMES, VECTOR_STEP, File, is_bfloat16, reading, widened
-from argda_scale.io.readers import Block, Reader
+from argda_scale.io.readers import Block, Reader, Span, View
 from argda_scale.io.staging import Staging
 from argda_scale.messages import fold, listing
 
@@ -40,8 +32,10 @@ _STREAMS = {"zstd": "zstd", "gzip": "gzip", "zlib": "gzip", "bz2": "bz2"}  # Zar
 class Array:
     """One array of a container, not yet read. `kind` is "numbers", "text", or what else it holds.
 
-    A matrix is opened by `rows`, which stands for `matrix`, and a vector by `blocks`; or by a subclass.
+    A format either overrides `matrix` and `vector`, or gives those two functions as `rows` and `blocks`.
     """
+
+    parts: Sequence[tuple[str, int]] = ()  # if it is stored in shards: each one's name and rows
 
     def __init__(self, shape: tuple[int, ...], kind: str, rows: Any = None, blocks: Any = None) -> None:
         self.shape, self.kind, self._rows, self._blocks = shape, kind, rows, blocks
@@ -70,12 +64,12 @@ def kind_of(dtype: np.dtype) -> str:
     return "text" if dtype.kind in "OSTU" else f"{dtype} values"
 
 
-class FileRows(Reader):
+class FileRows(View):
     """Rows that stay in their file. A damaged chunk shows only during the fit, and its error must name the file."""
 
     def __init__(self, base: Reader, name: str = "X") -> None:
-        self.base, self.name, self.shape, self.dtype, self.nnz = base, name, base.shape, base.dtype, base.nnz
-        self.chunk_rows, self.decode_bytes, self.portable = base.chunk_rows, base.decode_bytes, base.portable
+        super().__init__(base, base.shape, base.dtype)
+        self.name, self.nnz = name, base.nnz
 
     @property
     def row_values(self) -> int:
@@ -85,27 +79,27 @@ class FileRows(Reader):
         with reading(self.name):
             return self.base.read(start, stop)
 
-    def gaps(self) -> list[tuple[int, int]]:
+    def gaps(self) -> list[Span]:
         self.base.name = self.name
         with reading(self.name):
             return self.base.gaps()
 
 
 class Stored(Array):
-    """A Zarr array or an HDF5 dataset, which messages call `where`."""
+    """A Zarr array or an HDF5 dataset, which messages call `where`. If it may be `blank`, it may lack any chunk."""
 
-    def __init__(self, array: Any, where: str, staging: Staging) -> None:
-        self.array, self.where, self.staging = array, where, staging
+    def __init__(self, array: Any, where: str, staging: Staging, blank: bool = False) -> None:
+        self.array, self.where, self.staging, self.blank = array, where, staging, blank
         self.shape, self.kind = array.shape or (), kind_of(np.dtype(array.dtype))
 
     def matrix(self, transposed: bool) -> Reader:
-        return FileRows((ZarrReader if isinstance(self.array, zarr.Array) else Hdf5Reader)(self.array, transposed))
+        return FileRows(ChunkedReader(self.array, transposed))
 
-    def checked(self, blank: bool = False) -> Any:
-        """A vector, once it is known to be readable, and whole unless it is expected to be `blank`."""
+    def checked(self) -> Any:
+        """The array of a vector, once it is known to be readable and whole."""
         if not isinstance(self.array, zarr.Array):
             load_filters(self.array)
-        if not blank:
+        if not self.blank:
             check_chunks(self.array, self.where)
         return self.array
 
@@ -136,7 +130,7 @@ class Stored(Array):
 
 
 def _texts(read: Callable[[int, int, int], np.ndarray], length: int, chunk: int, stated: int) -> Iterator[np.ndarray]:
-    """Each read is sized by the texts of the one before, or by the bytes a row `stated`, and is handed on in pieces."""
+    """Texts in blocks of bounded size. Each read is sized by the texts of the last, or by the `stated` row size."""
     start, step, row_bytes = 0, 1, _TEXT_BYTES + stated
     while start < length:
         block = read(start, step + -step % chunk, row_bytes)
@@ -181,6 +175,7 @@ class Container(File):
     """Any format's arrays, by name. An array in a group is named by its path."""
 
     noun = "array"
+    orientation: str | None = None  # if the file says itself which are the samples: how, for a message
 
     def __init__(self, path: str, arrays: dict[str, Array], close: Callable[[], None] | None = None) -> None:
         self.path, self.arrays, self.names, self._close = path, arrays, list(arrays), close
@@ -225,6 +220,12 @@ class Container(File):
         return found
 
     def read(self, features: list[str], transposed: bool = False, along: Collection[str] = ()) -> Reader:
+        if transposed and self.orientation:
+            raise InputError(
+                f"{self.path} {self.orientation}; leave out --samples-in-columns. If the other file needs it, "
+                "say which with --target-samples-in-columns or --target-samples-in-rows."
+            )
+        self.parts = self.arrays[features[0]].parts
         return widened(self.arrays[features[0]].matrix(transposed))
 
     def vector(self, name: str) -> Iterator[np.ndarray]:

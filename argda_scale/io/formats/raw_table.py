@@ -16,7 +16,7 @@ import numpy as np
 
 from argda_scale.errors import InputError
 from argda_scale.io import sparse
-from argda_scale.io.readers import Block, Reader, RowSubset, Vector
+from argda_scale.io.readers import Block, Reader, RowSubset, Vector, View
 
 LARGEST = 1e150  # squares of larger numbers overflow
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?"})
@@ -69,24 +69,20 @@ def numbers_only(cells: np.ndarray) -> np.ndarray:
     return np.where(np.abs(cells) < LARGEST, cells, np.nan)
 
 
-class ColumnSubset(Reader):
+class _ColumnSubset(View):
     """Some columns of another reader, as dense float64."""
 
     def __init__(self, base: Reader, at: list[int]) -> None:
-        self.base, self.at = base, slice(None) if at == list(range(base.shape[1])) else np.array(at, int)
-        self.shape, self.dtype = (len(base), len(at)), np.dtype(np.float64)
-        self.portable, self.chunk_rows = base.portable, base.chunk_rows
+        super().__init__(base, (len(base), len(at)), np.float64)
+        self.at = slice(None) if at == list(range(base.shape[1])) else np.array(at, int)
         self.step = max(base.chunk_rows, 2**19 // base.shape[1])
-        self.decode_bytes = base.decode_bytes + 16 * self.step * base.shape[1]
+        self.decode_bytes += 16 * self.step * base.shape[1]
 
     def read(self, start: int, stop: int) -> Block:
         block = np.empty((stop - start, self.shape[1]))
         for first, part in self.base.blocks(start, stop, self.step):
             block[first - start :][: part.shape[0]] = (part.toarray() if sparse.issparse(part) else part)[:, self.at]
         return block
-
-    def gaps(self) -> list[tuple[int, int]]:
-        return self.base.gaps()
 
 
 class RawTable(Reader):
@@ -120,7 +116,7 @@ class RawTable(Reader):
         if self._whole:
             return RowSubset(self._whole[0].only(at), self._whole[1])
         cells: Any = self.cells
-        return cells.only(at) if hasattr(cells, "only") else ColumnSubset(cells, at)
+        return cells.only(at) if hasattr(cells, "only") else _ColumnSubset(cells, at)
 
     def subset(self, rows: Vector) -> Self:
         part = copy.copy(self)

@@ -7,7 +7,7 @@ import re
 import struct
 import zipfile
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -18,10 +18,10 @@ from numpy.lib import format as npy_format
 from argda_scale.errors import InputError
 from argda_scale.io import sparse, urls
 from argda_scale.io.adapters import CSR_PARTS, StoredCsr
-from argda_scale.io.formats.base import VECTOR_STEP, data_files, line_blocks, overlaps, reading, widened
+from argda_scale.io.formats.base import VECTOR_STEP, data_files, line_blocks, reading, widened
 from argda_scale.io.formats.containers import Array, Container, kind_of
 from argda_scale.io.hints import Hints
-from argda_scale.io.readers import Block, Reader, cut
+from argda_scale.io.readers import Block, Reader, Stacked, cut
 from argda_scale.io.staging import RawVector, Staging, mapped
 from argda_scale.messages import listing
 
@@ -145,53 +145,28 @@ def _arrays(path: str, staging: Staging) -> dict[str, Array]:
     return dict(arrays)
 
 
-class _Concatenated(Reader):
-    """The rows of dense readers of one width, one after another."""
-
-    def __init__(self, shards: list[Reader]) -> None:
-        self.shards, self.edges = shards, np.cumsum([0, *map(len, shards)])
-        self.shape = int(self.edges[-1]), shards[0].shape[1]
-        self.dtype = np.result_type(*{shard.dtype for shard in shards})
-        self.portable = all(shard.portable for shard in shards)
-        self.decode_bytes = 2 * max(shard.decode_bytes for shard in shards)
-
-    def read(self, start: int, stop: int) -> Block:
-        block = np.empty((stop - start, self.shape[1]), self.dtype)
-        for at, low, high in overlaps(self.edges, start, stop):
-            for first, rows in self.shards[at].blocks(low, high):
-                block[self.edges[at] + first - start :][: len(rows)] = rows
-        return block
-
-
-class _Shards(Container):
-    """A folder. Files whose names differ only in a number hold consecutive rows of the same arrays."""
-
-    def __init__(self, path: str, staging: Staging) -> None:
-        series: dict[tuple[str, str], dict[str, Array]] = defaultdict(dict)
-        for name in data_files(path, (".npy", ".safetensors")):
-            with reading(file := urls.join(path, name)):
-                for key, array in _arrays(file, staging).items():
-                    series[_SHARD_NUMBER.sub("#", name), key][name] = array
-        # An array is named by its tensor, or by its files without their numbers.
-        stems = {name: re.sub(r"[-_. ]*#", "", name[:-4]) for name, _ in series if name.lower().endswith(".npy")}
-        short = [stems.get(name, "").strip("-_. ") or key for name, key in series]
-        names = [own if short.count(own) == 1 else "/".join(both) for own, both in zip(short, series, strict=True)]
-        self.series = dict(zip(names, series.values(), strict=True))
-        super().__init__(path, {name: _joined(path, shards) for name, shards in self.series.items()})
-
-    def read(self, features: list[str], transposed: bool = False, along: Collection[str] = ()) -> Reader:
-        if transposed:
-            raise InputError(f"{self.path} is a folder of shards, which hold rows; leave out --samples-in-columns.")
-        self.parts = [(name, shard.shape[0]) for name, shard in self.series[features[0]].items()]
-        return super().read(features)
+def _sharded_arrays(path: str, staging: Staging) -> dict[str, Array]:
+    """A folder's arrays. Files whose names differ only in a number hold consecutive rows of the same arrays."""
+    series: dict[tuple[str, str], dict[str, Array]] = defaultdict(dict)
+    for name in data_files(path, (".npy", ".safetensors")):
+        with reading(file := urls.join(path, name)):
+            for key, array in _arrays(file, staging).items():
+                series[_SHARD_NUMBER.sub("#", name), key][name] = array
+    # An array is named by its tensor, or by its files without their numbers.
+    stems = {name: re.sub(r"[-_. ]*#", "", name[:-4]) for name, _ in series if name.lower().endswith(".npy")}
+    short = [stems.get(name, "").strip("-_. ") or key for name, key in series]
+    names = [own if short.count(own) == 1 else "/".join(both) for own, both in zip(short, series, strict=True)]
+    return {name: _joined(path, shards) for name, shards in zip(names, series.values(), strict=True)}
 
 
 def _joined(folder: str, shards: dict[str, Array]) -> Array:
     """One array of a series of shards, which must be complete and alike."""
+    lengths = {name: math.prod(shard.shape[:1]) for name, shard in shards.items()}
     marks = [found[-1] for name in shards if (found := list(_SHARD_NUMBER.finditer(name)))]
-    steps, names = np.diff([int(mark[0].partition("-")[0]) for mark in marks]), list(shards)
-    if marks and (int(marks[0][1] or len(marks)) != len(marks) or (1 in steps and steps.max() > 1)):
-        raise InputError(f"{folder} lacks a shard among {listing(names)}; add it, or number the others without a gap.")
+    # The numbers count either the shards or their rows.
+    skips = set(np.diff([int(mark[0].partition("-")[0]) for mark in marks]).tolist()).difference(lengths.values())
+    if marks and (int(marks[0][1] or len(marks)) != len(marks) or max(skips, default=1) > 1):
+        raise InputError(f"{folder} lacks a shard among {listing(shards)}; add it, or number the others without a gap.")
     filled = {name: shard for name, shard in shards.items() if 0 not in shard.shape} or shards
     first_name, first = next(iter(filled.items()))
     for name, shard in filled.items():
@@ -205,16 +180,23 @@ def _joined(folder: str, shards: dict[str, Array]) -> Array:
         with reading(urls.join(folder, name)):
             return widened(filled[name].matrix(False))
 
-    return Array(
-        (sum(math.prod(shard.shape[:1]) for shard in filled.values()), *first.shape[1:]),
-        first.kind,
-        lambda _: _Concatenated(list(map(opened, filled))),
-        lambda: chain.from_iterable(shard.vector() for shard in filled.values()),
-    )
+    def rows(_: bool) -> Reader:
+        stacked = Stacked(*map(opened, filled))
+        stacked.decode_bytes *= 2  # a block that spans shards is also held in pieces
+        return stacked
+
+    shape = (sum(lengths[name] for name in filled), *first.shape[1:])
+    array = Array(shape, first.kind, rows, lambda: chain.from_iterable(shard.vector() for shard in filled.values()))
+    array.parts = list(lengths.items())
+    return array
 
 
 def open_tensors(path: str, hints: Hints, staging: Staging) -> Container:
-    return _Shards(path, staging) if urls.is_dir(path) else Container(path, _arrays(path, staging))
+    if not urls.is_dir(path):
+        return Container(path, _arrays(path, staging))
+    folder = Container(path, _sharded_arrays(path, staging))
+    folder.orientation = "is a folder of shards, which hold rows"
+    return folder
 
 
 def _parse_svmlight(lines: list[bytes], first: int, path: str) -> tuple[Block, np.ndarray]:
@@ -242,14 +224,10 @@ def open_svmlight(path: str, hints: Hints, staging: Staging) -> Container:
             staging.write(copy, labels)
             yield block
 
-    def rows(transposed: bool) -> Reader:
-        if transposed:
-            raise InputError(f"{path} has a sample on each line; leave out --samples-in-columns.")
-        return X
-
     with staging.create() as copy:
         X = staging.csr(blocks())
     y = mapped(copy.name, np.dtype(np.float64), (len(X), 1))
-    file = Container(path, {"X": Array(X.shape, "numbers", rows), "y": Array(y.shape, "numbers", lambda _: y)})
-    file.records_width = False
+    arrays = {"X": Array(X.shape, "numbers", lambda _: X), "y": Array(y.shape, "numbers", lambda _: y)}
+    file = Container(path, arrays)
+    file.records_width, file.orientation = False, "has a sample on each line"
     return file
