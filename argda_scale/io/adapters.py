@@ -224,11 +224,11 @@ class DaskReader(_LazyArray):
 
     def _sparse_rows(self, start: int, stop: int) -> Block:
         """Dask can neither slice nor join every sparse layout, so each chunk is computed alone."""
-        parts = [sparse.csr_array((0, self.shape[1]), dtype=self.dtype)]
+        parts = []
         for band, first, last in overlaps(np.cumsum([0, *self.array.chunks[0]]), start, stop):
             chunks = [chunk.compute(scheduler="synchronous") for chunk in self.array.blocks[band].to_delayed().flat]
             parts.append(sparse.hstack([_as_csr(chunk) for chunk in chunks], format="csr")[first:last])
-        return sparse.vstack(parts, format="csr")
+        return self.joined(parts)
 
 
 def sparse_offsets(indptr: Any, rows: int) -> Iterator[np.ndarray]:

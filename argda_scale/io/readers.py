@@ -115,6 +115,13 @@ class Reader(ABC):
         """A few ascending rows that lie near each other."""
         return self.read(int(rows[0]), int(rows[-1]) + 1)[rows - rows[0]]
 
+    def joined(self, blocks: list[Block]) -> Block:
+        """Any number of dense or sparse blocks as one, which is sparse if this reader is."""
+        block = stack(blocks or [np.empty((0, *self.shape[1:]), self.dtype)])
+        if self.nnz is None:
+            return block.toarray() if sparse.issparse(block) else block
+        return sparse.csr_array(block)
+
     def named_as(self, other: "Reader") -> Self:
         """Take over the name and the columns' description of `other`, whose rows this reader holds."""
         self.name, self.columns, self.encoding, self.counts = other.name, other.columns, other.encoding, other.counts
@@ -217,17 +224,13 @@ class Stacked(Reader):
         self.portable = all(part.portable for part in parts)
 
     def read(self, start: int, stop: int) -> Block:
-        return self._joined([self.parts[at].read(first, last) for at, first, last in overlaps(self.edges, start, stop)])
+        blocks = [self.parts[at].read(first, last) for at, first, last in overlaps(self.edges, start, stop)]
+        return self.joined(blocks).astype(self.dtype, copy=False)
 
     def take(self, rows: np.ndarray, step: int | None = None) -> Block:
-        runs = zip(self.parts, self.edges.tolist(), np.split(rows, rows.searchsorted(self.edges[1:-1])), strict=False)
-        return self._joined([part.take(run - first, step) for part, first, run in runs if len(run)])
-
-    def _joined(self, blocks: list[Block]) -> Block:
-        block = stack(blocks or [self.upper.read(0, 0)]).astype(self.dtype, copy=False)
-        if self.nnz is None:
-            return block.toarray() if sparse.issparse(block) else block
-        return sparse.csr_array(block)
+        runs = np.split(rows, rows.searchsorted(self.edges[1:-1]))
+        blocks = [self.parts[at].take(run - self.edges[at], step) for at, run in enumerate(runs) if len(run)]
+        return self.joined(blocks).astype(self.dtype, copy=False)
 
 
 class Derived(Reader):

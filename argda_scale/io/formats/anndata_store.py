@@ -13,7 +13,7 @@ from argda_scale.io.adapters import CSR_PARTS, StoredCsr, as_reader
 from argda_scale.io.formats.base import LABEL_NAMES, VECTOR_STEP
 from argda_scale.io.formats.containers import Array, Container, FileRows, Stored, kind_of
 from argda_scale.io.hints import Hints
-from argda_scale.io.readers import STEP_VALUES, Block, Reader, cut, holds_counts, stack
+from argda_scale.io.readers import STEP_VALUES, Block, Reader, cut, holds_counts
 from argda_scale.io.staging import Entries, Staging, by_rows, csc_by_rows
 from argda_scale.messages import counted, fold, listing, warn
 
@@ -134,8 +134,7 @@ class CellRows(FileRows):
         if self.positions is None:
             return super().read(start, stop)
         blocks = FileRows(self.base, self.name).blocks(start, stop)
-        parts = [_pick(block, self.positions) for _, block in blocks]
-        return stack(parts or [_pick(super().read(start, start), self.positions)])
+        return self.joined([_pick(block, self.positions) for _, block in blocks])
 
 
 def _pick(block: Block, positions: np.ndarray) -> Block:
@@ -214,6 +213,10 @@ def _frame(columns: dict[str, Any], length: int, path: str, staging: Staging) ->
     return Array((length, len(columns)), "numbers" if plain else "mixed columns", rows)
 
 
+def _require_genes(names: int, path: str, staging: Staging) -> None:
+    staging.require(_GENE_BYTES * names, f"Matching the genes of {path}", "keep fewer")
+
+
 def _encoding(node: Any) -> str:
     return _text(getattr(node, "attrs", {}).get("encoding-type", ""))
 
@@ -283,9 +286,7 @@ class _Store:
         index, *others = self.names(frame)
         length = self.length(f"{frame}/{index}")
         texts = [name for name in others if self.may_name(f"{frame}/{name}", length)]
-        self.staging.require(
-            _GENE_BYTES * length * (1 + len(texts)), f"Matching the genes of {self.path}", "keep fewer"
-        )
+        _require_genes(length * (1 + len(texts)), self.path, self.staging)
         return [[each for block in self.column(frame, name) for each in block.tolist()] for name in (index, *texts)]
 
     def matrix(self, place: str) -> Array | None:
@@ -356,7 +357,7 @@ def count_groups(file: Any) -> list[Any]:
 
 def open_counts(path: str, groups: list[Any], hints: Hints, staging: Staging, close: Callable[[], None]) -> Cells:
     def rows(_: bool) -> Reader:
-        staging.require(3 * _GENE_BYTES * shape[1], f"Matching the genes of {path}", "select fewer")
+        _require_genes(3 * shape[1], path, staging)
         data, indices, indptr = (as_reader(group[part]) for part in CSR_PARTS)
         names = ("features/id", "features/name", "features/feature_type", "genes", "gene_names")
         columns = (_decoded(group[name][:]) for name in names if name in group)

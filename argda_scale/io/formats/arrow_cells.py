@@ -2,6 +2,7 @@
 
 import re
 import uuid
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +10,9 @@ import pyarrow.compute as pc
 
 from argda_scale.errors import InputError
 from argda_scale.io import sparse
+from argda_scale.io.formats.base import VECTOR_STEP, reading
 from argda_scale.io.formats.raw_table import DATE_LIKE, MISSING, NOTHING_LIKE, NUMBER_LIKE, Text, token
-from argda_scale.io.readers import Block
+from argda_scale.io.readers import Block, Reader
 from argda_scale.messages import counted
 
 _NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?|nan)"
@@ -89,13 +91,35 @@ def vector_widths(column: pa.Array) -> np.ndarray:
     return np.where(floats(kind) == 0, floats(size), _lengths(values)).astype(np.int64)
 
 
-def vector_block(column: pa.Array, width: int, dtype: type, where: str, first_row: int = 0) -> Block:
-    """Vectors of `width` finite numbers as a matrix. Any other is refused as a row of `where`: "t.csv, column 'v'"."""
+class VectorRows(Reader):
+    """A column with a vector in each cell, as a matrix. It is CSR if `nnz` counts its stored values.
+
+    `pieces(start, stop, step)` gives those rows of the column, about `step` at a time.
+    """
+
+    def __init__(
+        self, name: str, column: str, pieces: Callable[..., Iterator[pa.Array]], rows: int, dtype: type, nnz: int | None
+    ) -> None:
+        self.name, self.column, self.pieces, self.dtype, self.nnz = name, column, pieces, np.dtype(dtype), nnz
+        self.shape = rows, max([1, *(int(vector_widths(first).max(initial=0)) for first in pieces(0, min(1, rows), 1))])
+
+    def read(self, start: int, stop: int) -> Block:
+        blocks, width = [], self.shape[1]
+        with reading(self.name):
+            for vectors in self.pieces(start, stop, max(1, VECTOR_STEP // self.row_values)):
+                blocks.append(vector_block(vectors, width, self.dtype.type, self.name, self.column, start))
+                start += len(vectors)
+            if start != stop:
+                raise ValueError(f"column {self.column!r} has fewer rows than the file states")
+        return self.joined(blocks)
+
+
+def vector_block(column: pa.Array, width: int, dtype: type, table: str, name: str, first_row: int) -> Block:
+    """Vectors of `width` finite numbers as a matrix. Any other is refused, by its row in column `name` of `table`."""
 
     def odd_vector(row: int, fault: str) -> InputError:
-        path, comma, name = where.partition(", column ")
         return InputError(
-            f"{path}, row {first_row + row}{comma}{name}: the vector {fault}; "
+            f"{table}, row {first_row + row}, column {name!r}: the vector {fault}; "
             "give every row a vector of as many finite numbers."
         )
 

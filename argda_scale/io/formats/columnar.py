@@ -1,8 +1,7 @@
 """Tables that are stored by column and read in place: the reader that the formats share, and Arrow files.
 
 A format supplies a `Part`. The features are then a portable reader, which decodes a window of rows at a time.
-
-Uncompressed Arrow is read in place. The others are first copied to that form, a batch at a time.
+Compressed Arrow and JSON Lines are first copied to uncompressed Arrow, a batch at a time.
 """
 
 import copy
@@ -15,10 +14,10 @@ import struct
 import uuid
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -26,26 +25,19 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from argda_scale.errors import InputError
-from argda_scale.io import sparse, urls
-from argda_scale.io.formats.arrow_cells import (
-    CellCoder,
-    floats,
-    is_number,
-    pandas_roles,
-    plain,
-    value_type,
-    vector_block,
-    vector_widths,
-)
+from argda_scale.io import urls
+from argda_scale.io.formats.arrow_cells import CellCoder, VectorRows, floats, is_number, pandas_roles, plain, value_type
 from argda_scale.io.formats.base import VECTOR_STEP, data_files, line_blocks, reading
-from argda_scale.io.formats.table_file import BLOCK_VALUES, Batch, Kind, TableFile
+from argda_scale.io.formats.raw_table import plain_numbers
+from argda_scale.io.formats.table_file import Kind, TableFile
 from argda_scale.io.hints import Hints
-from argda_scale.io.readers import Block, Reader, cut, overlaps, stack
+from argda_scale.io.readers import Block, Reader, cut, overlaps
 from argda_scale.io.staging import Staging
 from argda_scale.messages import listing
 
 Keys = Mapping[str, str | None]  # the values of a part's partition columns
 _WINDOW_BYTES, _WINDOW_ROWS = 2**25, 2**17  # the most that one read should return
+_KEPT_VALUES = 2**19  # for which Arrow may keep memory that it has freed
 _MAGIC = b"ARROW1"  # of the file format, which is the stream format with a footer
 _PIECE_BYTES, _PIECE_COLUMNS = 2**22, 8  # the kernel maps up to 2 MB around each column's rows
 _NAN = re.compile(rb'("(?:[^"\\]|\\.)*+")|\bNaN\b')  # outside strings. Python writes it, though it is no JSON
@@ -67,6 +59,9 @@ def _fits_float32(dtype: pa.DataType) -> bool:
 
 class Part(ABC):
     """One file of a table, in groups of rows. A subclass is made from a path alone, and is read from any thread."""
+
+    held = 0  # the memory that its metadata takes
+    keys: Keys  # set by its table
 
     def __init__(self, path: str, schema: pa.Schema, group_rows: Sequence[int]) -> None:
         self.path, self.schema, self.edges = path, schema, np.cumsum([0, *group_rows])
@@ -90,13 +85,13 @@ class Part(ABC):
         """Rows `start` to `stop` of a group, at most `step` at a time. A batch may hold only some of the columns."""
 
     @staticmethod
-    def opening_bytes(path: str) -> int:
-        """The memory that the file's metadata will take."""
-        return 0
+    @abstractmethod
+    def prepare(source: str, staging: Staging) -> str:
+        """The path to open for a user's file: its own, or that of a copy. Raises if the budget has no room for it."""
 
+    @abstractmethod
     def reading_bytes(self, group: int, name: str) -> int:
         """The memory that reading a column takes besides its batches."""
-        return 0
 
     @abstractmethod
     def null_count(self, name: str) -> int:
@@ -109,16 +104,20 @@ class Part(ABC):
         return sum(len(piece.field("values").flatten()) for piece in pieces)
 
     def cells(self, group: int, name: str, start: int, stop: int) -> Iterator[pa.Array]:
-        """One column of these rows of a group, in pieces of bounded size."""
+        """One column of these rows of a group, in pieces. One that the file lacks is its partition's value, or null."""
+        if name not in self.kinds:
+            key = pa.scalar(self.keys.get(name), pa.string())
+            return (pa.repeat(key, last - first) for first, last in cut(start, stop, VECTOR_STEP))
         if name in self.ranges:
             span = self.ranges[name][self.edges[group] :]
-            yield from (pa.array(span[first:last], pa.int64()) for first, last in cut(start, stop, VECTOR_STEP))
-            return
-        for batch in self.batches(group, [name], start, stop, VECTOR_STEP):
-            values = batch.column(0)
-            if name in self.class_names:  # where -1 is no label
-                values = self.class_names[name].take(pc.if_else(pc.less(values, 0), None, values))
-            yield _period_texts(values, self.periods[name]) if name in self.periods else values
+            return (pa.array(span[first:last], pa.int64()) for first, last in cut(start, stop, VECTOR_STEP))
+        return (self.decoded(name, batch.column(0)) for batch in self.batches(group, [name], start, stop, VECTOR_STEP))
+
+    def decoded(self, name: str, values: pa.Array) -> pa.Array:
+        """A column's values as the user's own library shows them."""
+        if name in self.class_names:  # where -1 is no label
+            return self.class_names[name].take(pc.if_else(pc.less(values, 0), None, values))
+        return _period_texts(values, self.periods[name]) if name in self.periods else values
 
 
 def _class_names(schema: pa.Schema) -> dict[str, pa.Array]:
@@ -142,7 +141,7 @@ def _period_texts(ordinals: pa.Array, dtype: str) -> pa.Array:
 
 
 @functools.lru_cache(maxsize=2)  # a source's part and a target's
-def _opened(opener: Callable[[str], Part], path: str, session: str) -> Part:
+def _opened(opener: Any, path: str, session: str) -> Part:
     """Kept for the process, since a worker gets a new copy of the reader with each task."""
     return opener(path)
 
@@ -162,54 +161,42 @@ class _PartList:
             part = _opened(self.opener, self.paths[at], self.session)
         if part.edges[-1] != self.edges[at + 1] - self.edges[at]:
             raise urls.changed(part.path)
+        part.keys = self.keys[at]
         return part
 
-    def groups(self, start: int, stop: int) -> Iterator[tuple[Part, Keys, int, int, int]]:
-        """For each group that has some of these rows: its part, the part's keys, its number and their span in it."""
+    def groups(self, start: int, stop: int) -> Iterator[tuple[Part, int, int, int]]:
+        """For each group that has some of these rows: its part, its number in the part, and their span in it."""
         for at, first, last in overlaps(self.edges, start, stop):
             part = self.open(at)
-            yield from ((part, self.keys[at], *span) for span in overlaps(part.edges, first, last))
+            yield from ((part, *span) for span in overlaps(part.edges, first, last))
+
+    def column(self, name: str, start: int, stop: int, step: int) -> Iterator[pa.Array]:
+        """These rows of a stored column, at most `step` at a time."""
+        for part, group, first, last in self.groups(start, stop):
+            yield from (batch.column(0) for batch in part.batches(group, [name], first, last, step))
 
 
-def _cells(part: Part, keys: Keys, group: int, name: str, start: int, stop: int) -> Iterator[pa.Array]:
-    """A column that the part lacks has the value of its partition, or none."""
-    if name in part.kinds:
-        return part.cells(group, name, start, stop)
-    key = pa.scalar(keys.get(name), pa.string())
-    return (pa.repeat(key, last - first) for first, last in cut(start, stop, VECTOR_STEP))
+def _size_window(rows: Reader, most_bytes: int, held: int) -> None:
+    """Set how many rows a reader decodes together, and its memory. `held` is that of an open part and its pages."""
+    # A power of two, so that windows tile the engine's spans.
+    rows.chunk_rows = max(1, min(len(rows), _WINDOW_ROWS, 2 ** (most_bytes // rows.row_bytes).bit_length() // 2))
+    # A caller's last block keeps the previous window alive, and Arrow keeps some of what it frees.
+    rows.decode_bytes = held + rows.chunk_rows * rows.row_bytes + 32 * min(_KEPT_VALUES, len(rows) * rows.row_values)
 
 
-class _InPlace(Reader):
-    """Base class of the readers of a `_PartList`. `held` is the memory that an open part and its pages take."""
-
-    def __init__(self, files: _PartList, name: str, width: int, dtype: type, held: int) -> None:
-        self.files, self.name, self.held = files, name, held
-        self.shape, self.dtype = (int(files.edges[-1]), width), np.dtype(dtype)
-        self.portable = all(map(urls.is_shared, files.paths))
-
-    def _size_window(self, most_bytes: int) -> None:
-        row_bytes = self.row_bytes
-        # A power of two, so that windows tile the engine's spans.
-        self.chunk_rows = max(1, min(len(self), _WINDOW_ROWS, 2 ** (most_bytes // row_bytes).bit_length() // 2))
-        # A caller's last block keeps the previous window alive, and Arrow keeps some of what it frees.
-        self.decode_bytes = (
-            self.held + self.chunk_rows * row_bytes + 32 * min(BLOCK_VALUES, len(self) * self.row_values)
-        )
-
-
-class _ScalarColumns(_InPlace):
+class _ScalarColumns(Reader):
     """Reader of a table with a feature in each column. Text becomes tokens, as `raw_table` describes them."""
 
-    def __init__(self, files: _PartList, name: str, names: list[str], dtype: type, held: int, coder: CellCoder) -> None:
-        super().__init__(files, name, len(names), dtype, held)
-        self.names, self.coder = names, coder
-        self._size_window(_WINDOW_BYTES)
+    def __init__(self, files: _PartList, name: str, names: list[str], dtype: type, held: int) -> None:
+        self.files, self.name, self.names, self.held, self.coder = files, name, names, held, CellCoder()
+        self.shape, self.dtype = (int(files.edges[-1]), len(names)), np.dtype(dtype)
+        _size_window(self, _WINDOW_BYTES, held)
 
     def only(self, at: list[int]) -> Self:
         """These columns as float64. The others are not read."""
         part = copy.copy(self)
         part.names, part.shape, part.dtype = [self.names[each] for each in at], (len(self), len(at)), np.dtype(float)
-        part._size_window(_WINDOW_BYTES)
+        _size_window(part, _WINDOW_BYTES, self.held)
         return part
 
     def read(self, start: int, stop: int) -> Block:
@@ -225,45 +212,20 @@ class _ScalarColumns(_InPlace):
         return block
 
     def _pieces(self, start: int, stop: int) -> Iterator[tuple[str, np.ndarray]]:
-        for part, keys, group, first, last in self.files.groups(start, stop):
+        for part, group, first, last in self.files.groups(start, stop):
             numeric = {name: name in part.types and is_number(part.types[name]) for name in self.names}
             if numbers := [name for name in self.names if numeric[name]]:
                 for batch in part.batches(group, numbers, first, last, VECTOR_STEP):
                     for name, values in zip(batch.schema.names, batch.columns, strict=True):
                         yield name, floats(values, self.dtype.type)
             for name in (name for name in self.names if not numeric[name]):
-                yield from ((name, self.coder(values)) for values in _cells(part, keys, group, name, first, last))
-
-
-class _VectorColumn(_InPlace):
-    """Reader of a column that holds a vector in each cell."""
-
-    def __init__(self, files: _PartList, name: str, column: str, dtype: type, held: int, nnz: int | None) -> None:
-        firsts = (part.cells(group, column, 0, 1) for part, _, group, *_ in files.groups(0, 1))
-        width = max((int(vector_widths(values)[0]) for pieces in firsts for values in pieces), default=1)
-        super().__init__(files, name, max(1, width), dtype, held)
-        self.column, self.nnz = column, nnz
-        self._size_window(_WINDOW_BYTES // 4 if nnz is None else _WINDOW_BYTES)
-        self.decode_bytes += self.chunk_rows * self.row_values * self.dtype.itemsize  # the pieces of a window
-
-    def read(self, start: int, stop: int) -> Block:
-        blocks, step, where = [], max(1, VECTOR_STEP // self.row_values), f"{self.name}, column {self.column!r}"
-        with reading(self.name):
-            for part, _, group, first, last in self.files.groups(start, stop):
-                for batch in part.batches(group, [self.column], first, last, step):
-                    blocks.append(vector_block(batch.column(0), self.shape[1], self.dtype.type, where, start))
-                    start += len(batch)
-            if start != stop:
-                raise ValueError(f"column {self.column!r} has fewer rows than the file states")
-        block = stack(blocks or [np.empty((0, self.shape[1]), self.dtype)])
-        return block if self.nnz is None else sparse.csr_array(block)
+                yield from ((name, self.coder(values)) for values in part.cells(group, name, first, last))
 
 
 class ColumnarTable(TableFile):
     """A table with the columns of all its `parts`, or just those of a `declared` schema.
 
     Every part must have the columns that are read, but a declared column is empty in the parts that predate it.
-    `locate` gives the file to open for a part, if that is a copy.
     """
 
     def __init__(
@@ -273,17 +235,15 @@ class ColumnarTable(TableFile):
         opener: type[Part],
         parts: Mapping[str, Keys],
         declared: Mapping[str, pa.DataType] | None = None,
-        locate: Callable[[str], str] | None = None,
     ) -> None:
-        paths = [urls.locate(urls.absolute((locate or staging.seekable)(each))) for each in parts]
-        session, rows = uuid.uuid4().hex, list[int]()
+        session, paths, rows = uuid.uuid4().hex, list[str](), list[int]()
         kinds: dict[str, Kind] = {}
         self.sources, self.held = list(parts), 0
         self.precise: set[str] = set()  # the columns that float32 would not hold
-        for location, (source, keys) in zip(paths, parts.items(), strict=True):
-            self.held = max(self.held, size := opener.opening_bytes(location))
-            staging.require(size, f"Loading the metadata of {source}", "write it in fewer row groups")
-            part = _opened(cast(Any, opener), location, session)
+        for source, keys in parts.items():
+            paths.append(urls.locate(urls.absolute(opener.prepare(source, staging))))
+            part = _opened(opener, paths[-1], session)
+            self.held = max(self.held, part.held)
             if not rows:
                 names, self.categorical = part.schema.names, part.categorical
             own: dict[str, Kind] = part.kinds | {name: "key" for name in keys if name not in part.kinds}
@@ -306,12 +266,12 @@ class ColumnarTable(TableFile):
     def close(self) -> None:
         _opened.cache_clear()
 
-    def _checked_parts(self, names: list[str], kinds: Collection[Kind]) -> Iterator[tuple[Part, Keys]]:
+    def _checked_parts(self, names: list[str], kinds: Collection[Kind]) -> Iterator[Part]:
         """Each part, once it is known to have these columns, and that they are of these kinds."""
-        for at, (source, keys) in enumerate(zip(self.sources, self.files.keys, strict=True)):
+        for at, source in enumerate(self.sources):
             part = self.files.open(at)
             for name in names:
-                if name not in part.kinds and name not in keys and name not in self.optional:
+                if name not in part.kinds and name not in part.keys and name not in self.optional:
                     raise InputError(
                         f"{source} lacks the column {name!r}; give every part the same columns, or --ignore it."
                     )
@@ -320,7 +280,7 @@ class ColumnarTable(TableFile):
                         f"{source}: column {name!r} holds {part.types[name]}; "
                         "give one value for each row, or --ignore it."
                     )
-            yield part, keys
+            yield part
 
     def _require_pages(self, part: Part, group: int, name: str) -> int:
         size = part.reading_bytes(group, name) if name in part.types else 0
@@ -330,10 +290,10 @@ class ColumnarTable(TableFile):
 
     def ids(self, name: str) -> Iterator[pa.Array]:
         """A column in its own type."""
-        for part, keys in self._checked_parts([name], ("numbers", "text")):
+        for part in self._checked_parts([name], ("numbers", "text")):
             for group, start, stop in overlaps(part.edges, 0, part.edges[-1]):
                 self._require_pages(part, group, name)
-                for values in map(plain, _cells(part, keys, group, name, start, stop)):
+                for values in map(plain, part.cells(group, name, start, stop)):
                     yield values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
 
     def vector(self, name: str) -> Iterator[np.ndarray]:
@@ -344,14 +304,23 @@ class ColumnarTable(TableFile):
                 is_time = pa.types.is_temporal(values.type)
                 yield (values.cast(pa.string()) if is_time else values).to_numpy(zero_copy_only=False)
 
+    def read(self, features: list[str], transposed: bool = False, along: Collection[str] = ()) -> Reader:
+        rows = self._in_place(features)
+        if not transposed:
+            return rows
+        if rows.nnz is not None:
+            raise InputError(f"{self.path} has a sparse vector for each sample; leave out --samples-in-columns.")
+        # A sample then spans every part, and only a copy can be read by sample.
+        return self.staging.dense((block for _, block in plain_numbers(rows).blocks()), transposed=True)
+
     def _in_place(self, names: list[str]) -> Reader:
         is_lists, pages, nnz = names[0] in self.of_kind(["lists"]), 0, None
-        self.nulls = np.zeros(len(names), int)
-        for part, keys in self._checked_parts(names, ["lists"] if is_lists else ["numbers", "text"]):
+        nulls = np.zeros(len(names), int)
+        for part in self._checked_parts(names, ["lists"] if is_lists else ["numbers", "text"]):
             groups = np.diff(part.edges)
             for at, name in enumerate(names):
-                is_absent = name not in part.kinds and keys.get(name) is None
-                self.nulls[at] += part.null_count(name) if name in part.types else part.edges[-1] * is_absent
+                is_absent = name not in part.kinds and part.keys.get(name) is None
+                nulls[at] += part.null_count(name) if name in part.types else part.edges[-1] * is_absent
             stored = {name: part.types[name] for name in names if name in part.types and groups.any()}
             texts = {name for name, dtype in stored.items() if _kind(dtype) == "text"}
             # A page of text may be of any size. Those of numbers are alike, so one column of each type stands for all.
@@ -362,22 +331,19 @@ class ColumnarTable(TableFile):
             if is_lists and pa.types.is_struct(part.types[names[0]]):
                 nnz = (nnz or 0) + part.stored_values(names[0])
         dtype = np.float64 if self.precise.intersection(names) else np.float32
+        portable = all(map(urls.is_shared, self.files.paths))
         if is_lists:
-            return _VectorColumn(self.files, self.path, names[0], dtype, self.held + pages, nnz)
-        return _ScalarColumns(self.files, self.path, names, dtype, self.held + pages, self.coder)
-
-    def read(self, features: list[str], transposed: bool = False, along: Collection[str] = ()) -> Reader:
-        if transposed:  # then a sample spans every part, and only a copy can be read by sample
-            return super().read(features, transposed)
-        cells = self._in_place(features)
-        if isinstance(cells, _VectorColumn):
-            return cells
-        table = self.raw_table(cells, features, self.coder.spellings)
-        table.nulls = self.nulls
+            pieces = functools.partial(self.files.column, names[0])
+            rows = VectorRows(self.path, names[0], pieces, int(self.files.edges[-1]), dtype, nnz)
+            _size_window(rows, _WINDOW_BYTES // 4 if nnz is None else _WINDOW_BYTES, self.held + pages)
+            rows.decode_bytes += rows.chunk_rows * rows.row_values * rows.dtype.itemsize  # the pieces of a window
+            rows.portable = portable
+            return rows
+        cells = _ScalarColumns(self.files, self.path, names, dtype, self.held + pages)
+        cells.portable = portable
+        table = self.raw_table(cells, names, cells.coder.spellings)
+        table.nulls = nulls
         return table
-
-    def batches(self, features: list[int], along: Collection[str], notes: list[str]) -> Iterator[Batch]:
-        return ((block, {}) for _, block in self._in_place([self.names[at] for at in features]).blocks())
 
 
 class _Mapping:
@@ -450,6 +416,18 @@ class ArrowPart(Part):
         self.groups = list(self.mapping.batches())
         super().__init__(path, self.mapping.reader.schema, [len(batch) for batch in self.groups])
 
+    @staticmethod
+    def prepare(source: str, staging: Staging) -> str:
+        with reading(source):
+            with open(local := staging.local(source), "rb") as file:
+                if file.read(len(_MAGIC)) != _MAGIC and "json" in "".join(Path(source).suffixes[-2:]).lower():
+                    return _from_json(source, staging)
+            if not (size := (mapping := _Mapping(local)).unpacked_bytes()):
+                return local
+            what = f"Unpacking a batch of {source}"
+            staging.require(size + 6 * _PIECE_BYTES, what, "write it uncompressed, or in smaller batches")
+            return _copy(mapping.batches(), mapping.reader.schema, staging)
+
     def reading_bytes(self, group: int, name: str) -> int:
         pages = min(self.mapping.buffer.size, (2 + _PIECE_COLUMNS) * _PIECE_BYTES)
         return pages + _ARRAY_BYTES * len(self.groups) * len(self.schema)
@@ -509,19 +487,6 @@ def _from_json(path: str, staging: Staging) -> str:
     return _copy(_json_tables(path, staging, found), found, staging)
 
 
-def _uncompressed(path: str, staging: Staging) -> str:
-    """A local file of uncompressed Arrow with these rows."""
-    with reading(path):
-        with open(local := staging.local(path), "rb") as file:
-            if file.read(len(_MAGIC)) != _MAGIC and "json" in "".join(Path(path).suffixes[-2:]).lower():
-                return _from_json(path, staging)
-        if not (size := (mapping := _Mapping(local)).unpacked_bytes()):
-            return local
-        what = f"Unpacking a batch of {path}"
-        staging.require(size + 6 * _PIECE_BYTES, what, "write it uncompressed, or in smaller batches")
-        return _copy(mapping.batches(), mapping.reader.schema, staging)
-
-
 def _files_in(folder: str) -> list[str]:
     """A folder's data files. Hugging Face lists them in state.json, and leaves caches of other rows beside them."""
 
@@ -540,5 +505,4 @@ def open_arrow(path: str, hints: Hints, staging: Staging) -> ColumnarTable:
     files = [urls.join(path, name) for name in _files_in(path)] if urls.is_dir(path) else [path]
     if not files:
         raise InputError(f"{path} has no rows; export it again.")
-    parts: dict[str, Any] = {file: {} for file in files}
-    return ColumnarTable(path, staging, ArrowPart, parts, locate=lambda file: _uncompressed(file, staging))
+    return ColumnarTable(path, staging, ArrowPart, {file: {} for file in files})

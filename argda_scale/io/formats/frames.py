@@ -4,23 +4,22 @@ import copy
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from argda_scale.errors import InputError
-from argda_scale.io import sparse
 from argda_scale.io.adapters import is_instance
 from argda_scale.io.formats.arrow_cells import (
     INDEX_NAME,
     CellCoder,
+    VectorRows,
     is_view,
     pandas_roles,
     plain,
     value_type,
-    vector_block,
-    vector_widths,
 )
 from argda_scale.io.formats.base import require_vectors_outnumber
 from argda_scale.io.formats.raw_table import RawTable
@@ -50,7 +49,10 @@ def frame_table(frame: Any, name: str) -> Reader:
     if vectors := [at for at, head in heads.items() if _holds_vectors(head, len(kept) - 1)]:
         if len(vectors) > 1:
             raise InputError(f"{name} has vectors in {listing(str(cells.names[at]) for at in vectors)}; keep one.")
-        rows = _FrameVectors(cells.others[at := vectors[0]], f"{name}, column {cells.names[at]!r}")
+        at = vectors[0]
+        dtype = np.float32 if value_type(heads[at].type) in (pa.float16(), pa.float32()) else np.float64
+        rows = VectorRows(name, cells.names[at], partial(_vector_pieces, cells.others[at]), len(cells), dtype, None)
+        rows.decode_bytes = _PIECE_COPIES * min(_PIECE_BYTES, 8 * len(rows) * rows.shape[1])
         if others := [str(cells.names[other]) for other in kept if other != at]:
             require_vectors_outnumber(name, rows.shape[1], others, "drop one or the other, or give each value a column")
             warn(f"{name}: not used as features, beside the vectors: {listing(others)}. Drop them to confirm.")
@@ -70,27 +72,9 @@ def _holds_vectors(head: pa.Array, n_others: int) -> bool:
     return value_type(head.type) is not None
 
 
-class _FrameVectors(Reader):
-    """A frame's column of vectors as a dense matrix. Messages call the column `where`."""
-
-    def __init__(self, column: Any, where: str) -> None:
-        self.column, self.where, first = column, where, next(self._vectors(column, 0, 1))
-        self.shape = len(column), max(1, int(vector_widths(first).max(initial=0)))
-        self.dtype = np.dtype(np.float32 if value_type(first.type) in (pa.float16(), pa.float32()) else np.float64)
-        self.decode_bytes = _PIECE_COPIES * min(_PIECE_BYTES, 8 * len(self) * self.shape[1])
-
-    @staticmethod
-    def _vectors(column: Any, start: int, stop: int) -> Iterator[pa.Array]:
-        return (each if value_type(each.type) else parse_vectors(each) for each in pieces(column, start, stop))
-
-    def read(self, start: int, stop: int) -> Block:
-        block, row = np.empty((stop - start, width := self.shape[1]), self.dtype), start
-        for span in cut(start, stop, max(1, _PIECE_BYTES // (8 * width))):
-            for vectors in self._vectors(self.column, *span):
-                rows = vector_block(vectors, width, self.dtype.type, self.where, row)
-                block[row - start :][: len(vectors)] = rows.toarray() if sparse.issparse(rows) else rows
-                row += len(vectors)
-        return block
+def _vector_pieces(column: Any, start: int, stop: int, step: int) -> Iterator[pa.Array]:
+    for span in cut(start, stop, step):
+        yield from (each if value_type(each.type) else parse_vectors(each) for each in pieces(column, *span))
 
 
 class FrameCells(Reader):

@@ -75,6 +75,7 @@ class ParquetPart(Part):
                     "cast it to Int64, Float64 or text, and save the file again."
                 ) from error
             self.metadata, self.size = parquet.metadata, file.seek(0, os.SEEK_END)
+        self.held = _FOOTER_GROWTH * self.metadata.serialized_size
         groups = [self.metadata.row_group(at).num_rows for at in range(self.metadata.num_row_groups)]
         super().__init__(path, parquet.schema_arrow, groups)
         if written := (self.metadata.metadata or {}).get(b"ARROW:schema"):  # Arrow restores only dictionaries of text
@@ -89,11 +90,13 @@ class ParquetPart(Part):
         self._walked: dict[tuple[int, int], np.ndarray] = {}
 
     @staticmethod
-    def opening_bytes(path: str) -> int:
-        with urls.open_ranged(path) as file:
+    def prepare(source: str, staging: Staging) -> str:
+        with urls.open_ranged(path := staging.seekable(source)) as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 8))
-            end = file.read()
-        return _FOOTER_GROWTH * int.from_bytes(end[:4], "little") if end[4:] == b"PAR1" else 0
+            if (end := file.read()).endswith(b"PAR1"):
+                size = _FOOTER_GROWTH * int.from_bytes(end[:4], "little")
+                staging.require(size, f"Loading the metadata of {source}", "write it in fewer row groups")
+        return path
 
     def reading_bytes(self, group: int, name: str) -> int:
         """Arrow decodes a page whole. Most programs write pages of 1 MB, but some write one for a row group."""
@@ -109,9 +112,8 @@ class ParquetPart(Part):
         groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
         return sum(group.column(self.leaves[name][-1]).num_values for group in groups)
 
-    def cells(self, group: int, name: str, start: int, stop: int) -> Iterator[pa.Array]:
-        for values in super().cells(group, name, start, stop):
-            yield uuid_texts(getattr(values, "storage", values)) if name in self.uuids else values
+    def decoded(self, name: str, values: pa.Array) -> pa.Array:
+        return uuid_texts(getattr(values, "storage", values)) if name in self.uuids else super().decoded(name, values)
 
     def batches(self, group: int, names: list[str], start: int, stop: int, step: int) -> Iterator[pa.RecordBatch]:
         rows = self.metadata.row_group(group).num_rows

@@ -93,7 +93,7 @@ class RawTable(Reader):
     nulls: np.ndarray | None = None
     headings: Sequence[str] | None = None  # what the user calls the columns, if they have no names
     # (row, column) -> where the user finds that cell, and its text, if not by the row's number
-    finder: Callable[[int, int], tuple[str, str] | None] | None = None
+    finder: Callable[[int, int], tuple[str, str]] | None = None
 
     def __init__(
         self, cells: Reader, spellings: Mapping[float, str] | None = None, categorical: Collection[int] = ()
@@ -133,8 +133,8 @@ class RawTable(Reader):
         """The place of a cell, for a message, and its text."""
         if self._whole:
             return self._whole[0].locate(int(self._whole[1][row : row + 1][0]), column)
-        if self.finder and (found := self.finder(row, column)):
-            return found
+        if self.finder:
+            return self.finder(row, column)
         return f"{self.name}, row {row}", self.spell(float(self.only([column]).read(row, row + 1)[0, 0]))
 
 

@@ -3,12 +3,10 @@
 import hashlib
 import json
 import os
-from abc import abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -17,46 +15,28 @@ import pyarrow as pa
 
 from argda_scale import __version__
 from argda_scale.errors import InputError
-from argda_scale.io import sparse, urls
-from argda_scale.io.adapters import StoredCsr
-from argda_scale.io.formats.arrow_cells import CellCoder
 from argda_scale.io.formats.base import LABEL_NAMES, File
-from argda_scale.io.formats.raw_table import RawTable, plain_numbers
-from argda_scale.io.readers import Block, Reader
-from argda_scale.io.staging import Staging, mapped, raw_csr
+from argda_scale.io.formats.raw_table import RawTable
+from argda_scale.io.readers import Reader
+from argda_scale.io.staging import Staging
 from argda_scale.messages import fold, listing, warn
 
 # "lists" holds a vector in each cell. "index" numbers the rows, or is empty and has no name. "key" names a partition.
 Kind = Literal["numbers", "text", "lists", "nested", "index", "key"]
-Batch = tuple[Block, dict[str, pa.Array]]  # some rows' features, and their texts in other columns
-BLOCK_VALUES = 2**19
+Batch = tuple[np.ndarray, dict[str, pa.Array]]  # some rows' features as float64, and their texts in other columns
 
 
 class TableFile(File):
-    """Base class of the tables. `read` copies the chosen columns to a raw matrix."""
+    """Base class of the tables. `read` gives a `RawTable`, unless the features are vectors or lie in rows."""
 
     noun = "column"
     has_header = True  # without one, the columns are named 1, 2, 3 and so on
     categorical: Collection[str] = ()  # columns whose type says that they hold levels
-    copied: Collection[str] = ()  # the columns that were asked for along with the features, once there is a `copy`
 
     def __init__(self, path: str, staging: Staging, names: list[str], kinds: list[Kind]) -> None:
         self.path, self.staging, self.names, self.kinds = path, staging, names, kinds
-        self.coder = CellCoder()
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f"{path} has several columns named {listing(repeated)}; give each its own name.")
-
-    @abstractmethod
-    def batches(self, features: list[int], along: Collection[str], notes: list[str]) -> Iterator[Batch]:
-        """Read the features at these positions. What the user should know of the rows is added to `notes`."""
-
-    def version(self) -> object:
-        """A value that changes if the file does, or the options that it is read with."""
-        return urls.version(self.path)
-
-    def locate(self, row: int, column: int) -> tuple[str, str] | None:
-        """The place and text of a cell, if the user knows it by something else than its row's number."""
-        return None
 
     def describe(self) -> str:
         return ("the columns " if self.has_header else "no header, so its columns are ") + listing(self.names)
@@ -106,26 +86,6 @@ class TableFile(File):
             warn(f"{self.path}: not used, as they are not features of {owner}: {listing(extra)}. --ignore confirms it.")
         return found
 
-    def read(self, features: list[str], transposed: bool = False, along: Collection[str] = ()) -> Reader:
-        """A `RawTable`, unless the features are vectors or lie in rows."""
-        position = {name: index for index, name in enumerate(self.names)}
-        at = [position[name] for name in features]
-        notes: list[str] = []
-        what, batches = (self.version(), at, along), self.batches(at, along, notes)
-        self.copy = copy = copy_table(what, batches, self.coder.spellings, notes, self.staging)
-        self.copied = along
-        for note in copy.notes:
-            warn(note)
-        if self.kinds[at[0]] != "lists":
-            table = self.raw_table(copy.features(), features, dict(copy.spellings))
-            table.finder = lambda row, column: self.locate(row, at[column])
-            if not transposed:
-                return table
-            plain_numbers(table)
-        elif transposed and copy.features().nnz is not None:
-            raise InputError(f"{self.path} has a sparse vector for each sample; leave out --samples-in-columns.")
-        return copy.features(transposed)
-
     def raw_table(self, cells: Reader, features: list[str], spellings: dict[float, str]) -> RawTable:
         table = RawTable(cells, spellings, [place for place, name in enumerate(features) if name in self.categorical])
         table.name, table.headings = self.path, features
@@ -134,16 +94,10 @@ class TableFile(File):
 
 @dataclass(frozen=True)
 class TableCopy:
-    files: list[str]  # the texts; then the matrix, in one file or in the three of CSR
-    dtype: str
+    files: list[str]  # the matrix of features, and the texts of the other columns
     shape: list[int]
     spellings: list[tuple[float, str]]
     notes: list[str]  # warnings from reading
-
-    def features(self, transposed: bool = False) -> Reader:
-        if len(self.files) == 4:
-            return raw_csr(self.files[1:], np.dtype(self.dtype), tuple(self.shape))
-        return mapped(self.files[-1], np.dtype(self.dtype), tuple(self.shape), transposed=transposed)
 
 
 def copy_table(
@@ -156,9 +110,6 @@ def copy_table(
     digest = hashlib.sha256(repr((__version__, str(staging.folder), what)).encode()).hexdigest()
     if (copy := _recorded(record := staging.folder / f"{digest[:24]}.copy")) is None:
         copy = TableCopy(*_write(batches, staging), list(spellings.items()), notes)
-        for path in copy.files:
-            with open(path, "rb+") as file:
-                os.fsync(file.fileno())
         record.write_text(json.dumps([vars(copy), list(map(os.path.getsize, copy.files))]))
     staging.in_use.update([str(record), *copy.files])
     return copy
@@ -173,18 +124,18 @@ def _recorded(record: Path) -> TableCopy | None:
     return None
 
 
-def _write(batches: Iterable[Batch], staging: Staging) -> tuple[list[str], str, list[int]]:
-    def blocks() -> Iterator[Block]:
-        for block, texts in batches:
-            staging.write_texts(file, texts)
-            yield block
-
-    with staging.create() as file:
-        first = next(rest := blocks(), np.empty((0, 0)))
-        rows = (staging.csr if sparse.issparse(first) else staging.dense)(chain([first], rest))
+def _write(batches: Iterable[Batch], staging: Staging) -> tuple[list[str], list[int]]:
+    rows = width = 0
+    with staging.create() as matrix, staging.create() as texts:
+        for block, columns in batches:
+            staging.write(matrix, block)
+            staging.write_texts(texts, columns)
+            rows, width = rows + len(block), block.shape[1]
+        for file in (matrix, texts):  # the record must not outlast them in a power cut
+            file.flush()
+            os.fsync(file.fileno())
     pa.default_memory_pool().release_unused()
-    parts = (rows.data, rows.indices, rows.indptr) if isinstance(rows, StoredCsr) else (rows,)
-    return [file.name, *(part.path for part in parts if hasattr(part, "path"))], rows.dtype.str, list(rows.shape)
+    return [matrix.name, texts.name], [rows, width]
 
 
 def drop_stale(staging: Staging, spare_whole: bool) -> None:

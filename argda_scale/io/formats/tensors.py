@@ -101,7 +101,7 @@ class _Safetensor(Reader):
 
     portable = True
 
-    def __init__(self, path: str, key: str, shape: tuple[int, ...], transposed: bool = False) -> None:
+    def __init__(self, path: str, key: str, shape: tuple[int, ...], transposed: bool) -> None:
         self.path, self.key, self.transposed = os.path.abspath(path), key, transposed
         self.shape, self.dtype = shape[:: -1 if transposed else 1], self.read(0, 1).dtype
         self.decode_bytes = min(os.path.getsize(path), 4 * _COPY_BYTES * (shape[0] if transposed else 1))
@@ -116,11 +116,8 @@ class _Safetensor(Reader):
 
 def _safetensors(path: str) -> dict[str, Array]:
     def array(key: str, shape: tuple[int, ...], dtype: str) -> Array:
-        def blocks() -> Iterator[np.ndarray]:
-            return (np.ravel(block) for _, block in _Safetensor(path, key, shape).blocks(step=VECTOR_STEP))
-
         kind = f"{dtype} values" if re.match(r"F\d(_|$)|C", dtype) else "numbers"  # 8-bit floats, complex
-        return Array(shape, kind, lambda transposed: _Safetensor(path, key, shape, transposed), blocks)
+        return Array(shape, kind, lambda transposed: _Safetensor(path, key, shape, transposed))
 
     with _open_safetensors(path) as file:
         tensors = {key: file.get_slice(key) for key in file.keys()}  # noqa: SIM118

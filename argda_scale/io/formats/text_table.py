@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TextIO
 
 import numpy as np
@@ -20,12 +20,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from argda_scale.errors import InputError
+from argda_scale.io import urls
 from argda_scale.io.formats.arrow_cells import CellCoder, vector_block, vector_widths
 from argda_scale.io.formats.base import LABEL_NAMES
-from argda_scale.io.formats.raw_table import DATE_LIKE, MISSING, NOTHING_LIKE, NUMBER_LIKE, numbers_only
-from argda_scale.io.formats.table_file import Batch, Kind, TableFile
+from argda_scale.io.formats.raw_table import DATE_LIKE, MISSING, NOTHING_LIKE, NUMBER_LIKE, numbers_only, plain_numbers
+from argda_scale.io.formats.table_file import Batch, Kind, TableFile, copy_table
 from argda_scale.io.hints import Hints
-from argda_scale.io.staging import Staging, read_texts
+from argda_scale.io.readers import Reader
+from argda_scale.io.staging import Staging, mapped, read_texts
 from argda_scale.messages import counted, fold, warn
 
 HEAD_ROWS, HEAD_CHARACTERS = 200, 2**19
@@ -278,6 +280,7 @@ class Grid(TableFile):
     typed = False
     line = "line"  # what the user calls one
     ends_with_rows = True  # so that empty cells below the last filled row may be a row too
+    copied: Collection[str] = ()  # the columns whose texts `read` copied along with the features
 
     def __init__(self, path: str, staging: Staging, head: Head) -> None:
         self.head, self.has_header = head, head.header is not None
@@ -292,7 +295,8 @@ class Grid(TableFile):
         """The lines below the header, in blocks."""
 
     def version(self) -> object:
-        return super().version(), self.head
+        """A value that changes if the file does, or the options that it is read with."""
+        return urls.version(self.path), self.head
 
     def _rows(self, features: list[int], notes: list[str]) -> Iterator[Lines]:
         """The lines that are rows of the table."""
@@ -326,7 +330,25 @@ class Grid(TableFile):
                 "empty cells, so it is skipped and not counted as a row."
             )
 
+    def read(self, features: list[str], transposed: bool = False, along: Collection[str] = ()) -> Reader:
+        position = {name: index for index, name in enumerate(self.names)}
+        at, notes = [position[name] for name in features], list[str]()
+        what, batches = (self.version(), at, along), self.batches(at, along, notes)
+        copy = copy_table(what, batches, self.coder.spellings, notes, self.staging)
+        (path, self.texts), self.copied = copy.files, along
+        for note in copy.notes:
+            warn(note)
+        matrix = partial(mapped, path, np.dtype(np.float64), tuple(copy.shape))
+        if self.kinds[at[0]] != "lists":
+            table = self.raw_table(matrix(), features, dict(copy.spellings))
+            table.finder = lambda row, column: self._locate(row, at[column])
+            if not transposed:
+                return table
+            plain_numbers(table)  # which refuses gaps and text
+        return matrix(transposed=transposed)
+
     def batches(self, features: list[int], along: Collection[str], notes: list[str]) -> Iterator[Batch]:
+        """The features at these positions. What the user should know of the rows is added to `notes`."""
         if features and self.kinds[features[0]] == "lists":
             yield from self._vectors(features[0], along, notes)
             return
@@ -350,20 +372,21 @@ class Grid(TableFile):
         for lines in self._rows([at], notes):
             vectors = parse_vectors(lines.columns(np.array([at])))
             width = width or int(vector_widths(vectors)[0])
-            block = vector_block(vectors, width, np.float64, f"{self.path}, column {self.names[at]!r}", done)
+            block = vector_block(vectors, width, np.float64, self.path, self.names[at], done)
             yield block, {name: self._column(lines, name) for name in along}
             done += len(block)
 
     def vector(self, name: str) -> Iterator[np.ndarray]:
         afresh = (texts[name] for _, texts in self.batches([], [name], []))
-        for block in read_texts(self.copy.files[0], name) if name in self.copied else afresh:
+        for block in read_texts(self.texts, name) if name in self.copied else afresh:
             yield block.to_numpy(zero_copy_only=False)
 
     def _column(self, lines: Lines, name: str) -> pa.Array:
         texts = lines.columns(np.array([self.names.index(name)]))
         return pc.utf8_trim_whitespace(texts) if self.head.padded else texts
 
-    def locate(self, row: int, column: int) -> tuple[str, str]:
+    def _locate(self, row: int, column: int) -> tuple[str, str]:
+        """The line that holds a cell, and the cell's text."""
         for lines in self._rows([column], []):
             if row < len(lines.numbers):
                 break
