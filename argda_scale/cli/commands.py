@@ -1,20 +1,21 @@
-"""The subcommands and their arguments. Each imports its work when it runs, so that --help is quick."""
+"""The subcommands and their flags. Each imports its work when it runs, so that --help is quick."""
 
-import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from argda_scale import __version__
-from argda_scale.cli import options, summary
+from argda_scale.cli import options
 from argda_scale.cli.adapt import run_adapt, run_demo
-from argda_scale.cli.options import Option, Options, parse_arguments
+from argda_scale.cli.options import Flags, Option, Options, parse_arguments, parse_flags
 from argda_scale.cli.terminal import Terminal
-from argda_scale.io.hints import Hints, require_file
-from argda_scale.io.urls import locate
+from argda_scale.errors import InputError
+from argda_scale.io.hints import require_file
+from argda_scale.io.run_folder import Record
+from argda_scale.report.progress import watching
 
 app = typer.Typer(
     help="Label a target data set from a labelled source that looks different. Start with: argda demo",
@@ -23,106 +24,76 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-
-
-def _annotation(flag: Option) -> Any:
-    """The flag as typer takes it."""
-    is_switch = flag.kind is bool
-    option = typer.Option(
-        *([flag.shown] if is_switch and flag.shown else []),
-        metavar=None if is_switch else flag.shown,
-        help=flag.text + (f"  [default: {flag.default}]" if flag.default else ""),
-        rich_help_panel=flag.section,
-        show_default=False,
-    )
-    return Annotated[flag.kind | None, option]
+Command = Callable[[Terminal, Flags], Record]
+_SPELLINGS = {"out": ["--out", "-o"], "n": ["-n"], "from_": ["--from"]}
+_VERDICTS = ("doubtful", "worse")
 
 
 class GroupedHelp(TyperCommand):
     """Plain help, with the flags that matter most first."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", *options.SECTIONS)}
-        for parameter in self.get_params(ctx):
-            usual = "Arguments" if parameter.param_type_name == "argument" else options.MAIN
-            title = options.OUTPUT if parameter.name == "help" else getattr(parameter, "rich_help_panel", None) or usual
-            sections[title].append(parameter.get_help_record(ctx))
-        for title, records in sections.items():
-            if records:
+        parameters: list[Any] = self.get_params(ctx)
+        for title in options.SECTIONS:
+            own = [each for each in parameters if (each.rich_help_panel or options.OUTPUT) == title]  # --help has none
+            if records := [each.get_help_record(ctx) for each in own]:
                 with formatter.section(title):
                     formatter.write_dl(records, col_max=24)
 
 
-def with_flags(**groups: Options) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a subcommand groups of flags, each of which it receives as one dict of those that were given.
+def _parameter(name: str, flag: Option) -> inspect.Parameter:
+    """The flag as a parameter of the function that typer is given."""
+    text = flag.text + (f"  [default: {flag.default}]" if flag.default else "")
+    shown: dict[str, Any] = {"help": text, "rich_help_panel": flag.section, "show_default": False}
+    if flag.section == options.ARGUMENTS:
+        described = typer.Argument(metavar=flag.shown, **shown)
+    elif flag.kind is bool:
+        described = typer.Option(*filter(None, [flag.shown]), **shown)
+    else:
+        described = typer.Option(*_SPELLINGS.get(name, ()), metavar=flag.shown, **shown)
+    annotation = Annotated[(str if flag.kind is options.PLACE else flag.kind) | None, described]  # type: ignore[valid-type]
+    default = inspect.Parameter.empty if flag.required else None
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
-    Its first parameter is the terminal, set up from the display flags.
+
+def command(*groups: Options, outcomes: Sequence[str] = ()) -> Callable[[Command], Command]:
+    """Add a subcommand that takes these flags, and --fail-on for these `outcomes`.
+
+    The function receives the flags that were given, and returns its record. `summary` has its lines under its name.
     """
+    table = {name: flag for group in (*groups, options.DISPLAY) for name, flag in group.items()}
+    if outcomes:
+        text = f"Exit with 6 on this outcome, once all is written: {' or '.join(outcomes)}."
+        table["fail_on"] = Option(options.RESULT, list[str], "OUTCOME", text)
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @functools.wraps(command)
-        def gathered(context: typer.Context, **values: Any) -> None:
-            def given(flags: Options) -> dict[str, Any]:
-                return {name: value for name in flags if (value := values.pop(name)) is not None}
+    def register(function: Command) -> Command:
+        def run(context: typer.Context, **values: Any) -> None:
+            terminal: Terminal = context.obj
+            terminal.configure(**{name: bool(values.pop(name)) for name in options.DISPLAY})
+            fail_on = _outcomes(values.pop("fail_on", None) or (), outcomes)
+            with watching(terminal):
+                flags = parse_flags({name: value for name, value in values.items() if value is not None}, table)
+                record = function(terminal, flags)
+            from argda_scale.cli.summary import SUMMARIES  # late: --help needs no NumPy
 
-            context.obj.configure(**given(options.DISPLAY))
-            gathered = {name: given(flags) for name, flags in groups.items()}
-            command(context.obj, **gathered, **values)
+            terminal.conclude(record, list(SUMMARIES[function.__name__](record)), fail_on)
 
-        def parameter(name: str, annotation: Any, default: Any = None) -> inspect.Parameter:
-            return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        parameters = [inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)]
+        parameters += [_parameter(name, flag) for name, flag in table.items()]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        app.command(function.__name__, cls=GroupedHelp, help=inspect.getdoc(function))(run)
+        return function
 
-        _, *own = inspect.signature(command).parameters.values()
-        parameters = [parameter("context", typer.Context, inspect.Parameter.empty)]
-        parameters += [parameter(each.name, each.annotation, each.default) for each in own if each.name not in groups]
-        shared = (flag for flags in (*groups.values(), options.DISPLAY) for flag in flags.items())
-        parameters += [parameter(name, _annotation(flag)) for name, flag in shared]
-        gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        gathered.__annotations__ = {each.name: each.annotation for each in parameters}
-        return gathered
-
-    return decorate
-
-
-def _located(place: str | None) -> str | None:
-    return place and locate(place)
+    return register
 
 
-def _place(shown: str, text: str) -> Any:
-    return typer.Argument(metavar=shown, callback=_located, help=text)
-
-
-def _out(shown: str, text: str) -> Any:
-    return typer.Option("--out", "-o", metavar=shown, callback=_located, help=text)
-
-
-def _fail_on(*outcomes: str) -> Any:
-    def parse(values: list[str] | None) -> list[str]:
-        words = [word.strip().lower() for value in values or () for word in value.split(",")]
-        if unknown := [word for word in words if word not in outcomes]:
-            raise typer.BadParameter(f"{unknown[0]!r} is no outcome of this command; give {' or '.join(outcomes)}.")
-        return words + ["worse"] * ("doubtful" in words)
-
-    text = f"Exit with 6 on this outcome, once all is written: {' or '.join(outcomes)}."
-    return typer.Option(metavar="OUTCOME", callback=parse, help=text, rich_help_panel=options.RESULT)
-
-
-def _about_result(*names: str, **details: Any) -> Any:
-    return typer.Option(*names, rich_help_panel=options.RESULT, **details)
-
-
-Given = dict[str, Any]
-Source = Annotated[str | None, _place("SOURCE", "The file of labelled rows.")]
-Target = Annotated[str | None, _place("TARGET", "The file of rows to label. Without it, SOURCE's rows with no label.")]
-Result = Annotated[str, _place("OUT", "The folder of a finished result.")]
-Out = Annotated[str, _out("OUT", "The folder or URL for the result.")]
-_OUTPUTS = f"What to write. Add parquet for labels.parquet.  [default: {','.join(options.USUAL_OUTPUTS)}]"
-Outputs = Annotated[str | None, _about_result(metavar="NAME,...", help=_OUTPUTS)]
-Overwrite = Annotated[bool, _about_result("--overwrite", help="Replace a finished result.")]
-OverwriteFile = Annotated[bool, _about_result("--overwrite", help="Replace that file if it exists.")]
-_EARLIER = "Repeat an earlier run, with any changes that are given."
-Earlier = Annotated[str | None, _about_result("--from", metavar="RUN.JSON", callback=_located, help=_EARLIER)]
-FailOn = Annotated[list[str] | None, _fail_on("doubtful", "worse")]
+def _outcomes(given: Sequence[str], possible: Sequence[str]) -> list[str]:
+    """The outcomes that --fail-on names. `doubtful` includes `worse`."""
+    words = [word.strip().lower() for value in given for word in value.split(",")]
+    if unknown := [word for word in words if word not in possible]:
+        raise InputError(f"--fail-on has {unknown[0]!r}, no outcome of this command; give {' or '.join(possible)}.")
+    return words + ["worse"] * ("doubtful" in words)
 
 
 def _print_version(asked: bool) -> None:
@@ -140,159 +111,124 @@ def _options(
     """Holds the flags that come before a subcommand."""
 
 
-@app.command(cls=GroupedHelp)
-@with_flags(settings=options.SETTINGS)
-def demo(
-    terminal: Terminal,
-    settings: Given,
-    out: Annotated[str | None, _out("OUT", "Keep the result in this folder.")] = None,
-    overwrite: Overwrite = False,
-) -> None:
+_FIT = options.OUT, options.OUTPUTS, options.OVERWRITE, options.FROM
+_MODEL = options.argument("source", "MODEL", "A saved model, such as OUT/model.zarr or model.zip.", required=False)
+_FINISHED = options.argument("result", "OUT", "The folder of a finished result.")
+_OVERWRITE_FILE = options.section(options.RESULT, overwrite=(bool, "--overwrite", "Replace that file if it exists."))
+
+
+def _fit(name: str, terminal: Terminal, flags: Flags) -> Record:
+    arguments = parse_arguments(name, flags)
+    terminal.next_step = "repeat the command, which resumes"
+    return run_adapt(terminal, arguments, flags["out"], flags.get("overwrite", False))
+
+
+@command(options.out("OUT", "Keep the result in this folder.", required=False), options.OVERWRITE, options.SETTINGS)
+def demo(terminal: Terminal, flags: Flags) -> Record:
     """Adapt two generated domains, and print the accuracy."""
-    run = terminal.watch(run_demo, settings, out, overwrite)
-    terminal.conclude(run, summary.describe_demo(run, out))
+    return run_demo(terminal, flags)
 
 
-def _add_fit(name: str, text: str, file_flags: Options, first: Any = Source, second: Any = Target) -> None:
-    @app.command(name, cls=GroupedHelp, help=text)
-    @with_flags(flags=file_flags | options.SETTINGS)
-    def command(
-        terminal: Terminal,
-        flags: Given,
-        source: first = None,
-        target: second = None,
-        *,
-        out: Out,
-        outputs: Outputs = None,
-        overwrite: Overwrite = False,
-        earlier: Earlier = None,
-        fail_on: FailOn = None,
-    ) -> None:
-        arguments = parse_arguments(name, source, target, flags, outputs, earlier)
-        terminal.next_step = "repeat the command, which resumes"
-        run = terminal.watch(run_adapt, arguments, out, overwrite)
-        terminal.conclude(run, summary.describe_run(run, out), fail_on or ())
+@command(options.DATA, *_FIT, options.FILES, options.SETTINGS, outcomes=_VERDICTS)
+def adapt(terminal: Terminal, flags: Flags) -> Record:
+    """Label TARGET from SOURCE.
+
+    Repeat a command that was cut short, and it resumes.
+    """
+    return _fit("adapt", terminal, flags)
 
 
-_add_fit("adapt", "Label TARGET from SOURCE.\n\nRepeat a command that was cut short, and it resumes.", options.FILES)
-_add_fit("tune", "Choose settings without target labels, then adapt with them.", options.FILES)
-_add_fit(
-    "update",
-    "Adapt a saved model to the next batch, and label it.\n\n"
-    "It needs no source rows, and leaves MODEL as it is. Settings that are not given are the model's.",
-    options.FILE | options.KNOWN | options.BASELINE,
-    Annotated[str | None, _place("MODEL", "A saved model, such as OUT/model.zarr.")],
-    Annotated[str | None, _place("BATCH", "The file of the next rows to label.")],
+@command(options.DATA, *_FIT, options.FILES, options.SETTINGS, outcomes=_VERDICTS)
+def tune(terminal: Terminal, flags: Flags) -> Record:
+    """Choose settings without target labels, then adapt with them."""
+    return _fit("tune", terminal, flags)
+
+
+@command(
+    _MODEL | options.argument("target", "BATCH", "The file of the next rows to label.", required=False),
+    *_FIT,
+    options.FILE | options.KNOWN | options.BASELINE | options.SETTINGS,
+    outcomes=_VERDICTS,
 )
+def update(terminal: Terminal, flags: Flags) -> Record:
+    """Adapt a saved model to the next batch, and label it.
+
+    It needs no source rows, and leaves MODEL as it is. Settings that are not given are the model's.
+    """
+    return _fit("update", terminal, flags)
 
 
-@app.command(cls=GroupedHelp)
-@with_flags(flags=options.FILES | options.SETTINGS)
-def plan(
-    terminal: Terminal,
-    flags: Given,
-    source: Source = None,
-    target: Target = None,
-    out: Annotated[str, _out("OUT", "Where the result would go. Nothing is written.")] = ".",
-    outputs: Outputs = None,
-    earlier: Earlier = None,
-) -> None:
+@command(
+    options.DATA | options.out("OUT", "Where the result would go. Nothing is written.", required=False),
+    options.OUTPUTS | options.FROM | options.FILES | options.SETTINGS,
+)
+def plan(terminal: Terminal, flags: Flags) -> Record:
     """Print the memory, disk and time that adapt would take."""
-    arguments = parse_arguments("plan", source, target, flags, outputs, earlier)
+    arguments = parse_arguments("plan", flags)
     from argda_scale.cli.fit import run_plan
 
-    record = terminal.watch(run_plan, arguments, out)
-    terminal.conclude(record, summary.describe_plan(record))
+    return run_plan(terminal, arguments, flags.get("out", "."))
 
 
-_SAMPLED = {name: flag for name, flag in options.FILES.items() if name not in options.KNOWN | options.BASELINE}
-
-
-@app.command(cls=GroupedHelp)
-@with_flags(flags=_SAMPLED | options.METHOD | options.BUDGET)
-def scale(
-    terminal: Terminal,
-    flags: Given,
-    source: Source = None,
-    target: Target = None,
-    *,
-    out: Annotated[str, _out("OUT", "The folder for scaling.csv and scaling.html.")],
-    outputs: Outputs = None,
-    overwrite: Overwrite = False,
-) -> None:
+@command(
+    options.DATA | options.out("OUT", "The folder for scaling.csv and scaling.html."),
+    options.OUTPUTS | options.OVERWRITE | options.FILE | options.TARGET_FILE | options.METHOD | options.BUDGET,
+)
+def scale(terminal: Terminal, flags: Flags) -> Record:
     """Measure time and memory on samples of the files, and forecast the whole job."""
-    arguments = parse_arguments("scale", source, target, flags, outputs, None)
+    arguments = parse_arguments("scale", flags)
     from argda_scale.cli.scale import run_scale
-    from argda_scale.report.scaling import scaling_lines
 
-    study = terminal.watch(run_scale, arguments, out, overwrite)
-    terminal.conclude(study, scaling_lines(study))
+    return run_scale(terminal, arguments, flags["out"], flags.get("overwrite", False))
 
 
-@app.command(cls=GroupedHelp)
-@with_flags(files=options.FILE | options.BASELINE, budget=options.BUDGET)
-def predict(
-    terminal: Terminal,
-    files: Given,
-    budget: Given,
-    model: Annotated[str, _place("MODEL", "A saved model, such as OUT/model.zarr or model.zip.")],
-    new: Annotated[str, _place("NEW", "The file of new rows from the target domain.")],
-    out: Annotated[str, _out("FILE", "The file of labels to write: CSV, or .parquet.")],
-    outputs: Annotated[
-        str | None,
-        _about_result(metavar="NAME,...", help="Columns to add: proba, embeddings, sets (at 90%, after an audit)."),
-    ] = None,
-    overwrite: OverwriteFile = False,
-    fail_on: Annotated[list[str] | None, _fail_on("drifted")] = None,
-) -> None:
+@command(
+    options.argument("model", "MODEL", _MODEL["source"].text),
+    options.argument("new", "NEW", "The file of new rows from the target domain."),
+    options.out("FILE", "The file of labels to write: CSV, or .parquet."),
+    options.section(
+        options.RESULT, outputs=(str, "NAME,...", "Columns to add: proba, embeddings, sets (at 90%, after an audit).")
+    ),
+    _OVERWRITE_FILE | options.FILE | options.BASELINE | options.BUDGET,
+    outcomes=["drifted"],
+)
+def predict(terminal: Terminal, flags: Flags) -> Record:
     """Label new rows with a saved model."""
-    require_file(model)
-    require_file(new)
+    require_file(flags["model"])
+    require_file(flags["new"])
     from argda_scale.cli.predict import run_predict
 
-    record = terminal.watch(run_predict, model, new, out, options.locate_files(files), budget, overwrite, outputs)
-    terminal.conclude(record, summary.describe_prediction(record), fail_on or ())
+    return run_predict(terminal, flags)
 
 
-@app.command(cls=GroupedHelp)
-@with_flags(budget=options.MEMORY)
-def suggest(
-    terminal: Terminal,
-    budget: Given,
-    result: Result,
-    out: Annotated[str, _out("FILE", "The file to write: .csv or .parquet.")],
-    n: Annotated[
-        int | None, typer.Option("-n", metavar="N", min=1, help="How many rows, if not 50, or 100 for an audit.")
-    ] = None,
-    audit: Annotated[bool, typer.Option("--audit", help="Draw a random sample, for argda score.")] = False,
-    overwrite: OverwriteFile = False,
-) -> None:
+@command(
+    _FINISHED | options.out("FILE", "The file to write: .csv or .parquet."),
+    options.section(
+        options.MAIN,
+        n=(int, "N", "How many rows, if not 50, or 100 for an audit."),
+        audit=(bool, "--audit", "Draw a random sample, for argda score."),
+    ),
+    _OVERWRITE_FILE | options.MEMORY,
+)
+def suggest(terminal: Terminal, flags: Flags) -> Record:
     """List the target rows whose labels would teach the most.
 
     Fill in the file's label column, and give it to adapt as --known.
     """
     from argda_scale.cli.review import run_suggest
 
-    record = terminal.watch(run_suggest, result, n, out, audit, budget.get("memory"), overwrite)
-    terminal.conclude(record, summary.describe_suggestion(record))
+    return run_suggest(terminal, **flags)
 
 
-@app.command(cls=GroupedHelp)
-@with_flags(files=options.TABLE, budget=options.MEMORY)
-def score(
-    terminal: Terminal,
-    files: Given,
-    budget: Given,
-    result: Result,
-    rows: Annotated[str, _place("FILE", "The file of suggest --audit, with labels filled in.")],
-    apply: Annotated[
-        bool, typer.Option("--apply", help="Recalibrate OUT's confidence, probabilities and model.")
-    ] = False,
-    fail_on: FailOn = None,
-) -> None:
+@command(
+    _FINISHED | options.argument("file", "FILE", "The file of suggest --audit, with labels filled in."),
+    options.section(options.MAIN, apply=(bool, "--apply", "Recalibrate OUT's confidence, probabilities and model.")),
+    options.TABLE | options.MEMORY,
+    outcomes=_VERDICTS,
+)
+def score(terminal: Terminal, flags: Flags) -> Record:
     """Measure a result's accuracy, from an audit that you have labelled."""
-    require_file(rows)
+    require_file(flags["file"])
     from argda_scale.cli.review import run_score
 
-    record = terminal.watch(run_score, result, rows, Hints(**files), budget.get("memory"), apply)
-    terminal.conclude(record, summary.describe_score(record), fail_on or ())
+    return run_score(terminal, **flags)

@@ -1,13 +1,12 @@
 """A finished OUT, opened for review. It needs neither the inputs nor the model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet  # the writer loads it late, and the plan must count it
+import pyarrow.parquet as pq
 import zarr
 from pyarrow import csv
 
@@ -17,12 +16,14 @@ from argda_scale.evaluation.sampling import Pool, draw_pool, plain_values, value
 from argda_scale.io import urls
 from argda_scale.io.adapters import ZarrReader
 from argda_scale.io.formats.base import reading
-from argda_scale.io.readers import Derived, Reader
+from argda_scale.io.readers import Reader
 from argda_scale.io.row_names import Ids, RowNames
-from argda_scale.io.run_folder import RESULT, RUN, read_run
+from argda_scale.io.run_folder import RESULT, RUN, Record, read_run
 from argda_scale.io.writers import stored_ids
 from argda_scale.io.zarr_stores import open_store
+from argda_scale.preprocessing.vectors import Mapped
 
+_READ_ROWS, _PARSING = 2**14, csv.ParseOptions(newlines_in_values=True)
 _OUTPUT_OF = {"proba": "proba", "target_embedding": "embeddings"}
 RAW = "uncalibrated_"  # after `score --apply`, the fit's own confidence and probabilities have names that start so
 
@@ -42,16 +43,15 @@ class _Stored(ZarrReader):
         return super().take(rows, step=1)
 
 
-class Combined(Reader):
-    """A function of a block's first row and of that block in each of some readers. It has the shape of the first."""
+class _StoredTopK(_Stored):
+    """Top-k scores, from the arrays of their values and of their classes."""
 
-    def __init__(self, function: Callable[..., np.ndarray], dtype: Any, *readers: Reader) -> None:
-        self._function, self._readers, self.dtype = function, readers, np.dtype(dtype)
-        self.shape, self.chunk_rows = readers[0].shape, readers[0].chunk_rows
-        self.decode_bytes = sum(reader.decode_bytes for reader in readers)
+    def __init__(self, values: zarr.Array, classes: Reader, path: str) -> None:
+        super().__init__(values, path)
+        self._classes, self.dtype, self.decode_bytes = classes, np.dtype(np.int64), 2 * classes.decode_bytes
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return self._function(start, *(reader.read(start, stop) for reader in self._readers))
+        return top_k_of(super().read(start, stop), self._classes.read(start, stop))
 
 
 class Finished:
@@ -61,13 +61,13 @@ class Finished:
         self.out = (urls.parent(out) or ".") if Path(out).name == RUN else urls.locate(out)
         if not urls.exists(record := urls.join(self.out, RUN)):
             raise InputError(f"{self.out} holds no finished result; name the folder that `argda adapt` wrote.")
-        self.run: dict[str, Any] = read_run(record)
+        self.run: Record = read_run(record)
         self._path = urls.join(self.out, RESULT)
         with reading(self._path):
             self._group = zarr.open_group(open_store(self._path)[0], mode="r", use_consolidated=False)
 
     def files(self) -> list[str]:
-        """The result's, and the data's."""
+        """The files of the result and of its data, which no review may replace."""
         data = filter(None, (self.run["source"], self.run["target"]))
         return [*(urls.join(self.out, name) for name in self.run["written"]), *data]
 
@@ -90,7 +90,7 @@ class Finished:
         return _Stored(self._array(name), self._path)
 
     def labels_at(self, name: str, rows: np.ndarray) -> list[str]:
-        """As text."""
+        """The labels that the array `name` has for these rows, as text."""
         return list(map(str, plain_values(values_at(self.stored(name), rows))))
 
     @property
@@ -110,23 +110,20 @@ class Finished:
     def confidence(self) -> Reader:
         if not self._is_early:
             return self.stored("confidence")
-        largest = Derived(self.stored("proba"), lambda proba: proba.max(axis=1), 1)
-        largest.shape = (len(largest),)
-        return largest
+        return Mapped(self.stored("proba"), lambda proba: proba.max(axis=1))
 
     @property
     def raw_confidence(self) -> Reader:
-        """The fit's own. An audit is drawn from it, and each calibration starts from it."""
+        """The fit's own confidence. An audit is drawn from it, and each calibration starts from it."""
         return self.stored(f"{RAW}confidence") if self.has(f"{RAW}confidence") else self.confidence
 
     @property
     def raw_proba(self) -> Reader:
         """The fit's own probabilities, dense or top-k."""
         name = f"{RAW}proba" if self.has(f"{RAW}confidence") and "proba" in self.run["outputs"] else "proba"
-        if not self.has(f"{name}_values"):
-            return self.stored(name)
-        parts = self.stored(f"{name}_values"), self.stored(f"{name}_classes")
-        return Combined(lambda _, values, classes: top_k_of(values, classes), np.int64, *parts)
+        if self.has(f"{name}_values"):
+            return _StoredTopK(self._array(f"{name}_values"), self.stored(f"{name}_classes"), self._path)
+        return self.stored(name)
 
     def pool(self) -> Pool:
         """The rows that an audit draws from. Classes are text, as a file of labels has them."""
@@ -141,24 +138,55 @@ class Finished:
         return RowNames(self.run["n_target"], ids, numbers, self.run.get("parts", {}))
 
     def _early_ids(self) -> Ids | None:
-        path, first, longest = urls.join(self.out, "labels.csv"), 0, 0
+        path = urls.join(self.out, "labels.csv")
         with reading(path):
-            parsing = csv.ParseOptions(newlines_in_values=True)
-            with urls.open_binary(path) as file, csv.open_csv(file, parse_options=parsing) as head:
-                if (name := head.schema.names[0]) == "row":
-                    return None
-            types = csv.ConvertOptions(column_types={name: pa.string(), "confidence": pa.float32()})
-            types.include_columns = [name, "confidence"]
+            if (name := _headings(path)[0]) == "row":
+                return None
+            longest = max(len(text) for _, batch in self.table("labels.csv") for text in batch[name].to_pylist())
+        return Ids(name, longest, [0, self.run["n_target"]], lambda _: (batch[name] for batch in _batches(path)))
 
-            def batches() -> Iterator[pa.RecordBatch]:
-                with urls.open_binary(path) as file:
-                    yield from csv.open_csv(file, parse_options=parsing, convert_options=types)
-
-            for batch in batches():
-                ours = self.confidence[first : first + len(batch)]
-                if len(ours) < len(batch) or not np.allclose(batch["confidence"], ours, atol=1e-4):
-                    break
-                first, longest = first + len(batch), max([longest, *map(len, batch[name].to_pylist())])
+    def table(self, name: str) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
+        """Yield (rows, batch) for a table of labels. It is an error if its confidence shows that rows have moved."""
+        path, first = urls.join(self.out, name), 0
+        changed = InputError(f"{path} was changed after the run, and no other file has its ids; repeat the run.")
+        for batch in _batches(path):
+            ours = self.confidence[first : first + len(batch)]
+            if len(ours) < len(batch) or not np.allclose(batch["confidence"].cast("float32"), ours, atol=1e-4):
+                raise changed
+            yield np.arange(first, first := first + len(batch)), batch
         if first != self.run["n_target"]:
-            raise InputError(f"{path} was changed after the run, and no other file has its ids; repeat the run.")
-        return Ids(name, longest, [0, first], lambda _: (batch[name] for batch in batches()))
+            raise changed
+
+
+def is_unchanged(out: str, name: str) -> bool:
+    """For a result without checksums: whether its table of labels `name` still says what result.zarr does."""
+    try:
+        result = Finished(out)
+        columns = ["label", "confidence", *filter(result.has, ("novelty", "baseline"))]
+        arrays = {"label": "labels"} | ({"baseline": "baseline"} if "baseline" in columns else {})
+        for rows, batch in result.table(name):
+            if batch.schema.names[1:] != columns:
+                return False
+            for column, array in arrays.items():
+                pairs = set(zip(map(str, batch[column].to_pylist()), result.labels_at(array, rows), strict=True))
+                # A CSV file has an apostrophe before a formula, and no point in a whole number.
+                if any(shown not in (stored, f"'{stored}", stored.removesuffix(".0")) for shown, stored in pairs):
+                    return False
+    except (ValueError, KeyError):  # one of the two cannot be read, or a column is gone
+        return False
+    return True
+
+
+def _headings(path: str) -> list[str]:
+    with urls.open_binary(path) as file, csv.open_csv(file, parse_options=_PARSING) as reader:
+        return list(reader.schema.names)
+
+
+def _batches(path: str) -> Iterator[pa.RecordBatch]:
+    """The rows of a Parquet file, or of a CSV file as text."""
+    with urls.open_binary(path) as file:
+        if path.endswith(".parquet"):
+            yield from pq.ParquetFile(file).iter_batches(_READ_ROWS)
+        else:
+            types = csv.ConvertOptions(column_types=dict.fromkeys(_headings(path), "string"))
+            yield from csv.open_csv(file, parse_options=_PARSING, convert_options=types)

@@ -18,37 +18,34 @@ from argda_scale.cli.baseline import read_baseline
 from argda_scale.cli.folders import RunFolders, local_out
 from argda_scale.cli.label_files import Marking, read_marked
 from argda_scale.cli.options import SETTINGS, Arguments, budget_of, check_settings
-from argda_scale.cli.predict import hints_of
+from argda_scale.cli.predict import read_for_model
 from argda_scale.domains import Coded
 from argda_scale.errors import BudgetError, InputError
 from argda_scale.evaluation.metrics import Scorer
 from argda_scale.evaluation.verdict import in_shell
-from argda_scale.execution.machine import existing_parent, format_size, is_in_ram
+from argda_scale.execution.machine import existing_parent, format_size, is_in_ram, release_freed_memory
 from argda_scale.execution.plan import Plan
 from argda_scale.io.hints import Hints
 from argda_scale.io.labels import class_key, positions_in
 from argda_scale.io.row_names import RowNames
-from argda_scale.io.run_folder import MODEL, RESULT, as_json, plain
+from argda_scale.io.run_folder import MODEL, REPORT, RESULT, Record, as_json, plain
 from argda_scale.io.staging import Staging
 from argda_scale.io.writers import WRITING_BYTES, ResultWriter, write_labels
 from argda_scale.job import Job
 from argda_scale.messages import listing, warn
 from argda_scale.model.storage import read_model, write_model
-from argda_scale.panel.outlier_score import LIMIT
 from argda_scale.pipeline import plan_job, run_job
-from argda_scale.preprocessing.domain_files import Loaded, read_domains, read_new
+from argda_scale.preprocessing.domain_files import Loaded, read_domains
 from argda_scale.preprocessing.encoding import describe_columns
-from argda_scale.preprocessing.features import warn_of_counts
-from argda_scale.preprocessing.genes import gene_hints, require_names
+from argda_scale.preprocessing.genes import gene_hints
 from argda_scale.preprocessing.inputs import make_job
 from argda_scale.preprocessing.vectors import blocks_of
-from argda_scale.report.digest import figures_by_domain, with_memory_for_report, write_report
+from argda_scale.report.digest import describe_fit, digest_of, with_memory_for_digest
+from argda_scale.report.document import CLASS_BYTES, REPORT_BYTES, Report
 from argda_scale.report.progress import Watch
 from argda_scale.results import Fit
 from argda_scale.settings import Parameters
 from argda_scale.update import Update, inherited_settings
-
-Record = dict[str, Any]
 
 
 @contextmanager
@@ -66,7 +63,7 @@ def fit_files(watch: Watch, arguments: Arguments, folders: RunFolders, run: Reco
 
 
 def run_plan(watch: Watch, arguments: Arguments, out: str) -> Record:
-    """A file that must be read in sequence is read to learn its shape, and its copy is removed again."""
+    """The plan of a fit. A file that must be read in sequence is copied to learn its shape, and the copy removed."""
     work_dir = arguments["settings"].get("work_dir")
     work, local = Path(work_dir or local_out(out, None)), local_out(out, work_dir)
     with tempfile.TemporaryDirectory(prefix="argda-plan-", dir=work_dir and existing_parent(work)) as copies:
@@ -86,7 +83,6 @@ def _open_job(
     The job keeps its checkpoints under `work`. With `choice`, its settings are tuned, and kept in that file.
     """
     files, given, update = arguments["files"], arguments["settings"], None
-    hints = flags = Hints(**{name: value for name, value in files.items() if name != "baseline"})
     if unknown := given.keys() - vars(Parameters()).keys():  # only a run.json can name one
         raise InputError(f"This argda has no setting {listing(sorted(unknown))}; upgrade argda-scale.")
     check_settings(given)
@@ -96,18 +92,14 @@ def _open_job(
             path, remedy = arguments["source"], "fit with a smaller --max-rank"
             saved = read_model(path, lambda size: staging.require(3 * size, f"Updating {path}", remedy))
             inherited = inherited_settings(saved, path)
-            hints, shape = hints_of(saved, flags), (saved.n_features, saved.feature_names, saved.encoding)
-            target = stack.enter_context(read_new(arguments["target"] or "", hints, staging, *shape))
-            if flags.domain and target.domains is None:
-                raise InputError(f"{arguments['target']} has no column or array {flags.domain!r}; correct --domain.")
-            require_names(target.features, saved.file_hints)
-            warn_of_counts(target.features, saved.counts)
+            target, hints = stack.enter_context(read_for_model(arguments["target"] or "", saved, files, staging))
             update = Update(saved, target.features, target.domains)
             params |= {name: value for name, value in inherited.items() if name in params and name not in given}
             source = Loaded(update.source, update.labels, None, target.labels_from)
             about["n_anchors"] = update.n_anchors
             domain = target.domains and hints.domain
         else:
+            hints = Hints(**{name: value for name, value in files.items() if name != "baseline"})
             domains = read_domains(arguments["source"], arguments["target"], hints, staging)
             (source, target), domain = stack.enter_context(domains), hints.domain
         labels, known = _read_known(arguments, hints, source, target, staging, params["unknown"])
@@ -226,7 +218,9 @@ def _with_output_costs(
     arrays += 4 * layout.n * layout.components * ("embeddings" in outputs)
     job = replace(job, output_bytes=WRITING_BYTES, keeps_results=False)
     job = replace(job, embeds="embeddings" in outputs, keeps_proba="proba" in outputs)
-    job = with_memory_for_report(job) if "report" in outputs else job
+    if "report" in outputs:
+        rendering = max(WRITING_BYTES, REPORT_BYTES + CLASS_BYTES * len(job.classes))
+        job = with_memory_for_digest(replace(job, output_bytes=rendering))
     folder, work = existing_parent(out), existing_parent(Path(job.resources.work_dir or out))
     same_disk = folder.stat().st_dev == work.stat().st_dev
     linked = arrays * (same_disk and len(job.classes) <= DENSE_CLASSES)
@@ -264,17 +258,14 @@ def _write_outputs(watch: Watch, folder: Path, job: Job, fit: Fit, target: Loade
     for name in {"labels.csv", "labels.parquet"}.intersection(run["written"]):
         watch.progress(f"writing {name}", None, 0, 1)
         write_labels(folder / name, names, {"label": label} | columns, fit.map)
-    run = run | {"seed": job.method.random_state} | in_shell(saved.assessment or {}, run["out"])
     if scorer := (Scorer(target.labels, saved, fit.domains.known) if target.labels else None):
         scorer.add(0, answers, fit.baseline_labels, fit.proba)
-        run |= scorer.describe()
-    run["by_domain"] = figures_by_domain(fit, scorer.marks if scorer else None)
+    run = run | {"seed": job.method.random_state} | in_shell(saved.assessment or {}, run["out"])
+    run |= describe_fit(fit, scorer)
     if "report" in outputs:
-        write_report(folder / "report.html", job, fit, watch, run, names, scorer)
-    pairs = zip(blocks_of(answers), blocks_of(fit.baseline_labels), strict=True)
-    return run | {
-        "n_disagreeing": sum(int(np.count_nonzero(ours != theirs)) for (_, ours), (_, theirs) in pairs),
-        "n_novel": sum(int(np.count_nonzero(block > LIMIT)) for _, block in blocks_of(fit.novelty)),
-        **{name: getattr(saved, name) for name in ("assessment", "class_shares", "decisions", "variance_kept")},
-        **{name: getattr(fit, name) for name in ("history", "stages", "resumed_from")},
-    }
+        watch.progress(f"writing {REPORT}", None, 0, 1)
+        release_freed_memory()
+        digest = digest_of(job, fit, watch, run, names, scorer)
+        assert digest is not None
+        Report(digest).save(folder / REPORT)
+    return run

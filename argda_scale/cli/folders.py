@@ -15,18 +15,17 @@ import shutil
 import tempfile
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from argda_scale.errors import BudgetError, BusyError, InputError
 from argda_scale.io import urls
-from argda_scale.io.run_folder import MODEL, RESULT, RUN, as_json, claimed, finished_run, plain, read_run
+from argda_scale.io.run_folder import MODEL, RESULT, RUN, Record, as_json, claimed, finished_run, plain, read_run
 
 _HIDDEN, _READY = ".argda", "ready-"
 _ARRAY_FILE = re.compile(r"zarr\.json|[^/]+/(zarr\.json|c(/\d+)+)")
-_READ_BYTES, _READ_ROWS = 2**22, 2**14
+_READ_BYTES = 2**22
 
 
 def stand_in(url: str) -> Path:
@@ -35,7 +34,7 @@ def stand_in(url: str) -> Path:
     return Path(tempfile.gettempdir(), "argda-" + hashlib.sha256(key.encode()).hexdigest()[:24])
 
 
-def signature(what: dict[str, Any], inputs: Iterable[urls.Place]) -> str:
+def signature(what: Record, inputs: Iterable[urls.Place]) -> str:
     """A hash that is the same for the same command on files that have not changed."""
     stamps = [urls.version(path) for path in inputs]
     return hashlib.sha256(json.dumps(plain([what, stamps]), sort_keys=True).encode()).hexdigest()[:16]
@@ -60,7 +59,7 @@ class RunFolders:
         self._record, self._retired = urls.join(self.out, RUN), urls.join(self.hidden, "old.json")
         self._placed = False
 
-    def finished(self) -> dict[str, Any] | None:
+    def finished(self) -> Record | None:
         """The record of the result in OUT, if there is one."""
         return finished_run(self._record)
 
@@ -82,13 +81,10 @@ class RunFolders:
         run = self.finished()
         if run and not overwrite:
             raise BusyError(f"{self.out} holds a finished result; add --overwrite, or choose another folder.")
-        self._spare_users_work(run, names, run["written"] if run else [])
+        self.spare_users_work(run, names, run["written"] if run else [])
 
-    def check_unchanged(self, names: list[str]) -> None:
-        """Refuse to replace these outputs of a finished result if the user has changed them."""
-        self._spare_users_work(self.finished(), names, names)
-
-    def _spare_users_work(self, run: dict[str, Any] | None, names: list[str], replaced: list[str]) -> None:
+    def spare_users_work(self, run: Record | None, names: list[str], replaced: list[str]) -> None:
+        """Refuse to write `names` over files that are not of the result `run`, or to lose changes to the `replaced`."""
         for name in names:
             path = urls.join(self.out, name)
             if name not in (run["written"] if run else ()) and (urls.exists(path) or os.path.lexists(path)):
@@ -110,7 +106,7 @@ class RunFolders:
             finally:
                 probe.unlink()
 
-    def publish(self, run: dict[str, Any], overwrite: bool) -> dict[str, Any]:
+    def publish(self, run: Record, overwrite: bool) -> Record:
         """Put what `new` holds in OUT, with this record. Outputs that it names and `new` lacks stay as they are."""
         names = [name for name in run["written"] if name != RUN and (self.new / name).exists()]
         kept = {part: crc for part, crc in run.get("checksums", {}).items() if part.partition("/")[0] not in names}
@@ -149,7 +145,7 @@ class RunFolders:
             if old or not urls.exists(self._retired):
                 # The user may have saved a file since the run began.
                 dropped = [name for name in old["written"] if name not in run["written"]] if old else []
-                self._spare_users_work(old, [*names, RUN], names + dropped)
+                self.spare_users_work(old, [*names, RUN], names + dropped)
                 self._copy_whole(self._record if old else record, self._retired)
                 urls.remove(self._record)
             stale = set(read_run(self._retired)["written"]).difference(run["written"])
@@ -214,22 +210,36 @@ def run_folders(out: urls.Place, work_dir: str | None, cluster: bool, inputs: li
 
 
 @contextmanager
-def amending(out: urls.Place, run: dict[str, Any]) -> Iterator[Path]:
-    """Give an empty local folder for run.json and the outputs that change in the finished result `run`, and publish it.
-
-    Arrays that a new result.zarr lacks are taken over from the old one. A stopped run's checkpoints stay.
-    """
+def _settled(out: urls.Place) -> Iterator[RunFolders]:
+    """Lock a finished OUT, and complete any publishing that a kill cut short."""
     folders = RunFolders(out, None)
     with claimed(folders.lock, folders.out):
         folders.finish_publishing()
         folders.forget_publishing()
+        yield folders
+
+
+def settle(out: str) -> None:
+    """Before OUT is read: a command that was killed may have left its result half in place."""
+    if urls.exists(urls.join(out, _HIDDEN)):
+        with suppress(BusyError), _settled(out):
+            pass
+
+
+@contextmanager
+def amending(out: urls.Place, run: Record) -> Iterator[Path]:
+    """Give an empty local folder for run.json and the outputs that change in the finished result `run`, and publish it.
+
+    Arrays that a new result.zarr lacks are taken over from the old one. A stopped run's checkpoints stay.
+    """
+    with _settled(out) as folders:
         if (now := folders.finished()) is None or as_json(now) != as_json(run):
             raise BusyError(f"Another command has changed {folders.out} meanwhile; repeat this one.")
         shutil.rmtree(folders.new, ignore_errors=True)
         folders.new.mkdir()
         try:
             yield folders.new
-            folders.check_unchanged(os.listdir(folders.new))
+            folders.spare_users_work(now, names := os.listdir(folders.new), names)
             if (store := folders.new / RESULT).exists():
                 for name in urls.names_in(old := urls.join(folders.out, RESULT)):
                     if not (store / name).exists():
@@ -283,40 +293,40 @@ def _spare_results(out: str) -> None:
         inner = folder
 
 
-def _check_free(out: str, overwrite: bool) -> None:
-    if urls.is_dir(out):
-        raise InputError(f"{out} is a folder; give -o the name of a CSV or Parquet file.")
-    if os.path.exists(out) and not os.path.isfile(out):
-        raise InputError(f"{out} is a pipe or a device; give -o the name of a CSV or Parquet file.")
-    if exists := urls.exists(out):
-        from argda_scale.cli.label_files import spare_labels
-
-        spare_labels(out, predictions=False)
-    if (exists or os.path.lexists(out)) and not overwrite:
-        raise BusyError(f"{out} exists; add --overwrite, or choose another name.")
-
-
 @contextmanager
 def one_file(
-    out: urls.Place, inputs: Iterable[urls.Place], overwrite: bool, repeatable: bool = False
+    out: str,
+    inputs: Iterable[urls.Place],
+    overwrite: bool,
+    spare: Callable[[str], None] | None = None,
+    repeatable: bool = False,
 ) -> Iterator[tuple[Path, Path]]:
     """Give a local path to write, which becomes `out` on success, and an empty folder for scratch.
 
-    With `repeatable`, a file that exists is no obstacle if it turns out to have the same content.
+    If `out` exists, `spare` raises for one that holds a person's work. With `repeatable`, a file that exists needs no
+    `overwrite` if the new one turns out to be the same.
     """
-    out = urls.locate(out)
-    hidden = stand_in(out) if urls.is_url(out) else Path(out).parent / f".{Path(out).name}.argda"
-    if not urls.is_dir(out):
-        spare_inputs(inputs, [out, hidden], "-o")
+
+    def check_free(replace: bool) -> None:
         _spare_results(out)
-    _check_free(out, overwrite or repeatable)
+        if spare and urls.exists(out):
+            spare(out)
+        if (urls.exists(out) or os.path.lexists(out)) and not replace:
+            raise BusyError(f"{out} exists; add --overwrite, or choose another name.")
+
+    if urls.is_dir(out) or (os.path.exists(out) and not os.path.isfile(out)):
+        kind = "a folder" if urls.is_dir(out) else "a pipe or a device"
+        raise InputError(f"{out} is {kind}; give -o the name of a CSV or Parquet file.")
+    hidden = stand_in(out) if urls.is_url(out) else Path(out).parent / f".{Path(out).name}.argda"
+    spare_inputs(inputs, [out, hidden], "-o")
+    check_free(overwrite or repeatable)
     with claimed(hidden, out):
         shutil.rmtree(work := hidden / "work", ignore_errors=True)
         (scratch := work / "scratch").mkdir(parents=True)
         try:
             yield (partial := work / f"new{Path(out).suffix}"), scratch
             if not (repeatable and urls.exists(out) and urls.read_bytes(out) == partial.read_bytes()):
-                _check_free(out, overwrite)  # the user may have saved a file meanwhile
+                check_free(overwrite)  # the user may have saved a file meanwhile
                 (urls.copy_file if urls.is_url(out) else os.replace)(partial, out)
         finally:
             shutil.rmtree(work, ignore_errors=True)
@@ -347,8 +357,9 @@ def checksums(folder: urls.Place, names: Iterable[str]) -> dict[str, str]:
     return {part: _checksum(folder, files) for name in names for part, files in _parts(folder, name).items()}
 
 
-def users_work(out: str, run: dict[str, Any], names: Iterable[str]) -> Iterator[str]:
+def users_work(out: str, run: Record, names: Iterable[str]) -> Iterator[str]:
     """A phrase for each file or array, among these outputs of the result in `out`, that is not as argda wrote it."""
+    from argda_scale.cli.finished import is_unchanged  # late: a folder that is busy or finished needs no NumPy
     from argda_scale.model.storage import foreign_files
 
     recorded = run["checksums"]
@@ -359,62 +370,12 @@ def users_work(out: str, run: dict[str, Any], names: Iterable[str]) -> Iterator[
             elif part not in recorded:
                 added = [urls.join(out, part)]
             else:
-                inner = {file: file.partition("/")[2] for file in files}
-                added = [
-                    urls.join(out, file) for file in files if inner[file] and not _ARRAY_FILE.fullmatch(inner[file])
-                ]
+                inner = [file for file in files if "/" in file]
+                added = [urls.join(out, file) for file in inner if not _ARRAY_FILE.fullmatch(file.partition("/")[2])]
             yield from (f"{path} was not written by argda" for path in added)
             if recorded.get(part) is None:
-                changed = part.startswith("labels.") and not _agrees_with_store(out, part)
+                changed = part.startswith("labels.") and not is_unchanged(out, part)
             else:
                 changed = recorded[part] != _checksum(out, files)
             if changed:
                 yield f"{urls.join(out, part)} was changed after the run"
-
-
-def _agrees_with_store(out: str, name: str) -> bool:
-    """For a result without checksums: whether its table of labels still says what result.zarr does."""
-    import numpy as np
-
-    from argda_scale.cli.finished import Finished
-
-    try:
-        result, first = Finished(out), 0
-        columns = ["label", "confidence", *(each for each in ("novelty", "baseline") if result.has(each))]
-        for batch in _batches(urls.join(out, name)):
-            rows, first = np.arange(first, first + len(batch)), first + len(batch)
-            if batch.schema.names[1:] != columns or first > result.run["n_target"]:
-                return False
-            if not np.allclose(batch["confidence"].cast("float32"), result.confidence[rows], atol=1e-4):
-                return False
-            for column, array in {"label": "labels", "baseline": "baseline"}.items():
-                pairs = (
-                    zip(batch[column].to_pylist(), result.labels_at(array, rows), strict=True)
-                    if column in columns
-                    else ()
-                )
-                if not all(_same_label(str(shown), stored) for shown, stored in set(pairs)):
-                    return False
-    except ValueError:  # one of the two cannot be read
-        return False
-    return bool(first == result.run["n_target"])
-
-
-def _batches(path: str) -> Iterator[Any]:
-    import pyarrow.parquet as pq
-    from pyarrow import csv
-
-    with urls.open_binary(path) as file:
-        if path.endswith(".parquet"):
-            yield from pq.ParquetFile(file).iter_batches(_READ_ROWS)
-        else:
-            # Every column as text. The heading of the first is that of the user's ids.
-            parsing = csv.ParseOptions(newlines_in_values=True)
-            with urls.open_binary(path) as head, csv.open_csv(head, parse_options=parsing) as reader:
-                types = csv.ConvertOptions(column_types=dict.fromkeys(reader.schema.names, "string"))
-            yield from csv.open_csv(file, parse_options=parsing, convert_options=types)
-
-
-def _same_label(shown: str, stored: str) -> bool:
-    """A CSV file has an apostrophe before a formula, and no point in a whole number."""
-    return shown in (stored, f"'{stored}", stored.removesuffix(".0"))

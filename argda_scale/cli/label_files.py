@@ -81,7 +81,9 @@ def _read(path: str, marking: Marking, hints: Hints, staging: Staging) -> tuple[
                 f"{path} holds {file.describe()}; give it a header line, with a column {key} and a column {LABEL!r}."
             )
         filled, labels = _labels(file, by_label, marking.classes)
-        if _is_ours(file) and 2 * len(labels) > marking.names.count:
+        # A list of `argda suggest` has the fit's answers in a column of their own.
+        is_prediction = file.find(CONFIDENCE) and file.find(LABEL) and not file.find(GUESS)
+        if is_prediction and 2 * len(labels) > marking.names.count:
             raise InputError(
                 f"{path} has the columns of labels.csv and a label in most rows, so these are a fit's own answers; "
                 "give only the rows that a person checked. `argda suggest` lists rows with an empty label column."
@@ -101,21 +103,14 @@ def _read(path: str, marking: Marking, hints: Hints, staging: Staging) -> tuple[
     return rows, labels, shown
 
 
-def _is_ours(file: File) -> bool:
-    """Whether argda filled its label column. A list of `argda suggest` has its answers in a column of their own."""
-    return bool(file.find(CONFIDENCE) and file.find(LABEL) and not file.find(GUESS))
-
-
-def spare_labels(path: urls.Place, predictions: bool) -> None:
-    """Refuse to replace a file that holds a person's labels or, with `predictions`, any labels."""
+def spare_labels(path: str) -> None:
+    """Refuse to replace a file that holds labels, which may be a person's."""
     with tempfile.TemporaryDirectory() as folder, noting_warnings(), warnings.catch_warnings():
         warnings.simplefilter("ignore", NotedWarning)
         try:
             # Latin-1 reads any byte, and whether a cell is empty does not depend on the encoding.
             hints, names = Hints(header=True, encoding="latin-1"), [ROW, "id", *LABEL_NAMES]
-            with closing(open_file(urls.locate(path), hints, Staging(Path(folder)), names)) as file, reading(str(path)):
-                if _is_ours(file) and not predictions:
-                    return
+            with closing(open_file(path, hints, Staging(Path(folder)), names)) as file, reading(path):
                 columns = [name for name in map(file.find, LABEL_NAMES) if name]
                 if file.find(GUESS) or file.find(ROW):  # a person may have given the column another heading
                     columns += [name for name in file.names[1:] if fold(name) not in (ROW, GUESS, CONFIDENCE)]
@@ -171,7 +166,7 @@ def _number(cell: str) -> int:
 
 
 def _match_ids(path: str, ids: Ids, cells: list[str], numbered: np.ndarray) -> np.ndarray:
-    """The id decides, as the target may have been sorted since. A row's number only restores an id that was spoiled."""
+    """The row of each id. The target may have been sorted since, so a row's number only restores a spoiled id."""
     spoiled: dict[str, set[str]] = defaultdict(set)  # the ids that each such cell was taken for
     rows, named = numbered.copy(), np.array([bool(cell.strip()) for cell in cells], bool)
     if len(both := np.flatnonzero(named & (numbered >= 0))):
@@ -234,7 +229,7 @@ def _lacking(path: str, names: RowNames, cell: str, number: str, label: Any, mor
 
 
 def loosely(cell: str) -> str:
-    """The same for spellings that lose nothing but layout: spaces, case, a leading apostrophe, idle zeros."""
+    """A key that is the same for spellings which differ only in spaces, case, a leading apostrophe or idle zeros."""
     text = unicodedata.normalize("NFKC", cell).strip().removeprefix("'").casefold()
     if _GROUPED.fullmatch(text):
         text = re.sub("[,' ]", "", text)

@@ -3,19 +3,18 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from argda_scale.class_scores import classes_in, handed_form, is_top_k, values_in
 from argda_scale.cli.folders import one_file, signature
 from argda_scale.cli.label_files import spare_labels
-from argda_scale.cli.options import budget_of, check_settings, files_among
+from argda_scale.cli.options import BUDGET, Flags, budget_of, check_settings, file_flags, files_among, parse_outputs
 from argda_scale.domains import TARGET, Coded
 from argda_scale.errors import BudgetError, BusyError, InputError
 from argda_scale.evaluation.metrics import Scorer
@@ -25,7 +24,7 @@ from argda_scale.execution.plan import COMPILE_BYTES, MB, THREAD_BYTES
 from argda_scale.io import urls
 from argda_scale.io.hints import Hints
 from argda_scale.io.readers import MemoryReader, Reader
-from argda_scale.io.run_folder import RUN, as_json, finished_run
+from argda_scale.io.run_folder import RUN, Record, as_json, finished_run
 from argda_scale.io.staging import Staging
 from argda_scale.io.writers import WRITING_BYTES, LabelWriter
 from argda_scale.messages import listing, warn
@@ -49,55 +48,50 @@ _FEW_ROWS = 1_000  # NumPy labels so many in less time than dask and numba take 
 _OUTPUTS, _COVERAGE = ("labels", "proba", "embeddings", "sets"), 0.9
 
 
-def run_predict(
-    watch: Watch,
-    model: str,
-    new: str,
-    out: str,
-    files: dict[str, Any],
-    resources: dict[str, Any],
-    overwrite: bool,
-    outputs: str | None = None,
-) -> dict[str, Any]:
-    """Write the labels to `out`, with the columns that `outputs` names, and return the record."""
-    table, flags = files.get("baseline"), Hints(**{name: flag for name, flag in files.items() if name != "baseline"})
-    wanted = [name.strip().lower() for name in (outputs or "labels").split(",")]
-    if unknown := [name for name in wanted if name not in _OUTPUTS]:
-        raise InputError(f"--outputs has {unknown[0]!r}; choose among {', '.join(_OUTPUTS)}.")
-    inputs = [model, new, *files_among(files).values()]
-    signed = signature({"inputs": list(map(urls.absolute, inputs)), "files": files, "outputs": sorted(wanted)}, inputs)
+def run_predict(watch: Watch, flags: Flags) -> Record:
+    """Write the labels of the file `new` to the file `out`, and return the record."""
+    model, new, out, files = flags["model"], flags["new"], flags["out"], file_flags(flags)
+    outputs, inputs = (
+        parse_outputs(flags.get("outputs", "labels"), _OUTPUTS),
+        [model, new, *files_among(files).values()],
+    )
+    signed = signature({"inputs": list(map(urls.absolute, inputs)), "files": files, "outputs": outputs}, inputs)
+    overwrite = flags.get("overwrite", False)
     receipt = None if overwrite else _read_receipt(out)
-    if receipt and (receipt["signature"], receipt["checksums"][0]) == (signed, _checksum(out)):
+    if receipt and (receipt["signature"], receipt["checksums"][:1]) == (signed, [_checksum(out)]):
         return dict(receipt["record"], repeated=True)
-    with one_file(out, inputs, overwrite) as (path, scratch):
-        _spare_corrections(out)
-        check_settings(resources)
-        staging = Staging(scratch, budget_of(resources), watch.progress)
-        remedy = "fit with a smaller --max-rank"
+    with one_file(out, inputs, overwrite, _spare_corrections) as (path, scratch):
+        before = [_checksum(out)] if urls.exists(out) else []
+        check_settings({name: value for name, value in flags.items() if name in BUDGET})
+        staging, remedy = Staging(scratch, budget_of(flags), watch.progress), "fit with a smaller --max-rank"
         saved = read_model(model, lambda size: staging.require(size, f"Loading {model}", remedy), exemplars=False)
-        hints, predictor = hints_of(saved, flags), _Predictor(saved, wanted, has_baseline=bool(table))
-        with read_new(new, hints, staging, saved.n_features, saved.feature_names, saved.encoding) as rows:
-            if flags.domain and rows.domains is None:
-                raise InputError(f"{new} has no column or array {flags.domain!r}; correct --domain, or leave it out.")
-            require_names(rows.features, saved.file_hints)
-            baseline = None
-            if table:
+        predictor, baseline = _Predictor(saved, outputs, has_baseline="baseline" in files), None
+        with read_for_model(new, saved, files, staging) as (rows, hints):
+            if "baseline" in files:
                 from argda_scale.cli.baseline import read_baseline  # late: it loads scikit-learn
 
-                baseline = read_baseline(table, saved.classes, saved.classes, rows.names, hints, staging)
-            record = _label(watch, predictor, rows, baseline, staging, resources.get("n_jobs"), path)
-        record |= watch.describe() | {"written": str(out)}
+                baseline = read_baseline(files["baseline"], saved.classes, saved.classes, rows.names, hints, staging)
+            record = _label(watch, predictor, rows, baseline, staging, flags.get("n_jobs"), path)
+        record |= watch.describe() | {"written": out}
         # The old file's checksum stays in the list, in case the new file never takes its place.
-        receipt = {"signature": signed, "checksums": [_checksum(path), *_spare_corrections(out)], "record": record}
+        receipt = {"signature": signed, "checksums": [_checksum(path), *before], "record": record}
         (scratch / "receipt").write_text(as_json(receipt), encoding="utf-8")
         urls.copy_file(scratch / "receipt", _receipt_path(out))
     return record
 
 
-def hints_of(saved: Saved, flags: Hints) -> Hints:
-    """How to read new rows for a model: as its fit read the target, unless a flag says otherwise."""
-    domain, fitted = flags.domain or (saved.domain_column or {}).get("name"), saved.file_hints
-    return replace(flags, domain=domain, usual_id=fitted.get("id"), usual_ignore=fitted.get("ignore"))
+@contextmanager
+def read_for_model(path: str, saved: Saved, files: Flags, staging: Staging) -> Iterator[tuple[Loaded, Hints]]:
+    """Read new rows as the model's fit read its target, unless a flag says otherwise. Yield them, and how."""
+    hints = Hints(**{name: value for name, value in files.items() if name != "baseline"})
+    domain, fitted = hints.domain or (saved.domain_column or {}).get("name"), saved.file_hints
+    hints = replace(hints, domain=domain, usual_id=fitted.get("id"), usual_ignore=fitted.get("ignore"))
+    with read_new(path, hints, staging, saved.n_features, saved.feature_names, saved.encoding) as rows:
+        if files.get("domain") and rows.domains is None:
+            raise InputError(f"{path} has no column or array {domain!r}; correct --domain, or leave it out.")
+        require_names(rows.features, saved.file_hints)
+        warn_of_counts(rows.features, saved.counts)
+        yield rows, hints
 
 
 def _checksum(place: urls.Place) -> str:
@@ -110,24 +104,21 @@ def _receipt_path(out: str) -> str:
     return urls.join(urls.parent(out), f".{Path(out).name}.receipt")
 
 
-def _read_receipt(out: str) -> dict[str, Any] | None:
-    if not (urls.exists(out) and urls.exists(path := _receipt_path(out))) or urls.is_dir(out):
-        return None
-    with suppress(ValueError):  # a damaged receipt vouches for nothing
-        return dict(json.loads(urls.read_bytes(path)))
+def _read_receipt(out: str) -> Record | None:
+    if urls.exists(out) and not urls.is_dir(out) and urls.exists(path := _receipt_path(out)):
+        with suppress(ValueError, TypeError, KeyError):  # a damaged receipt vouches for nothing
+            receipt = json.loads(urls.read_bytes(path))
+            return {name: receipt[name] for name in ("signature", "checksums", "record")}
     return None
 
 
-def _spare_corrections(out: str) -> list[str]:
-    """Refuse to replace labels that are not just as argda wrote them. Return the checksum of a file that is."""
+def _spare_corrections(out: str) -> None:
+    """Refuse to replace labels that are not just as argda wrote them. `one_file` checks those of a result."""
     if receipt := _read_receipt(out):
-        if (found := _checksum(out)) not in receipt["checksums"]:
+        if _checksum(out) not in receipt["checksums"]:
             raise BusyError(f"{out} was changed after argda wrote it, and the changes would be lost; move it first.")
-        return [found]
-    run = finished_run(urls.join(urls.parent(out), RUN)) if urls.exists(out) else None
-    if urls.exists(out) and not (run and Path(out).name in run["written"]):  # `one_file` checks a result's own files
-        spare_labels(out, predictions=True)
-    return []
+    elif not ((run := finished_run(urls.join(urls.parent(out), RUN))) and Path(out).name in run["written"]):
+        spare_labels(out)
 
 
 class _Predictor:
@@ -217,14 +208,14 @@ def _label(
     staging: Staging,
     n_jobs: int | None,
     path: Path,
-) -> dict[str, Any]:
+) -> Record:
+    """Label the rows a block at a time, into the file `path`. Return the figures for the record."""
     saved, rows, budget = predictor.saved, new.features, memory_budget(staging.budget)
     domains_at = _domain_numbers(saved, new)
     step = max(1, min(len(rows), _STEP_ROWS, _STEP_VALUES // max(rows.row_values, len(saved.classes), predictor.width)))
     many = len(rows) > _FEW_ROWS
     load_libraries(saved.model, many)
     warn_of_gaps(rows)
-    warn_of_counts(rows, saved.counts)
     warn_of_lacking_baseline(saved, baseline)
     scorer = Scorer(new.labels, saved) if new.labels else None
     monitor = Monitor(saved, rows) if saved.reference else None

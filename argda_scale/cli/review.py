@@ -2,10 +2,8 @@
 
 import math
 import tempfile
-from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,28 +11,23 @@ import numpy as np
 import pyarrow as pa
 
 from argda_scale.class_scores import values_in
-from argda_scale.cli.finished import RAW, Combined, Finished
-from argda_scale.cli.folders import RunFolders, amending, one_file
+from argda_scale.cli.finished import RAW, Finished
+from argda_scale.cli.folders import amending, one_file, settle
 from argda_scale.cli.label_files import CONFIDENCE, GUESS, LABEL, ROW, Marking, read_marked, spare_labels
 from argda_scale.domains import Coded
 from argda_scale.errors import BusyError, InputError
 from argda_scale.evaluation.audit import Audit, examine
-from argda_scale.evaluation.guarantees import (
-    BLOCK_VALUES,
-    calibration_record,
-    ranked_rows,
-    recalibrated_confidence,
-    threshold,
-)
+from argda_scale.evaluation.guarantees import Calibrated, calibrate, ranked_rows, threshold
 from argda_scale.evaluation.sampling import gather_candidates, suggest_rows, values_at
 from argda_scale.evaluation.verdict import in_shell
 from argda_scale.execution.executors import task_settings
 from argda_scale.execution.machine import parse_size, release_freed_memory
 from argda_scale.execution.samples import sample_size
 from argda_scale.io import urls
+from argda_scale.io.formats.base import PARQUET_SUFFIXES
 from argda_scale.io.hints import Hints
-from argda_scale.io.readers import Derived, Reader, RowSubset, cut
-from argda_scale.io.run_folder import MODEL, RESULT, RUN, as_json, claimed
+from argda_scale.io.readers import Derived, RowSubset, cut
+from argda_scale.io.run_folder import MODEL, REPORT, RESULT, RUN, Record, as_json
 from argda_scale.io.staging import Staging
 from argda_scale.io.writers import WRITING_BYTES, LabelWriter, ResultWriter, TableWriter, key_heading
 from argda_scale.messages import counted, warn
@@ -49,8 +42,6 @@ _CANDIDATE_BYTES, _COPIES = 2_500, 40  # a candidate's distances to a block of o
 _RECALIBRATING_BYTES = 30_000_000  # chunks of probabilities on their way in and out, and their copies
 _WANTED = (0.8, 0.9, 0.95)  # the accuracies whose thresholds a score gives
 _LINE_COPIES = 10  # of a line of the file, on its way there
-_SUMMED_ROWS = 2**17
-_REPORT = "report.html"
 _FIGURES = {
     "accuracy": ("accuracy", "low", "high"),
     "baseline": ("baseline_accuracy", "baseline_low", "baseline_high"),
@@ -59,14 +50,13 @@ _FIGURES = {
 
 
 def _staging(watch: Watch, result: Finished, folder: Path, memory: str | None) -> Staging:
-    """The budget is the run's, unless another is given."""
+    """A folder for copies, with the run's memory budget unless another is given."""
     memory = result.run["settings"]["memory"] if memory is None else memory
     return Staging(folder, None if memory is None else parse_size(memory), watch.progress)
 
 
 def _require(staging: Staging, result: Finished, more: int, remedy: str = "review it where more is free") -> None:
-    size = _FIXED_BYTES + WRITING_BYTES + more
-    staging.require(size, f"Reviewing {result.out}", remedy)
+    staging.require(_FIXED_BYTES + WRITING_BYTES + more, f"Reviewing {result.out}", remedy)
 
 
 def _most_useful(result: Finished, staging: Staging, n: int) -> np.ndarray:
@@ -86,7 +76,7 @@ def _most_useful(result: Finished, staging: Staging, n: int) -> np.ndarray:
 
 
 def _write_rows(path: Path, result: Finished, rows: np.ndarray) -> None:
-    """The row's number is there beside its id, which a spreadsheet may spoil."""
+    """Write the rows to label. Each has its number beside its id, which a spreadsheet may spoil."""
     names = result.names
     columns = {
         ROW: pa.array(names.numbers_at(rows)),
@@ -96,9 +86,8 @@ def _write_rows(path: Path, result: Finished, rows: np.ndarray) -> None:
     }
     if names.ids:
         heading = key_heading(names, columns.keys() - {ROW})
-        columns = {heading: pa.array(names.ids.at(rows), pa.string())} | {
-            name: column for name, column in columns.items() if name != heading
-        }
+        columns.pop(heading, None)
+        columns = {heading: pa.array(names.ids.at(rows), pa.string())} | columns
     with closing(TableWriter(path)) as writer:
         writer.write(columns)
     if not writer.is_parquet:
@@ -109,28 +98,32 @@ def _write_rows(path: Path, result: Finished, rows: np.ndarray) -> None:
 
 
 def run_suggest(
-    watch: Watch, out: str, n: int | None, file: str, audit: bool, memory: str | None, overwrite: bool
-) -> dict[str, Any]:
-    """Write `file`, and return the record."""
-    result, n = Finished(out), (100 if audit else 50) if n is None else n
-    if Path(file).suffix.lower() not in (".csv", ".txt", ".parquet", ".pq", ".parq"):
-        raise InputError(f"-o is {file}; give a name that ends in .csv, which any spreadsheet opens, or .parquet.")
-    with one_file(file, result.files(), overwrite, repeatable=True) as (path, scratch):
-        if existed := urls.exists(file):
-            spare_labels(file, predictions=True)
-        staging = _staging(watch, result, scratch, memory)
+    watch: Watch,
+    result: str,
+    out: str,
+    n: int | None = None,
+    audit: bool = False,
+    memory: str | None = None,
+    overwrite: bool = False,
+) -> Record:
+    """Write rows of the folder `result` to the file `out`, and return the record."""
+    if (n := (100 if audit else 50) if n is None else n) < 1:
+        raise InputError(f"-n is {n}; give a whole number, 1 or more.")
+    finished, repeated = Finished(result), urls.exists(out) and not overwrite
+    if Path(out).suffix.lower() not in (".csv", ".txt", *PARQUET_SUFFIXES):
+        raise InputError(f"-o is {out}; give a name that ends in .csv, which any spreadsheet opens, or .parquet.")
+    with one_file(out, finished.files(), overwrite, spare_labels, repeatable=True) as (path, scratch):
+        staging = _staging(watch, finished, scratch, memory)
         if audit:
-            _require(staging, result, 0)
-            rows = result.pool().draw(n)
-        else:
-            rows = _most_useful(result, staging, n)
-        line = max(len(str(name)) for name in result.run["classes"]) + (ids.longest if (ids := result.names.ids) else 0)
-        _require(staging, result, len(rows) * _LINE_COPIES * line, "ask for fewer rows")
-        _write_rows(path, result, rows)
+            _require(staging, finished, 0)
+        rows, ids = finished.pool().draw(n) if audit else _most_useful(finished, staging, n), finished.names.ids
+        line = max(len(str(name)) for name in finished.run["classes"]) + (ids.longest if ids else 0)
+        _require(staging, finished, len(rows) * _LINE_COPIES * line, "ask for fewer rows")
+        _write_rows(path, finished, rows)
     if len(rows) < n:
         warn(f"The target has only {counted(len(rows), 'row')} whose label the fit did not know; none is left out.")
-    record = {"out": str(result.out), "audit": audit, "n_rows": len(rows), "written": str(file)}
-    return record | ({"repeated": True} if existed and not overwrite else {}) | watch.describe()
+    record = {"out": finished.out, "audit": audit, "n_rows": len(rows), "written": out}
+    return record | ({"repeated": True} if repeated else {}) | watch.describe()
 
 
 def _examine(result: Finished, file: str, hints: Hints, staging: Staging) -> Audit:
@@ -139,67 +132,33 @@ def _examine(result: Finished, file: str, hints: Hints, staging: Staging) -> Aud
     hints = replace(hints, encoding=hints.encoding or run["files"].get("encoding"))
     marked = read_marked([file], marking, hints, staging)
     try:
-        audit = examine(pool, np.array(list(marked), np.int64), list(marked.values()), list(marked) == sorted(marked))
+        return examine(pool, np.array(list(marked), np.int64), list(marked.values()), list(marked) == sorted(marked))
     except InputError as error:
         raise InputError(f"{file}: {error} `argda suggest {result.out} --audit -o FILE` draws one.") from None
-    for note in audit.notes:
-        warn(note)
-    return audit
 
 
-def _thresholds(ranked: dict[str, Any]) -> dict[str, float | None]:
-    """For each wanted accuracy, on the scale that the result's confidence is in. None where no rows reach it."""
-    found = {str(wanted): threshold(ranked, wanted) for wanted in _WANTED}
-    return {wanted: least if math.isfinite(least) else None for wanted, least in found.items()}
-
-
-def _recalibrated(result: Finished, calibration: Calibration) -> tuple[Reader, Reader | None]:
-    """The confidence and, if the result has them, the probabilities. Known rows keep theirs."""
-    raw_proba = result.raw_proba if "proba" in result.run["outputs"] else None
-    weighted, known = result.run["settings"].get("class_weight") is not None, result.known
-    if weighted and raw_proba is None:
+def _calibrate(result: Finished, audit: Audit) -> Calibrated:
+    run = result.run
+    proba = result.raw_proba if "proba" in run["outputs"] else None
+    if (weighted := run["settings"].get("class_weight") is not None) and proba is None:
         raise InputError(f"{result.out} has class weights, so --apply needs its probabilities; add proba to --outputs.")
-    step = max(1, BLOCK_VALUES // (1 if raw_proba is None else raw_proba.shape[1]))
-
-    def among(first: int, count: int) -> np.ndarray:
-        return known[(first <= known) & (known < first + count)] - first
-
-    def confidence(first: int, raw: np.ndarray) -> np.ndarray:
-        new = calibration.confidence(raw)
-        if weighted and raw_proba is not None:
-            for start, block in raw_proba.blocks(first, first + len(raw), step):
-                rows = slice(start - first, start - first + len(block))
-                new[rows] = recalibrated_confidence(calibration, block, raw[rows])
-        own = among(first, len(raw))
-        new[own] = raw[own]
-        return new
-
-    def proba(first: int, raw: np.ndarray) -> np.ndarray:
-        spans = cut(0, len(raw), step)
-        return np.concatenate([calibration.proba(raw[a:b], among(first + a, b - a)) for a, b in spans])
-
-    return Combined(confidence, np.float32, result.raw_confidence), raw_proba and Combined(
-        proba, raw_proba.dtype, raw_proba
-    )
+    return calibrate(audit, result.raw_confidence, proba, run["assessment"] or {}, run.get("class_shares"), weighted)
 
 
-def _write_recalibrated(
-    result: Finished, stored: dict[str, Any], audited: dict[str, Any], staging: Staging, watch: Watch, folder: Path
-) -> None:
-    """Write the files that --apply changes. `audited` joins the model's assessment."""
-    confidence, proba = _recalibrated(result, Calibration(**stored["map"]))
+def _write_recalibrated(result: Finished, found: Calibrated, staging: Staging, watch: Watch, folder: Path) -> None:
+    """Write the outputs that --apply changes."""
     writer, written = ResultWriter(folder / RESULT, np.array(result.run["classes"])), result.run["written"]
-    writer.vectors({"confidence": confidence, f"{RAW}confidence": result.raw_confidence})
+    writer.vectors({"confidence": found.confidence, f"{RAW}confidence": result.raw_confidence})
     writer.row_names(result.names)  # the first release had its ids only in labels.csv
-    if proba:
-        writer.matrix("proba", proba, watch.progress)
+    if found.proba:
+        writer.matrix("proba", found.proba, watch.progress)
         if not result.has(f"{RAW}confidence"):
             writer.matrix(f"{RAW}proba", result.raw_proba, watch.progress)
-    columns = {"label": result.stored("labels"), "confidence": confidence}
+    columns = {"label": result.stored("labels"), "confidence": found.confidence}
     columns |= {name: result.stored(name) for name in ("novelty", "baseline") if result.has(name)}
     for table in {"labels.csv", "labels.parquet"}.intersection(written):
         with closing(LabelWriter(folder / table, result.names)) as lines:
-            for start, stop in cut(0, len(confidence), columns["label"].chunk_rows):
+            for start, stop in cut(0, result.names.count, columns["label"].chunk_rows):
                 block = {name: column[start:stop] for name, column in columns.items()}
                 for name in block.keys() & {"label", "baseline"}:
                     block[name] = Coded(*np.unique(block[name], return_inverse=True))
@@ -208,60 +167,54 @@ def _write_recalibrated(
         release_freed_memory()
         model = urls.join(result.out, MODEL)
         saved = read_model(model, lambda size: staging.require(size, f"Loading {model}", "free some"))
-        write_model(folder / MODEL, replace(saved, calibration=stored, assessment=(saved.assessment or {}) | audited))
+        assessment = (saved.assessment or {}) | found.assessment
+        write_model(folder / MODEL, replace(saved, calibration=found.record, assessment=assessment))
 
 
-def _finish_publishing(out: str) -> None:
-    """A command that was killed may have left the result half in place."""
-    if urls.exists((folders := RunFolders(out, None)).hidden):
-        with suppress(BusyError), claimed(folders.lock, folders.out):
-            folders.finish_publishing()
-            folders.forget_publishing()
-
-
-def _publish(result: Finished, run: dict[str, Any], write_more: Callable[[Path], None] | None) -> list[str]:
-    """Put the record and the report's verdict in OUT, with anything more. Return the names that changed."""
+def _publish(result: Finished, run: Record, found: Calibrated | None, staging: Staging, watch: Watch) -> list[str]:
+    """Put the record, the report's verdict and any recalibration in OUT. Return the names that changed."""
     with amending(result.out, result.run) as folder:
-        if write_more:
-            write_more(folder)
-        if "verdict" in run and _REPORT in run["written"] and urls.exists(path := urls.join(result.out, _REPORT)):
+        if found:
+            _write_recalibrated(result, found, staging, watch, folder)
+        if "verdict" in run and REPORT in run["written"] and urls.exists(path := urls.join(result.out, REPORT)):
             page = with_verdict(urls.read_bytes(path).decode(errors="replace"), run)
-            (folder / _REPORT).write_bytes(page.encode(errors="backslashreplace"))
+            (folder / REPORT).write_bytes(page.encode(errors="backslashreplace"))
         (folder / RUN).write_text(as_json(run), encoding="utf-8")
         return [name for name in run["written"] if (folder / name).exists()]
 
 
 def run_score(
-    watch: Watch, out: str, file: str, hints: Hints, memory: str | None, apply: bool = False
-) -> dict[str, Any]:
-    """Measure the fit and its baseline on an audit, and put that in OUT. With `apply`, recalibrate OUT too."""
-    _finish_publishing(out)
-    result = Finished(out)
-    run, write_more = dict(result.run), None
+    watch: Watch, result: str, file: str, memory: str | None = None, apply: bool = False, **hints: Any
+) -> Record:
+    """Measure the fit and its baseline on the audit in `file`, and put that in the folder `result`.
+
+    With `apply`, recalibrate the result too. `hints` say how to read the file.
+    """
+    settle(result)
+    finished = Finished(result)
+    run, before = dict(finished.run), finished.run["assessment"] or {}
     with tempfile.TemporaryDirectory(prefix="argda-score-") as folder:
-        _require(staging := _staging(watch, result, Path(folder), memory), result, _RECALIBRATING_BYTES * apply)
-        audit, before = _examine(result, file, hints, staging), run["assessment"] or {}
-        audited = audit.assessment(before, calibrated=apply or "calibration" in run)
-        proba_at = result.raw_proba.take if "proba" in run["outputs"] else None
-        if apply:
-            ranked = calibration_record(audit, proba_at, before, run.get("class_shares"))
-            run["calibration"] = ranked["map"]
-            blocks = _recalibrated(result, Calibration(**ranked["map"]))[0].blocks(step=_SUMMED_ROWS)
-            audited["mean_confidence"] = sum(block.sum(dtype=np.float64) for _, block in blocks) / run["n_target"]
-            write_more = partial(_write_recalibrated, result, ranked, audited, staging, watch)
+        _require(staging := _staging(watch, finished, Path(folder), memory), finished, _RECALIBRATING_BYTES * apply)
+        audit = _examine(finished, file, Hints(**hints), staging)
+        if found := _calibrate(finished, audit) if apply else None:
+            ranked, audited, run["calibration"] = found.record, found.assessment, found.record["map"]
         else:
-            ranked = ranked_rows(audit, Calibration(**run["calibration"]) if "calibration" in run else None, proba_at)
-        record: dict[str, Any] = in_shell(audited, result.out, file) if "verdict" in audited else {}
-        record |= {"assessment": before | audited, "thresholds": _thresholds(ranked)}
+            earlier = Calibration(**run["calibration"]) if "calibration" in run else None
+            ranked = ranked_rows(audit, earlier, finished.raw_proba.take if "proba" in run["outputs"] else None)
+            audited = audit.assessment(before, calibrated=earlier is not None)
+        record: Record = in_shell(audited, finished.out, file) if "verdict" in audited else {}
+        record["assessment"] = before | audited
+        least = {str(accuracy): threshold(ranked, accuracy) for accuracy in _WANTED}
+        record["thresholds"] = {accuracy: each if math.isfinite(each) else None for accuracy, each in least.items()}
         try:
-            written = _publish(result, run | record, write_more)
+            written = _publish(finished, run | record, found, staging, watch)
         except (BusyError, InputError, OSError) as error:
             if apply:
                 raise
-            warn(f"The score was not put in {result.out}: {error}")
+            warn(f"The score was not put in {finished.out}: {error}")
             written = []
     if caveat := leak_caveat(run["columns"]):
         warn(f"The audited rows have the target's columns.{caveat}")
     for name in filter(audited["audit"].get, _FIGURES):
         record |= dict(zip(_FIGURES[name], audited["audit"][name], strict=True))
-    return record | {"scored_rows": audit.size, "out": result.out, "written": written} | watch.describe()
+    return record | {"scored_rows": audit.size, "out": finished.out, "written": written} | watch.describe()

@@ -29,8 +29,9 @@ from argda_scale.execution.machine import thread_count
 from argda_scale.io import urls
 from argda_scale.io.hints import Hints
 from argda_scale.io.readers import Block, Reader, cut
+from argda_scale.io.run_folder import Record
 from argda_scale.report.progress import Watch
-from argda_scale.report.scaling import Record, scaling_page, study_of, table_of
+from argda_scale.report.scaling import scaling_page, study_of, table_of
 from argda_scale.settings import Parameters, SizeSettings
 
 T = TypeVar("T")
@@ -176,9 +177,8 @@ def _runs(watch: Watch, shares: list[float], n_target: int, flags: Record, folde
     most = thread_count(flags.get("n_jobs"))
     planned = [(at, most) for at in range(len(shares))] + [(0, 2**at) for at in range((most - 1).bit_length())]
     for done, (at, threads) in enumerate(planned):
-        watch.progress(
-            f"adapting {shares[at]:.1%} of the rows on {threads} of {most} threads", None, done, len(planned)
-        )
+        stage = f"adapting {shares[at]:.1%} of the rows on {threads} of {most} threads"
+        watch.progress(stage, None, done, len(planned))
         out = folder / f"out-{done}"
         for _ in range(2):  # a run that had to compile kernels is repeated
             run = _in_new_process(_adapt, folder, at, out, flags | {"n_jobs": threads}, time.time())
@@ -203,7 +203,6 @@ def run_scale(watch: Watch, arguments: Arguments, out: str, overwrite: bool) -> 
         study = study_of(whole, opening, list(_runs(watch, shares, whole.n_target, flags, scratch)))
         with table.open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows(table_of(study))
-        page.write_text(
-            scaling_page(study, inputs[: 1 + bool(arguments["target"])]), encoding="utf-8", errors="backslashreplace"
-        )
+        files = inputs[: 1 + bool(arguments["target"])]
+        page.write_text(scaling_page(study, files), encoding="utf-8", errors="backslashreplace")
     return study | {"out": out, "written": [TABLE, PAGE]}

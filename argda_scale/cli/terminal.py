@@ -6,7 +6,7 @@ import sys
 import textwrap
 import traceback
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,21 +15,21 @@ import typer
 from argda_scale.io.run_folder import as_json
 from argda_scale.io.urls import redact
 from argda_scale.messages import one_line
-from argda_scale.report.progress import ProgressDisplay, watching
+from argda_scale.report.progress import Watch
 
 FAILED_ON = 6  # the exit code
 _NARROWEST = 40
 
 
-class Terminal(ProgressDisplay, logging.Handler):
-    """One command's display."""
+class Terminal(Watch, logging.Handler):
+    """The display of one command, which also shows Python's warnings and the library's log."""
 
     def __init__(self) -> None:
-        ProgressDisplay.__init__(self)
+        Watch.__init__(self)
         logging.Handler.__init__(self)
         self.verbose = False
         self.next_step = "repeat the command"
-        self.warnings: list[str] = []
+        self._caught: list[str] = []  # the warnings of any library, each once
         self._warnings_shown = 0
 
     def configure(self, quiet: bool = False, json: bool = False, verbose: bool = False) -> None:
@@ -54,15 +54,15 @@ class Terminal(ProgressDisplay, logging.Handler):
             logger.setLevel(level)
 
     def _collect(self, message: Warning | str, *details: Any, **more: Any) -> None:
-        if str(message) not in self.warnings:
-            self.warnings.append(str(message))
+        if str(message) not in self._caught:
+            self._caught.append(str(message))
 
     def emit(self, record: logging.LogRecord) -> None:
         if self.verbose:
             self.log("log", record.getMessage())
 
     def _show_warnings(self) -> None:
-        for text in self.warnings[self._warnings_shown :]:
+        for text in self._caught[self._warnings_shown :]:
             self.log("warning", text)
             self._warnings_shown += 1
 
@@ -70,11 +70,6 @@ class Terminal(ProgressDisplay, logging.Handler):
         if round is not None:  # until the input is accepted they wait, so that a refusal is one line
             self._show_warnings()
         super().progress(stage, round, done, total)
-
-    def watch(self, run: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
-        """Call a subcommand's function under this display, and return its record."""
-        with watching(self) as watch:
-            return run(watch, *arguments)
 
     def conclude(self, record: dict[str, Any], lines: list[tuple[str, str]], fail_on: Collection[str] = ()) -> None:
         """Print the record as JSON, or the lines as a two-column summary. Exit with 6 on an outcome in `fail_on`."""
@@ -98,7 +93,7 @@ class Terminal(ProgressDisplay, logging.Handler):
             raise typer.Exit(FAILED_ON)
 
     def fail(self, code: int, message: str, error: BaseException | None = None) -> None:
-        """A refusal that comes before any other line is no log, and has no timestamp."""
+        """Show an error. If it is the command's first line, it has no timestamp."""
         self.close_bar()
         details: dict[str, Any] = {"exit_code": code}
         if self.verbose and error:

@@ -12,6 +12,7 @@ from argda_scale.errors import InputError
 from argda_scale.evaluation.intervals import Estimate, risk_of_a_look, tango_low, weighted_share_low, wilson
 from argda_scale.evaluation.sampling import STRATA, Pool, match_audit, plain_values
 from argda_scale.evaluation.verdict import audited_verdict
+from argda_scale.messages import warn
 
 _BORROWED_ROWS = 6  # a stratum's variance counts as if it had this many more rows, at the overall accuracy
 _EXPECTED_ERRORS, _TOO_FEW = 20, 0.1  # a fit that expects that many errors does not make only this share of them
@@ -25,7 +26,6 @@ class Audit:
 
     pool: Pool
     truth: np.ndarray  # each row's true class, as the pool numbers them; -1 if it was skipped
-    notes: list[str]  # what was left out or skipped, for the user
 
     @property
     def size(self) -> int:
@@ -33,12 +33,12 @@ class Audit:
 
     @property
     def places(self) -> np.ndarray:
-        """Of its rows, in the pool."""
+        """The places of the audit's rows in the pool."""
         return self.pool.order[: self.size]
 
     @property
     def is_plain(self) -> np.ndarray:
-        """Which of its rows make up a sample in which all rows weigh the same."""
+        """Which of the audit's rows make up a sample in which all rows weigh the same."""
         return self.places < self.pool.n_plain(self.size) - 1 + 1e-9
 
     @cached_property
@@ -199,7 +199,7 @@ class Audit:
 
 
 def examine(pool: Pool, rows: np.ndarray, given: Sequence[Any], in_row_order: bool = False) -> Audit:
-    """From the labels that a person has `given` to these distinct `rows`.
+    """The audit that a person's labels, `given` to these distinct `rows`, make. It warns of rows that do not count.
 
     A label that is no class is right where the fit said `unknown`.
     """
@@ -214,7 +214,7 @@ def examine(pool: Pool, rows: np.ndarray, given: Sequence[Any], in_row_order: bo
             )
         notes += [f"Labels that are no class count as rows of a new class: {len(strange):,}, such as {examples}."]
     new_class = numbers.get(pool.unknown, len(numbers))
-    audit = Audit(pool, np.array([*(numbers.get(label, new_class) for label in given), -1])[answers], notes)
+    audit = Audit(pool, np.array([*(numbers.get(label, new_class) for label in given), -1])[answers])
     expected, errors = np.sum(1 - pool.confidence[audit.places]), np.sum(pool.labels[audit.places] != audit.truth)
     # An audit can show a fit to be all right. But it does not list every row in the target's own order.
     if in_row_order and len(rows) >= pool.population and expected >= _EXPECTED_ERRORS and errors < _TOO_FEW * expected:
@@ -222,6 +222,8 @@ def examine(pool: Pool, rows: np.ndarray, given: Sequence[Any], in_row_order: bo
             f"These look like the fit's own answers: they list the whole target and differ from it on {errors:,} rows, "
             f"where it expects {expected:,.0f} errors; give the rows of an audit in its order, with their true labels."
         )
+    for note in notes:
+        warn(note)
     return audit
 
 

@@ -1,14 +1,14 @@
-"""What an audit guarantees: prediction sets that cover, and a confidence above which rows are accurate.
+"""What an audit guarantees: calibrated probabilities, prediction sets, and thresholds of confidence.
 
-Both read the record that `calibration_record` makes and a saved model keeps. Sets use the probabilities from before the
-recalibration, which the audit's labels had no part in.
+Sets and thresholds read the record that `calibration_record` makes and a saved model keeps. Sets use the probabilities
+from before the recalibration, which the audit's labels had no part in.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import binom
@@ -17,13 +17,76 @@ from argda_scale.class_scores import best_class, classes_in, handed_form, values
 from argda_scale.errors import InputError
 from argda_scale.evaluation.audit import Audit
 from argda_scale.evaluation.intervals import RISK, risk_of_a_look
-from argda_scale.io.readers import cut
+from argda_scale.io.readers import Reader, cut
 from argda_scale.panel.pooling import Calibration
 
 BLOCK_VALUES = 2**18  # of probabilities that are recalibrated together
 _FIRST_TEST = 0.25  # the least share of the audit in it, or one early error would end the tests of a large audit
 
 ProbaAt = Callable[[np.ndarray], np.ndarray]  # the uncalibrated probabilities of ascending target rows
+
+
+class Blockwise(Reader):
+    """A function of a slice of rows and of their values in `base`, computed when read. It has the shape of `base`."""
+
+    def __init__(self, base: Reader, function: Callable[[slice, np.ndarray], np.ndarray], dtype: Any = None) -> None:
+        self._base, self._function, self.dtype = base, function, np.dtype(dtype or base.dtype)
+        self.shape, self.chunk_rows, self.decode_bytes = base.shape, base.chunk_rows, base.decode_bytes
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self._function(slice(start, stop), self._base.read(start, stop))
+
+
+def block_rows(values: Reader) -> int:
+    return max(1, BLOCK_VALUES // values.row_values)
+
+
+def known_within(known: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """The places of the `known` rows within a span."""
+    return known[(start <= known) & (known < stop)] - start
+
+
+class Calibrated(NamedTuple):
+    """A fit after an audit."""
+
+    record: dict[str, Any]  # for the saved model
+    assessment: dict[str, Any]  # the keys that the audit adds or changes
+    confidence: Reader
+    proba: Reader | None
+
+
+def calibrate(
+    audit: Audit,
+    confidence: Reader,
+    proba: Reader | None,
+    assessment: dict[str, Any],
+    class_priors: list[float] | None,
+    weighted: bool,
+) -> Calibrated:
+    """Recalibrate the fit's own `confidence` and `proba` of the target. Known rows keep theirs.
+
+    With class weights (`weighted`), a label need not be its row's likeliest class, so its confidence needs `proba`.
+    """
+    record = calibration_record(audit, proba.take if proba else None, assessment, class_priors)
+    mapping, known, step = Calibration(**record["map"]), audit.pool.known, block_rows(proba or confidence)
+
+    def new_confidence(rows: slice, raw: np.ndarray) -> np.ndarray:
+        new = mapping.confidence(raw)
+        for first, block in proba.blocks(rows.start, rows.stop, step) if weighted and proba else ():
+            here = slice(first - rows.start, first - rows.start + len(block))
+            new[here] = _recalibrated_confidence(mapping, block, raw[here])
+        own = known_within(known, rows.start, rows.stop)
+        new[own] = raw[own]
+        return new
+
+    def new_proba(rows: slice, raw: np.ndarray) -> np.ndarray:
+        own, spans = known - rows.start, cut(0, len(raw), step)
+        return np.concatenate([mapping.proba(raw[start:stop], known_within(own, start, stop)) for start, stop in spans])
+
+    recalibrated = Blockwise(confidence, new_confidence, np.float32)
+    total = sum(block.sum(dtype=np.float64) for _, block in recalibrated.blocks(step=BLOCK_VALUES // 2))
+    changes = audit.assessment(assessment, calibrated=True) | {"mean_confidence": float(total / len(confidence))}
+    return Calibrated(record, changes, recalibrated, proba and Blockwise(proba, new_proba))
 
 
 def _audited_proba(audit: Audit, proba_at: ProbaAt | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -35,7 +98,7 @@ def _audited_proba(audit: Audit, proba_at: ProbaAt | None) -> Iterator[tuple[np.
             yield order[start:stop], proba_at(rows[order[start:stop]])
 
 
-def recalibrated_confidence(calibration: Calibration, proba: np.ndarray, confidence: np.ndarray) -> np.ndarray:
+def _recalibrated_confidence(calibration: Calibration, proba: np.ndarray, confidence: np.ndarray) -> np.ndarray:
     """The new probability of each row's label. `confidence` is the old one: with class weights, not the largest."""
     slots = np.abs(values_in(proba) - confidence[:, None]).argmin(axis=1)
     return values_in(calibration.proba(proba))[np.arange(len(proba)), slots]
@@ -47,7 +110,7 @@ def ranked_rows(audit: Audit, calibration: Calibration | None, proba_at: ProbaAt
     if calibration:
         confidence = calibration.confidence(raw)
         for places, proba in _audited_proba(audit, proba_at):
-            confidence[places] = recalibrated_confidence(calibration, proba, raw[places])
+            confidence[places] = _recalibrated_confidence(calibration, proba, raw[places])
     right = audit.pool.labels[audit.places] == audit.truth
     return {
         "recalibrated": confidence[audit.is_plain].tolist(),

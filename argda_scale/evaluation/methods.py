@@ -1,7 +1,7 @@
 """The estimator's methods that take a person's labels, and what a fit keeps for them."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
@@ -12,7 +12,7 @@ import zarr
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from argda_scale.class_scores import DENSE_CLASSES, as_matrix, from_matrix, values_in
+from argda_scale.class_scores import DENSE_CLASSES, as_matrix, from_matrix, handed_form, values_in
 from argda_scale.errors import InputError
 from argda_scale.evaluation import guarantees
 from argda_scale.evaluation.audit import Audit, examine, restored_assessment
@@ -29,18 +29,17 @@ from argda_scale.evaluation.sampling import (
 from argda_scale.execution.machine import memory_budget, parse_size, resident_bytes
 from argda_scale.execution.scratch import DiskTable
 from argda_scale.io.adapters import as_reader
-from argda_scale.io.readers import Derived, RowSubset, Vector, cut
+from argda_scale.io.readers import Derived, Reader, RowSubset, Vector
 from argda_scale.job import Job
 from argda_scale.messages import listing, warn
 from argda_scale.model.prediction import Rows, map_projected
 from argda_scale.model.storage import Saved
-from argda_scale.panel.pooling import Calibration
 from argda_scale.preprocessing.vectors import check_known
 
 if TYPE_CHECKING:  # a loaded model does without the engine
     from argda_scale.results import Fit
 
-_BLOCK_VALUES = 2**19
+_SMALL_BYTES = 2**21  # so many probabilities stay in memory whatever the budget
 
 
 @dataclass(frozen=True)
@@ -152,18 +151,13 @@ class Reviewing:
             With the audit's figures in `assessment_["audit"]`.
         """
         audit, kept, saved, proba = self._examine(labels), self._fitted_target(), self._saved, self._uncalibrated()
-        before = saved.assessment or {}
-        stored = guarantees.calibration_record(audit, lambda rows: _scores(proba[rows]), before, saved.class_shares)
-        calibration, total = Calibration(**stored["map"]), 0.0
-        for start, block, known in _blocks(proba, kept.known):
-            raw = kept.confidence[start : start + len(block)]
-            confidence = guarantees.recalibrated_confidence(calibration, block, raw)
-            confidence[known] = raw[known]
-            total += float(confidence.sum(dtype=np.float64))
-        assessment = before | audit.assessment(before, calibrated=True) | {"mean_confidence": total / proba.shape[0]}
-        self.target_proba_ = self._recalibrated(proba, calibration, kept.known)
-        self._reviewable, self.assessment_ = replace(kept, proba=proba), restored_assessment(assessment, self.classes_)
-        self._saved = replace(saved, calibration=stored, assessment=assessment)
+        before, weighted = saved.assessment or {}, saved.settings.get("class_weight") is not None
+        results = as_reader(kept.confidence), _as_scores(proba)
+        found = guarantees.calibrate(audit, *results, before, saved.class_shares, weighted)
+        assert found.proba is not None
+        self.target_proba_, self._reviewable = self._in_form_of(proba, found.proba), replace(kept, proba=proba)
+        self._saved = replace(saved, calibration=found.record, assessment=before | found.assessment)
+        self.assessment_ = restored_assessment(self._saved.assessment, self.classes_)
         return self
 
     def predict_set(
@@ -200,8 +194,11 @@ class Reviewing:
             model, rows = self._saved.model, self._new_rows(X, sample_domain, baseline)
             sets = map_projected(model, rows, lambda block: guarantees.sets_of(model.proba(block), cutoff))
         else:
-            blocks = _blocks(self._uncalibrated(), self._fitted_target().known)
-            sets = np.concatenate([guarantees.sets_of(block, cutoff, known) for _, block, known in blocks])
+            proba, known, parts = _as_scores(self._uncalibrated()), self._fitted_target().known, []
+            for first, block in proba.blocks(step=guarantees.block_rows(proba)):
+                own = guarantees.known_within(known, first, first + len(block))
+                parts.append(guarantees.sets_of(block, cutoff, own))
+            sets = np.concatenate(parts)
         if (everywhere := np.equal(cutoff, 0)).any():
             which = "any class" if everywhere.all() else listing(map(repr, self.classes_[everywhere].tolist()))
             warn(
@@ -244,13 +241,13 @@ class Reviewing:
         kept = self._fitted_target()
         return self.target_proba_ if kept.proba is None else kept.proba
 
-    def _recalibrated(self, proba: Any, calibration: Calibration, known: np.ndarray) -> Any:
-        """In the form of `proba`, but on disk if the budget has no room for a second copy."""
-        blocks = ((start, calibration.proba(block, own)) for start, block, own in _blocks(proba, known))
+    def _in_form_of(self, proba: Any, scores: Reader) -> Any:
+        """`scores` as an array like `proba`, but on disk if the budget has no room for a second copy."""
+        blocks = scores.blocks(step=(step := guarantees.block_rows(scores)))
         if sparse.issparse(proba):
             return sparse.vstack([as_matrix(block, proba.shape[1]) for _, block in blocks], format="csr")
         room = memory_budget(None if self.memory is None else parse_size(self.memory)) - resident_bytes()
-        if isinstance(proba, np.ndarray) and proba.nbytes <= max(room, 4 * _BLOCK_VALUES):
+        if isinstance(proba, np.ndarray) and proba.nbytes <= max(room, _SMALL_BYTES):
             result = np.empty_like(proba)
             for start, block in blocks:
                 result[start : start + len(block)] = block
@@ -258,20 +255,16 @@ class Reviewing:
         from argda_scale.results import outliving_scratch
 
         with tempfile.TemporaryDirectory(prefix="argda-proba-", dir=self.work_dir) as folder:
-            table = DiskTable(Path(folder, "proba"), proba.shape, proba.dtype, _block_rows(proba)).create()
+            table = DiskTable(Path(folder, "proba"), proba.shape, proba.dtype, step).create()
             for start, block in blocks:
                 table.write(start, block)
             return outliving_scratch(table, self.work_dir)
 
     def _examine(self, labels: Any) -> Audit:
         pool = self._pool()
-        rows, given = check_known(
-            labels, pool.population + len(pool.known), "labels", getattr(self, "_target_index", None)
-        )
-        audit = examine(pool, rows, given, in_row_order=list(labels.keys()) == rows.tolist())
-        for note in audit.notes:
-            warn(note)
-        return audit
+        n_target, index = pool.population + len(pool.known), getattr(self, "_target_index", None)
+        rows, given = check_known(labels, n_target, "labels", index)
+        return examine(pool, rows, given, in_row_order=list(labels.keys()) == rows.tolist())
 
     def _pool(self) -> Pool:
         kept = self._fitted_target()
@@ -290,16 +283,8 @@ class Reviewing:
         return self._reviewable
 
 
-def _scores(proba: Any) -> np.ndarray:
-    """Some rows of `target_proba_`, in the engine's form."""
-    return from_matrix(proba) if sparse.issparse(proba) else proba
-
-
-def _block_rows(proba: Any) -> int:
-    return max(1, _BLOCK_VALUES // min(proba.shape[1], DENSE_CLASSES))
-
-
-def _blocks(proba: Any, known: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Of `target_proba_`: each block's first row, the block, and the places in it of the `known` rows."""
-    for start, stop in cut(0, proba.shape[0], _block_rows(proba)):
-        yield start, _scores(proba[start:stop]), known[(start <= known) & (known < stop)] - start
+def _as_scores(proba: Any) -> Reader:
+    """A reader of `target_proba_` in the engine's form, in which a CSR array is top-k scores."""
+    if sparse.issparse(proba):
+        return Derived(as_reader(proba), from_matrix, *handed_form(proba.shape[1]))
+    return as_reader(proba)

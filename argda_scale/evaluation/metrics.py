@@ -12,7 +12,6 @@ from argda_scale.model.storage import Saved
 
 BLOCK_ROWS = 2**16
 _ODDS_BINS, _MOST_ODDS = 2**16, 32  # AUC ranks rows by their log-odds, in steps of 0.001
-_SHOWN_CLASSES = 6
 
 
 class Scorer:
@@ -44,11 +43,6 @@ class Scorer:
             numbers = np.arange(len(truth)) + rows.start if isinstance(rows, slice) else rows
             truth[np.isin(numbers, self._known)] = -1
         return truth
-
-    def marks(self, first: int, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For the labels of the rows from `first` on: which are scored, and which are right."""
-        truth = self.truth(slice(first, first + len(labels)))
-        return truth >= 0, truth == labels
 
     def add(self, first: int, labels: Vector, baseline: Vector | None = None, proba: Vector | None = None) -> None:
         """Count the labels of the rows from `first` on. Their probabilities give the AUC, if there are two classes."""
@@ -85,35 +79,3 @@ class Scorer:
             negative, positive = self._by_odds / self._by_odds.sum(axis=1, keepdims=True)
             record["auc"] = float(positive @ (np.cumsum(negative) - negative / 2))
         return record
-
-
-def metric_lines(record: dict[str, Any]) -> list[tuple[str, str]]:
-    """The summary's lines for what `Scorer.describe` gave, but for the accuracy."""
-    if "macro_f1" not in record:
-        return []
-    recall, theirs = record["recall"], record.get("baseline_recall")
-    shown = sorted(recall, key=recall.get)[:_SHOWN_CLASSES]
-    classes = [f"{name} {recall[name]:.1%}" + (f" (baseline {theirs[name]:.1%})" if theirs else "") for name in shown]
-    baseline = f"; the baseline has {record['baseline_macro_f1']:.1%}" if theirs else ""
-    return [
-        ("macro-F1", f"{record['macro_f1']:.1%}{baseline}"),
-        ("lowest recall" if len(shown) < len(recall) else "recall", listing(classes)),
-        *([("AUC", f"{record['auc']:.3f}")] if "auc" in record else []),
-    ]
-
-
-def audit_class_lines(audit: dict[str, Any]) -> list[tuple[str, str]]:
-    """The summary's lines for the classes of an audit: those whose recall is lowest."""
-    classes = {name: each for name, each in audit.get("classes", {}).items() if each["share"][0]}
-    return [
-        (
-            "class",
-            f"{name}: "
-            + ", ".join(
-                "{} {:.0%} ({:.0%} to {:.0%})".format(figure.replace("baseline_", "the baseline's "), *estimate)
-                for figure, estimate in classes[name].items()
-                if figure != "share"
-            ),
-        )
-        for name in sorted(classes, key=lambda name: classes[name]["recall"][0])[:_SHOWN_CLASSES]
-    ]

@@ -6,8 +6,8 @@ recognised, a larger audit extends a smaller one, and whoever stops early still 
 The plain sequence samples equal strata of confidence equally. If a class is rare, the rows that may belong to it are
 moved forward, and each weighs less in proportion. Any start of the audit still holds a start of the plain sequence.
 
-Each pick most lowers Σ uncertainty × squared distance to the nearest labelled row. So a pick is uncertain, has many
-doubtful rows around it, and is far from the earlier picks and from the known rows.
+Each suggested row most lowers Σ uncertainty × squared distance to the nearest labelled row. So it is uncertain,
+has many doubtful rows around it, and is far from the earlier picks and from the known rows.
 """
 
 import heapq
@@ -142,7 +142,7 @@ def draw_pool(
     known: np.ndarray,
     seed: int,
 ) -> Pool:
-    """From a fit's answers for its target, of which only the pool's rows are read. Labels are the user's values."""
+    """Draw the pool from a fit's results, of which only the pool's rows are read. Labels are the user's values."""
     rows = open_rows(len(confidence), known, seed, "audit", POOL_ROWS)
     numbers = {str(label): number for number, label in enumerate(classes)}
 

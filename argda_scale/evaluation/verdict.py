@@ -4,21 +4,17 @@ Without target labels, a large gain over the baseline and a large loss look alik
 gives is a bound: it cannot have lost more rows than it changed. Anything better takes an audit.
 """
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from argda_scale.errors import noted_doubts
 from argda_scale.io import urls
+from argda_scale.io.readers import Vector
 from argda_scale.messages import counted, doubt
-
-if TYPE_CHECKING:  # `argda --help` imports this module
-    import numpy as np
-
-    from argda_scale.io.readers import Vector
-    from argda_scale.panel.pooling import Panel
+from argda_scale.panel.pooling import Panel
 
 AGREES_UNDER = 0.05  # the share of rows that may differ from the baseline
 _LITTLE_WEIGHT = 0.05  # with less weight in the panel, ARG-DA decides little but ties
@@ -66,7 +62,7 @@ _STEPS = {step.python: step for step in (_LABEL, _UPDATE, _AUDIT, _TEACH, _APPLY
 def verdict(
     n_differing: int, n_rows: int, doubts: Sequence[str], n_known: int = 0, adapted: bool = True
 ) -> dict[str, str]:
-    """Before any audit. `n_differing` of the target's `n_rows` labels are not the baseline's."""
+    """The verdict before any audit. `n_differing` of the target's `n_rows` labels are not the baseline's."""
     share = n_differing / n_rows
     differing = (
         f"{counted(n_differing, 'label')} of {n_rows:,} ({share:.1%}) {'differs' if n_differing == 1 else 'differ'}"
@@ -92,7 +88,7 @@ def of_update(assessment: dict[str, Any]) -> dict[str, Any]:
 def audited_verdict(
     before: dict[str, Any], audit: dict[str, Any], n_rows: int, chance: float, lost: str | None, calibrated: bool
 ) -> dict[str, str]:
-    """After an audit of `n_rows`, from the fit's assessment `before` it.
+    """The verdict after an audit of `n_rows`, from the fit's assessment `before` it.
 
     `chance` is the accuracy that the labels would have if shuffled. `lost` names a class whose recall has fallen.
     """

@@ -17,7 +17,8 @@ from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 from argda_scale.errors import BusyError, InputError
 from argda_scale.io import urls
 
-RUN, RESULT, MODEL = "run.json", "result.zarr", "model.zarr"
+Record = dict[str, Any]  # run.json, or a part of it
+RUN, RESULT, MODEL, REPORT = "run.json", "result.zarr", "model.zarr", "report.html"
 FORMAT, VERSION = "argda-run", 1
 _ALWAYS = {"format_version", "argda_version", "source", "target", "files", "outputs", "written", "settings"}
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
@@ -36,11 +37,11 @@ def plain(value: Any) -> Any:
     return value if isinstance(value, str | int | None) else repr(value)
 
 
-def as_json(record: dict[str, Any]) -> str:
+def as_json(record: Record) -> str:
     return json.dumps(plain(record), indent=2) + "\n"
 
 
-def read_run(path: urls.Place) -> dict[str, Any]:
+def read_run(path: urls.Place) -> Record:
     """Read run.json, and fill in the keys that an earlier release did not write."""
     try:
         run = json.loads(urls.read_bytes(path))
@@ -58,7 +59,7 @@ def read_run(path: urls.Place) -> dict[str, Any]:
     return _from_release_0_1(run) if run["argda_version"] == "0.1.0" and "checksums" not in run else run
 
 
-def _from_release_0_1(run: dict[str, Any]) -> dict[str, Any]:
+def _from_release_0_1(run: Record) -> Record:
     """Complete a record of 0.1.0, which has no checksums. One that has no seed either came before `safeguard`."""
     arrays = ["zarr.json", "labels", "proba", "proba_values", "proba_classes", "source_embedding", "target_embedding"]
     if "seed" in run:
@@ -71,7 +72,7 @@ def _from_release_0_1(run: dict[str, Any]) -> dict[str, Any]:
     return run | {"checksums": dict.fromkeys(parts)}
 
 
-def finished_run(path: urls.Place) -> dict[str, Any] | None:
+def finished_run(path: urls.Place) -> Record | None:
     try:
         return read_run(path)
     except InputError:

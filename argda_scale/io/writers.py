@@ -33,7 +33,7 @@ _FORMULA = r"^[=+\-@\t\r]"  # what a spreadsheet would run
 _NUMBER = r"^[-+]?\d+\.?\d*([eE][-+]?\d+)?$"
 _SPECIAL = r'[,;"\t\r\n]'  # semicolons and tabs separate cells in some locales
 
-RowValues = Mapping[str, Coded | Vector | pa.Array]  # by the column's name
+RowValues = Mapping[str, Coded | Vector]  # by the column's name
 TaskMap = Callable[[Callable[[Span], Any], list[Span]], list[Any]]  # such as `Fit.map`
 RESULT_FORMAT, RESULT_VERSION = "argda-result", 1
 _CHUNK_VALUES, _CHUNK_ROWS, _CHUNK_BYTES = 2**19, 2**17, 2**20
@@ -130,12 +130,12 @@ class LabelWriter:
     def close(self) -> None:
         self._table.close()
 
-    def _cells(self, column: Coded | Vector | pa.Array, rows: slice) -> pa.Array:
+    def _cells(self, column: Coded | Vector, rows: slice) -> pa.Array:
         """These rows of a column as an Arrow array, with null for NaN."""
         if isinstance(column, Coded):
             names = column.names if self._table.is_parquet and not column.is_text else column.texts
             return pa.DictionaryArray.from_arrays(column.codes[rows], pa.array(names))
-        return column[rows] if isinstance(column, pa.Array) else pa.array(column[rows], pa.float32(), from_pandas=True)
+        return pa.array(column[rows], pa.float32(), from_pandas=True)
 
 
 def write_labels(path: Path, names: RowNames, columns: RowValues, run: TaskMap = in_turn) -> None:
@@ -187,7 +187,8 @@ class ResultWriter:
         """Write an array of numbers. A scratch table's chunk files are already in this form, so they are linked."""
         array = self._create(name, values.shape, values.dtype, getattr(values, "tile", step))
         if not hasattr(values, "chunk_path"):
-            return self._fill(array, partial(_blocks, values, np.asarray))
+            self._fill(array, partial(_blocks, values, np.asarray))
+            return
         for index in range(array.nchunks):
             chunk = self._path.joinpath(name, "c", str(index), *["0"] * (array.ndim - 1))
             chunk.parent.mkdir(parents=True, exist_ok=True)
@@ -195,7 +196,6 @@ class ResultWriter:
                 os.link(values.chunk_path(index), chunk)  # a move would cost a killed run its checkpoints
             except OSError:  # another disk, or one without links
                 shutil.copyfile(values.chunk_path(index), chunk)
-        return None
 
     def vectors(self, columns: RowValues) -> None:
         for name, column in columns.items():
@@ -222,10 +222,10 @@ class ResultWriter:
         progress(f"writing {name}", None, 0, 1)
         step = _CHUNK_VALUES // matrix.shape[1]
         if not is_top_k(matrix):
-            return self._numbers(name, matrix, step)
+            self._numbers(name, matrix, step)
+            return
         for part, dtype, function in (("values", "f4", values_in), ("classes", "i4", classes_in)):
             self._fill(self._create(f"{name}_{part}", matrix.shape, dtype, step), partial(_blocks, matrix, function))
-        return None
 
 
 def _text_rows(longest: int) -> int:

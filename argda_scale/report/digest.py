@@ -1,9 +1,8 @@
-"""All that the report shows of a fit. It is counted a block at a time, and does not grow with the rows."""
+"""The figures of a fit, for run.json and the report. They are counted by blocks, and do not grow with the rows."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,48 +11,44 @@ from argda_scale.class_scores import classes_in, values_in
 from argda_scale.domains import SOURCE, TARGET
 from argda_scale.evaluation.metrics import BLOCK_ROWS, Scorer
 from argda_scale.evaluation.sampling import values_at
-from argda_scale.execution.machine import release_freed_memory
 from argda_scale.execution.plan import Plan
+from argda_scale.execution.samples import Draws
 from argda_scale.io.readers import Block, Reader, Vector, cut
 from argda_scale.io.row_names import RowNames
+from argda_scale.io.run_folder import Record
 from argda_scale.job import Job
 from argda_scale.panel.outlier_score import LIMIT
 from argda_scale.preprocessing.encoding import describe_columns, in_user_units
-from argda_scale.report.document import CLASS_BYTES, REPORT_BYTES, Report
+from argda_scale.preprocessing.survey import core_read_bytes
 from argda_scale.report.progress import Watch
 from argda_scale.results import Fit
 
-_FEATURES = 10
-_MOVED = 0.5
+_FEATURES = 10  # that a domain's shift lists
+_MOVED = 0.5  # the distance over which a feature counts as moved
 _DOMAINS = 8  # of each side; each costs a sample of the input
-_STRETCHES, _FEWEST_STRETCHES, _STRETCH_ROWS = 32, 8, 128
-_BATCH_VALUES, _DECODED_VALUES = 2**18, 2**25
+_SHIFT_ROWS, _BATCH_VALUES = 4_096, 2**18
 _WIDEST = 2**16  # further columns are not compared
 _OFTEN = 0.1  # a column that has one value in all but fewer rows has a spread that is mostly chance
 _FEW_ROWS = 10  # and if fewer than so many rows of each sample have another, it is not listed
-SAMPLE_ROWS = 2_000  # of each domain
+SAMPLE_ROWS = 2_000  # of each domain, in the pictures
 _BATCH_ROWS = 128
 _COLUMNS = 64  # columns come in order of importance, so the leading ones decide the picture
 _REVIEW_ROWS = 10  # for each reason
-CONFIDENCE_BINS = 20
-SHOWN_CLASSES = 20  # the most that a class-by-class table can show and stay readable
+_CONFIDENCE_BINS = 20
+_SHOWN_CLASSES, _LISTED_CLASSES = 20, 500  # in a class-by-class table, and in the list of classes
 _SHOWN_PAIRS, _HELD_PAIRS = 6, 2**19
 
 Pairs = Callable[[slice], tuple[np.ndarray, np.ndarray]]  # for a slice of rows, two keys of each row that counts
-# From a first row and the labels from there on: which rows have a true label, and which are right.
-Marks = Callable[[int, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
-@dataclass(frozen=True)
-class FeatureShift:
+class FeatureShift(NamedTuple):
     name: str
     distance: float
     source: tuple[float, float]  # mean and standard deviation
     here: tuple[float, float]
 
 
-@dataclass(frozen=True)
-class DomainShift:
+class DomainShift(NamedTuple):
     domain: str
     rows: int  # that were sampled
     compared: int
@@ -61,9 +56,8 @@ class DomainShift:
     features: list[FeatureShift]  # those that moved most, in that order
 
 
-@dataclass(frozen=True)
-class Moments:
-    """Of each column, over the sampled rows."""
+class Moments(NamedTuple):
+    """The statistics of each column, over a sample of rows."""
 
     rows: int
     mean: np.ndarray
@@ -72,42 +66,12 @@ class Moments:
     unusual: np.ndarray  # the share that has another
 
 
-def reading_bytes(reader: Reader) -> int:
-    """The memory that `moments` needs."""
-    rows = min(len(reader), 2 * (reader.chunk_rows + _stretch_rows(reader)))
-    row_bytes = reader.row_values * (reader.dtype.itemsize + 8 * (reader.nnz is not None))
-    batch = (64 if reader.encoding else 24) * _BATCH_VALUES
-    return reader.decode_bytes + rows * row_bytes + batch + 96 * min(reader.shape[1], _WIDEST)
-
-
-def _stretch_rows(reader: Reader) -> int:
-    return max(1, min(_STRETCH_ROWS, _BATCH_VALUES // reader.row_values))
-
-
-def _sample(reader: Reader, among: np.ndarray | int) -> Iterator[Block]:
-    """Evenly spaced stretches of these rows, or of this many first ones: scattered rows would cost a pass."""
-    length, chunk = _stretch_rows(reader), reader.chunk_rows
-    size = among if isinstance(among, int) else len(among)
-    if size <= _STRETCHES * length:
-        rows = np.arange(size)
-    else:
-        count = max(_FEWEST_STRETCHES, min(_STRETCHES, _DECODED_VALUES // (chunk * reader.row_values)))
-        starts = (2 * np.arange(count) + 1) * (size - length) // (2 * count)
-        rows = np.unique(starts[:, None] + np.arange(length))
-    rows = rows if isinstance(among, int) else among[rows]
-    step = length + -length % chunk  # each stored chunk is decoded once
-    for together in np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1):
-        block = reader.take(together)
-        for start in range(0, len(together), length):
-            yield block[start : start + length]
-
-
-def moments(reader: Reader, among: np.ndarray | int | None = None, encoding: dict[str, Any] | None = None) -> Moments:
-    """In a table's own units, if its `encoding` is given."""
-    rows = 0
+def moments(reader: Reader, among: np.ndarray, encoding: Record | None = None) -> Moments:
+    """Measure a sample of these ascending rows. With a table's `encoding`, the figures are in its own units."""
+    sample, rows = among[Draws(0).sample("shifts", len(among), _SHIFT_ROWS)], 0
     usual, sums, squares, unusual = np.zeros((4, min(reader.shape[1], _WIDEST)))
-    for stored in _sample(reader, len(reader) if among is None else among):
-        block: Block = in_user_units(encoding, stored)[:, :_WIDEST].astype(np.float64)
+    for start, stop in cut(0, len(sample), max(1, _BATCH_VALUES // reader.row_values)):
+        block: Block = in_user_units(encoding, reader.take(sample[start:stop]))[:, :_WIDEST].astype(np.float64)
         if not sparse.issparse(block):  # about the first block's median, so that an offset does not swamp the spread
             usual = usual if rows else np.quantile(block, 0.5, axis=0, method="lower")
             block -= usual
@@ -141,26 +105,26 @@ def shift_of(domain: str, source: Moments, here: Moments, names: tuple[str, ...]
     return DomainShift(domain, here.rows, len(distance), int((distance[listed] > _MOVED).sum()), features)
 
 
-def shifts_of(job: Job) -> list[DomainShift]:
-    """From the whole source: of the target, then of the largest domains of each side that has several."""
+def _shifts(job: Job) -> list[DomainShift]:
+    """Each shift from the whole source: the target's, then those of the largest domains of a side with several."""
     domains, encoding, names = job.domains, job.source.encoding, job.source.columns or job.target.columns
-    own = domains.n_source - len(domains.copies)
+    own, every = np.arange(domains.n_source - len(domains.copies)), np.arange(domains.n_target)
     source, sizes = moments(job.source, own, encoding), domains.domain_sizes
-    shifts = [shift_of("The target", source, moments(job.target, None, encoding), names)]
-    for side, word, reader, rows in ((TARGET, "Target", job.target, None), (SOURCE, "Source", job.source, own)):
+    shifts = [shift_of("The target", source, moments(job.target, every, encoding), names)]
+    for side, word, reader, rows in ((TARGET, "Target", job.target, every), (SOURCE, "Source", job.source, own)):
         largest = sorted(domains.domain_names.numbers(side).items(), key=lambda domain: -sizes[domain[1]])[:_DOMAINS]
         for name, number in largest:
-            among = np.flatnonzero(domains.domain_of(side, slice(rows)) == number)
+            among = rows[domains.domain_of(side, rows) == number]
             shifts.append(shift_of(f"{word} domain {name}", source, moments(reader, among, encoding), names))
     return shifts
 
 
-@dataclass(frozen=True)
-class Tally:
-    """Rows per class, and how confident the target's labels are."""
+class Tally(NamedTuple):
+    """The rows of each class, and how confident the target's labels are."""
 
     source_rows: np.ndarray
     target_rows: np.ndarray
+    baseline_rows: np.ndarray
     confidence_sums: np.ndarray  # per class
     confidence_rows: np.ndarray  # per bin of [0, 1]
 
@@ -178,29 +142,20 @@ def _class_sizes(labels: Vector, n_classes: int) -> np.ndarray:
     return sum(blocks, np.zeros(n_classes, np.int64))
 
 
-def largest(values: np.ndarray, count: int = SHOWN_CLASSES) -> np.ndarray:
+def largest(values: np.ndarray, count: int = _SHOWN_CLASSES) -> np.ndarray:
     """The classes that a table shows: those with the largest values, in class order."""
     return np.sort(np.argsort(-values, kind="stable")[:count])
 
 
-def tally_of(source_labels: Vector, labels: Vector, confidence: Vector, n_classes: int) -> Tally:
-    sums, bins = np.zeros(n_classes), np.zeros(CONFIDENCE_BINS, np.int64)
-    for rows in row_blocks(len(labels)):
-        sums += np.bincount(labels[rows], block := confidence[rows], n_classes)
-        bins += np.bincount((block * CONFIDENCE_BINS).astype(np.intp).clip(0, CONFIDENCE_BINS - 1), None, len(bins))
-    return Tally(_class_sizes(source_labels, n_classes), _class_sizes(labels, n_classes), sums, bins)
-
-
-def least(values: Callable[[slice], np.ndarray], n_rows: int, count: int) -> np.ndarray:
-    """The rows with the least finite values, in that order. The earlier row wins a tie."""
-    best, lows = np.empty(0, np.intp), np.empty(0)
-    for rows in row_blocks(n_rows):
-        block = values(rows)
-        rivals = np.flatnonzero(block < (lows[-1] if len(best) == count else np.inf))
-        best, lows = np.concatenate([best, rows.start + rivals]), np.concatenate([lows, block[rivals]])
-        order = np.argsort(lows, kind="stable")[:count]
-        best, lows = best[order], lows[order]
-    return best
+def _tally(fit: Fit) -> Tally:
+    n_classes = len(fit.saved.answers)
+    sums, bins = np.zeros(n_classes), np.zeros(_CONFIDENCE_BINS, np.int64)
+    for rows in row_blocks(len(fit.answers)):
+        sums += np.bincount(fit.answers[rows], block := fit.confidence[rows], n_classes)
+        bins += np.bincount((block * len(bins)).astype(np.intp).clip(0, len(bins) - 1), minlength=len(bins))
+    labels = fit.source_labels, fit.answers, fit.baseline_labels
+    source, target, baseline = (_class_sizes(each, n_classes) for each in labels)
+    return Tally(source, target, baseline, sums, bins)
 
 
 def pair_counts(pairs: Pairs, n_rows: int, shape: tuple[int, int]) -> Iterator[sparse.csr_array]:
@@ -229,15 +184,13 @@ def disagreements(baseline: Vector, labels: Vector, n_classes: int) -> list[tupl
     return sorted(found, key=lambda pair: -pair[2])[:_SHOWN_PAIRS]
 
 
-@dataclass(frozen=True)
-class Views:
+class Views(NamedTuple):
     """Sampled rows in a shuffled order, so that no domain or class is drawn over the others."""
 
     before: np.ndarray
     after: np.ndarray
     is_target: np.ndarray
-    rows: np.ndarray  # the number of each in its own domain
-    labels: np.ndarray  # -1 for a target row
+    labels: np.ndarray  # true labels, or -1 where none is given
 
 
 def _leading_columns(reader: Reader, rows: np.ndarray) -> np.ndarray:
@@ -252,7 +205,7 @@ def _main_axes(points: np.ndarray) -> np.ndarray:
     return centred @ np.linalg.eigh(centred.T @ centred).eigenvectors[:, :-3:-1]
 
 
-def project(fit: Fit) -> Views:
+def project(fit: Fit, scorer: Scorer | None = None) -> Views:
     """The same sampled rows in the PCA space and in the embedding."""
     rng, core = np.random.default_rng(0), fit.core
     source_rows, target_rows = (
@@ -265,137 +218,66 @@ def project(fit: Fit) -> Views:
         points = np.vstack([_leading_columns(source, source_rows), _leading_columns(target, target_rows)])
         return _main_axes(points)[order].astype(np.float32)
 
+    truth = scorer.truth(core.target_rows[target_rows]) if scorer else np.full(len(target_rows), -1)
+    truth[truth == len(fit.saved.answers)] = -1  # a label that is no class has no colour
     return Views(
         before=flatten(core.source_pca, core.target_pca),
         after=flatten(core.source_embedding, core.target_embedding),
         is_target=order >= len(source_rows),
-        rows=np.concatenate([core.source_rows[source_rows], core.target_rows[target_rows]])[order],
-        labels=np.concatenate([core.job.domains.labels[source_rows], np.full(len(target_rows), -1)])[order],
+        labels=np.concatenate([core.job.domains.labels[source_rows], truth])[order],
     )
 
 
-@dataclass(frozen=True)
-class Review:
-    """The target rows that most deserve a look, each for one reason or more. Labels are places among the answers."""
-
-    reasons: dict[str, range]  # the places of each one's rows
-    rows: np.ndarray
-    labels: np.ndarray
-    confidence: np.ndarray
-    runners_up: np.ndarray
-    baseline: np.ndarray
-    novelty: np.ndarray
-
-
-@dataclass(frozen=True)
-class Digest:
-    classes: np.ndarray  # and last the label `unknown`, if it is no class
-    n_classes: int
-    n_novel: int
-    settings: dict[str, str]
-    warnings: tuple[str, ...]
-    tally: Tally
-    assessment: dict[str, Any]
-    baseline_rows: np.ndarray  # of each class
-    disagreements: list[tuple[int, int, int]]
-    n_known: int
-    columns: dict[str, Any] | None  # what became of a table's
-    decisions: dict[str, Any]
-    domains: list[dict[str, Any]]
-    shifts: list[DomainShift]
-    review: Review
-    views: Views
-    history: list[dict[str, Any]]
-    attention: dict[str, np.ndarray]
-    stages: list[dict[str, Any]]
-    plan: Plan
-    earlier_peak: int
-    resumed_from: str | None
+def _rows_to_review(fit: Fit, names: RowNames) -> dict[str, list[Record]]:
+    """For each reason, the target rows that most deserve a look. Labels are places in `saved.answers`."""
+    keys: dict[str, Callable[[slice], np.ndarray]] = {
+        "The least confident": lambda rows: fit.confidence[rows],
+        "The surest that the baseline disputes": lambda rows: np.where(
+            fit.labels[rows] != fit.baseline_labels[rows], -fit.confidence[rows], np.inf
+        ),
+        "The least like any source class": lambda rows: np.where(fit.novelty[rows] > LIMIT, -fit.novelty[rows], np.inf),
+    }
+    found = {reason: _least(key, len(fit.labels), fit.domains.known) for reason, key in keys.items()}
+    rows = np.concatenate(list(found.values()))
+    vectors = {"label": fit.answers, "baseline": fit.baseline_labels, "confidence": fit.confidence}
+    columns: Record = {name: values_at(vector, rows) for name, vector in (vectors | {"novelty": fit.novelty}).items()}
+    columns["runner_up"] = [_runner_up(fit, row, label) for row, label in zip(rows, columns["label"], strict=True)]
+    columns |= {"row": names.numbers_at(rows)} | ({"id": names.ids.at(rows)} if names.ids else {})
+    lines = {row: {name: column[at] for name, column in columns.items()} for at, row in enumerate(rows)}
+    return {reason: [lines[row] for row in own] for reason, own in found.items() if len(own)}
 
 
-@dataclass(frozen=True)
-class Score:
-    """What the target's true labels add to the report. Rows with no true label are left out."""
-
-    figures: dict[str, Any]  # from `Scorer.describe`
-    true_rows: np.ndarray  # of each class, and last of the labels that are no class
-    hits: np.ndarray  # of each class
-    baseline_hits: np.ndarray
-    shown: np.ndarray  # the classes with the most errors
-    confusion: np.ndarray  # true class × predicted class, among those shown
-    sampled: np.ndarray  # `Views.labels`, with the target's filled in
-
-
-def with_memory_for_digest(job: Job) -> Job:
-    """The job, with the memory that `digest_of` needs in its plan."""
-    reads = (reading_bytes(rows) for rows in (job.source, job.target))
-    return replace(job, output_bytes=max(job.output_bytes, *reads)) if len(job.target) else job
+def _least(key: Callable[[slice], np.ndarray], n_rows: int, known: np.ndarray) -> np.ndarray:
+    """The rows with the least finite keys, in that order, but for the `known`. The earlier row wins a tie."""
+    best, lows = np.empty(0, np.intp), np.empty(0)
+    for rows in row_blocks(n_rows):
+        block = key(rows)
+        rivals = np.flatnonzero(block < (lows[-1] if len(best) == _REVIEW_ROWS else np.inf))
+        rivals = rivals[~np.isin(rows.start + rivals, known)]
+        best, lows = np.concatenate([best, rows.start + rivals]), np.concatenate([lows, block[rivals]])
+        order = np.argsort(lows, kind="stable")[:_REVIEW_ROWS]
+        best, lows = best[order], lows[order]
+    return best
 
 
-def digest_of(job: Job, fit: Fit, watch: Watch, domains: list[dict[str, Any]] | None = None) -> Digest | None:
-    """None for a fit with no target. `domains` is the result of `figures_by_domain`, if the caller has it."""
-    if not len(fit.labels):
-        return None
-    n_classes, encoding, answers = len(job.classes), fit.saved.encoding, fit.answers
-    return Digest(
-        classes=fit.saved.answers,
-        n_classes=n_classes,
-        n_novel=sum(int(np.count_nonzero(fit.novelty[rows] > LIMIT)) for rows in row_blocks(len(answers))),
-        settings={name: str(value) for name, value in job.settings.items()},
-        warnings=tuple(watch.warnings),
-        tally=tally_of(fit.source_labels, answers, fit.confidence, len(fit.saved.answers)),
-        assessment=fit.saved.assessment or {},
-        baseline_rows=_class_sizes(fit.baseline_labels, len(fit.saved.answers)),
-        disagreements=disagreements(fit.baseline_labels, fit.labels, len(job.classes)),
-        n_known=len(fit.domains.known),
-        columns=describe_columns(encoding) if encoding else None,
-        decisions=fit.saved.decisions or {},
-        domains=domains or figures_by_domain(fit),
-        shifts=shifts_of(fit.core.job),
-        review=_review_of(fit, answers),
-        views=project(fit),
-        history=fit.history,
-        attention=_attention(fit.attention, n_classes),
-        stages=fit.stages,
-        plan=fit.plan,
-        earlier_peak=watch.earlier_peak,
-        resumed_from=fit.resumed_from,
-    )
+def _runner_up(fit: Fit, row: int, label: int) -> int:
+    """The likeliest class besides `label`, or -1 if the row's top-k scores hold no other."""
+    proba = fit.proba.read(int(row), int(row) + 1)
+    classes, values = classes_in(proba)[0], values_in(proba)[0]
+    others = np.flatnonzero((classes != label) & (classes >= 0))
+    return int(classes[others[values[others].argmax()]]) if len(others) else -1
 
 
-def compare(digest: Digest, labels: Vector, scorer: Scorer) -> Score | None:
-    """`labels` are the fit's answers, which `scorer` has counted with the baseline's. None if it scored no row."""
-    if not (figures := scorer.describe()):
-        return None
-    hits, views = scorer.counts[""][1], digest.views
+def _confusion(labels: Vector, scorer: Scorer) -> dict[str, np.ndarray]:
+    """The confusion matrix of the classes with the most errors, with each class's true rows and hits."""
+    hits, baseline_hits = (scorer.counts[prefix][1] for prefix in ("", "baseline_"))
     shown = largest((scorer.true_rows - hits)[:-1])
-    places, confusion = np.full(len(hits), -1), np.zeros((len(shown) + 1, len(shown) + 1), np.int64)
+    places, table = np.full(len(hits), -1), np.zeros((len(shown) + 1, len(shown) + 1), np.int64)
     places[shown] = np.arange(len(shown))
     for rows in row_blocks(len(labels)):
-        np.add.at(confusion, (places[scorer.truth(rows)], places[labels[rows]]), 1)
-    sampled, (drawn, back) = views.labels.copy(), np.unique(views.rows[views.is_target], return_inverse=True)
-    sampled[views.is_target] = scorer.truth(drawn)[back]
-    sampled[sampled == len(digest.classes)] = -1
-    return Score(figures, scorer.true_rows, hits, scorer.counts["baseline_"][1], shown, confusion[:-1, :-1], sampled)
-
-
-def with_memory_for_report(job: Job) -> Job:
-    """The job, with the memory that `write_report` needs in its plan."""
-    job = with_memory_for_digest(job)
-    return replace(job, output_bytes=max(job.output_bytes, REPORT_BYTES + CLASS_BYTES * len(job.classes)))
-
-
-def write_report(
-    path: Path, job: Job, fit: Fit, watch: Watch, run: dict[str, Any], names: RowNames, scorer: Scorer | None
-) -> None:
-    """The report of a run on files. `run` is its record so far, and `scorer` has counted the fit's answers."""
-    watch.progress(f"writing {path.name}", None, 0, 1)
-    release_freed_memory()
-    digest = digest_of(job, fit, watch, run["by_domain"])
-    assert digest is not None
-    score, rows = compare(digest, fit.answers, scorer) if scorer else None, digest.review.rows
-    digest = replace(digest, review=replace(digest.review, rows=names.numbers_at(rows)), columns=run["columns"])
-    Report(digest, run, score, names.ids.at(rows) if names.ids else None).save(path)
+        np.add.at(table, (places[scorer.truth(rows)], places[labels[rows]]), 1)
+    by_class = {"true_rows": scorer.true_rows, "hits": hits, "baseline_hits": baseline_hits}
+    return by_class | {"shown": shown, "confusion": table[:-1, :-1]}
 
 
 def _attention(table: Any, n_classes: int) -> dict[str, np.ndarray]:
@@ -405,43 +287,8 @@ def _attention(table: Any, n_classes: int) -> dict[str, np.ndarray]:
     return {"shown": shown, "within": table[np.ix_(shown, shown)], "across": table[np.ix_(shown, n_classes + shown)]}
 
 
-def _review_of(fit: Fit, answers: Vector) -> Review:
-    def disputed(rows: slice) -> np.ndarray:
-        return np.where(fit.labels[rows] != fit.baseline_labels[rows], -fit.confidence[rows], np.inf)
-
-    def without_known(key: Callable[[slice], np.ndarray]) -> Callable[[slice], np.ndarray]:
-        def values(rows: slice) -> np.ndarray:
-            block, known = np.array(key(rows)), fit.domains.known
-            block[known[(rows.start <= known) & (known < rows.stop)] - rows.start] = np.inf
-            return block
-
-        return values
-
-    keys = {
-        "The least confident": lambda rows: fit.confidence[rows],
-        "The surest that the baseline disputes": disputed,
-        "The least like any source class": lambda rows: np.where(fit.novelty[rows] > LIMIT, -fit.novelty[rows], np.inf),
-    }
-    found = {reason: least(without_known(key), len(fit.labels), _REVIEW_ROWS) for reason, key in keys.items()}
-    rows, ends = np.concatenate(list(found.values())), np.cumsum([0, *map(len, found.values())]).tolist()
-    reasons = {reason: range(ends[at], ends[at + 1]) for at, reason in enumerate(found) if len(found[reason])}
-    labels, confidence, baseline, novelty = (
-        values_at(vector, rows) for vector in (answers, fit.confidence, fit.baseline_labels, fit.novelty)
-    )
-    runners_up = [_runner_up(fit, row, label) for row, label in zip(rows.tolist(), labels.tolist(), strict=True)]
-    return Review(reasons, rows, labels, confidence, np.array(runners_up, int), baseline, novelty)
-
-
-def _runner_up(fit: Fit, row: int, label: int) -> int:
-    """-1 if the row's top-k scores hold no other class."""
-    proba = fit.proba.read(row, row + 1)
-    classes, values = classes_in(proba)[0], values_in(proba)[0]
-    others = np.flatnonzero((classes != label) & (classes >= 0))
-    return int(classes[others[values[others].argmax()]]) if len(others) else -1
-
-
-def figures_by_domain(fit: Fit, marks: Marks | None = None) -> list[dict[str, Any]]:
-    """The figures of each target domain, for the record and the report. Empty unless there are several domains."""
+def _by_domain(fit: Fit, scorer: Scorer | None) -> list[Record]:
+    """The figures of each target domain. Empty unless there are several."""
     numbers, classes = fit.domains.domain_names.numbers(TARGET), fit.saved.answers
     if not numbers:
         return []
@@ -455,24 +302,92 @@ def figures_by_domain(fit: Fit, marks: Marks | None = None) -> list[dict[str, An
         sizes += counts.sum(axis=1)
         commonest += np.ravel(counts.argmax(axis=1))
         most += np.ravel(counts.max(axis=1).toarray())
-    sums: dict[str, np.ndarray] = {}
-    for rows in row_blocks(len(fit.labels)):
+    confidence, agreeing, novel, scored, right = sums = np.zeros((5, len(numbers)))
+    for rows in row_blocks(len(answers)):
         places, labels = pairs(rows)
-        values = {"confidence": fit.confidence[rows], "agreement": fit.labels[rows] == fit.baseline_labels[rows]}
-        values["novel_share"] = fit.novelty[rows] > LIMIT
-        if marks:
-            values["scored"], values["right"] = marks(rows.start, labels)
-        for name, each in values.items():
-            sums[name] = sums.get(name, 0) + np.bincount(places, each, len(numbers))
-    scored, right = (sums.pop(name, np.zeros(len(numbers))) for name in ("scored", "right"))
+        truth = scorer.truth(rows) if scorer else np.full(len(labels), -1)
+        values = fit.confidence[rows], fit.labels[rows] == fit.baseline_labels[rows], fit.novelty[rows] > LIMIT
+        sums += [np.bincount(places, each, len(numbers)) for each in (*values, truth >= 0, truth == labels)]
+    totals = {"commonest_share": most, "confidence": confidence, "agreement": agreeing, "novel_share": novel}
     return [
-        {
-            "domain": str(name),
-            "rows": int(sizes[at]),
-            "commonest": str(classes[commonest[at]]),
-            "commonest_share": float(most[at] / sizes[at]),
-            **{figure: float(total[at] / sizes[at]) for figure, total in sums.items()},
-            **({"accuracy": float(right[at] / scored[at])} if scored[at] else {}),
-        }
+        {"domain": str(name), "rows": int(sizes[at]), "commonest": str(classes[commonest[at]])}
+        | {figure: float(total[at] / sizes[at]) for figure, total in totals.items()}
+        | ({"accuracy": float(right[at] / scored[at])} if scored[at] else {})
         for at, name in enumerate(numbers)
     ]
+
+
+def describe_fit(fit: Fit, scorer: Scorer | None = None) -> Record:
+    """What run.json says of a fit. `scorer` has counted its labels against the true ones."""
+    disagreeing = novel = 0
+    for rows in row_blocks(len(fit.answers)):
+        disagreeing += int(np.count_nonzero(fit.answers[rows] != fit.baseline_labels[rows]))
+        novel += int(np.count_nonzero(fit.novelty[rows] > LIMIT))
+    return {
+        **(scorer.describe() if scorer else {}),
+        "by_domain": _by_domain(fit, scorer),
+        "n_known": len(fit.domains.known),
+        "n_disagreeing": disagreeing,
+        "n_novel": novel,
+        **{name: getattr(fit.saved, name) for name in ("assessment", "class_shares", "decisions", "variance_kept")},
+        **{name: getattr(fit, name) for name in ("history", "stages", "resumed_from")},
+    }
+
+
+@dataclass(frozen=True)
+class Digest:
+    """All that the report shows: the run's record, and the tables and samples that the record lacks."""
+
+    run: Record
+    classes: np.ndarray  # and last the label `unknown`, if it is no class
+    n_classes: int
+    listed: np.ndarray  # the classes with the most target rows
+    tally: Tally
+    disagreements: list[tuple[int, int, int]]
+    shifts: list[DomainShift]
+    review: dict[str, list[Record]]
+    views: Views
+    attention: dict[str, np.ndarray]
+    score: dict[str, np.ndarray] | None  # if the target has true labels
+    plan: Plan
+    earlier_peak: int
+
+
+def with_memory_for_digest(job: Job) -> Job:
+    """The job, with the memory that `digest_of` needs in its plan. Most of it is for `moments`."""
+    if not len(job.target):
+        return job
+    batch = (72 if job.source.encoding else 32) * _BATCH_VALUES + 96 * min(job.source.shape[1], _WIDEST)
+    return replace(job, output_bytes=max(job.output_bytes, core_read_bytes(job) + batch))
+
+
+def digest_of(
+    job: Job,
+    fit: Fit,
+    watch: Watch,
+    run: Record | None = None,
+    names: RowNames | None = None,
+    scorer: Scorer | None = None,
+) -> Digest | None:
+    """None for a fit with no target. A fit on files gives its record `run`, its rows' `names` and its `scorer`."""
+    if not len(fit.labels):
+        return None
+    if run is None:
+        columns = fit.saved.encoding and describe_columns(fit.saved.encoding)
+        run = {"source": "source", "target": "target", "settings": job.settings, "columns": columns} | describe_fit(fit)
+    n_classes, tally = len(job.classes), _tally(fit)
+    return Digest(
+        run=run | {"warnings": list(watch.warnings)},
+        classes=fit.saved.answers,
+        n_classes=n_classes,
+        listed=largest(tally.target_rows, _LISTED_CLASSES),
+        tally=tally,
+        disagreements=disagreements(fit.baseline_labels, fit.labels, n_classes),
+        shifts=_shifts(fit.core.job),
+        review=_rows_to_review(fit, names or RowNames(len(fit.labels))),
+        views=project(fit, scorer),
+        attention=_attention(fit.attention, n_classes),
+        score=_confusion(fit.answers, scorer) if scorer and "accuracy" in run else None,
+        plan=fit.plan,
+        earlier_peak=watch.earlier_peak,
+    )

@@ -6,7 +6,6 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -17,17 +16,17 @@ from argda_scale.errors import InputError
 from argda_scale.evaluation.verdict import purpose_of
 from argda_scale.execution.machine import format_size
 from argda_scale.io import urls
+from argda_scale.io.run_folder import Record
 from argda_scale.messages import counted, format_duration, listing
 from argda_scale.preprocessing.encoding import column_lines, leak_caveat
 from argda_scale.report import figures
 
 if TYPE_CHECKING:  # a loaded model does without the engine
-    from argda_scale.report.digest import Digest, Score
+    from argda_scale.report.digest import Digest
 
 # What rendering adds to the resident size. A test holds the measured peak under it.
 REPORT_BYTES, CLASS_BYTES = 30_000_000, 300
 _LONGEST = 300  # characters of a label, an id or a setting
-_LISTED_CLASSES = 500
 _NEAR_GUESS = 0.2  # how far mean confidence is along the way from a blind guess to certainty
 _SHIFTED = 0.25  # share of target rows that would have to move for its class priors to be the source's
 _VERDICT = re.compile(r'<section id="verdict".*?</section>', re.DOTALL)
@@ -53,13 +52,16 @@ def notes_on(digest: "Digest", names: Sequence[str]) -> Iterator[str]:
             "If the target does hold them, their rows carry other labels."
         )
     shift = np.abs(target_rows / n_target - source_priors).sum() / 2
-    if digest.assessment["shares"] == "source" and shift > _SHIFTED + np.sqrt(source_priors / n_target).sum() / 2:
+    if (
+        digest.run["assessment"]["shares"] == "source"
+        and shift > _SHIFTED + np.sqrt(source_priors / n_target).sum() / 2
+    ):
         yield (
             f"The target's class priors are far from the source's: {shift:.0%} of its rows would have to "
             "change class to match. If you know the priors, give them as class_prior."
         )
 
-    peak = max(stage["peak_bytes"] for stage in digest.stages)
+    peak = max(stage["peak_bytes"] for stage in digest.run["stages"])
     if peak > max(digest.plan.budget, digest.earlier_peak):
         yield (
             f"Memory peaked at {format_size(peak)}, over the budget of {format_size(digest.plan.budget)}. "
@@ -99,97 +101,70 @@ def template(name: str) -> Any:
     )
     environment.filters.update(size=format_size, duration=format_duration, number="{:,}".format, counted=counted)
     environment.filters.update(percent="{:.1%}".format, points=lambda share: f"{100 * share:+.1f}")
+    environment.filters.update(cut_short=_cut_short)
     return environment.get_template(f"{name}.html.jinja")
 
 
-def _pictures(digest: "Digest", truth: "Score | None") -> dict[str, Any]:
-    sample, colors = digest.views, figures.class_colors(len(digest.classes))
-    domains = (figures.SOURCE_COLOR, figures.TARGET_COLOR)
-    views = (sample.before, sample.after)
-    # Never the fit's own labels: it drew each target row towards those, so they always look well separated.
-    known = truth.sampled if truth else sample.labels
+def _pictures(digest: "Digest") -> Record:
+    sample, history, colors = digest.views, digest.run["history"], figures.class_colors(len(digest.classes))
+    domains, views = (figures.SOURCE_COLOR, figures.TARGET_COLOR), (sample.before, sample.after)
     return {
         "class_colors": colors,
         "domain_colors": domains,
         "unlabelled_color": figures.UNLABELLED_COLOR,
         "by_domain": [figures.scatter(view, domains, sample.is_target.astype(int)) for view in views],
-        "by_class": [figures.scatter(view, [*colors, figures.UNLABELLED_COLOR], known) for view in views],
-        "mmd": figures.per_round(digest.history, {"mmd": "whole domains", "conditional_mmd": "class by class"}),
-        "changed": figures.per_round(digest.history, {"changed": "labels changed"}, shares=True),
+        # Never by the fit's own labels: it drew each target row towards those, so they always look well separated.
+        "by_class": [figures.scatter(view, [*colors, figures.UNLABELLED_COLOR], sample.labels) for view in views],
+        "mmd": figures.per_round(history, {"mmd": "whole domains", "conditional_mmd": "class by class"}),
+        "changed": figures.per_round(history, {"changed": "labels changed"}, shares=True),
         "confidence": figures.histogram(digest.tally.confidence_rows),
     }
 
 
-def _verdict(assessment: dict[str, Any], run: dict[str, Any]) -> dict[str, Any]:
+def _verdict(run: Record) -> Record:
     """What the verdict's template needs. A run on files has its next command in the shell's form."""
-    said, calibrated = run if "next" in run else assessment, bool(run.get("calibration"))
+    assessment, calibrated = run["assessment"], bool(run.get("calibration"))
+    said = run if "next" in run else assessment
     return {"assessment": assessment, "said": said, "purpose": purpose_of(assessment["next"]), "calibrated": calibrated}
 
 
-def with_verdict(page: str, run: dict[str, Any]) -> str:
+def with_verdict(page: str, run: Record) -> str:
     """A finished page, with the verdict and the mean confidence of this record. An early page had no verdict."""
-    section = template("verdict").render(_verdict(run["assessment"], run))
+    section = template("verdict").render(_verdict(run))
     if mean := run["assessment"].get("mean_confidence"):
         page = _MEAN_CONFIDENCE.sub(f"{mean:.2f}", page, count=1)
     page, found = _VERDICT.subn(lambda _: section, page, count=1)
     return page if found else page.replace("</h1>", f"</h1>{section}", 1)
 
 
-def render(digest: "Digest", run: dict[str, Any], truth: "Score | None", ids: Sequence[str] | None) -> str:
-    """The whole page."""
-    from argda_scale.report.digest import largest
-
-    names = [_cut_short(label) for label in digest.classes]
-    notes = dict.fromkeys([*digest.warnings, *notes_on(digest, names)])
-    return template("report").render(
-        **_verdict(digest.assessment, run),
-        version=__version__,
-        digest=digest,
-        run=run,
-        files=short_names(*filter(None, (run["source"], run["target"]))),
-        names=names,
-        listed=largest(digest.tally.target_rows, _LISTED_CLASSES),
-        settings={name: _cut_short(value) for name, value in run["settings"].items()},
-        column_lines=column_lines(digest.columns) if digest.columns else [],
-        decision_lines=[
-            (name.replace("_", " "), _decision(value)) for name, value in digest.decisions.items() if value is not None
-        ],
-        tally=digest.tally,
-        leak_caveat=leak_caveat(digest.columns),
-        mean_confidence=digest.assessment.get("mean_confidence"),
-        score=truth,
-        ids=ids and [_cut_short(each) for each in ids],
-        notes=[note for note in notes if note not in digest.assessment["doubts"]],
-        pictures=_pictures(digest, truth),
-    )
-
-
 class Report:
-    """One HTML page that opens offline. `run` is the run's record so far, and `ids` are the review rows'."""
+    """One HTML page that opens offline."""
 
-    def __init__(
-        self,
-        digest: "Digest",
-        run: dict[str, Any],
-        truth: "Score | None" = None,
-        ids: Sequence[str] | None = None,
-    ) -> None:
-        self._digest, self._run, self._truth, self._ids = digest, run, truth, ids
-
-    @cached_property
-    def _page(self) -> str:
+    def __init__(self, digest: "Digest") -> None:
+        run, names = digest.run, [_cut_short(label) for label in digest.classes]
+        notes = dict.fromkeys([*run["warnings"], *notes_on(digest, names)])
+        decisions = (run["decisions"] or {}).items()
+        page = template("report").render(
+            **_verdict(run),
+            **vars(digest),
+            version=__version__,
+            files=short_names(*filter(None, (run["source"], run["target"]))),
+            names=names,
+            settings={name: _cut_short(value) for name, value in run["settings"].items()},
+            decision_lines=[(name.replace("_", " "), _decision(each)) for name, each in decisions if each is not None],
+            column_lines=column_lines(run["columns"]) if run["columns"] else [],
+            leak_caveat=leak_caveat(run["columns"]),
+            notes=[note for note in notes if note not in run["assessment"]["doubts"]],
+            pictures=_pictures(digest),
+        )
         # A file name that is not valid Unicode must not cost the user a finished run.
-        return render(self._digest, self._run, self._truth, self._ids).encode(errors="backslashreplace").decode()
+        self._page, self._n_target = page.encode(errors="backslashreplace").decode(), digest.tally.target_rows.sum()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        if urls.is_url(path):
-            with tempfile.TemporaryDirectory() as folder:
-                self.save(local := Path(folder, "report.html"))
-                urls.copy_file(local, urls.locate(path))
-            return
-        page, file = self._page, Path(path).expanduser()
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(page, encoding="utf-8")
+        """Write the page to a path or a URL."""
+        with tempfile.TemporaryDirectory(prefix="argda-") as folder:
+            (local := Path(folder, "report.html")).write_text(self._page, encoding="utf-8")
+            urls.copy_file(local, urls.locate(path))
 
     def _repr_html_(self) -> str:
         """In a frame, so that the page's styles and the notebook's stay apart."""
@@ -197,7 +172,7 @@ class Report:
         return f'<iframe sandbox title="ARG-DA report" style="{style}" srcdoc="{html.escape(self._page)}"></iframe>'
 
     def __repr__(self) -> str:
-        return f"<ARG-DA report on {counted(self._digest.tally.target_rows.sum(), 'target row')}>"
+        return f"<ARG-DA report on {counted(self._n_target, 'target row')}>"
 
 
 class Reporting:
@@ -219,8 +194,8 @@ class Reporting:
                 "report on the fitted model or a pickle of it, or open the report.html that the run wrote."
             )
         assessment = self.assessment_ or {}  # `calibrate` adds to it
-        run = {"source": "source", "target": "target", "settings": self._digest.settings}
-        report = Report(replace(self._digest, assessment=assessment), run | {"calibration": "audit" in assessment})
+        run = self._digest.run | {"assessment": assessment, "calibration": "audit" in assessment}
+        report = Report(replace(self._digest, run=run))
         if path is not None:
             report.save(path)
         return report

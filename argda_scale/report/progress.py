@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
 from argda_scale.errors import noting_warnings
@@ -57,14 +56,27 @@ class Forecast:
         return where, ""
 
 
-class ProgressDisplay:
-    """Shows progress on standard error: as a bar on a terminal, and otherwise as lines with the time."""
+class Watch:
+    """Shows a run's progress, and notes its warnings, time and peak memory.
+
+    Progress goes to standard error: as a bar on a terminal, and otherwise as lines with the time.
+    """
 
     def __init__(self, quiet: bool = False) -> None:
-        self.quiet, self.json, self.forecast = quiet, False, Forecast()
-        self.has_logged = False
+        self.quiet, self.json, self.has_logged, self.forecast = quiet, False, False, Forecast()
+        self.warnings: list[str] = []
+        self.earlier_peak = peak_bytes()  # a notebook's may be far above the run's
+        self._started = time.monotonic()
         self._bar: Any = None
         self._last_line: tuple[Any, float] | None = None
+
+    def expect_rounds(self, max_iter: int) -> None:
+        self.forecast.last_round = max_iter
+
+    def describe(self) -> dict[str, Any]:
+        """The run's warnings and cost so far, under the keys of run.json."""
+        seconds = time.monotonic() - self._started
+        return {"warnings": list(self.warnings), "seconds": seconds, "peak_bytes": peak_bytes()}
 
     def log(self, event: str, text: str, timed: bool = True, **details: Any) -> None:
         """Write one line. The bar, while it shows, stays below it."""
@@ -116,30 +128,12 @@ class ProgressDisplay:
             bar.stop()
 
 
-@dataclass(frozen=True)
-class Watch:
-    display: ProgressDisplay
-    warnings: list[str]
-    started: float = field(default_factory=time.monotonic)
-    earlier_peak: int = field(default_factory=peak_bytes)  # a notebook's may be far above the run's
-
-    def progress(self, stage: str, round: int | None, done: int, total: int) -> None:
-        self.display.progress(stage, round, done, total)
-
-    def expect_rounds(self, max_iter: int) -> None:
-        self.display.forecast.last_round = max_iter
-
-    def describe(self) -> dict[str, Any]:
-        """The run so far, for a record."""
-        return {"warnings": list(self.warnings), "seconds": time.monotonic() - self.started, "peak_bytes": peak_bytes()}
-
-
 @contextmanager
-def watching(progress: ProgressDisplay | bool) -> Iterator[Watch]:
-    """`progress` is a display, or whether to show one."""
-    display = progress if isinstance(progress, ProgressDisplay) else ProgressDisplay(quiet=not progress)
+def watching(progress: Watch | bool) -> Iterator[Watch]:
+    """Note the warnings of the enclosed run. `progress` is the watch to use, or whether a new one shows progress."""
+    watch = progress if isinstance(progress, Watch) else Watch(quiet=not progress)
     try:
-        with noting_warnings() as noted:
-            yield Watch(display, noted)
+        with noting_warnings() as watch.warnings:
+            yield watch
     finally:
-        display.close_bar()
+        watch.close_bar()

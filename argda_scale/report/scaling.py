@@ -8,12 +8,10 @@ import numpy as np
 
 from argda_scale import __version__
 from argda_scale.execution.layout import Layout
-from argda_scale.execution.machine import format_size
-from argda_scale.messages import counted, format_duration
+from argda_scale.io.run_folder import Record
 from argda_scale.report import figures
 from argda_scale.report.document import short_names, template
 
-Record = dict[str, Any]
 _COLUMNS = ("share", "n_source", "n_target", "threads", "seconds", "peak_bytes", "agreement")
 _GRAPH_STAGES = ("index", "search", "graph", "propagate")
 _PLOTTED_STAGES = 5
@@ -38,20 +36,18 @@ def _rows(run: Record) -> int:
 def _forecast(whole: Layout, opening: float, records: Sequence[Record]) -> dict[str, float]:
     """Seconds for each part of the whole job, from the runs on all threads. The first is on the largest sample."""
     largest, threads = records[0], records[0]["plan"]["threads"]
-    stages = [{each["stage"]: each["seconds"] for each in run["stages"]} for run in records]
+    stages = [run["stages"] for run in records]
     # Outside the stages, a run starts up in a fixed time, and then writes its result.
-    outside = [(_rows(run), run["seconds"] - sum(own.values())) for run, own in zip(records, stages, strict=True)]
+    outside = [(_rows(run), run["seconds"] - sum(run["stages"].values())) for run in records]
     start_up = min(max(_line(outside)[1], 0), outside[0][1])
     cores = [
         (run["plan"]["core_rows"], sum(own.values()) - own["survey"] - own["shards"])
         for run, own in zip(records, stages, strict=True)
     ]
     full = [seconds for rows, seconds in cores if rows > 0.9 * cores[0][0]]
-    power = (
-        np.clip(exponent([(cores[0][0], np.median(full)), *cores[len(full) :][:2]]), 0.5, 1)
-        if len(full) < len(cores)
-        else 1
-    )
+    power = 1.0
+    if len(full) < len(cores):
+        power = np.clip(exponent([(cores[0][0], np.median(full)), *cores[len(full) :][:2]]), 0.5, 1)
     sample = replace(whole, n_source=largest["n_source"], n_target=largest["n_target"])
     shards = stages[0]["shards"] * _longest_queue(whole, threads) / _longest_queue(sample, threads)
     if whole.sharded and not sample.sharded:  # each shard builds a graph too, at the cost for each row of a round's
@@ -78,11 +74,11 @@ def study_of(whole: Layout, opening: float, records: Sequence[Record]) -> Record
     The first record is that of the largest sample on all threads.
     """
     runs: list[Record] = [
-        {name: run[name] for name in _COLUMNS} | {"stages": {each["stage"]: each["seconds"] for each in run["stages"]}}
-        for run in records
+        run | {"stages": {each["stage"]: each["seconds"] for each in run["stages"]}} for run in records
     ]
     by_rows = [run for run in runs if run["threads"] == runs[0]["threads"]]
-    forecast = _forecast(whole, opening, [run for run in records if run["threads"] == runs[0]["threads"]])
+    forecast = _forecast(whole, opening, by_rows)
+    runs = [{name: run[name] for name in (*_COLUMNS, "stages")} for run in runs]
     return {name: getattr(whole, name) for name in ("n_source", "n_target", "n_features")} | {
         "threads": runs[0]["threads"],
         "exponent": exponent([(_rows(run), sum(run["stages"].values())) for run in by_rows]),
@@ -101,28 +97,6 @@ def table_of(study: Record) -> list[list[Any]]:
     lines = ([*map(run.get, _COLUMNS), *(run["stages"].get(stage, 0) for stage in stages)] for run in study["runs"])
     header = [*_COLUMNS, *(f"{stage.replace(' ', '_')}_seconds" for stage in stages)]
     return [header, *([round(value, 6) for value in line] for line in lines)]
-
-
-def scaling_lines(study: Record) -> list[tuple[str, str]]:
-    """The command's summary."""
-    first, last = study["runs"][0], study["runs"][-1]
-    one = next(run for run in study["runs"] if run["share"] == last["share"])
-    whole = f"{counted(_rows(study), 'row')} on {counted(study['threads'], 'thread')}"
-    return [
-        ("forecast", f"about {format_duration(study['forecast_seconds'])} for all {whole}"),
-        (
-            "samples",
-            f"{_rows(first):,} to {_rows(last):,} rows; the fit's time has the exponent {study['exponent']:.2f}",
-        ),
-        *[("threads", f"{one['seconds'] / last['seconds']:.2f} times as fast on {last['threads']}")]
-        * (one is not last),
-        ("peak memory", f"{format_size(study['peak_bytes'])} (budget {format_size(study['budget'])})"),
-        (
-            "agreement",
-            f"{min(run['agreement'] for run in study['runs']):.1%} or more, with the largest sample's labels",
-        ),
-        ("written", f"{study['out']}: {', '.join(study['written'])}"),
-    ]
 
 
 def scaling_page(study: Record, files: Sequence[str]) -> str:
@@ -152,9 +126,5 @@ def scaling_page(study: Record, files: Sequence[str]) -> str:
         (caption, figures.log_plot(list(curves.values()), axis, log_y), list(filter(None, curves)))
         for caption, axis, curves, log_y in plots
     ]
-    colors = figures.class_colors(_PLOTTED_STAGES)
-    return str(
-        template("scaling").render(
-            study=study, files=short_names(*files), pictures=pictures, colors=colors, version=__version__
-        )
-    )
+    given = {"study": study, "files": short_names(*files), "pictures": pictures, "version": __version__}
+    return str(template("scaling").render(given, colors=figures.class_colors(_PLOTTED_STAGES)))

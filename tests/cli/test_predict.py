@@ -74,7 +74,7 @@ def test_refusals_change_nothing(argda, model, task, frame, tree, monkeypatch):
 
 
 @pytest.mark.parametrize("out", ["labels.csv", "labels.parquet"])
-@pytest.mark.parametrize("edit", ["label", "column", "receipt lost"])
+@pytest.mark.parametrize("edit", ["label", "column", "receipt lost", "receipt damaged"])
 def test_overwrite_replaces_its_own_output_and_never_a_corrected_one(argda, model, task, tree, out, edit):
     np.save("next.npy", task.X)
     for new in ("t.npz", "next.npy", "t.npz"):
@@ -87,6 +87,8 @@ def test_overwrite_replaces_its_own_output_and_never_a_corrected_one(argda, mode
     (table.to_csv if out == "labels.csv" else table.to_parquet)(out, index=False)
     if edit == "receipt lost":
         os.remove(f".{out}.receipt")
+    if edit == "receipt damaged":
+        Path(f".{out}.receipt").write_text('{"checksums": []}')
     before = tree()
     for new in ("t.npz", "next.npy"):
         argda(f"predict model.zarr {new} -o {out} --overwrite").refused(4, out)

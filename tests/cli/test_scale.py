@@ -54,6 +54,8 @@ def test_the_study_measures_each_sample_and_spares_its_own_result(argda, tree):
     argda(line).refused(4, "--overwrite")
     argda("scale s.npz t.npz -o new").refused(2, "60 rows", "argda adapt")
     assert tree() == before
+    assert "forecast" in argda(f"{line} --overwrite --n-jobs 1").out
+    assert pd.read_csv("out/scaling.csv").threads.tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("n", [200_000, 600_000, 5_000_000])

@@ -18,7 +18,6 @@ import zarr
 
 from argda_scale import ARGDA, load
 from argda_scale.cli.review import run_score
-from argda_scale.io.hints import Hints
 from argda_scale.report.progress import watching
 from tests.small_task import small_task
 from tests.test_format_1 import FOLDER
@@ -88,7 +87,7 @@ def test_a_killed_apply_is_repeated_and_a_corrected_table_is_spared(argda, label
         shutil.copytree("first", "out")
         renames = Mock(side_effect=[*[DEFAULT] * step, KeyboardInterrupt], wraps=os.rename)
         with patch.object(os, "rename", renames), pytest.raises(KeyboardInterrupt), watching(False) as watch:
-            run_score(watch, "out", "filled.csv", Hints(), None, apply=True)
+            run_score(watch, "out", "filled.csv", apply=True)
         assert argda("score out filled.csv --apply").code == 0
         assert contents("out") == wanted
     Path("out/labels.csv").write_text(mine := "key,label\n1,ant\n")

@@ -32,5 +32,5 @@ def test_one_row_of_one_feature(argda, task):
 
 
 def test_the_verb_agrees():
-    assert "1 row (2.0%) is unlike every source class, yet was given" in describe_novelty(1, 50, None)[0][1]
-    assert "2 rows (4.0%) are unlike every source class, yet were given" in describe_novelty(2, 50, None)[0][1]
+    assert "1 row (2.0%) is unlike every source class, yet was given" in describe_novelty(1, 50, None)
+    assert "2 rows (4.0%) are unlike every source class, yet were given" in describe_novelty(2, 50, None)

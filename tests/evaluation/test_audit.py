@@ -86,15 +86,15 @@ def test_an_audit_of_every_row_is_exact(size):
 
 def test_skipping_the_hard_rows_does_not_flatter():
     rows = audit_rows(CONFIDENCE, NONE, 0, 100)
-    whole, easy = measure(rows), measure(rows[RIGHT[rows]])
+    with pytest.warns(AdaptationWarning, match="Skipped"):
+        whole, easy = measure(rows), measure(rows[RIGHT[rows]])
     assert easy[:2] == pytest.approx(whole[:2], abs=0.02)
     assert easy.high == 1
-    assert "Skipped" in audit_of(rows[RIGHT[rows]]).notes[0]
 
 
 def test_stopping_early_is_a_smaller_audit():
     found = audit_of(audit_rows(CONFIDENCE, NONE, 0, 100)[:40][::-1])
-    assert (found.size, found.notes) == (40, [])
+    assert found.size == 40
 
 
 @pytest.mark.parametrize("rows", [np.argsort(-CONFIDENCE)[:100], np.arange(100), audit_rows(CONFIDENCE, NONE, 1, 100)])
@@ -106,9 +106,9 @@ def test_rows_chosen_otherwise_are_refused(rows):
 def test_a_label_that_is_no_class_is_right_only_where_unknown_was_said():
     said = np.array(["a", "other", "a", "other", "other"])
     pool = draw_pool(said, None, np.ones(5), ["a"], "other", NONE, 0)
-    audit = examine(pool, np.arange(5), ["a", "zebra", "zebra", "other", "a"])
+    with pytest.warns(AdaptationWarning, match="'zebra'"):
+        audit = examine(pool, np.arange(5), ["a", "zebra", "zebra", "other", "a"])
     assert sorted(pool.rows[audit.places][pool.labels[audit.places] == audit.truth]) == [0, 1, 3]
-    assert "'zebra'" in audit.notes[0]
     with pytest.raises(InputError, match="None of the labels"):
         examine(pool_of(np.ones(2)), np.arange(2), ["0", "1"])
 

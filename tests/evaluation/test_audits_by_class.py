@@ -13,12 +13,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, recall_score, roc_auc_score
 
 from argda_scale import ARGDA, load
+from argda_scale.cli.summary import describe_accuracy, describe_audited_classes
 from argda_scale.domains import Coded
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.evaluation.audit import examine
 from argda_scale.evaluation.guarantees import calibration_record, class_cutoffs, least_confidence, set_cutoff, sets_of
 from argda_scale.evaluation.intervals import risk_of_a_look, weighted_share_low
-from argda_scale.evaluation.metrics import Scorer, audit_class_lines, metric_lines
+from argda_scale.evaluation.metrics import Scorer
 from argda_scale.evaluation.sampling import draw_pool
 from bench.folder import read_arrays
 
@@ -63,7 +64,7 @@ def test_a_rare_class_is_drawn_often_its_intervals_hold_and_its_loss_is_not_bett
         assert np.mean((low <= value) & (value <= high)) >= 0.93, name
         assert "recall" in name or abs(estimate.mean() - value) < 0.02, name
     assert any("But the fit finds" in each["reason"] and "class_weight" in each["next"] for each in found)
-    assert audit_class_lines(found[0]["audit"])[0][1].startswith("1: precision")
+    assert next(describe_audited_classes(found[0]["audit"]))[1].startswith("1: precision")
 
 
 @pytest.mark.parametrize(("shares", "lost", "word"), [([1] * 6, True, "level"), ([45, 1, 1, 1, 1, 1], False, "better")])
@@ -93,7 +94,7 @@ def test_a_plain_audit_of_an_earlier_release_is_still_scored():
     rows = replace(pool, oversampled=False).draw(100)
     assert rows[:6].tolist() == [8325, 3208, 2007, 3235, 1094, 1770]  # as release 0.4.0 drew them
     audit = examine(pool, rows, truth[rows].tolist())
-    assert (audit.size, audit.notes, audit.accuracy(pool.labels)[0]) == (100, [], np.mean(labels[rows] == truth[rows]))
+    assert (audit.size, audit.accuracy(pool.labels)[0]) == (100, np.mean(labels[rows] == truth[rows]))
 
 
 @pytest.mark.parametrize("rate", [0.05, 0.1, 0.2, 0.5])
@@ -170,7 +171,7 @@ def test_macro_f1_recall_and_auc_are_scikit_learns():
         assert record[f"{prefix}macro_f1"] == pytest.approx(f1_score(truth[100:], said, average="macro"))
         assert list(record[f"{prefix}recall"].values()) == pytest.approx(recall_score(truth[100:], said, average=None))
     assert record["auc"] == pytest.approx(roc_auc_score(truth[100:], proba[100:, 1]), abs=1e-4)
-    assert [title for title, _ in metric_lines(record)] == ["macro-F1", "recall", "AUC"]
+    assert [title for title, _ in describe_accuracy(record)] == ["accuracy", "macro-F1", "recall", "AUC"]
 
 
 def test_sets_of_new_rows_ask_for_the_baseline_that_was_audited(task):

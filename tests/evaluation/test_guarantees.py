@@ -10,7 +10,7 @@ from scipy import sparse
 
 from argda_scale import ARGDA, class_scores, load
 from argda_scale.errors import AdaptationWarning, InputError
-from argda_scale.evaluation import methods
+from argda_scale.evaluation import guarantees, methods
 from argda_scale.evaluation.audit import examine
 from argda_scale.evaluation.guarantees import conformity, least_confidence, set_cutoff, sets_of
 from argda_scale.evaluation.sampling import draw_pool
@@ -54,7 +54,8 @@ def test_the_gain_of_a_whole_target_is_exact_and_skipping_the_losses_gains_nothi
     gain = np.mean(LABELS == TRUTH) - np.mean(baseline == TRUTH)
     assert audited(0, baseline, np.arange(N))["audit"]["gain"] == pytest.approx([gain] * 3)
     easy = DRAWS[0][(baseline == LABELS)[DRAWS[0]]]
-    assert audited(0, baseline, easy)["audit"]["gain"].low <= gain
+    with pytest.warns(AdaptationWarning, match="Skipped"):
+        assert audited(0, baseline, easy)["audit"]["gain"].low <= gain
 
 
 @pytest.mark.parametrize("coverage", [0.8, 0.9, 0.95])
@@ -150,7 +151,8 @@ def test_what_cannot_be_guaranteed_is_said(stored):
 
 def test_probabilities_that_do_not_fit_the_budget_are_recalibrated_on_disk(stored, tmp_path, monkeypatch):
     wanted, model = calibrated(pickle.loads(stored)), pickle.loads(stored).set_params(memory="1MB", work_dir=tmp_path)
-    monkeypatch.setattr(methods, "_BLOCK_VALUES", 350)
+    monkeypatch.setattr(methods, "_SMALL_BYTES", 1400)
+    monkeypatch.setattr(guarantees, "BLOCK_VALUES", 350)
     assert isinstance(calibrated(model).target_proba_, zarr.Array)
     spilled = pickle.loads(stored)
     spilled.target_proba_ = zarr.array(spilled.target_proba_, chunks=(100, 5))

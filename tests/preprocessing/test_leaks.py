@@ -150,7 +150,7 @@ def test_a_leak_makes_the_verdict_doubtful_unless_the_column_is_named(tmp_path):
     target.to_parquet(second := tmp_path / "t.parquet")
     record = adapt(first, second, tmp_path / "out", outputs="labels")
     assert (record["verdict"], "'label_id'" in record["reason"]) == ("doubtful", True)
-    assert "Not earned if the label leaks through 'label_id'" in describe_accuracy(record)[0][1]
+    assert "Not earned if the label leaks through 'label_id'" in next(describe_accuracy(record))[1]
     assert read(first, second, features="a,label_id")[1].encoding["suspects"] == []
     model = ARGDA().fit(source.drop(columns="label"), Y, target.drop(columns="label"))
     assert (model.assessment_["verdict"], "'label_id'" in model.assessment_["reason"]) == ("doubtful", True)

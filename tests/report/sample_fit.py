@@ -3,12 +3,14 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 
 from argda_scale.domains import Coded, Domains
 from argda_scale.evaluation.metrics import Scorer
 from argda_scale.evaluation.verdict import verdict
 from argda_scale.io.readers import Reader
-from argda_scale.report.digest import compare, digest_of, row_blocks
+from argda_scale.io.row_names import Ids, RowNames
+from argda_scale.report.digest import describe_fit, digest_of, row_blocks
 from argda_scale.report.document import Report
 
 RUN = {"source": "source.npz", "target": "target.npz", "settings": {"n_neighbors": 8}}
@@ -26,6 +28,9 @@ class Clusters(Reader):
         block = np.random.default_rng(start).random((stop - start, self.shape[1]), np.float32)
         block[np.arange(stop - start), self.labels[start:stop] % self.shape[1]] += 2
         return block
+
+    def take(self, rows, step=None):
+        return super().take(rows, step=1)
 
 
 class InBlocks(Reader):
@@ -69,17 +74,17 @@ def sample_fit(n_classes=3, n_rows=90, width=8, **changes):
     core = {space: rows for space, rows in fields.items() if isinstance(rows, Clusters)}
     job = SimpleNamespace(source=fields["source_pca"], target=fields["target_pca"], domains=fields["domains"])
     every = np.arange(n_rows, dtype=np.int32)
+    fields["answers"], fields["saved"] = fields["labels"], SimpleNamespace(answers=range(n_classes))
     fields["core"] = SimpleNamespace(**core, job=job, source_rows=every, target_rows=every)
     return SimpleNamespace(**fields | changes)
 
 
-def digest(fit, classes=None, warnings=(), doubts=(), columns=None, earlier_peak=0):
+def digest(fit, classes=None, warnings=(), doubts=(), columns=None, earlier_peak=0, run=RUN, truth=None, ids=None):
     """Its PCA space stands in for the input."""
     fit.source_pca.columns = columns
     classes = np.arange(len(fit.attention) // 2) if classes is None else classes
-    fit.saved = SimpleNamespace(
-        classes=classes, answers=classes, unknown=None, encoding=None, decisions={"first_guess": "votes"}
-    )
+    unset = dict.fromkeys(("unknown", "encoding", "class_shares", "variance_kept"))
+    fit.saved = SimpleNamespace(classes=classes, answers=classes, decisions={"first_guess": "votes"}, **unset)
     fit.answers = fit.labels
     differing = sum(int(np.sum(fit.labels[rows] != fit.baseline_labels[rows])) for rows in row_blocks(len(fit.labels)))
     said = verdict(differing, len(fit.labels), doubts)
@@ -87,22 +92,16 @@ def digest(fit, classes=None, warnings=(), doubts=(), columns=None, earlier_peak
     fit.saved.assessment |= {"baseline": "trees", "baseline_source_accuracy": None, "agreement": 1.0}
     rows = {"source": fit.source_pca, "target": fit.target_pca}
     job = SimpleNamespace(**rows, domains=fit.domains, classes=classes, settings={})
-    return digest_of(job, fit, SimpleNamespace(warnings=warnings, earlier_peak=earlier_peak))
+    scorer = None
+    if truth is not None:
+        scorer = Scorer(truth if isinstance(truth, Coded) else Coded(*np.unique(truth, return_inverse=True)), fit.saved)
+        scorer.add(0, fit.labels, fit.baseline_labels, fit.proba)
+    names = RowNames(len(fit.labels), ids and Ids("id", 64, [0, len(ids)], lambda _: iter([pa.array(ids)])))
+    watch = SimpleNamespace(warnings=warnings, earlier_peak=earlier_peak)
+    return digest_of(job, fit, watch, run | {"columns": None} | describe_fit(fit, scorer), names, scorer)
 
 
-def scorer_of(fit, true_labels):
-    """Has counted the fit's labels. Call `digest` first."""
-    scorer = Scorer(
-        true_labels if isinstance(true_labels, Coded) else Coded(*np.unique(true_labels, return_inverse=True)),
-        fit.saved,
-    )
-    scorer.add(0, fit.labels, fit.baseline_labels, fit.proba)
-    return scorer
-
-
-def report(folder, fit, run=RUN, true_labels=None, ids=None, **given):
+def report(folder, fit, true_labels=None, **given):
     """Write the report of `fit` and return its path."""
-    taken = digest(fit, **given)
-    truth = None if true_labels is None else compare(taken, fit.labels, scorer_of(fit, true_labels))
-    Report(taken, run, truth, ids).save(folder / "report.html")
+    Report(digest(fit, truth=true_labels, **given)).save(folder / "report.html")
     return folder / "report.html"

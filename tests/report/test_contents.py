@@ -4,6 +4,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,15 +15,15 @@ from argda_scale.domains import Coded
 from argda_scale.errors import AdaptationWarning
 from argda_scale.io.readers import MemoryReader
 from argda_scale.report import figures
-from argda_scale.report.digest import SAMPLE_ROWS, compare, disagreements, project, tally_of
+from argda_scale.report.digest import SAMPLE_ROWS, disagreements, project
 from argda_scale.report.document import CLASS_BYTES, REPORT_BYTES, notes_on
-from tests.report.sample_fit import InBlocks, digest, report, sample_fit, scorer_of
+from tests.report.sample_fit import InBlocks, digest, report, sample_fit
 
 
 def test_counts_are_exact_across_blocks():
     rng = np.random.default_rng(0)
     labels, confidence = rng.integers(4, size=150_001), np.r_[rng.random(150_000), 1]
-    tally = tally_of(labels[:10], labels, confidence, 5)
+    tally = digest(sample_fit(5, len(labels), source_labels=labels[:10], labels=labels, confidence=confidence)).tally
     assert tally.source_rows.tolist() == [np.sum(labels[:10] == c) for c in range(5)]
     assert tally.target_rows.tolist() == [np.sum(labels == c) for c in range(5)]
     assert tally.confidence_sums == pytest.approx([confidence[labels == c].sum() for c in range(5)])
@@ -31,7 +32,8 @@ def test_counts_are_exact_across_blocks():
 
 def score_of(labels, truth, classes):
     fit = sample_fit(len(classes), len(labels), labels=labels)
-    return compare(digest(fit, classes), labels, scorer_of(fit, truth))
+    taken = digest(fit, classes, truth=truth)
+    return SimpleNamespace(**taken.score, figures=taken.run)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +84,7 @@ def test_the_next_likeliest_class_of_top_k_scores(tmp_path):
     classes, values = np.tile([0, 2, 1, -1], (90, 1)), np.tile([0.6, 0.1, 0.3, 0], (90, 1))
     classes[3, 1:] = -1
     fit = sample_fit(proba=MemoryReader(top_k_of(values, classes)))
-    assert digest(fit).review.runners_up[:4].tolist() == [1, 0, 0, -1]
+    assert [line["runner_up"] for line in digest(fit).review["The least confident"][:4]] == [1, 0, 0, -1]
     assert "<td>–</td>" in report(tmp_path, fit).read_text(encoding="utf-8")
 
 
@@ -90,10 +92,13 @@ def test_the_sample_spreads_over_all_rows_reads_no_others_and_keeps_their_labels
     fit = sample_fit(n_rows=3_000_000)
     sample = project(fit)
     assert fit.target_pca.rows_read == sample.is_target.sum() == SAMPLE_ROWS
-    assert set(sample.rows[sample.is_target] // 300_000) == set(range(10))
-    assert (sample.labels == np.where(sample.is_target, -1, sample.rows % 3)).all()
+    assert ((sample.labels < 0) == sample.is_target).all()
+    rows = project(fit, SimpleNamespace(truth=np.array)).labels[sample.is_target]  # each row's label is its number
+    assert set(rows // 300_000) == set(range(10))
+    classes = sample.labels.copy()
+    classes[sample.is_target] = rows % 3
     centres = np.array([sample.after[sample.labels == c].mean(axis=0) for c in range(3)])
-    assert (np.linalg.norm(sample.after[:, None] - centres, axis=2).argmin(axis=1) == sample.rows % 3).all()
+    assert (np.linalg.norm(sample.after[:, None] - centres, axis=2).argmin(axis=1) == classes).all()
 
 
 @pytest.mark.parametrize(
@@ -120,10 +125,9 @@ def test_a_peak_from_before_the_fit_is_not_the_fits():
 
 def test_the_rows_to_review_are_the_least_confident_of_all_blocks():
     confidence = np.random.default_rng(0).integers(20_000, size=150_000) / 20_000
-    review = digest(sample_fit(n_rows=150_000, confidence=confidence)).review
-    assert review.rows.tolist() == np.argsort(confidence, kind="stable")[:10].tolist()
-    assert (review.labels == review.rows % 3).all()
-    assert (review.runners_up != review.labels).all()
+    (lines,) = digest(sample_fit(n_rows=150_000, confidence=confidence)).review.values()
+    assert [line["row"] for line in lines] == np.argsort(confidence, kind="stable")[:10].tolist()
+    assert all(line["row"] % 3 == line["label"] != line["runner_up"] for line in lines)
 
 
 def test_disagreements_with_the_baseline_are_counted_and_listed_but_for_known_rows():
@@ -133,7 +137,7 @@ def test_disagreements_with_the_baseline_are_counted_and_listed_but_for_known_ro
     fit.domains = replace(fit.domains, known=np.array([1, 70_001]))
     taken = digest(fit)
     assert taken.disagreements == [(1, 0, 3), (0, 2, 1)]
-    doubted, disputed = (taken.review.rows[places].tolist() for places in taken.review.reasons.values())
+    doubted, disputed = ([line["row"] for line in lines] for lines in taken.review.values())
     assert (doubted[:3], disputed) == ([0, 2, 3], [149_997, 3, 0])
 
 
@@ -141,11 +145,11 @@ def test_no_picture_colours_a_target_row_by_our_own_label(tmp_path, monkeypatch)
     drawn = []
     monkeypatch.setattr(figures, "scatter", lambda points, palette, keys: drawn.append(keys))
     fit = sample_fit()
-    views, truth = digest(fit).views, (fit.labels + 1) % 3
+    views, truth = digest(fit, truth=fit.labels).views, (fit.labels + 1) % 3
     report(tmp_path, fit)
-    assert (drawn[-1] == np.where(views.is_target, -1, views.rows % 3)).all()
+    assert (drawn[-1] == np.where(views.is_target, -1, views.labels)).all()
     report(tmp_path, fit, true_labels=truth)
-    assert (drawn[-1] == (views.rows + views.is_target) % 3).all()
+    assert (drawn[-1] == (views.labels + views.is_target) % 3).all()
 
 
 def test_one_row_one_dimension_and_one_round_make_a_report(tmp_path):

@@ -10,7 +10,8 @@ from tests.report.sample_fit import Clusters
 
 
 def shift(source, target, names=None):
-    return shift_of("target", moments(MemoryReader(source)), moments(MemoryReader(target)), names)
+    sides = (moments(MemoryReader(rows), np.arange(rows.shape[0])) for rows in (source, target))
+    return shift_of("target", *sides, names)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -39,7 +40,7 @@ def test_constant_columns_and_large_offsets():
 
 def test_a_large_input_is_sampled_from_end_to_end():
     rows = Clusters(np.repeat([0, 1], 1_500_000), 4)
-    found = moments(rows)
+    found = moments(rows, np.arange(len(rows)))
     assert rows.rows_read == found.rows == 4096
     assert found.mean == pytest.approx([1.5, 1.5, 0.5, 0.5], abs=0.03)
 
