@@ -1,6 +1,7 @@
 """Every container, memory layout and label type gives the result of a plain array."""
 
 import copy
+import io
 
 import dask.array as da
 import dask.dataframe as dd
@@ -95,6 +96,7 @@ CONTAINERS = {
     ),
     "Dask frame": lambda rows, _: dd.from_pandas(pd.DataFrame(rows).astype({1: "u1"}), npartitions=3),
     "HDF5": hdf5(),
+    "HDF5 in a buffer": lambda rows, _: h5py.File(io.BytesIO(), "w").create_dataset("rows", data=rows),
     "HDF5, compressed": hdf5(chunks=(7, 4), compression="gzip", dtype=">f4"),
 }
 

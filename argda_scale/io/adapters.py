@@ -223,7 +223,7 @@ class DaskReader(_LazyArray):
             return self._sparse_rows(start, stop)
 
     def _sparse_rows(self, start: int, stop: int) -> Block:
-        """Dask can neither slice nor join every sparse layout, so each chunk is computed alone."""
+        """Compute each chunk alone, since Dask cannot slice or join every sparse layout."""
         parts = []
         for band, first, last in overlaps(np.cumsum([0, *self.array.chunks[0]]), start, stop):
             chunks = [chunk.compute(scheduler="synchronous") for chunk in self.array.blocks[band].to_delayed().flat]
@@ -232,7 +232,7 @@ class DaskReader(_LazyArray):
 
 
 def sparse_offsets(indptr: Any, rows: int) -> Iterator[np.ndarray]:
-    """The offsets of each stretch of rows, with that of its end."""
+    """CSR's `indptr` in checked pieces. Each piece ends with the first offset of the next."""
     for start, stop in cut(0, rows, STEP_VALUES):
         offsets = indptr.read(start, stop + 1).astype(np.int64)
         if len(offsets) <= stop - start or (np.diff(offsets) < 0).any():
@@ -405,6 +405,7 @@ def _along(lacking: np.ndarray, edges: list[np.ndarray], axis: int) -> list[Span
 
 
 async def _zarr_grid(array: zarr.Array) -> Grid:
+    """A chunk is absent if its file is, or if its shard's index says so."""
     edges = _chunk_edges(array)
     lacking = np.ones([len(each) - 1 for each in edges], bool)
     files = _chunk_edges(array, files=True)
@@ -446,7 +447,7 @@ def _size_at(sizes: Any, at: int) -> int:
 
 
 async def _shard_index(place: Any, sharding: Any, shard_shape: tuple[int, ...]) -> np.ndarray:
-    """An offset and a length for each chunk. As stored, they are followed by 4 bytes for each checksum."""
+    """A shard's index: an offset and a length for each chunk. It is stored with 4 more bytes for each checksum."""
     shape = np.floor_divide(shard_shape, sharding.chunk_shape).tolist()
     count = math.prod(shape)
     size = 16 * count + 4 * (len(sharding.index_codecs) - 1)
@@ -488,7 +489,7 @@ def _virtual_grid(dataset: Any, axis: int, depth: int) -> Grid:
 
 
 def _supplies(dataset: Any, axis: int, depth: int) -> Iterator[tuple[int, int, float]]:
-    """(first row, end, values a row) for each source, and negative entries for that source's own gaps."""
+    """(first row, end, values a row) for each source of a virtual dataset, negated for that source's own gaps."""
     import h5py
 
     for mapping in dataset.virtual_sources():

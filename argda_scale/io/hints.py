@@ -28,6 +28,7 @@ class Hints:
     known: list[str] | None = None
     is_target: bool | None = None  # set by the caller: it chooses between the two sheets that `sheet` may name
     usual_id: str | None = None  # set by the caller: a model's id column, which new rows need not have
+    usual_features: str | None = None  # set by the caller: the array or vector column that it was fitted on, likewise
     usual_ignore: list[str] | None = None  # set by the caller: the columns that a model's fit ignored, likewise
     expected: tuple[str, ...] | None = None  # set by the caller: the column names by which a header may be known
 

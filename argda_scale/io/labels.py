@@ -28,7 +28,7 @@ MOST_CHARACTERS = 1_000  # in one label
 
 
 def class_key(value: Any) -> Any:
-    """What makes two labels the same class, though one file has 5 and another the text "5.0"."""
+    """A key that is equal for two spellings of one class, such as the number 5 and the text "5.0"."""
     if not isinstance(value, str):
         return value
     if _NUMBER.fullmatch(value):
@@ -57,11 +57,11 @@ def code_labels(
     classes: Collection[str] | None = None,
     staging: "Staging | None" = None,
 ) -> Coded:
-    """Labels of any type, as values that are written as they were spelled.
+    """Turn blocks of labels into class numbers, and classes that are spelled as in the file.
 
-    Text that is `typed` as such keeps its values. In other text, NA and its like are gaps unless they are among
-    `classes`. Without those, they are classes among words where empty cells mark the gaps. With `staging`, the codes of
-    many rows are a stored `Vector`.
+    Text from a `typed` format, such as Parquet, is kept as it is. In other text, NA and its like are missing labels
+    unless they are among `classes`. If `classes` is None, they are classes only in a column of words that also has
+    empty cells. With `staging`, the codes of a long column go to disk.
     """
     spellings, held, rows, stored = _Spellings(where, flag), [np.empty(0, np.int32)], 0, None
     for block in (coded := map(spellings.places_of, blocks)):
@@ -94,7 +94,7 @@ class _StoredCodes(View):
 
 
 class _Spellings:
-    """The different values of a column so far. `counts` are their rows, after those of the nulls."""
+    """The distinct values of a column so far. `counts` holds the number of nulls, and then each value's rows."""
 
     def __init__(self, where: str, flag: str) -> None:
         self.where, self.flag, self.longest = where, flag, 1

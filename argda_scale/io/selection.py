@@ -59,7 +59,7 @@ def _refuse_pickle(path: str) -> None:
 
 
 def _folder_opener(path: str) -> str:
-    """Parquet, unless the folder has more files of another kind than it has Parquet files and subfolders."""
+    """The opener for the commonest kind of file in a folder. A subfolder, or a tie, counts for Parquet."""
     names = [name for name in urls.names_in(path) if not name.startswith((".", "_"))]
     if any(name.endswith(("matrix.mtx", "matrix.mtx.gz")) for name in names):
         return "anndata_store:open_count_folder"
@@ -151,11 +151,11 @@ class Selection:
 
 @dataclass(frozen=True)
 class Wanted:
-    """The features of the source, or of a model."""
+    """The features that a target or new rows must supply: those of the source, or of a model."""
 
     columns: list[str] | None
-    text: bool  # whether any is text
-    source: str | None = None  # its path
+    text: bool  # whether any feature is text
+    source: str | None = None  # the source's path, or None for a model
     left_out: tuple[str, ...] = ()  # columns that the fit saw and did not use
 
 
@@ -175,7 +175,7 @@ def _ignored(file: File, hints: Hints) -> list[str]:
 
 
 def _taken(file: File, hints: Hints, *names: str | None) -> set[str]:
-    """What is never a feature."""
+    """The names that cannot be features: the ignored ones, the id, the domain and `names`."""
     return {
         *_ignored(file, hints),
         *filter(None, map(file.find, (hints.id or "id", hints.usual_id, hints.domain, *names))),
@@ -191,7 +191,7 @@ def _check_ignored(hints: Hints, *files: File) -> None:
 
 
 def _domain(file: File, hints: Hints, features: list[str], labels: str | None) -> str | None:
-    """The column of domains. No column may have two roles."""
+    """The column of domains, if the file has it. Raises if any column would have two roles."""
     domain = file.find(hints.domain)
     if labels in features:
         raise InputError(f"{file.path}: {labels!r} cannot be both the labels and a feature; choose one.")
@@ -252,7 +252,7 @@ def choose_source(file: File, hints: Hints) -> Selection:
 
 
 def choose_both(file: File, hints: Hints) -> Selection:
-    """One file of both domains, whose rows without a label are the target."""
+    """Choose from one file of both domains, whose rows without a label are the target."""
     _check_ignored(hints, file)
     if hints.domain:
         file.require(hints.domain, "--domain")
@@ -260,7 +260,7 @@ def choose_both(file: File, hints: Hints) -> Selection:
 
 
 def choose_target(file: File, hints: Hints, source: Selection) -> Selection:
-    """The target follows the source wherever it has the same names, and no flag says otherwise."""
+    """Choose the target's contents: by the source's names wherever it has them, unless a flag says otherwise."""
     _check_ignored(hints, source.file, file)
     if hints.domain and not source.domain and not file.find(hints.domain):
         source.file.require(hints.domain, "--domain")
@@ -289,9 +289,12 @@ def choose_target(file: File, hints: Hints, source: Selection) -> Selection:
 
 
 def choose_new(file: File, hints: Hints, wanted: Wanted) -> Selection:
-    """New rows for a model."""
+    """Choose from a file of new rows for a model."""
     _check_ignored(hints, file)
-    return _choose_unlabelled(file, hints, hints.features, hints.labels, bool(hints.samples_in_columns), wanted)
+    features, usual = hints.features, file.find(hints.usual_features)
+    if features is None and (not isinstance(file, TableFile) or usual in file.of_kind(["lists"])):
+        features = usual  # plain columns are matched by their own names
+    return _choose_unlabelled(file, hints, features, hints.labels, bool(hints.samples_in_columns), wanted)
 
 
 def _choose_unlabelled(
@@ -304,6 +307,7 @@ def _choose_unlabelled(
     inherited: str | None = None,
     apart: str | None = None,
 ) -> Selection:
+    """`inherited` names the source's labels, to look for here too. `apart` names labels that are only the source's."""
     columns, source = wanted.columns, wanted.source
     prefix = "--target-" if source else "--"
     labels, label_file = _named_labels(file, named_labels, prefix + "labels")

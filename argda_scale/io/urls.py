@@ -66,7 +66,7 @@ def _is_web(place: Place) -> bool:
 
 
 def is_shared(place: Place) -> bool:
-    """Whether another process can open it."""
+    """Whether another process can open this place."""
     return not str(place).startswith("memory://")
 
 
@@ -285,7 +285,7 @@ def _info(url: Place) -> dict[str, Any]:
 
 
 def _web_info(fs: Any, path: str) -> dict[str, Any]:
-    """The driver's own `info` starts a download whenever a server states no length, so it is only the second try."""
+    """Ask by HEAD first, since the driver's own `info` starts a download whenever a server states no length."""
     from fsspec.asyn import sync
 
     async def head() -> dict[str, Any]:
@@ -396,13 +396,13 @@ def _stamp(info: dict[str, Any]) -> str:
 
 
 def is_clutter(name: str) -> bool:
-    """Whether a file manager left this file. It is nobody's work."""
+    """Whether a file manager left this file, which may then be ignored or removed."""
     name = name.rpartition("/")[2].lower()
     return name in (".ds_store", "thumbs.db", "desktop.ini", ".directory") or name.startswith("._")
 
 
 def read_bytes(place: Place, start: int | None = None, stop: int | None = None) -> bytes:
-    """The file, or a range of a URL's."""
+    """A file's bytes, or a range of them. Only a URL's range is read without the rest."""
     if not is_url(place):
         return Path(place).read_bytes()[start:stop]
     if start is not None and stop is None:  # Azure's driver takes a negative start for an offset

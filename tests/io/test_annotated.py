@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+from contextlib import closing
 
 import h5py
 import numpy as np
@@ -11,7 +12,10 @@ from scipy import sparse
 
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.io import staging
+from argda_scale.io.formats import containers
+from argda_scale.io.formats.base import as_text
 from argda_scale.io.hints import Hints
+from argda_scale.io.selection import open_file
 from argda_scale.io.staging import Staging
 from argda_scale.preprocessing.domain_files import read_domains
 from tests.io.cells import GENES, KINDS, NAMES, VALUES, cells, plain_text, save
@@ -89,6 +93,20 @@ def test_every_kind_of_obs_column(tmp_path, suffix):
         assert (target.ids, target.domains) == (list(map(str, obs["barcode"][gap])), ["only"] * 8)
         assert source.columns == tuple(GENES)
         np.testing.assert_array_equal(target.X, VALUES[gap])
+
+
+@pytest.mark.parametrize("dtype", ["category", "Int64"])
+def test_a_long_obs_column_is_never_loaded_whole(tmp_path, monkeypatch, dtype):
+    values, rows = pd.Series([7, None, 3, 3] * 10, dtype="Int64").astype(dtype), []
+    path = save(cells(obs={"kind": values}), tmp_path / "a.h5ad")
+    monkeypatch.setattr(containers, "VECTOR_STEP", 8)
+    slice_of = h5py.Dataset.__getitem__
+    with closing(open_file(str(path), Hints(), Staging(tmp_path))) as file:
+        monkeypatch.setattr(
+            h5py.Dataset, "__getitem__", lambda *given: rows.append(len(got := slice_of(*given))) or got
+        )
+        found = np.concatenate(list(file.vector("kind")))
+    assert ([as_text(each) for each in found], max(rows)) == (["7", None, "3", "3"] * 10, 8)
 
 
 def test_only_shared_genes_are_used(pair):

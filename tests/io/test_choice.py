@@ -5,7 +5,11 @@ import pandas as pd
 import pytest
 
 from argda_scale.errors import AdaptationWarning, InputError
+from argda_scale.io.hints import Hints
 from argda_scale.io.labels import code_labels
+from argda_scale.io.staging import Staging
+from argda_scale.preprocessing.domain_files import read_new
+from tests.io import cells
 from tests.io.reading import X, Y, read
 
 FRAME = pd.DataFrame(X, columns=list("abcdef"))
@@ -151,6 +155,22 @@ def test_one_file_of_both_domains():
         read("both.npz", "both.npz", features="Xs")
     with pytest.warns(AdaptationWarning, match="the source itself"):
         read("both.npz", "both.npz", target_features="Xs")
+
+
+def test_new_rows_are_read_from_the_array_that_the_model_was_fitted_on(tmp_path):
+    def first_value(path, usual, **flags):
+        with read_new(path, Hints(usual_features=usual, **flags), Staging(tmp_path), 6, None) as new:
+            return new.features.read(0, 1)[0, 0]
+
+    ones = np.ones((40, 6))
+    np.savez("new.npz", X=ones, Z=2 * ones)
+    pd.DataFrame({"X": list(ones), "Z": list(2 * ones)}).to_parquet("new.parquet")
+    cells.save(cells.cells(ones, genes=None, layers={"Z": 2 * ones}), "new.h5ad")
+    for path in ("new.npz", "new.parquet", "new.h5ad"):
+        assert (first_value(path, "Z"), first_value(path, "Z", features="X")) == (2, 1)
+    assert first_value("new.npz", "absent") == 1
+    with pytest.warns(AdaptationWarning, match="has no 'absent', so its X is used"):
+        assert first_value("new.h5ad", "absent") == 1
 
 
 def test_the_sources_labels_are_not_taken_for_the_targets():

@@ -57,7 +57,7 @@ class Cells(Container):
         return f"{matrices}, and in obs {listing(self.obs, 40)}"
 
     def find(self, name: str | None) -> str | None:
-        """Also a key without its group, as X_pca."""
+        """A matrix is also found by its key alone, such as X_pca, and the cells' names by "id"."""
         if name == "id" and self.hints.id is None:
             return _IDS
         if name is None or (found := super().find(name)):
@@ -76,15 +76,15 @@ class Cells(Container):
     ) -> list[str]:
         if named is None and "X" not in self.matrices:
             raise self.unclear("has no X", flag)
-        if named is None and self.hints.features:  # which then names the source's
-            warn(f"{self.path} has no {self.hints.features!r}, so its X is used. {flag} confirms it, or names another.")
+        if named is None and (wanted := self.hints.features or self.hints.usual_features):  # the source's or a model's
+            warn(f"{self.path} has no {wanted!r}, so its X is used. {flag} confirms it, or names another.")
         return super().pick_features(domain, named or "X", taken, flag)
 
     def vector(self, name: str) -> Iterator[np.ndarray]:
         return self._cell_names() if name == _IDS else super().vector(name)
 
     def _cell_names(self) -> Iterator[np.ndarray]:
-        """Past a million cells, repeats are estimated from a sample of the names' hashes."""
+        """The cells' names, with a warning of repeats. Past a million cells, those are estimated from a sample."""
         hashes, thinning = [np.empty(0, np.int64)], 1 + self.length // 2**20
         self.staging.require(32 * self.length // thinning, f"Checking the obs_names of {self.path}", "use --id")
         for block in super().vector(_IDS):
@@ -152,7 +152,7 @@ def _tells_apart(names: Sequence[Any]) -> bool:
 
 
 def is_range(names: Sequence[Any]) -> bool:
-    """anndata numbers the genes that were given no names from 0, and R from 1."""
+    """Whether the names only number the genes, as anndata does from 0 and R from 1 when they have none."""
     return any(all(str(name) == str(at) for at, name in enumerate(names, first)) for first in (0, 1))
 
 

@@ -31,13 +31,13 @@ def uuid_texts(raw: pa.Array) -> pa.Array:
 
 
 def without_blanks(texts: pa.Array) -> pa.Array:
-    """With null for each empty text."""
+    """The same texts, with null for each empty one."""
     texts = pa.concat_arrays([texts])  # a copy, since pyarrow 23's if_else garbles a slice of text
     return pc.if_else(pc.equal(texts, ""), None, texts)
 
 
 def plain(values: pa.Array) -> pa.Array:
-    """The same values, in no extension type, runs or views."""
+    """The same values, without an extension type, run-end encoding or views."""
     dtype = values.type
     if isinstance(dtype, pa.BaseExtensionType):
         return uuid_texts(values.storage) if dtype.extension_name == "arrow.uuid" else plain(values.storage)
@@ -64,7 +64,7 @@ def is_number(dtype: pa.DataType) -> bool:
 
 
 def floats(values: pa.Array, dtype: type = np.float64) -> np.ndarray:
-    """Numbers of any type. Nulls become NaN, and durations seconds."""
+    """Numbers of any type as floats. Nulls become NaN, and durations seconds."""
     if pa.types.is_duration(values.type):
         return (values.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s")).astype(dtype)
     return values.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)
@@ -134,7 +134,7 @@ def vector_block(column: pa.Array, width: int, dtype: type, table: str, name: st
 
 
 def _as_matrix(column: pa.Array, width: int, dtype: type) -> Block:
-    """Spark's vectors become CSR, since it stores each row in whichever form is smaller."""
+    """Lists become a dense matrix. Spark's vectors, each of which is dense or sparse, become CSR."""
     column = getattr(column, "storage", column)
     if not pa.types.is_struct(column.type):
         return floats(column.flatten(), dtype).reshape(len(column), width)
@@ -196,6 +196,7 @@ class CellCoder:
         return pc.replace_substring(pc.replace_substring(text, ".", "'"), ",", ".")  # a point groups thousands
 
     def _spread(self, distinct: pa.Array, indices: pa.Array, distinct_text: bool = False) -> np.ndarray:
+        """Convert each distinct value once, and give the rows their floats by `indices`."""
         at = indices.cast(pa.int64()).fill_null(len(distinct)).to_numpy()
         common = np.bincount(at, minlength=len(distinct) + 1) > max(1, len(at) // 1000)
         return np.append(self._texts(distinct, common) if distinct_text else self(distinct), np.nan)[at]

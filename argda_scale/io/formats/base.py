@@ -98,7 +98,7 @@ def require_vectors_outnumber(name: str, width: int, others: Collection[str], re
 
 
 def is_bfloat16(dtype: np.dtype) -> bool:
-    """NumPy lacks the type, and saves an array of it as two opaque bytes a value."""
+    """NumPy has no bfloat16, and saves an array of it as two opaque bytes a value."""
     return dtype.kind == "V" and dtype.itemsize == 2 and dtype.names is None
 
 
@@ -123,9 +123,9 @@ class File(ABC):
     noun: str  # "array" or "column"
     path: str
     names: list[str]
-    keys: Collection[str] = ()  # columns that are named by folders, where no word is a gap
+    keys: Collection[str] = ()  # partition columns, whose values come from folders' names and are never gaps
     typed = True  # if not, as in a CSV file, the text 5 may be a number and NA a gap
-    records_width = True  # if not, its rows are as wide as the other domain's
+    records_width = True  # if not, as in svmlight, its rows are as wide as the other domain's
     parts: Sequence[tuple[str, int]] = ()  # of a folder: each part's name and rows, in reading order
 
     def find(self, name: str | None) -> str | None:

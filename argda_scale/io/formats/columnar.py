@@ -132,7 +132,7 @@ def _class_names(schema: pa.Schema) -> dict[str, pa.Array]:
 
 
 def _period_texts(ordinals: pa.Array, dtype: str) -> pa.Array:
-    """pandas stores a month or a quarter as a count since 1970."""
+    """pandas' periods as text. It stores a month or a quarter as a count since 1970."""
     import pandas as pd
 
     counts = plain(ordinals).fill_null(pd.NaT.value).to_numpy()
@@ -142,7 +142,7 @@ def _period_texts(ordinals: pa.Array, dtype: str) -> pa.Array:
 
 @functools.lru_cache(maxsize=2)  # a source's part and a target's
 def _opened(opener: Any, path: str, session: str) -> Part:
-    """Kept for the process, since a worker gets a new copy of the reader with each task."""
+    """An open part. The process keeps it, since a worker gets a new copy of the reader with each task."""
     return opener(path)
 
 
@@ -477,7 +477,7 @@ def _json_tables(path: str, staging: Staging, schema: pa.Schema | None = None) -
 
 
 def _from_json(path: str, staging: Staging) -> str:
-    """The first pass finds the keys and their types, since any of them may first appear in the last line."""
+    """Copy JSON Lines to Arrow. A first pass finds the keys and their types, which may first show in the last line."""
     found = pa.schema([])
     for table in _json_tables(path, staging):
         texts = (each.with_type(pa.string()) if pa.types.is_timestamp(each.type) else each for each in table.schema)

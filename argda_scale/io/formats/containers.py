@@ -104,7 +104,7 @@ class Stored(Array):
         return self.array
 
     def vector(self) -> Iterator[np.ndarray]:
-        """Each chunk is decoded once."""
+        """The values in blocks, for which each chunk is decoded once."""
         array, axis = self.array, int(np.argmax(self.shape))
         chunk, length, is_text = largest_chunk(array)[axis], array.shape[axis], array.dtype.kind in "OT"
 

@@ -30,7 +30,7 @@ from argda_scale.messages import listing, warn
 _PIECE_BYTES, _PIECE_COPIES = 2**22, 8  # of text, on its way to tokens
 _FEWEST_ROWS, _MOST_ROWS = 16, 2**15  # each distinct text of a piece becomes a Python object
 _GUESSED_BYTES = 2**12  # of a cell whose size its library does not tell
-_MEASURED_ROWS = 2**10  # a frame of no more has its columns measured, and a longer one may hold any piece
+_MEASURED_ROWS = 2**10  # a longer frame is not measured, and is planned as if it held the largest piece
 
 
 def frame_table(frame: Any, name: str) -> Reader:
@@ -110,7 +110,7 @@ class FrameCells(Reader):
 
 
 def pieces(column: Any, start: int, stop: int) -> Iterator[pa.Array]:
-    """Each slice is measured before it is converted, since texts may grow long anywhere."""
+    """These rows of a column as Arrow arrays. Each is measured before it is made, as any row may hold a long text."""
     part = getattr(column, "iloc", column)[start:stop]
     if stop - start > _MOST_ROWS or (stop - start > _FEWEST_ROWS and _size(part) > _PIECE_BYTES):
         yield from pieces(column, start, middle := (start + stop) // 2)

@@ -224,7 +224,7 @@ def open_parquet(path: str, hints: Hints, staging: Staging) -> ColumnarTable:
 
 
 def _is_parquet(path: str, staging: Staging) -> bool:
-    """A damaged part still counts, so that reading it fails."""
+    """Whether a file is Parquet by its name or its first bytes. The name is enough, so a damaged part is an error."""
     if _PARQUET_NAME.search(path):
         return True
     with urls.open_ranged(staging.seekable(path)) as file:
@@ -234,7 +234,7 @@ def _is_parquet(path: str, staging: Staging) -> bool:
 def _data_files(
     folder: str, seen: set[str], declared: dict[str, pa.DataType], staging: Staging
 ) -> Iterator[tuple[str, Keys]]:
-    """Each file once, through links, with its partition's values. Names that start with _ or . are not data."""
+    """Each file under a folder, with its partition's values. Links are followed, and no file is given twice."""
     if root := _table_root(folder):
         yield from _delta_files(folder, root, declared, staging)
         return

@@ -44,7 +44,7 @@ class NpyArray(Array):
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
 
     def raw(self) -> RawVector:
-        """Where the values lie uncompressed."""
+        """The values as raw bytes on disk: in the file itself, or in an unpacked copy."""
         path, offset = self.staging.local(self.path), self.header_bytes
         if self.member and self.member.compress_type == zipfile.ZIP_STORED:
             with open(path, "rb") as file:
@@ -71,7 +71,7 @@ class NpyArray(Array):
 
 
 def _sparse(path: str, staging: Staging, parts: dict[str, NpyArray]) -> Array:
-    """What `scipy.sparse.save_npz` wrote. It streams if it is compressed along the samples."""
+    """A matrix from `scipy.sparse.save_npz`. It is loaded whole, unless it is CSR with a row for each sample."""
 
     def rows(transposed: bool) -> Reader:
         if layout == ("csc" if transposed else "csr"):

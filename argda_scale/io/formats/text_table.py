@@ -52,6 +52,8 @@ _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semi
 
 @dataclass(frozen=True)
 class Head:
+    """What a table's first lines say of its layout."""
+
     decimal: str
     title_lines: int  # above the table
     first_line: int  # lines before the first row of data
@@ -279,7 +281,7 @@ class Grid(TableFile):
 
     typed = False
     line = "line"  # what the user calls one
-    ends_with_rows = True  # so that empty cells below the last filled row may be a row too
+    ends_with_rows = True  # if not, as in a sheet, empty lines at the end are skipped without a warning
     copied: Collection[str] = ()  # the columns whose texts `read` copied along with the features
 
     def __init__(self, path: str, staging: Staging, head: Head) -> None:
@@ -477,7 +479,10 @@ class TextTable(Grid):
         return pc.split_pattern(lines, self.separator)
 
     def _quoted(self, block: str, text: TextIO, done: int) -> tuple[np.ndarray, pa.ListArray, int]:
-        """The rows' line numbers, their cells, and the lines read. The last row may go on past the block."""
+        """Parse a block that has quotes: each row's line number, its cells, and the count of lines read by then.
+
+        The last row may go on past the block.
+        """
         lines = io.StringIO(block, newline="\n").readlines()
         count, numbers, rows = len(lines), [], []
 
@@ -499,7 +504,7 @@ class TextTable(Grid):
         return np.array(numbers), pa.array(rows, pa.list_(pa.string())), done + len(lines)
 
     def _looks_like_a_row(self, line: str) -> bool:
-        """With its quotes taken as letters. Of the lines of one row, one at most has all of the row's cells."""
+        """Whether a line would be a whole row if its quotes were text. Two such in one row betray a stray quote."""
         cells = line.split() if self.separator == " " else line.split(self.separator)
         if "numbers" not in self.kinds:  # then only the count tells a row from a line of prose
             return len(cells) == len(self.kinds) > 1

@@ -28,7 +28,7 @@ from argda_scale.messages import fold, listing, warn
 _BLOCK_CELLS, _BLOCK_CHARACTERS = 2**16, 2**20
 # Bytes of memory for each byte of the parts that openpyxl loads whole: shared texts, styles and the targets of links.
 _HELD = {"strings.xml": 8, "styles.xml": 8, ".rels": 14}
-_ROW_BYTES, _ATTRIBUTE_BYTES = 100, 150  # that it keeps of each row, and of each attribute of one that has a format
+_ROW_BYTES, _ATTRIBUTE_BYTES = 100, 150  # that openpyxl keeps of each row, and of each attribute of a formatted row
 
 
 class _Layout:
@@ -112,7 +112,7 @@ class Sheet(Grid):
                 raise InputError(f"{path}: the sheet {self.sheet.title!r} is empty; name another with --sheet.")
             rows += itertools.islice(filled, min(HEAD_ROWS, _BLOCK_CELLS // max(len(row.cells) for row in rows)))
             self.width = max(len(row.cells) for row in rows)
-            rows = [Row(row.start, row.stop, [cell.strip() for cell in self._whole(row.cells)]) for row in rows]
+            rows = [Row(row.start, row.stop, [cell.strip() for cell in self._padded(row.cells)]) for row in rows]
             super().__init__(path, staging, read_head(path, rows, hints, None))
             self._files = stack.pop_all()
 
@@ -171,7 +171,7 @@ class Sheet(Grid):
             return text.zfill(len(cell.number_format))
         return text
 
-    def _whole(self, cells: list[str]) -> list[str]:
+    def _padded(self, cells: list[str]) -> list[str]:
         return cells + [""] * (self.width - len(cells))
 
     def version(self) -> object:
@@ -189,7 +189,7 @@ class Sheet(Grid):
     def lines(self) -> Iterator[Lines]:
         done, rows, size = self.head.first_line, [], 0
         for cells in itertools.islice(self._cells(), done, None):
-            rows.append(self._whole(cells))
+            rows.append(self._padded(cells))
             size += sum(map(len, cells))
             if (
                 size > _BLOCK_CHARACTERS
