@@ -66,9 +66,10 @@ class Moments(NamedTuple):
     unusual: np.ndarray  # the share that has another
 
 
-def moments(reader: Reader, among: np.ndarray, encoding: Record | None = None) -> Moments:
-    """Measure a sample of these ascending rows. With a table's `encoding`, the figures are in its own units."""
-    sample, rows = among[Draws(0).sample("shifts", len(among), _SHIFT_ROWS)], 0
+def moments(reader: Reader, among: np.ndarray | int, encoding: Record | None = None) -> Moments:
+    """Measure a sample of these ascending rows, or of so many first rows. An `encoding` restores a table's units."""
+    rows, sample = 0, Draws(0).sample("shifts", among if isinstance(among, int) else len(among), _SHIFT_ROWS)
+    sample = sample if isinstance(among, int) else among[sample]
     usual, sums, squares, unusual = np.zeros((4, min(reader.shape[1], _WIDEST)))
     for start, stop in cut(0, len(sample), max(1, _BATCH_VALUES // reader.row_values)):
         block: Block = in_user_units(encoding, reader.take(sample[start:stop]))[:, :_WIDEST].astype(np.float64)
@@ -108,13 +109,13 @@ def shift_of(domain: str, source: Moments, here: Moments, names: tuple[str, ...]
 def _shifts(job: Job) -> list[DomainShift]:
     """Each shift from the whole source: the target's, then those of the largest domains of a side with several."""
     domains, encoding, names = job.domains, job.source.encoding, job.source.columns or job.target.columns
-    own, every = np.arange(domains.n_source - len(domains.copies)), np.arange(domains.n_target)
+    own, every = domains.n_source - len(domains.copies), len(job.target)
     source, sizes = moments(job.source, own, encoding), domains.domain_sizes
     shifts = [shift_of("The target", source, moments(job.target, every, encoding), names)]
     for side, word, reader, rows in ((TARGET, "Target", job.target, every), (SOURCE, "Source", job.source, own)):
         largest = sorted(domains.domain_names.numbers(side).items(), key=lambda domain: -sizes[domain[1]])[:_DOMAINS]
         for name, number in largest:
-            among = rows[domains.domain_of(side, rows) == number]
+            among = np.flatnonzero(domains.domain_of(side, slice(rows)) == number)
             shifts.append(shift_of(f"{word} domain {name}", source, moments(reader, among, encoding), names))
     return shifts
 

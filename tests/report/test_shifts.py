@@ -10,7 +10,7 @@ from tests.report.sample_fit import Clusters
 
 
 def shift(source, target, names=None):
-    sides = (moments(MemoryReader(rows), np.arange(rows.shape[0])) for rows in (source, target))
+    sides = (moments(MemoryReader(rows), rows.shape[0]) for rows in (source, target))
     return shift_of("target", *sides, names)
 
 
@@ -40,7 +40,7 @@ def test_constant_columns_and_large_offsets():
 
 def test_a_large_input_is_sampled_from_end_to_end():
     rows = Clusters(np.repeat([0, 1], 1_500_000), 4)
-    found = moments(rows, np.arange(len(rows)))
+    found = moments(rows, len(rows))
     assert rows.rows_read == found.rows == 4096
     assert found.mean == pytest.approx([1.5, 1.5, 0.5, 0.5], abs=0.03)
 
