@@ -14,7 +14,7 @@ from argda_scale.class_scores import top_k_of
 from argda_scale.errors import InputError
 from argda_scale.evaluation.sampling import Pool, draw_pool, plain_values, values_at
 from argda_scale.io import urls
-from argda_scale.io.adapters import ZarrReader
+from argda_scale.io.adapters import ChunkedReader
 from argda_scale.io.formats.base import reading
 from argda_scale.io.readers import Reader
 from argda_scale.io.row_names import Ids, RowNames
@@ -28,7 +28,7 @@ _OUTPUT_OF = {"proba": "proba", "target_embedding": "embeddings"}
 RAW = "uncalibrated_"  # after `score --apply`, the fit's own confidence and probabilities have names that start so
 
 
-class _Stored(ZarrReader):
+class _Stored(ChunkedReader):
     """An array of result.zarr, read a chunk at a time. A damaged one gives an error that names the file."""
 
     def __init__(self, array: zarr.Array, path: str) -> None:

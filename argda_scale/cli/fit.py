@@ -16,7 +16,7 @@ import pyarrow as pa
 from argda_scale.class_scores import DENSE_CLASSES
 from argda_scale.cli.baseline import read_baseline
 from argda_scale.cli.folders import RunFolders, local_out
-from argda_scale.cli.label_files import Marking, read_marked
+from argda_scale.cli.label_files import read_marked
 from argda_scale.cli.options import SETTINGS, Arguments, budget_of, check_settings
 from argda_scale.cli.predict import read_for_model
 from argda_scale.domains import Coded
@@ -25,6 +25,7 @@ from argda_scale.evaluation.metrics import Scorer
 from argda_scale.evaluation.verdict import in_shell
 from argda_scale.execution.machine import existing_parent, format_size, is_in_ram, release_freed_memory
 from argda_scale.execution.plan import Plan
+from argda_scale.execution.samples import count_codes
 from argda_scale.io.hints import Hints
 from argda_scale.io.labels import class_key, positions_in
 from argda_scale.io.row_names import RowNames
@@ -39,7 +40,6 @@ from argda_scale.preprocessing.domain_files import Loaded, read_domains
 from argda_scale.preprocessing.encoding import describe_columns
 from argda_scale.preprocessing.genes import gene_hints
 from argda_scale.preprocessing.inputs import make_job
-from argda_scale.preprocessing.vectors import blocks_of
 from argda_scale.report.digest import describe_fit, digest_of, with_memory_for_digest
 from argda_scale.report.document import CLASS_BYTES, REPORT_BYTES, Report
 from argda_scale.report.progress import Watch
@@ -151,7 +151,7 @@ def _read_known(
     data = {Path(path).suffix for path in (arguments["source"], arguments["target"]) if path}
     sheet = hints.sheet if data.isdisjoint(Path(path).suffix for path in paths) else None
     classes, hints = labels.names.tolist(), replace(hints, separator=None, decimal=None, sheet=sheet)
-    known = read_marked(paths, Marking(target.names, classes, source.labels_from), hints, staging)
+    known = read_marked(paths, target.names, classes, source.labels_from, hints, staging)
     if not (new := sorted(set(known.values()).difference(classes))):
         return labels, known
     if strange := [label for label in new if label != str(unknown)]:
@@ -166,7 +166,7 @@ def _read_known(
 
 
 def _naming_classes(params: Record, classes: np.ndarray) -> Record:
-    """The settings that name classes. A flag gives them as text, and the classes may be numbers."""
+    """The settings that name classes, in the classes' own type. A flag gives text, and classes may be numbers."""
     changes = Record()
     for name in ("class_prior", "class_weight"):
         if isinstance(by_name := params[name], dict):
@@ -199,14 +199,13 @@ def _sizes(domains: Coded | None) -> dict[str, int]:
     """The rows of each domain. Empty for a file that lacks the column."""
     if domains is None:
         return {}
-    sizes = sum(np.bincount(block, minlength=len(domains.names)) for _, block in blocks_of(domains.codes))
-    return dict(zip(domains.texts, np.asarray(sizes).tolist(), strict=True))
+    return dict(zip(domains.texts, count_codes(domains.codes, len(domains.names)).tolist(), strict=True))
 
 
 def _with_output_costs(
     job: Job, outputs: list[str], names: RowNames, staging: Staging, out: Path
 ) -> tuple[Job, tuple[int, int]]:
-    """The job with what its outputs add to the plan; their bytes on disk, and those linked from the scratch."""
+    """Add the outputs' memory and disk to the job. Also return their size, and how much is linked from scratch."""
     # The writers would load these late, and the plan must count them. Arrow loads pandas at its first conversion.
     for library in ["pandas", *["pyarrow.parquet"] * ("parquet" in outputs)]:
         import_module(library)

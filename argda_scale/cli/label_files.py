@@ -5,9 +5,9 @@ import tempfile
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from argda_scale.io.staging import Staging
 from argda_scale.messages import counted, fold, listing, warn
 
 ROW, GUESS, CONFIDENCE, LABEL = "row", "guess", "confidence", "label"  # the columns of `argda suggest`
+_FILLED_BY_US = (ROW, "part", "part_row", GUESS, CONFIDENCE)
 _ROW_BYTES, _ID_COPIES = 600, 6  # that matching holds for each labelled row
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,' \u202f]\d{3})+")
 _PLAIN = re.compile(r"([-+]?)0*(\d+)(?:[.,](\d*?)0*)?")
@@ -37,53 +38,48 @@ _DATE = re.compile(rf"(\d{{1,4}}|{_MONTH})([-/.: t]{{1,2}}(\d{{1,4}}|{_MONTH})){
 _KEPT_DIGITS = 15
 
 
-@dataclass(frozen=True)
-class Marking:
-    """What a file of labelled rows is matched against."""
+def read_marked(
+    paths: Sequence[str], names: RowNames, classes: list[Any], heading: str | None, hints: Hints, staging: Staging
+) -> dict[int, Any]:
+    """Labels by target row, in the order of the files. A label is one of the `classes`, or else text.
 
-    names: RowNames
-    classes: list[Any]
-    labels_from: str | None = None  # the source's column, whose name the user may have used again
-
-
-def read_marked(paths: Sequence[str], marking: Marking, hints: Hints, staging: Staging) -> dict[int, Any]:
-    """Labels by target row, in the order of the files. A label is one of the classes, or else text."""
+    `heading` is that of the source's labels, which the user may have used again.
+    """
     marked: dict[int, Any] = {}
     for path in paths:
-        rows, labels, shown = _read(path, marking, hints, staging)
-        for row, label, name in zip(rows.tolist(), labels, shown, strict=True):
-            if fold(str(first := marked.setdefault(row, label))) != fold(str(label)) or (
-                first != label and label in marking.classes
-            ):
+        for row, label, name in _read(path, names, classes, heading, hints, staging):
+            first = marked.setdefault(row, label)
+            if fold(str(first)) != fold(str(label)) or (first != label and label in classes):
                 raise InputError(f"{path} gives {name} the label {label!r}, and it also has {first!r}; keep one.")
     spellings: dict[str, Any] = {}
-    new = set(marked.values()).difference(marking.classes)
+    new = set(marked.values()).difference(classes)
     return {row: spellings.setdefault(fold(label), label) if label in new else label for row, label in marked.items()}
 
 
-def _read(path: str, marking: Marking, hints: Hints, staging: Staging) -> tuple[np.ndarray, list[Any], list[str]]:
-    """The labelled rows, their labels, and what a message calls each."""
-    ids = marking.names.ids
+def _read(
+    path: str, names: RowNames, classes: list[Any], heading: str | None, hints: Hints, staging: Staging
+) -> Iterator[tuple[int, Any, str]]:
+    """Each labelled row, its label, and what a message calls the row."""
+    ids = names.ids
     id_names = [name for name in (ids.name, "id") if fold(name) not in (GUESS, CONFIDENCE, LABEL)] if ids else []
-    label_names = [LABEL, *filter(None, [marking.labels_from]), *LABEL_NAMES]
+    label_names = [LABEL, *filter(None, [heading]), *LABEL_NAMES]
     expected = [*id_names, "id", ROW, *label_names]
     with closing(open_file(path, replace(hints, header=True), staging, expected)) as file, reading(path):
         by_id = _first_of(file, id_names, ())
         by_row = _first_of(file, [ROW], [by_id])
         by_label = _first_of(file, label_names, [by_id, by_row])
-        if not by_label and len(others := set(file.names) - {by_id, by_row, GUESS, CONFIDENCE}) == 1:
+        if not by_label and len(others := set(file.names) - {by_id, by_row, *_FILLED_BY_US}) == 1:
             (by_label,) = others
         if not (by_id or by_row) or not by_label:
-            key = (
-                f"{id_names[0]!r} or {ROW!r}" if ids else f"{ROW!r} (the target was read without ids, which --id names)"
-            )
+            no_ids = f"{ROW!r} (the target was read without ids, which --id names)"
+            key = f"{id_names[0]!r} or {ROW!r}" if ids else no_ids
             raise InputError(
                 f"{path} holds {file.describe()}; give it a header line, with a column {key} and a column {LABEL!r}."
             )
-        filled, labels = _labels(file, by_label, marking.classes)
+        filled, labels = _labels(file, by_label, classes)
         # A list of `argda suggest` has the fit's answers in a column of their own.
         is_prediction = file.find(CONFIDENCE) and file.find(LABEL) and not file.find(GUESS)
-        if is_prediction and 2 * len(labels) > marking.names.count:
+        if is_prediction and 2 * len(labels) > names.count:
             raise InputError(
                 f"{path} has the columns of labels.csv and a label in most rows, so these are a fit's own answers; "
                 "give only the rows that a person checked. `argda suggest` lists rows with an empty label column."
@@ -93,14 +89,14 @@ def _read(path: str, marking: Marking, hints: Hints, staging: Staging) -> tuple[
         cells, numbers = (_cells(file, name, filled) if name else [""] * len(labels) for name in (by_id, by_row))
     if not labels:
         warn(f"{path} has no label yet: its column {by_label!r} is empty.")
-    rows = marking.names.rows_numbered(np.array([_number(text) for text in numbers], np.int64))
+    rows = names.rows_numbered(np.array([_number(text) for text in numbers], np.int64))
     if ids:
         rows = _match_ids(path, ids, cells, rows)
     shown = [f"the id {cell!r}" if cell.strip() else f"row {text}" for cell, text in zip(cells, numbers, strict=True)]
     if len(lacking := np.flatnonzero(rows < 0)):
         at = lacking[0]
-        raise _lacking(path, marking.names, cells[at], numbers[at], labels[at], len(lacking) - 1)
-    return rows, labels, shown
+        raise _lacking(path, names, cells[at], numbers[at], labels[at], len(lacking) - 1)
+    return zip(rows.tolist(), labels, shown, strict=True)
 
 
 def spare_labels(path: str) -> None:
@@ -113,7 +109,7 @@ def spare_labels(path: str) -> None:
             with closing(open_file(path, hints, Staging(Path(folder)), names)) as file, reading(path):
                 columns = [name for name in map(file.find, LABEL_NAMES) if name]
                 if file.find(GUESS) or file.find(ROW):  # a person may have given the column another heading
-                    columns += [name for name in file.names[1:] if fold(name) not in (ROW, GUESS, CONFIDENCE)]
+                    columns += [name for name in file.names[1:] if fold(name) not in map(fold, _FILLED_BY_US)]
                 cause = "holds labels" * any(_labels(file, name, list(MISSING))[1] for name in columns)
         except InputError:
             with urls.open_binary(path) as raw:

@@ -168,8 +168,8 @@ class _Predictor:
 
 def _threads_within(budget: int, saved: Saved, rows: Reader, step: int, other_bytes: int) -> int:
     """The most threads that the budget has room for."""
-    row_bytes = rows.row_values * (rows.dtype.itemsize + 8 * (rows.nnz is not None))
-    block = rows.decode_bytes + row_bytes * min(len(rows), 2 * step + rows.chunk_rows) + 16 * step * len(saved.classes)
+    block = rows.decode_bytes + rows.row_bytes * min(len(rows), 2 * step + rows.chunk_rows)
+    block += 16 * step * len(saved.classes)
     fixed = resident_bytes() + WRITING_BYTES + block + other_bytes
     # A thread holds a few float64 copies of its rows, and one of the basis.
     basis = saved.model.projection.basis

@@ -13,7 +13,7 @@ import pyarrow as pa
 from argda_scale.class_scores import values_in
 from argda_scale.cli.finished import RAW, Finished
 from argda_scale.cli.folders import amending, one_file, settle
-from argda_scale.cli.label_files import CONFIDENCE, GUESS, LABEL, ROW, Marking, read_marked, spare_labels
+from argda_scale.cli.label_files import CONFIDENCE, GUESS, LABEL, ROW, read_marked, spare_labels
 from argda_scale.domains import Coded
 from argda_scale.errors import BusyError, InputError
 from argda_scale.evaluation.audit import Audit, examine
@@ -79,7 +79,8 @@ def _write_rows(path: Path, result: Finished, rows: np.ndarray) -> None:
     """Write the rows to label. Each has its number beside its id, which a spreadsheet may spoil."""
     names = result.names
     columns = {
-        ROW: pa.array(names.numbers_at(rows)),
+        ROW: pa.array(numbers := names.numbers_at(rows)),
+        **names.places_in_parts(numbers),
         GUESS: pa.array(result.labels_at("labels", rows), pa.string()),
         CONFIDENCE: pa.array(values_at(result.confidence, rows)),
         LABEL: pa.nulls(len(rows), pa.string()),
@@ -128,9 +129,9 @@ def run_suggest(
 
 def _examine(result: Finished, file: str, hints: Hints, staging: Staging) -> Audit:
     run, pool = result.run, result.pool()
-    marking = Marking(result.names, sorted({*pool.classes, pool.unknown or pool.classes[0]}), run["labels_from"])
+    classes = sorted({*pool.classes, pool.unknown or pool.classes[0]})
     hints = replace(hints, encoding=hints.encoding or run["files"].get("encoding"))
-    marked = read_marked([file], marking, hints, staging)
+    marked = read_marked([file], result.names, classes, run["labels_from"], hints, staging)
     try:
         return examine(pool, np.array(list(marked), np.int64), list(marked.values()), list(marked) == sorted(marked))
     except InputError as error:

@@ -135,7 +135,8 @@ class Staging:
                 self.write(indptr, block.indptr[1:].astype(np.int64) + stored)
                 rows, width, stored = rows + block.shape[0], max(width, block.shape[1]), stored + block.nnz
                 dtype = block.dtype
-        return raw_csr([data.name, indices.name, indptr.name], dtype, (rows, width))
+        positions = RawVector(indices.name, np.dtype(np.int32)), RawVector(indptr.name, np.dtype(np.int64))
+        return StoredCsr(RawVector(data.name, dtype), *positions, (rows, width))
 
     def unload(self, matrix: Block) -> Reader:
         """Copy a matrix that had to be loaded whole, so that the fit need not hold it."""
@@ -147,12 +148,6 @@ class Staging:
 def read_texts(path: str, column: str) -> Iterator[pa.Array]:
     with pa.OSFile(path) as file:
         yield from (batch.column(column) for batch in (pa.ipc.open_stream(file) if file.size() else ()))
-
-
-def raw_csr(paths: list[str], dtype: np.dtype, shape: tuple[int, ...]) -> StoredCsr:
-    """The matrix that `Staging.csr` left in three files."""
-    data, indices, indptr = map(RawVector, paths, (dtype, np.dtype(np.int32), np.dtype(np.int64)))
-    return StoredCsr(data, indices, indptr, shape)
 
 
 def mapped(path: str, dtype: np.dtype, shape: tuple[int, ...], offset: int = 0, transposed: bool = False) -> Reader:

@@ -9,7 +9,7 @@ import pytest
 import zarr
 
 from argda_scale import ARGDA
-from argda_scale.cli.label_files import Marking, read_marked
+from argda_scale.cli.label_files import read_marked
 from argda_scale.errors import InputError
 from argda_scale.io.hints import Hints
 from argda_scale.io.row_names import Ids, RowNames
@@ -26,8 +26,8 @@ def read(tmp_path):
         path = tmp_path / name
         content(path) if callable(content) else path.write_text(content, encoding="utf-8")
         column = ids and Ids("key", 20, [0, len(ids)], lambda _: iter([pa.array(ids[:5]), pa.array(ids[5:])]))
-        marking = Marking(RowNames(len(IDS), column, numbers), classes, "kind")
-        return read_marked([str(path)], marking, Hints(), Staging(tmp_path))
+        names = RowNames(len(IDS), column, numbers)
+        return read_marked([str(path)], names, classes, "kind", Hints(), Staging(tmp_path))
 
     return read
 

@@ -96,6 +96,21 @@ def test_one_table_in_another_encoding(argda):
     assert argda("score out rows.csv --json").record["accuracy"] == 1
 
 
+def test_rows_of_a_folder_without_ids_are_listed_with_their_parts(argda, task):
+    pd.DataFrame(task.X).add_prefix("x").assign(label=task.y).to_csv("s.csv", index=False)
+    target = pd.DataFrame(task.target).add_prefix("x").assign(label=task.truth)
+    Path("t").mkdir()
+    for part in range(12):
+        target[5 * part :][:5].to_parquet(f"t/part-{part}.parquet", index=False)
+    wanted = argda("adapt s.csv t -o out --outputs labels --json").record["accuracy"]
+    for n in (5, 60):
+        assert argda(f"suggest out --audit -n {n} -o rows.csv --overwrite").code == 0
+    table = pd.read_csv("rows.csv")
+    truth = [pd.read_parquet(Path("t", row.part)).label[row.part_row] for row in table.itertuples()]
+    table.drop(columns="label").assign(mine=truth).to_csv("rows.csv", index=False)
+    assert argda("score out rows.csv --json").record["accuracy"] == wanted
+
+
 @pytest.mark.parametrize("key", ["row", "name"])
 def test_a_result_of_format_1_is_reviewed(argda, key):
     shutil.copytree(FOLDER, "old")
