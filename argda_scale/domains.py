@@ -1,4 +1,4 @@
-"""Each row's domain, whether its label is known, and the groups that follow. Stages ask this, and count nothing."""
+"""Each row's domain, whether its label is known, and the groups and samples that follow from these."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -150,25 +150,24 @@ class Domains:
                 strata.append((self.side_ids(side), self.domain_sizes * (sides == side)))
             least = stratum_rows(size, len(sides) + self.n_classes * (side == SOURCE))
             for codes, counts in strata:
-                rows = np.union1d(
-                    rows, rare_rows(codes, counts, np.bincount(codes[rows], minlength=len(counts)), least)
-                )
+                sampled = np.bincount(codes[rows], minlength=len(counts))
+                rows = np.union1d(rows, rare_rows(codes, counts, sampled, least))
             found.append(rows[rows < n])
         # The rows beside some known ones show whether those were miscounted.
         beside = np.clip(self.known[:: -(-len(self.known) // CHECKED_ROWS) or 1, None] + np.arange(-2, 3), 0, n - 1)
         return found[SOURCE], np.union1d(found[TARGET], np.r_[self.known, beside.ravel()])
 
     def subset(self, sources: np.ndarray, targets: np.ndarray) -> "Domains":
-        """These ascending rows of each side. Known rows come with their copies."""
-        known, rows = np.isin(self.known, targets), np.concatenate([sources, self.target_rows(targets)])
+        """These rows of each side, in this order. The copies of the known rows among `targets` must be in `sources`."""
+        known = np.flatnonzero(np.isin(targets, self.known))
         return replace(
             self,
             labels=self.labels[sources],
             n_target=len(targets),
-            ids=None if self.ids is None else self.ids[rows],
+            ids=None if self.ids is None else self.ids[np.concatenate([sources, self.target_rows(targets)])],
             copies=np.flatnonzero(np.isin(sources, self.copies)),
-            known=np.searchsorted(targets, self.known[known]),
-            known_labels=self.known_labels[known],
+            known=known,
+            known_labels=self.known_labels[np.searchsorted(self.known, targets[known])],
             priors=self.source_priors,
         )
 
@@ -178,11 +177,11 @@ class Domains:
         return np.union1d(draws.stratified(purpose, self.labels, size), copies)
 
     def own_sample(self, draws: Draws, size: int) -> np.ndarray:
-        """The same of the source itself, without those copies."""
+        """A stratified sample of the source's own rows, without the copies of known rows."""
         return draws.stratified("source", self.labels[: self.n_source - len(self.copies)], size)
 
     def known_sample(self, draws: Draws) -> np.ndarray:
-        """And of the copies alone."""
+        """A stratified sample of the copies of known rows."""
         labels = self.labels[self.copies]
         return self.copies[draws.stratified("known", labels, KNOWN_ROWS)] if len(labels) else self.copies
 
@@ -205,18 +204,9 @@ class Domains:
         return groups
 
     def arranged(self, order: np.ndarray) -> "Domains":
-        """The same for the rows `order`, a permutation that keeps each row on its side."""
-        arranged = replace(
-            self, labels=self.labels[order[: self.n_source]], ids=None if self.ids is None else self.ids[order]
-        )
-        if not len(self.known):
-            return arranged
-        target = self.target_order(order)
-        known = np.flatnonzero(np.isin(target, self.known))
-        labels = self.known_labels[np.searchsorted(self.known, target[known])]
-        copies = np.flatnonzero(np.isin(order[: self.n_source], self.copies))
-        return replace(arranged, copies=copies, known=known, known_labels=labels)
+        """The rows in this `order`, a permutation that keeps each row on its side."""
+        return self.subset(order[: self.n_source], self.target_order(order))
 
     def target_order(self, order: np.ndarray) -> np.ndarray:
-        """What such a permutation does to the target alone."""
+        """The permutation of the target's rows within an `order` of all rows."""
         return self.target_places(order[self.n_source :])

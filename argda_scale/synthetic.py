@@ -33,10 +33,8 @@ class Generator:
 
     def rows(self, domain: str, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         """Features (float32) and labels (int32) of rows `start` to `stop` of "source" or "target"."""
-        features, labels = (
-            np.empty((stop - start, self.n_features), np.float32),
-            np.empty(stop - start, np.int32),
-        )
+        features = np.empty((stop - start, self.n_features), np.float32)
+        labels = np.empty(stop - start, np.int32)
         for first in range(start - start % _BLOCK, stop, _BLOCK):
             low, high = max(first, start), min(first + _BLOCK, stop)
             for whole, block in zip((features, labels), self._block(domain, first // _BLOCK), strict=True):

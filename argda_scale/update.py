@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -26,7 +25,7 @@ from argda_scale.model.storage import Saved
 from argda_scale.preprocessing.baseline import check_baseline
 from argda_scale.preprocessing.features import as_float, check_values
 from argda_scale.preprocessing.inputs import make_job
-from argda_scale.preprocessing.vectors import Mapped, check_sample_domain, check_vector, coded
+from argda_scale.preprocessing.vectors import coded_domains
 
 _SAMPLE_ROWS, _SAMPLE_VALUES = 2_048, 2**21
 
@@ -115,7 +114,7 @@ def _preview(before: Saved, batch: Reader, sample: Block, domains: np.ndarray) -
     assert reference is not None and exemplars is not None
 
     def scores(rows: Block) -> list[float]:
-        """Of the drift in the features and in the class priors. If the fitted target is too small to tell, infinite."""
+        """The drift scores of the features and the class priors: infinite if the fitted target is too small."""
         monitor = Monitor(before, MemoryReader(rows))
         monitor.add(0, rows, domains)
         changes = monitor.changes()
@@ -168,14 +167,9 @@ def inherited_settings(saved: Saved, name: str = "This model") -> dict[str, Any]
 
 
 def batch_domains(sample_domain: Any, batch: Reader) -> Coded | None:
-    """The domain of each row of a batch, from names or from ids."""
+    """The domain of each row of a batch, from names or from negative ids. One id of 0 or more names no domain."""
     if sample_domain is None or (isinstance(sample_domain, Real) and float(sample_domain) >= 0):
         return None
-    if np.isscalar(sample_domain):
-        sample_domain = np.broadcast_to(sample_domain, len(batch))
-    values = check_vector(sample_domain, "sample_domain", len(batch), batch.name)
-    if values.dtype.kind in "OUT":
-        return coded(Mapped(values, partial(np.asarray, dtype=str)))
-    if (domains := coded(check_sample_domain(sample_domain, len(batch), batch.name))).names.max() >= 0:
+    if not (domains := coded_domains(sample_domain, batch)).is_text and domains.names.max() >= 0:
         raise InputError("sample_domain marks source rows, and an update takes none; give the batch negative ids.")
     return domains

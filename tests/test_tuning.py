@@ -93,3 +93,8 @@ def test_the_command_says_what_it_chose_and_writes_what_adapt_does_with_it(tmp_p
     assert "beat the given settings by" in " ".join(printed.split())
     assert main(["adapt", "--from", "tuned/run.json", "-o", "again"]) == 0
     assert (tmp_path / "tuned/labels.csv").read_bytes() == (tmp_path / "again/labels.csv").read_bytes()
+
+
+def test_class_weights_may_name_text_labels():
+    names, weights = np.array(["cat", "dog", "fox"]), {"fox": 3}
+    assert tune(X, names[Y], TARGET, class_weight=weights, max_iter=0).class_weight == weights

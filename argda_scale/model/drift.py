@@ -6,7 +6,7 @@ Each change is divided by a limit that allows both for chance at these sample si
 matters. So a small batch raises no alarm by chance, and a large one none for a trifle.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,15 +14,15 @@ import numpy as np
 from argda_scale.execution.samples import Draws
 from argda_scale.io import sparse
 from argda_scale.io.readers import STEP_VALUES, Block, Reader, cut
+from argda_scale.job import Job
 from argda_scale.messages import counted, listing
-from argda_scale.preprocessing.features import Projection, whitening
+from argda_scale.preprocessing.features import Features, Projection, whitening
 
 if TYPE_CHECKING:
     from argda_scale.model.storage import Saved
 
-PREFIX = "drift_"  # of the reference's arrays in a saved model
 AXES, MOST_CENTRES, REFERENCE_ROWS = 64, 128, 8_192
-_BATCH_ROWS, FEWEST_ROWS, _MOST_COLUMNS = 16_384, 20, 10
+_BATCH_ROWS, _COLUMN_ROWS, FEWEST_ROWS, _MOST_COLUMNS = 16_384, 2_048, 20, 10
 _ROWS_AN_AXIS, _ROWS_A_CENTRE = 5, 10
 _RIDGE = 0.1  # of the mean variance within classes, so that whitening does not blow up idle directions
 _USUAL = 0.95  # the share of rows that are not remote
@@ -58,20 +58,12 @@ class Reference:
     label_counts: np.ndarray | None = None  # the sample's rows of each label
     priors: np.ndarray | None = None  # of each centre's class
     contrast: np.ndarray | None = None  # each centre's true positive rate less its false positive rate
-    columns: np.ndarray | None = None  # the `column_moments` of a sample, under the centre that they are about
-    unusable: np.ndarray | None = None  # a table's `unusable_shares`
+    columns: np.ndarray | None = None  # the `_column_moments` of a sample, under the centre that they are about
+    unusable: np.ndarray | None = None  # a table's `_unusable_shares`
 
     def class_counts(self, n_classes: int) -> np.ndarray:
         counts = np.bincount(self.answers, self.counts) if self.label_counts is None else self.label_counts
         return np.pad(counts, (0, n_classes))[:n_classes]
-
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        return {PREFIX + name: values for name, values in vars(self).items() if values is not None}
-
-    @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Reference | None":
-        stored = {part.name: arrays[PREFIX + part.name] for part in fields(cls) if PREFIX + part.name in arrays}
-        return cls(**stored) if stored else None
 
 
 def reference_of(
@@ -94,35 +86,45 @@ def reference_of(
     sizes = np.bincount(labels, minlength=len(counts))
     kept = np.argsort(-(counts + (sizes > 0)), kind="stable")[: min(MOST_CENTRES, max(1, half // _ROWS_A_CENTRE))]
     kept = np.sort(kept[sizes[kept] > 0])
-    centres, second = (
-        group_means(np.r_[first, true_rows[thin]], labels, sizes)[kept] @ whitening,
-        rows[-half:] @ whitening,
-    )
+    centres = group_means(np.r_[first, true_rows[thin]], labels, sizes)[kept] @ whitening
+    second = rows[-half:] @ whitening
     radius = np.quantile(np.linalg.norm(second - centres[_nearest(second, centres)], axis=1), [_USUAL])
     radius += 1e-3  # over the rounding of rows that repeat
     contrast = _contrast(kept[_nearest(true_rows @ whitening, centres)], truth, kept) if anchors else None
-    return Reference(
-        whitening, centres, kept, radius, *_summary(second, centres, radius), np.bincount(answers), None, contrast
-    )
+    held_out = _summary(second, centres, radius)
+    return Reference(whitening, centres, kept, radius, *held_out, np.bincount(answers), contrast=contrast)
 
 
 def _contrast(said: np.ndarray, truth: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """How far the share of rows `said` to be of each of the `labels` moves when that class's prior does."""
-    own, chosen, hits = (
-        np.bincount(each, minlength=labels.max() + 1)[labels] for each in (truth, said, said[said == truth])
-    )
+    n_classes = labels.max() + 1
+    own, chosen, hits = (np.bincount(each, minlength=n_classes)[labels] for each in (truth, said, said[said == truth]))
     rates = hits / np.maximum(own, 1) - (chosen - hits) / np.maximum(len(truth) - own, 1)
     return np.where(own, np.maximum(rates, _LEAST_CONTRAST), 1)
 
 
-def column_moments(rows: Block, centre: np.ndarray) -> np.ndarray:
+def with_columns(reference: Reference, job: Job, features: Features) -> Reference:
+    """The reference with the statistics of each column, from a sample of the target."""
+    side = int(len(job.target) > 0)
+    reader = (job.source, job.target)[side]
+    rows = Draws(job.method.random_state).sample("columns", len(reader), _COLUMN_ROWS)
+    centre, moments = np.zeros(reader.shape[1]), np.zeros((4, 1))
+    for start, stop in cut(0, len(rows), job.layout.step):
+        block = features.standardized(reader.take(rows[start:stop]), job.domains.domain_of(side, rows[start:stop]))
+        centre = centre if start or features.keep_sparse else np.median(block, axis=0)
+        moments = moments + _column_moments(block, centre)
+    unusable = _unusable_shares(reader.encoding) if reader.encoding else None
+    return replace(reference, columns=np.vstack([centre, moments]), unusable=unusable)
+
+
+def _column_moments(rows: Block, centre: np.ndarray) -> np.ndarray:
     """4 × columns: the count of standardised rows, and the sums of d, |d| and d² for d = x - `centre`."""
     deviations = rows if sparse.issparse(rows) else (rows - centre).clip(-1e15, 1e15)  # sparse rows have a centre of 0
     sums = [each.sum(axis=0) for each in (deviations, abs(deviations), deviations * deviations)]
     return np.array([np.full(rows.shape[1], rows.shape[0]), *sums])
 
 
-def unusable_shares(encoding: dict[str, Any]) -> np.ndarray:
+def _unusable_shares(encoding: dict[str, Any]) -> np.ndarray:
     """2 × a table's columns: the share of gaps, and that of cells outside the common levels."""
     shares = np.zeros((2, len(encoding["columns"])))
     for at, *both in encoding.get("unusable", ()):
@@ -133,9 +135,8 @@ def unusable_shares(encoding: dict[str, Any]) -> np.ndarray:
 def whitening_of(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The map that makes the scatter within classes round, or the whole scatter if the classes have too few rows."""
     counts = np.bincount(labels)
-    within = rows - (
-        group_means(rows, labels, counts)[labels] if len(rows) > 2 * np.count_nonzero(counts) else rows.mean(axis=0)
-    )
+    by_class = len(rows) > 2 * np.count_nonzero(counts)
+    within = rows - (group_means(rows, labels, counts)[labels] if by_class else rows.mean(axis=0))
     covariance = within.T @ within / len(rows)
     return whitening(covariance, _RIDGE * covariance.diagonal().mean())
 
@@ -164,9 +165,8 @@ def _summary(rows: np.ndarray, centres: np.ndarray, radius: np.ndarray) -> _Summ
     residuals *= (radius / np.maximum(lengths, radius))[:, None]
     residuals -= (means := group_means(residuals, groups, counts))[groups]
     covariance = residuals.T @ residuals / max(len(rows) - np.count_nonzero(counts), 1)
-    return _Summary(
-        counts, means, np.array([covariance.trace(), np.square(covariance).sum(), np.mean(lengths > radius)])
-    )
+    spread = np.array([covariance.trace(), np.square(covariance).sum(), np.mean(lengths > radius)])
+    return _Summary(counts, means, spread)
 
 
 def projection_step(projection: Projection) -> int:
@@ -196,10 +196,10 @@ class Monitor:
             projected = model.project(block[rows], domains[rows])
             self._rows[start:stop] = projected.pca_rows[:, : len(whitening)].clip(-1e30, 1e30) @ whitening
             if columns is not None:
-                self._moments = self._moments + column_moments(projected.standardized, columns[0])
+                self._moments = self._moments + _column_moments(projected.standardized, columns[0])
 
     def changes(self) -> tuple[Change, Change] | None:
-        """Of the features and of the class priors, or None if the batch or the fitted target is too small to judge."""
+        """The changes in the features and in the class priors. None if the batch or the fitted target is too small."""
         if not self._enough:
             return None
         reference = self._reference
@@ -224,7 +224,7 @@ class Monitor:
         return {"drifted": bool(found), "score": float(max(scored).score), "reason": reason, "columns": columns}
 
     def _name(self, at: int) -> str | int:
-        """Of a column of the user's input: its name, or else its number."""
+        """The name of a column of the user's input, or else its number."""
         encoding = self._saved.encoding
         names = (encoding["named"] and encoding["columns"]) if encoding else self._saved.feature_names
         return names[at] if names else at
@@ -233,14 +233,13 @@ class Monitor:
         """A table's columns that have far more gaps or new levels than the fitted target had."""
         if (before := self._reference.unusable) is None or self._batch.encoding is None:
             return {}
-        after, sizes = unusable_shares(self._batch.encoding), (self._reference.counts.sum(), len(self._batch))
+        after, sizes = _unusable_shares(self._batch.encoding), (self._reference.counts.sum(), len(self._batch))
         found: dict[str | int, Change] = {}
         clear = (after - before > _GAPS_MATTER) & (_deviations(before, after, *sizes) > _CHANCE)
         for kind, at in np.argwhere(clear).tolist():
-            words = f"the column {self._name(at)!r} {('is empty', 'has new levels')[kind]} in {after[kind, at]:.0%} "
-            change = Change(
-                (after - before)[kind, at] / _GAPS_ALARM, words + f"of its rows, against {before[kind, at]:.0%}"
-            )
+            fault, old, new = ("is empty", "has new levels")[kind], before[kind, at], after[kind, at]
+            words = f"the column {self._name(at)!r} {fault} in {new:.0%} of its rows, against {old:.0%}"
+            change = Change((new - old) / _GAPS_ALARM, words)
             found[self._name(at)] = max(change, found.get(self._name(at), change))
         return found
 
@@ -283,9 +282,8 @@ def _remoteness(reference: Reference, batch: _Summary) -> Change:
 
 def _deviations(before: np.ndarray, after: np.ndarray, m: int, n: int) -> np.ndarray:
     """The standard errors between shares of `m` and of `n` rows. Anscombe's arcsine keeps small counts near normal."""
-    first, second = (
-        np.arcsin(np.sqrt((size * each + 3 / 8) / (size + 3 / 4))) for each, size in ((before, m), (after, n))
-    )
+    first = np.arcsin(np.sqrt((m * before + 3 / 8) / (m + 3 / 4)))
+    second = np.arcsin(np.sqrt((n * after + 3 / 8) / (n + 3 / 4)))
     return 2 * np.abs(second - first) / np.sqrt(1 / m + 1 / n)
 
 
@@ -309,13 +307,11 @@ def prior_scores(
 
 
 def _priors(reference: Reference, batch: _Summary, answers: np.ndarray) -> Change:
-    whole, each, (old, new) = prior_scores(
-        np.array([reference.counts, batch.counts]), reference.priors, reference.contrast
-    )
-    # Of the classes that raise the alarm, the one that has changed by the largest factor.
-    most = np.argmax(
-        np.where(each >= min(1, each.max()), np.abs(np.log((new + 0.01) / (old + 0.01))) * (1 + (new > old)), -1)
-    )
+    counts = np.array([reference.counts, batch.counts])
+    whole, each, (old, new) = prior_scores(counts, reference.priors, reference.contrast)
+    # Name the class that has changed by the largest factor, among those that raise the alarm. A rise counts double.
+    factors = np.abs(np.log((new + 0.01) / (old + 0.01))) * (1 + (new > old))
+    most = np.argmax(np.where(each >= min(1, each.max()), factors, -1))
     words = f"its class priors have changed, that of {answers.tolist()[reference.answers[most]]!r} "
     return Change(max(whole, each.max()), words + f"from about {_percent(old[most])} to {_percent(new[most])}")
 

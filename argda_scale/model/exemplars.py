@@ -15,9 +15,7 @@ from argda_scale.io.readers import Block, MemoryReader, Reader, cut, stack
 from argda_scale.job import Job
 from argda_scale.preprocessing.features import Features
 
-PREFIX = "exemplar_"  # of their arrays in a saved model
 FLOOR = 32  # rows that a rare class gets before the rest are shared out
-_CSR_PARTS = ("data", "indices", "indptr")
 _MOST_ANCHORS, _MOST_RECENT, _ROWS_A_CLASS = 8_192, 2_048, 16
 _ANCHOR_BYTES, _RECENT_BYTES = 2**25, 2**24
 
@@ -47,24 +45,6 @@ class Exemplars:
         """The rows that a mask marks, among which are all the anchors."""
         parts = {name: getattr(self, name)[np.flatnonzero(kept)] for name in ("rows", "labels", "anchor", "latest")}
         return replace(self, **parts)
-
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        parts = {name: values for name, values in vars(self).items() if values is not None}
-        if sparse.issparse(self.rows):
-            parts |= {name: getattr(self.rows, name) for name in _CSR_PARTS}
-            del parts["rows"]
-        return {PREFIX + name: values for name, values in parts.items()}
-
-    @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray], n_features: int) -> "Exemplars | None":
-        own = {name.removeprefix(PREFIX): values for name, values in arrays.items() if name.startswith(PREFIX)}
-        if not own:
-            return None
-        rows: Block = own.get("rows")
-        if rows is None:
-            rows = sparse.csr_array(tuple(own[name] for name in _CSR_PARTS), (len(own["labels"]), n_features))
-            rows.check_format()  # SciPy's kernels trust the indices
-        return cls(rows, own["labels"], own["anchor"], own["latest"], own["cosines"], own.get("origins"))
 
 
 def most_exemplars(n_classes: int, row_bytes: int = 1) -> tuple[int, int]:

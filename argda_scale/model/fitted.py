@@ -48,7 +48,7 @@ class Model:
     bandwidth: float
     n_neighbors: int
     offsets: np.ndarray | None = None  # domain numbers × rank, if the target has several domains
-    domain_factors: np.ndarray | None = None  # domain numbers × classes, if the target has
+    domain_factors: np.ndarray | None = None  # domain numbers × classes, likewise
     same_within: float = 0.0  # the squared distance under which a row passes for a kept one; 0 in older models
     panel: Panel | None = None
     detector: OutlierScore | None = None
@@ -67,15 +67,14 @@ class Model:
 
     def embed(self, pca_rows: np.ndarray) -> np.ndarray:
         mapping = np.ascontiguousarray(self.mapping)  # as a loaded model has it: BLAS sums by memory order
-        embedded = embed_rows(mapping, self.projection.features.unit, pca_rows)
-        return _single(embedded)
+        return _single(embed_rows(mapping, self.projection.features.unit, pca_rows))
 
     @property
     def tells_novelty(self) -> bool:
         return bool(self.detector or self.old)
 
     def novelty(self, rows: Projected) -> np.ndarray:
-        """NaN from a model of format 1."""
+        """Each row's novelty, which is NaN from a model of format 1."""
         lengths = log_lengths(self.projection.features, rows.standardized)
         score = self.old.novelty if self.old else self.detector
         return score(rows.pca_rows, lengths) if score else np.full(len(lengths), np.nan, np.float32)
@@ -123,7 +122,7 @@ class Model:
         return scores
 
     def _weights(self, links: np.ndarray) -> np.ndarray:
-        """The graph's. But a kept row's scores are already spread, so at its own place it outweighs all others."""
+        """The graph's affinities. A kept row's scores are already propagated, so at its own place it decides alone."""
         weights = affinities(links, self.bandwidth).astype(np.float64)
         if self.same_within:
             weights *= 1 + 1 / (link_values(links) / np.float64(self.same_within) + 1 / _MOST_WEIGHT)

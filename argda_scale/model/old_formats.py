@@ -1,7 +1,9 @@
-"""What models of formats 2 and 3 stored in place of the panel and the outlier score, applied as it was then."""
+"""Models of formats 1 to 3: what they stored in place of the panel and the outlier score, and their checks."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +20,7 @@ _FLOOR = 1e-3
 
 @dataclass(frozen=True)
 class OldSafeguard:
-    """The safeguard and the novelty score of those formats. Both take PCA rows, and the logs of their lengths."""
+    """The safeguard and the novelty score of formats 2 and 3. Both take PCA rows, and the logs of their lengths."""
 
     arrays: dict[str, np.ndarray]  # by their stored names
     mapping: np.ndarray
@@ -60,10 +62,8 @@ class OldSafeguard:
         """A weighted geometric mean with one classifier of the `plain` rows, which keep their domains' offsets."""
         if "guard" not in self.arrays:
             return adapted
-        (sharpening, weight, power, limit, deviation), allowed = (
-            self.arrays["guard"].tolist(),
-            self.arrays["guard_allowed"],
-        )
+        sharpening, weight, power, limit, deviation = self.arrays["guard"].tolist()
+        allowed = self.arrays["guard_allowed"]
         proba = tempered(adapted, sharpening)
         if weight < 1:
             sides = (proba, weight), (self._baseline(plain), 1 - weight)
@@ -81,3 +81,18 @@ class OldSafeguard:
     def _odd_lengths(self, lengths: np.ndarray) -> np.ndarray:
         medians, deviations = self.arrays["guard_lengths"].T
         return np.maximum((np.abs(lengths[:, None] - medians) / deviations).min(axis=1) - 3, 0)
+
+
+def check_without_checksums(attributes: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """Raise ValueError if the attributes disagree with each other or with the arrays' shapes. For formats 1 to 3."""
+    classes, names = attributes["classes"], attributes["feature_names"]
+    n_classes = arrays["factors" if "factors" in arrays else "kept_proba"].shape[-1]
+    if len(classes) != n_classes:
+        raise ValueError(f"it names {len(classes):,} classes, and its arrays have {n_classes:,}")
+    if not all(before < after for before, after in pairwise(classes)):
+        raise ValueError("its classes are not in the order in which every fit saves them")
+    n_features = arrays["landmarks" if "landmarks" in arrays else "mean"].shape[-1]
+    if attributes["n_features"] != n_features or (names is not None and len(names) != n_features):
+        raise ValueError(f"its arrays have {n_features:,} features, and its attributes another number")
+    if attributes["n_neighbors"] < 1 or not attributes["bandwidth"] >= 0:
+        raise ValueError("its n_neighbors or bandwidth is one that no fit gives")

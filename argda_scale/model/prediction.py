@@ -120,10 +120,8 @@ def predict_block(saved: Saved, rows: Projected, extras: Collection[str] = ()) -
     uncalibrated = model.proba(rows, novelty)
     labels = model.decide(uncalibrated)[0]  # an audit changes no label
     proba = recalibrated(uncalibrated, saved.calibration_for(rows.user is not None))
-    answers, matrices = (
-        answer_codes(labels, novelty, saved.classes, saved.unknown),
-        {"proba": proba, "uncalibrated": uncalibrated},
-    )
+    answers = answer_codes(labels, novelty, saved.classes, saved.unknown)
+    matrices = {"proba": proba, "uncalibrated": uncalibrated}
     found = {"label": answers, "confidence": scores_of(proba, labels), "novelty": novelty}
     return found | {name: matrices[name] for name in extras}
 

@@ -226,9 +226,8 @@ def _separation(rows: np.ndarray, labels: np.ndarray, rng: np.random.Generator) 
 
 def _cosines(points: np.ndarray, labels: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
     """Two cosines of the `old` and `new` rows' class means: each set about its own centre, and both about the new."""
-    (before, m, m_noise), (after, n, n_noise) = (
-        _class_means(points[rows], labels[rows], labels.max() + 1) for rows in (old, new)
-    )
+    before, m, m_noise = _class_means(points[old], labels[old], labels.max() + 1)
+    after, n, n_noise = _class_means(points[new], labels[new], labels.max() + 1)
     weights = m * n / np.maximum(m + n, 1)
     centres = [np.average(means, axis=0, weights=weights) for means in (before, after)]
     after -= centres[1]
@@ -236,14 +235,10 @@ def _cosines(points: np.ndarray, labels: np.ndarray, old: np.ndarray, new: np.nd
     def size(means: np.ndarray, noise: np.ndarray) -> float:  # less the sampling error, but for a quarter at least
         return max(weights @ (np.square(means).sum(axis=1) - noise), weights @ np.square(means).sum(axis=1) / 4)
 
-    return np.array(
-        [
-            weights
-            @ ((before - centre) * after).sum(axis=1)
-            / (np.sqrt(size(before - centre, m_noise) * size(after, n_noise)) or 1)
-            for centre in centres
-        ]
-    ).clip(max=1)
+    def cosine(means: np.ndarray) -> float:
+        return weights @ (means * after).sum(axis=1) / (np.sqrt(size(means, m_noise) * size(after, n_noise)) or 1)
+
+    return np.array([cosine(before - centre) for centre in centres]).clip(max=1)
 
 
 def _class_means(rows: np.ndarray, labels: np.ndarray, n_classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

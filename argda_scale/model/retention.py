@@ -18,15 +18,7 @@ from argda_scale.io.readers import STEP_VALUES, MemoryReader, Reader, RowRange, 
 from argda_scale.job import Job
 from argda_scale.messages import doubt, warn
 from argda_scale.method.graph import bandwidth
-from argda_scale.model.drift import (
-    AXES,
-    REFERENCE_ROWS,
-    Reference,
-    column_moments,
-    prior_scores,
-    reference_of,
-    unusable_shares,
-)
+from argda_scale.model.drift import AXES, REFERENCE_ROWS, prior_scores, reference_of, with_columns
 from argda_scale.model.exemplars import Exemplars, choose_exemplars, most_exemplars, quotas, row_bytes
 from argda_scale.model.fitted import Model
 from argda_scale.model.prediction import Rows, map_projected
@@ -41,7 +33,7 @@ _ENOUGH = 10  # rows that can stand for a class
 _LACKING = 0.2  # of its earlier share, under which a batch lacks a class
 _MARGIN = 0.02  # the agreement by which the model of a partial batch must beat the model before
 _DOUBTFUL_MISFIT, _MOST_MISFIT = 0.5, 1.0  # as of classes that have turned by about 40° and 60°
-_COLUMN_ROWS, _FILLED_ROWS = 2_048, (256, 2_048)
+_FILLED_ROWS = 256, 2_048  # the least and the most rows of a reference that older rows fill up
 _BANDWIDTH_ROWS = 1_024
 _KEPT_VALUES = 2**23  # and twice that with top-k scores, whose classes need more rows
 
@@ -104,21 +96,8 @@ def remember(job: Job, space: PcaSpace, answers: np.ndarray, saved: Saved) -> Sa
     reference = reference_of(leading, labels, draws.rng("reference halves"), anchors)
     shares = np.bincount(labels, minlength=job.domains.n_classes + 1) / len(labels)
     shares[: len(priors)] = priors
-    return replace(saved, reference=_with_columns(replace(reference, priors=shares[reference.answers]), job, space))
-
-
-def _with_columns(reference: Reference, job: Job, space: PcaSpace) -> Reference:
-    """The reference with the statistics of each column, from a sample of the target."""
-    side, features = int(len(job.target) > 0), space.projection.features
-    reader = (job.source, job.target)[side]
-    rows = Draws(job.method.random_state).sample("columns", len(reader), _COLUMN_ROWS)
-    centre, moments = np.zeros(reader.shape[1]), np.zeros((4, 1))
-    for start, stop in cut(0, len(rows), job.layout.step):
-        block = features.standardized(reader.take(rows[start:stop]), job.domains.domain_of(side, rows[start:stop]))
-        centre = centre if start or features.keep_sparse else np.median(block, axis=0)
-        moments = moments + column_moments(block, centre)
-    unusable = unusable_shares(reader.encoding) if reader.encoding else None
-    return replace(reference, columns=np.vstack([centre, moments]), unusable=unusable)
+    reference = replace(reference, priors=shares[reference.answers])
+    return replace(saved, reference=with_columns(reference, job, space.projection.features))
 
 
 def _updated(job: UpdateJob, saved: Saved, points: np.ndarray, labels: np.ndarray) -> tuple[Saved, np.ndarray]:

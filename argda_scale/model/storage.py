@@ -15,7 +15,6 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, field, fields
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -32,17 +31,17 @@ from argda_scale.io import urls
 from argda_scale.io.readers import cut
 from argda_scale.io.zarr_stores import open_store
 from argda_scale.model.drift import AXES, MOST_CENTRES, Reference
-from argda_scale.model.exemplars import PREFIX, Exemplars, most_exemplars
+from argda_scale.model.exemplars import Exemplars, most_exemplars
 from argda_scale.model.fitted import Model
-from argda_scale.model.old_formats import OldSafeguard
+from argda_scale.model.old_formats import OldSafeguard, check_without_checksums
 from argda_scale.panel.outlier_score import OutlierScore, answer_labels
 from argda_scale.panel.pooling import Panel
-from argda_scale.preprocessing.features import Projection
+from argda_scale.preprocessing.features import Projection, matrix_arrays, stored_matrix
 from argda_scale.settings import MAX_CLASSES, MAX_DOMAINS, MAX_FEATURES, MAX_LANDMARKS, MAX_NEIGHBORS, MAX_RANK
 
 VERSION = 5
 _PATH = re.compile(r"[/\\]|\w\.[A-Za-z]")
-_WITHHELD = "The fit had a doubt about its input files, which its run.json names."
+_WITHHELD = "The fit had a doubt that may name a file, and so is not saved; its warnings or its run.json have it."
 _TARGET_ROWS, _SOURCE_ROWS, _TARGET_ROWS_A_CLASS = 50_000, 5_000, 8
 FORMAT = "argda-model"
 _CHECKSUMS, _FIRST_WITH_CHECKSUMS = "attributes_sha256", 4
@@ -116,32 +115,37 @@ class Saved:
         )
 
 
-_ATTRIBUTES = (
-    "n_features",
-    "feature_names",
-    "settings",
-    "history",
-    "variance_kept",
-    "encoding",
-    "decisions",
-    "domain_column",
-    "class_shares",
-    "assessment",
-    "counts",
-    "calibration",
-    "file_hints",
-    "inherited",
-)
-_MODEL_PARTS = {  # the stored name of each field
-    part.name: part.name
-    for part in fields(Model)
-    if part.name not in ("projection", "readout", "panel", "detector", "old")
-} | {"domain_factors": "tilts"}
+def _plain_fields(kind: Any, *others: str) -> list[str]:
+    """The fields of a dataclass, but for the `others`, which have stored forms of their own."""
+    return [part.name for part in fields(kind) if part.name not in others]
+
+
+_ATTRIBUTES = _plain_fields(Saved, "model", "classes", "domain_names", "exemplars", "reference")
+_MODEL_FIELDS = _plain_fields(Model, "projection", "readout", "panel", "detector", "old", "domain_factors")
+# The attributes that earlier formats lack.
+_ADDED: dict[str, Any] = {"same_within": 0.0, "class_weights": None, "kept_lists": None}
+_ADDED_AFTER_1: dict[str, Any] = {"offsets": None, "tilts": None, "roster": {}}
 
 
 def write_model(path: str | os.PathLike[str], saved: Saved) -> None:
-    """Write the model as one file if the name ends in .zip, and otherwise as a folder."""
-    write_bundle(urls.locate(path), *_flatten(saved))
+    """Write the whole model, then put it in place: one file if the name ends in .zip, and otherwise a folder.
+
+    Only an empty folder or an earlier model is ever replaced.
+    """
+    place, (arrays, attributes) = urls.locate(path), _flatten(saved)
+    if (stranger := next(foreign_files(place), None)) is not None:
+        raise InputError(f"{stranger} is not part of a saved model; move it, or save to another path.")
+    attributes["sha256"] = {name: _digest(values) for name, values in arrays.items()}
+    attributes["array_types"] = {name: _array_type(values) for name, values in arrays.items()}
+    attributes[_CHECKSUMS] = {name: _json_digest(value) for name, value in attributes.items()}
+    with (_uploading if urls.is_url(place) else _swapping)(place) as new:
+        with closing(ZipStore(new, mode="w") if place.lower().endswith(".zip") else LocalStore(new)) as store:
+            group = zarr.create_group(store, attributes=attributes, zarr_format=3)
+            for name, values in arrays.items():
+                _write_array(group, name, values)
+        if new.is_file():
+            with open(new, "rb+") as file:
+                os.fsync(file.fileno())
 
 
 def _require_free(size: int) -> None:
@@ -156,96 +160,100 @@ def read_model(
     place = urls.locate(path)
     if not urls.exists(place):
         raise InputError(f"{place} does not exist; give the path of a saved model.")
-    with open_bundle(place) as group:
+    with _open_group(place) as group:
         if group is None:
-            wanted = (
-                inner if urls.exists(inner := urls.join(place, "model.zarr")) else "a folder or file that `save` wrote"
-            )
+            inner = urls.join(place, "model.zarr")
+            wanted = inner if urls.exists(inner) else "a folder or file that `save` wrote"
             raise InputError(f"{place} is not a saved model, or is damaged; give {wanted}.")
-        return _unflatten(place, group, require, exemplars)
+        attributes: dict[str, Any] = dict(group.attrs)
+        if attributes["format_version"] > VERSION:
+            raise InputError(
+                f"{place} has format version {attributes['format_version']}, from argda-scale "
+                f"{attributes.get('argda_version')}. This is {__version__}, which reads up to version {VERSION}; "
+                "upgrade argda-scale."
+            )
+        try:
+            return _unflatten(group, attributes, require, exemplars)
+        except BudgetError:
+            raise
+        except (KeyError, TypeError, ValueError, FileNotFoundError, zipfile.BadZipFile, zlib.error) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise InputError(f"The model {place} is damaged ({cause}); copy or save it again.") from None
 
 
-def _unflatten(place: str, group: zarr.Group, require: Callable[[int], None], exemplars: bool) -> Saved:
-    attributes: dict[str, Any] = {"same_within": 0.0, "class_weights": None, "kept_lists": None} | dict(group.attrs)
-    if attributes["format_version"] > VERSION:
-        raise InputError(
-            f"{place} has format version {attributes['format_version']}, from argda-scale "
-            f"{attributes.get('argda_version')}. This is {__version__}, which reads up to version {VERSION}; "
-            "upgrade argda-scale."
-        )
-    try:
-        stored = stored_arrays(group)
-        check_limits({name: array.shape for name, array in stored.items()}, attributes)
-        check_attributes(group, stored)
-        stored = {name: array for name, array in stored.items() if exemplars or not name.startswith(PREFIX)}
-        require(loading_bytes(stored))
-        arrays = {name: read_array(array, attributes["sha256"][name]) for name, array in stored.items()}
-        if attributes["format_version"] == 1:
-            arrays, attributes = _from_version_1(arrays, attributes)
-        projection = Projection.from_arrays(arrays)
-        parts: dict[str, Any] = {
-            part: (arrays if name in arrays else attributes)[name] for part, name in _MODEL_PARTS.items()
-        }
-        return Saved(
-            Model(
-                projection,
-                readout=Readout(arrays["factors"]),
-                panel=Panel.from_stored(arrays, attributes["panel"]) if attributes.get("panel") else None,
-                detector=OutlierScore.from_arrays(arrays),
-                old=OldSafeguard.from_arrays(arrays, projection.features.unit),
-                **parts,
-            ),
-            _decode_classes(attributes),
-            exemplars=Exemplars.from_arrays(arrays, attributes["n_features"]),
-            reference=Reference.from_arrays(arrays),
-            domain_names=DomainNames(**attributes["roster"]),
-            **{name: attributes[name] for name in _ATTRIBUTES if name in attributes},
-        )
-    except BudgetError:
-        raise
-    except (KeyError, TypeError, ValueError, FileNotFoundError, zipfile.BadZipFile, zlib.error) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"The model {place} is damaged ({cause}); copy or save it again.") from None
+def _unflatten(group: zarr.Group, attributes: Any, require: Callable[[int], None], exemplars: bool) -> Saved:
+    """Read the arrays once their metadata has passed every check."""
+    digests = attributes["sha256"]
+    stored = {name: zarr.open_array(group.store_path / name, mode="r") for name in digests}
+    _check_limits({name: array.shape for name, array in stored.items()}, attributes)
+    _check_attributes(attributes, stored)
+    stored = {name: array for name, array in stored.items() if exemplars or not name.startswith("exemplar_")}
+    chunk = max((math.prod(array.chunks) * array.dtype.itemsize for array in stored.values()), default=0)
+    require(sum(array.nbytes for array in stored.values()) + 3 * chunk)  # a chunk is copied as it is read
+    return _restore({name: _read_array(array, digests[name]) for name, array in stored.items()}, attributes)
 
 
-def _from_version_1(arrays: dict[str, np.ndarray], attributes: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Version 1 had two domains and no readout. Its kept probabilities are scores with factors of 1."""
-    scores = arrays["kept_proba"]
-    lacking: dict[str, Any] = {"offsets": None, "tilts": None, "roster": {}}
-    return arrays | {"kept_scores": scores, "factors": np.ones(scores.shape[1], np.float32)}, attributes | lacking
+def _restore(arrays: dict[str, np.ndarray], attributes: dict[str, Any]) -> Saved:
+    """The reverse of `_flatten`, for every format."""
+    stored = _ADDED | attributes | arrays
+    if attributes["format_version"] == 1:  # its kept probabilities are scores with factors of 1
+        scores = arrays["kept_proba"]
+        stored |= _ADDED_AFTER_1 | {"kept_scores": scores, "factors": np.ones(scores.shape[1], np.float32)}
+    projection, exemplars = Projection.from_arrays(arrays), _stored_fields(Exemplars, "exemplar", arrays)
+    if exemplars:
+        shape = len(exemplars["labels"]), stored["n_features"]
+        exemplars["rows"] = stored_matrix(arrays, "exemplar_rows", "exemplar", shape)
+    model = Model(
+        projection,
+        readout=Readout(stored["factors"]),
+        domain_factors=stored["tilts"],
+        panel=Panel.from_stored(arrays, stored["panel"]) if stored.get("panel") else None,
+        detector=OutlierScore.from_arrays(arrays),
+        old=OldSafeguard.from_arrays(arrays, projection.features.unit),
+        **{name: stored[name] for name in _MODEL_FIELDS},
+    )
+    return Saved(
+        model,
+        _decode_classes(attributes),
+        exemplars=Exemplars(**exemplars) if exemplars else None,
+        reference=Reference(**reference) if (reference := _stored_fields(Reference, "drift", arrays)) else None,
+        domain_names=DomainNames(**stored["roster"]),
+        **{name: attributes[name] for name in _ATTRIBUTES if name in attributes},
+    )
+
+
+def _stored_fields(kind: Any, prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    return {name: arrays[key] for name in _plain_fields(kind) if (key := f"{prefix}_{name}") in arrays}
 
 
 def _flatten(saved: Saved) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The group's arrays and its attributes."""
-    arrays = saved.model.projection.to_arrays() | {"factors": saved.model.readout.factors}
-    arrays |= saved.model.old.arrays if saved.model.old else {}
-    for optional in (saved.model.detector, saved.exemplars, saved.reference):
-        arrays |= optional.to_arrays() if optional else {}
+    model = saved.model
+    arrays = model.projection.to_arrays() | {"factors": model.readout.factors}
+    arrays |= model.old.arrays if model.old else {}
+    arrays |= model.detector.to_arrays() if model.detector else {}
+    for prefix, record in (("exemplar", saved.exemplars), ("drift", saved.reference)):
+        for name, values in vars(record).items() if record else ():
+            arrays |= {} if values is None else matrix_arrays(values, f"{prefix}_{name}", prefix)
     attributes = {"format": FORMAT, "format_version": VERSION, "argda_version": __version__}
     attributes |= _encode_classes(saved.classes) | {name: getattr(saved, name) for name in _ATTRIBUTES}
     attributes["assessment"] = saved.assessment and _without_paths(saved.assessment)
-    if saved.model.panel:
-        more, attributes["panel"] = saved.model.panel.stored()
-        arrays |= more
     attributes["roster"] = asdict(saved.domain_names)
-    for part, name in _MODEL_PARTS.items():
-        value = getattr(saved.model, part)
+    if model.panel:
+        more, attributes["panel"] = model.panel.stored()
+        arrays |= more
+    parts = {name: getattr(model, name) for name in _MODEL_FIELDS} | {"tilts": model.domain_factors}
+    for name, value in parts.items():
         (arrays if isinstance(value, np.ndarray) else attributes)[name] = value
     return arrays, json.loads(json.dumps(attributes, default=_plain))
 
 
 def _without_paths(assessment: dict[str, Any]) -> dict[str, Any]:
     """The assessment without the doubts that name a file, since a model is made to be handed on."""
-    named = [text for text in assessment.get("doubts", ()) if _PATH.search(text)]
-
-    def withheld(text: str) -> str:
-        for doubt in named:
-            text = text.replace(doubt, _WITHHELD)
-        return text
-
-    if not named:
-        return assessment
-    return assessment | {"reason": withheld(assessment["reason"]), "doubts": list(map(withheld, assessment["doubts"]))}
+    for text in filter(_PATH.search, assessment.get("doubts", ())):
+        doubts = [each.replace(text, _WITHHELD) for each in assessment["doubts"]]
+        assessment = assessment | {"reason": assessment["reason"].replace(text, _WITHHELD), "doubts": doubts}
+    return assessment
 
 
 def _plain(value: Any) -> Any:
@@ -259,9 +267,7 @@ def _encode_classes(classes: np.ndarray) -> dict[str, Any]:
     if are_bytes := isinstance(values[0], bytes):
         values = [value.decode("latin-1") for value in values]
     if not isinstance(values[0], str | int | float):
-        raise InputError(
-            f"Labels of type {type(values[0]).__name__} cannot be saved; fit with numbers or text as labels."
-        )
+        raise InputError(f"Labels of type {type(values[0]).__name__} cannot be saved; fit with numbers or text.")
     dtype = "T" if classes.dtype.kind == "T" else classes.dtype.str
     return {"classes": values, "classes_dtype": dtype, "classes_are_bytes": are_bytes}
 
@@ -278,12 +284,12 @@ def most_kept(n_classes: int) -> tuple[int, int]:
     return max(_SOURCE_ROWS, n_classes), max(_TARGET_ROWS, _TARGET_ROWS_A_CLASS * n_classes)
 
 
-def check_limits(shapes: Mapping[str, tuple[int, ...]], attributes: Mapping[str, Any]) -> None:
+def _check_limits(shapes: Mapping[str, tuple[int, ...]], attributes: Mapping[str, Any]) -> None:
     """Raise ValueError for a size that no fit gives."""
-    features, kept = attributes["n_features"], sum(most_kept(len(attributes["classes"])))
+    features, classes = attributes["n_features"], len(attributes["classes"])
     mapped = MAX_LANDMARKS if "normalization" in shapes else features
-    anchors, recent = most_exemplars(len(attributes["classes"]))
-    remembered = anchors + 2 * recent
+    anchors, recent = most_exemplars(classes)
+    kept, remembered = sum(most_kept(classes)), anchors + 2 * recent
     limits = {
         "kept_rows": (kept, MAX_RANK),
         "kept_lists": (kept,),
@@ -307,7 +313,7 @@ def check_limits(shapes: Mapping[str, tuple[int, ...]], attributes: Mapping[str,
     }
     claims = [
         ("it", features, "features", MAX_FEATURES),
-        ("it", len(attributes["classes"]), "classes", MAX_CLASSES),
+        ("it", classes, "classes", MAX_CLASSES),
         ("it", attributes["n_neighbors"], "neighbours", MAX_NEIGHBORS),
     ]
     for name, most in limits.items():
@@ -315,24 +321,6 @@ def check_limits(shapes: Mapping[str, tuple[int, ...]], attributes: Mapping[str,
     for owner, size, unit, limit in claims:
         if size > limit:
             raise ValueError(f"{owner} claims {size:,} {unit}, and the limit is {limit:,}")
-
-
-def write_bundle(path: urls.Place, arrays: dict[str, np.ndarray], attributes: dict[str, Any]) -> None:
-    """Write the whole model, then put it in place. Only an empty folder or an earlier model is ever replaced."""
-    path = urls.locate(path)
-    if (stranger := next(foreign_files(path), None)) is not None:
-        raise InputError(f"{stranger} is not part of a saved model; move it, or save to another path.")
-    attributes = attributes | {"sha256": {name: _digest(values) for name, values in arrays.items()}}
-    attributes["array_types"] = {name: _array_type(values) for name, values in arrays.items()}
-    attributes[_CHECKSUMS] = {name: _json_digest(value) for name, value in attributes.items()}
-    with (_uploading if urls.is_url(path) else _swapping)(path) as new:
-        with closing(ZipStore(new, mode="w") if path.lower().endswith(".zip") else LocalStore(new)) as store:
-            group = zarr.create_group(store, attributes=attributes, zarr_format=3)
-            for name, values in arrays.items():
-                _write_array(group, name, values)
-        if new.is_file():
-            with open(new, "rb+") as file:
-                os.fsync(file.fileno())
 
 
 @contextmanager
@@ -375,7 +363,7 @@ def _uploading(url: str) -> Iterator[Path]:
 
 
 @contextmanager
-def open_bundle(path: urls.Place) -> Iterator[zarr.Group | None]:
+def _open_group(path: urls.Place) -> Iterator[zarr.Group | None]:
     """The group of the saved model at `path`, if there is one."""
     with ExitStack() as stack:
         try:
@@ -387,11 +375,10 @@ def open_bundle(path: urls.Place) -> Iterator[zarr.Group | None]:
         yield group if ours else None
 
 
-def check_attributes(group: zarr.Group, arrays: dict[str, zarr.Array]) -> None:
+def _check_attributes(attributes: dict[str, Any], arrays: dict[str, zarr.Array]) -> None:
     """Raise ValueError if the attributes, or the arrays' types, are not those that were saved."""
-    attributes: dict[str, Any] = dict(group.attrs)
     if attributes["format_version"] < _FIRST_WITH_CHECKSUMS and _CHECKSUMS not in attributes:
-        return _check_agreement(attributes, arrays)
+        return check_without_checksums(attributes, arrays)
     for name, digest in dict(attributes[_CHECKSUMS]).items():
         if _json_digest(attributes[name]) != digest:
             raise ValueError(f"its attribute {name} was changed")
@@ -400,34 +387,7 @@ def check_attributes(group: zarr.Group, arrays: dict[str, zarr.Array]) -> None:
             raise ValueError(f"the shape or type of {name} was changed")
 
 
-def _check_agreement(attributes: dict[str, Any], arrays: dict[str, zarr.Array]) -> None:
-    """Without checksums, the attributes can only be held against each other and the arrays."""
-    classes, names = attributes["classes"], attributes["feature_names"]
-    n_classes = arrays["factors" if "factors" in arrays else "kept_proba"].shape[-1]
-    if len(classes) != n_classes:
-        raise ValueError(f"it names {len(classes):,} classes, and its arrays have {n_classes:,}")
-    if not all(before < after for before, after in pairwise(classes)):
-        raise ValueError("its classes are not in the order in which every fit saves them")
-    n_features = arrays["landmarks" if "landmarks" in arrays else "mean"].shape[-1]
-    if attributes["n_features"] != n_features or (names is not None and len(names) != n_features):
-        raise ValueError(f"its arrays have {n_features:,} features, and its attributes another number")
-    if attributes["n_neighbors"] < 1 or not attributes["bandwidth"] >= 0:
-        raise ValueError("its n_neighbors or bandwidth is one that no fit gives")
-
-
-def stored_arrays(group: zarr.Group) -> dict[str, zarr.Array]:
-    """The model's arrays by name. Only their metadata is read."""
-    digests: Any = group.attrs["sha256"]
-    return {name: zarr.open_array(group.store_path / name, mode="r") for name in digests}
-
-
-def loading_bytes(arrays: dict[str, zarr.Array]) -> int:
-    """The memory of the arrays at their declared shapes, and of the copies of one chunk as it is read."""
-    chunks = (math.prod(array.chunks) * array.dtype.itemsize for array in arrays.values())
-    return sum(array.nbytes for array in arrays.values()) + 3 * max(chunks, default=0)
-
-
-def read_array(array: zarr.Array, digest: str) -> np.ndarray:
+def _read_array(array: zarr.Array, digest: str) -> np.ndarray:
     """Read an array and verify its checksum, since Zarr reads a lost chunk as zeros."""
     values = np.empty(array.shape, array.dtype)
     for start, stop in cut(0, len(values), array.chunks[0]):
@@ -441,7 +401,7 @@ def foreign_files(place: urls.Place) -> Iterator[str]:
     """What replacing `place` would delete, besides the files of a model."""
     if not urls.exists(place):
         return
-    with open_bundle(place) as group:
+    with _open_group(place) as group:
         arrays: Any = None if group is None else group.attrs.get("sha256", ())
     if urls.is_dir(place):
         names = urls.names_in(place) if arrays is None else list(urls.files_under(place))

@@ -1,6 +1,7 @@
 """Check input rows, and map them to the PCA space. The map is part of the fitted model."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,13 +10,14 @@ import numpy as np
 from argda_scale.errors import InputError
 from argda_scale.io import sparse
 from argda_scale.io.adapters import warn_of_absent
+from argda_scale.io.formats.raw_table import LARGEST
 from argda_scale.io.readers import Block, Reader, holds_counts
 from argda_scale.messages import doubt
 
 _PRECISE_VALUES = 2**22  # the largest basis that is worth a float64 copy
 _SPARSE_SHARE = 0.15  # of a block's values. With more, the dense product is the faster
 _FILL_GAPS = "drop that row, fill in the value, or give the rows as a data frame or table file, whose gaps are filled."
-_LARGEST = 1e150  # squares of larger values overflow
+_CSR_PARTS = ("data", "indices", "indptr")
 
 
 def as_float(block: Block, keep_sparse: bool) -> Block:
@@ -93,7 +95,7 @@ class Features:
         return self.kernel(block) if self.kernel else block
 
     def sparing_zeros(self, block: Block) -> "Features":
-        """These, but leaving the block sparse where that is faster, and changes only the rounding."""
+        """These features, set to leave the block sparse if that is faster and changes only the rounding."""
         thin = sparse.issparse(block) and block.nnz < _SPARSE_SHARE * block.shape[0] * block.shape[1]
         spares = thin and self.shift is None and not (self.kernel or self.clipping)
         return replace(self, keep_sparse=True) if spares else self
@@ -105,9 +107,8 @@ class Features:
         if self.shift is not None:
             block -= self.shift[domain]
         if self.scale is not None and self.keep_sparse:
-            block.data /= self.scale[
-                np.repeat(np.broadcast_to(domain, block.shape[0]), np.diff(block.indptr)), block.indices
-            ]
+            domains = np.repeat(np.broadcast_to(domain, block.shape[0]), np.diff(block.indptr))
+            block.data /= self.scale[domains, block.indices]
         elif self.scale is not None:
             block /= self.scale[domain]
         return block
@@ -138,30 +139,23 @@ class Projection:
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Plain numeric arrays that `from_arrays` reads back. Saved models store these names."""
         features, kernel = self.features, self.features.kernel
-        options = {"keep_sparse": features.keep_sparse, "unit": features.unit, "spread": self.spread}
+        options: dict[str, Any] = {"keep_sparse": features.keep_sparse, "unit": features.unit, "spread": self.spread}
         arrays = {"mean": self.mean, "basis": self.basis, "origin": self.origin}
         arrays |= {name: value for name in ("shift", "scale") if (value := getattr(features, name)) is not None}
-        described: dict[str, Any] = dict(options)
         if features.clipping:
-            described["limit"], arrays["edges"] = features.clipping.limit, features.clipping.edges
+            options["limit"], arrays["edges"] = features.clipping.limit, features.clipping.edges
         if kernel:
-            described |= {"kernel": kernel.name, "kernel_params": kernel.params}
-            arrays["normalization"] = kernel.normalization
+            options |= {"kernel": kernel.name, "kernel_params": kernel.params}
+            arrays |= {"normalization": kernel.normalization} | matrix_arrays(kernel.landmarks, "landmarks", "landmark")
             if features.keep_sparse:
-                arrays |= {f"landmark_{part}": getattr(kernel.landmarks, part) for part in _CSR_PARTS}
-                described["landmark_shape"] = list(map(int, kernel.landmarks.shape))
-            else:
-                arrays["landmarks"] = kernel.landmarks
-        return arrays | {"options": np.frombuffer(json.dumps(described).encode(), np.uint8)}
+                options["landmark_shape"] = list(map(int, kernel.landmarks.shape))
+        return arrays | {"options": np.frombuffer(json.dumps(options).encode(), np.uint8)}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Projection":
         options, kernel = json.loads(arrays["options"].tobytes()), None
         if "kernel" in options:
-            landmarks = arrays.get("landmarks")
-            if landmarks is None:
-                parts = tuple(arrays[f"landmark_{part}"] for part in _CSR_PARTS)
-                landmarks = sparse.csr_array(parts, shape=tuple(options["landmark_shape"]))
+            landmarks = stored_matrix(arrays, "landmarks", "landmark", options.get("landmark_shape", ()))
             kernel = Kernel(options["kernel"], options["kernel_params"], landmarks, arrays["normalization"])
         clipping = Clipping(options["limit"], arrays["edges"]) if "limit" in options else None
         scaling = arrays.get("shift"), arrays.get("scale"), options["unit"]
@@ -169,7 +163,20 @@ class Projection:
         return cls(features, arrays["mean"], options["spread"], arrays["basis"], arrays["origin"])
 
 
-_CSR_PARTS = ("data", "indices", "indptr")
+def matrix_arrays(matrix: Block, name: str, prefix: str) -> dict[str, np.ndarray]:
+    """A dense matrix under `name`, or the three arrays of a CSR matrix under `prefix`."""
+    if sparse.issparse(matrix):
+        return {f"{prefix}_{part}": getattr(matrix, part) for part in _CSR_PARTS}
+    return {name: matrix}
+
+
+def stored_matrix(arrays: dict[str, np.ndarray], name: str, prefix: str, shape: Sequence[int]) -> Block:
+    """The reverse of `matrix_arrays`. Only a CSR matrix needs its `shape`."""
+    if name in arrays:
+        return arrays[name]
+    matrix = sparse.csr_array(tuple(arrays[f"{prefix}_{part}"] for part in _CSR_PARTS), tuple(shape))
+    matrix.check_format()  # SciPy's kernels trust the indices
+    return matrix
 
 
 def embed_rows(mapping: np.ndarray, unit: bool, rows: np.ndarray) -> np.ndarray:
@@ -183,10 +190,10 @@ def check_values(reader: Reader, first: int, block: Block) -> None:
     values = block.data if sparse.issparse(block) else block
     if values.dtype.kind != "f" or not values.size:
         return
-    if float(values.min()) > -_LARGEST and float(values.max()) < _LARGEST:
+    if float(values.min()) > -LARGEST and float(values.max()) < LARGEST:
         return
     entries = sparse.coo_array(as_float(block, sparse.issparse(block)))
-    place = np.flatnonzero(~(np.abs(entries.data) < _LARGEST))[0]
+    place = np.flatnonzero(~(np.abs(entries.data) < LARGEST))[0]
     row, column, value = first + entries.row[place], entries.col[place], entries.data[place]
     found = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, which is too large,"
     raise InputError(

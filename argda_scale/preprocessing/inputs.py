@@ -24,6 +24,7 @@ from argda_scale.preprocessing.vectors import (
     known_by_row,
     looked_up,
     number_domains,
+    repeated,
     target_index,
     target_rows,
     with_known_classes,
@@ -84,8 +85,7 @@ def _with_known(known: Any, classes: np.ndarray, domains: Domains) -> tuple[np.n
     classes, renumbered, labels = with_known_classes(classes, values)
     ids, copies = domains.ids, np.arange(len(rows), dtype=np.int32) + domains.n_source
     if ids is None:
-        sides = (SOURCE, domains.n_source), (TARGET, len(rows) + domains.n_target)
-        ids = joined(*(np.broadcast_to(np.int16(side), size) for side, size in sides))
+        ids = joined(repeated(SOURCE, domains.n_source), repeated(TARGET, len(rows) + domains.n_target))
     else:
         ids = joined(domains.side_ids(SOURCE), domains.side_ids(TARGET)[rows], domains.side_ids(TARGET))
     all_labels = joined(looked_up(renumbered, domains.labels), labels)

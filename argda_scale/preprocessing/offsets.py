@@ -53,15 +53,12 @@ def with_offsets(runner: Runner, domains: Domains, space: PcaSpace) -> PcaSpace:
         return space
     members = list(domains.domain_names.numbers(TARGET).values())
     with runner.stage("offsets"):
-        classes, class_sizes = group_means(
-            runner, RowRange(space.rows, *domains.source), domains.labels, domains.n_classes
-        )
+        source = RowRange(space.rows, *domains.source)
+        classes, class_sizes = group_means(runner, source, domains.labels, domains.n_classes)
         within = space.moments[SOURCE] - (classes.T * class_sizes) @ classes / domains.n_source
         means, sizes = group_means(runner, space.rows, domains.ids.astype(np.int32), len(domains.domain_names.sides))
-        gaps, offsets = (
-            means[members] - np.average(means[members], axis=0, weights=sizes[members]),
-            np.zeros_like(means),
-        )
+        gaps = means[members] - np.average(means[members], axis=0, weights=sizes[members])
+        offsets = np.zeros_like(means)
         offsets[members] = _beyond_priors(gaps, sizes[members], classes, within)
         offsets *= _brings_closer(space.rows, domains, offsets)[:, None]
         return _shifted(space, domains, offsets.astype(np.float32), means)

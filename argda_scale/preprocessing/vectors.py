@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from numbers import Integral, Real
-from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from argda_scale.execution.samples import count_codes
 from argda_scale.io import sparse
 from argda_scale.io.adapters import as_reader, check_chunks, is_instance
 from argda_scale.io.readers import Reader, Stacked, Vector
-from argda_scale.messages import counted, warn
+from argda_scale.messages import counted, listing, warn
 from argda_scale.settings import MAX_CLASSES, MAX_DOMAINS
 
 BLOCK_ROWS = 2**16
@@ -32,9 +31,8 @@ class _LazyVector(Reader):
         self.dtype = self.read(0, min(rows, 1)).dtype
 
     def __getitem__(self, rows: Any) -> Any:
-        return (
-            self.read(int(rows), int(rows) + 1)[0] if isinstance(rows, int | np.integer) else super().__getitem__(rows)
-        )
+        is_row = isinstance(rows, int | np.integer)
+        return self.read(int(rows), int(rows) + 1)[0] if is_row else super().__getitem__(rows)
 
 
 class Mapped(_LazyVector):
@@ -322,11 +320,10 @@ def with_known_classes(classes: np.ndarray, labels: list[Any]) -> tuple[np.ndarr
     names = list(classes) if classes.dtype.kind in "mM" else classes.tolist()
     old = set(names)
     new = list(dict.fromkeys(label for label in labels if label not in old))
+    numeric = isinstance(names[0], Real) and not isinstance(names[0], bool)
     for label in new:
-        numeric = isinstance(names[0], Real) and not isinstance(names[0], bool)
-        if not (
-            isinstance(label, Real) and float(label).is_integer() if numeric else isinstance(label, type(names[0]))
-        ):
+        is_whole = isinstance(label, Real) and float(label).is_integer()
+        if not (is_whole if numeric else isinstance(label, type(names[0]))):
             raise InputError(
                 f"known has the label {label!r}, and the source's are such as {names[0]!r}; give labels of that type."
             )
@@ -344,33 +341,38 @@ def number_domains(
     named: tuple[Coded | None, Coded | None], sizes: tuple[int, int]
 ) -> tuple[DomainNames, Vector | None]:
     """The domains' names, and each row's domain number unless each side is one domain."""
-    present = [
-        np.empty(0, int) if each is None else np.flatnonzero(count_codes(each.codes, len(each.names))) for each in named
-    ]
+    present = [each.names[count_codes(each.codes, len(each.names)) > 0] if each else np.empty(0) for each in named]
     if (count := sum(map(len, present))) > MAX_DOMAINS:
-        message = f"There are {count:,} domains, and over {MAX_DOMAINS:,} are pooled; check that they are not row ids."
-        warn(message)
+        warn(f"There are {count:,} domains, and over {MAX_DOMAINS:,} are pooled; check that they are not row ids.")
         return DomainNames(), None
-    domain_names = DomainNames(
-        *(
-            each.names[used].tolist() if each and len(used) > 1 else []
-            for each, used in zip(named, present, strict=True)
-        )
-    )
+    domain_names = DomainNames(*(names.tolist() if len(names) > 1 else [] for names in present))
     if len(domain_names.sides) == 2:
         return domain_names, None
     numbers = [
-        looked_up(_look_up(domain_names, side, each.names), each.codes)
-        if each
-        else np.broadcast_to(np.int16(side), size)
+        looked_up(_look_up(domain_names, side, each.names), each.codes) if each else repeated(side, size)
         for side, (each, size) in enumerate(zip(named, sizes, strict=True))
     ]
     return domain_names, joined(*numbers)
 
 
+def repeated(number: int, rows: int) -> np.ndarray:
+    """One domain number for all rows, which takes no memory."""
+    return np.broadcast_to(np.int16(number), rows)
+
+
 def _look_up(domain_names: DomainNames, side: int, names: np.ndarray) -> np.ndarray:
     numbers = domain_names.numbers(side)
     return np.array([numbers.get(name, side) for name in names.tolist()], np.int16)
+
+
+def coded_domains(sample_domain: Any, rows: Reader, may_be_names: bool = True) -> Coded:
+    """The domain of each of these new rows, from ids or from names. One value stands for all rows."""
+    if _is_scalar(sample_domain):
+        sample_domain = np.broadcast_to(sample_domain, len(rows))
+    values = check_vector(sample_domain, "sample_domain", len(rows), rows.name)
+    if values.dtype.kind in "OUT" and may_be_names:
+        return coded(Mapped(values, partial(np.asarray, dtype=str)))
+    return coded(check_sample_domain(values, len(rows), rows.name))
 
 
 def numbers_by_name(domain_names: DomainNames, names: np.ndarray) -> np.ndarray:
@@ -388,15 +390,10 @@ def domain_numbers(domain_names: DomainNames, sample_domain: Any, rows: Reader) 
                 f"The model has {len(domain_names.target):,} target domains, and these rows name none, so they are "
                 "taken as rows of all of them pooled. Give each row's domain to use its own scaling and class priors."
             )
-        return np.broadcast_to(np.int16(TARGET), len(rows))
-    if np.isscalar(sample_domain) or getattr(sample_domain, "shape", None) == ():
-        sample_domain = np.broadcast_to(sample_domain, len(rows))
-    values = check_vector(sample_domain, "sample_domain", len(rows), rows.name)
+        return repeated(TARGET, len(rows))
     has_names = any(isinstance(name, str) for name in (*domain_names.source, *domain_names.target))
-    if values.dtype.kind in "OUT" and has_names:
-        named = coded(Mapped(values, methodcaller("astype", str)))
+    if (named := coded_domains(sample_domain, rows, has_names)).is_text:
         return looked_up(numbers_by_name(domain_names, named.names), named.codes)
-    named = coded(check_sample_domain(values, len(rows), rows.name))
     numbers = (named.names < 0).astype(np.int16)
     for side, word in ((SOURCE, "source"), (TARGET, "target")):
         if domain_names.numbers(side):
@@ -409,6 +406,6 @@ def domain_numbers(domain_names: DomainNames, sample_domain: Any, rows: Reader) 
 def _warn_of_new(names: list[Any], side: str) -> None:
     if names:
         warn(
-            f"The fit saw no domain {', '.join(map(repr, names[:5]))}{', ...' * (len(names) > 5)}, so those rows are "
+            f"The fit saw no domain {listing(map(repr, names), 6)}, so those rows are "
             f"taken as rows of the {side}'s domains pooled. To align a new domain, fit again with its rows."
         )

@@ -82,7 +82,7 @@ def claim(path, change):
 def test_a_claim_past_a_limit_is_refused_unread(model, tmp_path, monkeypatch, name, change, message):
     model.save(tmp_path / "model")
     claim(tmp_path / "model" / name, change)
-    monkeypatch.delattr(storage, "read_array")
+    monkeypatch.delattr(storage, "_read_array")
     with pytest.raises(InputError, match=message):
         load(tmp_path / "model")
 

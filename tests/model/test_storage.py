@@ -20,8 +20,9 @@ from sklearn.linear_model import LogisticRegression
 from argda_scale import ARGDA, load
 from argda_scale.errors import InputError
 from argda_scale.execution import samples
-from argda_scale.model import exemplars, retention, storage
+from argda_scale.model import drift, exemplars, retention, storage
 from argda_scale.panel import outlier_fit as fitting
+from argda_scale.preprocessing.features import Projection
 from tests.small_task import fit, fit_despite_doubts, small_task
 
 X, Y, TARGET, _ = small_task()
@@ -156,7 +157,7 @@ def test_the_size_does_not_grow_with_the_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(exemplars, "most_exemplars", lambda *_: (90, 90))
     monkeypatch.setattr(retention, "REFERENCE_ROWS", 90)
     monkeypatch.setattr("argda_scale.panel.members._HELD_OUT", 45)
-    monkeypatch.setattr(retention, "_COLUMN_ROWS", 90)
+    monkeypatch.setattr(drift, "_COLUMN_ROWS", 90)
     sizes = []
     for rows in (1_000, 5_000):
         fit_despite_doubts(*small_task(rows, rows)[:3], max_iter=0).save(tmp_path / str(rows))
@@ -269,3 +270,9 @@ def test_a_failed_save_leaves_the_old_model_whole(model, name, tmp_path, monkeyp
 def test_an_unfitted_model_cannot_be_saved(tmp_path):
     with pytest.raises(NotFittedError):
         ARGDA().save(tmp_path / "model.zarr")
+
+
+def test_sparse_landmarks_outside_their_columns_are_refused():
+    arrays = fit(wide(X), Y, wide(TARGET), kernel="rbf", n_landmarks=40, max_iter=0)._model.projection.to_arrays()
+    with pytest.raises(ValueError, match="ind"):
+        Projection.from_arrays(arrays | {"landmark_indices": arrays["landmark_indices"] + 10**6})
