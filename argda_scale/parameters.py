@@ -142,6 +142,8 @@ def method_of(params: Mapping[str, Any], classes: np.ndarray) -> Method:
 def portable_settings(params: Mapping[str, Any], classes: np.ndarray) -> dict[str, Any]:
     """The method's parameters for a saved model. A dict by label becomes a list, since JSON's keys are text."""
     settings = {name: params[name] for name in _names(Method)}
+    if not isinstance(params["random_state"], Integral):  # a generator cannot be stored
+        settings["random_state"] = None
     return settings | {name: _in_class_order(name, params[name], classes.tolist()) for name in _UNLISTED}
 
 

@@ -51,7 +51,7 @@ class Update:
         projection, draws = before.model.projection, Draws(0)
         rows = draws.sample("batch", len(batch), min(_SAMPLE_ROWS, max(64, _SAMPLE_VALUES // batch.row_values)))
         sample = batch.take(rows)
-        numbers = self._numbers_before(domains.texts)[domains.codes[rows]] if domains else np.full(len(rows), TARGET)
+        numbers = self._numbers_before(domains.names[domains.codes[rows]].tolist() if domains else [""] * len(rows))
         for at, row in enumerate(rows.tolist()):
             check_values(batch, row, sample[at : at + 1])
         with task_settings():
@@ -68,8 +68,9 @@ class Update:
 
     def _numbers_before(self, names: Iterable[Any]) -> np.ndarray:
         """The model's number for each of these target domains. One that it has not seen is its target's pool."""
-        seen = {str(name): number for name, number in self.before.domain_names.numbers(TARGET).items()}
-        return np.array([seen.get(str(name), TARGET) for name in names], np.int16)
+        numbers = self.before.domain_names.numbers(TARGET)
+        numbers |= {str(name): number for name, number in numbers.items()}  # a file may spell an id as text
+        return np.array([numbers.get(name, numbers.get(str(name), TARGET)) for name in names], np.int16)
 
     @property
     def labels(self) -> Coded:
@@ -89,7 +90,8 @@ class Update:
         numbers[labels.codes[:]] = job.domains.labels[: len(labels)]
         if baseline is None:  # the model before is stale, and would hold the labels back if it voted
             warn_of_lacking_baseline(before, None)
-            pools = ["", self._domains.texts[0] if self._domains and not several else ""]  # a lone domain is a pool
+            # The first two domain numbers are the pools, and a lone domain is the target's pool.
+            pools = ["", self._domains.names.item(0) if self._domains and not several else ""]
             domains = self._numbers_before([*pools, *job.domains.domain_names.target])
             job = replace(job, model_before=_ModelBefore(before.model, domains, numbers))
         else:

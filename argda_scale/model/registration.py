@@ -16,10 +16,11 @@ from scipy.optimize import linear_sum_assignment
 
 from argda_scale.domains import TARGET
 from argda_scale.execution.samples import first_of_each
+from argda_scale.io import sparse
 from argda_scale.io.readers import STEP_VALUES, Block, cut
 from argda_scale.model.drift import AXES, group_means, has_shifted, projection_step, whitening_of
 from argda_scale.model.exemplars import FLOOR, Exemplars, quotas
-from argda_scale.preprocessing.features import Projection
+from argda_scale.preprocessing.features import Projection, as_float
 
 _CLASS_STEPS, _MIXED_STEPS = 6, 3  # of matching rows and solving for the map
 _PULL = 0.05  # of the rotation towards the identity, as a share of an axis's mean variance
@@ -70,6 +71,8 @@ def nearest_state(
     def placed(rows: Block, domains: np.ndarray | None = None) -> np.ndarray:
         shift, scale = projection.features.shift, projection.features.scale
         if apart and shift is not None and scale is not None:
+            if sparse.issparse(rows) or rows.dtype == np.float16:  # whose squares would overflow
+                rows = as_float(rows, keep_sparse=False)
             rows = (rows - rows.mean(axis=0)) / np.where((spread := rows.std(axis=0)) > 0, spread, 1)
             rows, domains = rows * scale[TARGET] + shift[TARGET], None
         return leading_axes(rows, projection, domains)

@@ -296,7 +296,9 @@ def test_the_model_before_takes_no_pass_of_its_own(model, shard, core_rows, pass
     assert sum(spans) == passes * len(batch)
 
 
-@pytest.mark.parametrize("ids", [-2, np.full(400, -2), np.resize([-2, -1, -7], 400)], ids=["one id", "lone", "several"])
+@pytest.mark.parametrize(
+    "ids", [-2, np.full(400, -2), np.resize([-2.0, -1, -7], 400)], ids=["one id", "lone", "several"]
+)
 def test_the_model_before_knows_the_batchs_domains(ids):
     target = ring(rows=800)[0]
     target[400:, :2] += 4
@@ -311,3 +313,18 @@ def test_a_batchs_priors_in_a_series_are_read_by_label():
     batch, priors = ring(seed=2, radius=1.5, classes=[2, 3])[0], pd.Series({3: 0.5, 2: 0.5, 1: 0, 0: 0})
     later = first(max_iter=1).set_params(class_prior=priors).update(batch)
     assert later.class_prior is priors and set(later.target_labels_) == {2, 3}
+
+
+@pytest.mark.parametrize("convert", [sparse.csr_array, np.float16])
+def test_a_batch_that_is_scaled_apart_may_be_of_any_type(convert):
+    batch, truth = ring(15)
+    model = first(lambda rows: 100 * rows, standardize="domain", max_iter=1)
+    with np.errstate(over="raise"):
+        assert accuracy(model.update(convert(100 * batch + 300)), truth) > 0.95
+
+
+def test_a_model_that_a_generator_seeded_can_be_loaded_and_updated(tmp_path):
+    first(random_state=np.random.RandomState(0), max_iter=1).save(tmp_path / "model.zip")
+    loaded, (batch, truth) = load(tmp_path / "model.zip"), ring(seed=2)
+    assert loaded.random_state is None
+    assert accuracy(loaded.set_params(random_state=0).update(batch), truth) > 0.95
