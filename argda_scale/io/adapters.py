@@ -149,9 +149,6 @@ class ChunkedReader(_LazyArray):
         return absent_rows(self.array, int(self.transposed), self.name)
 
 
-ZarrReader = ChunkedReader
-
-
 def load_filters(dataset: Any) -> None:
     """Register the compressors that HDF5 lacks, such as Zstandard, if this dataset may need one."""
     from h5py.h5z import filter_avail
