@@ -85,7 +85,8 @@ def read_for_model(path: str, saved: Saved, files: Flags, staging: Staging) -> I
     """Read new rows as the model's fit read its target, unless a flag says otherwise. Yield them, and how."""
     hints = Hints(**{name: value for name, value in files.items() if name != "baseline"})
     domain, fitted = hints.domain or (saved.domain_column or {}).get("name"), saved.file_hints
-    hints = replace(hints, domain=domain, usual_id=fitted.get("id"), usual_ignore=fitted.get("ignore"))
+    usual = {f"usual_{flag}": fitted.get(flag) for flag in ("id", "ignore", "features")}
+    hints = replace(hints, domain=domain, **usual)
     with read_new(path, hints, staging, saved.n_features, saved.feature_names, saved.encoding) as rows:
         if files.get("domain") and rows.domains is None:
             raise InputError(f"{path} has no column or array {domain!r}; correct --domain, or leave it out.")

@@ -167,6 +167,21 @@ def test_a_model_remembers_the_id_and_the_ignored_columns(argda, task, frame):
     assert pd.read_csv("c.csv").columns[0] == "row"
 
 
+def test_a_model_remembers_its_array_of_features(argda, task):
+    noise = np.random.default_rng(0).normal(size=task.X.shape)
+    np.savez("source.npz", X=noise, Z=task.X, y=task.y)
+    np.savez("target.npz", X=noise, Z=task.target, y=task.truth)
+    assert argda("adapt source.npz target.npz -o 0 --features Z --outputs model").code == 0
+    for line in (
+        "predict 0/model.zarr target.npz -o a.csv",
+        "update 0/model.zarr target.npz -o 1 --outputs model",
+        "predict 1/model.zarr target.npz -o b.csv",
+        "predict 1/model.zarr t.npz -o c.csv",  # which has only X
+    ):
+        assert argda(f"{line} --json").record["accuracy"] > 0.9
+    assert argda("predict 0/model.zarr target.npz -o d.csv --features X --json").record["accuracy"] < 0.6
+
+
 @pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")
 def test_what_needs_the_fits_baseline_asks_for_it(argda, task):
     X, y, target, truth = small_task(300, 600, noise=4)
