@@ -402,7 +402,7 @@ class ARGDA(
         return {name: each[:] if isinstance(each, zarr.Array) else each for name, each in state.items()}
 
     def _fit_job(self, job: Job, watch: Watch, collect: Callable[["Fit"], None] | None = None) -> None:
-        """`collect` sees the fit while its scratch lasts."""
+        """Run the job, and set the fitted attributes. `collect` gets the `Fit` while its scratch lasts."""
         # Late, so that a loaded model predicts without waiting for dask and numba.
         from argda_scale.pipeline import run_job
         from argda_scale.report.digest import digest_of, with_memory_for_digest

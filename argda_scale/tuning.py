@@ -51,8 +51,17 @@ class Choice:
 def tune(X: Any, y: Any, X_target: Any, **settings: Any) -> ARGDA:
     """Choose settings on a sample, without target labels, and fit an `ARGDA` with them on all the rows.
 
-    `settings` are `ARGDA`'s, and are kept unless they are "auto". The result's `choice_` has the chosen `settings`,
-    the `reason`, and the scores of all the `candidates`.
+    Parameters
+    ----------
+    X, y, X_target
+        As for `ARGDA.fit`.
+    **settings
+        Parameters of `ARGDA`. They are kept, unless they are "auto".
+
+    Returns
+    -------
+    ARGDA
+        The fitted model. Its `choice_` has the chosen `settings`, the `reason`, and the scores of the `candidates`.
     """
     model = ARGDA(**settings)
     plan_job(make_job(model.get_params(deep=False), X, y, X_target))  # refuses a job too large before any pilot fit
@@ -91,9 +100,8 @@ def choose(
         return Choice({}, "The given settings leave nothing to choose.", records)
     if best["score"] > _MARGIN:
         return Choice(best["settings"], f"On {rows}, {best['name']} beat {_GIVEN} by {margin}.", records)
-    return Choice(
-        {}, f"On {rows}, none of {len(field)} candidates clearly beat {_GIVEN}: at best by {margin}.", records
-    )
+    reason = f"On {rows}, none of {len(field)} candidates clearly beat {_GIVEN}: at best by {margin}."
+    return Choice({}, reason, records)
 
 
 class _Fitted(NamedTuple):

@@ -48,10 +48,11 @@ class Update:
     def __init__(self, before: Saved, batch: Reader, domains: Coded | None) -> None:
         assert before.exemplars is not None  # `inherited_settings` refuses a model without any
         self.before, self._batch, self._domains = before, batch, domains
+        self._names = domains.names if domains else np.array([""])
         projection, draws = before.model.projection, Draws(0)
         rows = draws.sample("batch", len(batch), min(_SAMPLE_ROWS, max(64, _SAMPLE_VALUES // batch.row_values)))
-        sample = batch.take(rows)
-        numbers = self._numbers_before(domains.names[domains.codes[rows]].tolist() if domains else [""] * len(rows))
+        sample, codes = batch.take(rows), domains.codes[rows] if domains else np.zeros(len(rows), int)
+        numbers = self._numbers_before(self._names[codes].tolist())
         for at, row in enumerate(rows.tolist()):
             check_values(batch, row, sample[at : at + 1])
         with task_settings():
@@ -77,37 +78,41 @@ class Update:
         return Coded(self.before.classes, self._exemplars.labels[self._used])
 
     def job(self, params: Mapping[str, Any], labels: Coded, known: Any, baseline: Any = None, given: Any = None) -> Job:
-        """`labels` are `self.labels`, perhaps spelt as text. A `baseline` classifier takes the rows as `given`."""
-        before, unknown, params = self.before, params["unknown"], by_label(params, labels.names)
-        adopted = str(unknown) in labels.texts and unknown == before.unknown  # known rows made it a class
-        own, several = {"unknown": None if adopted else unknown}, self._domains and len(self._domains.names) > 1
-        # A batch that has not moved needs no scaling of its own, and one that lacks a class would get a wrong one.
-        if params["standardize"] == "domain" and not (self._preview.shifted or several):
-            own["standardize"] = "joint"
-        data = self.source, labels.names[labels.codes[:]], self._batch
+        """The fit. `labels` are `self.labels`, perhaps as text. A `baseline` classifier gets the rows as `given`."""
+        params, names, codes = by_label(params, labels.names), labels.names, labels.codes[:]
+        own = self._own_settings(params, labels)
+        data = self.source, names[codes], self._batch
         job = make_job(params | own, *data, known=known, named_domains=(None, self._domains))
-        numbers = np.empty(len(labels.names), np.int32)  # every class has rows in the source
-        numbers[labels.codes[:]] = job.domains.labels[: len(labels)]
-        if baseline is None:  # the model before is stale, and would hold the labels back if it voted
-            warn_of_lacking_baseline(before, None)
-            # The first two domain numbers are the pools, and a lone domain is the target's pool.
-            pools = ["", self._domains.names.item(0) if self._domains and not several else ""]
-            domains = self._numbers_before([*pools, *job.domains.domain_names.target])
-            job = replace(job, model_before=_ModelBefore(before.model, domains, numbers))
+        numbers = np.empty(len(names), np.int32)  # the job's for the model's classes, which all have rows in the source
+        numbers[codes] = job.domains.labels[: len(labels)]
+        if baseline is None:
+            job = replace(job, model_before=self._as_baseline(job, numbers))
         else:
-            job = replace(
-                job, baseline=Baseline(check_baseline(baseline, job.classes, labels.names, job.target, given))
-            )
-        _repeat_doubts(before, self._preview, len(job.domains.known))
+            job = replace(job, baseline=Baseline(check_baseline(baseline, job.classes, names, job.target, given)))
+        _repeat_doubts(self.before, self._preview, len(job.domains.known))
         settings = job.settings | {name: params[name] for name in own}
-        job = replace(job, method=replace(job.method, unknown=unknown), settings=settings)
+        job = replace(job, method=replace(job.method, unknown=params["unknown"]), settings=settings)
         counts = np.array([np.bincount(numbers, each, len(job.classes)) for each in self._preview.counts])
-        return UpdateJob(
-            **vars(job),
-            before=before,
-            exemplars=replace(self._exemplars, labels=numbers[self._exemplars.labels]),
-            preview=self._preview._replace(counts=counts),
-        )
+        exemplars = replace(self._exemplars, labels=numbers[self._exemplars.labels])
+        preview = self._preview._replace(counts=counts)
+        return UpdateJob(**vars(job), before=self.before, exemplars=exemplars, preview=preview)
+
+    def _own_settings(self, params: Mapping[str, Any], labels: Coded) -> dict[str, Any]:
+        """The settings that hold for this batch alone. The new model records the user's."""
+        own: dict[str, Any] = {}
+        if str(params["unknown"]) in labels.texts and params["unknown"] == self.before.unknown:
+            own["unknown"] = None  # known rows have made it a class, which `make_job` would refuse
+        # A batch that has not moved needs no scaling of its own, and one that lacks a class would get a wrong one.
+        if params["standardize"] == "domain" and not self._preview.shifted and len(self._names) == 1:
+            own["standardize"] = "joint"
+        return own
+
+    def _as_baseline(self, job: Job, classes: np.ndarray) -> _ModelBefore:
+        """The model before gets no vote in the panel: it is stale, and would hold the labels back."""
+        warn_of_lacking_baseline(self.before, None)
+        pools = ["", self._names.item(0) if len(self._names) == 1 else ""]  # a lone domain is the target's pool
+        domains = self._numbers_before([*pools, *job.domains.domain_names.target])
+        return _ModelBefore(self.before.model, domains, classes)
 
 
 def _preview(before: Saved, batch: Reader, sample: Block, domains: np.ndarray) -> Preview:

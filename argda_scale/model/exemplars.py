@@ -125,7 +125,7 @@ def _take(
     domain_of: Callable[[np.ndarray], Any],
     rows: np.ndarray,
 ) -> Block:
-    """These rows, in this order. If domains are scaled apart, all come in the units of the target."""
+    """These input rows, in this order. If each domain has its own scaling, all are put in the target's units."""
     width, ascending, features = layout.n_features, np.sort(rows), replace(features, clipping=None)
     parts = [sparse.csr_array((0, width), dtype=dtype) if features.keep_sparse else np.empty((0, width), dtype)]
     for start, stop in cut(0, len(rows), layout.step):

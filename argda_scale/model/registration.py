@@ -62,7 +62,7 @@ def nearest_state(
     apart: bool,
     rng: np.random.Generator,
 ) -> Exemplars:
-    """The exemplars, less what a `sample` of the next batch shows to have been a detour.
+    """The exemplars, rolled back to the earlier state that a `sample` of the next batch is nearest to.
 
     If the batch is nearer to the older rows than to the latest ones, the latest go. If it is nearer still to the
     anchors as they were first given, only those stay. With `apart`, each batch has a scale of its own.

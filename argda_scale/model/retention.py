@@ -58,7 +58,7 @@ class UpdateJob(Job):
 
 
 def remembering_bytes(job: Job, sizing: Sizing) -> tuple[int, int]:
-    """What `remember` returns, in float64 at most; and what it takes besides: a block of the input, then a copy."""
+    """The memory of what `remember` returns, and its working memory: a block of the input, or later a copy."""
     layout = sizing.layout
     size = row_bytes(layout, np.float64)
     anchors, recent = most_exemplars(layout.n_classes, size)
@@ -192,7 +192,7 @@ def _without_priors(model: Model, priors: np.ndarray) -> Model:
 
 
 def _most_rows(layout: Layout) -> tuple[int, int]:
-    """Of the source, and of the target."""
+    """The most source rows and target rows that a model of this layout keeps."""
     values = _KEPT_VALUES * (2 if slots_for(layout.n_classes) else 1) // max(layout.score_values, layout.components)
     source, target = most_kept(layout.n_classes)
     return max(min(source, values), layout.n_classes), min(target, values)

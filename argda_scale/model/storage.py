@@ -96,7 +96,7 @@ class Saved:
         return self.inherited["calibration"] if self.inherited else self.calibration
 
     def set_calibration(self, has_baseline: bool) -> dict[str, Any]:
-        """`calibration_for` the prediction sets of new rows, which are refused without one."""
+        """The calibration for the prediction sets of new rows, or an error that says why there is none."""
         if calibration := self.calibration_for(has_baseline):
             return calibration
         if self.calibration_for(True):
@@ -156,7 +156,7 @@ def _require_free(size: int) -> None:
 def read_model(
     path: str | os.PathLike[str], require: Callable[[int], None] = _require_free, exemplars: bool = True
 ) -> Saved:
-    """`require` is given the bytes that loading takes, beforehand, and may refuse. Only an update needs `exemplars`."""
+    """Load a model. `require` first gets the bytes that this takes, and may refuse. An update needs `exemplars`."""
     place = urls.locate(path)
     if not urls.exists(place):
         raise InputError(f"{place} does not exist; give the path of a saved model.")

@@ -93,7 +93,7 @@ def _squares(sums: np.ndarray) -> float:
 
 
 def leading_eigenpairs(count: int, *matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """In ascending order, of one symmetric matrix or of one against another."""
+    """The `count` largest eigenpairs, ascending, of a symmetric matrix or of a generalised problem's two."""
     if 7 * count < (size := len(matrices[0])):
         values, vectors = linalg.eigh(*matrices, subset_by_index=(size - count, size - 1))
         if len(values) == count:  # LAPACK's bisection can return fewer when eigenvalues are tied
@@ -128,7 +128,7 @@ def _moments(blocks: Iterable[Block], pivot: np.ndarray, wide: bool) -> np.ndarr
 
 
 def lanczos_start(rng: np.random.Generator, size: int) -> dict[str, Any]:
-    """What makes `eigsh` repeatable. `rng`, from SciPy 1.17, seeds its restarts as well as its first vector."""
+    """The keyword that makes `eigsh` repeatable. From SciPy 1.17, `rng` seeds its restarts as well as its start."""
     return {"rng": rng} if "rng" in inspect.signature(eigsh).parameters else {"v0": rng.uniform(-1, 1, size)}
 
 

@@ -112,7 +112,7 @@ def check_baseline(
 
 
 def _places(names: list[Any], classes: np.ndarray, required: np.ndarray, what: str) -> np.ndarray:
-    """`class_columns`, where every name must be a class. A column of ids would be ignored, and must be the index."""
+    """The place of each name among the classes. Any other name is refused: ids belong in a frame's index."""
     if foreign := [str(names[at]) for at in np.flatnonzero(positions_in(np.fromiter(names, object), classes) < 0)]:
         spelt = listing(map(str, classes.tolist()))
         raise InputError(f"{what} {listing(foreign)}, and the classes are {spelt}; give it those.")

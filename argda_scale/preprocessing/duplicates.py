@@ -31,7 +31,7 @@ def duplicates_cost(sizing: Sizing) -> Cost:
 
 @dataclass(frozen=True)
 class Thinned:
-    """What the rounds work on, and the way back to all the core's rows."""
+    """The core without the duplicates, for the rounds, and the map back to all its target rows."""
 
     job: Job
     space: PcaSpace
@@ -43,12 +43,12 @@ class Thinned:
         return rows if self.kept is None else self.kept[rows]
 
     def all_rows(self, values: np.ndarray) -> np.ndarray:
-        """From values for the thinned target, those for the core's."""
+        """A value for each of the core's target rows, from one for each row of the thinned target."""
         return values if self.delegates is None else values[self.delegates]
 
 
 def thin(runner: Runner, job: Job, space: PcaSpace) -> Thinned:
-    """Priors that the user gives count every row, so with them none is left out."""
+    """Keep one of each target row's many duplicates. Class priors that the user gives count every row, so all stay."""
     domains, target = job.domains, RowRange(space.rows, *job.domains.target)
     if domains.n_target < 2 * _MANY or isinstance(job.method.labelling.class_prior, tuple):
         return Thinned(job, space)
@@ -83,8 +83,7 @@ def _match_duplicates(target: Reader, duplicated: np.ndarray, span: Span) -> np.
 
 
 def _without(space: PcaSpace, fewer: Domains, rows: np.ndarray, counts: np.ndarray) -> PcaSpace:
-    """The moments, less so many of each of these target rows."""
+    """The PCA space, with `counts` copies of each of these target `rows` taken out of its moments."""
     moments = space.moments_without((rows.T * counts) @ rows, fewer.n_target + counts.sum(), fewer.n_target)
-    return replace(
-        space, moments=moments, variance=np.average(moments, axis=0, weights=[fewer.n_source, fewer.n_target])
-    )
+    variance = np.average(moments, axis=0, weights=[fewer.n_source, fewer.n_target])
+    return replace(space, moments=moments, variance=variance)

@@ -148,7 +148,7 @@ def _sample_rows(table: RawTable, windows: list[Span]) -> np.ndarray:
 
 
 def _source_rows(table: RawTable, labels: Vector) -> tuple[np.ndarray, np.ndarray]:
-    """A sample, and the same with more rows of the classes that it nearly misses, whose leaks would not show."""
+    """A sample of rows, and that sample with more rows of its rare classes, whose leaks would not show."""
     windows = _windows(table)
     # Where the rows are sorted by class, a few ranges would miss the levels that go with the other classes.
     if len(windows) > 1 and np.mean([np.mean(np.diff(labels[slice(*span)]) != 0) for span in windows]) < _SORTED:
@@ -286,7 +286,7 @@ def _count_gaps(table: RawTable, at: list[int], encoding: Encoding, domains: Cod
 
 
 def _encoded(table: RawTable, at: list[int], encoding: Encoding, counts: _Counts) -> Reader:
-    _warn_of(counts, table, encoding)
+    _warn_of_cells(counts, table, encoding)
     if encoding.only_fills and not counts.gaps.any():  # the cells keep their type
         rows = copy.copy(table.cells) if counts.is_exact else Encoded(table.cells, encoding)
     else:
@@ -298,7 +298,7 @@ def _encoded(table: RawTable, at: list[int], encoding: Encoding, counts: _Counts
     return rows
 
 
-def _warn_of(counts: _Counts, table: RawTable, encoding: Encoding) -> None:
+def _warn_of_cells(counts: _Counts, table: RawTable, encoding: Encoding) -> None:
     names, fills = [encoding.columns[at] for at in encoding.used], dict(encoding.fills)
     if counts.gaps.any():
         also = {place: f", counting {' and '.join(f'{value:.15g}' for value in fills[place])}" for place in fills}
@@ -454,7 +454,7 @@ def _gives_label(column: np.ndarray, labels: np.ndarray, bound: float) -> bool:
     for aside, most in ((values < 0, _IMPURITY), (values == placeholder, _IMPURITY_WHERE_FILLED)):
         pairs = (tied | single[1:] | single[:-1]) & ~aside[1:] & ~aside[:-1]
         if slips[pairs].sum() <= most * (1 - priors[labels[1:][pairs]]).sum():
-            # Only those classes count of whose impurity the column removes a third.
+            # Only those classes count of which the column removes a third of the impurity.
             left = np.bincount(labels[aside], minlength=len(priors))
             given = left * (1 - left / max(1, aside.sum())) <= 2 / 3 * len(labels) * priors * (1 - priors)
             agreeing = labels[1:][pairs & ~slips]

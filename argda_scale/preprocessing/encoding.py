@@ -192,7 +192,7 @@ def in_user_units(encoding: dict[str, Any] | None, block: np.ndarray) -> np.ndar
 
 
 def describe_columns(stored: dict[str, Any]) -> dict[str, Any]:
-    """Plain values: the columns `used`, `encoded`, `filled` (counts by domain), `left_out` and `suspects`; `scaled`."""
+    """The `columns` of run.json: which are `used`, `encoded`, `filled`, `left_out` or `suspects`, and `scaled`."""
     encoding = Encoding.from_dict(stored)
     names, medians = encoding.columns, dict(zip(encoding.numbers, encoding.medians, strict=True))
     filled: dict[str, dict[str, Any]] = {
@@ -204,13 +204,13 @@ def describe_columns(stored: dict[str, Any]) -> dict[str, Any]:
             found["fill_values"] = values
     for at, domain, count in encoding.domain_gaps:
         filled[names[at]].setdefault("by_domain", {})[domain] = count
+    encoded = {
+        names[each.at]: counted(len(each.cells), "level") + " and the rare ones" * (len(each.names) > len(each.cells))
+        for each in encoding.levels
+    }
     return {
         "used": [names[at] for at in sorted(encoding.used)],
-        "encoded": {
-            names[each.at]: counted(len(each.cells), "level")
-            + " and the rare ones" * (len(each.names) > len(each.cells))
-            for each in encoding.levels
-        },
+        "encoded": encoded,
         "filled": filled,
         "left_out": {names[at]: why for at, why in encoding.left_out},
         "suspects": [names[at] for at in encoding.suspects],
@@ -226,7 +226,7 @@ def _gaps(name: str, filled: dict[str, Any]) -> str:
 
 
 def column_lines(columns: dict[str, Any]) -> list[tuple[str, str]]:
-    """Titles and their lines, from the result of `describe_columns`."""
+    """The result of `describe_columns` as pairs of a title and a line, for the summary and the report."""
     parts = {
         "columns used": columns["used"],
         "encoded": [f"{name} ({how})" for name, how in columns["encoded"].items()],

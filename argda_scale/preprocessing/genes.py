@@ -195,7 +195,7 @@ def _products(rows: Reader) -> np.ndarray:
 
 
 def _are_own_axes(products: np.ndarray, rows: int) -> bool:
-    """Principal components are exactly orthogonal over the rows that they were found from, and over no others."""
+    """Whether the columns are orthogonal, as principal components are over only the rows that they came from."""
     lengths = np.sqrt(np.diag(products))
     orthogonal = abs(products) < np.outer(lengths, lengths) * _ORTHOGONAL / np.sqrt(rows)
     return len(products) > 2 and bool(orthogonal[np.triu_indices(len(products), 1)].all())

@@ -42,7 +42,7 @@ def make_job(
     named_domains: tuple[Coded | None, Coded | None] | None = None,
     baseline: Any = None,
 ) -> Job:
-    """`params` are all of `ARGDA`'s. The data is as `ARGDA.fit` takes it, or readers. Only a frame is read yet.
+    """Check all of `ARGDA`'s `params`, and the data as `fit` takes it or as readers. Only a table is read here.
 
     `named_domains` are those of the source's rows and of the target's, in place of the ids in `sample_domain`.
     """
@@ -72,7 +72,7 @@ def make_job(
 
 
 def check_unknown(unknown: Any, source_classes: np.ndarray) -> None:
-    """It must differ from every class as text too, or a file of labels could not tell them apart."""
+    """`unknown` must differ from every class, as text too, or a file of labels could not tell them apart."""
     names = source_classes.tolist()
     if unknown is not None and (unknown in names or str(unknown) in map(str, names)):
         raise InputError(f"unknown is {unknown!r}, which is also a class of the source; give a label that none has.")
@@ -94,7 +94,7 @@ def _with_known(known: Any, classes: np.ndarray, domains: Domains) -> tuple[np.n
 
 
 def warn_of_skipped_steps(estimator: Any) -> None:
-    """For a fit with `X_target`. A pipeline tells its steps nothing of itself, so it is sought among the callers."""
+    """Warn if `X_target` skips a pipeline's earlier steps. Only the call stack shows a step its pipeline."""
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if frame.f_globals.get("__name__") != "sklearn.pipeline":
             continue

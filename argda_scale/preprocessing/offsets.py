@@ -65,7 +65,7 @@ def with_offsets(runner: Runner, domains: Domains, space: PcaSpace) -> PcaSpace:
 
 
 def _beyond_priors(gaps: np.ndarray, sizes: np.ndarray, classes: np.ndarray, within: np.ndarray) -> np.ndarray:
-    """The part of each gap that class priors do not explain, found where the classes' scatter is round."""
+    """The part of each gap that class priors do not explain, found after whitening by the scatter within classes."""
     whiten = whitening(within, _RIDGE * within.diagonal().mean())
     white, span = gaps @ whiten, linalg.orth(((classes - classes.mean(axis=0)) @ whiten).T)
     if (others := len(within) - span.shape[1]) == 0:

@@ -55,7 +55,7 @@ def fit_scaling(
 
 
 def _standardized(runner: Runner, inputs: Inputs, seen: Survey, raw: Features, jointly: bool) -> Features:
-    """Wide sparse input is scaled but not centred, which would make it dense."""
+    """The features as z-scores. Wide sparse input is not centred, since that would make it dense."""
     layout, domains = inputs.layout, inputs.domains
     sides = domains.domain_names.sides
     # Sums are taken around a row of each side, so that a large offset cannot cancel the variance.
@@ -84,7 +84,7 @@ def _standardized(runner: Runner, inputs: Inputs, seen: Survey, raw: Features, j
 def _borrowing(
     pool: np.ndarray, means: np.ndarray, variances: np.ndarray, rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The means and variances of one side's domains, drawn to those of the side as far as they are small."""
+    """The means and variances of one side's domains, shrunk towards the side's pool: the more, the fewer rows."""
     within = rows @ variances / max(rows.sum() - len(rows), 1)
     varying = within > 0
     weights = own_weights((means - pool)[:, varying] / np.sqrt(within[varying]), rows, varying.sum())
@@ -209,7 +209,7 @@ def _mixed(variances: np.ndarray, source: Reader) -> str | None:
 
 
 def _swollen(before: np.ndarray, after: np.ndarray, target: Reader) -> str | None:
-    """A scaler that was fitted on the source blows up the columns that hardly vary there."""
+    """A warning of target columns that vary far more than any in the source, as after a scaler fitted on it."""
     if not (both := (before > 0) & (after > 0)).any():
         return None
     overall = max(1, float(np.median(after[both] / before[both])))
@@ -225,7 +225,7 @@ def _swollen(before: np.ndarray, after: np.ndarray, target: Reader) -> str | Non
 
 
 def kernel_bytes(layout: Layout) -> tuple[int, int]:
-    """What fitting the kernel takes, and what it keeps."""
+    """The memory that fitting the kernel takes, and the memory of the fitted kernel."""
     width = layout.width * bool(layout.settings.kernel)
     return 56 * width**2, 8 * width * (width + layout.input_values)
 

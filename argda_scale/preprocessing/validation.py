@@ -105,7 +105,7 @@ def check_same_columns(expected: tuple[str, ...] | None, source: Reader, other: 
 
 
 def _check_same_order(X: Any, X_target: Any) -> None:
-    """pandas' columns may be named by numbers or tuples. Those are matched by position, unless they are the same."""
+    """Refuse two pandas frames with the same column labels, such as numbers or tuples, in different orders."""
     if all(is_instance(each, "pandas", "DataFrame") for each in (X, X_target)):
         ours, theirs = list(X.columns), list(X_target.columns)
         if ours != theirs and set(ours) == set(theirs):
