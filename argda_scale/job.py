@@ -61,4 +61,4 @@ class Job:
         sparse = any(reader.nnz is not None for reader in readers)
         shape = (self.domains.n_source, self.domains.n_target, self.source.shape[1], len(self.classes))
         given = len(self.domains.domain_names.sides), len(self.domains.known), self.baseline is not None
-        return Layout(*shape, row_values, sparse, self.method.sizes, *given)
+        return Layout(*shape, row_values, sparse, self.method, *given)

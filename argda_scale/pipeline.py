@@ -82,8 +82,8 @@ class Fitting:
         if core.source.nnz is None and type(core) is Job:  # an update's classes were checked at the first fit
             sample = seen.samples[SOURCE], core.domains.labels[seen.rows[SOURCE]]
             check_not_measurement(*sample, core.classes, core.source.name)
-        settings, in_ram = self.method.preparation, PCA_SPACE in self.plan.resident
-        space = prepare(runner, self.scratch, self.draws, settings, inputs, seen, in_ram)
+        in_ram = PCA_SPACE in self.plan.resident
+        space = prepare(runner, self.scratch, self.draws, self.method, inputs, seen, in_ram)
         self.unadapted = Unadapted.of(space, inputs, seen)
 
     def offset_domains(self) -> None:
@@ -144,7 +144,7 @@ class Fitting:
             scores,
             last.readout if last else Readout(np.ones(len(core.classes), np.float32)),
             bandwidth,
-            self.method.sizes.n_neighbors,
+            self.method.n_neighbors,
             space.offsets,
             last.domain_factors if last else None,
             same_within=SAME_SHARE * bandwidth,
@@ -156,7 +156,7 @@ class Fitting:
 
     def index_landmarks(self) -> None:
         """If the core has only a sample of the target, its rows become the landmarks of the shards' graphs."""
-        job, outcome, search = self.thinned.job, self.outcome, self.method.search
+        job, outcome, search = self.thinned.job, self.outcome, self.method
         if outcome.labelling and self.job.layout.sharded:
             with self.runner.stage("landmarks"):
                 # pynndescent cannot serve several tasks at once.
@@ -260,7 +260,7 @@ class Fitting:
 
 def _rounds_cost(job: Job, sizing: Sizing) -> Cost:
     cost = rounds_cost(sizing, job.method, starts_warm(sizing.layout, job.method))
-    library = DESCENT_BYTES * (job.method.search.neighbors == "nndescent")
+    library = DESCENT_BYTES * (job.method.neighbors == "nndescent")
     return replace(cost, working=max(cost.working, fitting_bytes(sizing)), kept=cost.kept + library)
 
 
@@ -352,7 +352,7 @@ def _plan(job: Job, client: Any) -> Plan:
     # A killed run's tables are reused or freed.
     reusable = Scratch(resources.work_dir).root.rglob("c.*") if resources.work_dir else ()
     # Stages load these late, and the plan must count them.
-    for library in ["scipy.optimize", *(KERNEL_LIBRARIES if job.method.preparation.kernel else ())]:
+    for library in ["scipy.optimize", *(KERNEL_LIBRARIES if job.method.kernel else ())]:
         import_module(library)
     machine.release_freed_memory()
     host = Host(

@@ -134,7 +134,7 @@ class _Sample:
         self.data = _read(job.source, sources), job.domains.labels[sources], _read(job.target, targets)
         # These fits are small and local, and must not displace the checkpoints of the whole one.
         self.params = params | dict.fromkeys(("work_dir", "scheduler", "callback")) | {"verbose": False}
-        self.params |= {"class_prior": job.method.labelling.class_prior, "random_state": job.method.random_state}
+        self.params |= {"class_prior": job.method.class_prior, "random_state": job.method.random_state}
         self.params |= {"class_weight": job.method.class_weight}  # in class order, as the sample's labels are numbers
         self.params |= {"max_iter": min(job.method.max_iter, _ROUNDS), "unknown": None, "safeguard": True}
 

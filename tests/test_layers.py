@@ -7,7 +7,7 @@ import argda_scale
 
 # From the bottom up. A module that is listed by its own name lies apart from the rest of its package.
 LAYERS = """
-errors messages settings execution.machine io.sparse io.urls io.readers execution.samples class_scores domains
+errors messages execution.machine io.sparse io.urls settings io.readers execution.samples class_scores domains
 io synthetic execution neighbors parameters job preprocessing method panel model execution.shards evaluation
 update results evaluation.methods pipeline report estimator presets tuning cli single_cell __main__
 """.split()  # noqa: SIM905

@@ -13,7 +13,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,7 +31,7 @@ from argda_scale.io.readers import Block, Reader, cut
 from argda_scale.io.run_folder import Record
 from argda_scale.report.progress import Watch
 from argda_scale.report.scaling import scaling_page, study_of, table_of
-from argda_scale.settings import Parameters, SizeSettings
+from argda_scale.settings import Parameters
 
 T = TypeVar("T")
 TABLE, PAGE = "scaling.csv", "scaling.html"
@@ -144,7 +143,7 @@ def _sample(arguments: Arguments, folder: Path) -> tuple[Layout, float, list[flo
         _write_samples(X, Coded(classes, codes), first.domains, shares, folder)
         _write_samples(X_target, None, second.domains, shares, folder)
     shutil.rmtree(copies, ignore_errors=True)
-    sizes = SizeSettings(**{each.name: getattr(Parameters(**settings), each.name) for each in fields(SizeSettings)})
+    sizes = Parameters(**settings)
     return Layout(len(X), n_target, X.shape[1], len(classes), X.row_values, False, sizes), opening, shares
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from argda_scale import class_scores
 from argda_scale.execution import samples
 from argda_scale.io.readers import Span, cut
-from argda_scale.settings import SizeSettings
+from argda_scale.settings import MethodParameters
 
 TILE_VALUES = 2**21  # values in a tile of the widest array: 8 MB
 MIN_TILE = 512
@@ -39,7 +39,7 @@ class Layout:
     n_classes: int
     row_values: int  # stored values in an input row: `n_features` unless the input is sparse
     sparse: bool
-    settings: SizeSettings
+    settings: MethodParameters
     n_domains: int = 2  # with the two pools
     n_known: int = 0  # target rows whose labels are known
     has_baseline: bool = False  # the probabilities of the user's own model

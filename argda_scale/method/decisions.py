@@ -6,7 +6,7 @@ import numpy as np
 
 from argda_scale.class_scores import slots_for
 from argda_scale.domains import Domains
-from argda_scale.settings import LabelSettings
+from argda_scale.settings import Method
 
 _SHORT_ALPHA = 0.8  # where neighbours often differ in class, a larger α only blurs the guess
 _PURITIES, _LONGEST_ALPHAS = (0.8, 0.92), (0.9, 0.995)  # where classes overlap, a long walk forgets where it began
@@ -35,7 +35,7 @@ class Decisions:
         return np.array(self.class_shares) if self.shares_from in ("given", "estimated") else None
 
 
-def choose_alpha(settings: LabelSettings, decisions: Decisions, domains: Domains, estimated: bool = False) -> float:
+def choose_alpha(settings: Method, decisions: Decisions, domains: Domains, estimated: bool = False) -> float:
     """A larger target needs a larger α, but only pure neighbourhoods can bear one."""
     rows = min(domains.n_target, _UNEVEN_ROWS) if estimated else domains.n_target
     purity = 0 if slots_for(domains.n_classes) else decisions.purity  # sweeps on top-k scores grow as 1 / (1 - α)
@@ -44,12 +44,12 @@ def choose_alpha(settings: LabelSettings, decisions: Decisions, domains: Domains
     return float(settings.alpha or (_SHORT_ALPHA if decisions.first_guess == "linear" else usual))
 
 
-def sharpening(settings: LabelSettings, decisions: Decisions) -> float:
+def sharpening(settings: Method, decisions: Decisions) -> float:
     """An inverse temperature. A larger α flattens the scores, and this makes them as sharp as with the smallest."""
     return max(1.0, (1 - _SHORT_ALPHA) / (1 - decisions.alpha)) ** 0.4 if settings.propagate else 1.0
 
 
-def estimating(settings: LabelSettings, domains: Domains, decisions: Decisions, priors: np.ndarray) -> Decisions:
+def estimating(settings: Method, domains: Domains, decisions: Decisions, priors: np.ndarray) -> Decisions:
     """The decisions of a fit that has these priors for now, and goes on estimating them."""
     alpha = choose_alpha(settings, decisions, domains, estimated=True)
     return replace(
@@ -57,7 +57,7 @@ def estimating(settings: LabelSettings, domains: Domains, decisions: Decisions, 
     )
 
 
-def decide(settings: LabelSettings, domains: Domains, unit: bool, guess: str, purity: float) -> Decisions:
+def decide(settings: Method, domains: Domains, unit: bool, guess: str, purity: float) -> Decisions:
     given = isinstance(settings.class_prior, tuple)
     expected = np.array(settings.class_prior) if given else domains.source_priors
     priors, origin = (expected / expected.sum()).tolist(), "given" if given else "assumed"

@@ -21,7 +21,7 @@ from argda_scale.io.readers import Reader, RowRange, Span
 from argda_scale.messages import shortfall
 from argda_scale.preprocessing.axes import lanczos_start, leading_eigenpairs
 from argda_scale.preprocessing.pca_space import PcaSpace, outer_sum
-from argda_scale.settings import EmbeddingSettings
+from argda_scale.settings import Method
 
 # The source's domains count for less: its scatter already holds their gaps, and its labels show which of them matter.
 _BETWEEN_WEIGHTS = 0.15, 0.5
@@ -142,7 +142,7 @@ def _products(rows: Reader, rejected: np.ndarray, tile: int, span: Span) -> np.n
 
 
 def cost_matrix(
-    settings: EmbeddingSettings,
+    settings: Method,
     moments: np.ndarray,
     means: np.ndarray,
     sizes: np.ndarray,
@@ -180,7 +180,7 @@ def _whitened(means: np.ndarray, cost: np.ndarray) -> np.ndarray:
     return (np.asarray(np.linalg.qr(whitened, mode="r")) if len(means) < len(cost) else whitened).T
 
 
-def solve_eigenproblem(settings: EmbeddingSettings, variance: np.ndarray, cost: np.ndarray, count: int) -> np.ndarray:
+def solve_eigenproblem(settings: Method, variance: np.ndarray, cost: np.ndarray, count: int) -> np.ndarray:
     """A: the `count` leading eigenvectors of `variance` against `cost`, each scaled to aᵀ Q a = 1."""
     rank, vectors = len(variance), None
     count = min(count, rank)

@@ -30,7 +30,7 @@ from argda_scale.neighbors.index import Index, Search
 from argda_scale.neighbors.links import NEGLIGIBLE, affinities, link_rows
 from argda_scale.neighbors.search import Searcher, search_bytes
 from argda_scale.preprocessing.pca_space import PcaSpace
-from argda_scale.settings import EmbeddingSettings, SearchSettings
+from argda_scale.settings import Method
 
 _SAMPLE_ROWS, _SAMPLE_LINKS = 8_192, 2**20
 _KEPT_VALUES = 2**22  # of differences across the domains. Few links cross as a rule; more are computed in each round
@@ -41,7 +41,7 @@ def _sample_rows(n: int, k: int) -> int:
     return min(n, _SAMPLE_ROWS, _SAMPLE_LINKS // k)
 
 
-def graph_term_bytes(sizing: Sizing, settings: SearchSettings) -> tuple[int, int]:
+def graph_term_bytes(sizing: Sizing, settings: Method) -> tuple[int, int]:
     """What making the term takes, and what it holds."""
     layout = sizing.layout
     rank, k = layout.rank, layout.n_neighbors
@@ -141,7 +141,7 @@ class Embedder:
         self,
         runner: Runner,
         draws: Draws,
-        settings: EmbeddingSettings,
+        settings: Method,
         domains: Domains,
         space: PcaSpace,
         components: int,

@@ -28,7 +28,7 @@ from argda_scale.neighbors.index import Index, Search
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.neighbors.scan import scan_all
 from argda_scale.preprocessing.features import unit_rows
-from argda_scale.settings import LabelSettings
+from argda_scale.settings import Method
 
 _LIGHTEST = -8.0  # the log of the least weight: rows far from all the source still outweigh the residual of CG
 _UNIT_C, _TOL = 3, 1e-4  # of logistic regression: scikit-learn's C on rows of unit length, and its last gradient
@@ -45,7 +45,7 @@ class Question:
 
     index: Index
     domains: Domains
-    settings: LabelSettings
+    settings: Method
     negligible: float
     priors: np.ndarray | None  # the target's expected class priors; None if only the votes can tell
     balance: float  # how far the guess may rely on them

@@ -27,7 +27,7 @@ from argda_scale.method.graph import Attention, bandwidth, build_graph, graph_by
 from argda_scale.method.propagation import propagate, residual_goal, solving_bytes
 from argda_scale.neighbors.index import Index, Search, invert
 from argda_scale.neighbors.search import search_bytes
-from argda_scale.settings import LabelSettings, Method
+from argda_scale.settings import Method
 
 # The known rows together weigh this share of the target. Suggested rows lie near borders, so more would flood across.
 _KNOWN_SHARE = 0.2
@@ -58,9 +58,9 @@ class Labelling:
 
 
 def labelling_bytes(sizing: Sizing, method: Method) -> int:
-    layout, settings = sizing.layout, method.labelling
+    layout = sizing.layout
     n, k, scores = layout.n, layout.n_neighbors, 4 * layout.score_values
-    searching = search_bytes(method.search, n, layout.components, max(k, settings.n_votes), sizing.threads)
+    searching = search_bytes(method, n, layout.components, max(k, method.n_votes), sizing.threads)
     building, graph = graph_bytes(n, k, bool(slots_for(layout.n_classes)))
     steps = (
         searching + guessing_bytes(sizing),
@@ -74,7 +74,7 @@ def labelling_bytes(sizing: Sizing, method: Method) -> int:
 @dataclass(frozen=True)
 class Labeller:
     runner: Runner
-    settings: LabelSettings
+    settings: Method
     domains: Domains
     n_neighbors: int
     rejected: np.ndarray | None = None  # marks the target rows of no known class, which have no part in the priors

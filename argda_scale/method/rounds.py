@@ -61,17 +61,17 @@ class WarmStart:
 
 
 def rounds_cost(sizing: Sizing, method: Method, warm: bool = False) -> Cost:
-    layout, paper = sizing.layout, method.embedding.paper
+    layout, paper = sizing.layout, method.paper
     steps, held = [embedding_bytes(sizing), labelling_bytes(sizing, method)], sizing.group_tables + 16 * layout.n
-    if method.embedding.feel and not warm:
-        making, term = graph_term_bytes(sizing, method.search)
+    if method.feel and not warm:
+        making, term = graph_term_bytes(sizing, method)
         steps, held = [*steps, making], held + term * (1 + paper)
     if paper:
-        steps.append(search_bytes(method.search, layout.n, layout.rank, 1, sizing.threads))
+        steps.append(search_bytes(method, layout.n, layout.rank, 1, sizing.threads))
     few = method.tol is None and (warm or layout.many_classes)
     rounds = min(method.max_iter + 1, 2 + layout.many_classes) if few else method.max_iter + 1
     spreading = 6e-8 * layout.n_neighbors + (3e-7 if slots_for(layout.n_classes) else 1e-7) * layout.score_values
-    seconds = search_seconds(method.search, layout.n, layout.components) + 1e-9 * layout.rank**3 + spreading * layout.n
+    seconds = search_seconds(method, layout.n, layout.components) + 1e-9 * layout.rank**3 + spreading * layout.n
     return Cost(held + max(steps), 4 * layout.n_target * (layout.score_values + 3), seconds=rounds * seconds)
 
 
@@ -85,8 +85,8 @@ class Rounds:
         self, runner: Runner, scratch: Scratch, layout: Layout, method: Method, domains: Domains, space: PcaSpace
     ) -> None:
         self.runner, self.scratch, self.method, self.domains, self.space = runner, scratch, method, domains, space
-        self.embedder = Embedder(runner, self._draws(), method.embedding, domains, space, layout.components)
-        self.searcher = Searcher(runner, domains.sides, method.search, layout.many_classes)
+        self.embedder = Embedder(runner, self._draws(), method, domains, space, layout.components)
+        self.searcher = Searcher(runner, domains.sides, method, layout.many_classes)
         self.n_neighbors = layout.n_neighbors
 
     def run(
@@ -100,15 +100,15 @@ class Rounds:
         start = begin if isinstance(begin, WarmStart) else None
         if start:
             embedder.graph_matrix = start.graph
-        elif method.embedding.feel and (method.max_iter or method.embedding.paper):
+        elif method.feel and (method.max_iter or method.paper):
             embedder.link(self.searcher, k)
         labels, soft, decisions, history = self._start(begin)
-        first_round, labeller = len(history), Labeller(runner, method.labelling, self.domains, k, rejected)
+        first_round, labeller = len(history), Labeller(runner, method, self.domains, k, rejected)
         while True:
             runner.start_round(number := len(history))
             matched = decisions.matched_priors
             mapping = start.mapping if start and not number else embedder.solve(labels, soft, rejected, matched)
-            if labels is not None and method.embedding.paper and method.embedding.feel:
+            if labels is not None and method.paper and method.feel:
                 with runner.stage("second stage"):
                     term = second_stage(embedder, self.searcher, self._draws(number), k, mapping, labels)
                     mapping = embedder.solve_with(labels, soft, rejected, matched, *term)
@@ -139,7 +139,7 @@ class Rounds:
             self.searcher.arrangement = Arrangement(saved["order"], saved["bounds"]) if "order" in saved else None
             return saved["labels"], saved.get("soft"), Decisions(**decisions), history
         decisions = begin.decisions if isinstance(begin, WarmStart) else begin()
-        if not self.method.embedding.paper:
+        if not self.method.paper:
             return None, None, decisions, []
         with self.runner.stage("start"):
             index = self.searcher.index(self._draws(), self.space.rows)
@@ -149,7 +149,7 @@ class Rounds:
         """Save what the next round needs, and return its softening."""
         lists = self.searcher.arrangement
         state: dict[str, Any] = {"labels": result.labels, **(lists._asdict() if lists else {})}
-        if self.method.embedding.soft:
+        if self.method.soft:
             with self.runner.stage("balance"):
                 state["soft"] = softening(self.runner, self.domains, self.space.rows, result, rejected)
         self.scratch.save("round", state | {"records": json.dumps([asdict(result.decisions), history])})
@@ -188,14 +188,14 @@ def warn_of_rounds(history: list[Record], method: Method, alpha: float) -> None:
     """Judged from the history, so that a resumed run warns as an unbroken one does. `alpha` is the last round's."""
     last, counts = history[-1], np.array(history[-1]["class_counts"])
     # The default search has weighed recall against time already, and a user who sets its effort knows the price.
-    chosen = method.search.neighbors != "auto" and method.search.n_probes is None
+    chosen = method.neighbors != "auto" and method.n_probes is None
     if chosen and (recall := min(last["recall"] or 1, last["vote_recall"] or 1)) < _POOR_RECALL:
         shortfall(
             f"The neighbour search found only {recall:.0%} of the true neighbours; neighbors='exact' finds them all."
         )
     if (last["cg_residual"] or 0) > residual_goal(counts.sum(), len(counts), alpha):
         shortfall(f"Label propagation stopped short, at a residual of {last['cg_residual']:.1e}; lower alpha.")
-    prior, balance = method.labelling.class_prior, method.labelling.balance
+    prior, balance = method.class_prior, method.balance
     if isinstance(prior, tuple) and not balance:
         warn(
             "class_prior is given but balance is 0, so the labels are not drawn to those priors. They only weigh the "

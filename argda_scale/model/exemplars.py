@@ -72,7 +72,7 @@ def choose_exemplars(job: Job, features: Features, answers: np.ndarray, earlier:
     if earlier:
         labels, true, older = earlier.labels, np.flatnonzero(earlier.anchor), np.flatnonzero(~earlier.anchor)
         from_source, sizes = partial(take, MemoryReader(earlier.rows), lambda _: SOURCE), np.bincount(labels[true])
-        if job.method.preparation.standardize == "domain":  # which takes the anchors to the batch's units
+        if job.method.standardize == "domain":  # which takes the anchors to the batch's units
             earlier = earlier.with_origins()
     else:
         labels, older = domains.labels[: domains.n_source - len(known)], np.empty(0, int)

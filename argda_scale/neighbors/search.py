@@ -28,7 +28,7 @@ from argda_scale.neighbors.ivf import (
     list_sizes,
 )
 from argda_scale.neighbors.links import UNFILLED, link_rows, link_values
-from argda_scale.settings import SearchSettings
+from argda_scale.settings import Method
 
 # Among the source and among all rows. Thousands of classes leave no few dimensions for lists to follow, and the
 # goal can then cost nearly an exact search.
@@ -40,7 +40,7 @@ _numba_config: Any = numba.config
 _one_at_a_time = threading.Lock()  # its parallel kernels abort the process if two threads enter them
 
 
-def backend(settings: SearchSettings, n: int) -> str:
+def backend(settings: Method, n: int) -> str:
     return settings.neighbors if settings.neighbors != "auto" else "exact" if n <= EXACT_ROWS else "cells"
 
 
@@ -50,7 +50,7 @@ class Searcher:
 
     runner: Runner
     sides: list[Span]  # an arrangement keeps each row within its side
-    settings: SearchSettings
+    settings: Method
     many_classes: bool = False
     arrangement: Arrangement | None = None  # the inverted lists that later indices keep
 
@@ -64,7 +64,7 @@ class Searcher:
         return IvfIndex(self.runner, draws, rows, arrangement, (fixed, fixed) if fixed else most, bool(fixed))
 
 
-def search_bytes(settings: SearchSettings, n: int, dims: int, k: int, threads: int) -> int:
+def search_bytes(settings: Method, n: int, dims: int, k: int, threads: int) -> int:
     """An index with its rows, and the more of arranging it and of a search with its links."""
     held, kind = n * (4 * dims + 12), backend(settings, n)
     if kind != "cells":
@@ -74,7 +74,7 @@ def search_bytes(settings: SearchSettings, n: int, dims: int, k: int, threads: i
     return max(n // list_rows * (seen * (8 * dims + 60) + 36 * dims), held + 8 * n * k + threads * task)
 
 
-def search_seconds(settings: SearchSettings, n: int, dims: int) -> float:
+def search_seconds(settings: Method, n: int, dims: int) -> float:
     """For all `n` rows as queries."""
     compared = 0.7 * n if backend(settings, n) == "exact" else 20 * list_sizes(n, dims)[0]
     return 4.6e-11 * n * compared * dims

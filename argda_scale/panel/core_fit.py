@@ -93,7 +93,7 @@ def votes_of(job: Job, prepared: PreparedMembers, last: Labelling) -> Votes:
     ratios = np.array(decisions.class_shares) / domains.source_priors
     return Votes(
         adapted=last.proba(domains, prepared.sample.targets),
-        sharpening=sharpening(job.method.labelling, decisions),
+        sharpening=sharpening(job.method, decisions),
         decisions=decisions,
         alone=prepared.alone,
         informed=prepared.informed,

@@ -49,19 +49,18 @@ def starts_warm(layout: Layout, method: Method) -> bool:
     """Whether a sample is under half of the rows, and yet has enough of each class."""
     size = _warm_size(layout)
     sampled = min(layout.n_source, size) + min(layout.n_target, size)
-    wanted = layout.n_target and method.max_iter and not method.embedding.paper
+    wanted = layout.n_target and method.max_iter and not method.paper
     return bool(wanted and 2 * sampled < layout.n and size >= _FEWEST_WARM_A_CLASS * layout.n_classes)
 
 
 def _round_0(method: Method) -> Method:
-    search, embedding = replace(method.search, neighbors="exact"), replace(method.embedding, feel=False)
-    return replace(method, search=search, embedding=embedding, max_iter=0)
+    return replace(method, neighbors="exact", feel=False, max_iter=0)
 
 
 def _warming(method: Method) -> Method:
     """With so many rows the classes' scatter holds all that the graph term would, so "auto" leaves it out."""
-    embedding = replace(method.embedding, feel=False) if method.embedding.feel == "auto" else method.embedding
-    return replace(method, embedding=embedding, tol=_WARM_TOL if method.tol is None else method.tol)
+    feel = False if method.feel == "auto" else method.feel
+    return replace(method, feel=feel, tol=_WARM_TOL if method.tol is None else method.tol)
 
 
 def _sampled(sizing: Sizing, size: int, threads: int) -> Sizing:
@@ -82,7 +81,7 @@ def pilot_cost(sizing: Sizing, method: Method) -> Cost:
     rows = 4 * small.layout.n * min(layout.rank, AXES)
     steps = sorted([guessing_bytes(sizing), sizing.sampled(layout.rank, 16), 4 * rows])[-threads:]
     working = max(sum(steps), sizing.input_tasks(0) // threads)
-    if layout.n_target and (method.labelling.class_prior == "auto" or method.safeguard):
+    if layout.n_target and (method.class_prior == "auto" or method.safeguard):
         working = max(working, min(threads, 2) * _sample_cost(small, _round_0(method)).working)
     kept = Cost(working, 2 * rows + 8 * small.layout.n_target * (layout.score_values + 8), seconds=0.5)
     if not starts_warm(layout, method):
@@ -153,7 +152,7 @@ def try_priors(
 
     `plain` are the plain members' probabilities for the sample. There are no labels where nothing would read them.
     """
-    domains, settings, draws = job.domains, job.method.labelling, Draws(job.method.random_state)
+    domains, settings, draws = job.domains, job.method, Draws(job.method.random_state)
     source_purity, guess, _ = runner.together(
         lambda: purity(*_with_classmates(draws, domains, space.rows), space.unit),
         lambda: choose_guess(settings.base_estimator, draws, domains, space.rows, space.unit),
@@ -215,7 +214,7 @@ def warm_start(
 
     def for_size(decisions: Decisions, domains: Domains) -> Decisions:
         estimated = decisions.shares_from == "estimated"
-        return replace(decisions, alpha=choose_alpha(method.labelling, decisions, domains, estimated))
+        return replace(decisions, alpha=choose_alpha(method, decisions, domains, estimated))
 
     with runner.stage(WARM_START):
         rows, domains = _warm_sample(Draws(method.random_state), job.domains, _warm_size(job.layout))

@@ -50,7 +50,7 @@ class Thinned:
 def thin(runner: Runner, job: Job, space: PcaSpace) -> Thinned:
     """Keep one of each target row's many duplicates. Class priors that the user gives count every row, so all stay."""
     domains, target = job.domains, RowRange(space.rows, *job.domains.target)
-    if domains.n_target < 2 * _MANY or isinstance(job.method.labelling.class_prior, tuple):
+    if domains.n_target < 2 * _MANY or isinstance(job.method.class_prior, tuple):
         return Thinned(job, space)
     with runner.stage("repeats"):
         draws, size = Draws(job.method.random_state), sample_size(target.shape[1], _SAMPLE_ROWS)

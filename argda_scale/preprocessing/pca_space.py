@@ -26,7 +26,7 @@ from argda_scale.preprocessing.scaling import (
     warn_of_units,
 )
 from argda_scale.preprocessing.survey import Inputs, Survey, sample_bytes
-from argda_scale.settings import PreparationSettings
+from argda_scale.settings import Method
 
 _FAR_MEAN = 100  # spreads from the origin, past which float32 cannot centre a row after its projection
 _BAND = (0,) * 64  # axes on which sparse rows are projected at a time: their sums stay in registers
@@ -73,7 +73,7 @@ def prepare(
     runner: Runner,
     scratch: Scratch,
     draws: Draws,
-    settings: PreparationSettings,
+    settings: Method,
     inputs: Inputs,
     seen: Survey,
     in_ram: bool,

@@ -16,7 +16,7 @@ from argda_scale.io.readers import Block, Reader, Span, stack
 from argda_scale.messages import warn
 from argda_scale.preprocessing.features import Clipping, Features, Kernel, as_float, unit_rows
 from argda_scale.preprocessing.survey import SURVEY_ROWS, Inputs, Survey, sample_bytes
-from argda_scale.settings import PreparationSettings
+from argda_scale.settings import Method
 
 _BORROWED_ROWS = 10  # a domain's variances count as if it had this many more rows, with the variances of its side
 _ORDINARY = 0.9  # the share of a domain's rows that are taken to be sound
@@ -40,7 +40,7 @@ def scaling_bytes(sizing: Sizing) -> int:
 
 
 def fit_scaling(
-    runner: Runner, draws: Draws, settings: PreparationSettings, inputs: Inputs, seen: Survey, clipping: Clipping | None
+    runner: Runner, draws: Draws, settings: Method, inputs: Inputs, seen: Survey, clipping: Clipping | None
 ) -> Features:
     features = Features(inputs.layout.stays_sparse, clipping=clipping)
     if settings.standardize:
@@ -184,7 +184,7 @@ def _heights(block: Block) -> np.ndarray:
     return heights.toarray().ravel() if sparse.issparse(heights) else heights
 
 
-def warn_of_units(settings: PreparationSettings, inputs: Inputs, seen: Survey, clipping: Clipping | None) -> None:
+def warn_of_units(settings: Method, inputs: Inputs, seen: Survey, clipping: Clipping | None) -> None:
     if settings.standardize or inputs.layout.stays_sparse:
         return
     variances = [
@@ -230,7 +230,7 @@ def kernel_bytes(layout: Layout) -> tuple[int, int]:
     return 56 * width**2, 8 * width * (width + layout.input_values)
 
 
-def add_kernel(draws: Draws, settings: PreparationSettings, inputs: Inputs, features: Features) -> Features:
+def add_kernel(draws: Draws, settings: Method, inputs: Inputs, features: Features) -> Features:
     """Draw the landmarks from both domains. Unless given, gamma is 1 over their mean distance in the kernel."""
     from sklearn.kernel_approximation import Nystroem
     from sklearn.metrics import pairwise_distances

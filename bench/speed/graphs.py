@@ -16,7 +16,7 @@ from argda_scale.io.readers import MemoryReader
 from argda_scale.neighbors.index import Search, invert
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.search import Searcher
-from argda_scale.settings import SearchSettings
+from argda_scale.settings import Method
 
 K, GOAL, _CHECKED, _TILE = 8, 0.95, 2_000, 2**13
 
@@ -41,7 +41,7 @@ class Judge:
 def ours(rows, n_source, n_probes):
     sides = [(0, n_source), (n_source, len(rows))]
     with closing(Threads(thread_count(None))) as threads:
-        searcher = Searcher(Runner(threads, _TILE), sides, SearchSettings(neighbors="cells", n_probes=n_probes))
+        searcher = Searcher(Runner(threads, _TILE), sides, Method(neighbors="cells", n_probes=n_probes))
         index = searcher.index(Draws(0), MemoryReader(rows))
         links = index.find(Search(np.arange(len(rows), dtype=np.int32), len(rows), K, 1e-12)).links
     return index.order[link_rows(links)][invert(index.order)]

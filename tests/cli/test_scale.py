@@ -12,7 +12,7 @@ from argda_scale.domains import Coded
 from argda_scale.execution.layout import Layout
 from argda_scale.io.readers import MemoryReader
 from argda_scale.report.scaling import study_of
-from argda_scale.settings import SizeSettings
+from argda_scale.settings import Parameters
 from tests.small_task import small_task
 
 
@@ -60,7 +60,7 @@ def test_the_study_measures_each_sample_and_spares_its_own_result(argda, tree):
 
 @pytest.mark.parametrize("n", [200_000, 600_000, 5_000_000])
 def test_the_forecast_of_a_fixed_core_and_linear_passes(n):
-    sizes = SizeSettings(max_rank=256, n_components=None, n_neighbors=8, kernel=None, n_landmarks=1024)
+    sizes = Parameters()
 
     def run(share):
         layout = Layout(rows := int(n * share), rows, 64, 10, 64, False, sizes)

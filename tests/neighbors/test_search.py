@@ -21,7 +21,7 @@ from argda_scale.neighbors.ivf import MAX_LIST
 from argda_scale.neighbors.links import link_rows, link_values
 from argda_scale.neighbors.scan import scan_all
 from argda_scale.neighbors.search import Searcher
-from argda_scale.settings import SearchSettings
+from argda_scale.settings import Method
 from argda_scale.synthetic import Generator
 
 OURS = ["exact", "cells"]
@@ -31,7 +31,7 @@ BACKENDS = [*OURS, "nndescent"]
 def search(rows, n_source, own, among, k, neighbors, n_probes=None, n_jobs=2):
     """The arranged rows, their links, and the search's own account."""
     with closing(Threads(n_jobs)) as threads:
-        sides, settings = [(0, n_source), (n_source, len(rows))], SearchSettings(neighbors, n_probes)
+        sides, settings = [(0, n_source), (n_source, len(rows))], Method(neighbors=neighbors, n_probes=n_probes)
         index = Searcher(Runner(threads, 512), sides, settings).index(Draws(0), MemoryReader(rows))
         found = index.find(Search(np.asarray(own, np.int32), among, k, 1e-12))
     np.testing.assert_array_equal(index.rows, rows[index.order])
