@@ -17,7 +17,6 @@ class Baseline(NamedTuple):
 
     proba: Reader  # target rows × classes
     name: str = "your model"
-    votes: bool = True  # whether it is a member of the panel too
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ class PreparedMembers(NamedTuple):
     places: np.ndarray  # of those rows in the core's target
     alone: np.ndarray
     informed: np.ndarray
-    user: np.ndarray | None  # of the user's own model, if it has a vote
+    user: np.ndarray | None  # of the user's own model
 
 
 def prepare_members(runner: Runner, core: Core, unadapted: Unadapted, thinned: Thinned) -> PreparedMembers:
@@ -81,9 +81,8 @@ def prepare_members(runner: Runner, core: Core, unadapted: Unadapted, thinned: T
             informed = unadapted.classified(runner, trained.informed, places)
         user = None
         if job.baseline and core.user is not None:
-            scores = core.user.take(target[places])
-            check_agreement(job.baseline.proba, best_class(scores), best_class(alone), job.classes)
-            user = scores if job.baseline.votes else None
+            user = core.user.take(target[places])
+            check_agreement(job.baseline.proba, best_class(user), best_class(alone), job.classes)
     return PreparedMembers(trained, sample, places, alone, informed, user)
 
 
