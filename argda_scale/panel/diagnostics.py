@@ -14,7 +14,7 @@ from argda_scale.neighbors.finder import Finder
 from argda_scale.neighbors.links import link_rows
 from argda_scale.neighbors.scan import scan_all
 from argda_scale.panel.classifiers import leading
-from argda_scale.preprocessing.features import unit_rows, whitening
+from argda_scale.preprocessing.features import purity, unit_rows, whitening
 
 Diagnostics = dict[str, float]
 
@@ -26,19 +26,12 @@ _DISPUTES = 10  # known rows must settle so many to count for half
 _MANY_KNOWN = 50
 
 
-def purity(rows: Reader, labels: np.ndarray, unit: bool) -> float:
-    """How often a source row's nearest rows have its label: 0 by chance, and 1 always.
-
-    A row of a tiny class is asked about no more neighbours than it has classmates.
-    """
+def purity_of(rows: Reader, labels: np.ndarray, unit: bool) -> float:
+    """How often a source row's nearest rows have its label: 0 by chance, and 1 always."""
     rows = Derived(rows, lambda block: unit_rows(block.copy()), rows.shape[1]) if unit else rows
     own = spaced_rows(len(rows), 1, _QUERIES).astype(np.int32)
-    k, classmates = min(_NEAREST, len(rows) - 1), np.bincount(labels)[labels[own]] - 1
-    near = link_rows(scan_all(rows.take(own), rows, k, own))
-    asked, chance = np.arange(k) < classmates[:, None], classmates.mean() / (len(rows) - 1)
-    if not asked.any() or chance == 1:
-        return 1.0
-    return float(((labels[near] == labels[own, None])[asked].mean() - chance) / (1 - chance))
+    near = link_rows(scan_all(rows.take(own), rows, min(_NEAREST, len(rows) - 1), own))
+    return purity(near, own, labels, beyond_chance=True)
 
 
 @dataclass(frozen=True)

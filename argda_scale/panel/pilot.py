@@ -22,7 +22,7 @@ from argda_scale.method.decisions import Decisions, choose_alpha, decide, estima
 from argda_scale.method.first_guess import choose_guess, guessing_bytes
 from argda_scale.method.rounds import Rounds, WarmStart, rounds_cost
 from argda_scale.panel import combiner, diagnostics
-from argda_scale.panel.diagnostics import AXES, Pilot, purity
+from argda_scale.panel.diagnostics import AXES, Pilot, purity_of
 from argda_scale.panel.outlier_fit import novel_rows
 from argda_scale.preprocessing.pca_space import PcaSpace, outer_sum
 from argda_scale.settings import Method
@@ -154,7 +154,7 @@ def try_priors(
     """
     domains, settings, draws = job.domains, job.method, Draws(job.method.random_state)
     source_purity, guess, _ = runner.together(
-        lambda: purity(*_with_classmates(draws, domains, space.rows), space.unit),
+        lambda: purity_of(*_with_classmates(draws, domains, space.rows), space.unit),
         lambda: choose_guess(settings.base_estimator, draws, domains, space.rows, space.unit),
         sample.pilot.measure if settings.class_prior == "auto" or job.method.safeguard else lambda: None,
     )

@@ -35,6 +35,18 @@ def whitening(covariance: np.ndarray, ridge: float) -> np.ndarray:
     return axes / np.sqrt(np.maximum(variances, 0) + (ridge if ridge > 0 else 1))
 
 
+def purity(near: np.ndarray, own: np.ndarray, labels: np.ndarray, beyond_chance: bool) -> float:
+    """The share of the `near` rows, nearest first, that have the label of their `own` row.
+
+    `beyond_chance` rescales it so that chance gives 0, and asks a row about no more neighbours than it has classmates.
+    """
+    same, classmates = labels[near] == labels[own, None], np.bincount(labels)[labels[own]] - 1
+    if not beyond_chance:
+        return float(same.mean())
+    asked, chance = np.arange(near.shape[1]) < classmates[:, None], classmates.mean() / (len(labels) - 1)
+    return float((same[asked].mean() - chance) / (1 - chance)) if asked.any() and chance < 1 else 1.0
+
+
 def unit_rows(block: Block) -> Block:
     """Scale rows to unit length, in place. A zero row stays zero."""
     if sparse.issparse(block):

@@ -14,7 +14,7 @@ from argda_scale.execution.plan import Sizing
 from argda_scale.execution.samples import Draws
 from argda_scale.io.readers import Block, Reader, Span, stack
 from argda_scale.messages import warn
-from argda_scale.preprocessing.features import Clipping, Features, Kernel, as_float, unit_rows
+from argda_scale.preprocessing.features import Clipping, Features, Kernel, as_float, purity, unit_rows
 from argda_scale.preprocessing.survey import SURVEY_ROWS, Inputs, Survey, sample_bytes
 from argda_scale.settings import Method
 
@@ -113,7 +113,8 @@ def _unit_rows_keep_classes(samples: list[Block], labels: np.ndarray, rng: np.ra
     if np.count_nonzero(spectrum > 1e-6 * spectrum[0]) <= 3:
         return False
     source = samples[SOURCE]
-    before = _purity(_gram(source), labels)
+    own = np.arange(len(labels))
+    before = purity(_nearest(_gram(source)), own, labels, beyond_chance=False)
     unit = unit_rows(both.copy())
     mean, source = unit.mean(axis=0), unit[: len(labels)]
     along = source @ mean
@@ -123,7 +124,7 @@ def _unit_rows_keep_classes(samples: list[Block], labels: np.ndarray, rng: np.ra
     lengths = np.sqrt(np.maximum(np.diag(gram), 1e-30))
     gram /= lengths
     gram /= lengths[:, None]
-    return _purity(gram, labels) >= before - 0.05
+    return purity(_nearest(gram), own, labels, beyond_chance=False) >= before - 0.05
 
 
 def _gram(sample: Block) -> np.ndarray:
@@ -131,15 +132,14 @@ def _gram(sample: Block) -> np.ndarray:
     return gram.toarray() if sparse.issparse(gram) else gram
 
 
-def _purity(gram: np.ndarray, labels: np.ndarray) -> float:
-    """The share of each sampled row's 5 nearest that have its label. It overwrites `gram`."""
+def _nearest(gram: np.ndarray) -> np.ndarray:
+    """Each row's 5 nearest others, from the rows' inner products, which it overwrites."""
     gram -= np.diag(gram) / 2
-    own = nearest = np.arange(len(labels))
-    same = []
-    for _ in range(min(5, len(labels) - 1)):
-        gram[own, nearest] = -np.inf
-        same.append(labels[nearest := gram.argmax(axis=1)] == labels)
-    return float(np.mean(same or 1))
+    found = [np.arange(len(gram))]
+    for _ in range(min(5, len(gram) - 1)):
+        gram[found[0], found[-1]] = -np.inf
+        found.append(gram.argmax(axis=1))
+    return np.column_stack(found[1:])
 
 
 def own_weights(gaps: np.ndarray, sizes: np.ndarray, noise: float) -> np.ndarray:
