@@ -82,8 +82,7 @@ class Fitting:
         if core.source.nnz is None and type(core) is Job:  # an update's classes were checked at the first fit
             sample = seen.samples[SOURCE], core.domains.labels[seen.rows[SOURCE]]
             check_not_measurement(*sample, core.classes, core.source.name)
-        in_ram = PCA_SPACE in self.plan.resident
-        space = prepare(runner, self.scratch, self.draws, self.method, inputs, seen, in_ram)
+        space = prepare(runner, self.scratch, self.method, inputs, seen, PCA_SPACE in self.plan.resident)
         self.unadapted = Unadapted.of(space, inputs, seen)
 
     def offset_domains(self) -> None:

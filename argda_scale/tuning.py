@@ -12,14 +12,13 @@ from argda_scale.errors import InputError, NotedWarning, noting_warnings
 from argda_scale.estimator import ARGDA
 from argda_scale.execution.executors import Progress, task_settings
 from argda_scale.execution.samples import SAMPLE_VALUES, Draws
-from argda_scale.io.readers import Block, Reader
 from argda_scale.job import Job
 from argda_scale.messages import counted
 from argda_scale.panel import combiner
 from argda_scale.panel.diagnostics import AXES, Pilot, of_priors
 from argda_scale.panel.pilot import pilot_size
 from argda_scale.pipeline import plan_job, run_job
-from argda_scale.preprocessing.features import check_values
+from argda_scale.preprocessing.features import checked_rows
 from argda_scale.preprocessing.inputs import make_job
 from argda_scale.report.progress import watching
 from argda_scale.settings import Parameters
@@ -131,7 +130,7 @@ class _Sample:
         draws, layout = Draws(job.method.random_state), job.layout
         size = min(pilot_size(layout), max(_FEWEST_ROWS, 2 * SAMPLE_VALUES // layout.row_values))
         sources, targets = job.domains.core_rows(draws, (size, size))
-        self.data = _read(job.source, sources), job.domains.labels[sources], _read(job.target, targets)
+        self.data = checked_rows(job.source, sources), job.domains.labels[sources], checked_rows(job.target, targets)
         # These fits are small and local, and must not displace the checkpoints of the whole one.
         self.params = params | dict.fromkeys(("work_dir", "scheduler", "callback")) | {"verbose": False}
         self.params |= {"class_prior": job.method.class_prior, "random_state": job.method.random_state}
@@ -153,11 +152,3 @@ class _Sample:
                 found = fit.saved.assessment["diagnostics"]
                 trust = combiner.score("weight", found)
                 return _Fitted(fit.labels[:], np.array(fit.proba.read(0, len(target))), pilot, trust, found["purity"])
-
-
-def _read(domain: Reader, rows: np.ndarray) -> Block:
-    block = domain.take(rows)
-    if not np.isfinite(block if isinstance(block, np.ndarray) else block.data).all():
-        for first, whole in domain.blocks():  # so that the error names the row of the input, not of the sample
-            check_values(domain, first, whole)
-    return block

@@ -23,7 +23,7 @@ from argda_scale.model.registration import column_order, nearest_state, register
 from argda_scale.model.retention import Preview, UpdateJob
 from argda_scale.model.storage import Saved
 from argda_scale.preprocessing.baseline import check_baseline
-from argda_scale.preprocessing.features import as_float, check_values
+from argda_scale.preprocessing.features import as_float, checked_rows
 from argda_scale.preprocessing.inputs import make_job
 from argda_scale.preprocessing.vectors import coded_domains
 
@@ -51,10 +51,8 @@ class Update:
         self._names = domains.names if domains else np.array([""])
         projection, draws = before.model.projection, Draws(0)
         rows = draws.sample("batch", len(batch), min(_SAMPLE_ROWS, max(64, _SAMPLE_VALUES // batch.row_values)))
-        sample, codes = batch.take(rows), domains.codes[rows] if domains else np.zeros(len(rows), int)
+        sample, codes = checked_rows(batch, rows), domains.codes[rows] if domains else np.zeros(len(rows), int)
         numbers = self._numbers_before(self._names[codes].tolist())
-        for at, row in enumerate(rows.tolist()):
-            check_values(batch, row, sample[at : at + 1])
         with task_settings():
             self._preview = _preview(before, batch, sample, numbers)
             apart = self._preview.shifted and before.settings.get("standardize") == "domain"

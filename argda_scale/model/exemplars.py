@@ -1,6 +1,5 @@
 """A model's bounded memory of each class: the input rows that an update takes as its source, and their choice."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -67,17 +66,17 @@ def choose_exemplars(job: Job, features: Features, answers: np.ndarray, earlier:
     fresh = fresh[(answers[fresh] < domains.n_classes) & ~np.isin(fresh, domains.known)]
     order = draws.rng("known anchors").permutation(len(domains.known))
     known, known_labels = domains.known[order], domains.known_labels[order]
-    take = partial(_take, layout, features, dtype)
-    from_target = partial(take, job.target, partial(domains.domain_of, TARGET))
+    take = partial(_take, job, features, dtype)
+    from_target = partial(take, job.target, TARGET)
     if earlier:
         labels, true, older = earlier.labels, np.flatnonzero(earlier.anchor), np.flatnonzero(~earlier.anchor)
-        from_source, sizes = partial(take, MemoryReader(earlier.rows), lambda _: SOURCE), np.bincount(labels[true])
+        from_source, sizes = partial(take, MemoryReader(earlier.rows), None), np.bincount(labels[true])
         if job.method.standardize == "domain":  # which takes the anchors to the batch's units
             earlier = earlier.with_origins()
     else:
         labels, older = domains.labels[: domains.n_source - len(known)], np.empty(0, int)
         true = _shuffled(draws, "anchors", labels, most_anchors)
-        from_source, sizes = partial(take, job.source, partial(domains.domain_of, SOURCE)), domains.source_priors
+        from_source, sizes = partial(take, job.source, SOURCE), domains.source_priors
 
     # Both kinds follow the priors of the true labels, so that an estimate of the target's never confirms itself.
     priors, kept = np.pad(sizes, (0, domains.n_classes - len(sizes))) / sizes.sum(), np.ones(len(true), bool)
@@ -117,20 +116,17 @@ def quotas(priors: np.ndarray, total: int) -> np.ndarray:
     return floor + (above * (total - floor * len(priors)) / max(above.sum(), 1)).astype(int)
 
 
-def _take(
-    layout: Layout,
-    features: Features,
-    dtype: np.dtype,
-    reader: Reader,
-    domain_of: Callable[[np.ndarray], Any],
-    rows: np.ndarray,
-) -> Block:
-    """These input rows, in this order. If each domain has its own scaling, all are put in the target's units."""
-    width, ascending, features = layout.n_features, np.sort(rows), replace(features, clipping=None)
+def _take(job: Job, features: Features, dtype: np.dtype, reader: Reader, side: int | None, rows: np.ndarray) -> Block:
+    """These input rows, in this order. If each domain has its own scaling, all are put in the target's units.
+
+    `reader` is one `side` of the job or, with None, earlier exemplars, which count as the source's pool.
+    """
+    width, ascending, features = reader.shape[1], np.sort(rows), replace(features, clipping=None)
     parts = [sparse.csr_array((0, width), dtype=dtype) if features.keep_sparse else np.empty((0, width), dtype)]
-    for start, stop in cut(0, len(rows), layout.step):
+    for start, stop in cut(0, len(rows), job.layout.step):
         places = ascending[start:stop]
-        block = features.standardized(reader.take(places), domain_of(places))
+        domain = SOURCE if side is None else job.domains.domain_of(side, places)
+        block = features.standardized(reader.take(places), domain)
         if features.scale is not None and features.keep_sparse:
             block.data *= features.scale[TARGET, block.indices]
         elif features.scale is not None:

@@ -195,7 +195,7 @@ def _unflatten(group: zarr.Group, attributes: Any, require: Callable[[int], None
 
 def _restore(arrays: dict[str, np.ndarray], attributes: dict[str, Any]) -> Saved:
     """The reverse of `_flatten`, for every format."""
-    stored = _ADDED | attributes | arrays
+    stored: dict[str, Any] = _ADDED | attributes | arrays
     if attributes["format_version"] == 1:  # its kept probabilities are scores with factors of 1
         scores = arrays["kept_proba"]
         stored |= _ADDED_AFTER_1 | {"kept_scores": scores, "factors": np.ones(scores.shape[1], np.float32)}
@@ -242,7 +242,7 @@ def _flatten(saved: Saved) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     if model.panel:
         more, attributes["panel"] = model.panel.stored()
         arrays |= more
-    parts = {name: getattr(model, name) for name in _MODEL_FIELDS} | {"tilts": model.domain_factors}
+    parts: dict[str, Any] = {name: getattr(model, name) for name in _MODEL_FIELDS} | {"tilts": model.domain_factors}
     for name, value in parts.items():
         (arrays if isinstance(value, np.ndarray) else attributes)[name] = value
     return arrays, json.loads(json.dumps(attributes, default=_plain))

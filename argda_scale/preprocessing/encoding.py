@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from argda_scale.io.formats.raw_table import LARGEST, Text, bad_cell, caseless, is_text, numbers_only
-from argda_scale.io.readers import Block, Reader
+from argda_scale.io.readers import Block, Reader, View
 from argda_scale.messages import counted, listing
 
 _STEP_VALUES = 2**18
@@ -151,20 +151,19 @@ def is_clean(block: np.ndarray) -> bool:
     return float(block.min()) > -LARGEST and float(block.max()) < LARGEST
 
 
-class Encoded(Reader):
+class Encoded(View):
     """The `used` columns of a table, checked and encoded as they are read."""
 
     def __init__(self, cells: Reader, encoding: Encoding) -> None:
-        self.cells, self.function = cells, encoding
         # Numbers in the user's own units may have an offset that float32 would round their differences into.
-        self.dtype = np.dtype(np.float32 if encoding.scale or cells.dtype == np.float32 else np.float64)
-        self.shape, self.portable = (len(cells), len(encoding.names)), cells.portable
-        self.chunk_rows, self.step = cells.chunk_rows, max(1, _STEP_VALUES // self.shape[1])
-        self.decode_bytes = cells.decode_bytes + 48 * _STEP_VALUES + 8 * cells.chunk_rows * cells.shape[1]
+        dtype = np.float32 if encoding.scale or cells.dtype == np.float32 else np.float64
+        super().__init__(cells, (len(cells), len(encoding.names)), dtype)
+        self.function, self.step = encoding, max(1, _STEP_VALUES // self.shape[1])
+        self.decode_bytes += 48 * _STEP_VALUES + 8 * cells.chunk_rows * cells.shape[1]
 
     def read(self, start: int, stop: int) -> Block:
         block = np.empty((stop - start, self.shape[1]), self.dtype)
-        for first, cells in self.cells.blocks(start, stop, max(self.step, _STEP_VALUES // self.cells.shape[1])):
+        for first, cells in self.base.blocks(start, stop, max(self.step, _STEP_VALUES // self.base.shape[1])):
             if self.function.only_fills and not self.function.fills and is_clean(cells):
                 block[first - start :][: len(cells)] = cells
                 continue
@@ -175,9 +174,6 @@ class Encoded(Reader):
                 part = self.function(cells[at : at + self.step])
                 block[first - start + at :][: len(part)] = part
         return block
-
-    def gaps(self) -> list[tuple[int, int]]:
-        return self.cells.gaps()
 
 
 def in_user_units(encoding: dict[str, Any] | None, block: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from argda_scale.io.adapters import warn_of_absent
 from argda_scale.io.formats.raw_table import LARGEST
 from argda_scale.io.readers import Block, Reader, holds_counts
 from argda_scale.messages import doubt
+from argda_scale.preprocessing.encoding import is_clean
 
 _PRECISE_VALUES = 2**22  # the largest basis that is worth a float64 copy
 _SPARSE_SHARE = 0.15  # of a block's values. With more, the dense product is the faster
@@ -197,12 +198,14 @@ def embed_rows(mapping: np.ndarray, unit: bool, rows: np.ndarray) -> np.ndarray:
     return unit_rows(embedded) if unit else embedded
 
 
+def _is_usable(block: Block) -> bool:
+    values = block.data if sparse.issparse(block) else block
+    return values.dtype.kind != "f" or not values.size or is_clean(values)
+
+
 def check_values(reader: Reader, first: int, block: Block) -> None:
     """Refuse NaN and infinity, naming the first place that holds one."""
-    values = block.data if sparse.issparse(block) else block
-    if values.dtype.kind != "f" or not values.size:
-        return
-    if float(values.min()) > -LARGEST and float(values.max()) < LARGEST:
+    if _is_usable(block):
         return
     entries = sparse.coo_array(as_float(block, sparse.issparse(block)))
     place = np.flatnonzero(~(np.abs(entries.data) < LARGEST))[0]
@@ -212,6 +215,14 @@ def check_values(reader: Reader, first: int, block: Block) -> None:
         f"{reader.name} holds {found} in row {row}, column {reader.column_name(column)} (counting from 0); "
         + (_FILL_GAPS if found == "NaN" else "drop that row or fill in the value.")
     )
+
+
+def checked_rows(reader: Reader, rows: np.ndarray) -> Block:
+    """These ascending rows. If one holds a bad value, the error names the first such row of the whole input."""
+    if not _is_usable(sample := reader.take(rows)):
+        for first, block in reader.blocks():
+            check_values(reader, first, block)
+    return sample
 
 
 def warn_of_gaps(reader: Reader) -> None:

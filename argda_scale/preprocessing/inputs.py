@@ -9,26 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from argda_scale.domains import SOURCE, TARGET, Coded, Domains
+from argda_scale.domains import Coded
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.io.adapters import is_instance
 from argda_scale.job import Baseline, Job
 from argda_scale.parameters import check_parameters, method_of, portable_settings, resources_of
 from argda_scale.preprocessing.baseline import check_baseline
 from argda_scale.preprocessing.validation import check_domains
-from argda_scale.preprocessing.vectors import (
-    aligned,
-    by_side,
-    check_known,
-    joined,
-    known_by_row,
-    looked_up,
-    number_domains,
-    repeated,
-    target_index,
-    target_rows,
-    with_known_classes,
-)
+from argda_scale.preprocessing.vectors import aligned, by_side, known_by_row, make_domains, target_index, target_rows
 
 
 def make_job(
@@ -49,17 +37,13 @@ def make_job(
     check_parameters(params)
     resources = resources_of(params)
     y, sample_domain = aligned(y, X, "y"), aligned(sample_domain, X, "sample_domain")
-    source, classes, labels, target = check_domains(
+    source, own, labels, target = check_domains(
         X, y, X_target, sample_domain, params["standardize"], resources.memory, named_domains
     )
-    check_unknown(params["unknown"], classes)
+    _check_unknown(params["unknown"], own)
     n = len(source) + len(target) * (X_target is None)  # the rows of X
-    named = named_domains or by_side(sample_domain, n)
-    domains = Domains(labels, len(target), len(classes), *number_domains(named, (len(source), len(target))))
-    own = classes
-    if known is not None:
-        known = known_by_row(known, target_index(X, X_target, sample_domain))
-        classes, domains = _with_known(known, classes, domains)
+    known = {} if known is None else known_by_row(known, target_index(X, X_target, sample_domain))
+    classes, domains = make_domains(own, labels, len(target), named_domains or by_side(sample_domain, n), known)
     method = method_of(params, classes)
     job = Job(source, target, domains, classes, method, resources, portable_settings(params, classes))
     job = job.with_rows(source, target)
@@ -71,26 +55,11 @@ def make_job(
     return replace(job, baseline=Baseline(check_baseline(baseline, classes, own, target, *stacked)))
 
 
-def check_unknown(unknown: Any, source_classes: np.ndarray) -> None:
+def _check_unknown(unknown: Any, source_classes: np.ndarray) -> None:
     """`unknown` must differ from every class, as text too, or a file of labels could not tell them apart."""
     names = source_classes.tolist()
     if unknown is not None and (unknown in names or str(unknown) in map(str, names)):
         raise InputError(f"unknown is {unknown!r}, which is also a class of the source; give a label that none has.")
-
-
-def _with_known(known: Any, classes: np.ndarray, domains: Domains) -> tuple[np.ndarray, Domains]:
-    rows, values = check_known(known, domains.n_target)
-    if not len(rows):
-        return classes, domains
-    classes, renumbered, labels = with_known_classes(classes, values)
-    ids, copies = domains.ids, np.arange(len(rows), dtype=np.int32) + domains.n_source
-    if ids is None:
-        ids = joined(repeated(SOURCE, domains.n_source), repeated(TARGET, len(rows) + domains.n_target))
-    else:
-        ids = joined(domains.side_ids(SOURCE), domains.side_ids(TARGET)[rows], domains.side_ids(TARGET))
-    all_labels = joined(looked_up(renumbered, domains.labels), labels)
-    domains = Domains(all_labels, domains.n_target, len(classes), domains.domain_names, ids, copies, rows, labels)
-    return classes, domains
 
 
 def warn_of_skipped_steps(estimator: Any) -> None:

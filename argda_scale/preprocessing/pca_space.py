@@ -17,14 +17,7 @@ from argda_scale.io.readers import Block, Derived, Reader, Span
 from argda_scale.neighbors.scan import aligned
 from argda_scale.preprocessing.axes import axes_bytes, axes_seconds, fit_projection, is_sampled
 from argda_scale.preprocessing.features import Projection, embed_rows
-from argda_scale.preprocessing.scaling import (
-    add_kernel,
-    fit_clipping,
-    fit_scaling,
-    kernel_bytes,
-    scaling_bytes,
-    warn_of_units,
-)
+from argda_scale.preprocessing.scaling import fit_clipping, fit_features, kernel_bytes, scaling_bytes, warn_of_units
 from argda_scale.preprocessing.survey import Inputs, Survey, sample_bytes
 from argda_scale.settings import Method
 
@@ -69,25 +62,16 @@ def pca_cost(sizing: Sizing) -> Cost:
     return Cost(max(finding, projecting), kept, {PCA_SPACE: 4 * layout.n * layout.rank}, seconds)
 
 
-def prepare(
-    runner: Runner,
-    scratch: Scratch,
-    draws: Draws,
-    settings: Method,
-    inputs: Inputs,
-    seen: Survey,
-    in_ram: bool,
-) -> PcaSpace:
+def prepare(runner: Runner, scratch: Scratch, method: Method, inputs: Inputs, seen: Survey, in_ram: bool) -> PcaSpace:
+    """Fit the projection, or load its checkpoint, and project the core's rows."""
     layout, clipping = inputs.layout, fit_clipping(inputs, seen)
-    warn_of_units(settings, inputs, seen, clipping)
+    warn_of_units(method, inputs, seen, clipping)
     if saved := scratch.load("projection"):
         projection = Projection.from_arrays(saved)
     else:
         with runner.stage("axes"):
-            features = fit_scaling(runner, draws, settings, inputs, seen, clipping)
-            if settings.kernel:
-                features = add_kernel(draws, settings, inputs, features)
-            projection = fit_projection(runner, draws, inputs, features, seen)
+            features = fit_features(runner, method, inputs, seen, clipping)
+            projection = fit_projection(runner, Draws(method.random_state), inputs, features, seen)
         scratch.save("projection", projection.to_arrays())
     with runner.stage("project"):
         # A smaller job gives sparse rows the very bits of dense ones.

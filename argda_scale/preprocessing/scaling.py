@@ -34,14 +34,12 @@ def scaling_bytes(sizing: Sizing) -> int:
     """Copies of the survey's sample and the products of its source rows, or else the sums of every domain."""
     layout = sizing.layout
     sums = 16 * layout.n_domains * layout.n_features * (layout.n_domains > 2)
-    return max(
-        4 * sample_bytes(layout) + 24 * min(layout.n_source, SURVEY_ROWS) ** 2, sizing.input_tasks(sums) + 4 * sums
-    )
+    samples = 4 * sample_bytes(layout) + 24 * min(layout.n_source, SURVEY_ROWS) ** 2
+    return max(samples, sizing.input_tasks(sums) + 4 * sums)
 
 
-def fit_scaling(
-    runner: Runner, draws: Draws, settings: Method, inputs: Inputs, seen: Survey, clipping: Clipping | None
-) -> Features:
+def fit_features(runner: Runner, settings: Method, inputs: Inputs, seen: Survey, clipping: Clipping | None) -> Features:
+    draws = Draws(settings.random_state)
     features = Features(inputs.layout.stays_sparse, clipping=clipping)
     if settings.standardize:
         features = _standardized(runner, inputs, seen, features, settings.standardize == "joint")
@@ -51,7 +49,8 @@ def fit_scaling(
             features(rows, inputs.domains.domain_of(side, seen.rows[side])) for side, rows in enumerate(seen.samples)
         ]
         unit = _unit_rows_keep_classes(samples, inputs.domains.labels[seen.rows[SOURCE]], draws.rng("rank"))
-    return replace(features, unit=bool(unit))
+    features = replace(features, unit=bool(unit))
+    return _with_kernel(draws, settings, inputs, features) if settings.kernel else features
 
 
 def _standardized(runner: Runner, inputs: Inputs, seen: Survey, raw: Features, jointly: bool) -> Features:
@@ -187,9 +186,8 @@ def _heights(block: Block) -> np.ndarray:
 def warn_of_units(settings: Method, inputs: Inputs, seen: Survey, clipping: Clipping | None) -> None:
     if settings.standardize or inputs.layout.stays_sparse:
         return
-    variances = [
-        Features(False, clipping=clipping)(sample, side).var(axis=0) for side, sample in enumerate(seen.samples)
-    ]
+    clipped = Features(False, clipping=clipping)
+    variances = [clipped(sample, side).var(axis=0) for side, sample in enumerate(seen.samples)]
     message = _mixed(variances[SOURCE], inputs.readers[SOURCE])
     if not message and min(map(len, seen.rows)) >= _FEWEST_COMPARED:
         message = _swollen(variances[SOURCE], variances[TARGET], inputs.readers[TARGET])
@@ -230,7 +228,7 @@ def kernel_bytes(layout: Layout) -> tuple[int, int]:
     return 56 * width**2, 8 * width * (width + layout.input_values)
 
 
-def add_kernel(draws: Draws, settings: Method, inputs: Inputs, features: Features) -> Features:
+def _with_kernel(draws: Draws, settings: Method, inputs: Inputs, features: Features) -> Features:
     """Draw the landmarks from both domains. Unless given, gamma is 1 over their mean distance in the kernel."""
     from sklearn.kernel_approximation import Nystroem
     from sklearn.metrics import pairwise_distances

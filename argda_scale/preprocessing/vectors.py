@@ -3,13 +3,13 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from functools import partial, reduce
+from functools import partial
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from argda_scale.domains import SOURCE, TARGET, Coded, DomainNames
+from argda_scale.domains import SOURCE, TARGET, Coded, DomainNames, Domains
 from argda_scale.errors import InputError
 from argda_scale.execution.samples import count_codes
 from argda_scale.io import sparse
@@ -89,9 +89,9 @@ def looked_up(table: np.ndarray, codes: Vector) -> Vector:
     return held_if_short(Mapped(codes, table.take))
 
 
-def joined(*vectors: Vector) -> Vector:
+def _joined(*vectors: Vector) -> Vector:
     """`np.concatenate`."""
-    return held_if_short(reduce(Stacked, map(as_reader, vectors)))
+    return held_if_short(Stacked(*map(as_reader, vectors)))
 
 
 def check_vector(values: Any, name: str, rows: int, matrix: str) -> Vector:
@@ -262,11 +262,6 @@ def aligned(values: Any, X: Any, name: str) -> Any:
     return values.iloc[own.get_indexer(wanted)]
 
 
-class Known(NamedTuple):
-    rows: np.ndarray  # ascending target row numbers
-    labels: list[Any]
-
-
 def known_by_row(known: Any, index: Any, name: str = "known") -> Any:
     """`known` with row numbers for keys, where the target's rows have this pandas `index`.
 
@@ -294,8 +289,8 @@ def known_by_row(known: Any, index: Any, name: str = "known") -> Any:
     return sys.modules["pandas"].Series(labels, rows, object)
 
 
-def check_known(known: Any, n_target: int, name: str = "known", index: Any = None) -> Known:
-    """The known labels in a dict or a pandas Series, by target row number or by name in the target's `index`."""
+def check_known(known: Any, n_target: int, name: str = "known", index: Any = None) -> tuple[np.ndarray, list[Any]]:
+    """Ascending rows and their labels, from a dict or a Series by row number or by name in the target's `index`."""
     known = known_by_row(known, index, name)
     if not hasattr(known, "items"):
         raise InputError(f"{name} is a {type(known).__name__}; give a dict from target row numbers to labels.")
@@ -312,10 +307,28 @@ def check_known(known: Any, n_target: int, name: str = "known", index: Any = Non
         if labels.setdefault(int(row), label) != label:
             raise InputError(f"{name} has two labels for row {row}, {labels[int(row)]!r} and {label!r}; keep one.")
     rows = sorted(labels)
-    return Known(np.array(rows, np.int32), [labels[row] for row in rows])
+    return np.array(rows, np.int32), [labels[row] for row in rows]
 
 
-def with_known_classes(classes: np.ndarray, labels: list[Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def make_domains(
+    classes: np.ndarray, labels: Vector, n_target: int, named: tuple[Coded | None, Coded | None], known: Any
+) -> tuple[np.ndarray, Domains]:
+    """The classes, with any that `known` rows bring, and the `Domains`, with a copy of each of those rows."""
+    domain_names, ids = _number_domains(named, (len(labels), n_target))
+    own, (rows, values) = Domains(labels, n_target, len(classes), domain_names, ids), check_known(known, n_target)
+    if not len(rows):
+        return classes, own
+    classes, renumbered, known_labels = _with_known_classes(classes, values)
+    if ids is None:
+        ids = _joined(_repeated(SOURCE, len(labels)), _repeated(TARGET, len(rows) + n_target))
+    else:
+        ids = _joined(own.side_ids(SOURCE), own.side_ids(TARGET)[rows], own.side_ids(TARGET))
+    copies = np.arange(len(rows), dtype=np.int32) + len(labels)
+    labels = _joined(looked_up(renumbered, labels), known_labels)
+    return classes, Domains(labels, n_target, len(classes), domain_names, ids, copies, rows, known_labels)
+
+
+def _with_known_classes(classes: np.ndarray, labels: list[Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The sorted classes of both, the new number of each old class, and the class number of each of `labels`."""
     names = list(classes) if classes.dtype.kind in "mM" else classes.tolist()
     old = set(names)
@@ -337,7 +350,7 @@ def with_known_classes(classes: np.ndarray, labels: list[Any]) -> tuple[np.ndarr
     return classes, renumbered, known
 
 
-def number_domains(
+def _number_domains(
     named: tuple[Coded | None, Coded | None], sizes: tuple[int, int]
 ) -> tuple[DomainNames, Vector | None]:
     """The domains' names, and each row's domain number unless each side is one domain."""
@@ -349,13 +362,13 @@ def number_domains(
     if len(domain_names.sides) == 2:
         return domain_names, None
     numbers = [
-        looked_up(_look_up(domain_names, side, each.names), each.codes) if each else repeated(side, size)
+        looked_up(_look_up(domain_names, side, each.names), each.codes) if each else _repeated(side, size)
         for side, (each, size) in enumerate(zip(named, sizes, strict=True))
     ]
-    return domain_names, joined(*numbers)
+    return domain_names, _joined(*numbers)
 
 
-def repeated(number: int, rows: int) -> np.ndarray:
+def _repeated(number: int, rows: int) -> np.ndarray:
     """One domain number for all rows, which takes no memory."""
     return np.broadcast_to(np.int16(number), rows)
 
@@ -390,7 +403,7 @@ def domain_numbers(domain_names: DomainNames, sample_domain: Any, rows: Reader) 
                 f"The model has {len(domain_names.target):,} target domains, and these rows name none, so they are "
                 "taken as rows of all of them pooled. Give each row's domain to use its own scaling and class priors."
             )
-        return repeated(TARGET, len(rows))
+        return _repeated(TARGET, len(rows))
     has_names = any(isinstance(name, str) for name in (*domain_names.source, *domain_names.target))
     if (named := coded_domains(sample_domain, rows, has_names)).is_text:
         return looked_up(numbers_by_name(domain_names, named.names), named.codes)
