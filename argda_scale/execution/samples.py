@@ -35,6 +35,11 @@ def spaced_rows(rows: int, width: int, most: int | None = None) -> np.ndarray:
     return np.arange(count) * rows // count
 
 
+def added_rows(size: int, n_classes: int) -> int:
+    """The most rows that `Draws.stratified` adds to a sample of `size`."""
+    return n_classes * min(max(1, size // (4 * n_classes)), _RARE_ROWS) if size else 0
+
+
 def stratum_rows(size: int, strata: int) -> int:
     """The fewest rows of each stratum in a core of `size`. Together they add at most a quarter."""
     return max(2, min(_STRATUM_ROWS, size // (4 * strata)))
@@ -72,7 +77,7 @@ class Draws:
         rows, classes = self.sample(purpose, len(labels), size), int(labels.max()) + 1
         if len(rows) == len(labels):
             return rows
-        wanted = np.clip(size // (4 * classes), 1, _RARE_ROWS) - np.bincount(labels[rows], minlength=classes)
+        wanted = added_rows(size, classes) // classes - np.bincount(labels[rows], minlength=classes)
         return np.union1d(rows, first_rows(labels, wanted, but=rows))
 
 

@@ -84,62 +84,67 @@ class _Recipe(NamedTuple):
     size: int  # the rows of its sample
 
 
-def _sizes(layout: Layout) -> tuple[int, int, int, int]:
-    """The rows of the samples: in the PCA space, on the columns, for the forest, and for boosting.
+class _Sizes(NamedTuple):
+    """The rows of each member's sample."""
 
-    Boosting serves tables with more rows than the forest takes. On many columns it would cost far more than it gains.
-    """
+    neighbors: int
+    linear: int  # more, since they add nothing to the cost of labelling a row
+    columns: int
+    forest: int
+    boosted: int
+
+
+def _sizes(layout: Layout) -> _Sizes:
+    """Boosting serves tables with more rows than the forest takes. On many columns it costs far more than it gains."""
     width = max(min(layout.n_features, _MOST_COLUMNS), layout.score_values)
     forest = sample_size(width, samples.SAMPLE_ROWS // 2)
     boosted = min(layout.n_source, 2 * SAMPLE_VALUES // max(width, 4 * layout.n_classes), 8 * samples.SAMPLE_ROWS)
-    return (
-        sample_size(layout.rank),
-        sample_size(width),
-        forest,
-        boosted * (boosted > forest and width <= _TABLE_COLUMNS),
-    )
+    boosted *= boosted > forest and width <= _TABLE_COLUMNS
+    linear = 0 if slots_for(layout.n_classes) else 8 * sample_size(max(layout.rank, 4 * layout.n_classes))
+    return _Sizes(sample_size(layout.rank), linear, sample_size(width), forest, boosted)
 
 
 def _recipes(runner: Runner, inputs: Inputs, space: PcaSpace, unseen: np.ndarray) -> dict[str, _Recipe]:
     """The members to train. The discriminant learns from all source rows but the `unseen`."""
-    domains, (usual, wide, forest, large) = inputs.domains, _sizes(inputs.layout)
+    domains, size = inputs.domains, _sizes(inputs.layout)
     if slots_for(classes := domains.n_classes):  # the others would hold rows × classes
         groups = domains.labels.copy()
         groups[unseen] = classes
         means, sizes = group_means(runner, RowRange(space.rows, *domains.source), groups, classes + 1)
         discriminant = partial(_discriminant, means[:-1], sizes[:-1], space.moments[SOURCE])
         return {
-            "linear discriminant analysis": _Recipe(discriminant, False, usual),
-            "5 nearest neighbours": _Recipe(_neighbors, False, usual),
+            "linear discriminant analysis": _Recipe(discriminant, False, size.neighbors),
+            "5 nearest neighbours": _Recipe(_neighbors, False, size.neighbors),
         }
     scale = np.sqrt(_UNIT_C) * (space.projection.spread if space.unit else 1)  # PCA has divided by the spread
     recipes = {
-        "gradient boosting": _Recipe(trees.boosted_trees, True, large),
-        "extra trees": _Recipe(trees.extra_trees, True, forest),
-        "logistic regression on the columns": _Recipe(_logistic_on_columns, True, wide),
-        "logistic regression": _Recipe(partial(logistic, scale=scale), False, usual),
-        "5 nearest neighbours": _Recipe(_neighbors, False, usual),
+        "gradient boosting": _Recipe(trees.boosted_trees, True, size.boosted),
+        "extra trees": _Recipe(trees.extra_trees, True, size.forest),
+        "logistic regression on the columns": _Recipe(_logistic_on_columns, True, size.columns),
+        "logistic regression": _Recipe(partial(logistic, scale=scale), False, size.linear),
+        "5 nearest neighbours": _Recipe(_neighbors, False, size.neighbors),
     }
     return {name: recipe for name, recipe in recipes.items() if recipe.size}
 
 
 def members_cost(sizing: Sizing) -> Cost:
-    layout, (usual, wide, forest, large) = sizing.layout, _sizes(sizing.layout)
+    layout = sizing.layout
     classes, rank, width = layout.n_classes, layout.rank, min(layout.n_features, _MOST_COLUMNS)
-    usual, wide, forest = (size + size // 4 + classes for size in (usual, wide, forest))
-    usual, wide, forest, large = (
-        min(layout.n_source, size + min(size, layout.n_known)) for size in (usual, wide, forest, large)
+    usual, linear, wide, forest, large = (
+        min(layout.n_source, size + samples.added_rows(size, classes) + min(size, layout.n_known))
+        for size in _sizes(layout)
     )
     kept, sampled, training = 8 * usual * LEADING_AXES + 16 * (rank + width) * classes, 4 * usual * rank, 64 * rank**2
     if not slots_for(classes):
         leaves = trees.FOREST * min(forest // 2, trees.LEAF_VALUES // classes)
         leaves += bool(large) * trees.BOOSTING_ROUNDS * trees.BOOSTED_LEAVES
         kept, sampled = kept + leaves * (4 * classes + 32), sampled + 4 * (wide + forest + large) * width
-        copies = max(wide * (width + 4 * classes) + 4 * width**2, usual * (rank + 4 * classes))
+        sampled += 4 * linear * rank
+        copies = max(wide * (width + 4 * classes) + 4 * width**2, linear * (rank + 4 * classes))
         copies = max(copies, large * (width + 7 * classes + 48))
         training = min(sizing.threads, 3) * 4 * copies + kept
-    reading = sizing.input_tasks(0) + 4 * usual * rank
-    held = min(_HELD_OUT, layout.n_source) * (layout.n_source > _sizes(layout)[0])
+    reading = sizing.input_tasks(0) + 4 * max(usual, linear) * rank
+    held = min(_HELD_OUT, layout.n_source) * (layout.n_source > _sizes(layout).neighbors)
     working = sampled + 4 * held * (rank + width + 6 * layout.score_values) + max(reading, training)
     working += sizing.group_tables
     return Cost(working, kept * (1 + bool(layout.n_known)) + 5 * MB, seconds=0.5 + 5e-5 * large)
@@ -169,7 +174,7 @@ def train_members(runner: Runner, draws: Draws, inputs: Inputs, space: PcaSpace)
     some = draws.sample("columns", own, max(8, sample_size(2 * layout.input_values, _SURVEYED_ROWS)))
     columns = _choose_columns(inputs.take(space.projection.features.standardized, some), domains.n_classes)
     source = _Source(draws, inputs, space, columns)
-    held = source.held_out(_sizes(layout)[0])
+    held = source.held_out(_sizes(layout).neighbors)
     members, said = source.members(runner, _recipes(runner, inputs, space, np.r_[held, domains.copies]), held, False)
     weights, accuracy = _stacked(said, domains.labels[held])
 
