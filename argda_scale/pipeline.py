@@ -41,7 +41,7 @@ from argda_scale.model.fitted import SAME_SHARE, Model
 from argda_scale.model.retention import keep_rows, kept_bandwidth, kept_bytes, remember, remembering_bytes
 from argda_scale.model.storage import Saved
 from argda_scale.neighbors.scan import scan_inverted_lists
-from argda_scale.neighbors.search import DESCENT_BYTES, Searcher
+from argda_scale.neighbors.search import DESCENT_BYTES, Searcher, for_many_tasks
 from argda_scale.panel.combiner import combine
 from argda_scale.panel.core_fit import Unadapted, prepare_members, votes_of
 from argda_scale.panel.members import members_cost
@@ -121,7 +121,9 @@ class Fitting:
     def build_model(self) -> None:
         """Weigh the panel, fit the outlier score, and keep the rows by which new ones are labelled."""
         core, space, draws, last = self.core.job, self.space, self.draws, self.outcome.labelling
-        self.scores: Any = self.thinned.all_rows(last.scores) if last else None
+        scores = self.thinned.all_rows(last.scores) if last else None
+        self.scores = None if self.job.layout.sharded else scores
+        self.landmarks: Landmarks | None = None
 
         def weigh() -> tuple:
             if not (last and self.method.safeguard):
@@ -130,17 +132,17 @@ class Fitting:
             return combine(self.members.sample.pilot, votes, self.members.trained.informed)
 
         with self.runner.stage("panel"):
-            (panel, self.diagnostics), detector, (rows, scores, lists) = self.runner.together(
+            (panel, self.diagnostics), detector, (rows, kept_scores, lists) = self.runner.together(
                 weigh,
                 partial(fit_detector, draws, core.domains, space.rows, self.unadapted.usual_lengths),
-                partial(keep_rows, draws, core.layout, core.domains, space.embedded(self.outcome.mapping), self.scores),
+                partial(keep_rows, draws, core.layout, core.domains, space.embedded(self.outcome.mapping), scores),
             )
         bandwidth = (last and last.bandwidth) or kept_bandwidth(draws, rows, core.layout.n_neighbors)
         self.model = Model(
             space.projection,
             self.outcome.mapping,
             rows,
-            scores,
+            kept_scores,
             last.readout if last else Readout(np.ones(len(core.classes), np.float32)),
             bandwidth,
             self.method.n_neighbors,
@@ -155,15 +157,13 @@ class Fitting:
 
     def index_landmarks(self) -> None:
         """If the core has only a sample of the target, its rows become the landmarks of the shards' graphs."""
-        job, outcome, search = self.thinned.job, self.outcome, self.method
+        job, outcome, search = self.thinned.job, self.outcome, for_many_tasks(self.method)
         if outcome.labelling and self.job.layout.sharded:
             with self.runner.stage("landmarks"):
-                # pynndescent cannot serve several tasks at once.
-                search = replace(search, neighbors="auto") if search.neighbors == "nndescent" else search
                 searcher = Searcher(self.runner, job.domains.sides, search, arrangement=outcome.arrangement)
                 index = searcher.index(self.draws, self.thinned.space.embedded(outcome.mapping), keep=True)
                 graph = job.layout.n_neighbors, self.model.bandwidth, search.n_probes
-                self.scores = Landmarks.of(index, job.domains, outcome.labelling, *graph)
+                self.landmarks = Landmarks.of(index, job.domains, outcome.labelling, *graph)
 
     def label_shards(self) -> None:
         job, runner = self.job, self.runner
@@ -171,9 +171,10 @@ class Fitting:
             self.results = Results.unfilled(self.scratch, self.plan, job, self.model.mapping.shape[1])
             plain = self.members.trained.alone if len(job.target) else None
             sides, known = (self._side(SOURCE), self._side(TARGET)), (job.domains.known, job.domains.known_labels)
-            labelling = self.scores, plain, self.core.user, job.model_before, known, job.classes, self.method.unknown
+            scores = self.landmarks or self.scores
+            labelling = scores, plain, self.core.user, job.model_before, known, job.classes, self.method.unknown
             self.sums = ShardPass(self.model, sides, *labelling, self.results).run(runner, job.layout.shard_rows)
-        del self.scores, labelling
+        del self.scores, self.landmarks, scores, labelling
 
     def _side(self, side: int) -> Side:
         """A side that is in the core whole is read from there."""

@@ -68,8 +68,17 @@ def _vote(rows, labels, k, metric):
     return classes[np.argmax([(codes == code).sum(axis=1) for code in range(len(classes))], axis=0)]
 
 
+def uncorrected(reference, query, scale=False, n_pcs=50, k=15, metric="euclidean"):
+    """k-NN on the principal components of both studies, whose genes share one `scale`."""
+    if scale:
+        both = anndata.concat([reference, query])
+        _scale(both)
+        reference, query = both[: len(reference)], both[len(reference) :]
+    return _vote(_components(reference, query, n_pcs, centre_each=False), reference.obs[LABELS], k, metric)
+
+
 def neighbours(reference, query, scale=False, n_pcs=50, k=15, metric="euclidean", theta=2, correct=False):
-    """k-NN on the principal components of both studies, which Harmony may first `correct`."""
+    """The same, but `scale` also centres each study by itself, which is a correction. Harmony may `correct` more."""
     if scale:
         _scale(reference, query)
     rows = _components(reference, query, n_pcs, centre_each=scale)
@@ -81,7 +90,7 @@ def neighbours(reference, query, scale=False, n_pcs=50, k=15, metric="euclidean"
     return _vote(rows, reference.obs[LABELS], k, metric)
 
 
-PEERS = {"knn": neighbours, "harmony": partial(neighbours, correct=True), "ingest": ingest}
+PEERS = {"uncorrected": uncorrected, "knn": neighbours, "harmony": partial(neighbours, correct=True), "ingest": ingest}
 
 
 def _accuracy(name, files, settings):

@@ -19,7 +19,8 @@ TITLES = {
     "argda": "argda",
     "harmony": "harmonypy, then k-NN",
     "ingest": "scanpy's `ingest`",
-    "knn": "k-NN alone",
+    "knn": "k-NN, with each study scaled and centred by itself",
+    "uncorrected": "k-NN, with no correction",
 }
 # Chosen for each peer on the labels of smaller generated queries, where all three did best with the same.
 PEER_SETTINGS = {"scale": [True], "n_pcs": [30], "metric": ["cosine"], "k": [15]}

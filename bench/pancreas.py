@@ -20,7 +20,7 @@ from bench.process import command, measure
 
 # The usual value of each setting comes first.
 _GRID = {"scale": [False, True], "n_pcs": [50, 20, 10], "k": [15, 5, 30], "metric": ["euclidean", "cosine"]}
-GRIDS = {"harmony": _GRID | {"theta": [2, 0, 1, 4]}, "ingest": _GRID, "knn": _GRID}
+GRIDS = {"harmony": _GRID | {"theta": [2, 0, 1, 4]}, "ingest": _GRID, "knn": _GRID, "uncorrected": _GRID}
 
 
 def write_study(data: Path, name: str, folder: Path) -> Path:

@@ -4,7 +4,7 @@ import os
 import tempfile
 import threading
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -42,6 +42,11 @@ _one_at_a_time = threading.Lock()  # its parallel kernels abort the process if t
 
 def backend(settings: Method, n: int) -> str:
     return settings.neighbors if settings.neighbors != "auto" else "exact" if n <= EXACT_ROWS else "cells"
+
+
+def for_many_tasks(settings: Method) -> Method:
+    """For an index that several tasks search at once, which pynndescent's does not allow."""
+    return replace(settings, neighbors="auto") if settings.neighbors == "nndescent" else settings
 
 
 @dataclass

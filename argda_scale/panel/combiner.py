@@ -4,6 +4,7 @@
 |---|---|
 | priors | the source's class priors suiting the target better than estimated ones |
 | weight | ARG-DA's weight against the plain members |
+| correction | the power of the correction for the label shift that known rows show, as a share of `MOST_CORRECTION` |
 | challenger | the weight of the user's own model against the plain members |
 | exponent | how far the calibration sharpens the probabilities, on a log scale from 1 to `MOST_EXPONENT` |
 | kept | the share of the probabilities that the calibration does not give to the priors |
@@ -23,12 +24,11 @@ from argda_scale.panel.classifiers import Ensemble
 from argda_scale.panel.diagnostics import Diagnostics, Pilot, of_change, of_task
 from argda_scale.panel.pooling import Panel, joined, under_priors
 
-MOST_EXPONENT = 4
+MOST_EXPONENT, MOST_CORRECTION = 4, 1.5
 _FLOOR = 0.04  # keeps a ratio steady near 0
 _FAR_AHEAD = 0.8
 _CHANCE = -2  # the log of a Cohen's kappa that chance can give
 _PRIOR_COUNT = 5  # added to each class's known rows, both found and expected
-_FADING_ROWS = 30  # known rows, at which the correction for label shift is halved
 COEFFICIENTS = Path(__file__).with_name("coefficients.json")
 
 
@@ -84,17 +84,16 @@ class Votes(NamedTuple):
     def corrections(self, pilot: Pilot) -> np.ndarray:
         """Each class's known rows, over those that the source's classifiers expected among the same rows.
 
-        Unlike the known rows' own class shares, that does not need them to be a random sample. It fades as they grow
-        many, since the members then learn the label shift from them.
+        Unlike the known rows' own class shares, that does not need them to be a random sample.
         """
         found = np.bincount(pilot.known_labels, minlength=len(self.ratios))
         expected = class_sums(under_priors(self.alone[pilot.known], self.ratios), len(found))
-        power = 1 / (1 + (len(pilot.known) / _FADING_ROWS) ** 2)
-        return (((found + _PRIOR_COUNT) / (expected + _PRIOR_COUNT)) ** power).astype(np.float32)
+        return ((found + _PRIOR_COUNT) / (expected + _PRIOR_COUNT)).astype(np.float32)
 
-    def panel(self, pilot: Pilot, plain: Ensemble, weight: float, user_weight: float = 0) -> Panel:
-        """Before calibration."""
-        priors = pilot.source_priors.astype(np.float32), self.ratios, self.corrections(pilot)
+    def panel(self, pilot: Pilot, plain: Ensemble, weight: float, correction: float, user_weight: float = 0) -> Panel:
+        """Before calibration. The members learn part of the label shift themselves, so `correction` scales the rest."""
+        factors = self.corrections(pilot) ** np.float32(MOST_CORRECTION * correction)
+        priors = pilot.source_priors.astype(np.float32), self.ratios, factors
         return Panel(plain, *priors, self.sharpening, weight, user_weight)
 
 
@@ -130,6 +129,6 @@ def combine(pilot: Pilot, votes: Votes, plain: Ensemble) -> tuple[Panel, Diagnos
         theirs = rounded(share("challenger", found)) * (found["log kappa"] > _CHANCE or found["known lead"] > 0)
         votes = votes._replace(alone=joined(votes.alone, user, theirs), informed=joined(votes.informed, user, theirs))
     found = fit_diagnostics(pilot, votes)
-    panel = votes.panel(pilot, plain, adapted_weight(share("weight", found)), theirs)
+    panel = votes.panel(pilot, plain, adapted_weight(share("weight", found)), share("correction", found), theirs)
     found |= pooled_diagnostics(panel, votes)
     return calibrated(panel, share("exponent", found), share("kept", found), found), found

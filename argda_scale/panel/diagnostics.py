@@ -23,7 +23,7 @@ _QUERIES, _NEAREST, _LINKS = 2_048, 5, 8
 _RIDGE = 0.003  # of the total variance
 _FLOOR = 0.04  # keeps a ratio or a logarithm steady near 0
 _DISPUTES = 10  # known rows must settle so many to count for half
-_MANY_KNOWN = 50
+_FEW_KNOWN, _MANY_KNOWN = 5, 50
 
 
 def purity_of(rows: Reader, labels: np.ndarray, unit: bool) -> float:
@@ -123,6 +123,13 @@ class Pilot:
         """From 0 with none, towards 1 with many."""
         return len(self.known) / (len(self.known) + _MANY_KNOWN)
 
+    @property
+    def known_skew(self) -> float:
+        """From 0 where the known rows' labels are as varied as they could be, to 1 where they are all alike."""
+        n, classes = len(self.known), len(self.source_priors)
+        entropy = special.entr(self.priors(self.known_labels)).sum() if n else 0
+        return float(n / (n + _FEW_KNOWN) * (1 - entropy / np.log(max(2, min(n, classes)))))
+
     def lead(self, labels: np.ndarray, others: np.ndarray) -> float:
         """From -1 to 1: how far `labels` beat `others` on the known rows, which neither has seen."""
         ours, theirs = labels[self.known] == self.known_labels, others[self.known] == self.known_labels
@@ -186,4 +193,5 @@ def of_task(pilot: Pilot, plain: np.ndarray, source_purity: float) -> Diagnostic
         "plain information": pilot.belief(best_class(plain), plain)[0],
         "label shift": pilot.label_shift,
         "known rows": pilot.known_rows,
+        "known skew": pilot.known_skew,
     }

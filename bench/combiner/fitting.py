@@ -22,8 +22,9 @@ TERMS = {
     ],
     "weight": [
         *("purity", "source entropy", "label shift", "plain information"),
-        *("agreement", "cut rise", "entropy rise", "known lead", "known rows"),
+        *("agreement", "cut rise", "entropy rise", "known lead", "known rows", "known skew"),
     ],
+    "correction": ["agreement", "known rows", "known skew"],
     "challenger": ["log kappa", "cut rise", "cosine rise", "known lead"],
     "exponent": ["purity", "source entropy", "label shift", "agreement", "confidence", "known rows"],
     "kept": ["purity", "source entropy", "log classes", "agreement", "confidence", "known rows"],
@@ -50,7 +51,7 @@ def _cost(ours: Scores, theirs: Scores) -> float:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A run's diagnostics, and its costs against the rival: by kind of priors, and by ARG-DA's weight."""
+    """A run's diagnostics, and its costs against the rival: by kind of priors, ARG-DA's weight and the correction."""
 
     run: Run
     priors: dict
@@ -62,14 +63,16 @@ class Outcome:
         truth = run.truth[run.scored]
         theirs = Scores.of(run.rival[run.scored], truth)
 
-        def cost(way: int, weight: float) -> float:
-            panel = replace(run.votes[way].panel(run.pilot, None, weight), exponent=_USUAL_EXPONENT)
+        def cost(way: int, weight: float, correction: float) -> float:
+            panel = replace(run.votes[way].panel(run.pilot, None, weight, correction), exponent=_USUAL_EXPONENT)
             return _cost(Scores.of(final(run, way, panel, run.scored), truth), theirs)
 
+        corrections = _SHARES if len(run.pilot.known) else _SHARES[:1]
+        costs = [[[cost(way, weight, each) for each in corrections] for weight in _WEIGHTS] for way in (0, 1)]
         pilot = replace(run.pilot)  # a copy, whose cached arrays do not outlive this call
         priors = diagnostics.of_priors(pilot, run.pilot_votes(0).informed, *run.first)
         fits = [combiner.fit_diagnostics(pilot, run.pilot_votes(way)) for way in (0, 1)]
-        return cls(run, priors, fits, np.array([[cost(way, weight) for weight in _WEIGHTS] for way in (0, 1)]))
+        return cls(run, priors, fits, np.broadcast_to(costs, (2, len(_WEIGHTS), len(_SHARES))))
 
 
 class Design:
@@ -89,60 +92,71 @@ class Design:
         return {"intercept": round(float(fitted[0] - slopes @ self.mean), 3), "terms": terms}
 
 
-def _minimum(loss: Callable, start: np.ndarray) -> np.ndarray:
-    def penalised(point: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = loss(point)
-        return value + _RIDGE * point @ point, gradient + 2 * _RIDGE * point
-
-    return optimize.minimize(penalised, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-7}).x
-
-
 def _powers(scores: np.ndarray, degree: int) -> tuple[np.ndarray, np.ndarray]:
     """Of the shares with these log odds, and their slopes along the log odds."""
     powers = polynomial.polyvander(shares := expit(scores), degree)
     return powers, powers * np.arange(degree + 1) * (1 - shares[:, None])
 
 
-class _Curves:
-    """A smooth curve through each run's `costs` at `_WEIGHTS`."""
+class _Surfaces:
+    """For each run, a polynomial of these `degrees` through its `costs` on an even grid of two shares."""
 
-    def __init__(self, costs: np.ndarray) -> None:
-        self._curves = polynomial.polyfit(_WEIGHTS, costs.T, 5).T
+    def __init__(self, costs: np.ndarray, degrees: tuple[int, int]) -> None:
+        grids = (np.linspace(0, 1, size) for size in costs.shape[1:])
+        first, second = (np.linalg.pinv(polynomial.polyvander(*each)) for each in zip(grids, degrees, strict=True))
+        self._terms, self._degrees = first @ costs @ second.T, degrees
 
-    def __call__(self, scores: np.ndarray) -> list[np.ndarray]:
-        """The costs at the weights with these log odds, and their slopes."""
-        return [(self._curves * each).sum(axis=1) for each in _powers(scores, 5)]
+    def __call__(self, *scores: np.ndarray) -> list[np.ndarray]:
+        """The costs at the two shares with these log odds, and their slopes along each."""
+        (x, dx), (y, dy) = map(_powers, scores, self._degrees)
+        return [np.einsum("nij,ni,nj->n", self._terms, *each) for each in ((x, y), (dx, y), (x, dy))]
+
+
+def _split(point: np.ndarray, designs: dict[str, Design]) -> list[np.ndarray]:
+    return np.split(point, np.cumsum([design.matrix.shape[1] for design in designs.values()])[:-1])
+
+
+def _scores(fitted: list[np.ndarray], designs: dict[str, Design]) -> list[np.ndarray]:
+    return [design.matrix @ each for design, each in zip(designs.values(), fitted, strict=True)]
+
+
+def _minimum(designs: dict[str, Design], loss: Callable, intercept: float = 0) -> list[np.ndarray]:
+    """Each model's coefficients. From the models' log odds, `loss` gives its value and then its slopes along each."""
+
+    def penalised(point: np.ndarray) -> tuple[float, np.ndarray]:
+        value, *slopes = loss(*_scores(_split(point, designs), designs))
+        gradient = np.concatenate([each @ design.matrix for design, each in zip(designs.values(), slopes, strict=True)])
+        return value + _RIDGE * point @ point, gradient + 2 * _RIDGE * point
+
+    start = np.zeros(sum(design.matrix.shape[1] for design in designs.values()))
+    start[0] = intercept
+    return _split(optimize.minimize(penalised, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-7}).x, designs)
 
 
 class Choices:
-    """The models `priors` and `weight`, which are fitted together."""
+    """The models `priors`, `weight` and `correction`, which are fitted together."""
 
     def __init__(self, outcomes: list[Outcome]) -> None:
-        self.designs = {
-            "priors": Design("priors", [each.priors for each in outcomes]),
-            "weight": Design("weight", [each.fits[way] for way in (0, 1) for each in outcomes]),
-        }
-        self._curves = _Curves(np.array([each.costs[way] for way in (0, 1) for each in outcomes]))
+        fits = [each.fits[way] for way in (0, 1) for each in outcomes]
+        self.designs = {"priors": Design("priors", [each.priors for each in outcomes])}
+        self.designs |= {model: Design(model, fits) for model in ("weight", "correction")}
+        self._costs = _Surfaces(np.array([each.costs[way] for way in (0, 1) for each in outcomes]), (5, 2))
 
     def fit(self, importance: np.ndarray) -> list[np.ndarray]:
-        first, second = (design.matrix for design in self.designs.values())
-
-        def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-            priors, weight = np.split(point, [first.shape[1]])
-            source = expit(2 * first @ priors)  # a soft choice, so that it has a gradient
-            costs, slopes = self._curves(second @ weight)
+        def loss(priors: np.ndarray, *scores: np.ndarray) -> tuple:
+            source = expit(2 * priors)  # a soft choice, so that it has a gradient
+            costs, *slopes = self._costs(*scores)
             chances = np.tile(importance, 2) * np.r_[1 - source, source]
             towards_source = 2 * importance * source * (1 - source) * np.diff(np.split(costs, 2), axis=0)[0]
-            return chances @ costs, np.r_[first.T @ towards_source, second.T @ (chances * slopes)]
+            return chances @ costs, towards_source, *(chances * slopes)
 
-        start = np.r_[-1, np.zeros(first.shape[1] + second.shape[1] - 1)]
-        return np.split(_minimum(loss, start), [first.shape[1]])
+        return _minimum(self.designs, loss, -1)
 
     def made(self, fitted: list[np.ndarray]) -> np.ndarray:
-        """For each run: the kind of priors, and ARG-DA's weight."""
-        ways, weights = (design.matrix @ each for design, each in zip(self.designs.values(), fitted, strict=True))
-        weights = np.choose(ways > 0, np.split(expit(weights), 2))
-        return np.column_stack([ways > 0, list(map(combiner.adapted_weight, weights))])
+        """For each run: the kind of priors, ARG-DA's weight, and the correction."""
+        ways, *scores = _scores(fitted, self.designs)
+        weights, corrections = (np.choose(ways > 0, np.split(expit(each), 2)) for each in scores)
+        return np.column_stack([ways > 0, list(map(combiner.adapted_weight, weights)), corrections])
 
 
 def _other_models(run: Run) -> list[np.ndarray]:
@@ -175,20 +189,20 @@ class Challenges:
                 better = max(scores[0], scores[-1], key=lambda each: each.accuracy + each.macro_f1)
                 costs.append([_cost(each, better) for each in scores])
         self.designs, self._each = {"challenger": Design("challenger", found)}, len(found) // len(runs)
-        self._curves = _Curves(np.array(costs))
+        self._costs = _Surfaces(np.array(costs)[:, :, None], (5, 0))
 
     def fit(self, importance: np.ndarray) -> list[np.ndarray]:
-        matrix, importance = self.designs["challenger"].matrix, np.repeat(importance, self._each) / self._each
+        importance = np.repeat(importance, self._each) / self._each
 
-        def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-            costs, slopes = self._curves(matrix @ point)
-            return importance @ costs, matrix.T @ (importance * slopes)
+        def loss(scores: np.ndarray) -> tuple:
+            costs, slopes, _ = self._costs(scores, scores)
+            return importance @ costs, importance * slopes
 
-        return [_minimum(loss, np.zeros(matrix.shape[1]))]
+        return _minimum(self.designs, loss)
 
     def made(self, fitted: list[np.ndarray]) -> np.ndarray:
         """For each run, the cost with each of the other models."""
-        return self._curves(self.designs["challenger"].matrix @ fitted[0])[0].reshape(-1, self._each)
+        return self._costs(*2 * _scores(fitted, self.designs))[0].reshape(-1, self._each)
 
 
 class Calibrations:
@@ -197,8 +211,8 @@ class Calibrations:
     def __init__(self, outcomes: list[Outcome], made: np.ndarray) -> None:
         self._choices, scores = [], []
         grid = [each.ravel() for each in np.meshgrid(_SHARES, _SHARES, indexing="ij")]
-        for outcome, way, weight in zip(outcomes, made[:, 0].astype(int), made[:, 1], strict=True):
-            panel = (run := outcome.run).votes[way].panel(run.pilot, None, weight)
+        for outcome, way, shares in zip(outcomes, made[:, 0].astype(int), made[:, 1:], strict=True):
+            panel = (run := outcome.run).votes[way].panel(run.pilot, None, *shares)
             found = outcome.fits[way] | combiner.pooled_diagnostics(panel, run.pilot_votes(way))
             self._choices.append((run, way, panel, found))
             rows = np.flatnonzero(run.scored)[:: -(-run.scored.sum() // _CALIBRATED_ROWS)]
@@ -206,24 +220,18 @@ class Calibrations:
             theirs, *ours = (Scores.of(proba, run.truth[rows]).brier for proba in (run.rival[rows], *tried))
             scores.append(100 * np.array(ours) / (theirs + _LEAST_BRIER))
         self.designs = {model: Design(model, [each[-1] for each in self._choices]) for model in ("exponent", "kept")}
-        self._surfaces = (scores @ np.linalg.pinv(polynomial.polyvander2d(*grid, (3, 2))).T).reshape(-1, 4, 3)
+        self._costs = _Surfaces(np.reshape(scores, (-1, len(_SHARES), len(_SHARES))), (3, 2))
 
     def fit(self, importance: np.ndarray) -> list[np.ndarray]:
-        first, second = (design.matrix for design in self.designs.values())
+        def loss(*scores: np.ndarray) -> tuple:
+            costs, *slopes = importance * self._costs(*scores)
+            return costs.sum(), *slopes
 
-        def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-            exponent, kept = np.split(point, [first.shape[1]])
-            (x, dx), (y, dy) = _powers(first @ exponent, 3), _powers(second @ kept, 2)
-            value, *slopes = (
-                np.einsum("n,nij,ni,nj->n", importance, self._surfaces, *each) for each in ((x, y), (dx, y), (x, dy))
-            )
-            return value.sum(), np.r_[first.T @ slopes[0], second.T @ slopes[1]]
-
-        return np.split(_minimum(loss, np.zeros(first.shape[1] + second.shape[1])), [first.shape[1]])
+        return _minimum(self.designs, loss)
 
     def made(self, fitted: list[np.ndarray]) -> np.ndarray:
         """For each run, the two models' shares."""
-        return expit([design.matrix @ each for design, each in zip(self.designs.values(), fitted, strict=True)]).T
+        return expit(_scores(fitted, self.designs)).T
 
     def answers(self, made: np.ndarray) -> list[np.ndarray]:
         """Each run's final probabilities for its scored rows."""

@@ -52,12 +52,12 @@ def extra_trees(X, y, queries, seed):
 
 
 def plain_members(X, y, target, working, unit, seed):
-    """The mean of their probabilities. `working` has both domains in the PCA space."""
+    """The weighted mean of their probabilities. `working` has both domains in the PCA space."""
     source, others = working[: len(y)], working[len(y) :]
     scale = 1 if unit else np.sqrt(working.var(axis=0).sum())
     columns = [((rows - X.mean(axis=0)) / X.std(axis=0)).astype(np.float32) for rows in (X, target)]
     voters = oracle.nearest(others, source, 5)[0]
-    return np.mean(
+    return np.average(
         [
             logistic_regression(10, tol=1e-8).fit(source / scale, y).predict_proba(others / scale),
             logistic_regression(0.1, tol=1e-8).fit(columns[0], y).predict_proba(columns[1]),
@@ -65,6 +65,7 @@ def plain_members(X, y, target, working, unit, seed):
             extra_trees(columns[0], y, columns[1], seed),
         ],
         axis=0,
+        weights=[1, 1, 0.5, 1],
     )
 
 
@@ -119,7 +120,7 @@ class Diagnostics:
 
     def of_fit(self, plain, labels):
         said, chance = plain.argmax(axis=1), self.p @ self.p
-        return dict.fromkeys(["collapse", "known rows", "known lead"], 0) | {
+        return dict.fromkeys(["collapse", "known rows", "known lead", "known skew"], 0) | {
             "purity": np.log(1 + self.purity * (1 - chance) / chance) / -np.log(chance),
             "log classes": np.log(self.C),
             "source entropy": self.entropy(self.y),
