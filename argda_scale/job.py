@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,13 +10,6 @@ from argda_scale.domains import Domains
 from argda_scale.execution.layout import Layout
 from argda_scale.io.readers import Block, Reader, RowSubset, Stacked
 from argda_scale.settings import Method, Resources
-
-
-class Baseline(NamedTuple):
-    """A model that the user already has, which takes the plain members' place in every comparison."""
-
-    proba: Reader  # target rows × classes
-    name: str = "your model"
 
 
 @dataclass(frozen=True)
@@ -30,7 +23,7 @@ class Job:
     settings: dict[str, Any]  # as a saved model records them
     output_bytes: int = 0  # memory that the caller needs while it has the result
     output_disk: int = 0
-    baseline: Baseline | None = None
+    baseline: Reader | None = None  # the probabilities of the user's own model, target rows × classes
     # The baseline of an update that is given none: class numbers, from input rows and their domain numbers.
     model_before: Callable[[Block, Any], np.ndarray] | None = None
     embeds: bool = False  # whether the result holds the embedding of every row

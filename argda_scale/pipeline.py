@@ -214,7 +214,7 @@ class Fitting:
             warn_of_rounds(outcome.history, self.method, last.alpha)
         assessment = assess(
             self.model.panel,
-            job.baseline.name if job.baseline else "the model before" if job.model_before else None,
+            "your model" if job.baseline is not None else "the model before" if job.model_before else None,
             self.members.trained.source_accuracy,
             last.decisions.shares_from,
             n_differing=n_differing,

@@ -16,7 +16,6 @@ from argda_scale.io.formats.anndata_store import open_object
 from argda_scale.io.hints import Hints
 from argda_scale.io.readers import Reader
 from argda_scale.io.staging import Staging
-from argda_scale.job import Baseline
 from argda_scale.parameters import check_parameters
 from argda_scale.preprocessing.baseline import check_baseline
 from argda_scale.preprocessing.domain_files import read_domains
@@ -91,7 +90,7 @@ def annotate(
                 if baseline is not None:
                     rows = _genes_of(baseline, X, X_target) if hasattr(baseline, "classes_") else X_target
                     proba = check_baseline(baseline, job.classes, source.labels.names, rows, query)
-                    job = replace(job, baseline=Baseline(proba))
+                    job = replace(job, baseline=proba)
                 n_cells = len(X) + len(X_target)
                 job = replace(job, embeds=True, output_bytes=n_cells * (4 * job.layout.components + _CELL_BYTES))
                 model._fit_job(job, watch, lambda fit: _write(fit, reference, query, key_added))

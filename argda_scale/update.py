@@ -14,7 +14,7 @@ from argda_scale.execution.executors import task_settings
 from argda_scale.execution.samples import Draws
 from argda_scale.io import sparse
 from argda_scale.io.readers import Block, MemoryReader, Reader, RowSubset
-from argda_scale.job import Baseline, Job
+from argda_scale.job import Job
 from argda_scale.messages import doubt, listing
 from argda_scale.model.drift import FEWEST_ROWS, Monitor
 from argda_scale.model.fitted import Model
@@ -86,7 +86,7 @@ class Update:
         if baseline is None:
             job = replace(job, model_before=self._as_baseline(job, numbers))
         else:
-            job = replace(job, baseline=Baseline(check_baseline(baseline, job.classes, names, job.target, given)))
+            job = replace(job, baseline=check_baseline(baseline, job.classes, names, job.target, given))
         _repeat_doubts(self.before, self._preview, len(job.domains.known))
         settings = job.settings | {name: params[name] for name in own}
         job = replace(job, method=replace(job.method, unknown=params["unknown"]), settings=settings)

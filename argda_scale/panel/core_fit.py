@@ -80,9 +80,9 @@ def prepare_members(runner: Runner, core: Core, unadapted: Unadapted, thinned: T
         if len(domains.known):
             informed = unadapted.classified(runner, trained.informed, places)
         user = None
-        if job.baseline and core.user is not None:
+        if job.baseline is not None and core.user is not None:
             user = core.user.take(target[places])
-            check_agreement(job.baseline.proba, best_class(user), best_class(alone), job.classes)
+            check_agreement(job.baseline, best_class(user), best_class(alone), job.classes)
     return PreparedMembers(trained, sample, places, alone, informed, user)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from argda_scale.domains import Coded
 from argda_scale.errors import AdaptationWarning, InputError
 from argda_scale.io.adapters import is_instance
-from argda_scale.job import Baseline, Job
+from argda_scale.job import Job
 from argda_scale.parameters import check_parameters, method_of, portable_settings, resources_of
 from argda_scale.preprocessing.baseline import check_baseline
 from argda_scale.preprocessing.validation import check_domains
@@ -52,7 +52,7 @@ def make_job(
     if not len(target):
         raise InputError("baseline is given, and there are no target rows to compare on; give X_target.")
     stacked = (X, target_rows(sample_domain, n)) if X_target is None else (X_target,)
-    return replace(job, baseline=Baseline(check_baseline(baseline, classes, own, target, *stacked)))
+    return replace(job, baseline=check_baseline(baseline, classes, own, target, *stacked))
 
 
 def _check_unknown(unknown: Any, source_classes: np.ndarray) -> None:

@@ -130,8 +130,8 @@ def survey_cost(job: Job, threads: int) -> Cost:
     gathered = sum(reader.row_bytes * most * is_gathered(reader, rows) for reader, most, rows in sizes)
     sampled = min(gathered, (_AHEAD + 2) * threads * layout.step * max(reader.row_bytes for reader in readers))
     working = threads * max(read_bytes(reader, layout) for reader in readers) + sampled + 48 * layout.core.n
-    if job.baseline:
-        working = max(working, job.baseline.proba.decode_bytes + 24 * STEP_VALUES)
+    if job.baseline is not None:
+        working = max(working, job.baseline.decode_bytes + 24 * STEP_VALUES)
     tables = {CORE_ROWS: gathered, BASELINE: 4 * layout.n_target * layout.score_values * layout.has_baseline}
     return Cost(working, 16 * layout.core.n, tables, pass_seconds=6e-9 * layout.n * layout.row_values)
 
@@ -215,6 +215,6 @@ def _baseline_scores(scratch: Scratch, job: Job, in_ram: bool) -> Reader | None:
     """Read once, in this thread: it may be the user's classifier that answers."""
     if job.baseline is None:
         return None
-    blocks = job.baseline.proba.blocks(step=max(1, STEP_VALUES // len(job.classes)))
+    blocks = job.baseline.blocks(step=max(1, STEP_VALUES // len(job.classes)))
     scores = (from_dense(block.astype(np.float32, copy=False)) for _, block in blocks)
     return scratch.gather(scores, len(job.target), in_ram)
