@@ -7,7 +7,7 @@ import pytest
 from argda_scale import ARGDA, load
 from argda_scale.errors import InputError
 from bench.families import Task
-from bench.scoreboard import Case, rival
+from bench.scoreboard import Case, Scores, rival
 from tests.blobs import blobs, even
 
 NAMES = np.array(["ant", "bee", "cat", "dog", "eel", "flamingo"])
@@ -108,3 +108,19 @@ def test_known_labels_are_worth_as_much_as_to_a_plain_classifier(n_known):
     ours = ARGDA().fit(source, y, target, known=dict(zip(rows, truth[rows], strict=True))).target_labels_
     theirs = rival(Case("", "", Task(source, y, target, truth), False), rows).argmax(axis=1)
     assert np.delete(ours == truth, rows).mean() > np.delete(theirs == truth, rows).mean() - 0.01
+
+
+@pytest.mark.filterwarnings("ignore::argda_scale.errors.AdaptationWarning")
+def test_known_rows_of_a_lopsided_target_do_not_cost_it_its_rare_class():
+    """The signal is weak, so a full correction for the label shift would give nearly every row to the common class."""
+    gains = []
+    for seed in range(4):
+        rng, y, truth = np.random.default_rng(seed), np.arange(800) % 2, np.arange(800) % 10 == 0
+        source, target = (rng.standard_normal((800, 10)) + np.eye(10)[0] * each[:, None] for each in (y, truth))
+        task, rows = Task(source, y, target, truth.astype(int)), np.sort(ARGDA().fit(source, y, target).suggest(20))
+        ours = ARGDA().fit(source, y, target, known=dict(zip(rows, task.y_target[rows], strict=True))).target_proba_
+        both = ours, rival(Case("", "", task, False), rows)
+        ours, theirs = (Scores.of(np.delete(each, rows, axis=0), np.delete(task.y_target, rows)) for each in both)
+        gains.append(ours.over(theirs))
+    assert not any(each["lost"] for each in gains)
+    assert np.mean([each["macro-F1"] for each in gains]) > 0

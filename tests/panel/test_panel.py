@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 
 import argda_scale
@@ -172,3 +173,13 @@ def test_among_many_classes_the_plain_members_do_not_outvote_a_far_better_alignm
     pooled, alone = (fit_despite_doubts(X, y, target, max_iter=1, safeguard=each) for each in (True, False))
     assert np.mean(alone.target_labels_ == truth) > np.mean(pooled.baseline_labels_ == truth) + 0.15
     assert np.mean(pooled.target_labels_ == truth) > np.mean(alone.target_labels_ == truth) - 0.02
+
+
+def test_the_plain_members_learn_from_a_large_source_of_wide_noisy_rows():
+    """With so many weak columns, a linear rule from 8,192 rows is points behind one from all."""
+    rng, y = np.random.default_rng(0), np.arange(46_000) % 16
+    rows = (0.14 * rng.standard_normal((16, 256))[y] + rng.standard_normal((len(y), 256))).astype(np.float32)
+    X, target, truth = rows[:40_000], rows[40_000:], y[40_000:]
+    ours = ARGDA(max_iter=0).fit(X, y[:40_000], target).baseline_labels_
+    theirs = LogisticRegression().fit(X, y[:40_000]).predict(target)
+    assert np.mean(ours == truth) > np.mean(theirs == truth) - 0.015
