@@ -52,12 +52,12 @@ def extra_trees(X, y, queries, seed):
 
 
 def plain_members(X, y, target, working, unit, seed):
-    """The weighted mean of their probabilities. `working` has both domains in the PCA space."""
+    """The mean of their probabilities. `working` has both domains in the PCA space."""
     source, others = working[: len(y)], working[len(y) :]
     scale = 1 if unit else np.sqrt(working.var(axis=0).sum())
     columns = [((rows - X.mean(axis=0)) / X.std(axis=0)).astype(np.float32) for rows in (X, target)]
     voters = oracle.nearest(others, source, 5)[0]
-    return np.average(
+    return np.mean(
         [
             logistic_regression(10, tol=1e-8).fit(source / scale, y).predict_proba(others / scale),
             logistic_regression(0.1, tol=1e-8).fit(columns[0], y).predict_proba(columns[1]),
@@ -65,7 +65,6 @@ def plain_members(X, y, target, working, unit, seed):
             extra_trees(columns[0], y, columns[1], seed),
         ],
         axis=0,
-        weights=[1, 1, 0.5, 1],
     )
 
 
