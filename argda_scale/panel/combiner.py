@@ -24,7 +24,7 @@ from argda_scale.panel.classifiers import Ensemble
 from argda_scale.panel.diagnostics import Diagnostics, Pilot, of_change, of_task
 from argda_scale.panel.pooling import Panel, joined, under_priors
 
-MOST_EXPONENT, MOST_CORRECTION = 4, 1.5
+MOST_EXPONENT, MOST_CORRECTION = 4, 2
 _FLOOR = 0.04  # keeps a ratio steady near 0
 _FAR_AHEAD = 0.8
 _CHANCE = -2  # the log of a Cohen's kappa that chance can give
@@ -92,7 +92,7 @@ class Votes(NamedTuple):
 
     def panel(self, pilot: Pilot, plain: Ensemble, weight: float, correction: float, user_weight: float = 0) -> Panel:
         """Before calibration. The members learn part of the label shift themselves, so `correction` scales the rest."""
-        factors = self.corrections(pilot) ** np.float32(MOST_CORRECTION * correction)
+        factors = self.corrections(pilot) ** np.float32(MOST_CORRECTION * correction * pilot.known_fade)
         priors = pilot.source_priors.astype(np.float32), self.ratios, factors
         return Panel(plain, *priors, self.sharpening, weight, user_weight)
 
@@ -103,16 +103,15 @@ def fit_diagnostics(pilot: Pilot, votes: Votes) -> Diagnostics:
     return {
         **of_task(pilot, plain, votes.decisions.purity),
         **of_change(pilot, best_class(plain), labels),
-        "known lead": pilot.lead(votes.unaided(pilot, labels), best_class(votes.alone)),
+        "known lead": pilot.known_fade * pilot.lead(votes.unaided(pilot, labels), best_class(votes.alone)),
         "collapse": pilot.collapse(labels),
     }
 
 
 def challenger_diagnostics(pilot: Pilot, ours: np.ndarray, theirs: np.ndarray) -> Diagnostics:
     """Of the labels `theirs` against `ours`, neither of which has seen the known rows."""
-    found, chance = of_change(pilot, ours, theirs), float(pilot.priors(ours) @ pilot.priors(theirs))
-    kappa = (found["agreement"] - chance + _FLOOR) / (1 - chance + _FLOOR)
-    return found | {"log kappa": float(np.log(max(kappa, _FLOOR))), "known lead": pilot.lead(theirs, ours)}
+    found = of_change(pilot, ours, theirs)
+    return found | {"log kappa": float(np.log(max(found["kappa"], _FLOOR))), "known lead": pilot.lead(theirs, ours)}
 
 
 def pooled_diagnostics(panel: Panel, votes: Votes) -> Diagnostics:

@@ -23,7 +23,7 @@ _QUERIES, _NEAREST, _LINKS = 2_048, 5, 8
 _RIDGE = 0.003  # of the total variance
 _FLOOR = 0.04  # keeps a ratio or a logarithm steady near 0
 _DISPUTES = 10  # known rows must settle so many to count for half
-_FEW_KNOWN, _MANY_KNOWN = 5, 50
+_FEW_KNOWN, _FADING_KNOWN, _MANY_KNOWN = 5, 30, 50
 
 
 def purity_of(rows: Reader, labels: np.ndarray, unit: bool) -> float:
@@ -124,6 +124,11 @@ class Pilot:
         return len(self.known) / (len(self.known) + _MANY_KNOWN)
 
     @property
+    def known_fade(self) -> float:
+        """From 1 towards 0 as known rows grow many. The members then learn from them what the source had missed."""
+        return 1 / (1 + (len(self.known) / _FADING_KNOWN) ** 2)
+
+    @property
     def known_skew(self) -> float:
         """From 0 where the known rows' labels are as varied as they could be, to 1 where they are all alike."""
         n, classes = len(self.known), len(self.source_priors)
@@ -173,8 +178,10 @@ def of_priors(pilot: Pilot, plain: np.ndarray, estimated: np.ndarray, source: np
 
 def of_change(pilot: Pilot, before: np.ndarray, after: np.ndarray) -> Diagnostics:
     """For the weight of the labels `after` against those `before`."""
+    agreement, chance = float(np.mean(before == after)), float(pilot.priors(before) @ pilot.priors(after))
     return {
-        "agreement": float(np.mean(before == after)),
+        "agreement": agreement,
+        "kappa": (agreement - chance + _FLOOR) / (1 - chance + _FLOOR),  # Cohen's
         "cut rise": pilot.cut_rise(before, after),
         "entropy rise": _entropy(pilot.priors(after)) - _entropy(pilot.priors(before)),
         "cosine rise": pilot.centroid_cosine(after) - pilot.centroid_cosine(before),

@@ -21,8 +21,8 @@ from bench.combiner.runs import collect
 from bench.further import RELATED
 from bench.scoreboard import compared, summary
 
-_IMPORTANCE = {"small": 1, "large": 0.5, "further": 0.3, "small 20": 0.5}  # of each kind of run
-_OTHER_IMPORTANCE = 0.15  # of the runs with any other number of known rows
+_IMPORTANCE = {"small": 1, "large": 0.5, "further": 0.3, "small 20": 1}  # of each kind of run
+_OTHER_IMPORTANCE = 0.05  # of each other kind with known rows, which has few families or few runs
 _CHALLENGED = 3  # one run in so many is fitted again with other models
 
 
@@ -51,7 +51,8 @@ def fit(outcomes: list[Outcome]) -> dict:
         pd.DataFrame(compared(ours, run.rival[run.scored], run.truth[run.scored]) for run, ours in answers)
     )
     for kind, part in scores[scores["mix"] != "one class"].groupby("kind"):
-        print(f"{kind}, with each family left out:\n\n{summary(part)}\n", flush=True)
+        tables = [summary(part, by) for by in ["family"] * kind.startswith("large") + ["kind"]]
+        print(f"{kind}, with each family left out:", *tables, "", sep="\n\n", flush=True)
     costs, challenges = left_out(Challenges(runs[::_CHALLENGED]), table[::_CHALLENGED])
     print("The cost of each kind of other model, against the better side:", costs.mean(axis=0).round(1).tolist())
     return choices | challenges | calibrations

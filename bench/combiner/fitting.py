@@ -22,9 +22,9 @@ TERMS = {
     ],
     "weight": [
         *("purity", "source entropy", "label shift", "plain information"),
-        *("agreement", "cut rise", "entropy rise", "known lead", "known rows", "known skew"),
+        *("agreement", "kappa", "cut rise", "entropy rise", "known lead", "known rows", "known skew"),
     ],
-    "correction": ["agreement", "known rows", "known skew"],
+    "correction": ["agreement", "known skew"],
     "challenger": ["log kappa", "cut rise", "cosine rise", "known lead"],
     "exponent": ["purity", "source entropy", "label shift", "agreement", "confidence", "known rows"],
     "kept": ["purity", "source entropy", "log classes", "agreement", "confidence", "known rows"],

@@ -126,6 +126,7 @@ class Diagnostics:
             "label shift": self.label_shift(),
             "plain information": self.information(said, plain),
             "agreement": np.mean(labels == said),
+            "kappa": 1 - np.mean(labels != said) / (1.04 - self.priors(labels) @ self.priors(said)),
             "cut rise": self.cut_rise(said, labels),
             "entropy rise": self.entropy(labels) - self.entropy(said),
         }
