@@ -58,7 +58,7 @@ def loopback_s3() -> Iterator[str]:
 def kill_in_the_first_round(*arguments: object) -> None:
     shown = [word for word in command(*arguments) if word != "--quiet"]
     with subprocess.Popen(shown, stderr=subprocess.PIPE, text=True, env=benchmark_environment()) as process:
-        next(line for line in process.stderr if line.startswith("round 1"))
+        next(line for line in process.stderr if " round 1" in line)
         process.kill()
 
 

@@ -1,6 +1,6 @@
 """The defaults against a plain classifier, on families of real shifts with even and uneven classes.
 
-python -m bench.scoreboard DATA [FAMILY ...] [--large | --further] [--known 20]
+python -m bench.scoreboard DATA [FAMILY ...] [--large | --uneven | --further] [--known 20]
 
 With `--known`, the suggested rows are labelled and both sides learn from them. The other rows are scored.
 """
@@ -77,12 +77,13 @@ def mixed_tasks(task: Task, seed: int) -> dict[str, Task]:
 
 
 def cases(folder: Path, kind: str = "small", names: Iterable[str] = ()) -> Iterator[Case]:
-    """Of the "small" families, the "further" ones, or the "large" ones, which keep their natural mix."""
-    large = kind == "large"
+    """Of the "small" families, the "further" ones, or whole domains: "large" in their natural mix, or "uneven"."""
+    large = kind in ("large", "uneven")
     for family, tasks in further(folder, names) if kind == "further" else families(folder, names, large=large):
         for seed, task in enumerate(tasks):
-            for mix, each in ({"natural": task} if large else mixed_tasks(task, seed)).items():
-                yield Case(family, mix, each, large)
+            for mix, each in ({"natural": task} if kind == "large" else mixed_tasks(task, seed)).items():
+                if kind != "uneven" or mix not in _KINDS:
+                    yield Case(family, mix, each, large)
 
 
 def rival(case: Case, known: np.ndarray) -> np.ndarray:
@@ -179,7 +180,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("families", nargs="*")
-    for kind, meaning in (("large", "whole domains"), ("further", "the further families")):
+    kinds = {"large": "whole domains", "uneven": "whole domains with uneven targets", "further": "the further families"}
+    for kind, meaning in kinds.items():
         parser.add_argument(f"--{kind}", dest="kind", action="store_const", const=kind, default="small", help=meaning)
     parser.add_argument("--known", type=int, default=0, help="label so many suggested rows, and fit again")
     parser.add_argument("--alone", action="store_true", help="ARG-DA alone: safeguard=False and class_prior=None")

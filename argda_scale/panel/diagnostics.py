@@ -157,22 +157,22 @@ def _cosine(left: np.ndarray, right: np.ndarray) -> float:
     return float(np.vdot(left, right) / (np.linalg.norm(left) * np.linalg.norm(right) or 1))
 
 
-def of_priors(pilot: Pilot, plain: np.ndarray, estimated: np.ndarray, source: np.ndarray) -> Diagnostics:
+def of_priors(
+    pilot: Pilot, plain: np.ndarray, source_purity: float, estimated: np.ndarray, source: np.ndarray
+) -> Diagnostics:
     """For the choice between ARG-DA's labels under `estimated` priors and the `source`'s."""
     information, likelihood = pilot.belief(source, plain)
-    return {
+    return of_task(pilot, plain, source_purity) | {
         "agreement": float(np.mean(estimated == best_class(plain))),
         "information": information,
         "likelihood": likelihood,
         "plain confidence": float(values_in(plain).max(axis=1).mean()),
         "cut rise": pilot.cut_rise(estimated, source),
         "move": float(np.abs(pilot.priors(estimated) - pilot.source_priors).sum() / 2),
-        "label shift": pilot.label_shift,
         "entropy": _entropy(pilot.priors(estimated)),
         "collapse": (collapse := pilot.collapse(estimated)),
         "collapsed mixture": collapse * pilot.mixture,
         "known lead": pilot.lead(source, estimated),
-        "known rows": pilot.known_rows,
     }
 
 

@@ -199,7 +199,8 @@ def choose_priors(runner: Runner, job: Job, space: PcaSpace, sample: PilotSample
         (decisions, labels), *others = try_priors(runner, job, space, sample, plain)
         for rival, theirs in others:
             assert labels is not None and theirs is not None
-            if combiner.score("priors", diagnostics.of_priors(sample.pilot, plain, labels, theirs)) > 0:
+            found = diagnostics.of_priors(sample.pilot, plain, decisions.purity, labels, theirs)
+            if combiner.score("priors", found) > 0:
                 decisions, labels = rival, theirs
         return decisions if labels is None else replace(decisions, unaided=labels[sample.pilot.known].tolist())
 

@@ -1,8 +1,8 @@
 """Fit the combiner, and score it with each family left out of the fit.
 
-python -m bench.combiner CACHE --collect DATA small large further    fit the runs
-python -m bench.combiner CACHE --write                               replace panel/coefficients.json
-python -m bench.combiner CACHE --collect DATA small --known 20       the runs with known rows; then write again
+python -m bench.combiner CACHE --collect DATA small large uneven further    fit the runs
+python -m bench.combiner CACHE --write                                      replace panel/coefficients.json
+python -m bench.combiner CACHE --collect DATA small --known 20              the runs with known rows
 """
 
 import argparse
@@ -21,7 +21,8 @@ from bench.combiner.runs import collect
 from bench.further import RELATED
 from bench.scoreboard import compared, summary
 
-_IMPORTANCE = {"small": 1, "large": 0.5, "further": 0.3, "small 20": 1}  # of each kind of run
+# Of each kind of run.
+_IMPORTANCE = {"small": 1, "large": 0.5, "uneven": 0.25, "further": 0.3, "small 20": 1, "large 20": 0.25}
 _OTHER_IMPORTANCE = 0.05  # of each other kind with known rows, which has few families or few runs
 _CHALLENGED = 3  # one run in so many is fitted again with other models
 
@@ -51,7 +52,7 @@ def fit(outcomes: list[Outcome]) -> dict:
         pd.DataFrame(compared(ours, run.rival[run.scored], run.truth[run.scored]) for run, ours in answers)
     )
     for kind, part in scores[scores["mix"] != "one class"].groupby("kind"):
-        tables = [summary(part, by) for by in ["family"] * kind.startswith("large") + ["kind"]]
+        tables = [summary(part, by) for by in ["family"] * (kind.split()[0] in ("large", "uneven")) + ["kind"]]
         print(f"{kind}, with each family left out:", *tables, "", sep="\n\n", flush=True)
     costs, challenges = left_out(Challenges(runs[::_CHALLENGED]), table[::_CHALLENGED])
     print("The cost of each kind of other model, against the better side:", costs.mean(axis=0).round(1).tolist())

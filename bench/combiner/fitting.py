@@ -18,7 +18,7 @@ from bench.scoreboard import Scores
 TERMS = {
     "priors": [
         *("agreement", "information", "likelihood", "plain confidence", "cut rise", "label shift", "entropy", "move"),
-        *("collapse", "collapsed mixture", "known lead", "known rows"),
+        *("purity", "collapse", "collapsed mixture", "known lead", "known rows"),
     ],
     "weight": [
         *("purity", "source entropy", "label shift", "plain information"),
@@ -70,7 +70,7 @@ class Outcome:
         corrections = _SHARES if len(run.pilot.known) else _SHARES[:1]
         costs = [[[cost(way, weight, each) for each in corrections] for weight in _WEIGHTS] for way in (0, 1)]
         pilot = replace(run.pilot)  # a copy, whose cached arrays do not outlive this call
-        priors = diagnostics.of_priors(pilot, run.pilot_votes(0).informed, *run.first)
+        priors = diagnostics.of_priors(pilot, run.pilot_votes(0).informed, run.votes[0].decisions.purity, *run.first)
         fits = [combiner.fit_diagnostics(pilot, run.pilot_votes(way)) for way in (0, 1)]
         return cls(run, priors, fits, np.broadcast_to(costs, (2, len(_WEIGHTS), len(_SHARES))))
 

@@ -102,6 +102,7 @@ class Diagnostics:
     def of_priors(self, plain, estimated, source):
         """For a target that has not collapsed into one class."""
         return dict.fromkeys(["collapse", "collapsed mixture", "known lead", "known rows"], 0) | {
+            "purity": self.of_fit(plain, source)["purity"],
             "agreement": np.mean(estimated == plain.argmax(axis=1)),
             "information": self.information(source, plain),
             "likelihood": self.log_mean(plain[np.arange(len(plain)), source]) - self.log_mean(plain.max(axis=1)),
