@@ -108,7 +108,8 @@ class _Fitted(NamedTuple):
     proba: np.ndarray
     pilot: Pilot  # the sample in this fit's PCA space
     trust: float  # the log odds of ARG-DA's weight
-    purity: float  # of the source's neighbourhoods
+    purity: float  # of the source's neighbourhoods, on the combiner's scale
+    source_purity: float  # the same as it was measured
 
 
 def _lead(given: _Fitted, candidate: _Fitted, assumes: int, least_trust: float) -> float:
@@ -120,7 +121,8 @@ def _lead(given: _Fitted, candidate: _Fitted, assumes: int, least_trust: float) 
         return min(lead, 0) if gain < -_PURITY_NOISE else lead + gain
     free, bound = (given, candidate)[::assumes]
     with task_settings():
-        return assumes * combiner.score("priors", of_priors(free.pilot, free.proba, free.labels, bound.labels))
+        found = of_priors(free.pilot, free.proba, free.source_purity, free.labels, bound.labels)
+    return assumes * combiner.score("priors", found)
 
 
 class _Sample:
@@ -148,7 +150,8 @@ class _Sample:
                 domains, unit = fit.domains, fit.saved.model.projection.features.unit
                 known = domains.known, domains.known_labels
                 pilot = Pilot(source, domains.labels, target, unit, domains.source_priors, *known)
-                assert fit.saved.assessment is not None
+                assert fit.saved.assessment is not None and fit.saved.decisions is not None
                 found = fit.saved.assessment["diagnostics"]
                 trust = combiner.score("weight", found)
-                return _Fitted(fit.labels[:], np.array(fit.proba.read(0, len(target))), pilot, trust, found["purity"])
+                answers = fit.labels[:], np.array(fit.proba.read(0, len(target)))
+                return _Fitted(*answers, pilot, trust, found["purity"], fit.saved.decisions["purity"])

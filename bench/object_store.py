@@ -56,9 +56,9 @@ def loopback_s3() -> Iterator[str]:
 
 
 def kill_in_the_first_round(*arguments: object) -> None:
-    shown = [word for word in command(*arguments) if word != "--quiet"]
+    shown = [word for word in command(*arguments) if word not in ("--quiet", "--json")]
     with subprocess.Popen(shown, stderr=subprocess.PIPE, text=True, env=benchmark_environment()) as process:
-        next(line for line in process.stderr if " round 1" in line)
+        next(line for line in process.stderr if "round 1 of" in line)
         process.kill()
 
 

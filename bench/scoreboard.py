@@ -8,6 +8,7 @@ With `--known`, the suggested rows are labelled and both sides learn from them. 
 import argparse
 import warnings
 from collections.abc import Iterable, Iterator
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from bench.further import further
 
 FEWEST_ROWS, _BINS = 50, 5
 _PLAIN_ROWS = 20_000  # of a whole domain, that the rival's four classifiers learn from
+_PARTIAL = ("digits", "coil", "surf", "dsads")
 _KINDS = {"natural": "natural", "rare in both": "uneven source", "rare in source": "uneven source"}
 
 
@@ -77,7 +79,15 @@ def mixed_tasks(task: Task, seed: int) -> dict[str, Task]:
 
 
 def cases(folder: Path, kind: str = "small", names: Iterable[str] = ()) -> Iterator[Case]:
-    """Of the "small" families, the "further" ones, or whole domains: "large" in their natural mix, or "uneven"."""
+    """Of the "small" families, the "further" ones, or whole domains: "large" in their natural mix, or "uneven".
+
+    "partial" has further draws of the half of the classes that a target keeps, since the draw decides how hard it is.
+    """
+    if kind == "partial":
+        for family, tasks in families(folder, names or _PARTIAL):
+            for task, seed in product(tasks[:2], range(10, 16)):
+                yield Case(family, "absent", mixed_tasks(task, seed)["absent"], False)
+        return
     large = kind in ("large", "uneven")
     for family, tasks in further(folder, names) if kind == "further" else families(folder, names, large=large):
         for seed, task in enumerate(tasks):

@@ -22,6 +22,7 @@ AXES = 256  # of the PCA space, that are looked at
 _QUERIES, _NEAREST, _LINKS = 2_048, 5, 8
 _RIDGE = 0.003  # of the total variance
 _FLOOR = 0.04  # keeps a ratio or a logarithm steady near 0
+_VACANT = 0.25  # of its prior in the source: a class with fewer labels seems absent from the target
 _DISPUTES = 10  # known rows must settle so many to count for half
 _FEW_KNOWN, _FADING_KNOWN, _MANY_KNOWN = 5, 30, 50
 
@@ -162,6 +163,7 @@ def of_priors(
 ) -> Diagnostics:
     """For the choice between ARG-DA's labels under `estimated` priors and the `source`'s."""
     information, likelihood = pilot.belief(source, plain)
+    vacant = pilot.priors(estimated) < _VACANT * pilot.source_priors
     return of_task(pilot, plain, source_purity) | {
         "agreement": float(np.mean(estimated == best_class(plain))),
         "information": information,
@@ -170,6 +172,7 @@ def of_priors(
         "cut rise": pilot.cut_rise(estimated, source),
         "move": float(np.abs(pilot.priors(estimated) - pilot.source_priors).sum() / 2),
         "entropy": _entropy(pilot.priors(estimated)),
+        "vacancy": float(pilot.source_priors[vacant].sum()),
         "collapse": (collapse := pilot.collapse(estimated)),
         "collapsed mixture": collapse * pilot.mixture,
         "known lead": pilot.lead(source, estimated),

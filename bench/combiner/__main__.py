@@ -1,8 +1,8 @@
 """Fit the combiner, and score it with each family left out of the fit.
 
-python -m bench.combiner CACHE --collect DATA small large uneven further    fit the runs
-python -m bench.combiner CACHE --write                                      replace panel/coefficients.json
-python -m bench.combiner CACHE --collect DATA small --known 20              the runs with known rows
+python -m bench.combiner CACHE --collect DATA small large uneven further partial    fit the runs
+python -m bench.combiner CACHE --write                                              replace panel/coefficients.json
+python -m bench.combiner CACHE --collect DATA small --known 20                      the runs with known rows
 """
 
 import argparse
@@ -22,7 +22,15 @@ from bench.further import RELATED
 from bench.scoreboard import compared, summary
 
 # Of each kind of run.
-_IMPORTANCE = {"small": 1, "large": 0.5, "uneven": 0.25, "further": 0.3, "small 20": 1, "large 20": 0.25}
+_IMPORTANCE = {
+    "small": 1,
+    "large": 0.5,
+    "uneven": 0.25,
+    "further": 0.3,
+    "partial": 0.3,
+    "small 20": 1,
+    "large 20": 0.25,
+}
 _OTHER_IMPORTANCE = 0.05  # of each other kind with known rows, which has few families or few runs
 _CHALLENGED = 3  # one run in so many is fitted again with other models
 

@@ -18,7 +18,7 @@ from bench.scoreboard import Scores
 TERMS = {
     "priors": [
         *("agreement", "information", "likelihood", "plain confidence", "cut rise", "label shift", "entropy", "move"),
-        *("purity", "collapse", "collapsed mixture", "known lead", "known rows"),
+        *("vacancy", "purity", "collapse", "collapsed mixture", "known lead", "known rows"),
     ],
     "weight": [
         *("purity", "source entropy", "label shift", "plain information"),

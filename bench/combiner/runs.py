@@ -24,7 +24,7 @@ _SCORED_ROWS = 20_000  # of a large target, beside the pilot's
 class Run(NamedTuple):
     """Pairs have the fit with estimated priors first, and that with the source's second."""
 
-    kind: str  # "small", "large", "uneven" or "further", and then the number of known rows if there are any
+    kind: str  # as `cases` takes it, and then the number of known rows if there are any
     family: str
     mix: str
     pilot: Pilot

@@ -110,6 +110,7 @@ class Diagnostics:
             "cut rise": self.cut_rise(estimated, source),
             "label shift": self.label_shift(),
             "entropy": self.entropy(estimated),
+            "vacancy": self.p @ (self.priors(estimated) < self.p / 4),
             "move": np.abs(self.priors(estimated) - self.p).sum() / 2,
         }
 
