@@ -146,17 +146,27 @@ def test_the_estimator_reports_each_class_by_its_label_and_keeps_its_labels(task
     X, y, target, truth = task
     model = ARGDA(class_weight=class_weight).fit(X, y, target)
     labels, predicted = model.target_labels_.copy(), model.predict(target)
-    model.calibrate({row: truth[row] for row in model.audit(300)}).save(tmp_path / "model.zip")
+    model.calibrate({row: truth[row] for row in model.audit(450)}).save(tmp_path / "model.zip")
     loaded, classes = load(tmp_path / "model.zip"), model.assessment_["audit"]["classes"]
     assert (list(classes), loaded.assessment_["audit"]) == ([0, 1], model.assessment_["audit"])
     recall, low, high = classes[1]["recall"]
     assert abs(recall - labels[truth == 1].mean()) < 0.75 * (high - low) < 0.2  # three standard errors
     np.testing.assert_array_equal([model.target_labels_, loaded.predict(target)], [labels, predicted])
-    assert loaded.predict_set(target, 0.8, per_class=True)[truth == 1, 1].mean() >= 0.8
+    np.testing.assert_array_equal(*(each.predict_set(target, 0.8, per_class=True) for each in (loaded, model)))
     confidence = model.target_proba_[np.arange(1500), labels]
     assert f"<dt>Mean confidence</dt><dd>{confidence.mean():.2f}" in model.report()._page
     with pytest.warns(AdaptationWarning, match="rule out 1 for any row"):
         assert model.predict_set(None, 0.98, per_class=True)[:, 1].all()
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_the_estimators_sets_cover_the_rare_class_on_average_over_audits(task, class_weight):
+    (X, y, target, truth), covered = task, []
+    for seed in range(8):
+        model = ARGDA(class_weight=class_weight, random_state=seed, max_iter=1).fit(X, y, target)
+        model.calibrate({row: truth[row] for row in model.audit(300)})
+        covered.append(model.predict_set(target, 0.8, per_class=True)[truth == 1, 1].mean())
+    assert 0.8 - 2 * np.std(covered) / len(covered) ** 0.5 < np.mean(covered) < 0.95
 
 
 def test_macro_f1_recall_and_auc_are_scikit_learns():
