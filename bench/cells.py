@@ -22,7 +22,7 @@ TITLES = {
     "knn": "k-NN, with each study scaled and centred by itself",
     "uncorrected": "k-NN, with no correction",
 }
-# Chosen for each peer on the labels of smaller generated queries, where all three did best with the same.
+# Chosen for each peer on the labels of smaller generated queries, where the three that correct did best with the same.
 PEER_SETTINGS = {"scale": [True], "n_pcs": [30], "metric": ["cosine"], "k": [15]}
 
 

@@ -88,7 +88,7 @@ def test_the_class_shares_of_whole_rain_estimate_its_priors(data_dir):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "pair", ["ds1>ds2", pytest.param("ds2>ds1", marks=pytest.mark.xfail(reason="3 points down, and 5 in macro-F1"))]
+    "pair", ["ds1>ds2", pytest.param("ds2>ds1", marks=pytest.mark.xfail(reason="4 points down in macro-F1"))]
 )
 def test_heartbeats_of_other_patients_are_labelled_as_well_as_by_the_rival(pair, data_dir):
     task = pair_task(data_dir, "ecg", pair, whole=True, rows=200_000)
