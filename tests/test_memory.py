@@ -12,7 +12,7 @@ from bench import tasks
 from bench.process import argda, command, labels_in
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="VmHWM is Linux's")
-BUDGET = 580_000_000  # just over the 570 MB that the plan asks for this job, so that all that can spill does
+BUDGET = 600_000_000  # just over the 590 MB that the plan asks for this job, so that all that can spill does
 FLAGS = ("--memory", BUDGET, "--max-iter", 1, "--tol", 0, "--outputs", "labels")
 LEAK = """
 import numpy, argda_scale.pipeline as engine

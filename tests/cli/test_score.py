@@ -49,6 +49,13 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+def shown_mean_confidence():
+    """The report's, which must be that of the stored probabilities."""
+    mean = f"{zarr.open_array('out/result.zarr/proba', mode='r')[:].max(axis=1).mean():.2f}"
+    assert f"<dt>Mean confidence</dt><dd>{mean}" in Path("out/report.html").read_text("utf-8")
+    return mean
+
+
 def test_the_score_reaches_the_record_and_the_report_and_apply_gives_the_estimators_answers(argda, labels):
     model = ARGDA().fit(TASK.X, NAMES[TASK.y], TASK.target, known={5: NAMES[TASK.truth[5]]}).calibrate(labels)
     before, table = contents("out"), pd.read_csv("out/labels.csv")
@@ -61,12 +68,12 @@ def test_the_score_reaches_the_record_and_the_report_and_apply_gives_the_estimat
 
     fill_in("few.csv", 30)
     assert argda("score out few.csv --apply").code == 0
+    after_few = shown_mean_confidence()
     assert argda("score out filled.csv --apply").out.startswith("verdict")
     np.testing.assert_array_equal(zarr.open_array("out/result.zarr/proba", mode="r"), model.target_proba_)
     for now in (pd.read_csv("out/labels.csv"), pd.read_parquet("out/labels.parquet")):
         np.testing.assert_allclose(now.confidence, model.target_proba_.max(axis=1), atol=1e-4)
-    mean = f"<dt>Mean confidence</dt><dd>{model.target_proba_.max(axis=1).mean():.2f}"
-    assert (mean in page, mean in Path("out/report.html").read_text("utf-8")) == (False, True)
+    assert after_few != shown_mean_confidence()
     others = pd.read_csv("out/labels.csv").drop(columns="confidence")
     pd.testing.assert_frame_equal(others, table.drop(columns="confidence"))
     assert load("out/model.zarr").threshold(0.6) == model.threshold(0.6)
