@@ -67,6 +67,9 @@ def test_the_score_reaches_the_record_and_the_report_and_apply_gives_the_estimat
     assert {str(name) for name, now in contents("out").items() if now != before[name]} == {"run.json", "report.html"}
 
     fill_in("few.csv", 30)
+    few = pd.read_csv("few.csv")
+    few.loc[:14, "label"] = NAMES[0]  # mostly wrong, so that this calibration is far from the next
+    few.to_csv("few.csv", index=False)
     assert argda("score out few.csv --apply").code == 0
     after_few = shown_mean_confidence()
     assert argda("score out filled.csv --apply").out.startswith("verdict")
