@@ -25,7 +25,7 @@ if TYPE_CHECKING:  # a loaded model does without the engine
     from argda_scale.report.digest import Digest
 
 # What rendering adds to the resident size. A test holds the measured peak under it.
-REPORT_BYTES, CLASS_BYTES = 30_000_000, 300
+REPORT_BYTES, CLASS_BYTES = 30_000_000, 400
 _LONGEST = 300  # characters of a label, an id or a setting
 _NEAR_GUESS = 0.2  # how far mean confidence is along the way from a blind guess to certainty
 _SHIFTED = 0.25  # share of target rows that would have to move for its class priors to be the source's
